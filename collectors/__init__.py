@@ -1,0 +1,1 @@
+"""Runs programs and parses what they write. Nothing here is public."""

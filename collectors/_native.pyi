@@ -1,0 +1,48 @@
+from typing import Literal
+
+from typing_extensions import Buffer
+
+class Unwinder:
+    """Turns samples into distinct stacks. Not thread-safe; `feed` and `serve` release the GIL."""
+
+    def feed(self, file: int, data: Buffer, profiled_ns: int, /) -> tuple[int, bool]:
+        """Count whole records. Returns the bytes consumed, and whether junk follows them.
+
+        `file` is any number that tells concurrent files apart. Binaries changed after
+        `profiled_ns` are not used; 0 accepts all.
+        """
+
+    def forget(self, file: int, /) -> None:
+        """Free the mappings of a file that was read to its end."""
+
+    def serve(self, listener: int, duration_ms: int, /) -> None:
+        """Take samples from the live enclaves behind `install_filter`'s descriptor."""
+
+    def set_in_load(self, in_load: bool, /) -> None: ...
+    def peaks(self) -> list[tuple[int, int]]:
+        """Pid and peak memory (0 if unknown) of each live enclave."""
+
+    def last_stacks(self) -> list[tuple[int, int]]:
+        """Thread id and index of its latest stack, for each thread of the live enclaves."""
+
+    def modules(
+        self,
+    ) -> list[tuple[str, Literal["unused", "open", "stripped", "missing", "changed"], bytes]]:
+        """Path, state and build ID. Call `locations` first: it finds out what is stripped."""
+
+    def locations(
+        self, with_lines: bool, /
+    ) -> list[tuple[int, int, list[tuple[str, str, int]]]]:
+        """Module index or -1, offset, and (function, file, line) from the outermost inwards."""
+
+    def stacks(
+        self, first: int, count: int, /
+    ) -> list[tuple[bytes, tuple[int, int, bool, int, int, bool], int, int]]:
+        """32-bit location indexes from the leaf outwards, (pid, phase, by_trap, trap, syscall,
+        cut), samples and request bytes."""
+
+def install_filter() -> int:
+    """Between fork and exec: hold this process's samples for `Unwinder.serve`."""
+
+def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
+    """EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks."""

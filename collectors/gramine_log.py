@@ -1,0 +1,106 @@
+"""Gramine's log: statistics, load times, and messages that bear on performance."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..core.facts import Counters, Log
+from . import numbers
+
+_BLOCK = re.compile(r"(Total )?SGX stats for (?:process|thread)\s+(\d+)")
+_COUNTER = re.compile(
+    rf"# of\s+(EENTER|EEXIT|AEX|sync signal|async signal)s:\s*({numbers.COUNT})", re.IGNORECASE
+)
+_LOAD_TIME = re.compile(rf"SGX enclave loading time =\s*({numbers.COUNT})\s+microseconds")
+_PROFILE = re.compile(r"Profile data written to (\S+)")
+_UNSUPPORTED = re.compile(r"Unsupported system call (\w+)")
+# Slow calls are traced twice; their second line starts with "return from".
+_TRACED = re.compile(r"\] (?:trace: )?---- (?:shim_)?(\w+)\(")
+_VERBOSE = re.compile(r"(?:^|[\]) ])(debug|trace): |\] ---- ")
+_MESSAGES = {
+    "starting": "Gramine is starting",
+    "debug_enclave": "sgx.debug = true",
+    "raw_syscall": "Emulating a raw syscall instruction",
+    "raw_syscall_direct": "Emulating a raw system/supervisor call",
+    "raw_syscall_traced": "Emulating raw syscall instruction with number",
+    "rdtsc_emulated": "RDTSC/RDTSCP instructions are emulated",
+    "no_tsc": "Could not set up Invariant TSC",
+    "no_thread_slot": "There are no available TCS pages left",
+    "out_of_memory": "Out-of-memory in library OS",
+    "wrong_key": "pf_open failed",
+    "profile_overflow": "Unknown UNIX error (errno = -",
+    "arena_refused": ", 0x8000000, PROT_NONE",
+    "warning": "warning: ",
+}
+_KEPT_LINES = 500  # at each end of the log
+
+
+class LogReader:
+    def __init__(self) -> None:
+        self.log = Log()
+        self._head: list[str] = []
+        self._tail: deque[str] = deque(maxlen=_KEPT_LINES)
+        self._open_blocks: list[Counters] = []
+
+    @property
+    def text(self) -> str:
+        return "".join([*self._head, *self._tail])
+
+    def read_file(self, path: Path, start: int = 0) -> None:
+        with path.open(errors="replace", encoding="utf-8") as file:
+            file.seek(start)
+            self.read_lines(file)
+
+    def read_lines(self, lines: Iterable[str]) -> None:
+        log = self.log
+        for line in lines:
+            verbose = _VERBOSE.search(line)
+            if verbose:
+                _add(log.messages, verbose[1] or "trace")
+            else:
+                (self._head if len(self._head) < _KEPT_LINES else self._tail).append(line)
+            for kind, text in _MESSAGES.items():
+                if text in line:
+                    _add(log.messages, kind)
+            if match := _TRACED.search(line):
+                _add(log.app_syscalls, match[1])
+            elif match := _UNSUPPORTED.search(line):
+                _add(log.unsupported_syscalls, match[1])
+            elif match := _LOAD_TIME.search(line):
+                log.load_times_s.append(numbers.count(match[1]) / 1e6)
+            elif match := _PROFILE.search(line):
+                log.profile_files.append(match[1])
+            else:
+                self._read_stats(line)
+
+    def _read_stats(self, line: str) -> None:
+        if match := _BLOCK.search(line):
+            # Up to 1.7 each thread has a block too, which the total repeats.
+            self._open_block(int(match[2]), is_total=bool(match[1]))
+        elif match := _COUNTER.search(line):
+            name = match[1].lower().replace(" signal", "_signals")
+            # Processes that share the log can interleave, so the earliest block that lacks this
+            # line gets it. An excerpt may begin below a block's title.
+            waiting = [block for block in self._open_blocks if getattr(block, name) is None]
+            block = waiting[0] if waiting else self._open_block(0, is_total=True)
+            setattr(block, name, numbers.count(match[2]))
+
+    def _open_block(self, pid: int, is_total: bool) -> Counters:
+        # Graphene's blocks end after the AEXs, and a cut one earlier still.
+        self._open_blocks = [block for block in self._open_blocks if block.eenter is None]
+        block = Counters(pid)
+        self._open_blocks.append(block)
+        if is_total:
+            self.log.counters.append(block)
+        return block
+
+
+def _add(counts: dict[str, int], key: str) -> None:
+    counts[key] = counts.get(key, 0) + 1
+
+
+def parse(text: str) -> Log:
+    reader = LogReader()
+    reader.read_lines(text.splitlines())
+    return reader.log

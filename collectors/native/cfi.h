@@ -1,0 +1,57 @@
+/* Call frame information, compiled once per address so that a step needs no libdw. */
+#pragma once
+
+#include "cursor.h"
+#include "module.h"
+
+/* DWARF's numbering. */
+enum sgxprof_register {
+    SGXPROF_RAX, SGXPROF_RDX, SGXPROF_RCX, SGXPROF_RBX, SGXPROF_RSI, SGXPROF_RDI, SGXPROF_RBP,
+    SGXPROF_RSP, SGXPROF_R8, SGXPROF_R9, SGXPROF_R10, SGXPROF_R11, SGXPROF_R12, SGXPROF_R13,
+    SGXPROF_R14, SGXPROF_R15, SGXPROF_RIP, SGXPROF_REGISTERS,
+};
+
+/* A thread's memory: a window that is at hand, and optionally a way to move the window. */
+struct sgxprof_memory {
+    uint64_t start;
+    struct sgxprof_cursor window;
+    bool (*move_window)(struct sgxprof_memory *memory, uint64_t address);
+};
+
+static inline bool sgxprof_memory_read(struct sgxprof_memory *memory, uint64_t address,
+                                       uint64_t *word_ret)
+{
+    return sgxprof_cursor_peek(memory->window, address - memory->start, word_ret) ||
+           (memory->move_window && memory->move_window(memory, address) &&
+            sgxprof_cursor_peek(memory->window, address - memory->start, word_ret));
+}
+
+struct sgxprof_rule {
+    enum {
+        SGXPROF_RULE_SAVED,    /* stored at CFA + offset */
+        SGXPROF_RULE_REGISTER, /* register `base`, plus offset */
+        SGXPROF_RULE_EXPRESSION,
+    } kind : 8;
+    uint8_t target, base, op_count;
+    int32_t offset;
+    const Dwarf_Op *ops; /* owned by the frame */
+};
+
+/* How to get from one address's frame to its caller's. Registers without a rule keep their values. */
+struct sgxprof_frame {
+    bool outermost; /* the return address is undefined */
+    bool signal;    /* the caller was interrupted, so its address is not a return address */
+    uint8_t rule_count;
+    struct sgxprof_rule cfa, rules[];
+};
+
+/* Returns NULL where the module has no usable CFI. */
+struct sgxprof_frame *sgxprof_frame_create(struct sgxprof_module *module, uint64_t address);
+void sgxprof_frame_destroy(struct sgxprof_frame *frame);
+
+bool sgxprof_frame_cfa(const struct sgxprof_frame *frame, const uint64_t *registers,
+                       struct sgxprof_memory *memory, uint64_t *cfa_ret);
+
+/* Replaces `registers` by the caller's. On failure they are unchanged. */
+bool sgxprof_frame_step(const struct sgxprof_frame *frame, uint64_t *registers,
+                        struct sgxprof_memory *memory);

@@ -1,0 +1,35 @@
+/* A running debug enclave of a debug build of Gramine, read through /proc/PID/mem.
+ *
+ * Structure offsets come from the debug info of the loader and of libpal.so. */
+#pragma once
+
+#include "unwind.h"
+
+/* On hardware each word read is an EDBGRD instruction, so stacks are read in small pieces. */
+#define SGXPROF_WINDOW_BYTES 512
+
+struct sgxprof_enclave {
+    struct sgxprof_memory memory; /* first, so that its callback can find the rest */
+    uint8_t window[SGXPROF_WINDOW_BYTES];
+    int memory_fd;
+    struct sgxprof_space space;
+    struct sgxprof_layout sample_layout, trap_layout;
+    int profiler_fd; /* the loader's own descriptor for /proc/self/mem */
+
+    uint64_t map_list; /* address of the loader's list of ELF files */
+    uint64_t map_offsets[3];
+    uint64_t map_head[2], map_digest, map_checked_ns;
+    uint64_t peak_address; /* of the LibOS's high-water mark, or 0 */
+};
+
+/* Returns NULL with errno set: ENOEXEC if the process is not a loader with debug info. */
+struct sgxprof_enclave *sgxprof_enclave_create(struct sgxprof_profile *profile, uint32_t pid);
+void sgxprof_enclave_destroy(struct sgxprof_enclave *enclave);
+
+/* Unwinds from the registers saved at `address`, whose thread must be held outside the enclave.
+ * Returns 0, -ENOMEM, or -EIO if the memory cannot be read. */
+int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile,
+                           uint64_t address, struct sgxprof_sample *sample_ret);
+
+/* The most memory that the application and the LibOS have had mapped at once; 0 if unknown. */
+uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile);

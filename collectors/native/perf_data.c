@@ -1,0 +1,97 @@
+#include "perf_data.h"
+
+#include <errno.h>
+#include <linux/perf_event.h>
+
+#include "unwind.h"
+
+#define CACHE_LINE_BYTES 64
+/* The registers and the first frames of the next sample, fetched while this one is unwound. */
+#define PREFETCH_BYTES 768
+
+static int read_mapping(struct sgxprof_profile *profile, struct sgxprof_space *space,
+                        struct sgxprof_cursor body)
+{
+    struct {
+        uint32_t pid, tid;
+        uint64_t start, size, offset;
+    } fields;
+    const char *path;
+    if (!sgxprof_cursor_read(&body, sizeof(fields), &fields) || !(path = sgxprof_cursor_string(body)))
+        return -EBADMSG;
+    struct sgxprof_module *module = sgxprof_profile_module(profile, path);
+    if (!module)
+        return -ENOMEM;
+    return sgxprof_space_map(
+        space, (struct sgxprof_mapping){fields.start, fields.size, fields.offset, module});
+}
+
+static bool read_stack(struct sgxprof_cursor body, uint64_t *registers,
+                       struct sgxprof_memory *memory_ret)
+{
+    /* perf's order is ax bx cx dx si di bp sp ip flags r8 to r15. */
+    static const uint8_t position[SGXPROF_REGISTERS] = {0,  3,  2,  1,  4,  5,  6,  7, 10,
+                                                        11, 12, 13, 14, 15, 16, 17, 8};
+    struct {
+        uint64_t callchain_length, abi, registers[18], stack_size;
+    } fields;
+    if (!sgxprof_cursor_read(&body, sizeof(fields), &fields) || fields.callchain_length ||
+        fields.abi != PERF_SAMPLE_REGS_ABI_64 ||
+        !sgxprof_cursor_take(&body, fields.stack_size, &memory_ret->window) ||
+        body.left != sizeof(uint64_t))
+        return false;
+    for (size_t i = 0; i < SGXPROF_REGISTERS; i++)
+        registers[i] = fields.registers[position[i]];
+    memory_ret->start = registers[SGXPROF_RSP];
+    return true;
+}
+
+static int read_sample(struct sgxprof_profile *profile, struct sgxprof_space *space,
+                       struct sgxprof_cursor body)
+{
+    struct {
+        uint64_t ip;
+        uint32_t pid, tid;
+        uint64_t period;
+    } fields;
+    uint64_t registers[SGXPROF_REGISTERS];
+    struct sgxprof_memory memory = {0};
+    if (!sgxprof_cursor_read(&body, sizeof(fields), &fields) || fields.pid != fields.tid ||
+        (body.left && !read_stack(body, registers, &memory)))
+        return -EBADMSG;
+    registers[SGXPROF_RIP] = fields.ip;
+    space->pid = fields.pid;
+
+    struct sgxprof_sample sample;
+    uint32_t id;
+    int error = sgxprof_unwind(profile, space, &sgxprof_ssa_layout, registers,
+                               body.left ? &memory : NULL, &sample);
+    return error ? error
+                 : sgxprof_profile_count(profile, space, &sample.stack, sample.request_bytes, &id);
+}
+
+int sgxprof_perf_data_feed(struct sgxprof_profile *profile, struct sgxprof_space *space,
+                           const void *bytes, size_t size, size_t *consumed_ret)
+{
+    struct sgxprof_cursor rest = {bytes, size}, body;
+    struct perf_event_header header;
+    for (*consumed_ret = 0; sgxprof_cursor_read(&rest, sizeof(header), &header);
+         *consumed_ret = size - rest.left) {
+        if (header.size < sizeof(header) ||
+            (header.type != PERF_RECORD_SAMPLE && header.type != PERF_RECORD_MMAP &&
+             header.type != PERF_RECORD_COMM))
+            return -EBADMSG;
+        if (!sgxprof_cursor_take(&rest, header.size - sizeof(header), &body))
+            break;
+        if (header.size > PREFETCH_BYTES && rest.left > PREFETCH_BYTES)
+            for (size_t at = 0; at < PREFETCH_BYTES; at += CACHE_LINE_BYTES)
+                __builtin_prefetch(rest.position + at);
+
+        int error = header.type == PERF_RECORD_SAMPLE ? read_sample(profile, space, body)
+                    : header.type == PERF_RECORD_MMAP ? read_mapping(profile, space, body)
+                                                      : 0;
+        if (error)
+            return error;
+    }
+    return 0;
+}

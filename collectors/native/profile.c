@@ -1,0 +1,147 @@
+#include "profile.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+void sgxprof_profile_init(struct sgxprof_profile *profile)
+{
+    *profile = (struct sgxprof_profile){0};
+    sgxprof_table_init(&profile->modules, sizeof(struct sgxprof_module *));
+    sgxprof_table_init(&profile->locations, sizeof(struct sgxprof_location *));
+    sgxprof_table_init(&profile->stacks, sizeof(struct sgxprof_counts));
+}
+
+void sgxprof_profile_deinit(struct sgxprof_profile *profile)
+{
+    for (uint32_t id = 0; id < profile->locations.count; id++) {
+        struct sgxprof_location *location = sgxprof_profile_location(profile, id);
+        if (location)
+            sgxprof_frame_destroy(location->frame);
+        free(location);
+    }
+    for (uint32_t id = 0; id < profile->modules.count; id++)
+        sgxprof_module_destroy(*(struct sgxprof_module **)sgxprof_table_value(&profile->modules, id));
+    sgxprof_table_deinit(&profile->modules);
+    sgxprof_table_deinit(&profile->locations);
+    sgxprof_table_deinit(&profile->stacks);
+}
+
+void sgxprof_space_deinit(struct sgxprof_space *space)
+{
+    free(space->mappings);
+    free(space->cache);
+    *space = (struct sgxprof_space){.pid = space->pid, .started = space->started};
+}
+
+int sgxprof_space_map(struct sgxprof_space *space, struct sgxprof_mapping mapping)
+{
+    if (SGXPROF_RESERVE(space->mappings, space->mapping_capacity, space->mapping_count + 1))
+        return -ENOMEM;
+    space->mappings[space->mapping_count++] = mapping;
+    free(space->cache);
+    space->cache = NULL;
+    return 0;
+}
+
+struct sgxprof_module *sgxprof_profile_module(struct sgxprof_profile *profile, const char *path)
+{
+    uint32_t id;
+    if (sgxprof_table_intern(&profile->modules, path, strlen(path), &id))
+        return NULL;
+    struct sgxprof_module **module = sgxprof_table_value(&profile->modules, id);
+    if (!*module)
+        *module = sgxprof_module_create(path, id);
+    return *module;
+}
+
+static enum sgxprof_landmark find_landmark(struct sgxprof_module *module, uint64_t address)
+{
+    if (module->role != SGXPROF_ROLE_LIBOS && module->role != SGXPROF_ROLE_PAL)
+        return SGXPROF_LANDMARK_NONE;
+    const struct sgxprof_symbol *function = sgxprof_module_function(module, address);
+    if (!function)
+        return SGXPROF_LANDMARK_NONE;
+    if (!strcmp(function->name, "libos_syscall_entry"))
+        return SGXPROF_LANDMARK_SYSCALL_ENTRY;
+    if (!strcmp(function->name, "__morestack"))
+        return SGXPROF_LANDMARK_FALSE_FRAME;
+    if (!strcmp(function->name, "_return_from_syscall") ||
+        !strcmp(function->name, "_restore_sgx_context") || !strcmp(function->name, "enclave_entry"))
+        return SGXPROF_LANDMARK_NO_CFI;
+    if (!strcmp(function->name, "_PalExceptionHandler"))
+        return address == function->start ? SGXPROF_LANDMARK_HANDLER_ENTRY : SGXPROF_LANDMARK_HANDLER;
+    return SGXPROF_LANDMARK_NONE;
+}
+
+/* A profile has no build IDs, but a mapping that no segment explains proves another build. */
+static bool find_segment(const struct sgxprof_mapping *mapping, struct sgxprof_span *span_ret)
+{
+    for (size_t i = 0; i < mapping->module->segment_count; i++)
+        if (sgxprof_module_code_span(mapping->module, i, span_ret) &&
+            span_ret->offset == mapping->offset && span_ret->size == mapping->size)
+            return true;
+    mapping->module->state = SGXPROF_MODULE_CHANGED;
+    return false;
+}
+
+const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_profile *profile,
+                                                             struct sgxprof_space *space,
+                                                             uint64_t address, bool is_return)
+{
+    const struct sgxprof_mapping *mapping = NULL;
+    for (size_t i = space->mapping_count; i-- && !mapping;)
+        if (address - is_return - space->mappings[i].start < space->mappings[i].size)
+            mapping = &space->mappings[i];
+
+    uint64_t key[3] = {0};
+    if (mapping) {
+        key[0] = mapping->module->id + 1;
+        key[1] = address - mapping->start + mapping->offset;
+        key[2] = is_return;
+    }
+    uint32_t id;
+    if (sgxprof_table_intern(&profile->locations, key, sizeof(key), &id))
+        return NULL;
+    struct sgxprof_location **slot = sgxprof_table_value(&profile->locations, id), *location = *slot;
+    if (!location) {
+        if (!(location = *slot = calloc(1, sizeof(*location))))
+            return NULL;
+        location->id = id;
+        location->offset = key[1];
+        location->module = mapping ? mapping->module : NULL;
+        struct sgxprof_span span;
+        if (mapping && sgxprof_module_open(mapping->module, profile->profiled_ns) &&
+            find_segment(mapping, &span)) {
+            location->address = address - is_return - mapping->start + span.address;
+            location->landmark = find_landmark(location->module, location->address);
+            location->frame = sgxprof_frame_create(location->module, location->address);
+        }
+    }
+
+    if (!space->cache && !(space->cache = calloc(1 << SGXPROF_CACHE_BITS, sizeof(*space->cache))))
+        return NULL;
+    uint64_t cache_key = address << 1 | is_return;
+    space->cache[sgxprof_cache_slot(cache_key)] = (struct sgxprof_cached){cache_key, location};
+    return location;
+}
+
+int sgxprof_profile_count(struct sgxprof_profile *profile, struct sgxprof_space *space,
+                          struct sgxprof_stack *stack, uint64_t request_bytes, uint32_t *id_ret)
+{
+    if (!space->started) {
+        const struct sgxprof_module *root =
+            sgxprof_profile_location(profile, stack->locations[stack->depth - 1])->module;
+        space->started = root && root->role == SGXPROF_ROLE_PROGRAM;
+    }
+    stack->pid = space->pid;
+    stack->phase = profile->in_load ? SGXPROF_PHASE_LOAD
+                   : space->started ? SGXPROF_PHASE_RUN
+                                    : SGXPROF_PHASE_STARTUP;
+    size_t size = offsetof(struct sgxprof_stack, locations) + stack->depth * sizeof(uint32_t);
+    if (sgxprof_table_intern(&profile->stacks, stack, size, id_ret))
+        return -ENOMEM;
+    struct sgxprof_counts *counts = sgxprof_table_value(&profile->stacks, *id_ret);
+    counts->samples++;
+    counts->request_bytes += request_bytes;
+    return 0;
+}

@@ -1,0 +1,115 @@
+/* A profile under construction: modules, code locations and distinct stacks with their counts.
+ *
+ * Memory grows with the number of distinct stacks, never with the number of samples. Functions
+ * that return int give 0 or a negative errno. Not thread-safe. */
+#pragma once
+
+#include "cfi.h"
+#include "table.h"
+
+#define SGXPROF_MAX_DEPTH 512
+
+enum sgxprof_trap { SGXPROF_TRAP_NONE, SGXPROF_TRAP_CPUID, SGXPROF_TRAP_RDTSC,
+                    SGXPROF_TRAP_SYSCALL, SGXPROF_TRAP_OTHER };
+
+/* Start-up lasts until a process is first seen in a stack that its own program began. */
+enum sgxprof_phase { SGXPROF_PHASE_STARTUP, SGXPROF_PHASE_RUN, SGXPROF_PHASE_LOAD };
+
+/* Functions of Gramine that CFI alone does not lead through. */
+enum sgxprof_landmark {
+    SGXPROF_LANDMARK_NONE,
+    SGXPROF_LANDMARK_SYSCALL_ENTRY,
+    SGXPROF_LANDMARK_FALSE_FRAME, /* __morestack, which exists only for GDB */
+    SGXPROF_LANDMARK_NO_CFI,      /* its CFI is knowingly wrong */
+    SGXPROF_LANDMARK_HANDLER,
+    SGXPROF_LANDMARK_HANDLER_ENTRY, /* the handler's first byte, where every trap is sampled */
+};
+
+struct sgxprof_location {
+    struct sgxprof_module *module; /* NULL outside all mappings */
+    struct sgxprof_frame *frame;   /* NULL without CFI */
+    uint64_t offset;               /* in the file */
+    uint64_t address;              /* in an open module; for a return address, inside the call */
+    uint32_t id;
+    enum sgxprof_landmark landmark;
+};
+
+/* A stack as the key of its counts. Only `depth` locations are stored, leaf first. */
+struct sgxprof_stack {
+    uint32_t pid;
+    uint16_t depth;
+    int16_t syscall; /* the application's call being served, or -1 */
+    uint8_t phase, trap;
+    bool by_trap; /* the trap itself caused the sample, rather than an interrupt or a fault */
+    bool cut; /* the outermost frames could not be reached */
+    uint32_t locations[SGXPROF_MAX_DEPTH];
+};
+
+struct sgxprof_counts {
+    uint64_t samples;
+    uint64_t request_bytes; /* sum of the lengths passed to read, write, mmap and the like */
+};
+
+/* One process's executable mappings. Later ones hide earlier ones. */
+struct sgxprof_space {
+    uint32_t pid;
+    bool started;
+    struct sgxprof_mapping {
+        uint64_t start, size, offset;
+        struct sgxprof_module *module;
+    } *mappings;
+    size_t mapping_count, mapping_capacity;
+    /* Direct-mapped: this lookup is made once per frame of every sample. */
+    struct sgxprof_cached {
+        uint64_t key;
+        const struct sgxprof_location *location;
+    } *cache;
+};
+
+struct sgxprof_profile {
+    int64_t profiled_ns; /* see sgxprof_module_open; applies to modules opened from now on */
+    bool in_load;        /* set by the caller while a server's load runs */
+    struct sgxprof_table modules;   /* path -> struct sgxprof_module * */
+    struct sgxprof_table locations; /* -> struct sgxprof_location * */
+    struct sgxprof_table stacks;    /* struct sgxprof_stack -> struct sgxprof_counts */
+};
+
+void sgxprof_profile_init(struct sgxprof_profile *profile);
+void sgxprof_profile_deinit(struct sgxprof_profile *profile);
+
+/* These return NULL when out of memory. The profile owns the result. */
+struct sgxprof_module *sgxprof_profile_module(struct sgxprof_profile *profile, const char *path);
+const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_profile *profile,
+                                                             struct sgxprof_space *space,
+                                                             uint64_t address, bool is_return);
+
+int sgxprof_profile_count(struct sgxprof_profile *profile, struct sgxprof_space *space,
+                          struct sgxprof_stack *stack, uint64_t request_bytes, uint32_t *id_ret);
+
+static inline struct sgxprof_location *sgxprof_profile_location(const struct sgxprof_profile *profile,
+                                                                uint32_t id)
+{
+    return *(struct sgxprof_location **)sgxprof_table_value(&profile->locations, id);
+}
+
+/* A zeroed space is empty, and so is one that was deinitialised. */
+void sgxprof_space_deinit(struct sgxprof_space *space);
+int sgxprof_space_map(struct sgxprof_space *space, struct sgxprof_mapping mapping);
+
+#define SGXPROF_CACHE_BITS 14
+
+static inline size_t sgxprof_cache_slot(uint64_t key)
+{
+    return key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SGXPROF_CACHE_BITS);
+}
+
+static inline const struct sgxprof_location *sgxprof_profile_locate(struct sgxprof_profile *profile,
+                                                                    struct sgxprof_space *space,
+                                                                    uint64_t address, bool is_return)
+{
+    uint64_t key = address << 1 | is_return;
+    const struct sgxprof_cached *cached = space->cache ? &space->cache[sgxprof_cache_slot(key)] : NULL;
+    if (cached && cached->key == key && cached->location)
+        return cached->location;
+    return sgxprof_profile_locate_slowly(profile, space, address, is_return);
+}

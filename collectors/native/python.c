@@ -1,0 +1,280 @@
+/* The Python face of the C core. _native.pyi documents it. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <cpuid.h>
+
+#include "debug_info.h"
+#include "live.h"
+#include "perf_data.h"
+
+#define MAX_INLINE_DEPTH 64
+
+typedef struct {
+    PyObject_HEAD
+    struct sgxprof_profile profile;
+    struct sgxprof_live live;
+    struct sgxprof_table spaces; /* the caller's file number -> struct sgxprof_space */
+} Unwinder;
+
+static PyObject *raise_error(int error)
+{
+    if (error == -ENOMEM)
+        return PyErr_NoMemory();
+    errno = -error;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+/* Steals `item`. On failure it clears `*list`, so that one check at the end is enough. */
+static void append(PyObject **list, PyObject *item)
+{
+    if (*list && (!item || PyList_Append(*list, item)))
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+static PyObject *text(const char *bytes)
+{
+    return PyUnicode_DecodeUTF8(bytes ? bytes : "", bytes ? strlen(bytes) : 0, "backslashreplace");
+}
+
+static PyObject *Unwinder_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "", (char *[]){NULL}))
+        return NULL;
+    Unwinder *self = (Unwinder *)type->tp_alloc(type, 0);
+    if (self) {
+        sgxprof_profile_init(&self->profile);
+        sgxprof_live_init(&self->live);
+        sgxprof_table_init(&self->spaces, sizeof(struct sgxprof_space));
+    }
+    return (PyObject *)self;
+}
+
+static void Unwinder_dealloc(PyObject *object)
+{
+    Unwinder *self = (Unwinder *)object;
+    for (uint32_t id = 0; id < self->spaces.count; id++)
+        sgxprof_space_deinit(sgxprof_table_value(&self->spaces, id));
+    sgxprof_table_deinit(&self->spaces);
+    sgxprof_live_deinit(&self->live);
+    sgxprof_profile_deinit(&self->profile);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static struct sgxprof_space *space_of(Unwinder *self, int file)
+{
+    uint32_t id;
+    return sgxprof_table_intern(&self->spaces, &file, sizeof(file), &id)
+               ? NULL
+               : sgxprof_table_value(&self->spaces, id);
+}
+
+static PyObject *Unwinder_feed(PyObject *object, PyObject *args)
+{
+    Unwinder *self = (Unwinder *)object;
+    int file, error = -ENOMEM;
+    long long profiled_ns;
+    Py_buffer data;
+    size_t consumed = 0;
+    if (!PyArg_ParseTuple(args, "iy*L", &file, &data, &profiled_ns))
+        return NULL;
+    self->profile.profiled_ns = profiled_ns;
+    struct sgxprof_space *space = space_of(self, file);
+    if (space) {
+        Py_BEGIN_ALLOW_THREADS
+        error = sgxprof_perf_data_feed(&self->profile, space, data.buf, data.len, &consumed);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&data);
+    if (error && error != -EBADMSG)
+        return raise_error(error);
+    return Py_BuildValue("nN", consumed, PyBool_FromLong(error));
+}
+
+static PyObject *Unwinder_forget(PyObject *object, PyObject *args)
+{
+    int file;
+    if (!PyArg_ParseTuple(args, "i", &file))
+        return NULL;
+    struct sgxprof_space *space = space_of((Unwinder *)object, file);
+    if (!space)
+        return raise_error(-ENOMEM);
+    sgxprof_space_deinit(space);
+    Py_RETURN_NONE;
+}
+
+static PyObject *Unwinder_serve(PyObject *object, PyObject *args)
+{
+    Unwinder *self = (Unwinder *)object;
+    int listener, duration_ms, error;
+    if (!PyArg_ParseTuple(args, "ii", &listener, &duration_ms))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    error = sgxprof_live_serve(&self->live, &self->profile, listener, duration_ms);
+    Py_END_ALLOW_THREADS
+    if (error)
+        return raise_error(error);
+    Py_RETURN_NONE;
+}
+
+static PyObject *Unwinder_set_in_load(PyObject *object, PyObject *flag)
+{
+    ((Unwinder *)object)->profile.in_load = flag == Py_True;
+    Py_RETURN_NONE;
+}
+
+static PyObject *Unwinder_peaks(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    Unwinder *self = (Unwinder *)object;
+    const struct sgxprof_table *processes = &self->live.processes;
+    sgxprof_live_read_peaks(&self->live, &self->profile);
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0; list && id < processes->count; id++) {
+        const struct sgxprof_live_process *process = sgxprof_table_value(processes, id);
+        if (process->is_loader)
+            append(&list, Py_BuildValue("IK", *(const uint32_t *)sgxprof_table_key(processes, id),
+                                        (unsigned long long)process->peak_bytes));
+    }
+    return list;
+}
+
+static PyObject *Unwinder_last_stacks(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    const struct sgxprof_table *threads = &((Unwinder *)object)->live.threads;
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0; list && id < threads->count; id++) {
+        const struct sgxprof_live_thread *thread = sgxprof_table_value(threads, id);
+        if (thread->last_stack)
+            append(&list, Py_BuildValue("II", *(const uint32_t *)sgxprof_table_key(threads, id),
+                                        thread->last_stack - 1));
+    }
+    return list;
+}
+
+static PyObject *Unwinder_modules(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    static const char *const states[] = {"unused", "open", "missing", "changed"};
+    const struct sgxprof_table *modules = &((Unwinder *)object)->profile.modules;
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0; list && id < modules->count; id++) {
+        struct sgxprof_module *module = *(struct sgxprof_module **)sgxprof_table_value(modules, id);
+        if (!module) {
+            Py_DECREF(list);
+            return raise_error(-ENOMEM);
+        }
+        const uint8_t *build_id = (const uint8_t *)"";
+        bool open = module->state == SGXPROF_MODULE_OPEN;
+        size_t size = open ? sgxprof_module_build_id(module, &build_id) : 0;
+        bool stripped = open && module->symbols_loaded && !module->has_symbol_table;
+        append(&list, Py_BuildValue("Nsy#", text(module->path),
+                                    stripped ? "stripped" : states[module->state], build_id,
+                                    (Py_ssize_t)size));
+    }
+    return list;
+}
+
+static PyObject *describe(const struct sgxprof_location *location, bool with_lines)
+{
+    struct sgxprof_module *module = location->module;
+    struct sgxprof_source sources[MAX_INLINE_DEPTH] = {0};
+    size_t count = 1;
+    uint64_t offset = location->offset;
+    if (module && module->state == SGXPROF_MODULE_OPEN) {
+        count = sgxprof_debug_sources(module, location->address, with_lines, MAX_INLINE_DEPTH, sources);
+        const struct sgxprof_symbol *symbol = sgxprof_module_function(module, location->address);
+        if (symbol)
+            sources[0].function = symbol->name;
+        else if (!location->frame || !sgxprof_module_function_start(module, location->address, &offset))
+            offset = location->address;
+    }
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        append(&list, Py_BuildValue("NNi", text(sources[i].function), text(sources[i].file),
+                                    sources[i].line));
+    return Py_BuildValue("iKN", module ? (int)module->id : -1, (unsigned long long)offset, list);
+}
+
+static PyObject *Unwinder_locations(PyObject *object, PyObject *with_lines)
+{
+    const struct sgxprof_profile *profile = &((Unwinder *)object)->profile;
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0; list && id < profile->locations.count; id++) {
+        const struct sgxprof_location *location = sgxprof_profile_location(profile, id);
+        append(&list, location ? describe(location, with_lines == Py_True) : raise_error(-ENOMEM));
+    }
+    return list;
+}
+
+static PyObject *Unwinder_stacks(PyObject *object, PyObject *args)
+{
+    const struct sgxprof_table *stacks = &((Unwinder *)object)->profile.stacks;
+    unsigned first, count;
+    if (!PyArg_ParseTuple(args, "II", &first, &count))
+        return NULL;
+    PyObject *list = PyList_New(0);
+    for (size_t id = first; list && id < stacks->count && id - first < count; id++) {
+        const struct sgxprof_stack *stack = sgxprof_table_key(stacks, id);
+        const struct sgxprof_counts *counts = sgxprof_table_value(stacks, id);
+        append(&list, Py_BuildValue("y#(IBNBhN)KK", stack->locations,
+                                    (Py_ssize_t)(stack->depth * sizeof(uint32_t)), stack->pid,
+                                    stack->phase, PyBool_FromLong(stack->by_trap), stack->trap, stack->syscall,
+                                    PyBool_FromLong(stack->cut), (unsigned long long)counts->samples,
+                                    (unsigned long long)counts->request_bytes));
+    }
+    return list;
+}
+
+static PyMethodDef Unwinder_methods[] = {
+    {"feed", Unwinder_feed, METH_VARARGS, NULL},
+    {"forget", Unwinder_forget, METH_VARARGS, NULL},
+    {"serve", Unwinder_serve, METH_VARARGS, NULL},
+    {"set_in_load", Unwinder_set_in_load, METH_O, NULL},
+    {"peaks", Unwinder_peaks, METH_NOARGS, NULL},
+    {"last_stacks", Unwinder_last_stacks, METH_NOARGS, NULL},
+    {"modules", Unwinder_modules, METH_NOARGS, NULL},
+    {"locations", Unwinder_locations, METH_O, NULL},
+    {"stacks", Unwinder_stacks, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyTypeObject Unwinder_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "sgxprof.collectors._native.Unwinder",
+    .tp_basicsize = sizeof(Unwinder),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = Unwinder_new,
+    .tp_dealloc = Unwinder_dealloc,
+    .tp_methods = Unwinder_methods,
+};
+
+static PyObject *install_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    int listener = sgxprof_live_install();
+    return listener < 0 ? raise_error(listener) : PyLong_FromLong(listener);
+}
+
+static PyObject *cpuid(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    unsigned leaf, subleaf, a = 0, b = 0, c = 0, d = 0;
+    if (!PyArg_ParseTuple(args, "II", &leaf, &subleaf))
+        return NULL;
+    __get_cpuid_count(leaf, subleaf, &a, &b, &c, &d);
+    return Py_BuildValue("IIII", a, b, c, d);
+}
+
+static PyMethodDef functions[] = {
+    {"cpuid", cpuid, METH_VARARGS, NULL},
+    {"install_filter", install_filter, METH_NOARGS, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__native(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+    if (module && PyModule_AddType(module, &Unwinder_type))
+        Py_CLEAR(module);
+    return module;
+}

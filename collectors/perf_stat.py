@@ -1,0 +1,149 @@
+"""`perf stat`: running it on a process tree, and reading its three formats."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import signal
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..core.facts import Run
+from . import numbers
+from .execution import Instrument, Result
+from .process import Process, Workspace, probe
+
+REMEDY = (
+    "Install perf (linux-perf on Debian, linux-tools-generic on Ubuntu), and allow it with "
+    "`sudo sysctl kernel.perf_event_paranoid=2`; a container also needs --cap-add PERFMON."
+)
+# `minor-faults` is left out on purpose: it misses faults that become signals.
+_EVENTS = "task-clock,page-faults,context-switches"
+# Fine enough to tell waiting from working; each reading interrupts the enclave once.
+_INTERVAL_MS = 50
+_ATTACH_TIMEOUT_S = 10
+
+_EVENT = r"(?P<event>[A-Za-z][\w:/.=-]*)"
+_UNIT = r"(?P<unit>msec|ns|)"
+_VALUE = rf"(?P<value>{numbers.DECIMAL}|{numbers.COUNT})"
+_FORMATS = [
+    re.compile(pattern)
+    for pattern in (
+        rf'(?:"interval" ?: ?(?P<time>\d+[.,]\d+), ?)?"counter-value" ?: ?"{_VALUE}", ?'
+        rf'"unit" ?: ?"{_UNIT}", ?"event" ?: ?"{_EVENT}"',
+        r"^\s*(?:(?P<time>\d+[.,]\d{9})[,;\t])?(?P<value>\d+(?:[.,]\d+)?)"
+        rf"[,;\t]{_UNIT}[,;\t]{_EVENT}(?:[,;\t]|$)",
+        rf"^[\s>]*(?:(?P<time>\d+[.,]\d{{9}})\s+)?{_VALUE}\s+(?:{_UNIT}\s+)?{_EVENT}"
+        r"(?:\s+\((?P<old_unit>msec)\))?\s*(?:[#(]|$)",
+    )
+]
+_ELAPSED = re.compile(rf"({numbers.DECIMAL})(?: \+- \S+)?\s+seconds time elapsed")
+_TITLE = "Performance counter stats for"
+
+
+class Reading(NamedTuple):
+    event: str
+    value: float  # times are in seconds
+    time_s: float | None  # the end of its interval
+
+
+def readings(text: str) -> Iterator[Reading]:
+    """Events that were not supported or not counted are absent, not zero."""
+    for line in text.splitlines():
+        match = next(filter(None, (pattern.search(line) for pattern in _FORMATS)), None)
+        if not match:
+            continue
+        event = match["event"].partition(":")[0]
+        is_json = '"' in match[0]
+        if "msec" in (match["unit"], match.groupdict().get("old_unit")):
+            value = numbers.decimal(match["value"]) / 1e3
+        else:
+            value = (numbers.decimal if is_json else numbers.count)(match["value"])
+            if event in ("task-clock", "cpu-clock", "duration_time"):
+                value /= 1e9
+        yield Reading(event, value, numbers.decimal(match["time"]) if match["time"] else None)
+
+
+def read(text: str, run: Run) -> bool:
+    """Fill in what the text has. False if it is not perf stat's."""
+    totals: dict[str, float] = defaultdict(float)
+    busy_s, last_s = 0.0, 0.0
+    for event, value, time_s in readings(text):
+        totals[event] = totals[event] + value if time_s else value
+        if event == "task-clock" and time_s:
+            busy_s, last_s = busy_s + min(value, time_s - last_s), time_s
+    elapsed = _ELAPSED.search(text)
+    if elapsed or "duration_time" in totals:
+        run.wall_s = numbers.decimal(elapsed[1]) if elapsed else totals["duration_time"]
+    run.cpu_s = totals.get("task-clock", totals.get("cpu-clock", run.cpu_s))
+    run.busy_s = busy_s or run.busy_s
+    for field, names in (
+        ("faults", ("page-faults", "faults")),
+        ("context_switches", ("context-switches", "cs")),
+    ):
+        for name in totals.keys() & names:
+            setattr(run, field, round(totals[name]))
+    known = totals.keys() & {*_EVENTS.split(","), "cpu-clock", "cycles", "instructions", "faults"}
+    return bool(known or elapsed or _TITLE in text)
+
+
+def problem() -> str | None:
+    return probe("perf", "stat", "-e", _EVENTS, "true")
+
+
+class PerfStat(Instrument):
+    """Attaches from the side, so that the exit status, environment and wall time stay untouched."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._output = workspace.folder / "perf-stat.txt"
+        self._resources = contextlib.ExitStack()
+        self._perf: Process | None = None
+
+    def attach(self, process: Process) -> None:
+        command_in, self._commands = os.pipe()
+        self._acks, ack_out = os.pipe()
+        for fd in (self._commands, self._acks):
+            self._resources.callback(os.close, fd)
+        argv = ["perf", "stat", "-x;", "-e", _EVENTS, "-I", str(_INTERVAL_MS), "-D", "-1"]
+        argv += ["--control", f"fd:{command_in},{ack_out}", "-p", str(process.pid)]
+        try:
+            perf = Process(
+                self._workspace,
+                [*argv, "-o", str(self._output)],
+                stdio=(subprocess.DEVNULL,) * 3,
+                env={**os.environ, "LC_ALL": "C"},
+                pass_fds=(command_in, ack_out),
+            )
+        finally:
+            os.close(command_in)
+            os.close(ack_out)
+        self._resources.enter_context(perf)
+        if self._command("enable"):
+            self._perf = perf
+
+    def _command(self, word: str) -> bool:
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._commands, f"{word}\n".encode())
+            ready = select.select([self._acks], [], [], _ATTACH_TIMEOUT_S)[0]
+            return bool(ready and os.read(self._acks, 16))
+        return False
+
+    def finish(self, result: Result) -> None:
+        if not self._perf:
+            result.warnings.append(
+                "perf could not attach (it must be 5.9 or later), so CPU time leaves out child "
+                "enclaves."
+            )
+            return
+        self._perf.send(signal.SIGINT)
+        self._perf.wait(_ATTACH_TIMEOUT_S)
+        result.raw["perf-stat.txt"] = text = self._output.read_text(errors="replace")
+        read(text, result.run)
+
+    def close(self) -> None:
+        self._resources.close()

@@ -1,0 +1,164 @@
+"""Gramine's sgx-perf*.data files: finished, cut short, or still growing."""
+
+import mmap
+import os
+import re
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core.errors import SgxprofError
+from ..core.stacks import Profile
+from ._native import Unwinder
+from .naming import Namer
+
+NAME = re.compile(r"sgx-perf(?:-(?P<pid>\d+))?(?:-(?P<opened>\d+))?\.data")
+MAGIC = b"PERFILE2"
+HEAD_BYTES = 4096
+
+# Magic, header size, attr size, and the offset and size of the attrs and of the data.
+_HEADER = struct.Struct("<8s6Q")
+_IDS_SECTION_BYTES = 16
+# The header and one attr, whose size depends on the kernel headers that Gramine was built with.
+_PROLOGUE_BYTES = range(200, 513, 8)
+_RECORD_HEAD = struct.Struct("<IHH")
+_MMAP, _COMM, _SAMPLE = 1, 3, 9
+_PERIOD = struct.Struct("<24xQ")
+# Mapped at a time, which bounds memory whatever the file's size.
+_WINDOW_BYTES = 16 << 20
+
+
+class Span(NamedTuple):
+    start: int
+    end: int | None  # None while the header is unwritten
+
+
+def find_records(head: bytes) -> Span | None:
+    """Where the records are, from a file's first bytes. None unless it is one of Gramine's."""
+    if head.startswith(MAGIC) and len(head) >= _HEADER.size:
+        _, _, attr_size, _, attrs_size, start, size = _HEADER.unpack_from(head)
+        # perf counts the ids section into attr_size; Gramine does not.
+        is_gramine = attrs_size == attr_size + _IDS_SECTION_BYTES and start in _PROLOGUE_BYTES
+        return Span(start, start + size) if is_gramine else None
+    start = len(head) - len(head.lstrip(b"\0"))
+    if start in _PROLOGUE_BYTES and (start == len(head) or head[start] in (_MMAP, _COMM)):
+        return Span(start, None)
+    return None
+
+
+def read_head(path: Path) -> bytes:
+    if path.exists() and not path.is_file():
+        raise SgxprofError(f"{path} is not a regular file. Save it as one, and name that.")
+    try:
+        with path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+    except OSError as error:
+        raise SgxprofError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+class Reader:
+    """Feeds one open file to an unwinder, as far as it has been written."""
+
+    def __init__(self, fd: int, unwinder: Unwinder, profiled_ns: int = 0) -> None:
+        self.fd = fd
+        self.position = 0
+        self.span: Span | None = None
+        self.junk = self.closed = False
+        self._unwinder = unwinder
+        self._profiled_ns = profiled_ns
+
+    @property
+    def whole(self) -> bool:
+        return self.span is not None and self.position == self.span.end
+
+    def advance(self) -> bool:
+        """Read one window. False when there is nothing more for now."""
+        # The size first: Gramine writes the header before the trailer, so if the header is still
+        # missing afterwards, every byte counted here belongs to a record.
+        size = os.fstat(self.fd).st_size
+        if self.span is None or self.span.end is None:
+            self.span = find_records(os.pread(self.fd, HEAD_BYTES, 0))
+        if self.span is None or self.junk:
+            return False
+        self.position = max(self.position, self.span.start)
+        base = self.position - self.position % mmap.ALLOCATIONGRANULARITY
+        end = min(size, self.span.end or size, base + _WINDOW_BYTES)
+        if end <= self.position:
+            return False
+        with (
+            mmap.mmap(self.fd, end - base, prot=mmap.PROT_READ, offset=base) as window,
+            memoryview(window)[self.position - base :] as records,
+        ):
+            consumed, self.junk = self._unwinder.feed(self.fd, records, self._profiled_ns)
+        self.position += consumed
+        return consumed > 0
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._unwinder.forget(self.fd)
+            os.close(self.fd)
+
+    def period_s(self) -> float | None:
+        """The sampling period, from the first sample."""
+        position = self.span.start if self.span else self.position
+        while position < self.position:
+            record = os.pread(self.fd, _PERIOD.size, position)
+            kind, _, size = _RECORD_HEAD.unpack_from(record)
+            if kind == _SAMPLE:
+                return float(_PERIOD.unpack(record)[0]) / 1e9
+            position += size
+        return None
+
+
+def _profiled_ns(path: Path) -> int:
+    """A time by which the profiled binaries existed. Copying a file keeps the one in its name."""
+    written_ns = path.stat().st_mtime_ns
+    match = NAME.fullmatch(path.name)
+    if match and match["opened"]:
+        return min(written_ns, (int(match["opened"]) + 1) * 10**9)
+    return written_ns
+
+
+def read_files(paths: Iterable[Path], with_lines: bool, trust_binaries: bool = False) -> Profile:
+    """Merge files of one mode, such as those of a process tree."""
+    unwinder, warnings, period_s = Unwinder(), [], None
+    paths = list(paths)
+    # Modules are opened once for all files, so the earliest file decides what is too new.
+    profiled_ns = 0 if trust_binaries else min(map(_profiled_ns, paths))
+    for path in paths:
+        reader = Reader(os.open(path, os.O_RDONLY), unwinder, profiled_ns)
+        try:
+            while reader.advance():
+                pass
+            period_s = period_s or reader.period_s()
+        finally:
+            reader.close()
+        if reader.junk:
+            warnings.append(f"{path} is corrupt from byte {reader.position:,}; the rest is left out.")
+        elif reader.span and reader.span.end is None:
+            warnings.append(
+                f"{path} has no header, so its run was killed. Every whole sample was read, but "
+                "Gramine had up to 32 MiB more in memory."
+            )
+        elif not reader.whole:
+            warnings.append(f"{path} is cut short. Every whole sample was read.")
+    profile = Namer(unwinder, with_lines).profile()
+    profile.period_s = period_s
+    profile.warnings[:0] = warnings
+    return profile
+
+
+def guess_mode(profile: Profile) -> str:
+    """The file does not say which `sgx.profile.mode` made it, but the sampled addresses do."""
+    leaves = {profile.frames[stack.frames[-1]] for stack in profile.stacks}
+    if all(leaf.owner == "host" for leaf in leaves):
+        return "ocall_outer"
+    if any(leaf.owner != "pal" for leaf in leaves) or any(s.by_trap for s in profile.stacks):
+        return "aex"
+    if all("ocall" in leaf.function for leaf in leaves):
+        return "ocall_inner"
+    # Without libpal.so there are no names, but few places call sgx_ocall.
+    few_places = len(leaves) <= 5 < profile.samples
+    return "ocall_inner" if few_places and not any(leaf.named for leaf in leaves) else "aex"

@@ -1,0 +1,98 @@
+"""Unit costs: this machine's where they were calibrated, otherwise published ones."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import tomli
+from msgspec import Struct
+
+from .errors import UsageError
+from .facts import Calibration, Gramine, Machine
+from .statistics import Estimate
+from .units import MIB
+
+Basis = Literal["measured", "calibrated", "published"]
+
+# The EPC of CPUs before Ice Lake servers is at most 256 MiB.
+_LARGEST_CLIENT_EPC_BYTES = 256 * MIB
+
+
+class Cost(Struct, frozen=True):
+    seconds: Estimate
+    basis: Basis
+    upper_bound: bool = False  # measured on an older generation of CPU
+
+
+class _Published(Struct):
+    range_s: tuple[float, float, float]
+    source: str
+
+
+class Platform(Struct):
+    title: str
+    epc_mib: int
+    traps_rdtsc: bool
+    costs: dict[str, _Published]
+    inherits: str | None = None
+
+
+@functools.cache
+def platforms() -> dict[str, Platform]:
+    text = Path(__file__).with_name("costs.toml").read_text(encoding="utf-8")
+    return msgspec.convert(tomli.loads(text), dict[str, Platform])
+
+
+def default_platform(machine: Machine) -> str:
+    small = machine.epc_bytes and machine.epc_bytes <= _LARGEST_CLIENT_EPC_BYTES
+    return "skylake" if small else "icelake"
+
+
+class Costs:
+    """Looks up a cost by name. The names are listed in docs/calibrate.md."""
+
+    def __init__(self, platform: str, calibration: Calibration | None = None) -> None:
+        if platform not in platforms():
+            raise UsageError(
+                f"There is no platform {platform!r}. Choose from {', '.join(platforms())}."
+            )
+        self.platform_name = platform
+        self.platform = platforms()[platform]
+        self.calibration = calibration
+        self._costs: dict[str, Cost] = {}
+        older = platforms()[self.platform.inherits].costs if self.platform.inherits else {}
+        for table in (older, self.platform.costs):
+            for name, entry in table.items():
+                self._costs[name] = Cost(Estimate(*entry.range_s), "published", table is older)
+        for name, seconds in (calibration.costs if calibration else {}).items():
+            self._costs[name] = Cost(seconds, "calibrated")
+
+    def __getitem__(self, name: str) -> Cost:
+        return self._costs[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._costs
+
+
+def identity(machine: Machine, gramine: Gramine) -> dict[str, str | None]:
+    """What a calibration depends on."""
+    return {
+        "CPU": machine.cpu,
+        "microcode": machine.microcode,
+        "kernel": machine.kernel,
+        "Gramine version": gramine.version,
+        "Gramine build": gramine.build,
+    }
+
+
+def differences(calibration: Calibration, machine: Machine, gramine: Gramine) -> list[str]:
+    """Why a calibration is stale. What is unknown on either side does not count."""
+    then, now = identity(calibration.machine, calibration.gramine), identity(machine, gramine)
+    return [
+        f"{name} was {then[name]}, is {now[name]}"
+        for name in now
+        if then[name] and now[name] and then[name] != now[name]
+    ]

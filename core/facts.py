@@ -1,0 +1,117 @@
+"""What a recording knows, as it is stored. None always means unknown, never zero.
+
+New fields need defaults, so that older recordings still open.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from .statistics import Estimate
+
+FORMAT = 1
+
+Runtime = Literal["gramine-sgx", "gramine-direct", "native", "sgx"]
+Stop = Literal["timeout", "disk", "interrupted"]
+Build = Literal["debug", "release"]
+
+
+class Machine(Struct, omit_defaults=True):
+    cpu: str | None = None
+    microcode: str | None = None
+    kernel: str | None = None
+    cores: int | None = None
+    numa_nodes: int | None = None
+    cpu_flags: list[str] = []  # only those that advice depends on
+    tick_s: float | None = None  # between the kernel's timer interrupts
+    sgx_level: int | None = None  # 0 for none
+    sgx_device: str | None = None
+    epc_bytes: int | None = None
+
+
+class Gramine(Struct, omit_defaults=True):
+    version: str | None = None
+    build: Build | None = None
+
+
+class Counters(Struct, omit_defaults=True):
+    """One block of `sgx.enable_stats`. A process that is sent SIGUSR1 prints several, as deltas."""
+
+    pid: int
+    eenter: int | None = None
+    eexit: int | None = None
+    aex: int | None = None
+    sync_signals: int | None = None
+    async_signals: int | None = None
+
+
+class Log(Struct, omit_defaults=True):
+    """What Gramine printed during one run."""
+
+    load_times_s: list[float] = []  # one for each enclave, in order
+    counters: list[Counters] = []
+    messages: dict[str, int] = {}  # lines by kind
+    app_syscalls: dict[str, int] = {}  # from the trace level
+    unsupported_syscalls: dict[str, int] = {}
+    profile_files: list[str] = []
+
+
+class Run(Struct, omit_defaults=True):
+    """One execution of the program."""
+
+    pass_name: str
+    wall_s: float | None = None
+    status: int | None = None
+    stopped: Stop | None = None  # why sgxprof ended it
+    cpu_s: float | None = None  # all threads and processes
+    busy_s: float | None = None  # wall time in which at least one of them ran
+    faults: int | None = None
+    context_switches: int | None = None
+    system_s: float | None = None  # native programs only
+    max_rss_bytes: int | None = None  # native programs only
+    ksgxd_cpu_s: float | None = None
+    reloads: int | None = None  # the kernel's count of evicted pages loaded again
+    threads: int | None = None  # the most host threads in one process
+    syscalls: dict[str, int] | None = None
+    peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
+    log: Log = field(default_factory=Log)
+
+
+class Skipped(Struct):
+    """A pass that gave nothing."""
+
+    pass_name: str
+    reason: str
+    remedy: str = ""
+
+
+class Calibration(Struct):
+    """Unit costs in seconds, measured on one machine with one Gramine."""
+
+    format: int
+    created: str
+    machine: Machine
+    gramine: Gramine
+    costs: dict[str, Estimate]
+    not_measured: dict[str, str] = {}  # with the reason
+
+
+class Facts(Struct, omit_defaults=True):
+    format: int
+    created: str
+    runtime: Runtime
+    imported: bool = False
+    emulated: bool = False
+    command: list[str] = []
+    native_command: list[str] = []
+    machine: Machine = field(default_factory=Machine)
+    gramine: Gramine = field(default_factory=Gramine)  # the one that ran `timing`
+    manifest: dict[str, Any] | None = None  # without its secrets
+    threads: int | None = None  # as the user stated
+    calibration: Calibration | None = None
+    runs: list[Run] = []
+    profiles: list[str] = []  # passes that left stacks
+    skipped: list[Skipped] = []
+    warnings: list[str] = []

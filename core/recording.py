@@ -1,0 +1,168 @@
+"""A recording: a folder of facts, named stacks and the tools' raw text."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from . import storage
+from .errors import SgxprofError
+from .facts import Counters, Facts, Run
+from .stacks import Profile
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+RUNS_FOLDER = Path("sgxprof-runs")
+FACTS_FILE = "recording.json"
+
+_REMEDY = "Copy the whole folder again, or make a new recording."
+_RUN_COLUMNS = ("wall_s", "cpu_s", "faults", "context_switches", "status")
+
+
+class Recording:
+    """Open one with `load`. The tables are pandas DataFrames; see docs/python.md."""
+
+    def __init__(self, facts: Facts, path: Path | None = None) -> None:
+        self.facts = facts
+        self.path = path
+        self._profiles: dict[str, Profile] = {}
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Recording:
+        folder = Path(path)
+        if folder.name == FACTS_FILE:
+            folder = folder.parent
+        if not (folder / FACTS_FILE).is_file():
+            problem = f"has no {FACTS_FILE}" if folder.exists() else "does not exist"
+            raise SgxprofError(
+                f"{folder} is not a recording: it {problem}. Make one with `sgxprof record -- "
+                "COMMAND`, or from logs and profiles with `sgxprof import -o DIR FILE...`."
+            )
+        return cls(storage.read(folder / FACTS_FILE, Facts, _REMEDY), folder)
+
+    @property
+    def runs(self) -> DataFrame:
+        """A row for each execution."""
+        rows = [
+            (run.pass_name, *(getattr(run, column) for column in _RUN_COLUMNS))
+            for run in self.facts.runs
+        ]
+        return _table(rows, ("pass", *_RUN_COLUMNS))
+
+    @property
+    def counters(self) -> DataFrame:
+        """A row for each block of Gramine's statistics."""
+        rows = [
+            (run.pass_name, *msgspec.structs.astuple(block))
+            for run in self.facts.runs
+            for block in run.log.counters
+        ]
+        return _table(rows, ("pass", *Counters.__struct_fields__))
+
+    @property
+    def syscalls(self) -> DataFrame:
+        """A row for each kind of host system call."""
+        rows = [item for run in self.facts.runs for item in (run.syscalls or {}).items()]
+        return _table(rows, ("syscall", "calls"))
+
+    @property
+    def stacks(self) -> DataFrame:
+        """A row for each distinct stack of each pass."""
+        rows = []
+        for name in self.facts.profiles:
+            profile = self.profile(name) or Profile()
+            for stack in profile.stacks:
+                frames = profile.frames_of(stack)
+                leaf = frames[-1]
+                functions = tuple(frame.function for frame in frames)
+                where = (leaf.function, leaf.module, leaf.owner)
+                rows.append((name, stack.pid, stack.phase, functions, *where, stack.samples))
+        columns = ("pass", "pid", "phase", "stack", "function", "module", "owner", "samples")
+        return _table(rows, columns)
+
+    # What follows is for sgxprof's own use.
+
+    def runs_of(self, *pass_names: str) -> list[Run]:
+        return [run for run in self.facts.runs if run.pass_name in pass_names]
+
+    def profile(self, pass_name: str) -> Profile | None:
+        if pass_name not in self._profiles and pass_name in self.facts.profiles:
+            path = self._profile_path(pass_name)
+            profile = storage.read(path, Profile, _REMEDY)
+            known = range(len(profile.frames))
+            if not all(
+                stack.frames and min(stack.frames) in known and max(stack.frames) in known
+                for stack in profile.stacks
+            ):
+                raise SgxprofError(f"{path} is damaged (a stack lacks its frames). {_REMEDY}")
+            self._profiles[pass_name] = profile
+        return self._profiles.get(pass_name)
+
+    def add_profile(self, pass_name: str, profile: Profile) -> None:
+        if self.path:
+            storage.write(self._profile_path(pass_name), profile)
+        self._profiles[pass_name] = profile
+        self.facts.profiles.append(pass_name)
+
+    def add_raw(self, name: str, text: str) -> None:
+        if self.path and text:
+            (self.path / "raw").mkdir(exist_ok=True)
+            (self.path / "raw" / name).write_text(text, encoding="utf-8")
+
+    def warn(self, text: str) -> None:
+        if text not in self.facts.warnings:
+            self.facts.warnings.append(text)
+
+    def save(self) -> None:
+        assert self.path
+        storage.write(self.path / FACTS_FILE, self.facts)
+
+    def _profile_path(self, pass_name: str) -> Path:
+        assert self.path
+        return self.path / "stacks" / f"{Path(pass_name).name}.json.gz"
+
+
+def _table(rows: list[tuple[object, ...]] | list[tuple[str, int]], columns: tuple[str, ...]) -> DataFrame:
+    import pandas
+
+    return pandas.DataFrame(rows, columns=list(columns))
+
+
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise SgxprofError(f"{folder} already exists, and is never overwritten. Choose another -o.")
+
+
+def claim_folder(requested: Path | None, label: str) -> Path:
+    """Create the folder for a new recording."""
+    if requested:
+        require_unused(requested)
+        requested.mkdir(parents=True, exist_ok=True)
+        return requested
+    RUNS_FOLDER.mkdir(exist_ok=True)
+    stem = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^A-Za-z0-9.]+", "-", label)[:40]
+    for attempt in itertools.count(1):
+        folder = RUNS_FOLDER / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+    raise AssertionError
+
+
+def newest_folder() -> Path:
+    found = list(RUNS_FOLDER.glob(f"*/{FACTS_FILE}"))
+    if not found:
+        raise SgxprofError(
+            f"There is no recording in {RUNS_FOLDER}/. Make one with `sgxprof record -- "
+            "gramine-sgx APP`, or name its folder."
+        )
+    return max(found, key=lambda path: (path.stat().st_mtime_ns, path)).parent

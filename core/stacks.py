@@ -1,0 +1,102 @@
+"""Named stacks with their counts: all that is kept of a profile."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Owner = Literal["application", "library", "libos", "pal", "host", "unknown"]
+Phase = Literal["startup", "run", "load"]
+Trap = Literal["", "cpuid", "rdtsc", "syscall", "other"]
+
+GRAMINE_OWNERS = ("libos", "pal")
+UNKNOWN = "[unknown]"
+NOT_JOINED = "[no stack]"  # a sample that Gramine counted and the live reader missed
+
+_SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+
+
+class Frame(Struct, frozen=True, array_like=True, gc=False):
+    """A place in a function. Code without a symbol is called `module+0xoffset`."""
+
+    function: str
+    module: str
+    owner: Owner
+    file: str = ""
+    line: int = 0
+    inlined: bool = False
+
+    @property
+    def named(self) -> bool:
+        return not self.function.startswith((UNKNOWN, NOT_JOINED, f"{self.module}+0x"))
+
+
+class Stack(Struct, array_like=True, gc=False):
+    """Samples that share frames and circumstances."""
+
+    frames: tuple[int, ...]  # indexes into the profile's frames, outermost first
+    samples: int
+    pid: int = 0
+    phase: Phase = "run"
+    by_trap: bool = False  # the trap caused the sample, rather than an interrupt or a fault
+    trap: Trap = ""  # the trapped instruction that is being served
+    syscall: int = -1  # the application's system call that is being served
+    cut: bool = False  # the outermost frames could not be reached
+    request_bytes: int = 0  # the lengths passed to that system call, summed over samples
+
+
+class Profile(Struct):
+    frames: list[Frame] = []
+    stacks: list[Stack] = []
+    period_s: float | None = None  # of CPU time between samples; None where a sample is an OCALL
+    live: bool = False  # stacks were read from the running enclave
+    build_ids: dict[str, str] = {}
+    warnings: list[str] = []
+
+    @property
+    def samples(self) -> int:
+        return sum(stack.samples for stack in self.stacks)
+
+    def frames_of(self, stack: Stack) -> list[Frame]:
+        return [self.frames[index] for index in stack.frames]
+
+    def lacks_callers(self, stack: Stack) -> bool:
+        """Whether application frames are missing. Gramine's own threads have none to miss."""
+        return stack.cut and self.frames[stack.frames[0]].owner not in GRAMINE_OWNERS
+
+
+def owner_of(path: str) -> Owner:
+    """Whose code a file holds. A shared object outside the system's folders is the user's."""
+    name = path.rpartition("/")[2]
+    if name == "libpal.so":
+        return "pal"
+    if name in ("libsysdb.so", "[vdso_libos]"):
+        return "libos"
+    if name in ("loader", "pal-sgx") or name.startswith("[kernel"):
+        return "host"
+    is_system = path.startswith(_SYSTEM_FOLDERS) or "/gramine/runtime/" in path
+    if name == "[vdso]" or (".so" in name and (is_system or "-packages/" in path)):
+        return "library"
+    return "application"
+
+
+class ProfileBuilder:
+    """Stores each frame and each stack once."""
+
+    def __init__(self) -> None:
+        self._frames: dict[Frame, int] = {}
+        self._stacks: dict[tuple[object, ...], Stack] = {}
+
+    def frame(self, frame: Frame) -> int:
+        return self._frames.setdefault(frame, len(self._frames))
+
+    def add(self, stack: Stack) -> None:
+        key = (stack.frames, stack.pid, stack.phase, stack.by_trap, stack.trap, stack.syscall)
+        known = self._stacks.setdefault((*key, stack.cut), stack)
+        if known is not stack:
+            known.samples += stack.samples
+            known.request_bytes += stack.request_bytes
+
+    def build(self) -> Profile:
+        return Profile(list(self._frames), list(self._stacks.values()))

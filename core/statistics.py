@@ -1,0 +1,97 @@
+"""Figures with ranges, and intervals from repeated runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+CONFIDENCE = 0.95
+
+
+class Estimate(Struct, frozen=True):
+    """A figure and its range. Arithmetic carries the worst cases along."""
+
+    low: float
+    value: float
+    high: float
+
+    @classmethod
+    def exact(cls, value: float) -> Estimate:
+        return cls(value, value, value)
+
+    @classmethod
+    def spanning(cls, value: float, *others: float) -> Estimate:
+        return cls(min((value, *others)), value, max((value, *others)))
+
+    def __add__(self, other: Estimate) -> Estimate:
+        return Estimate(self.low + other.low, self.value + other.value, self.high + other.high)
+
+    def __sub__(self, other: Estimate) -> Estimate:
+        return Estimate(self.low - other.high, self.value - other.value, self.high - other.low)
+
+    def __mul__(self, other: Estimate | float) -> Estimate:
+        factor = other if isinstance(other, Estimate) else Estimate.exact(other)
+        ends = (a * b for a in (self.low, self.high) for b in (factor.low, factor.high))
+        return Estimate.spanning(self.value * factor.value, *ends)
+
+    def clipped(self, low: float = 0.0, high: float = math.inf) -> Estimate:
+        return Estimate(*(max(low, min(end, high)) for end in (self.low, self.value, self.high)))
+
+
+ZERO = Estimate.exact(0.0)
+
+
+def total(estimates: Iterable[Estimate]) -> Estimate:
+    return sum(estimates, ZERO)
+
+
+def average(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def _variance_of_mean(values: Sequence[float]) -> float:
+    centre = average(values)
+    return math.fsum((value - centre) ** 2 for value in values) / (len(values) - 1) / len(values)
+
+
+def _t_interval(centre: float, variance: float, freedom: float, confidence: float) -> Estimate:
+    if variance == 0:
+        return Estimate.exact(centre)
+    # scipy.stats takes several times as long to import as this module does.
+    from scipy.special import stdtrit
+
+    margin = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance)
+    return Estimate(centre - margin, centre, centre + margin)
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    """The mean with Student's interval. One value has no interval, and is returned as it is."""
+    if len(values) < 2:
+        return Estimate.exact(values[0])
+    return _t_interval(average(values), _variance_of_mean(values), len(values) - 1, CONFIDENCE)
+
+
+def difference(
+    after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
+) -> Estimate:
+    """The difference of means with Welch's interval, which needs two values on each side."""
+    centre = average(after) - average(before)
+    if min(len(after), len(before)) < 2:
+        return Estimate.exact(centre)
+    a, b = _variance_of_mean(after), _variance_of_mean(before)
+    freedom = (a + b) ** 2 / (a**2 / (len(after) - 1) + b**2 / (len(before) - 1)) if a + b else 1
+    return _t_interval(centre, a + b, freedom, confidence)
+
+
+def share(part: float, whole: float) -> Estimate:
+    """A share of samples, with the exact (Clopper-Pearson) interval."""
+    if not part or not whole:
+        return ZERO
+    from scipy.special import betaincinv
+
+    tail = (1 - CONFIDENCE) / 2
+    low = float(betaincinv(part, whole - part + 1, tail))
+    high = float(betaincinv(part + 1, whole - part, 1 - tail)) if part < whole else 1.0
+    return Estimate(low, part / whole, high)

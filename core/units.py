@@ -1,0 +1,68 @@
+"""Sizes and times, to and from text."""
+
+import re
+
+from .errors import SgxprofError
+
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
+PAGE_BYTES = 4096
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])(?:i?B)?|B)?", re.IGNORECASE)
+
+
+def parse_size(text: str) -> int:
+    """Read `256M`, `1.5 GiB` or `4096`. As in Gramine, all suffixes are binary."""
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise SgxprofError(f"{text!r} is not a size. Write it like 93M or 8G.")
+    power = "KMGT".index(match[2].upper()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1 << 10 * power))
+
+
+def manifest_size(size_bytes: int) -> str:
+    """Spell a size as a manifest does."""
+    for suffix, unit in (("G", GIB), ("M", MIB), ("K", KIB)):
+        if size_bytes % unit == 0:
+            return f"{size_bytes // unit}{suffix}"
+    return str(size_bytes)
+
+
+def power_of_two_above(size_bytes: float) -> int:
+    return 1 << max(int(size_bytes) - 1, 0).bit_length()
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def format_size(size_bytes: float) -> str:
+    for name, unit in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if size_bytes >= unit:
+            return f"{_short(size_bytes / unit)} {name}"
+    return f"{size_bytes:.0f} bytes"
+
+
+def format_time(seconds: float) -> str:
+    size = abs(seconds)
+    if size >= 100:
+        return f"{seconds:,.0f} s"
+    if size >= 0.01 or size == 0:
+        return f"{seconds:.2f} s"
+    for name, unit in (("ms", 1e-3), ("µs", 1e-6)):
+        if size >= unit:
+            return f"{seconds / unit:.1f} {name}"
+    return f"{_short(seconds * 1e9)} ns"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """`1 OCALL`, `312,400 OCALLs`."""
+    return f"{count:,.0f} {noun if round(count) == 1 else plural or noun + 's'}"
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a user's text cannot steer a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

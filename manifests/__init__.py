@@ -1,0 +1,1 @@
+"""Reads, overlays, signs and checks Gramine manifests. Nothing here is public."""

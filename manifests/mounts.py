@@ -1,0 +1,101 @@
+"""Which host files a run can write, and which of them only the user's own enclave may see.
+
+Under another key, sealed files look corrupt but can still be deleted or replaced, so a program
+that repairs its state would destroy them.
+"""
+
+import copy
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .manifest import Manifest
+
+# Gramine 1.4's way to declare encrypted files: lists of URIs that lie inside other mounts.
+_OLD_SEALED_LISTS = ("sgx.protected_mrenclave_files", "sgx.protected_mrsigner_files")
+_OLD_KEYED_LIST = "sgx.protected_files"
+
+
+def host_path(uri: object) -> str:
+    return str(uri).removeprefix("file:")
+
+
+def mounts(manifest: Manifest) -> Iterator[dict[str, Any]]:
+    found = [
+        manifest.find("fs.root"),
+        *manifest.get("fs.mounts", list[Any]()),
+        *manifest.get("fs.mount", dict[str, Any]()).values(),
+    ]
+    return (mount for mount in found if isinstance(mount, dict))
+
+
+def _listed(manifest: Manifest, *keys: str) -> list[str]:
+    paths = []
+    for key in keys:
+        entries = manifest.find(key)
+        if isinstance(entries, (list, dict)):
+            paths += map(host_path, entries.values() if isinstance(entries, dict) else entries)
+    return paths
+
+
+def _has_public_key(manifest: Manifest, name: str) -> bool:
+    if name == "default" and manifest.find("sgx.insecure__protected_files_key"):
+        return True
+    keys = manifest.get("fs.insecure__keys", dict[str, Any]())
+    return name in keys and not name.startswith("_sgx")
+
+
+def _sealed_mounts(manifest: Manifest) -> list[dict[str, Any]]:
+    return [
+        mount
+        for mount in mounts(manifest)
+        if mount.get("type") == "encrypted"
+        and not _has_public_key(manifest, str(mount.get("key_name", "default")))
+    ]
+
+
+def _old_sealed_paths(manifest: Manifest) -> list[str]:
+    keyed = () if _has_public_key(manifest, "default") else (_OLD_KEYED_LIST,)
+    return _listed(manifest, *_OLD_SEALED_LISTS, *keyed)
+
+
+def sealed_paths(manifest: Manifest) -> list[str]:
+    paths = [host_path(mount.get("uri")) for mount in _sealed_mounts(manifest)]
+    return paths + _old_sealed_paths(manifest)
+
+
+def encrypted_paths(manifest: Manifest) -> list[str]:
+    paths = [host_path(m.get("uri")) for m in mounts(manifest) if m.get("type") == "encrypted"]
+    return paths + _listed(manifest, *_OLD_SEALED_LISTS, _OLD_KEYED_LIST)
+
+
+def writable_paths(manifest: Manifest) -> list[str]:
+    paths = encrypted_paths(manifest) + _listed(manifest, "sgx.allowed_files")
+    if manifest.find("sgx.file_check_policy") == "allow_all_but_log":
+        paths += [
+            host_path(mount["uri"])
+            for mount in mounts(manifest)
+            if mount.get("type", "chroot") == "chroot" and "uri" in mount
+        ]
+    return list(dict.fromkeys(paths))
+
+
+def can_use_scratch(manifest: Manifest) -> bool:
+    """Files that are sealed one by one cannot be swapped for empty ones."""
+    return not _old_sealed_paths(manifest)
+
+
+def with_scratch_mounts(manifest: Manifest, folder: Path) -> Manifest:
+    """A copy whose sealed mounts point into `folder`. Call `empty_scratch` before each run."""
+    changed = Manifest({**manifest.data, "fs": copy.deepcopy(manifest.find("fs") or {})})
+    for index, mount in enumerate(_sealed_mounts(changed)):
+        is_folder = Path(host_path(mount.get("uri"))).is_dir()
+        mount["uri"] = f"file:{folder / str(index)}" + ("" if is_folder else "/file")
+    return changed
+
+
+def empty_scratch(manifest: Manifest, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for index in range(len(_sealed_mounts(manifest))):
+        (folder / str(index)).mkdir(parents=True)
