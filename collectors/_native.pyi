@@ -30,9 +30,7 @@ class Unwinder:
     ) -> list[tuple[str, Literal["unused", "open", "stripped", "missing", "changed"], bytes]]:
         """Path, state and build ID. Call `locations` first: it finds out what is stripped."""
 
-    def locations(
-        self, with_lines: bool, /
-    ) -> list[tuple[int, int, list[tuple[str, str, int]]]]:
+    def locations(self, with_lines: bool, /) -> list[tuple[int, int, list[tuple[str, str, int]]]]:
         """Module index or -1, offset, and (function, file, line) from the outermost inwards."""
 
     def stacks(
@@ -46,3 +44,6 @@ def install_filter() -> int:
 
 def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
     """EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks."""
+
+def find_symbol(path: str, name: str, /) -> int | None:
+    """A symbol's address in an ELF file."""

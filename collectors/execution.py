@@ -92,15 +92,23 @@ class _Watch:
             self.echo()
             for instrument in self._job.instruments:
                 instrument.poll(self._process)
-            if self._job.timeout_s and time.monotonic() - self._process.started > self._job.timeout_s:
+            if (
+                self._job.timeout_s
+                and time.monotonic() - self._process.started > self._job.timeout_s
+            ):
                 return "timeout"
-            if any(shutil.disk_usage(folder).free < floor for folder, floor in self._floors.items()):
+            if any(
+                shutil.disk_usage(folder).free < floor for folder, floor in self._floors.items()
+            ):
                 return "disk"
         return None
 
     def until_all_ended(self) -> Stop | None:
         def only_stragglers_left(wait_s: float) -> bool:
-            if not self._process.members() or time.monotonic() > self._process.ended + _STRAGGLERS_S:
+            if (
+                not self._process.members()
+                or time.monotonic() > self._process.ended + _STRAGGLERS_S
+            ):
                 return True
             time.sleep(wait_s)
             return False

@@ -18,6 +18,7 @@ _UNSUPPORTED = re.compile(r"Unsupported system call (\w+)")
 # Slow calls are traced twice; their second line starts with "return from".
 _TRACED = re.compile(r"\] (?:trace: )?---- (?:shim_)?(\w+)\(")
 _VERBOSE = re.compile(r"(?:^|[\]) ])(debug|trace): |\] ---- ")
+_ENCLAVE_PREFIX = re.compile(r"\[P\d+:(?:T\d+:|libos\])")
 _MESSAGES = {
     "starting": "Gramine is starting",
     "debug_enclave": "sgx.debug = true",
@@ -63,6 +64,8 @@ class LogReader:
             for kind, text in _MESSAGES.items():
                 if text in line:
                     _add(log.messages, kind)
+            if _ENCLAVE_PREFIX.search(line):
+                _add(log.messages, "from_enclave")
             if match := _TRACED.search(line):
                 _add(log.app_syscalls, match[1])
             elif match := _UNSUPPORTED.search(line):

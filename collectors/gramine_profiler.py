@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from ..core.stacks import NOT_JOINED, Frame, Profile, Stack
-from . import _native
+from . import _native, loader_memory
 from .execution import FAST_POLL_S, Instrument, Result
 from .naming import Namer
 from .process import Process
@@ -71,6 +71,8 @@ class _Files:
             with contextlib.suppress(OSError):
                 if os.getsid(pid) == session:
                     self._pids.add(pid)
+                    # The file appears before the enclave is built, so nothing runs in it yet.
+                    loader_memory.silence_location_lookup(pid)
             if pid in self._pids or path.name in names:
                 # Once unlinked, the file is private and cannot be left behind.
                 fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
@@ -164,7 +166,11 @@ class GramineProfiler(Instrument):
         if self._live:
             profile = _join(Namer(self._live, with_lines=True).profile(), profile)
         profile.period_s = 1 / FREQUENCY_HZ if self._mode == "aex" else None
-        if not result.run.stopped and not self._live and not all(r.whole for r in self.files.readers):
+        if (
+            not result.run.stopped
+            and not self._live
+            and not all(r.whole for r in self.files.readers)
+        ):
             result.warnings.append(
                 f"An enclave was killed during the {self._mode} pass, and took its latest samples "
                 "with it."

@@ -23,7 +23,9 @@ _TRAPS: tuple[Trap, ...] = ("", "cpuid", "rdtsc", "syscall", "other")
 
 _BATCH_STACKS = 4096
 _MANGLED = re.compile(r"_[ZR][\w.$]+")
-_DECORATION = re.compile(r"^__GI_|(\.(constprop|part|isra|cold|lto_priv|llvm|localalias)(\.\d+)?)+$|@+[A-Z].*")
+_DECORATION = re.compile(
+    r"^__GI_|(\.(constprop|part|isra|cold|lto_priv|llvm|localalias)(\.\d+)?)+$|@+[A-Z].*"
+)
 
 
 def plain_symbol(name: str) -> str:

@@ -160,5 +160,7 @@ def probe(*argv: str) -> str | None:
         return f"{argv[0]} is not installed"
     if not done.returncode:
         return None
-    lines = [line.strip() for line in done.stderr.splitlines() if line.strip() not in ("", "Error:")]
+    lines = [
+        line.strip() for line in done.stderr.splitlines() if line.strip() not in ("", "Error:")
+    ]
     return f"{argv[0]} does not work here ({lines[0].rstrip('.') if lines else 'no message'})"

@@ -8,8 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..core.errors import SgxprofError
-from ..core.stacks import Profile
+from ..core.stacks import Frame, Profile, Stack
 from ._native import Unwinder
 from .naming import Namer
 
@@ -136,7 +138,9 @@ def read_files(paths: Iterable[Path], with_lines: bool, trust_binaries: bool = F
         finally:
             reader.close()
         if reader.junk:
-            warnings.append(f"{path} is corrupt from byte {reader.position:,}; the rest is left out.")
+            warnings.append(
+                f"{path} is corrupt from byte {reader.position:,}; the rest is left out."
+            )
         elif reader.span and reader.span.end is None:
             warnings.append(
                 f"{path} has no header, so its run was killed. Every whole sample was read, but "
@@ -150,15 +154,62 @@ def read_files(paths: Iterable[Path], with_lines: bool, trust_binaries: bool = F
     return profile
 
 
-def guess_mode(profile: Profile) -> str:
+def _guess_mode(leaves: set[Frame], stacks: list[Stack]) -> str:
     """The file does not say which `sgx.profile.mode` made it, but the sampled addresses do."""
-    leaves = {profile.frames[stack.frames[-1]] for stack in profile.stacks}
     if all(leaf.owner == "host" for leaf in leaves):
         return "ocall_outer"
-    if any(leaf.owner != "pal" for leaf in leaves) or any(s.by_trap for s in profile.stacks):
+    if any(leaf.owner != "pal" for leaf in leaves) or any(stack.by_trap for stack in stacks):
         return "aex"
-    if all("ocall" in leaf.function for leaf in leaves):
-        return "ocall_inner"
-    # Without libpal.so there are no names, but few places call sgx_ocall.
-    few_places = len(leaves) <= 5 < profile.samples
-    return "ocall_inner" if few_places and not any(leaf.named for leaf in leaves) else "aex"
+    if any(leaf.named for leaf in leaves):
+        return "ocall_inner" if all("ocall" in leaf.function for leaf in leaves) else "aex"
+    # Without libpal.so there are no names, but only in this mode is no sample outside it.
+    return "ocall_inner"
+
+
+def split_by_mode(profile: Profile) -> dict[str, Profile]:
+    """A process has one mode. Files of several runs may have several."""
+    by_pid: dict[int, list[Stack]] = {}
+    for stack in profile.stacks:
+        by_pid.setdefault(stack.pid, []).append(stack)
+    modes: dict[str, Profile] = {}
+    for stacks in by_pid.values():
+        mode = _guess_mode({profile.frames[stack.frames[-1]] for stack in stacks}, stacks)
+        period_s = profile.period_s if mode == "aex" else None
+        modes.setdefault(mode, replace(profile, stacks=[], period_s=period_s)).stacks += stacks
+    return modes
+
+
+def is_profile(head: bytes) -> bool:
+    return head.startswith(MAGIC) or find_records(head) is not None
+
+
+def read_any(paths: list[Path], with_lines: bool, trust_binaries: bool) -> dict[str, Profile]:
+    """Gramine's profiles or one ordinary perf.data, by the pass that would have made them."""
+    heads = {path: read_head(path) for path in paths}
+    for path, head in heads.items():
+        if not is_profile(head) or len(head) < _HEADER.size:
+            what = "is not a profile" if head else "is empty"
+            raise SgxprofError(
+                f"{path} {what}. Name a recording's folder, sgx-perf*.data files or a perf.data."
+            )
+    ordinary = [path for path, head in heads.items() if not find_records(head)]
+    if ordinary and len(heads) > 1:
+        raise SgxprofError(f"{ordinary[0]} is an ordinary perf.data. Name it by itself.")
+    if ordinary:
+        from . import perf_record  # brings in psutil, which Gramine's files do not need
+
+        profile = perf_record.read_file(ordinary[0])
+    else:
+        # The first process has the oldest file, and must come first.
+        profile = read_files(sorted(heads, key=_start_order), with_lines, trust_binaries)
+    if not profile.stacks:
+        raise SgxprofError(
+            " ".join([f"There is no sample in {', '.join(map(str, heads))}.", *profile.warnings])
+            + " Profile a run that ends by itself, or use `sgxprof record`."
+        )
+    return {"host_profile": profile} if ordinary else split_by_mode(profile)
+
+
+def _start_order(path: Path) -> tuple[int, int]:
+    match = NAME.fullmatch(path.name)
+    return (int(match["opened"] or 0), int(match["pid"] or 0)) if match else (0, 0)

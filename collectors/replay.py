@@ -37,7 +37,11 @@ class Input:
             os.lseek(self._fd, self._start, os.SEEK_SET)
             yield self._fd
         elif not self._is_pipe:
-            yield self._fd if self._is_device and (first or not self.is_terminal) else subprocess.DEVNULL
+            yield (
+                self._fd
+                if self._is_device and (first or not self.is_terminal)
+                else subprocess.DEVNULL
+            )
         else:
             reader, writer = os.pipe()
             stop = threading.Event()

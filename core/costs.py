@@ -19,6 +19,8 @@ Basis = Literal["measured", "calibrated", "published"]
 
 # The EPC of CPUs before Ice Lake servers is at most 256 MiB.
 _LARGEST_CLIENT_EPC_BYTES = 256 * MIB
+# A cost is calibrated in a tight loop, and a real program has other things in its caches.
+_TRANSFER = Estimate(0.9, 1, 1.15)
 
 
 class Cost(Struct, frozen=True):
@@ -68,7 +70,7 @@ class Costs:
             for name, entry in table.items():
                 self._costs[name] = Cost(Estimate(*entry.range_s), "published", table is older)
         for name, seconds in (calibration.costs if calibration else {}).items():
-            self._costs[name] = Cost(seconds, "calibrated")
+            self._costs[name] = Cost(seconds * _TRANSFER, "calibrated")
 
     def __getitem__(self, name: str) -> Cost:
         return self._costs[name]

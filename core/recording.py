@@ -129,7 +129,9 @@ class Recording:
         return self.path / "stacks" / f"{Path(pass_name).name}.json.gz"
 
 
-def _table(rows: list[tuple[object, ...]] | list[tuple[str, int]], columns: tuple[str, ...]) -> DataFrame:
+def _table(
+    rows: list[tuple[object, ...]] | list[tuple[str, int]], columns: tuple[str, ...]
+) -> DataFrame:
     import pandas
 
     return pandas.DataFrame(rows, columns=list(columns))

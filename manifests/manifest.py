@@ -92,7 +92,9 @@ class Manifest:
     def redacted(self) -> dict[str, Any]:
         """What may go into a bug report: no keys, no environment but tuning, and no hashes."""
         secrets = [key for key, _ in self.items() if key.startswith("fs.insecure__keys.")]
-        public = self.changed({"sgx.trusted_files": self.trusted_files} if self.trusted_files else {})
+        public = self.changed(
+            {"sgx.trusted_files": self.trusted_files} if self.trusted_files else {}
+        )
         data = copy.deepcopy(public.data)
         if secrets:
             data["fs"]["insecure__keys"] = dict.fromkeys(data["fs"]["insecure__keys"], REDACTED)

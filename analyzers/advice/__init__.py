@@ -1,0 +1,63 @@
+"""What to change. A rule looks at the case, and advises only what the evidence supports."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from ..budget import Budget
+from ..evidence import Evidence
+from ..result import Advice, Cause
+from . import calls, files, instructions, memory, settings, threads
+from .case import Case
+
+RULES: tuple[Callable[[Case], Iterable[Advice]], ...] = (
+    settings.mistakes,
+    settings.logging,
+    settings.release_build,
+    settings.cpu_features,
+    settings.huge_manifest,
+    settings.pointer_checks,
+    memory.enclave_size,
+    memory.edmm_on,
+    memory.edmm_off,
+    memory.preheating,
+    memory.working_set,
+    memory.large_allocations,
+    memory.slower_code,
+    threads.arenas,
+    threads.thread_slots,
+    threads.openmp_threads,
+    threads.churn,
+    threads.forks,
+    calls.batching,
+    calls.time_queries,
+    calls.exitless_on,
+    calls.exitless_off,
+    instructions.cpuid,
+    instructions.rdtsc,
+    instructions.raw_syscalls,
+    files.trusted_files,
+    files.encryption,
+    files.python_bytecode,
+)
+
+# A smaller saving is within what two runs differ by anyway.
+_WORTH_SHARE, _WORTH_S = 0.05, 0.02
+
+
+def advise(
+    evidence: Evidence, budget: Budget, causes: list[Cause], wall_s: float | None
+) -> list[Advice]:
+    """By saving, the largest first; mistakes go before all else, and insecure advice never does."""
+    case = Case(evidence, budget, {cause.id: cause for cause in causes})
+    found = []
+    for advice in (advice for rule in RULES for advice in rule(case)):
+        if advice.saving_s is not None and wall_s:
+            advice = replace(advice, saving_s=min(advice.saving_s, wall_s))
+        if advice.saving_s is None or advice.saving_s >= max(
+            _WORTH_SHARE * (wall_s or 0), _WORTH_S
+        ):
+            found.append(advice)
+    found.sort(key=lambda advice: (not advice.error, -(advice.saving_s or 0)))
+    secure = next((advice for advice in found if not advice.insecure), None)
+    return [secure, *(advice for advice in found if advice is not secure)] if secure else []

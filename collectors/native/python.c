@@ -262,7 +262,22 @@ static PyObject *cpuid(PyObject *Py_UNUSED(module), PyObject *args)
     return Py_BuildValue("IIII", a, b, c, d);
 }
 
+static PyObject *find_symbol(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    const char *path, *name;
+    uint64_t address;
+    if (!PyArg_ParseTuple(args, "ss", &path, &name))
+        return NULL;
+    struct sgxprof_module *module = sgxprof_module_create(path, 0);
+    if (!module)
+        return raise_error(-ENOMEM);
+    bool found = sgxprof_module_open(module, 0) && sgxprof_module_find_symbol(module, name, &address);
+    sgxprof_module_destroy(module);
+    return found ? PyLong_FromUnsignedLongLong(address) : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+    {"find_symbol", find_symbol, METH_VARARGS, NULL},
     {"cpuid", cpuid, METH_VARARGS, NULL},
     {"install_filter", install_filter, METH_NOARGS, NULL},
     {0},

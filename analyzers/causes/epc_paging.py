@@ -1,0 +1,36 @@
+"""Evicted pages that have to be loaded into the EPC again."""
+
+from collections.abc import Iterable
+
+from .. import paging
+from ..evidence import Evidence
+from ..pricing import Charge, Claims, priced
+from ..result import Unjudged
+from ..samples import Samples
+
+ID = "epc_paging"
+
+
+def claim(row: Samples, evidence: Evidence) -> str | None:
+    return None
+
+
+def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
+    judged = paging.judge(evidence)
+    if judged and judged.reloads and judged.reloads.value:
+        rows = [row for row in evidence.aex if row.stack.phase != "startup" and not row.in_handler]
+        cost = evidence.costs["epc_reload"]
+        charge = priced(ID, "reloads", judged.reloads, "reload", cost, rows, was_sampled=True)
+        charge.evidence += f"; {judged.reason}"
+        yield charge
+
+
+def unjudged(evidence: Evidence) -> Unjudged | None:
+    judged = paging.judge(evidence)
+    epc_bytes, size_bytes = evidence.machine.epc_bytes, evidence.enclave_bytes
+    fits = epc_bytes and size_bytes and size_bytes <= epc_bytes
+    if (judged and judged.reloads) or (fits and not judged):
+        return None
+    hint = "the enclave is larger than the EPC" if epc_bytes and size_bytes and not fits else None
+    command = evidence.record_command() if epc_bytes else evidence.record_command("--epc SIZE")
+    return Unjudged(ID, command, hint)

@@ -1,0 +1,50 @@
+"""Child enclaves: building each, exchanging keys, and copying the parent's memory."""
+
+from collections.abc import Iterable
+
+from ...core.statistics import Estimate
+from ...core.units import counted, format_time
+from . import startup
+from ..evidence import Evidence
+from ..pricing import Charge, Claims, priced
+from ..result import Unjudged
+from ..samples import Samples
+
+ID = "fork"
+
+_FORKING = (
+    "create_process_and_send_checkpoint",
+    "do_clone_new_vm",
+    "receive_checkpoint_and_restore",
+)
+
+
+def claim(row: Samples, evidence: Evidence) -> str | None:
+    if row.under("_PalStreamKeyExchange"):
+        return "key_exchange"
+    if row.under(*_FORKING):
+        return "copying"
+    starting = row.stack.phase == "startup" or startup.is_loading(row)
+    return "loading" if row.in_child and starting else None
+
+
+def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
+    children = evidence.children
+    if not children:
+        return
+    if loading := evidence.loading(children=True):
+        enclaves = counted(children, "child enclave")
+        text = f"{enclaves}, built in {format_time(loading.value / children)} each"
+        forks = [
+            (row, float(row.count)) for row in evidence.ocalls if row.ocall == "create_process"
+        ]
+        yield Charge(ID, "building", loading, "measured", text, forks)
+    else:
+        yield from startup.building(evidence, children, ID)
+    if not evidence.aex and "fork" in evidence.costs:
+        yield priced(ID, "copying", Estimate.exact(children), "fork", evidence.costs["fork"])
+
+
+def unjudged(evidence: Evidence) -> Unjudged | None:
+    sized = evidence.loading(children=True) or evidence.enclave_bytes or not evidence.children
+    return None if evidence.tally.processes and sized else Unjudged(ID, evidence.record_command())

@@ -1,0 +1,121 @@
+"""What a recording says, in the terms that causes and advice need."""
+
+from __future__ import annotations
+
+import shlex
+from functools import cached_property
+from statistics import median
+
+from ..core.costs import Costs
+from ..core.facts import Run
+from ..core.recording import Recording
+from ..core.statistics import Estimate, mean
+from ..core.units import MIB, power_of_two_above
+from ..manifests.keys import version_tuple
+from ..manifests.manifest import Manifest
+from . import samples, tally
+
+# With this many runs the first is left out: it alone has cold caches and writes to the terminal.
+_RUNS_TO_SPARE_ONE = 4
+_USUAL_TICK_S = 1 / 250
+
+
+def settled(runs: list[Run]) -> list[Run]:
+    return runs[1:] if len(runs) >= _RUNS_TO_SPARE_ONE else runs
+
+
+def values(runs: list[Run], name: str) -> list[float]:
+    return [value for run in runs if (value := getattr(run, name)) is not None]
+
+
+def mean_of(runs: list[Run], name: str) -> Estimate | None:
+    found = values(runs, name)
+    return mean(found).clipped() if found else None
+
+
+class Evidence:
+    def __init__(self, recording: Recording, costs: Costs) -> None:
+        self.recording = recording
+        self.costs = costs
+        self.facts = facts = recording.facts
+        self.machine = facts.machine
+        self.forecast = facts.runtime in ("native", "gramine-direct")
+        self.has_manifest = facts.manifest is not None
+        self.manifest = Manifest(facts.manifest or {})
+        self.version = version_tuple(facts.gramine.version)
+
+        timing = recording.runs_of("timing")
+        timing = timing if facts.imported else settled(timing)
+        self.sgx_runs = [] if self.forecast else timing
+        self.native_runs = (
+            timing if facts.runtime == "native" else settled(recording.runs_of("native"))
+        )
+        self.direct_runs = (
+            timing if facts.runtime == "gramine-direct" else settled(recording.runs_of("direct"))
+        )
+        self.wall = mean_of(self.sgx_runs, "wall_s")
+        self.cpu = mean_of(self.sgx_runs, "cpu_s")
+        self.faults = mean_of(self.sgx_runs, "faults")
+        self.unfinished = any(run.stopped for run in timing)
+
+        self.aex = samples.read(recording.profile("aex"))
+        self.ocalls = samples.read(recording.profile("ocall_inner"))
+        self.tally = tally.take(recording, self.aex, self.ocalls)
+
+    @property
+    def tick_s(self) -> float:
+        return self.machine.tick_s or _USUAL_TICK_S
+
+    @property
+    def children(self) -> int:
+        return (self.tally.processes or 1) - 1
+
+    def logged(self, message: str) -> int:
+        return max((run.log.messages.get(message, 0) for run in self.facts.runs), default=0)
+
+    def loading(self, children: bool) -> Estimate | None:
+        """Seconds spent building the first enclave, or all the others. Each pass measures it."""
+        times = [run.log.load_times_s for run in self.facts.runs if run.log.load_times_s]
+        if not times:
+            return None
+        most = max(map(len, times))
+        seconds = [sum(one[1:]) if children else one[0] for one in times if len(one) == most]
+        return Estimate.spanning(median(seconds), *seconds)
+
+    @cached_property
+    def peaks(self) -> list[int]:
+        """Each process's peak enclave memory, the first process first."""
+        return max((list(run.peak_bytes.values()) for run in self.facts.runs), key=sum, default=[])
+
+    @property
+    def peak_bytes(self) -> int | None:
+        return max(self.peaks, default=None)
+
+    @cached_property
+    def enclave_bytes(self) -> int | None:
+        if self.has_manifest:
+            stated = self.manifest.find("sgx.enclave_size") is not None
+            # An excerpt that leaves the size out says nothing about it.
+            whole = self.manifest.find("libos.entrypoint") is not None
+            if stated or not whole:
+                return self.manifest.size("sgx.enclave_size")
+            return self.manifest.enclave_bytes
+        if self.forecast:
+            # Gramine's default, or what the native program's memory calls for.
+            needed = max(values(self.native_runs, "max_rss_bytes"), default=0)
+            return max(256 * MIB, power_of_two_above(1.25 * needed))
+        return None
+
+    @property
+    def threads(self) -> int | None:
+        """Of the application: as stated, or the most that one enclave had, less Gramine's two."""
+        seen = max(values(self.facts.runs, "threads"), default=0) - self.manifest.rpc_threads
+        return self.facts.threads or (max(round(seen) - 2, 1) if seen > 0 else None)
+
+    def record_command(self, *options: str) -> str:
+        """The command for a fuller recording of the same program."""
+        gramine = self.facts.runtime == "gramine-sgx" and self.facts.command
+        command = shlex.join(self.facts.command) if gramine else "gramine-sgx APP"
+        lacks_debug = self.facts.gramine.build == "release" and not self.facts.profiles
+        debug = ["--debug-gramine PREFIX"] if lacks_debug and not options else []
+        return " ".join(["sgxprof record", *debug, *options, "--", command])

@@ -1,0 +1,191 @@
+"""Puts times, budget and advice together."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..core.costs import Costs, differences
+from ..core.facts import Run
+from ..core.recording import Recording
+from ..core.statistics import ZERO, Estimate, difference, total
+from ..core.units import format_time
+from . import advice, culprits, tables
+from .budget import Budget, draw_up
+from .causes import CAUSES
+from .evidence import Evidence, mean_of, values
+from .pricing import Charge
+from .result import Cause, Counts, Explanation, Interval, Times
+
+# A cause is listed if it is this share of the run, or this share of the overhead and long enough
+# for a few samples. Smaller ones are within the noise, and stay in `unexplained`.
+_SHARE_OF_RUN, _SHARE_OF_OVERHEAD, _SHORTEST_S = 0.02, 0.1, 0.03
+# Repeats whose interval is wider than this share of the overhead cannot carry a budget.
+_NOISY = 0.25
+_MOST_EVIDENCE, _NOTABLE = 4, 0.1
+
+
+def build(recording: Recording, costs: Costs) -> Explanation:
+    evidence = Evidence(recording, costs)
+    budget = draw_up(evidence)
+    facts, tally = recording.facts, evidence.tally
+    native, wall = mean_of(evidence.native_runs, "wall_s"), evidence.wall
+    direct = mean_of(evidence.direct_runs, "wall_s")
+    estimated = _estimate_native(evidence, budget) if not native else None
+
+    overhead, has_range = None, True
+    if wall and native:
+        walls = [values(runs, "wall_s") for runs in (evidence.sgx_runs, evidence.native_runs)]
+        overhead = difference(*walls).clipped(-math.inf, wall.high)
+        has_range = min(map(len, walls)) > 1
+    elif wall and estimated:
+        overhead = Estimate.exact(wall.value) - estimated
+
+    causes, negligible = _causes(evidence, budget, overhead)
+    explained = total(Estimate(cause.low_s, cause.seconds, cause.high_s) for cause in causes)
+    if evidence.forecast:
+        overhead = explained
+        wall = start + explained if (start := native or direct) else None
+    unjudged = [found for cause in CAUSES if (found := cause.unjudged(evidence))]
+    baseline = native or estimated
+
+    return Explanation(
+        schema=1,
+        kind="imported" if facts.imported else "forecast" if evidence.forecast else "recorded",
+        emulated=facts.emulated,
+        command=facts.command,
+        baseline="native" if native else "estimated" if estimated else None,
+        window="whole",
+        wall_s=Times(*(time.value if time else None for time in (baseline, direct, wall))),
+        intervals=_intervals(evidence),
+        overhead_s=overhead.value if overhead else None,
+        overhead_low_s=overhead.low if overhead and has_range else None,
+        overhead_high_s=overhead.high if overhead and has_range else None,
+        unexplained_s=overhead.value - explained.value
+        if overhead and not evidence.forecast
+        else None,
+        counts=Counts(
+            round(tally.ocalls.value) if tally.ocalls else None,
+            tally.aex,
+            tally.traps,
+            tally.processes,
+        ),
+        per_request=None,
+        causes=causes,
+        negligible=[name for name in negligible if name not in {one.id for one in unjudged}],
+        advice=advice.advise(evidence, budget, causes, wall.value if wall else None),
+        unjudged=sorted(unjudged, key=lambda one: one.hint is None),
+        ocalls_by_kind=tables.ocalls_by_kind(tally),
+        hotspots=tables.hotspots(recording),
+        costs="calibrated" if costs.calibration else costs.platform_name,
+        warnings=list(dict.fromkeys(_warnings(evidence, budget, causes, overhead))),
+    )
+
+
+def _estimate_native(evidence: Evidence, budget: Budget) -> Estimate | None:
+    """The application's own time inside, its host calls, and the time in which nothing ran."""
+    if not (evidence.wall and evidence.cpu and budget.own) or evidence.unfinished:
+        return None
+    busy = mean_of(evidence.sgx_runs, "busy_s") or evidence.cpu
+    waiting = Estimate.exact(max(evidence.wall.value - busy.value, 0))
+    working = (budget.own + budget.host) * (1 / budget.parallelism)
+    return (working + waiting).clipped(high=evidence.wall.value)
+
+
+def _causes(
+    evidence: Evidence, budget: Budget, overhead: Estimate | None
+) -> tuple[list[Cause], list[str]]:
+    by_cause: dict[str, list[Charge]] = defaultdict(list)
+    for charge in budget.charges:
+        by_cause[charge.cause].append(charge)
+    container = overhead or evidence.wall
+    limit = container.clipped() if container else Estimate.exact(math.inf)
+    if evidence.wall and overhead:
+        floor_s = max(_SHARE_OF_OVERHEAD * overhead.value, _SHORTEST_S)
+        floor_s = min(floor_s, _SHARE_OF_RUN * evidence.wall.value)
+    else:
+        floor_s = _SHARE_OF_RUN * evidence.wall.value if evidence.wall else 0
+
+    causes = []
+    for name, charges in by_cause.items():
+        charges.sort(key=lambda charge: -charge.cpu.value)
+        asked = total(map(budget.wall, charges))
+        value = min(asked.value, limit.value)
+        # A handful of samples is no finding, however long each is taken to be.
+        doubtful = all(charge.sampled for charge in charges) and value < _SHORTEST_S
+        if value <= 0 or (name != "startup" and (value < floor_s or doubtful)):
+            continue
+        parts: dict[str, float] = defaultdict(float)
+        for charge in charges:
+            parts[charge.part] += budget.wall(charge).value * value / asked.value
+        notable = (c for c in charges if c.cpu.value >= _NOTABLE * charges[0].cpu.value)
+        texts = [charge.evidence for charge in notable if charge.evidence][:_MOST_EVIDENCE]
+        if name != "startup" and budget.parallelism >= 1.1:
+            texts.append(f"spread over {budget.parallelism:.1f} threads at a time")
+        causes.append(
+            Cause(
+                name,
+                *(value, min(asked.low, value), max(min(asked.high, limit.high), value)),
+                *(charges[0].basis, texts, dict(parts)),
+                culprits.find(charges) if name != "startup" else [],
+            )
+        )
+    listed = {cause.id for cause in causes}
+    negligible = [cause.ID for cause in CAUSES if cause.ID not in listed]
+    return sorted(causes, key=lambda cause: -cause.seconds), negligible
+
+
+def _intervals(evidence: Evidence) -> dict[str, Interval]:
+    def interval(runs: list[Run]) -> Interval:
+        count, wall = len(values(runs, "wall_s")), mean_of(runs, "wall_s") or ZERO
+        return Interval(count, wall.low, wall.high) if count > 1 else Interval(count, None, None)
+
+    sides = {
+        "native": evidence.native_runs,
+        "direct": evidence.direct_runs,
+        "sgx": evidence.sgx_runs,
+    }
+    return {name: interval(runs) for name, runs in sides.items() if values(runs, "wall_s")}
+
+
+def _warnings(
+    evidence: Evidence, budget: Budget, causes: list[Cause], overhead: Estimate | None
+) -> Iterator[str]:
+    facts, costs = evidence.facts, evidence.costs
+    yield from facts.warnings
+    if evidence.unfinished and evidence.wall:
+        yield (
+            f"The program had not finished after {format_time(evidence.wall.value)}, and was "
+            "stopped. The budget covers that time; the real overhead is larger."
+        )
+    yield from evidence.tally.warnings
+    yield from budget.warnings
+    if costs.calibration and not evidence.forecast:
+        if stale := differences(costs.calibration, facts.machine, facts.gramine):
+            yield f"The calibration is stale ({'; '.join(stale)}). Run `sgxprof calibrate` again."
+    elif (
+        not costs.calibration
+        and not budget.warnings
+        and any(c.basis == "published" for c in causes)
+    ):
+        yield (
+            f"Unit costs are published ones ({costs.platform_name}), not this machine's. On a "
+            "machine with SGX, `sgxprof calibrate` measures them in about a minute."
+        )
+    measured = overhead and evidence.native_runs and not evidence.forecast
+    if overhead and measured and overhead.high - overhead.value > _NOISY * abs(overhead.value):
+        yield "The times vary too much for a firm budget. Use a quiet machine, or --repeat 10."
+    if evidence.manifest.rpc_threads:
+        yield "Exitless OCALLs are in no count. Their cost shows as time spent waiting for them."
+    if evidence.logged("wrong_key"):
+        yield "Gramine could not decrypt a file (pf_open failed): it was sealed under another key."
+    for name in facts.profiles:
+        profile = evidence.recording.profile(name)
+        yield from (
+            text for text in (profile.warnings if profile else ()) if "Stripped" not in text
+        )
+    for skip in facts.skipped:
+        if skip.pass_name not in ("native", "native_profile") or facts.native_command:
+            names = [other.pass_name for other in facts.skipped if other.reason == skip.reason]
+            yield f"Without {', '.join(names)}: {skip.reason}. {skip.remedy}".strip()

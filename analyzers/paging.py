@@ -1,0 +1,83 @@
+"""First touches against reloads. Both are minor faults and AEXs, so neither count proves paging."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..core.statistics import ZERO, Estimate
+from ..core.units import PAGE_BYTES, format_size, format_time
+from .evidence import Evidence, mean_of
+
+# The launcher and the loader fault in about this many ordinary pages for each process.
+_HOST_FAULTS = 1500
+# ksgxd's CPU time is counted in ticks; less than this is no sign of eviction.
+_RECLAIMER_NOISE_S = 0.02
+# Interrupts other than the timer's cause AEXs too, so a small remainder means nothing.
+_NOISE_PAGES, _NOISE_SHARE = 4096, 0.1
+
+
+@dataclass(frozen=True)
+class Paging:
+    touches: Estimate  # first touches, or with EDMM the pages added
+    reloads: Estimate | None  # None where the evidence cannot tell
+    reason: str = ""
+
+
+def _faults(evidence: Evidence) -> float | None:
+    """Page faults inside enclaves: the timed run's own, or else what is left of the AEXs."""
+    tally = evidence.tally
+    if evidence.faults:
+        return max(evidence.faults.value - _HOST_FAULTS * (1 + evidence.children), 0)
+    if tally.aex is None:
+        return None
+    busy = evidence.cpu or evidence.wall
+    return max(tally.aex - tally.signals - (busy.value / evidence.tick_s if busy else 0), 0)
+
+
+def judge(evidence: Evidence) -> Paging | None:
+    faults = _faults(evidence)
+    if faults is None:
+        return None
+    manifest, size_bytes = evidence.manifest, evidence.enclave_bytes
+    processes = 1 + evidence.children
+    # Without EDMM a page is first touched once; with it, pages can be added again and again.
+    most = (
+        min(faults, size_bytes / PAGE_BYTES * processes)
+        if size_bytes and not manifest.edmm
+        else faults
+    )
+    preheated = manifest.get("sgx.preheat_enclave", False)
+    expected = (
+        min(sum(evidence.peaks) / PAGE_BYTES, most) if evidence.peaks and not preheated else most
+    )
+    spare = faults - expected
+
+    counted = mean_of(evidence.facts.runs, "reloads")
+    if counted and counted.value:
+        reloads = counted.clipped(high=faults)
+        touches = Estimate.exact(min(most, faults - reloads.value))
+        return Paging(touches, reloads, "counted by a kernel probe, on the whole machine")
+    untroubled = Paging(Estimate.exact(most), ZERO)
+    if counted or (
+        evidence.peaks and spare <= max(_NOISE_PAGES * processes, _NOISE_SHARE * expected)
+    ):
+        return untroubled
+
+    epc_bytes = evidence.machine.epc_bytes
+    reclaimer = mean_of(evidence.sgx_runs, "ksgxd_cpu_s")
+    in_use = evidence.peak_bytes or (None if manifest.edmm else size_bytes)
+    if reclaimer and reclaimer.value > _RECLAIMER_NOISE_S:
+        reason = f"ksgxd spent {format_time(reclaimer.value)} evicting pages"
+    elif reclaimer or (epc_bytes and in_use and in_use * min(processes, 2) <= epc_bytes):
+        return untroubled
+    elif epc_bytes and evidence.peak_bytes:
+        reason = f"{format_size(evidence.peak_bytes)} in use, in an EPC of {format_size(epc_bytes)}"
+    elif faults - most > max(_NOISE_PAGES * processes, _NOISE_SHARE * most):
+        reason = "more page faults than the enclave has pages"
+    else:
+        return Paging(Estimate(0 if not evidence.peaks else expected, most, most), None)
+
+    # Without peak use, the touches are anywhere between what fills the EPC and the whole enclave.
+    fewest = expected if evidence.peaks else min((epc_bytes or 0) / PAGE_BYTES, most)
+    touches = Estimate(fewest, expected if evidence.peaks else (fewest + most) / 2, most)
+    return Paging(touches, (Estimate.exact(faults) - touches).clipped(), reason)

@@ -1,0 +1,124 @@
+"""The explanation, as `explain --format json` prints it. Public: fields may only be added."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ..core.costs import Basis
+
+
+class Culprit(Struct):
+    """A function that a cause can be traced to."""
+
+    function: str
+    module: str
+    share: float
+    file: str | None = None
+    line: int | None = None
+    caller: str | None = None  # the application's function, where this one is a library's
+
+
+class Cause(Struct):
+    """One line of the budget, in seconds of wall time."""
+
+    id: str
+    seconds: float
+    low_s: float
+    high_s: float
+    basis: Basis
+    evidence: list[str]
+    parts: dict[str, float]
+    culprits: list[Culprit]
+
+
+class Advice(Struct):
+    """A change to make. `set` holds manifest keys, and `price` what it costs in return."""
+
+    id: str
+    cause: str
+    text: str
+    set: dict[str, Any] = {}
+    saving_s: float | None = None
+    insecure: bool = False
+    evidence: str = ""
+    price: str = ""
+    remove: list[str] = []
+    error: bool = False  # Gramine refuses the manifest, or ignores a key of it
+
+
+class Unjudged(Struct):
+    """A cause that the evidence cannot size, and the command that would settle it."""
+
+    id: str
+    command: str
+    hint: str | None = None  # a sign of it in the evidence
+
+
+class Times(Struct):
+    native: float | None
+    direct: float | None
+    sgx: float | None
+
+
+class Interval(Struct):
+    """The 95% interval of a mean time. One run has none."""
+
+    runs: int
+    low_s: float | None
+    high_s: float | None
+
+
+class Counts(Struct):
+    ocalls: int | None
+    aex: int | None
+    traps: int | None
+    processes: int | None
+
+
+class OcallKind(Struct):
+    kind: str
+    count: int
+
+
+class Hotspot(Struct):
+    function: str
+    module: str
+    share: float
+
+
+class Explanation(Struct):
+    """What `sgxprof explain --format json` prints. Null means unknown, never zero."""
+
+    schema: Literal[1]
+    kind: Literal["recorded", "imported", "forecast"]
+    emulated: bool
+    command: list[str]
+    baseline: Literal["native", "estimated"] | None
+    window: Literal["whole", "load"]
+    wall_s: Times
+    intervals: dict[str, Interval]
+    overhead_s: float | None
+    overhead_low_s: float | None
+    overhead_high_s: float | None
+    unexplained_s: float | None
+    counts: Counts
+    per_request: dict[str, float] | None
+    causes: list[Cause]
+    negligible: list[str]
+    advice: list[Advice]
+    unjudged: list[Unjudged]
+    ocalls_by_kind: list[OcallKind]
+    hotspots: list[Hotspot]
+    costs: str
+    warnings: list[str]
+
+
+class Lint(Struct):
+    """What `sgxprof lint --format json` prints."""
+
+    schema: Literal[1]
+    gramine: str
+    advice: list[Advice]
+    unresolved: list[str]  # keys whose values depend on a template's variables

@@ -1,0 +1,100 @@
+"""A profile's stacks, with the questions that causes ask of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from ..core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
+
+SYS_MMAP, SYS_MUNMAP = 9, 11
+
+_C_RUNTIME = ("libc.so", "libc-", "ld-", "libpthread", "libm.so", "libstdc++", "libgcc_s", "[vdso")
+_SYSTEM_HEADERS = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm", "/rustc/")
+_CROSSING = frozenset(
+    {"enclave_entry", "sgx_ocall", "save_xregs", "restore_xregs", "__save_xregs", "__restore_xregs"}
+)
+
+
+class Samples:
+    """The samples of one stack. Causes look at its ancestors: leaves are shared by many."""
+
+    def __init__(self, profile: Profile, stack: Stack, in_child: bool) -> None:
+        self.stack = stack
+        self.count = stack.samples
+        self.in_child = in_child
+        self.is_ocall = profile.period_s is None  # each sample is an OCALL, rather than time
+        self.frames = profile.frames_of(stack)
+        self.lacks_callers = profile.lacks_callers(stack)
+        self.names = frozenset(frame.function for frame in self.frames)
+
+    def under(self, *names: str) -> bool:
+        return not self.names.isdisjoint(names)
+
+    def under_prefix(self, *prefixes: str) -> bool:
+        """Among Gramine's own functions."""
+        return any(
+            f.function.startswith(prefixes) for f in self.frames if f.owner in GRAMINE_OWNERS
+        )
+
+    @property
+    def in_gramine(self) -> bool:
+        return self.frames[-1].owner in GRAMINE_OWNERS
+
+    @property
+    def in_handler(self) -> bool:
+        return self.stack.by_trap or "_PalExceptionHandler" in self.names
+
+    @property
+    def mean_request_bytes(self) -> float:
+        return self.stack.request_bytes / self.count
+
+    @cached_property
+    def ocall(self) -> str | None:
+        """The kind of OCALL that is being made, such as `pwrite`."""
+        for frame in reversed(self.frames):
+            if frame.owner == "pal" and frame.function.startswith("ocall_"):
+                return frame.function.removeprefix("ocall_")
+        return None
+
+    @property
+    def copies_request(self) -> bool:
+        """Whether this OCALL carries all the bytes that the application asked for. A read from a
+        stream usually gets fewer, and a trusted or encrypted file is moved in pieces."""
+        whole = self.under("file_write", "file_read", "console_write") or self.ocall == "send"
+        return whole and not self.under_prefix("pf_", "ipf_", "read_file_exact")
+
+    @property
+    def crossing(self) -> bool:
+        """On the way out of the enclave or back, which an OCALL's unit cost already covers."""
+        leaf = self.frames[-1].function
+        return self.is_ocall or self.ocall is not None or leaf in _CROSSING
+
+    @cached_property
+    def blamed(self) -> tuple[Frame, Frame | None] | None:
+        """The innermost function that is neither Gramine's nor the C runtime's, and if that is a
+        library's, the application's function that called it."""
+        own = [
+            frame
+            for frame in reversed(self.frames)
+            if frame.owner in ("application", "library")
+            and not frame.module.startswith(_C_RUNTIME)
+            and not frame.file.startswith(_SYSTEM_HEADERS)
+            and frame.function != "_start"
+        ]
+        if not own:
+            return None
+        culprit = next((f for f in own if f.named and f.module == own[0].module), own[0])
+        callers = (frame for frame in own if frame.owner == "application" and frame.named)
+        return culprit, next(callers, None) if culprit.owner == "library" else None
+
+
+def read(profile: Profile | None) -> list[Samples]:
+    if not profile:
+        return []
+    # Stacks are stored in the order of their first sample, which the first process takes.
+    return [Samples(profile, s, s.pid != profile.stacks[0].pid) for s in profile.stacks]
+
+
+def count(rows: Iterable[Samples]) -> int:
+    return sum(row.count for row in rows)

@@ -1,0 +1,112 @@
+"""Profiles as the weighted paths that a flame graph draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ..core.errors import SgxprofError
+from ..core.recording import Recording
+from ..core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
+
+# The passes that can serve each view, the best first.
+PASSES = {
+    "time": ("aex", "native_profile", "host_profile"),
+    "ocalls": ("ocall_inner", "ocall_outer"),
+    "traps": ("aex",),
+}
+TITLES = {"time": "Time", "ocalls": "OCALLs", "traps": "Trapped instructions"}
+CALLERS_MISSING = "[callers not captured]"
+
+
+@dataclass(frozen=True)
+class Style:
+    inverted: bool = False
+    without_startup: bool = False
+    by_process: bool = False
+    with_lines: bool = False
+
+
+@dataclass
+class Graph:
+    title: str
+    unit: str  # "samples", "OCALLs" or "µs"
+    frames: list[Frame] = field(default_factory=list)
+    paths: dict[tuple[int, ...], float] = field(default_factory=dict)  # outermost frame first
+    notes: list[str] = field(default_factory=list)
+    inverted: bool = False
+    before: dict[tuple[int, ...], float] | None = None  # in a differential graph
+
+
+def choose_pass(recording: Recording, view: str) -> str:
+    in_enclave = recording.facts.runtime == "gramine-sgx"
+    usable = [name for name in PASSES[view] if not (in_enclave and name == "native_profile")]
+    if found := next((name for name in usable if name in recording.facts.profiles), None):
+        return found
+    skipped = next((skip for skip in recording.facts.skipped if skip.pass_name in usable), None)
+    why = (
+        f"The {skipped.pass_name} pass was left out: {skipped.reason}. {skipped.remedy}"
+        if skipped
+        else f"It needs the {usable[0]} pass of `sgxprof record -- gramine-sgx APP`."
+    )
+    raise SgxprofError(
+        f"{recording.path or 'The profile'} has no stacks for the {view} view. {why}"
+    )
+
+
+class Folder:
+    """Folds profiles into one set of frames, so that two of them can be compared."""
+
+    def __init__(self, view: str, style: Style) -> None:
+        self._view, self._style = view, style
+        self._ids: dict[Frame, int] = {}
+
+    @property
+    def frames(self) -> list[Frame]:
+        return list(self._ids)
+
+    def _id(self, frame: Frame) -> int:
+        if self._style.with_lines:
+            frame = Frame(frame.function, frame.module, frame.owner, frame.file, frame.line)
+        else:
+            frame = Frame(frame.function, frame.module, frame.owner)
+        return self._ids.setdefault(frame, len(self._ids))
+
+    def _label(self, text: str) -> int:
+        return self._id(Frame(text, "", "unknown"))
+
+    def fold(
+        self, profile: Profile, weigh: Callable[[Stack], float] | None = None
+    ) -> dict[tuple[int, ...], float]:
+        ids = [self._id(frame) for frame in profile.frames]
+        order = {pid: n for n, pid in enumerate(dict.fromkeys(s.pid for s in profile.stacks), 1)}
+        paths: dict[tuple[int, ...], float] = {}
+        for stack in self._selected(profile):
+            path = self._shape(profile, stack, tuple(map(ids.__getitem__, stack.frames)))
+            if self._style.inverted:
+                path = path[::-1]
+            if self._style.by_process:
+                path = (self._label(f"process {order[stack.pid]}"), *path)
+            if weight := weigh(stack) if weigh else stack.samples:
+                paths[path] = paths.get(path, 0) + weight
+        return paths
+
+    def _selected(self, profile: Profile) -> Iterator[Stack]:
+        for stack in profile.stacks:
+            if self._style.without_startup and stack.phase == "startup":
+                continue
+            if stack.by_trap or self._view != "traps":
+                yield stack
+
+    def _shape(self, profile: Profile, stack: Stack, path: tuple[int, ...]) -> tuple[int, ...]:
+        if profile.lacks_callers(stack):
+            path = (self._label(CALLERS_MISSING), *path)
+        if not stack.by_trap:
+            return path
+        kind = (stack.trap or "other").upper().replace("OTHER", "other trap")
+        # The sample shows the handler's first byte, which has nothing to do with the cost.
+        if len(path) > 1 and profile.frames[stack.frames[-1]].owner in GRAMINE_OWNERS:
+            path = path[:-1]
+        if self._view == "traps":
+            return (self._label(kind), *path)
+        return (*path, self._label(f"[{kind}]"))

@@ -1,0 +1,48 @@
+# make NAME         builds an example in its folder and, where Gramine is installed, signs it
+# make              does so for all that need only a C compiler
+PROGRAMS := $(patsubst %/,%,$(dir $(wildcard */*.c)))
+PACKAGED := python bowtie2
+CFLAGS ?= -O2 -g -Wall -Wextra
+KEY ?= example-key.pem
+GRAMINE := $(shell command -v gramine-sgx-sign)
+BOWTIE2_DATA := /usr/share/doc/bowtie2/examples
+
+.PHONY: all $(PROGRAMS) $(PACKAGED)
+.SECONDARY:
+.SECONDEXPANSION:
+
+all: $(PROGRAMS)
+$(PROGRAMS): $$@/$$@
+$(PROGRAMS) $(PACKAGED): $$(if $(GRAMINE),$$@/$$@.manifest.sgx)
+
+%: %.c
+	$(CC) $(CFLAGS) -pthread $(if $(findstring openmp,$@),-fopenmp) -o $@ $<
+
+$(foreach name,$(PROGRAMS),$(eval $(name)/$(name).manifest: $(name)/$(name)))
+%.manifest: %.manifest.template
+	cd $(@D) && gramine-manifest $(VARIABLES) $(<F) $(@F)
+
+%.manifest.sgx: %.manifest $(KEY)
+	cd $(@D) && gramine-sgx-sign --quiet --key $(abspath $(KEY)) --manifest $(<F) --output $(@F)
+
+$(KEY):
+	gramine-sgx-gen-private-key $@
+
+trusted_reads trusted_reads/trusted_reads.manifest: trusted_reads/records.dat
+trusted_reads/records.dat:
+	seq -f '%063g' 4096 > $@
+
+encrypted_io: | encrypted_io/vault
+python: | python/data
+encrypted_io/vault python/data:
+	mkdir -p $@
+
+python/python.manifest: python/job.py
+python/python.manifest: VARIABLES = \
+	-Dstdlib=$(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
+
+bowtie2 bowtie2/bowtie2.manifest: bowtie2/reads.fq
+bowtie2/reads.fq:
+	zcat -f $(BOWTIE2_DATA)/reference/lambda_virus.fa* > bowtie2/lambda.fa
+	cd bowtie2 && bowtie2-build-s --quiet lambda.fa lambda > /dev/null
+	zcat -f $(BOWTIE2_DATA)/reads/reads_1.fq* > $@

@@ -1,0 +1,200 @@
+"""`make accuracy`: the budget against the truth, on emulated hardware with planted delays.
+
+The truth for a cause is the overhead with it, less the overhead without it, timed directly and
+without sgxprof. usage: python -m tests.benchmarks.accuracy [SETTING...] [CASE...]
+"""
+
+import shlex
+import statistics
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests import rig
+
+SIZE_TOLERANCE, UNEXPLAINED_TOLERANCE = 0.2, 0.15
+ROUNDS = 5
+EPC_MIB = 64
+SETTINGS = {
+    name: dict(
+        zip(
+            ("ROUND_TRIP_NS", "AEX_NS", "TRAP_NS", "PAGE_ADD_NS", "EPC_FAULT_NS"),
+            delays,
+            strict=True,
+        ),
+        FIRST_TOUCH=1,
+    )
+    for name, delays in {
+        "fast": (5000, 3000, 1000, 1000, 8000),
+        "middle": (8000, 5000, 2000, 2000, 12000),
+        "slow": (14000, 9000, 4000, 4000, 25000),
+    }.items()
+}
+NO_TSC, SMALL_EPC = {"TRAP_RDTSC": 1}, {"EPC_MIB": EPC_MIB}
+BOWTIE2 = "-x lambda -U reads.fq -S /dev/null --quiet"
+
+
+@dataclass
+class Variant:
+    arguments: str
+    changes: dict = field(default_factory=dict)
+    knobs: dict = field(default_factory=dict)
+
+
+@dataclass
+class Case:
+    example: str
+    cause: str | None  # None: nothing but start-up may be found
+    planted: Variant
+    without: Variant | None = None
+    # The emulator traps the application's CPUID and RDTSC only under a debug build.
+    build: str = "release"
+    native: str = ""
+    absent: str = ""  # a cause that would be a false alarm
+
+
+def fixed(example, cause, arguments, knobs=None, **options):
+    knobs = knobs or {}
+    return Case(
+        example,
+        cause,
+        Variant(arguments, {}, knobs),
+        Variant(f"{arguments} fixed", {}, knobs),
+        **options,
+    )
+
+
+ONE_ARENA = {"loader.env.MALLOC_ARENA_MAX": "1"}
+EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
+LARGE = {"sgx.enclave_size": "512M"}
+CASES = {
+    "small_writes": fixed("small_writes", "transitions", "120000"),
+    "two_threads": fixed("thread_pool", "transitions", "120000"),
+    "clock_ocall": fixed("hot_clock", "transitions", "120000 clock", NO_TSC),
+    "rdtsc": fixed("hot_clock", "emulation", "40000 rdtsc", NO_TSC, build="debug"),
+    "cpuid": fixed("hot_cpuid", "emulation", "50000", build="debug"),
+    "raw_syscalls": fixed("raw_syscalls", "emulation", "50000"),
+    "forking": fixed("forking", "fork", "5"),
+    "trusted_reads": fixed("trusted_reads", "crypto", "10000"),
+    "encrypted_file": Case("encrypted_io", "crypto", Variant("3000 file"), Variant("0 file")),
+    "pipe": Case("encrypted_io", "crypto", Variant("3000 pipe"), Variant("0 pipe")),
+    "malloc_arenas": Case("malloc_arenas", "malloc_arena", Variant("60"), Variant("60", ONE_ARENA)),
+    "paging": Case("big_table", "epc_paging", Variant("96 4", {}, SMALL_EPC), Variant("96 4")),
+    "first_touch": Case(
+        "big_table",
+        "first_touch",
+        Variant("400 1", LARGE),
+        Variant("0 1", LARGE),
+        absent="epc_paging",
+    ),
+    "edmm": Case("big_table", "edmm", Variant("200 1", EDMM | LARGE), Variant("0 1", EDMM | LARGE)),
+    "oversized": Case("healthy", "startup", Variant("100000", {"sgx.enclave_size": "2G"}), None),
+    "healthy": Case("healthy", None, Variant("2000000")),
+    "bowtie2": Case(
+        "bowtie2",
+        "malloc_arena",
+        Variant(f"{BOWTIE2} -u 200"),
+        Variant(f"{BOWTIE2} -u 200", ONE_ARENA),
+        native="/usr/bin/bowtie2-align-s",
+    ),
+    "python_sqlite": Case(
+        "python",
+        "transitions",
+        Variant("job.py 15000 0"),
+        Variant("job.py 0 0"),
+        native="/usr/bin/python3",
+    ),
+}
+
+
+def commands(case, variant):
+    arguments = shlex.split(variant.arguments)
+    return ["gramine-sgx", case.example, *arguments], [
+        case.native or f"./{case.example}",
+        *arguments,
+    ]
+
+
+def overheads(machine, case, setting, variants):
+    """Median SGX time less median native time for each variant, from interleaved runs."""
+    times = {}
+    for _ in range(ROUNDS):
+        for index, (variant, folder) in enumerate(variants):
+            for side, argv in enumerate(commands(case, variant)):
+                started = time.monotonic()
+                machine.run(argv, folder, knobs=setting | variant.knobs, check=True)
+                times.setdefault((index, side), []).append(time.monotonic() - started)
+    middle = {key: statistics.median(values) for key, values in times.items()}
+    return [middle[index, 0] - middle[index, 1] for index in range(len(variants))]
+
+
+def judge(machine, case, setting, calibration):
+    variants = [
+        (v, machine.example(case.example, changes=v.changes))
+        for v in (case.planted, case.without)
+        if v
+    ]
+    folder, (command, native) = variants[0][1], commands(case, case.planted)
+    epc = ["--epc", f"{EPC_MIB}M"] if "EPC_MIB" in case.planted.knobs else []
+    passes = "timing,native,ocall_outer,aex,ocall_inner,native_profile"
+    machine.record(
+        folder,
+        *epc,
+        "--passes",
+        passes,
+        "--repeat",
+        ROUNDS,
+        "--native",
+        shlex.join(native),
+        "--",
+        *command,
+        knobs=setting | case.planted.knobs,
+    )
+    result = machine.explain(folder, "--calibration", calibration)
+    sizes = {cause["id"]: cause["seconds"] for cause in result["causes"]}
+    unexplained = result["unexplained_s"] / result["overhead_s"]
+    if case.cause is None:
+        extra = sizes.keys() - {"startup", "debug_build"}
+        return f"- | {', '.join(sizes)} | | | | {unexplained:+.0%}", ["false alarm"] * bool(extra)
+
+    with_it, *without = overheads(machine, case, setting, variants)
+    truth_s, found_s, first = with_it - sum(without), sizes.get(case.cause, 0), next(iter(sizes))
+    error = found_s / truth_s - 1
+    failures = {
+        "rank": first != case.cause,
+        "size": abs(error) > SIZE_TOLERANCE,
+        "unexplained": abs(unexplained) > UNEXPLAINED_TOLERANCE,
+        "false alarm": case.absent in sizes,
+    }
+    row = f"{case.cause} | {first} | {truth_s:.2f} | {found_s:.2f} | {error:+.0%} | {unexplained:+.0%}"
+    return row, [name for name, failed in failures.items() if failed]
+
+
+def main(wanted, folder):
+    machines = {build: rig.Rig(build, folder / build) for build in rig.PREFIXES}
+    cases = {name: case for name, case in CASES.items() if name in wanted} or CASES
+    print(
+        "| Delays | Case | Planted | First | Truth (s) | Found (s) | Error | Unexplained | Missed |"
+    )
+    print("|---" * 9 + "|")
+    missed = 0
+    for label in [name for name in SETTINGS if name in wanted] or SETTINGS:
+        setting = SETTINGS[label]
+        for name, case in cases.items():
+            machine, calibration = machines[case.build], folder / f"{label}-{case.build}.json"
+            if not calibration.exists():
+                argv = [rig.SGXPROF, "calibrate", "--epc", f"{EPC_MIB}M", "-o", calibration]
+                machine.run(argv, folder, knobs=setting | NO_TSC | SMALL_EPC, check=True)
+            row, failures = judge(machine, case, setting, calibration)
+            missed += bool(failures)
+            print(f"| {label} | {name} | {row} | {', '.join(failures)} |", flush=True)
+    return missed
+
+
+if __name__ == "__main__":
+    if problem := rig.missing():
+        sys.exit(f"Cannot measure accuracy: {problem}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(sys.argv[1:], Path(scratch)) > 0)

@@ -1,0 +1,112 @@
+"""Real Gramine for tests and benchmarks: where it is, and how to run things with it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+SGXPROF = str(Path(sys.executable).with_name("sgxprof"))
+PREFIXES = {
+    build: Path(os.environ.get(f"SGXPROF_GRAMINE_{build.upper()}", f"/opt/gramine-{build}"))
+    for build in ("debug", "release")
+}
+EMULATOR = Path(os.environ.get("SGXPROF_EMULATOR", SHARED / "softsgx" / "softsgx"))
+
+
+def missing():
+    """Why enclaves cannot be run here, or None."""
+    for build, prefix in PREFIXES.items():
+        if not (prefix / "bin" / "gramine-sgx").exists():
+            return f"no {build} build of Gramine (set SGXPROF_GRAMINE_{build.upper()})"
+    return None if EMULATOR.exists() else "no softsgx (set SGXPROF_EMULATOR)"
+
+
+class Rig:
+    """One build of Gramine on emulated hardware, with its own copy of the examples."""
+
+    def __init__(self, build, folder):
+        self.build, self.folder = build, Path(folder)
+        prefix = PREFIXES[build]
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("SOFTSGX_")} | {
+            "PATH": f"{prefix / 'bin'}:{os.environ['PATH']}",
+            "PYTHONPATH": ":".join(map(str, prefix.glob("lib*/python3*/*-packages"))),
+            "XDG_DATA_HOME": str(self.folder / "data"),
+        }
+        tracked = shutil.ignore_patterns(
+            "*.manifest", "*.sgx", "*.sig", "sgxprof-runs", "recording"
+        )
+        shutil.copytree(ROOT / "examples", self.folder / "examples", ignore=tracked)
+
+    def example(self, name, *, changes=None, source=None, template=None):
+        """The folder of a built and signed example. With `changes` to its template, a new one."""
+        folder = self.folder / "examples" / name
+        if source:
+            folder.mkdir(exist_ok=True)
+            (folder / f"{name}.c").write_text(source)
+            plain = (ROOT / "examples/hot_cpuid/hot_cpuid.manifest.template").read_text()
+            text = plain.replace("hot_cpuid", name).replace("max_threads = 4", "max_threads = 12")
+            (folder / f"{name}.manifest.template").write_text(template(text) if template else text)
+        self.run(["make", "-s", name], cwd=folder.parent, emulated=False, check=True)
+        if changes:
+            return self._variant(folder, name, changes)
+        return folder
+
+    def _variant(self, original, name, changes):
+        from sgxprof.manifests import signing
+        from sgxprof.manifests.install import Install
+        from sgxprof.manifests.manifest import Manifest
+
+        folder = original.with_name(f"{name}-{len(list(original.parent.glob(name + '-*')))}")
+        shutil.copytree(original, folder, ignore=shutil.ignore_patterns("sgxprof-runs", "*.c"))
+        manifest = Manifest.load(folder / f"{name}.manifest.sgx").changed(changes)
+        shutil.copy(original.parent / "example-key.pem", folder / "throwaway-key.pem")
+        signing.sign_copy(
+            manifest, folder / name, Install.at(PREFIXES[self.build] / "bin/gramine-sgx")
+        )
+        return folder
+
+    def environment(self, knobs=None):
+        return self.env | {f"SOFTSGX_{name}": str(value) for name, value in (knobs or {}).items()}
+
+    def run(self, argv, cwd, *, knobs=None, emulated=True, check=False, timeout=600, **options):
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            [*([EMULATOR] if emulated else []), *map(str, argv)],
+            cwd=cwd,
+            env=self.environment(knobs),
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            **options,
+        )
+        assert not (check and done.returncode), done.stderr + done.stdout
+        return done
+
+    def record(self, cwd, *arguments, check=True, **options):
+        debug = ["--debug-gramine", PREFIXES["debug"]] if self.build == "release" else []
+        return self.run([SGXPROF, "record", *debug, *arguments], cwd, check=check, **options)
+
+    def explain(self, cwd, *arguments):
+        argv = [SGXPROF, "explain", "--format", "json", *arguments]
+        return json.loads(self.run(argv, cwd, emulated=False, check=True).stdout)
+
+    def ledger(self, argv, cwd, knobs=None):
+        """The emulator's own counts for one run, summed over processes."""
+        path = self.folder / "ledger.jsonl"
+        path.unlink(missing_ok=True)
+        self.run(argv, cwd, knobs={**(knobs or {}), "LEDGER": path}, check=True)
+        return read_ledger(path)
+
+
+def read_ledger(path):
+    processes = [json.loads(line)["causes"] for line in path.read_text().splitlines()]
+
+    def total(prefix):
+        return sum(v["count"] for one in processes for k, v in one.items() if k.startswith(prefix))
+
+    return {"ocalls": total("ocall"), "traps": total("trap_"), "processes": len(processes)}

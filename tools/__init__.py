@@ -1,0 +1,1 @@
+"""The command line, the workflows behind it, and the reports. Nothing here is public."""

@@ -1,0 +1,27 @@
+"""measure what transitions, traps and pages cost on this machine"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from .. import reports
+from . import options as shared
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write only this file (default: keep it for `record`)",
+    )
+    shared.add_epc(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..workflows.calibrate import calibrate
+
+    calibration = calibrate(options.output, options.epc)
+    shared.emit(reports.render("cost_table", calibration, sys.stdout.isatty()), None)
+    return 0

@@ -1,0 +1,80 @@
+"""Argument types and options that several commands share."""
+
+import argparse
+import math
+import sys
+from pathlib import Path
+
+from ...core.errors import SgxprofError
+from ...core.recording import Recording, newest_folder
+from ...core.units import parse_size
+
+
+def size(text: str) -> int:
+    try:
+        size_bytes = parse_size(text)
+    except SgxprofError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if size_bytes < 1 << 20:
+        raise argparse.ArgumentTypeError(f"{text!r} is under 1M. Give it a unit, like 93M or 8G.")
+    return size_bytes
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0, like 2.5")
+
+
+def add_epc(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--epc",
+        type=size,
+        metavar="SIZE",
+        help="the usable EPC, such as 93M, if it is not detected",
+    )
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads", type=positive_int, metavar="N", help="how many threads the program runs"
+    )
+
+
+def add_trust_binaries(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust-binaries",
+        action="store_true",
+        help="use binaries that are newer than a bare profile",
+    )
+
+
+def add_costs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--calibration", type=Path, metavar="FILE", help="unit costs from `sgxprof calibrate -o`"
+    )
+    parser.add_argument(
+        "--platform", metavar="NAME", help="use the published costs of skylake or icelake"
+    )
+
+
+def open_recording(folder: Path | None) -> Recording:
+    return Recording.load(folder or newest_folder())
+
+
+def emit(data: bytes, output: str | None) -> None:
+    """Write a result to stdout, or to the file that the user named."""
+    if output in (None, "-"):
+        sys.stdout.buffer.write(data)
+    else:
+        Path(str(output)).write_bytes(data)
+        print(f"Wrote {output}", file=sys.stderr)

@@ -1,0 +1,70 @@
+"""The `sgxprof` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from ..core.errors import SgxprofError
+from .commands import COMMANDS
+
+_EXAMPLE = """\
+example, in the folder of app.manifest.sgx:
+  sgxprof record -- gramine-sgx app ARGS
+  sgxprof explain
+"""
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print("sgxprof", version("sgxprof"))
+        parser.exit()
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sgxprof",
+        description="How much slower is a program in an SGX enclave, why, and what should change?",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in COMMANDS.items():
+        summary = (module.__doc__ or "").strip()
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(run=module.run)
+        module.add_options(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(argv)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+        return status
+    except SgxprofError as error:
+        print(f"sgxprof: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(
+            f"sgxprof: {where}{error.strerror or error}. Check the path, its permissions and the "
+            "free space, and try again.",
+            file=sys.stderr,
+        )
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,174 @@
+"""A self-contained flame graph. It is drawn in the file, and redrawn by its script on zooming."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import textwrap
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+
+from ...analyzers.views import Graph
+from ...core.units import printable
+from .folded import label
+
+WIDTH, ROW, MARGIN, CHARACTER, FOOT = 1200, 17, 10, 6.7, 28
+# Only the widest boxes are kept, so that any profile gives a file of under 5 MB.
+_MOST_BOXES, _MOST_DRAWN, _MOST_NAME_BYTES, _LONGEST_NAME = 50_000, 2_500, 1_800_000, 300
+_NOTE_CHARACTERS = 185
+# Hue and saturation, after the Okabe-Ito colours, which stay apart for colour-blind readers.
+_OWNERS = {
+    "application": ("application", 41, 95),
+    "library": ("libraries", 164, 50),
+    "libos": ("LibOS", 202, 75),
+    "pal": ("PAL", 327, 50),
+    "host": ("host", 20, 70),
+    "unknown": ("other", 0, 0),
+}
+_GREW, _SHRANK = 8, 215
+
+Stack = tuple[int, ...]
+
+
+@dataclass
+class _Box:
+    frame: int
+    depth: int
+    start: float
+    paths: list[Stack]
+    width: float = 0
+    after: float = 0
+    before: float = 0
+
+
+@dataclass
+class _Layout:
+    boxes: list[_Box] = field(default_factory=list)  # the widest first
+    pruned: bool = False
+
+
+def _lay_out(graph: Graph, names: list[str]) -> _Layout:
+    before = graph.before or {}
+    # In a comparison a stack is as wide as it ever was, so that one that went away still shows.
+    widths = {p: max(graph.paths.get(p, 0), before.get(p, 0)) for p in (*graph.paths, *before)}
+    order = itertools.count()
+
+    def entry(box: _Box) -> tuple[float, int, _Box]:
+        box.width = sum(map(widths.__getitem__, box.paths))
+        return -box.width, next(order), box
+
+    layout, queue = _Layout(), [entry(_Box(-1, 0, 0, list(widths)))]
+    named, name_bytes = set(), 0
+    while queue and len(layout.boxes) < _MOST_BOXES and name_bytes < _MOST_NAME_BYTES:
+        box = heapq.heappop(queue)[2]
+        box.after = sum(graph.paths.get(path, 0) for path in box.paths) if before else box.width
+        box.before = sum(before.get(path, 0) for path in box.paths) if before else 0
+        layout.boxes.append(box)
+        if box.frame not in named:
+            named.add(box.frame)
+            name_bytes += len(_as_json(_describe(graph, names, box.frame)))
+        children: dict[int, list[Stack]] = {}
+        for path in box.paths:
+            if len(path) > box.depth:
+                children.setdefault(path[box.depth], []).append(path)
+        box.paths, start = [], box.start
+        for frame in sorted(children, key=names.__getitem__):
+            child = _Box(frame, box.depth + 1, start, children[frame])
+            heapq.heappush(queue, entry(child))
+            start += child.width
+    layout.pruned = bool(queue)
+    return layout
+
+
+def _as_json(value: object) -> str:
+    return jinja2.utils.htmlsafe_json_dumps(value, separators=(",", ":"))
+
+
+def _describe(graph: Graph, names: list[str], frame: int) -> tuple[str, str, str]:
+    """Name, place and colour."""
+    if frame < 0:
+        return "all", "", "hsl(0,0%,82%)"
+    code = graph.frames[frame]
+    _, hue, saturation = _OWNERS[code.owner]
+    lightness = 64 + zlib.crc32(names[frame].encode()) % 14
+    return names[frame], printable(code.module)[:80], f"hsl({hue},{saturation}%,{lightness}%)"
+
+
+def _change_colour(box: _Box) -> str:
+    change = (box.after - box.before) / max(box.after, box.before, 1e-9)
+    return f"hsl({_GREW if change > 0 else _SHRANK},85%,{94 - round(30 * abs(change))}%)"
+
+
+def _number(value: float) -> float:
+    return round(value) if value >= 100 or value == int(value) else round(value, 2)
+
+
+def render(graph: Graph) -> bytes:
+    names = [label(frame)[:_LONGEST_NAME] for frame in graph.frames]
+    layout = _lay_out(graph, names)
+    boxes, compared = layout.boxes, graph.before is not None
+    index = {frame: number for number, frame in enumerate(dict.fromkeys(b.frame for b in boxes))}
+    frames = [_describe(graph, names, frame) for frame in index]
+
+    notes = list(graph.notes)
+    if layout.pruned:
+        notes.append(
+            f"Only the {len(boxes):,} widest boxes are in this file; --format folded has all."
+        )
+    lines = [line for note in notes for line in textwrap.wrap(printable(note), _NOTE_CHARACTERS)]
+    top = 62 + 14 * len(lines)
+    whole = boxes[0].width or 1
+    scale = (WIDTH - 2 * MARGIN) / whole
+    drawn = [box for box in boxes[:_MOST_DRAWN] if box.width * scale >= 1 or not box.depth]
+    depth = max(box.depth for box in drawn)
+
+    def draw(box: _Box) -> dict[str, object]:
+        name, _, colour = frames[index[box.frame]]
+        room = int((box.width * scale - 6) / CHARACTER)
+        return {
+            "x": round(MARGIN + box.start * scale, 1),
+            "y": top + ROW * (box.depth if graph.inverted else depth - box.depth),
+            "width": round(box.width * scale, 1),
+            "colour": _change_colour(box) if compared else colour,
+            "title": f"{name[:80]}: {box.after:,.0f} {graph.unit}",
+            "text": "" if room < 3 else name if len(name) <= room else name[: room - 1] + "…",
+        }
+
+    present = {graph.frames[frame].owner for frame in index if frame >= 0}
+    legend = [(t, f"hsl({h},{s}%,70%)") for owner, (t, h, s) in _OWNERS.items() if owner in present]
+    if compared:
+        legend = [("grew", f"hsl({_GREW},85%,70%)"), ("shrank", f"hsl({_SHRANK},85%,70%)")]
+    data = {
+        "frames": frames,
+        "boxes": [
+            [index[b.frame], b.depth, _number(b.start), _number(b.width)]
+            + ([_number(b.before), _number(b.after), _change_colour(b)] if compared else [])
+            for b in boxes
+        ],
+        "unit": graph.unit,
+        "pruned": layout.pruned,
+        "inverted": graph.inverted,
+        "geometry": [WIDTH, ROW, MARGIN, CHARACTER, top, FOOT],
+    }
+    page = template("flame.svg").render(
+        title=printable(graph.title)[:110],
+        notes=lines,
+        legend=legend,
+        boxes=list(map(draw, drawn)),
+        data=_as_json(data),
+        width=WIDTH,
+        height=top + ROW * (depth + 1) + FOOT,
+        row=ROW,
+    )
+    return page.encode()
+
+
+def template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    options = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return options.get_template(name)

@@ -1,0 +1,92 @@
+"""The explanation, for a terminal: one screen."""
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ...analyzers.culprits import describe
+from ...analyzers.result import Advice, Cause, Explanation
+from ...core.units import format_time
+from . import wording
+from .terminal import capture, grid, plain
+
+_BAR_CELLS = 12
+_SHOWN_EVIDENCE, _SHOWN_ITEMS, _SHOWN_ADVICE = 2, 4, 5
+_NOTABLE_CULPRIT = 0.2
+
+
+def render(result: Explanation, to_terminal: bool) -> bytes:
+    items: list[RenderableType] = [plain(wording.verdict(result), "bold")]
+    if result.causes or result.unexplained_s is not None:
+        items += ["", _indented(_budget(result))]
+    items += ["", Text("What to do", "bold")]
+    advice = result.advice[:_SHOWN_ADVICE]
+    items.append(_indented(advice_table(advice) if advice else plain(wording.no_advice(result))))
+    if more := len(result.advice) - len(advice):
+        items.append(plain(f"  and {more} more in --format json"))
+    return capture([*items, "", _details(result)], to_terminal)
+
+
+def _indented(item: RenderableType) -> Padding:
+    return Padding(item, (0, 0, 0, 2), expand=False)
+
+
+def _figures(name: str, seconds: float, whole_s: float) -> list[Text]:
+    share = seconds / whole_s if whole_s else 0
+    bar = "█" * round(min(max(share, 0), 1) * _BAR_CELLS)
+    return [plain(name), plain(format_time(seconds)), plain(f"{share:.0%}"), plain(bar, "cyan")]
+
+
+def _reasons(cause: Cause) -> list[Text]:
+    lines = [plain(text) for text in cause.evidence[:_SHOWN_EVIDENCE]]
+    lines += [
+        plain(f"{culprit.share:.0%} from {describe(culprit)}", "bold")
+        for culprit in cause.culprits[:2]
+        if culprit.share >= _NOTABLE_CULPRIT
+    ]
+    return [
+        *lines,
+        plain(f"range {format_time(cause.low_s)} to {format_time(cause.high_s)}", "dim"),
+    ]
+
+
+def _budget(result: Explanation) -> Table:
+    table, whole_s = grid("<", ">", ">", "<", "<"), wording.whole_s(result)
+    for cause in result.causes:
+        table.add_row(*_figures(cause.id, cause.seconds, whole_s), Text("\n").join(_reasons(cause)))
+    if result.unexplained_s is not None:
+        table.add_row(*_figures("unexplained", result.unexplained_s, whole_s))
+    return table
+
+
+def advice_table(pieces: list[Advice], with_evidence: bool = False) -> Table:
+    table = grid(">", "<")
+    for number, advice in enumerate(pieces, 1):
+        title = plain("INSECURE. " if advice.insecure else "", "red") + plain(advice.text)
+        if gain := wording.gain(advice):
+            title += plain(f" ({gain})", "green")
+        lines = [title, *(plain(f"  {line}", "cyan") for line in wording.manifest_lines(advice))]
+        if with_evidence and advice.evidence:
+            lines.append(plain(f"Because: {advice.evidence}", "dim"))
+        if advice.price:
+            lines.append(plain(f"Price: {advice.price}", "dim"))
+        table.add_row(f"{number}.", Text("\n").join(lines))
+    return table
+
+
+def _details(result: Explanation) -> Table:
+    table = grid("<", "<")
+    kinds, spots = result.ocalls_by_kind[:_SHOWN_ITEMS], result.hotspots[:_SHOWN_ITEMS]
+    rows = {
+        "Times": [", ".join(wording.times(result))],
+        "Counts": [", ".join(wording.counts(result))],
+        "OCALLs": [", ".join(f"{one.kind} {one.count:,}" for one in kinds)],
+        "Hotspots": [", ".join(f"{spot.function} {spot.share:.0%}" for spot in spots)],
+        "Not judged": list(wording.open_questions(result)),
+        "Note": result.warnings,
+    }
+    for title, lines in rows.items():
+        for line in filter(None, lines):
+            table.add_row(plain(title, "bold"), plain(line))
+    return table

@@ -1,0 +1,1 @@
+"""What the commands do: each workflow runs programs and leaves a result."""

@@ -1,0 +1,156 @@
+"""Measures this machine's unit costs in real enclaves."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ...analyzers.unit_costs import (
+    CHUNK,
+    FORKED_BYTES,
+    LARGE_WRITE,
+    SMALL_WRITE,
+    Measurements,
+    Times,
+    derive,
+)
+from ...collectors import machine, probes, refusals
+from ...collectors.execution import Job, Result
+from ...collectors.process import Workspace
+from ...core import storage
+from ...core.errors import SgxprofError
+from ...core.facts import FORMAT, Calibration
+from ...core.units import GIB, MIB, manifest_size, power_of_two_above
+from ...manifests.install import Install
+from . import calibrations
+from .progress import say, step
+from .runner import Copy, Runner, interleave
+
+_ROUNDS, _WINDOW_MS, _PASSES = 3, 40, 3  # kernels run in several passes, so that drift shows
+_SLOW_PASS_S = 5  # a machine that needs this long to build an enclave gets fewer repeats
+_TIMEOUT_S = 600
+_SMALLEST_BYTES, _USUAL_BYTES, _LARGE_BYTES = 64 * MIB, 256 * MIB, GIB
+_LARGEST_EXCEEDED_EPC_BYTES = 512 * MIB
+_CALLS = ("getppid", "yield", "syscall", "cpuid", "rdtsc", SMALL_WRITE, LARGE_WRITE)
+_STREAMS = tuple(
+    f"{name}:{CHUNK}" for name in ("read_trusted", "write_encrypted", "read_encrypted", "pipe")
+)
+_SIZED = ("map_fresh", "map_again", "scan", "chase")
+
+
+class _Bench:
+    def __init__(self, runner: Runner, install: Install) -> None:
+        self._runner, self._install = runner, install
+        self._folder = runner.workspace.folder / "probes"
+        self._folder.mkdir()
+        probes.build(self._folder)
+
+    def enclave(self, size_bytes: int, edmm: bool = False) -> Copy:
+        keys = {"sgx.enclave_size": manifest_size(size_bytes), "sgx.edmm_enable": edmm}
+        keys["sgx.use_exinfo"] = edmm  # for pages that are added on first use
+        return self._runner.copy(
+            probes.manifest(self._folder, self._install).changed(keys), self._install
+        )
+
+    def run(self, copy: Copy | None, kernels: list[str], into: Times) -> Result:
+        """Without a copy, natively."""
+        program = (
+            [str(self._install.launcher), str(copy.prefix)] if copy else [f"./{probes.PROGRAM}"]
+        )
+        output = self._folder / "output"
+        with output.open("wb") as sink:
+            argv = [*program, str(_ROUNDS), str(_WINDOW_MS), *kernels]
+            job = Job("probe", argv, stdout=sink.fileno(), cwd=self._folder, timeout_s=_TIMEOUT_S)
+            result = self._runner.run(job, copy)
+        text = output.read_text(errors="replace")
+        if result.run.stopped == "interrupted":
+            raise KeyboardInterrupt
+        if result.run.status:
+            said = (text or result.log_text).strip().rpartition("\n")[2]
+            remedy = refusals.diagnose(result.log_text, result.run.status)
+            raise SgxprofError(
+                remedy or f"A calibration program failed ({said}). Check `sgxprof doctor`."
+            )
+        for label, times in probes.parse(text).items():
+            name = label.partition(":")[0]
+            into.setdefault(name if name in _SIZED else label, []).extend(times)
+        return result
+
+
+def _measure(bench: _Bench, epc_bytes: int | None, not_measured: dict[str, str]) -> Measurements:
+    # The main enclave stays within the EPC, so that no other cost has paging in it.
+    fitting = power_of_two_above((epc_bytes or _USUAL_BYTES) + 1) // 2
+    size = max(_SMALLEST_BYTES, min(_USUAL_BYTES, fitting))
+    measured, piece = Measurements(size), size // 16
+    mapping = [f"map_fresh:{piece}", f"map_again:{piece}"]
+    main = bench.enclave(size)
+
+    kernels = [*_CALLS, *_STREAMS, "fork:0", *mapping, f"chase:{size // 4}"]
+    with step("[1/4] transitions, traps, files and memory", None):
+        for copy in interleave([main, None], _PASSES):
+            extra = [] if copy else ["signal"]
+            bench.run(copy, kernels + extra, measured.enclave if copy else measured.native)
+        for copy in (main, None):
+            bench.run(copy, [f"fork:{FORKED_BYTES}"], measured.enclave if copy else measured.native)
+
+    with step("[2/4] building enclaves", None):
+        sizes = {main: size, bench.enclave(_LARGE_BYTES): _LARGE_BYTES, None: 0}
+        for number, copy in enumerate(interleave(list(sizes), 7)):
+            wall_s = bench.run(copy, [], {}).run.wall_s or 0
+            (
+                measured.start_s.setdefault(sizes[copy], []) if copy else measured.native_start_s
+            ).append(wall_s)
+            slow = max(map(max, measured.start_s.values())) > _SLOW_PASS_S
+            if slow and number + 1 >= 2 * len(sizes):
+                break
+
+    with step("[3/4] EDMM", None):
+        try:
+            copy = bench.enclave(size, edmm=True)
+            for _ in range(_PASSES):
+                bench.run(copy, mapping, measured.edmm)
+        except SgxprofError as error:
+            not_measured["edmm_page"] = f"an enclave with EDMM did not run: {error}"
+
+    if not epc_bytes or epc_bytes > _LARGEST_EXCEEDED_EPC_BYTES:
+        not_measured["epc_reload"] = (
+            "the EPC is too large to exceed"
+            if epc_bytes
+            else "the EPC's size is unknown: add --epc SIZE"
+        )
+        return measured
+    with step("[4/4] EPC paging", None):
+        scan = f"scan:{epc_bytes * 3 // 2}"
+        large = bench.enclave(power_of_two_above(4 * epc_bytes))
+        bench.run(large, [scan, mapping[0]], measured.beyond_epc)
+        bench.run(None, [scan], measured.native)
+    return measured
+
+
+def calibrate(output: Path | None, epc_bytes: int | None) -> Calibration:
+    install = Install.on_path()
+    if not install:
+        raise SgxprofError(
+            "Calibration runs real enclaves, and gramine-sgx is not on PATH. Without it, `explain` "
+            "uses published costs."
+        )
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise SgxprofError(f"Cannot write {output}. Name a file in a folder that exists.")
+    this, not_measured = machine.describe(epc_bytes), dict[str, str]()
+    with Workspace() as workspace:
+        measured = _measure(_Bench(Runner(workspace), install), this.epc_bytes, not_measured)
+    costs = derive(measured)
+    for name in ("cpuid", "rdtsc"):
+        if f"trap_{name}" not in costs:
+            not_measured[f"trap_{name}"] = f"{name.upper()} does not trap here"
+    calibration = Calibration(
+        FORMAT, storage.timestamp(), this, install.summary, costs, not_measured
+    )
+    path = output or calibrations.path_for(this, install.summary)
+    storage.write(path, calibration)
+    use = (
+        f"Use it with `sgxprof explain --calibration {path}`."
+        if output
+        else "New recordings will use it."
+    )
+    say(f"Wrote {path}. {use}")
+    return calibration

@@ -1,0 +1,114 @@
+"""What this machine can record."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...collectors import epc, gramine_profiler, machine, perf_stat, strace
+from ...core.costs import differences
+from ...core.facts import Machine
+from ...core.units import format_size
+from ...manifests.install import BUILD_GUIDE, Install
+from . import calibrations
+from .plan import INSTRUMENTED, PASSES
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    finding: str
+    remedy: str = ""
+
+
+def _hardware(this: Machine) -> Iterator[Check]:
+    yield Check(
+        "SGX",
+        bool(this.sgx_level),
+        f"{this.cpu}: " + (f"SGX{this.sgx_level}" if this.sgx_level else "no SGX"),
+        "Enable SGX in the firmware, or rent a machine that has it. Forecasts work without.",
+    )
+    yield Check(
+        "EPC",
+        bool(this.epc_bytes),
+        format_size(this.epc_bytes) if this.epc_bytes else "none found",
+        "If you know its size, pass it with --epc.",
+    )
+    device = this.sgx_device
+    usable = bool(device and os.access(device, os.R_OK | os.W_OK))
+    yield Check(
+        "Driver",
+        usable,
+        (device if usable else f"no permission for {device}") if device else "no SGX device",
+        "Join the group that owns it (usually `sgx`)."
+        if device
+        else "Use Linux 5.11 or later; in a container, pass --device /dev/sgx_enclave.",
+    )
+    sources = [
+        *(["ksgxd's CPU time"] if epc.find_reclaimer() else []),
+        *(["the kernel's reload count"] if epc.find_reload_function() else []),
+    ]
+    yield Check(
+        "Paging",
+        bool(sources),
+        " and ".join(sources) or "judged from page faults alone",
+        "ksgxd is visible only outside a container's PID namespace, and reloads only to root.",
+    )
+
+
+def _tool(name: str, problem: str | None, gives: str, remedy: str) -> Check:
+    return Check(name, problem is None, problem or gives, remedy)
+
+
+def examine(debug_prefix: Path | None) -> list[Check]:
+    this, own = machine.describe(), Install.on_path()
+    debug = Install.debug_at(debug_prefix) if debug_prefix else own
+    debug = debug if debug and debug.build == "debug" else None
+    perf_problem, strace_problem = perf_stat.problem(), strace.problem()
+    calibration = calibrations.find(this, own.summary) if own else None
+    stale = differences(calibration, this, own.summary) if calibration and own else []
+    vtune = shutil.which("vtune")
+
+    lacking = {
+        *(() if own else ("direct", "native")),
+        *(() if debug else INSTRUMENTED),
+        *(("syscalls",) if strace_problem else ()),
+        *(("native_profile",) if perf_problem else ()),
+    }
+    return [
+        *_hardware(this),
+        Check(
+            "Gramine",
+            bool(own),
+            f"{own.version or 'unknown version'}, {own.build} build, {own.launcher}"
+            if own
+            else "gramine-sgx is not on PATH",
+            "Install it: https://gramine.readthedocs.io/en/stable/installation.html",
+        ),
+        Check(
+            "Debug build",
+            bool(debug),
+            str(debug.launcher) if debug else "none, so no exact counts and no stacks",
+            f"Build Gramine with --buildtype=debugoptimized ({BUILD_GUIDE}), and name its prefix "
+            "with --debug-gramine.",
+        ),
+        _tool("perf", perf_problem, "CPU time and faults of whole process trees", perf_stat.REMEDY),
+        _tool("strace", strace_problem, "the host's system calls", strace.REMEDY),
+        _tool(
+            "Live stacks",
+            gramine_profiler.live_problem(),
+            "the program's own callers of each OCALL",
+            "Run outside the sandbox that forbids it. Until then, stacks stop at the C library.",
+        ),
+        Check("VTune", bool(vtune), vtune or "not on PATH", "Optional. Source its env/vars.sh."),
+        Check(
+            "Calibration",
+            bool(calibration and not stale),
+            ("stale: " + "; ".join(stale) if stale else f"made {calibration.created}")
+            if calibration
+            else "none, so costs are published ones",
+            "Run `sgxprof calibrate`.",
+        ),
+        Check("Passes", not lacking, ", ".join(name for name in PASSES if name not in lacking)),
+    ]

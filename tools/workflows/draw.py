@@ -1,0 +1,120 @@
+"""From a recording or from bare profiles to a graph."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from ...analyzers import views
+from ...analyzers.views import Folder, Graph, Style
+from ...core.errors import SgxprofError, UsageError
+from ...core.facts import FORMAT, Facts
+from ...core.recording import Recording
+from ...core.stacks import Stack
+from ...core.units import counted
+
+_VIEW_OF_MODE = {"ocall_inner": "ocalls", "ocall_outer": "ocalls"}
+
+
+def open_source(paths: list[Path], with_lines: bool, trust_binaries: bool) -> Recording:
+    """A recording's folder, or profile files, which become a recording in memory."""
+    if len(paths) == 1 and (paths[0].is_dir() or paths[0].name == "recording.json"):
+        return Recording.load(paths[0])
+    from ...collectors import profile_file
+
+    recording = Recording(Facts(FORMAT, "", "sgx", imported=True, command=[p.name for p in paths]))
+    for name, profile in profile_file.read_any(paths, with_lines, trust_binaries).items():
+        recording.add_profile(name, profile)
+    return recording
+
+
+def default_view(recording: Recording) -> str:
+    found = list(
+        dict.fromkeys(_VIEW_OF_MODE.get(name, "time") for name in recording.facts.profiles)
+    )
+    if len(found) > 1 and not recording.path:
+        raise UsageError(
+            f"The files come from different profile modes ({', '.join(recording.facts.profiles)}). "
+            "Choose with --view time or --view ocalls."
+        )
+    return "time" if "time" in found or not found else found[0]
+
+
+def graph_of(
+    recording: Recording, view: str, by_time: bool, style: Style, before: Recording | None = None
+) -> Graph:
+    folder = Folder(view, style)
+    unit = "µs" if by_time else "OCALLs" if view == "ocalls" else "samples"
+    title = f"{views.TITLES[view]}: {shlex.join(recording.facts.command)}".rstrip(": ")
+    graph = Graph(title, unit, inverted=style.inverted)
+
+    def fold(source: Recording) -> dict[tuple[int, ...], float]:
+        name = views.choose_pass(source, view)
+        profile = source.profile(name)
+        assert profile
+        weigh: Callable[[Stack], float] | None = None
+        if by_time and profile.stacks:
+            from ...analyzers import weights
+
+            weigh, note = weights.by_time(source, view, name)
+            graph.notes.append(note)
+        if name == "native_profile":
+            graph.notes.append("This is the native run, not an enclave.")
+        if name == "ocall_outer":
+            graph.notes.append(
+                "These are the kinds of OCALL. The ocall_inner pass adds their callers."
+            )
+        if cut := sum(stack.samples for stack in profile.stacks if profile.lacks_callers(stack)):
+            graph.notes.append(
+                f"{counted(cut, 'sample')} of {profile.samples:,} under {views.CALLERS_MISSING}: "
+                + (
+                    "no unwind information leads further."
+                    if profile.live
+                    else "Gramine's file holds 8 KiB of stack, and in a system call none of the program's."
+                )
+            )
+        graph.notes += profile.warnings
+        graph.notes += [text for text in source.facts.warnings if "emulated hardware" in text]
+        return folder.fold(profile, weigh)
+
+    graph.paths = fold(recording)
+    graph.before = fold(before) if before else None
+    graph.frames, graph.notes = folder.frames, list(dict.fromkeys(graph.notes))
+    if not graph.paths and not graph.before:
+        hint = (
+            "No sample was caused by a trap." if view == "traps" else "Give the program more work."
+        )
+        raise SgxprofError(
+            " ".join([f"There are no samples for the {view} view.", hint, *graph.notes])
+        )
+    return graph
+
+
+def run_renderer(program: str, folded: bytes, graph: Graph) -> bytes:
+    """flamegraph.pl and inferno-flamegraph take the same options."""
+    import shutil
+    import subprocess
+
+    path = shutil.which(program) or (program == "inferno" and shutil.which("inferno-flamegraph"))
+    if not path:
+        raise SgxprofError(
+            f"The renderer {program} is not a program on PATH. Name flamegraph.pl or "
+            "inferno-flamegraph, or leave --renderer out."
+        )
+    # flamegraph.pl puts the title into the SVG as it is, so it gets none of the user's text.
+    options = [
+        "--title",
+        graph.title.partition(":")[0],
+        "--countname",
+        graph.unit.replace("µ", "u"),
+    ]
+    done = subprocess.run(
+        [path, *options, *(["--inverted"] if graph.inverted else [])],
+        input=folded,
+        capture_output=True,
+    )
+    if done.returncode or b"<svg" not in done.stdout:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it wrote no SVG"
+        raise SgxprofError(f"{program} failed ({said}). Leave --renderer out to use sgxprof's own.")
+    return done.stdout

@@ -1,0 +1,33 @@
+"""The advice rules, run on a recording that has only a manifest."""
+
+from pathlib import Path
+
+from ...analyzers import explain
+from ...analyzers.result import Lint
+from ...core.facts import FORMAT, Facts, Gramine, Machine
+from ...core.recording import Recording
+from ...manifests import template
+from ...manifests.install import Install
+from ...manifests.keys import version_tuple
+from ...manifests.manifest import read_source
+
+
+def lint(path: Path, threads: int | None, epc_bytes: int | None, version: str | None) -> Lint:
+    manifest = template.parse(read_source(path), path)
+    if not version and (install := Install.on_path()):
+        version = install.version
+    facts = Facts(
+        *(FORMAT, "", "gramine-sgx"),
+        imported=True,
+        machine=Machine(epc_bytes=epc_bytes),
+        gramine=Gramine(version),
+        manifest=manifest.redacted(),
+        threads=threads,
+    )
+    unresolved = [key for key, value in manifest.items() if value == template.UNRESOLVED]
+    return Lint(
+        schema=1,
+        gramine="{}.{}".format(*version_tuple(version)),
+        advice=explain(Recording(facts)).advice,
+        unresolved=unresolved,
+    )

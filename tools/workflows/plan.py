@@ -1,0 +1,235 @@
+"""Which passes a recording will have, and why not the others."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...collectors import gramine_profiler, perf_stat, strace
+from ...core.errors import SgxprofError, UsageError
+from ...core.facts import Skipped
+from ...core.units import MIB, counted, format_size, format_time
+from ...manifests import mounts
+from ...manifests.install import BUILD_GUIDE, Install
+from .target import Target
+
+# In the order in which they run: ocall_outer's count predicts what the later ones will cost.
+PASSES = {
+    "timing": "wall and CPU time",
+    "direct": "the time under gramine-direct",
+    "native": "the time without Gramine",
+    "ocall_outer": "exact counts, the loading time and OCALLs by kind",
+    "syscalls": "the host's system calls",
+    "aex": "where the time inside the enclave goes",
+    "ocall_inner": "which functions make the OCALLs",
+    "native_profile": "where the time goes without Gramine",
+}
+TIMED = ("timing", "direct", "native")
+INSTRUMENTED = ("ocall_outer", "aex", "ocall_inner")
+_BY_RUNTIME = {
+    "gramine-sgx": tuple(PASSES),
+    "gramine-direct": ("timing", "native", "syscalls", "native_profile"),
+    "native": ("timing", "syscalls", "native_profile"),
+}
+
+# For each OCALL. A stack takes some 20 µs to read from emulated hardware; a real enclave is read
+# a word at a time, at a cost that nobody has published, so this is a guess on the safe side.
+STACK_SAMPLE_S = 100e-6
+TRACED_CALL_S = 50e-6
+_STACK_SAMPLE_BYTES, _PLAIN_SAMPLE_BYTES = 8400, 32
+_MOST_UNREAD_BYTES = 200 * MIB
+# Out of proportion: minutes, for a program that needs a tenth of that.
+_PATIENCE_S, _PATIENCE_RATIO = 120, 10
+
+
+@dataclass(frozen=True)
+class Options:
+    command: list[str]
+    native: str | None = None
+    passes: list[str] | None = None
+    repeat: int | None = None
+    prepare: str | None = None
+    timeout_s: float | None = None
+    scratch_mounts: bool = False
+    yes: bool = False
+    debug_gramine: Path | None = None
+    epc_bytes: int | None = None
+
+
+@dataclass
+class Plan:
+    options: Options
+    target: Target
+    native: list[str]
+    debug: Install | None
+    perf_problem: str | None
+    live_problem: str | None = None
+    passes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    @property
+    def sealed(self) -> list[str]:
+        return mounts.sealed_paths(self.target.manifest) if self.target.manifest else []
+
+    @property
+    def writable(self) -> list[str]:
+        return mounts.writable_paths(self.target.manifest) if self.target.manifest else []
+
+    def forced(self, name: str) -> bool:
+        return name in (self.options.passes or ())
+
+
+def make_plan(options: Options) -> Plan:
+    target = Target.parse(options.command)
+    for name in options.passes or ():
+        if name not in PASSES:
+            raise UsageError(f"There is no pass {name!r}. Choose from {', '.join(PASSES)}.")
+    if options.native and target.runtime == "native":
+        raise UsageError(
+            "--native names the baseline of a Gramine command, and this command has no "
+            "gramine-sgx in it. Drop --native."
+        )
+    native = target.baseline(options.native) if options.native is not None else []
+    plan = Plan(options, target, native, _debug_install(options, target), perf_stat.problem())
+    if plan.sealed and "gramine-direct" in (options.native or ""):
+        raise UsageError(
+            f"gramine-direct could destroy the sealed files in {', '.join(plan.sealed)}. Give "
+            "--native a command without Gramine."
+        )
+
+    possible = _BY_RUNTIME[target.runtime]
+    for name in PASSES:
+        if name not in (options.passes or possible):
+            continue
+        obstacle = (
+            _obstacle(name, plan)
+            if name in possible
+            else ("it needs a gramine-sgx command", "Record `gramine-sgx APP`.")
+        )
+        if obstacle:
+            plan.skipped.append(Skipped(name, *obstacle))
+        else:
+            plan.passes.append(name)
+    if not plan.passes or any(skip.pass_name == "timing" for skip in plan.skipped):
+        first = plan.skipped[0]
+        raise SgxprofError(f"Cannot run {first.pass_name}: {first.reason}. {first.remedy}")
+    if {"aex", "ocall_inner"} & set(plan.passes):
+        plan.live_problem = gramine_profiler.live_problem()
+    return plan
+
+
+def _debug_install(options: Options, target: Target) -> Install | None:
+    own = target.install
+    if not options.debug_gramine:
+        return own if own and own.build == "debug" else None
+    debug = Install.debug_at(options.debug_gramine)
+    if own and own.version and debug.version and own.version != debug.version:
+        raise SgxprofError(
+            f"--debug-gramine is Gramine {debug.version}, but the command runs {own.version}, so "
+            f"their counts would not be comparable. Build {own.version} with "
+            f"--buildtype=debugoptimized: {BUILD_GUIDE}"
+        )
+    return debug
+
+
+def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
+    """The reason for leaving a pass out, and the remedy."""
+    target = plan.target
+    if name in ("native", "native_profile") and target.runtime != "native":
+        if not plan.native:
+            return "no native command was given", "Add --native 'CMD'."
+    elif (name not in ("timing", "syscalls") or target.runtime == "gramine-direct") and (
+        danger := danger_to_secrets(plan)
+    ):
+        return danger
+    if name == "native_profile" and plan.perf_problem:
+        return plan.perf_problem, perf_stat.REMEDY
+    if name == "syscalls" and (problem := strace.problem()):
+        return problem, strace.REMEDY
+    if name == "direct" and target.install and not target.install.tool("gramine-direct").exists():
+        return "this Gramine has no gramine-direct", "Build it with -Ddirect=enabled."
+    if name in INSTRUMENTED and not plan.debug:
+        return (
+            "this Gramine is a release build",
+            "Add --debug-gramine PREFIX, naming the same version built with "
+            f"--buildtype=debugoptimized: {BUILD_GUIDE}",
+        )
+    if name in INSTRUMENTED and not os.access(Path(), os.W_OK):
+        return (
+            "Gramine writes its profiles into this folder, which is read-only",
+            "Use a copy of it.",
+        )
+    return None
+
+
+def danger_to_secrets(plan: Plan) -> tuple[str, str] | None:
+    """Why nothing but the user's own signed enclave may run this manifest."""
+    manifest = plan.target.manifest
+    if not manifest:
+        return None
+    if plan.sealed:
+        reason = f"under another key the program could destroy its sealed files in {', '.join(plan.sealed)}"
+        if not mounts.can_use_scratch(manifest):
+            return reason, "Declare them as encrypted mounts, and add --scratch-mounts."
+        if not plan.options.scratch_mounts:
+            return reason, "Add --scratch-mounts to run with empty folders in their place."
+    if manifest.attests and not plan.options.yes and plan.target.runtime == "gramine-sgx":
+        return (
+            "with sgx.remote_attestation the program may derive keys of its own, which differ in "
+            "a copy",
+            "Add --yes if it keeps no files sealed that way.",
+        )
+    return None
+
+
+def can_free_as_it_reads() -> bool:
+    with tempfile.TemporaryFile(dir=Path()) as file:
+        return gramine_profiler.punch_hole(file.fileno(), 0, 4096)
+
+
+def expected_s(name: str, wall_s: float, ocalls: int) -> float:
+    return wall_s + ocalls * {"ocall_inner": STACK_SAMPLE_S, "syscalls": TRACED_CALL_S}.get(name, 0)
+
+
+def out_of_proportion(name: str, plan: Plan, wall_s: float, ocalls: int) -> Skipped | None:
+    """Whether a pass that pays for every OCALL is worth running."""
+    if plan.forced(name) or name not in ("ocall_inner", "syscalls"):
+        return None
+    remedy = f"To force it, name it: --passes {','.join(plan.passes)}"
+    load = counted(ocalls, "OCALL")
+    seconds = expected_s(name, wall_s, ocalls)
+    if seconds > max(_PATIENCE_S, _PATIENCE_RATIO * wall_s):
+        return Skipped(name, f"with {load} it could take {format_time(seconds)}", remedy)
+    if name == "ocall_inner":
+        disk_bytes = ocalls * (_STACK_SAMPLE_BYTES if plan.live_problem else _PLAIN_SAMPLE_BYTES)
+        if can_free_as_it_reads():
+            disk_bytes = min(disk_bytes, _MOST_UNREAD_BYTES)
+        if disk_bytes > shutil.disk_usage(Path()).free / 2:
+            reason = f"with {load} it needs {format_size(disk_bytes)}, over half the free space"
+            return Skipped(name, reason, remedy)
+    return None
+
+
+def describe(plan: Plan) -> list[str]:
+    """The plan as it is shown before anything runs."""
+    repeat = plan.options.repeat
+    times = "once" if repeat == 1 else f"{repeat} times" if repeat else "repeated if short"
+    lines = [f"Plan for {shlex.join(plan.target.command)}"]
+    for name in plan.passes:
+        detail = f": {shlex.join(plan.native)}" if name == "native" else ""
+        lines.append(
+            f"  {name:15}{PASSES[name]}{detail}" + (f" ({times})" if name in TIMED else "")
+        )
+    groups: dict[tuple[str, str], list[str]] = {}
+    for skip in plan.skipped:
+        groups.setdefault((skip.reason, skip.remedy), []).append(skip.pass_name)
+    for (reason, remedy), names in groups.items():
+        gains = "; ".join(PASSES[name] for name in names)
+        lines += [f"Without {', '.join(names)} ({gains}):", f"  {reason}. {remedy}"]
+    if plan.writable:
+        lines.append(f"Each run can write to: {', '.join(plan.writable)}")
+    return lines

@@ -1,0 +1,98 @@
+"""What a command line runs: wrappers, Gramine, a manifest and arguments."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...core.errors import SgxprofError, UsageError
+from ...core.facts import Runtime
+from ...manifests.install import Install
+from ...manifests.manifest import Manifest
+
+_LAUNCHERS: dict[str, tuple[Runtime, str]] = {
+    "gramine-sgx": ("gramine-sgx", ".manifest.sgx"),
+    "gramine-direct": ("gramine-direct", ".manifest"),
+}
+_NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=")
+
+
+@dataclass(frozen=True)
+class Target:
+    command: list[str]
+    runtime: Runtime = "native"
+    wrapper: list[str] = field(default_factory=list)
+    install: Install | None = None
+    app: str = ""
+    arguments: list[str] = field(default_factory=list)
+    manifest: Manifest | None = None
+
+    @classmethod
+    def parse(cls, command: list[str]) -> Target:
+        names = [Path(word).name for word in command]
+        at = next((index for index, name in enumerate(names) if name in _LAUNCHERS), None)
+        if at != 0:
+            require_program(command[0])
+        if at is None:
+            return cls(command)
+
+        wrapper, launcher, rest = command[:at], command[at], command[at + 1 :]
+        runtime, ending = _LAUNCHERS[names[at]]
+        if not rest:
+            raise UsageError(f"Name the application after {launcher}: {launcher} APP ARGS")
+        if "sudo" in names[:at]:
+            raise UsageError("Put sudo in front of sgxprof, which cannot watch another user's run.")
+        search = next((word[5:] for word in reversed(wrapper) if word.startswith("PATH=")), None)
+        install = Install.on_path(launcher, search)
+        if not install:
+            raise SgxprofError(
+                f"{launcher} is not installed, or is not Gramine's launcher. Install Gramine and "
+                "put it on PATH. Without it, `sgxprof record -- PROGRAM` gives a forecast."
+            )
+        path = Path(rest[0] + ending)
+        if not path.exists():
+            maker = "gramine-sgx-sign" if runtime == "gramine-sgx" else "gramine-manifest"
+            raise SgxprofError(
+                f"There is no manifest {path}. Run from the manifest's folder, and name it without "
+                f"its {ending} ending; {maker} makes that file."
+            )
+        return cls(command, runtime, wrapper, install, rest[0], rest[1:], Manifest.load(path))
+
+    @property
+    def label(self) -> str:
+        return Path(self.app or self.command[0]).name
+
+    def running(self, launcher: Path, prefix: Path) -> list[str]:
+        """The same command with another launcher and manifest."""
+        return [*self.wrapper, str(launcher), str(prefix), *self.arguments]
+
+    def baseline(self, text: str) -> list[str]:
+        """The user's native command, behind the same wrappers, so that both are pinned alike."""
+        argv = split_command(text, "--native")
+        return argv if argv[:1] == self.wrapper[:1] else [*self.wrapper, *argv]
+
+
+def require_program(name: str) -> None:
+    if not shutil.which(name):
+        hint = (
+            f"Write ./{name}" if os.access(name, os.X_OK) and "/" not in name else "Check its name"
+        )
+        raise SgxprofError(f"{name} is not a program that can be run. {hint}, and try again.")
+
+
+def split_command(text: str, option: str) -> list[str]:
+    """A command that was given as one argument. A shell is added only where it is needed."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"Cannot read {option}: {error}. Check its quotes.") from None
+    if not words:
+        raise UsageError(f"{option} is empty. Give it a command, in quotes.")
+    if _NEEDS_SHELL.search(text):
+        return ["sh", "-c", text]
+    require_program(words[0])
+    return words
