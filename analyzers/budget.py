@@ -168,6 +168,8 @@ def _split_inside(evidence: Evidence, claims: Claims, budget: Budget) -> None:
     if evidence.cpu and not evidence.manifest.rpc_threads:
         rest = evidence.cpu - total(charge.cpu for charge in budget.charges) - budget.host
         budget.inside = rest.clipped(bounds.low, bounds.high)
+        if rest.value > bounds.high:  # some CPU time is not inside, so only the samples can tell
+            budget.inside = bounds
     else:
         budget.inside = bounds.clipped(high=evidence.cpu.value if evidence.cpu else math.inf)
 

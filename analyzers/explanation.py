@@ -36,9 +36,9 @@ def build(recording: Recording, costs: Costs) -> Explanation:
 
     overhead, has_range = None, True
     if wall and native:
-        walls = [values(runs, "wall_s") for runs in (evidence.sgx_runs, evidence.native_runs)]
-        overhead = difference(*walls).clipped(-math.inf, wall.high)
-        has_range = min(map(len, walls)) > 1
+        after, before = values(evidence.sgx_runs, "wall_s"), values(evidence.native_runs, "wall_s")
+        overhead = difference(after, before).clipped(-math.inf, wall.high)
+        has_range = min(len(after), len(before)) > 1
     elif wall and estimated:
         overhead = Estimate.exact(wall.value) - estimated
 

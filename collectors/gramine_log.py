@@ -34,6 +34,8 @@ _MESSAGES = {
     "arena_refused": ", 0x8000000, PROT_NONE",
     "warning": "warning: ",
 }
+_FIELDS = Counters.__struct_fields__
+_INTERLEAVED_BLOCKS = 8
 _KEPT_LINES = 500  # at each end of the log
 
 
@@ -42,7 +44,7 @@ class LogReader:
         self.log = Log()
         self._head: list[str] = []
         self._tail: deque[str] = deque(maxlen=_KEPT_LINES)
-        self._open_blocks: list[Counters] = []
+        self._open_blocks: deque[Counters] = deque(maxlen=_INTERLEAVED_BLOCKS)
 
     @property
     def text(self) -> str:
@@ -83,15 +85,14 @@ class LogReader:
             self._open_block(int(match[2]), is_total=bool(match[1]))
         elif match := _COUNTER.search(line):
             name = match[1].lower().replace(" signal", "_signals")
-            # Processes that share the log can interleave, so the earliest block that lacks this
-            # line gets it. An excerpt may begin below a block's title.
-            waiting = [block for block in self._open_blocks if getattr(block, name) is None]
-            block = waiting[0] if waiting else self._open_block(0, is_total=True)
+            # Processes that share the log can interleave, so the earliest block that has not got
+            # this far gets the line. An excerpt may begin below a block's title.
+            rest = _FIELDS[_FIELDS.index(name) :]
+            waiting = (b for b in self._open_blocks if all(getattr(b, f) is None for f in rest))
+            block = next(waiting, None) or self._open_block(0, is_total=True)
             setattr(block, name, numbers.count(match[2]))
 
     def _open_block(self, pid: int, is_total: bool) -> Counters:
-        # Graphene's blocks end after the AEXs, and a cut one earlier still.
-        self._open_blocks = [block for block in self._open_blocks if block.eenter is None]
         block = Counters(pid)
         self._open_blocks.append(block)
         if is_total:

@@ -6,6 +6,7 @@ import itertools
 import os
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -129,12 +130,10 @@ class Recording:
         return self.path / "stacks" / f"{Path(pass_name).name}.json.gz"
 
 
-def _table(
-    rows: list[tuple[object, ...]] | list[tuple[str, int]], columns: tuple[str, ...]
-) -> DataFrame:
+def _table(rows: Sequence[tuple[object, ...]], columns: tuple[str, ...]) -> DataFrame:
     import pandas
 
-    return pandas.DataFrame(rows, columns=list(columns))
+    return pandas.DataFrame(list(rows), columns=list(columns))
 
 
 def require_unused(folder: Path) -> None:

@@ -80,7 +80,7 @@ def _bad_value(name: str, value: Any, key: Key) -> str | None:
         return None if isinstance(value, str) else _EXAMPLES["string"]
     if key.type == "any":
         return None
-    if type(value) is not _TYPES[key.type] or (
+    if value.__class__ != _TYPES[key.type] or (
         key.type == "size" and not _GRAMINE_SIZE.fullmatch(value)
     ):
         return _EXAMPLES[key.type]

@@ -31,7 +31,7 @@ def mounts(manifest: Manifest) -> Iterator[dict[str, Any]]:
 
 
 def _listed(manifest: Manifest, *keys: str) -> list[str]:
-    paths = []
+    paths: list[str] = []
     for key in keys:
         entries = manifest.find(key)
         if isinstance(entries, (list, dict)):

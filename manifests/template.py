@@ -58,7 +58,7 @@ def _render(text: str, origin: object) -> str:
         def _same(self, *_: Any, **__: Any) -> Any:
             return self
 
-        __call__ = __add__ = __radd__ = __mul__ = __rmul__ = __truediv__ = __sub__ = _same  # type: ignore[assignment]
+        __call__ = __add__ = __radd__ = __mul__ = __rmul__ = __truediv__ = __sub__ = _same
 
     try:
         return SandboxedEnvironment(undefined=Unknown).from_string(text).render(env={})

@@ -119,6 +119,6 @@ def forks(case: Case) -> Iterator[Advice]:
             f"Use threads or a long-lived worker instead of forking{case.where('fork')}: each "
             "child is a new enclave.",
             saving_s=seconds,
-            evidence=case.because("fork", "building"),
+            evidence=case.because("fork"),
             price="the work is no longer isolated in a process.",
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-
 from ..evidence import Evidence
 from ..pricing import Charge, Claims
 from ..result import Unjudged

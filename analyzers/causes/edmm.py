@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from ...core.statistics import Estimate
 from ...core.units import PAGE_BYTES
 from .. import paging
-from . import first_touch
 from ..evidence import Evidence
 from ..pricing import Charge, Claims, priced
 from ..result import Unjudged
 from ..samples import Samples
+from . import first_touch
 
 ID = "edmm"
 

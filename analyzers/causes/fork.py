@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from ...core.statistics import Estimate
 from ...core.units import counted, format_time
-from . import startup
 from ..evidence import Evidence
 from ..pricing import Charge, Claims, priced
 from ..result import Unjudged
 from ..samples import Samples
+from . import startup
 
 ID = "fork"
 

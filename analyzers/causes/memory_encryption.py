@@ -1,8 +1,8 @@
 """The application's own code, where it runs slower inside: dearer cache and TLB misses."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
-from collections import defaultdict
 from ...core.statistics import Estimate, mean
 from ...core.units import format_time
 from ..evidence import Evidence

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from ...core.statistics import Estimate
 from ...core.units import GIB, counted, format_size, format_time
-from . import crypto
 from ..evidence import Evidence
 from ..pricing import Charge, Claims, describe_cost, priced
 from ..result import Unjudged
 from ..samples import Samples
+from . import crypto
 
 ID = "startup"
 

@@ -138,7 +138,7 @@ def judge(machine, case, setting, calibration):
     ]
     folder, (command, native) = variants[0][1], commands(case, case.planted)
     epc = ["--epc", f"{EPC_MIB}M"] if "EPC_MIB" in case.planted.knobs else []
-    passes = "timing,native,ocall_outer,aex,ocall_inner,native_profile"
+    passes = "timing,native,ocall_outer,aex,ocall_inner"
     machine.record(
         folder,
         *epc,

@@ -27,7 +27,7 @@ from .runner import Copy, Runner, interleave
 
 _ROUNDS, _WINDOW_MS, _PASSES = 3, 40, 3  # kernels run in several passes, so that drift shows
 _SLOW_PASS_S = 5  # a machine that needs this long to build an enclave gets fewer repeats
-_TIMEOUT_S = 600
+_TIMEOUT_S = 180
 _SMALLEST_BYTES, _USUAL_BYTES, _LARGE_BYTES = 64 * MIB, 256 * MIB, GIB
 _LARGEST_EXCEEDED_EPC_BYTES = 512 * MIB
 _CALLS = ("getppid", "yield", "syscall", "cpuid", "rdtsc", SMALL_WRITE, LARGE_WRITE)
@@ -105,7 +105,7 @@ def _measure(bench: _Bench, epc_bytes: int | None, not_measured: dict[str, str])
 
     with step("[3/4] EDMM", None):
         try:
-            copy = bench.enclave(size, edmm=True)
+            copy = bench.enclave(_LARGE_BYTES, edmm=True)  # Gramine 1.9 hangs in one of 64M
             for _ in range(_PASSES):
                 bench.run(copy, mapping, measured.edmm)
         except SgxprofError as error:

@@ -31,7 +31,10 @@ MAX_TEXT_BYTES = 256 * MIB
 _RUN_READERS = {"perf stat": perf_stat.read, "time": time_output.read, "strace -c": strace.read}
 _COMMAND = re.compile(r"""(?:Performance counter stats for '|Command being timed: ")(.*)['"]""")
 _UNDER_SGX = re.compile(r"gramine-sgx|graphene-sgx|pal_loader|occlum|SGX=1")
-_KINDS = "Gramine logs, profiles, manifests, and the output of perf stat, perf report, strace -c, time and is-sgx-available"
+_KINDS = (
+    "Gramine logs, profiles, manifests, and the output of perf stat, perf report, strace -c, time "
+    "and is-sgx-available"
+)
 
 
 @dataclass(frozen=True)

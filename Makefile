@@ -1,0 +1,54 @@
+# make demo       record an example, forecast it, and explain a shipped Gramine recording
+# make test       run the tests; those that need Gramine are skipped without it
+# make lint       ruff, mypy and the rules for imports
+# make benchmark  the speed of reading profiles, beside perf (needs Gramine)
+# make accuracy   the budget against planted delays (needs Gramine)
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace perf
+FOLDERS := analyzers collectors core manifests tools
+INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch])
+
+.PHONY: demo test lint benchmark accuracy clean
+
+.venv/installed: $(INPUTS)
+	@.ci/packages $(PACKAGES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+demo: .venv/installed
+	@rm -rf build/demo && mkdir -p build/demo
+	$(CC) -O2 -g -o build/demo/small_writes examples/small_writes/small_writes.c
+	@printf '\n== A forecast, from a native run on this machine ==\n'
+	cd build/demo && $(BIN)/sgxprof record -o native -- ./small_writes 300000 < /dev/null
+	$(BIN)/sgxprof explain build/demo/native
+	@$(BIN)/sgxprof flame build/demo/native -o build/demo/native.svg || true
+	@printf '\n== The same program in Gramine: a shipped recording, made on emulated hardware ==\n'
+	$(BIN)/sgxprof explain examples/recording
+	$(BIN)/sgxprof flame examples/recording --view ocalls -o build/demo/ocalls.svg
+
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+# mypy cannot follow setuptools' mapping of folders to packages, so it is given a tree of links.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p build/tree/sgxprof && ln -sfn $(addprefix $(CURDIR)/,$(FOLDERS)) build/tree/sgxprof/
+	cd build/tree && $(BIN)/mypy --config-file $(CURDIR)/pyproject.toml $(addprefix -p sgxprof.,$(FOLDERS))
+	cd build/tree && $(BIN)/lint-imports --config $(CURDIR)/pyproject.toml --no-cache
+
+benchmark: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.speed
+
+accuracy: .venv/installed-dev
+	@.ci/packages bowtie2 bowtie2-examples
+	$(BIN)/python -m tests.benchmarks.accuracy
+
+clean:
+	rm -rf .venv build dist *.egg-info collectors/*.so

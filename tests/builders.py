@@ -1,0 +1,205 @@
+"""Profiles and recordings built by hand, so that each corner case can be read in its test."""
+
+import struct
+import subprocess
+from pathlib import Path
+
+from sgxprof.core.facts import Calibration, Counters, Facts, Gramine, Log, Machine, Run
+from sgxprof.core.recording import Recording
+from sgxprof.core.stacks import Frame, ProfileBuilder, Stack
+from sgxprof.core.statistics import Estimate
+from sgxprof.core.units import GIB, MIB
+from sgxprof.manifests.manifest import Manifest
+
+SAMPLES = Path(__file__).with_name("samples")
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+def mmap_record(path, start, size, offset=0):
+    body = struct.pack("<IIQQQ", 7, 7, start, size, offset) + path.encode() + b"\0"
+    return struct.pack("<IHH", 1, 0, 8 + len(body)) + body
+
+
+def sample_record(ip, pid=7):
+    return struct.pack("<IHHQIIQ", 9, 2, 32, ip, pid, pid, 4_000_000)
+
+
+def profile_bytes(records, attr_size=128, header=True):
+    start = 120 + attr_size
+    if not header:
+        return bytes(start) + records
+    head = struct.pack(
+        "<8s6Q", b"PERFILE2", 104, attr_size, 104, attr_size + 16, start, len(records)
+    )
+    return head.ljust(start, b"\0") + records + struct.pack("<QQI", 0, 11, 7) + b"x86_64\0"
+
+
+def self_sampled(folder, source, *flags, compiler="gcc", suffix=".c"):
+    """Compile a program that calls take_sample(). Returns it, and the records that it wrote."""
+    path, program = folder / f"program{suffix}", folder / "program"
+    path.write_text(f'#include "self_sample.h"\n{source}')
+    options = ["-O2", "-g", "-D_GNU_SOURCE", "-fno-optimize-sibling-calls", f"-I{PROGRAMS}", *flags]
+    subprocess.run([compiler, *options, "-o", program, path], check=True)
+    return program, subprocess.run([program], check=True, capture_output=True).stdout
+
+
+_MODULES = {
+    "app": "application",
+    "libc.so.6": "library",
+    "libgomp.so.1": "library",
+    "ld-linux-x86-64.so.2": "library",
+    "libsysdb.so": "libos",
+    "libpal.so": "pal",
+    "loader": "host",
+}
+_SHORT = {
+    "c": "libc.so.6",
+    "gomp": "libgomp.so.1",
+    "ld": "ld-linux-x86-64.so.2",
+    "os": "libsysdb.so",
+    "pal": "libpal.so",
+    "host": "loader",
+}
+
+
+def stack(path, samples, **details):
+    """`main;c:write;os:libos_syscall_write;pal:ocall_pwrite`. No prefix means the application."""
+    return path, samples, details
+
+
+def profile(*stacks, period_s=None):
+    builder = ProfileBuilder()
+    for path, samples, details in stacks:
+        frames = []
+        for name in path.split(";"):
+            short, _, function = name.partition(":")
+            module, function = (_SHORT[short], function) if short in _SHORT else ("app", name)
+            place = ("src/app.c", 41) if module == "app" else ("", 0)
+            frames.append(builder.frame(Frame(function, module, _MODULES[module], *place)))
+        builder.add(Stack(tuple(frames), samples, **details))
+    built = builder.build()
+    built.period_s, built.live = period_s, True
+    return built
+
+
+COSTS = {
+    "ocall": 8e-6,
+    "ocall_byte": 0,
+    "host_call": 0,
+    "aex": 5e-6,
+    "trap": 15e-6,
+    "build_gib": 1.0,
+    "first_touch": 6e-6,
+    "epc_reload": 20e-6,
+}
+SERVER = {"cpu": "Xeon", "cores": 8, "tick_s": 0.004, "sgx_level": 1, "epc_bytes": 8 * GIB}
+HOST_FAULTS = 1500
+
+
+def manifest(changes=None):
+    keys = {"libos.entrypoint": "/app", "sgx.enclave_size": "256M", "sgx.max_threads": 8}
+    return Manifest({}).changed(keys | (changes or {})).data
+
+
+def recording(
+    wall_s,
+    *,
+    cpu_s=None,
+    busy_s=None,
+    native_s=None,
+    native_cpu_s=None,
+    load_s=(0.25,),
+    faults=0,
+    peak_mib=8,
+    traps=0,
+    aex=(),
+    ocalls=(),
+    keys=None,
+    machine=None,
+    build="release",
+    version="1.9",
+    costs=COSTS,
+    timing=None,
+    threads=None,
+    syscalls=None,
+    messages=None,
+):
+    """A run with hardware's signature: faults in the enclave are AEXs, and no emulator's signals."""
+    this, gramine = Machine(**(SERVER | (machine or {}))), Gramine(version, build)
+    exact = {name: Estimate.exact(value) for name, value in (costs or {}).items()}
+    facts = Facts(
+        1,
+        "2026-01-01T00:00:00+00:00",
+        "gramine-sgx",
+        command=["gramine-sgx", "app"],
+        machine=this,
+        gramine=gramine,
+        manifest=manifest(keys),
+        calibration=Calibration(1, "2026-01-01", this, gramine, exact) if costs else None,
+    )
+    cpu_s = wall_s if cpu_s is None else cpu_s
+    for jitter in (0.999, 1, 1.001):
+        usage = {
+            "cpu_s": cpu_s,
+            "busy_s": busy_s or min(wall_s, cpu_s),
+            "faults": faults + HOST_FAULTS * len(load_s or [0]),
+        }
+        facts.runs.append(
+            Run(
+                "timing",
+                wall_s * jitter,
+                0,
+                log=Log(messages=messages or {}),
+                **usage | (timing or {}),
+            )
+        )
+        if native_s:
+            native_cpu = native_s if native_cpu_s is None else native_cpu_s
+            facts.runs.append(Run("native", native_s * jitter, 0, cpu_s=native_cpu, system_s=0))
+    made = Recording(facts)
+    if syscalls:
+        facts.runs.append(Run("syscalls", syscalls=syscalls))
+    if load_s:
+        count, ticks = sum(samples for _, samples, _ in ocalls), round(cpu_s * 250)
+        blocks = [Counters(1, count + traps, count, faults + traps + ticks, traps, 0)]
+        blocks += [Counters(pid, 0, 0, 0, 0, 0) for pid in range(2, len(load_s) + 1)]
+        peaks = {block.pid: peak_mib * MIB for block in blocks} if peak_mib else {}
+        facts.runs.append(
+            Run("ocall_outer", threads=threads, peak_bytes=peaks, log=Log(list(load_s), blocks))
+        )
+    if aex:
+        made.add_profile("aex", profile(*aex, period_s=0.004))
+    if ocalls:
+        made.add_profile("ocall_inner", profile(*ocalls))
+    return made
+
+
+def saved(made, folder):
+    copy = Recording(made.facts, Path(folder))
+    profiles = {name: made.profile(name) for name in made.facts.profiles}
+    made.facts.profiles.clear()
+    for name, found in profiles.items():
+        copy.add_profile(name, found)
+    copy.save()
+    return copy.path
+
+
+SYSCALL = "os:libos_syscall_entry;os:libos_emulate_syscall"
+WRITE = f"main;append_log;c:write;{SYSCALL};os:libos_syscall_write;pal:file_write;pal:ocall_pwrite"
+MMAP = f"c:mmap;{SYSCALL};os:libos_syscall_mmap;pal:_PalVirtualMemoryAlloc;pal:memset"
+HASH = "os:read_and_verify_trusted_file;os:lib_SHA256Update;os:mbedtls_internal_sha256_process"
+
+
+def compute(seconds):
+    """The application's own samples: as on hardware, a sample for every 5 ms or so."""
+    return stack("main;compute", round(seconds / 0.005))
+
+
+def small_writes(count=300_000, **options):
+    """8 µs an OCALL, on top of 0.25 s of loading and 0.5 s of work."""
+    defaults = {
+        "native_s": 0.5,
+        "aex": [compute(0.5)],
+        "ocalls": [stack(WRITE, count, request_bytes=19 * count)],
+    }
+    return recording(0.75 + count * 8e-6, **defaults | options)

@@ -1,0 +1,77 @@
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+from sgxprof.tools.main import main
+
+from . import rig
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    if problem := rig.missing():
+        for item in items:
+            if item.get_closest_marker("gramine"):
+                item.add_marker(pytest.mark.skip(reason=problem))
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / ".data"))
+
+
+@dataclass
+class Outcome:
+    status: int
+    data: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.data.decode()
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.data)
+
+
+@pytest.fixture
+def cli(capfdbinary):
+    """Runs sgxprof in this process, where a traceback fails the test."""
+
+    def run(*argv):
+        try:
+            status = main([str(word) for word in argv])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capfdbinary.readouterr()
+        return Outcome(status, out, err.decode())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def debug(tmp_path_factory):
+    return rig.Rig("debug", tmp_path_factory.mktemp("debug"))
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    return rig.Rig("release", tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="session")
+def deny_seccomp(tmp_path_factory):
+    """A wrapper that forbids seccomp filters, as some sandboxes do."""
+    program = tmp_path_factory.mktemp("bin") / "deny_seccomp"
+    source = rig.ROOT / "tests/programs/deny_seccomp.c"
+    subprocess.run([os.environ.get("CC", "cc"), "-o", program, source], check=True)
+    return program

@@ -1,0 +1,45 @@
+/* libFuzzer's entry into the profile reader. Besides not crashing, it must count the same
+ * wherever the input is split. */
+#include <assert.h>
+
+#include "../../collectors/native/debug_info.h"
+#include "../../collectors/native/perf_data.h"
+
+static uint64_t count_samples(const uint8_t *bytes, size_t size, size_t split)
+{
+    struct sgxprof_profile profile;
+    struct sgxprof_space space = {0};
+    size_t first, second;
+    sgxprof_profile_init(&profile);
+    if (!sgxprof_perf_data_feed(&profile, &space, bytes, split, &first)) {
+        assert(first <= split);
+        sgxprof_perf_data_feed(&profile, &space, bytes + first, size - first, &second);
+        assert(first + second <= size);
+    }
+
+    uint64_t samples = 0;
+    for (uint32_t id = 0; id < profile.stacks.count; id++) {
+        const struct sgxprof_stack *stack = sgxprof_table_key(&profile.stacks, id);
+        assert(stack->depth >= 1 && stack->depth <= SGXPROF_MAX_DEPTH);
+        samples += ((struct sgxprof_counts *)sgxprof_table_value(&profile.stacks, id))->samples;
+    }
+    for (uint32_t id = 0; id < profile.locations.count; id++) {
+        const struct sgxprof_location *location = sgxprof_profile_location(&profile, id);
+        struct sgxprof_source sources[4];
+        uint64_t start;
+        if (location->module && location->module->state == SGXPROF_MODULE_OPEN) {
+            sgxprof_debug_sources(location->module, location->address, true, 4, sources);
+            sgxprof_module_function(location->module, location->address);
+            sgxprof_module_function_start(location->module, location->address, &start);
+        }
+    }
+    sgxprof_space_deinit(&space);
+    sgxprof_profile_deinit(&profile);
+    return samples;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    assert(count_samples(bytes, size, size) == count_samples(bytes, size, size / 3));
+    return 0;
+}

@@ -1,0 +1,145 @@
+from pathlib import Path
+
+import pytest
+import tomli
+
+from . import rig
+from .builders import SAMPLES
+
+CASEBOOK = rig.SHARED / "casebook"
+
+
+@pytest.fixture
+def imported(cli):
+    def run(*arguments):
+        outcome = cli("import", *arguments)
+        assert outcome.status == 0, outcome.err
+        assert cli("explain").status == 0
+        return cli("explain", "--format", "json").json
+
+    return run
+
+
+def test_several_tools_make_one_recording(imported):
+    names = (
+        "logs/fork.log",
+        "perf-stat/human.txt",
+        "strace/python-fork.txt",
+        "manifests/python.manifest.sgx",
+    )
+    result = imported("--native-seconds", "0.2", *(SAMPLES / name for name in names))
+    assert (result["kind"], result["baseline"]) == ("imported", "native")
+    assert (result["counts"]["ocalls"], result["counts"]["processes"]) == (25719, 2)
+    assert result["overhead_s"] == pytest.approx(3.034535712)
+    sizes = {cause["id"]: cause["seconds"] for cause in result["causes"]}
+    assert (sizes["startup"], sizes["fork"]) == (
+        pytest.approx(0.238194),
+        pytest.approx(0.278503, rel=0.15),
+    )
+    assert (
+        "/tmp"
+        not in next(Path("sgxprof-runs").glob("*/recording.json"))
+        .read_text()
+        .partition('"env"')[2][:150]
+    )
+
+
+def test_a_paste_reads_like_the_clean_files(imported):
+    files = [
+        SAMPLES / name
+        for name in ("logs/raw-syscalls.log", "perf-stat/human.txt", "strace/raw-syscalls.txt")
+    ]
+    lines = "".join(path.read_text() for path in files).splitlines()
+    Path("paste.txt").write_bytes(
+        ("\ufeffMy run:\r\n" + "".join(f"    {line}  \r\n" for line in lines)).encode()
+    )
+    clean, pasted = imported(*files), imported("paste.txt")
+    assert pasted == clean
+    assert clean["counts"]["traps"] == 5019
+
+
+def test_windows_of_one_process_add_up(imported):
+    assert imported(SAMPLES / "logs/windows.log")["counts"] == {
+        "ocalls": 15453,
+        "aex": 355,
+        "traps": 88,
+        "processes": 1,
+    }
+
+
+def test_one_warning_is_not_a_rate(imported):
+    Path("log").write_text("Emulating a raw syscall instruction. This degrades performance\n")
+    result = imported("log", "--sgx-seconds", "98")
+    assert result["causes"] == []
+    assert result["counts"]["traps"] is None
+    assert result["unjudged"][0]["id"] == "emulation"
+    assert result["unjudged"][0]["command"].startswith("sgxprof record")
+
+
+def test_perf_stat_of_both_sides(imported):
+    for name, command, seconds in (
+        ("a", "gramine-sgx app", 4),
+        ("b", "./app", 1),
+        ("c", "gramine-direct app", 2),
+    ):
+        Path(name).write_text(
+            f" Performance counter stats for '{command}':\n {seconds}.0 seconds time elapsed\n"
+        )
+    assert imported("a", "b", "c")["wall_s"] == {"native": 1, "direct": 2, "sgx": 4}
+
+
+def test_profiles(imported):
+    result = imported(*sorted((SAMPLES / "profiles").glob("redis-ocall-outer-*")))
+    assert result["counts"]["ocalls"] == 15453
+
+
+@pytest.mark.parametrize("name", ["wrong-signer", "stale-entrypoint-hash", "untrusted-runtime"])
+def test_a_failed_start_is_no_profile(cli, name):
+    outcome = cli("import", "-o", "out", SAMPLES / "refusals" / f"{name}.log")
+    assert (outcome.status, Path("out").exists()) == (1, False)
+    assert "did not start" in outcome.err
+
+
+def test_bad_input_leaves_nothing(cli):
+    Path("notes").write_text("warning: nothing to see\n")
+    for arguments in (["notes"], ["absent"], ["."], []):
+        assert cli("import", "-o", "out", *arguments).status in (1, 2)
+    assert not Path("out").exists()
+
+
+def cases():
+    return sorted(path.parent for path in CASEBOOK.glob("*/case.toml")) or [
+        pytest.param(None, marks=pytest.mark.skip(reason="the casebook is not beside the checkout"))
+    ]
+
+
+@pytest.mark.parametrize("folder", cases(), ids=lambda path: path and path.name)
+def test_casebook(cli, imported, folder):
+    """Real reports, mostly cut short: the known cause is sized or left open, and never denied."""
+    case = tomli.loads((folder / "case.toml").read_text())
+    options = [
+        f"--{side}-seconds={case[f'{side}_s']}"
+        for side in ("native", "direct", "sgx")
+        if f"{side}_s" in case
+    ]
+    options += [f"--epc={case['epc_mib']}M"] if "epc_mib" in case else []
+    options += [f"--threads={case['threads']}"] if "threads" in case else []
+    files = [path for path in folder.iterdir() if path.name not in ("case.toml", "time-after.txt")]
+    if not files and "sgx_s" not in case:
+        assert cli("import", *options).status == 2
+        return
+    result = imported(*options, *files)
+    assert case["cause"] in [one["id"] for one in result["causes"] + result["unjudged"]]
+    assert all(cause["high_s"] <= case.get("sgx_s", float("inf")) for cause in result["causes"])
+    assert "exitless_on" not in [piece["id"] for piece in result["advice"]]
+    if "exitless-backfires" in folder.name:
+        assert {"sgx.insecure__rpc_thread_num": 0} in [piece["set"] for piece in result["advice"]]
+
+
+@pytest.mark.skipif(not CASEBOOK.exists(), reason="the casebook is not beside the checkout")
+def test_casebook_outputs(cli, imported):
+    outputs = CASEBOOK / "outputs"
+    for path in [*outputs.glob("*.txt"), *outputs.glob("*.log")]:
+        assert imported(path)["kind"] == "imported"
+    assert imported(outputs / "helloworld-stats-and-perf-stat.txt")["counts"]["ocalls"] == 192
+    assert imported(outputs / "loading-time-helloworld.log")["causes"][0]["seconds"] == 0.412964

@@ -1,0 +1,102 @@
+from pathlib import Path
+
+import pytest
+
+from . import rig
+
+WHOLE = 'libos.entrypoint = "/app"\n'
+
+
+@pytest.fixture
+def lint(cli):
+    def run(text, *options):
+        Path("app.manifest").write_bytes(text.encode())
+        version = [] if "--gramine" in options else ["--gramine", "1.9"]
+        return cli("lint", "app.manifest", "--format", "json", *version, *options).json["advice"]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "changes"),
+    [
+        ('gx.enclave_size = "1G"\nsgx.debug = false', "unknown_key", {"sgx.enclave_size": "1G"}),
+        ("sgx.max_thread = 4", "unknown_key", {"sgx.max_threads": 4}),
+        ('[fs]\nsgx.enclave_size = "1G"', "unknown_key", {"sgx.enclave_size": "1G"}),
+        ("sgx.thread_num = 4", "renamed_key", {"sgx.max_threads": 4}),
+        ('sgx.enclave_size = "300M"', "invalid_value", {"sgx.enclave_size": "512M"}),
+        ('sgx.enclave_size = "1GB"', "invalid_value", {}),
+        ("loader.env.MALLOC_ARENA_MAX = 1", "invalid_value", {}),
+        ("sgx.profile.with_stack = 1", "invalid_value", {}),
+        ("sgx.profile.frequency = 1000", "invalid_value", {}),
+        ("sgx.remote_attestation = true", "invalid_value", {"sgx.remote_attestation": "dcap"}),
+        ("sgx.edmm_enable = true", "invalid_combination", {"sgx.use_exinfo": True}),
+        (
+            "sgx.edmm_enable = true\nsgx.use_exinfo = true\nsgx.preheat_enclave = true",
+            "invalid_combination",
+            {"sgx.preheat_enclave": False},
+        ),
+        ("sgx.enable_stats = true", "invalid_combination", {}),
+        ('loader.log_level = "trace"', "log_level", {"loader.log_level": "error"}),
+        ("sgx.max_threads = 32", "malloc_arena_max", {"loader.env.MALLOC_ARENA_MAX": "1"}),
+        ("sgx.insecure__rpc_thread_num = 2", "exitless_off", {"sgx.insecure__rpc_thread_num": 0}),
+        ('sgx.enclave_size = "64G"', "enclave_size", {}),
+    ],
+)
+def test_findings(lint, text, name, changes):
+    assert [(piece["id"], piece["set"]) for piece in lint(WHOLE + text)] == [(name, changes)]
+
+
+def test_versions(lint):
+    assert lint("sgx.thread_num = 4", "--gramine", "1.4") == []
+    assert lint("sgx.edmm_enable = true", "--gramine", "1.7") == []
+    assert lint("sys.fds.limit = 9", "--gramine", "1.7")[0]["id"] == "key_too_new"
+
+
+def test_threads_and_epc(lint):
+    found = {piece["id"]: piece for piece in lint(WHOLE, "--threads", "8", "--epc", "93M")}
+    assert found["max_threads"]["set"] == {"sgx.max_threads": 11}
+    assert "exceeds the EPC" in found["enclave_size"]["text"]
+    assert "malloc_arena_max" in found
+    assert (
+        lint(WHOLE + 'loader.env.MALLOC_ARENA_MAX = "1"\nsgx.max_threads = 11', "--threads", "8")
+        == []
+    )
+
+
+def test_a_templates_variables_are_not_guessed(lint):
+    text = (
+        WHOLE
+        + """sgx.enclave_size = "{{ size }}"
+    sgx.max_threads = {{ threads }}
+    sgx.edmm_enable = {{ 'true' if env.get('EDMM', '0') == '1' else 'false' }}
+    sgx.trusted_files = [{% for path in python.get_sys_path(entrypoint) %}"file:{{ path }}",{% endfor %}
+      "file:{{ gramine.runtimedir() }}/"]
+    sgx.preheat = true"""
+    )
+    assert [piece["remove"] for piece in lint(text, "--threads", "64")] == [["sgx.preheat"]]
+
+
+def test_a_pasted_manifest(lint):
+    pasted = "\ufeffHere is my manifest:\r\n```toml\r\n    sgx.thread_num = 4\r\n```\r\n"
+    assert lint(pasted) == lint("sgx.thread_num = 4")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "has no key"), ("a = 1\nsgx.debug = tru", "line 2"), ("sgx.debug = {% if %}", "line 1")],
+)
+def test_bad_input(cli, text, message):
+    Path("bad").write_text(text)
+    outcome = cli("lint", "bad")
+    assert outcome.status == 1
+    assert message in outcome.err
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*rig.ROOT.glob("examples/*/*.template"), *rig.ROOT.glob("manifests/overlays/*")],
+    ids=lambda p: p.name,
+)
+def test_our_own_manifests_have_no_mistakes(lint, path):
+    assert not any(piece["error"] for piece in lint(path.read_text()))

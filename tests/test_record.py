@@ -1,0 +1,282 @@
+"""`record` without Gramine: plain commands, the runner, and the plan."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from sgxprof.collectors import perf_stat, strace
+from sgxprof.collectors.execution import Job, execute
+from sgxprof.collectors.process import Workspace
+from sgxprof.core import Recording, SgxprofError
+from sgxprof.core.recording import newest_folder
+from sgxprof.manifests import mounts
+from sgxprof.manifests.install import Install
+from sgxprof.manifests.manifest import Manifest
+from sgxprof.tools.workflows import plan
+from sgxprof.tools.workflows.record import repeats_for
+from sgxprof.tools.workflows.runner import interleave
+
+from . import rig
+from .builders import SAMPLES
+
+
+def record(*arguments, **options):
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run(
+        [rig.SGXPROF, "record", *arguments], capture_output=True, text=True, timeout=120, **options
+    )
+
+
+def newest():
+    return Recording.load(newest_folder())
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def running(mark):
+    return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", mark]]
+
+
+@pytest.mark.skipif(strace.problem() is not None, reason="needs an strace that may trace")
+def test_a_plain_command_gives_a_forecast(cli):
+    subprocess.run(
+        ["cc", "-O2", "-g", "-o", "app", rig.ROOT / "examples/small_writes/small_writes.c"],
+        check=True,
+    )
+    done = record("--repeat", "2", "--", "./app", "20000")
+    assert done.stdout == "20000 orders, 9990000 cents\n"
+    assert "Plan for ./app 20000" in done.stderr
+    assert "s left" in done.stderr
+    result = cli("explain", "--format", "json").json
+    assert (result["kind"], result["counts"]["ocalls"]) == (
+        "forecast",
+        pytest.approx(20000, rel=0.01),
+    )
+    assert {cause["id"] for cause in result["causes"]} == {"startup", "transitions"}
+    assert cli("explain").out.startswith("Forecast, not a measurement")
+
+
+@pytest.mark.parametrize("kind", ["pipe", "file"])
+def test_input_is_replayed(kind):
+    text = "".join(f"{n}\n" for n in range(50_000))
+    Path("input").write_text(text)
+    with Path("input").open() as file:
+        source = {"input": text} if kind == "pipe" else {"stdin": file}
+        record("--passes", "timing", "--repeat", "3", "--", "sh", "-c", "wc -l >> counts", **source)
+    assert Path("counts").read_text().split() == ["50000"] * 3
+
+
+def test_an_open_pipe_is_not_waited_for():
+    reader, writer = os.pipe()
+    assert record("--once", "--", "true", stdin=reader).returncode == 0
+    os.close(reader)
+    os.close(writer)
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 3", 3), ("kill -SEGV $$", 139)])
+def test_the_programs_status_is_passed_on(script, status):
+    assert record("--once", "--", "sh", "-c", script).returncode == status
+    assert f"status {status}" in newest().facts.warnings[-1]
+
+
+def test_a_repeat_that_fails_is_not_measured():
+    done = record("--passes", "timing", "--repeat", "3", "--", "mkdir", "state")
+    assert (done.returncode, len(newest().facts.runs)) == (0, 1)
+    assert "--prepare" in done.stderr
+    record(
+        "--passes", "timing", "--repeat", "3", "--prepare", "rm -rf state", "--", "mkdir", "state"
+    )
+    assert len(newest().facts.runs) == 3
+
+
+def test_a_failed_start_leaves_no_recording():
+    log = SAMPLES / "refusals/untrusted-runtime.log"
+    done = record("--", "sh", "-c", f"cat {log} >&2; exit 1")
+    assert (done.returncode, list(Path().iterdir())) == (1, [])
+    assert "did not start" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "Name the command"),
+        (["--", "no-such-program"], 1, "not a program"),
+        (["--passes", "timing,bogus", "--", "true"], 2, "no pass 'bogus'"),
+        (["--passes", "aex", "--", "true"], 1, "needs a gramine-sgx command"),
+        (["--native", "true", "--", "true"], 2, "Drop --native"),
+        (["--repeat", "0", "--", "true"], 2, "above 0"),
+        (["--epc", "93", "--", "true"], 2, "Give it a unit"),
+        (["--prepare", "false", "--", "true"], 1, "--prepare ended with status 1"),
+        (["-o", "/usr", "--", "true"], 1, "never overwritten"),
+        (["--debug-gramine", "/usr/share", "--", "true"], 1, "no bin/gramine-sgx"),
+    ],
+)
+def test_bad_usage(arguments, status, message):
+    done = record(*arguments)
+    assert (done.returncode, list(Path().iterdir())) == (status, [])
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_without_perf_and_strace(tmp_path, cli):
+    (tmp_path / "bin").mkdir()
+    for name in ("bash", "true"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    done = record("--repeat", "2", "--", "true", env=os.environ | {"PATH": str(tmp_path / "bin")})
+    assert done.returncode == 0
+    assert "perf is not installed" in done.stderr
+    assert "strace is not installed" in done.stderr
+    assert all(run.cpu_s is not None for run in newest().facts.runs)
+    assert "transitions" in [
+        one["id"] for one in cli("explain", "--format", "json").json["unjudged"]
+    ]
+
+
+@pytest.mark.skipif(perf_stat.problem() is not None, reason="needs a perf that may count")
+def test_cpu_time_includes_children_that_rusage_misses():
+    script = (
+        "import os, signal, time\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\nr, w = os.pipe()\n"
+    )
+    script += (
+        "if not os.fork():\n    while time.process_time() < 0.4: pass\nos.close(w)\nos.read(r, 1)"
+    )
+    record("--once", "--", sys.executable, "-c", script)
+    assert newest().facts.runs[0].cpu_s >= 0.39
+
+
+def test_timeout_ends_the_whole_tree():
+    done = record("--once", "--timeout", "0.5", "--", "sh", "-c", "setsid sleep 771 & sleep 771")
+    assert (done.returncode, newest().facts.runs[0].stopped, running("771")) == (124, "timeout", [])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_outlives_sgxprof(tmp_path, number):
+    (tmp_path / "tmp").mkdir()
+    command = [rig.SGXPROF, "record", "--", "sh", "-c", "mkdir once || sleep 772"]
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    ) as process:
+        wait_for(lambda: running("772"))
+        process.send_signal(number)
+    wait_for(lambda: not running("772") and not any((tmp_path / "tmp").iterdir()))
+    assert [run.status for run in newest().facts.runs] == [0]
+
+
+def test_a_run_is_stopped_before_the_disk_fills(monkeypatch):
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: usage._replace(free=1 if Path("full").exists() else 1 << 40)
+    )
+    with Workspace() as workspace:
+        result = execute(Job("timing", ["sh", "-c", "touch full; sleep 773"]), workspace)
+    assert (result.run.stopped, running("773")) == ("disk", [])
+
+
+def test_repeats_and_interleaving():
+    assert [repeats_for(wall_s) for wall_s in (0.01, 2, 4, 600)] == [7, 5, 1, 1]
+    assert "".join(interleave("abc", 3)) == "abcbcacab"
+
+
+SEALED = 'fs.mounts = [{type = "encrypted", path = "/db", uri = "file:db", key_name = "%s"}]\n'
+
+
+@pytest.fixture
+def plan_for(monkeypatch, tmp_path):
+    def make(manifest, build="debug", command="gramine-sgx app x", **options):
+        for name in ("app.manifest", "app.manifest.sgx", "gramine-direct"):
+            Path(name).write_text(manifest)
+        install = Install(tmp_path / "gramine-sgx", tmp_path / "loader", "1.9", build)
+        monkeypatch.setattr(Install, "on_path", lambda *_: install)
+        monkeypatch.setattr(strace, "problem", lambda: None)
+        return plan.make_plan(plan.Options(command.split(), **options))
+
+    return make
+
+
+EVERYTHING = ["timing", "direct", "ocall_outer", "syscalls", "aex", "ocall_inner"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "options", "passes"),
+    [
+        ("", {}, EVERYTHING),
+        ("", {"build": "release"}, ["timing", "direct", "syscalls"]),
+        (SEALED % "_sgx_mrsigner", {}, ["timing", "syscalls"]),
+        (SEALED % "provisioned", {}, ["timing", "syscalls"]),
+        (SEALED % "provisioned", {"scratch_mounts": True}, EVERYTHING),
+        (SEALED % "k" + 'fs.insecure__keys.k = "00"', {}, EVERYTHING),
+        ('fs.root = {type = "encrypted", uri = "file:."}', {}, ["timing", "syscalls"]),
+        (
+            'sgx.protected_mrenclave_files = ["file:db"]',
+            {"scratch_mounts": True},
+            ["timing", "syscalls"],
+        ),
+        ('sgx.remote_attestation = "dcap"', {}, ["timing", "syscalls"]),
+        ('sgx.remote_attestation = "dcap"', {"yes": True}, EVERYTHING),
+    ],
+)
+def test_which_passes_run(plan_for, manifest, options, passes):
+    made = plan_for(manifest, **options)
+    assert made.passes == passes
+    assert all(skip.remedy for skip in made.skipped)
+
+
+def test_gramine_direct_never_sees_sealed_files(plan_for):
+    with pytest.raises(SgxprofError, match="--scratch-mounts"):
+        plan_for(SEALED % "_sgx_mrenclave", command="gramine-direct app")
+    with pytest.raises(SgxprofError, match="could destroy"):
+        plan_for(SEALED % "_sgx_mrenclave", native="sh -c 'gramine-direct app'")
+
+
+def test_scratch_mounts_replace_only_sealed_ones(tmp_path):
+    Path("db").mkdir()
+    original = Manifest.parse(
+        SEALED.replace("}]", '}, {path = "/a", uri = "file:a"}]') % "k", "test"
+    )
+    changed = mounts.with_scratch_mounts(original, tmp_path / "s")
+    assert [mount["uri"] for mount in mounts.mounts(changed)] == [f"file:{tmp_path}/s/0", "file:a"]
+    assert mounts.sealed_paths(original) == ["db"]
+
+
+def test_wrappers_are_kept(plan_for):
+    made = plan_for("", command="env A=1 gramine-sgx app x", native="true x")
+    assert made.target.running(Path("/g"), Path("/copy")) == ["env", "A=1", "/g", "/copy", "x"]
+    assert made.native == ["env", "A=1", "true", "x"]
+
+
+def test_dear_passes_are_predicted(plan_for, monkeypatch):
+    made = plan_for('sgx.allowed_files = ["file:out/"]')
+    assert "Each run can write to: out/" in plan.describe(made)
+    assert plan.out_of_proportion("ocall_inner", made, 3, 300_000) is None
+    assert plan.out_of_proportion("ocall_inner", made, 600, 5_000_000) is None
+    assert "--passes timing," in plan.out_of_proportion("ocall_inner", made, 5, 5_000_000).remedy
+    assert (
+        plan.out_of_proportion("ocall_inner", plan_for("", passes=["ocall_inner"]), 5, 5_000_000)
+        is None
+    )
+
+    made.live_problem = "not permitted"
+    usage = shutil.disk_usage(".")._replace(free=4 << 30)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(plan, "can_free_as_it_reads", lambda: False)
+    assert "half the free space" in plan.out_of_proportion("ocall_inner", made, 3, 300_000).reason
+
+
+def test_doctor(cli):
+    subjects = [
+        line.split()[1] for line in cli("doctor").out.splitlines() if line[:2] in ("ok", "no")
+    ]
+    assert {"SGX", "EPC", "Driver", "Gramine", "perf", "strace", "VTune", "Passes"} <= set(subjects)
