@@ -13,7 +13,7 @@ from ..core.statistics import Estimate, mean
 from ..core.units import MIB, power_of_two_above
 from ..manifests.keys import version_tuple
 from ..manifests.manifest import Manifest
-from . import samples, tally
+from . import samples, tally, window
 
 # With this many runs the first is left out: it alone has cold caches and writes to the terminal.
 _RUNS_TO_SPARE_ONE = 4
@@ -35,7 +35,9 @@ def mean_of(runs: list[Run], name: str) -> Estimate | None:
 
 class Evidence:
     def __init__(self, recording: Recording, costs: Costs) -> None:
-        self.recording = recording
+        self.whole = recording.origin or recording
+        self.recording = recording = window.narrow(recording)
+        self.in_load = recording.facts.window == "load"
         self.costs = costs
         self.facts = facts = recording.facts
         self.machine = facts.machine
@@ -68,6 +70,13 @@ class Evidence:
 
     @property
     def children(self) -> int:
+        """Enclaves that were forked within the time that the budget covers."""
+        if self.in_load and self.tally.source == "gramine":
+            return (
+                max(len(run.log.load_times_s) for run in self.facts.runs) - 1
+                if self.loading(False)
+                else 0
+            )
         return (self.tally.processes or 1) - 1
 
     def logged(self, message: str) -> int:
@@ -100,6 +109,8 @@ class Evidence:
             if stated or not whole:
                 return self.manifest.size("sgx.enclave_size")
             return self.manifest.enclave_bytes
+        if self.facts.enclave_bytes:
+            return self.facts.enclave_bytes
         if self.forecast:
             # Gramine's default, or what the native program's memory calls for.
             needed = max(values(self.native_runs, "max_rss_bytes"), default=0)

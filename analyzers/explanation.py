@@ -11,7 +11,7 @@ from ..core.facts import Run
 from ..core.recording import Recording
 from ..core.statistics import ZERO, Estimate, difference, total
 from ..core.units import format_time
-from . import advice, culprits, tables
+from . import advice, culprits, tables, window
 from .budget import Budget, draw_up
 from .causes import CAUSES
 from .evidence import Evidence, mean_of, values
@@ -23,12 +23,14 @@ from .result import Cause, Counts, Explanation, Interval, Times
 _SHARE_OF_RUN, _SHARE_OF_OVERHEAD, _SHORTEST_S = 0.02, 0.1, 0.03
 # Repeats whose interval is wider than this share of the overhead cannot carry a budget.
 _NOISY = 0.25
+_SATURATED = 0.8
 _MOST_EVIDENCE, _NOTABLE = 4, 0.1
 
 
 def build(recording: Recording, costs: Costs) -> Explanation:
     evidence = Evidence(recording, costs)
     budget = draw_up(evidence)
+    whole, recording = recording, evidence.recording
     facts, tally = recording.facts, evidence.tally
     native, wall = mean_of(evidence.native_runs, "wall_s"), evidence.wall
     direct = mean_of(evidence.direct_runs, "wall_s")
@@ -56,7 +58,7 @@ def build(recording: Recording, costs: Costs) -> Explanation:
         emulated=facts.emulated,
         command=facts.command,
         baseline="native" if native else "estimated" if estimated else None,
-        window="whole",
+        window=facts.window,
         wall_s=Times(*(time.value if time else None for time in (baseline, direct, wall))),
         intervals=_intervals(evidence),
         overhead_s=overhead.value if overhead else None,
@@ -71,16 +73,31 @@ def build(recording: Recording, costs: Costs) -> Explanation:
             tally.traps,
             tally.processes,
         ),
-        per_request=None,
+        per_request=_per_request(evidence, overhead),
         causes=causes,
         negligible=[name for name in negligible if name not in {one.id for one in unjudged}],
         advice=advice.advise(evidence, budget, causes, wall.value if wall else None),
         unjudged=sorted(unjudged, key=lambda one: one.hint is None),
         ocalls_by_kind=tables.ocalls_by_kind(tally),
         hotspots=tables.hotspots(recording),
+        load=tables.served(whole),
+        processes=tables.processes(evidence),
+        stuck=tables.stuck(whole),
         costs="calibrated" if costs.calibration else costs.platform_name,
         warnings=list(dict.fromkeys(_warnings(evidence, budget, causes, overhead))),
     )
+
+
+def _per_request(evidence: Evidence, overhead: Estimate | None) -> dict[str, float] | None:
+    if not (requests := window.requests(evidence.whole)):
+        return None
+    totals = {
+        "ocalls": (evidence.tally.ocalls, 1),
+        "wall_us": (evidence.wall, 1e6),
+        "cpu_us": (evidence.cpu, 1e6),
+        "overhead_us": (overhead, 1e6),
+    }
+    return {name: one.value * unit / requests for name, (one, unit) in totals.items() if one}
 
 
 def _estimate_native(evidence: Evidence, budget: Budget) -> Estimate | None:
@@ -158,7 +175,15 @@ def _warnings(
         yield (
             f"The program had not finished after {format_time(evidence.wall.value)}, and was "
             "stopped. The budget covers that time; the real overhead is larger."
+            + ("" if evidence.aex else " To see where it is stuck, record it with --timeout.")
         )
+    if evidence.in_load and evidence.native_runs and not evidence.forecast:
+        wall, busy = (mean_of(evidence.native_runs, name) for name in ("wall_s", "busy_s"))
+        if wall and busy and busy.value < _SATURATED * wall.value:
+            yield (
+                f"The native server was idle for {1 - busy.value / wall.value:.0%} of the load. "
+                "Overhead fills that time first, so the causes can exceed the slowdown."
+            )
     yield from evidence.tally.warnings
     yield from budget.warnings
     if costs.calibration and not evidence.forecast:

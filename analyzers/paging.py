@@ -27,7 +27,8 @@ def _faults(evidence: Evidence) -> float | None:
     """Page faults inside enclaves: the timed run's own, or else what is left of the AEXs."""
     tally = evidence.tally
     if evidence.faults:
-        return max(evidence.faults.value - _HOST_FAULTS * (1 + evidence.children), 0)
+        started = evidence.children + (not evidence.in_load)
+        return max(evidence.faults.value - _HOST_FAULTS * started, 0)
     if tally.aex is None:
         return None
     busy = evidence.cpu or evidence.wall

@@ -88,6 +88,35 @@ class Hotspot(Struct):
     share: float
 
 
+class Served(Struct):
+    """A server's side of the load: under SGX, natively or under gramine-direct."""
+
+    ready_s: float | None
+    requests: float | None
+    requests_per_s: float | None
+    latency_s: float | None
+
+
+class ProcessRow(Struct):
+    """One enclave of the instrumented runs. They are numbered in the order of their start."""
+
+    number: int
+    ocalls: int | None
+    aex: int | None
+    traps: int | None
+    cpu_share: float | None
+    peak_bytes: int | None
+
+
+class Stuck(Struct):
+    """Where threads were when the run had to be stopped."""
+
+    state: Literal["running", "blocked"]
+    threads: int
+    where: str
+    stack: list[str]
+
+
 class Explanation(Struct):
     """What `sgxprof explain --format json` prints. Null means unknown, never zero."""
 
@@ -111,6 +140,9 @@ class Explanation(Struct):
     unjudged: list[Unjudged]
     ocalls_by_kind: list[OcallKind]
     hotspots: list[Hotspot]
+    load: dict[str, Served]
+    processes: list[ProcessRow]
+    stuck: list[Stuck]
     costs: str
     warnings: list[str]
 

@@ -92,8 +92,7 @@ class Samples:
 def read(profile: Profile | None) -> list[Samples]:
     if not profile:
         return []
-    # Stacks are stored in the order of their first sample, which the first process takes.
-    return [Samples(profile, s, s.pid != profile.stacks[0].pid) for s in profile.stacks]
+    return [Samples(profile, s, s.pid != profile.first_pid) for s in profile.stacks]
 
 
 def count(rows: Iterable[Samples]) -> int:

@@ -1,14 +1,22 @@
 """The tables beside the budget."""
 
+from collections import Counter
+from statistics import fmean
+from typing import Literal
+
 import pandas
 
 from ..core.recording import Recording
-from .result import Hotspot, OcallKind
+from ..core.stacks import Profile
+from . import culprits
+from .evidence import Evidence, settled
+from .result import Hotspot, OcallKind, ProcessRow, Served, Stuck
+from .samples import Samples
 from .tally import Tally
 
 _MOST_HOTSPOTS = 10
 # In order of preference. A forecast has only the native profile.
-_TIME_PROFILES = ("aex", "host_profile", "native_profile")
+_TIME_PROFILES = ("aex", "vtune", "host_profile", "native_profile")
 
 
 def ocalls_by_kind(tally: Tally) -> list[OcallKind]:
@@ -40,3 +48,74 @@ def hotspots(recording: Recording) -> list[Hotspot]:
             ranked["function"], ranked["module"], ranked["samples"].tolist(), strict=True
         )
     ]
+
+
+def served(recording: Recording) -> dict[str, Served]:
+    """As each load ran, before any scaling."""
+
+    def known(values: list[float | None]) -> float | None:
+        return fmean(found) if (found := [value for value in values if value]) else None
+
+    own = {"native": "native", "gramine-direct": "direct"}.get(recording.facts.runtime, "sgx")
+    table = {}
+    for side, name in (("native", "native"), ("direct", "direct"), (own, "timing")):
+        if loads := [(r.load, r.wall_s) for r in settled(recording.runs_of(name)) if r.load]:
+            table[side] = Served(
+                known([load.ready_s for load, _ in loads]),
+                known([load.requests for load, _ in loads]),
+                known([(load.requests or 0) / wall_s for load, wall_s in loads if wall_s]),
+                known([load.latency_s for load, _ in loads]),
+            )
+    return table
+
+
+def _samples_by_pid(profile: Profile | None) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for stack in profile.stacks if profile else ():
+        counts[stack.pid] += stack.samples
+    return counts
+
+
+def processes(evidence: Evidence) -> list[ProcessRow]:
+    """Pids differ between passes, so a column from another pass is matched by order, and only if
+    that pass had as many processes."""
+    recording, whole = evidence.recording, evidence.whole
+    blocks = recording.counters
+    blocks = blocks[blocks["pass"] == ("timing" if recording.facts.imported else "ocall_outer")]
+    stats = blocks.drop(columns="pass").astype(float).groupby("pid").sum(min_count=1)
+    ocalls = _samples_by_pid(recording.profile("ocall_outer"))
+    pids = list(_samples_by_pid(whole.profile("ocall_outer"))) or sorted(map(int, stats.index))
+    sampled = list(_samples_by_pid(whole.profile("aex")))
+    cpu = _samples_by_pid(recording.profile("aex"))
+
+    def stat(pid: int, name: str) -> int | None:
+        value = stats[name].get(pid)
+        return None if value is None or pandas.isna(value) else int(value)
+
+    return [
+        ProcessRow(
+            index + 1,
+            ocalls[pid] if ocalls else stat(pid, "eexit"),
+            stat(pid, "aex"),
+            stat(pid, "sync_signals"),
+            cpu[sampled[index]] / cpu.total() if cpu and len(sampled) == len(pids) else None,
+            evidence.peaks[index] if len(evidence.peaks) == len(pids) else None,
+        )
+        for index, pid in enumerate(pids)
+    ]
+
+
+def stuck(recording: Recording) -> list[Stuck]:
+    states: dict[str, Literal["running", "blocked"]] = {"aex": "running", "ocall_inner": "blocked"}
+    found: dict[tuple[str, str], Stuck] = {}
+    for name, state in states.items():
+        profile = recording.profile(name) or Profile()
+        for row in (Samples(profile, stack, False) for stack in profile.stuck):
+            if row.blamed:  # Gramine's helper threads always wait
+                calls = (f.function for f in row.frames if f.module.startswith("libc.so"))
+                entry = [f.function for f in row.frames[row.frames.index(row.blamed[0]) + 1 :]][:1]
+                inner = entry[0] if entry and entry[0] in calls else ""
+                where = (f"{inner}, from " if inner else "") + culprits.place(row.blamed[0])
+                stack = [frame.function for frame in row.frames]
+                found.setdefault((state, where), Stuck(state, 0, where, stack)).threads += 1
+    return list(found.values())

@@ -22,8 +22,8 @@ _AGREEMENT = 0.02
 _AGREEMENT_OCALLS = 30
 # The launcher's own calls, and OCALLs that make none (cpuid), blur a count made from the host's.
 _HOST_BLUR, _HOST_BLUR_OCALLS = 0.1, 300
-# Gramine 1.9 starting a C program, with the debug-only OCALLs taken out.
-START_OCALLS = 1300
+# Gramine 1.9 starting a small C program, and forking it, with the debug-only OCALLs taken out.
+START_OCALLS, FORK_OCALLS = 1300, 750
 _TRAP_KINDS = ("cpuid", "rdtsc", "syscall", "other")
 
 
@@ -57,7 +57,13 @@ def take(recording: Recording, aex: list[Samples], inner: list[Samples]) -> Tall
     tally = _from_gramine(recording, inner)
     if tally.ocalls is None:
         traced = next((run.log.app_syscalls for run in facts.runs if run.log.app_syscalls), None)
-        tally = _from_host(syscalls) if syscalls else _from_application(traced) if traced else tally
+        tally = (
+            _from_host(syscalls, facts.runtime)
+            if syscalls
+            else _from_application(traced)
+            if traced
+            else tally
+        )
         loads = max((len(run.log.load_times_s) for run in facts.runs), default=0)
         tally.processes = loads or tally.processes
     _split_traps(tally, recording, aex, inner)
@@ -120,8 +126,19 @@ def _from_gramine(recording: Recording, inner: list[Samples]) -> Tally:
     return tally
 
 
-def _from_host(syscalls: dict[str, int]) -> Tally:
-    names: dict[str, str] = syscall_table()["host"]
+def _host_names(runtime: str) -> dict[str, str]:
+    """A host call's name, and its OCALL's."""
+    table = syscall_table()
+    others = {call: call for call in table["other_runtimes"]["host"]} if runtime == "sgx" else {}
+    return dict(table["host"]) | others
+
+
+def host_calls_of_interest(runtime: str) -> list[str]:
+    return [*_host_names(runtime), "rt_sigreturn"]
+
+
+def _from_host(syscalls: dict[str, int], runtime: str) -> Tally:
+    names = _host_names(runtime)
     by_kind = {names[call]: calls for call, calls in syscalls.items() if call in names}
     ocalls = sum(by_kind.values())
     blur = _HOST_BLUR * ocalls + _HOST_BLUR_OCALLS

@@ -11,7 +11,7 @@ from ..core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
 
 # The passes that can serve each view, the best first.
 PASSES = {
-    "time": ("aex", "native_profile", "host_profile"),
+    "time": ("aex", "vtune", "native_profile", "host_profile"),
     "ocalls": ("ocall_inner", "ocall_outer"),
     "traps": ("aex",),
 }
@@ -23,6 +23,7 @@ CALLERS_MISSING = "[callers not captured]"
 class Style:
     inverted: bool = False
     without_startup: bool = False
+    whole_run: bool = False  # of a server, rather than its load alone
     by_process: bool = False
     with_lines: bool = False
 
@@ -92,7 +93,10 @@ class Folder:
         return paths
 
     def _selected(self, profile: Profile) -> Iterator[Stack]:
+        load_only = not self._style.whole_run and any(s.phase == "load" for s in profile.stacks)
         for stack in profile.stacks:
+            if load_only and stack.phase != "load":
+                continue
             if self._style.without_startup and stack.phase == "startup":
                 continue
             if stack.by_trap or self._view != "traps":

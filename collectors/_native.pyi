@@ -47,3 +47,6 @@ def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
 
 def find_symbol(path: str, name: str, /) -> int | None:
     """A symbol's address in an ELF file."""
+
+def find_offsets(path: str, structure: str, first: str, second: str, /) -> tuple[int, int] | None:
+    """The offsets of two members of a structure, from an ELF file's debug info."""

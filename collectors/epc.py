@@ -40,13 +40,17 @@ class Reclaimer(Instrument):
 
     def __init__(self, reclaimer: psutil.Process) -> None:
         self._reclaimer = reclaimer
-        self._before_s = 0.0
+        self._readings: list[float] = []
 
     def attach(self, process: Process) -> None:
-        self._before_s = cpu_seconds(self._reclaimer)
+        self._readings = [cpu_seconds(self._reclaimer)]
+
+    def window(self, process: Process, is_open: bool) -> None:
+        self._readings = [*([] if is_open else self._readings), cpu_seconds(self._reclaimer)]
 
     def finish(self, result: Result) -> None:
-        result.run.ksgxd_cpu_s = cpu_seconds(self._reclaimer) - self._before_s
+        start, end, *_ = *self._readings, cpu_seconds(self._reclaimer)
+        result.run.ksgxd_cpu_s = end - start
 
 
 def find_reload_function(kallsyms: Path = Path("/proc/kallsyms")) -> str | None:
@@ -66,6 +70,7 @@ class ReloadCounter(Instrument):
     def __init__(self, function: str) -> None:
         self._function = ctypes.create_string_buffer(function.encode())
         self._counters: list[int] = []
+        self._readings = [0]
 
     def attach(self, process: Process) -> None:
         with contextlib.suppress(OSError):
@@ -78,10 +83,15 @@ class ReloadCounter(Instrument):
                 if fd >= 0:
                     self._counters.append(fd)
 
+    def _total(self) -> int:
+        return sum(int.from_bytes(os.read(fd, 8), "little") for fd in self._counters)
+
+    def window(self, process: Process, is_open: bool) -> None:
+        self._readings = [*([] if is_open else self._readings), self._total()]
+
     def finish(self, result: Result) -> None:
-        if self._counters:
-            counts = (int.from_bytes(os.read(fd, 8), "little") for fd in self._counters)
-            result.run.reloads = sum(counts)
+        start, end, *_ = *self._readings, self._total()
+        result.run.reloads = end - start if self._counters else None
 
     def close(self) -> None:
         while self._counters:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import psutil
 
 from ..core.facts import Run, Stop
 from ..core.stacks import Profile
@@ -22,6 +25,7 @@ POLL_S = 0.1
 FAST_POLL_S = 0.01
 # Child enclaves finish a little after their parent, and print their statistics last.
 _STRAGGLERS_S = 5.0
+_WRAPPER_WAIT_S = 10  # for strace or perf to write what it has
 # Several of Gramine's 32 MiB profile buffers can land between two checks.
 _DISK_RESERVE_BYTES = 256 * MIB
 
@@ -29,16 +33,20 @@ _DISK_RESERVE_BYTES = 256 * MIB
 @dataclass
 class Result:
     run: Run
+    in_enclave: bool = True
+    enclave_bytes: int | None = None  # where it was seen rather than read from a manifest
     log_text: str = ""  # without debug and trace lines, which may hold the program's data
     raw: dict[str, str] = field(default_factory=dict)
     profile: Profile | None = None
     warnings: list[str] = field(default_factory=list)
+    problem: tuple[str, str] | None = None  # why the run is worthless, and the remedy
 
 
 class Instrument:
     """Something that watches a run. Every step is optional."""
 
     poll_s = POLL_S
+    wraps = False  # `wrap` puts a program in front, which ends when the command does
     writes_profiles = False
 
     def wrap(self, argv: list[str]) -> list[str]:
@@ -53,6 +61,12 @@ class Instrument:
 
     def poll(self, process: Process) -> None:
         pass
+
+    def window(self, process: Process, is_open: bool) -> None:
+        """A server's load is about to begin, or has just ended."""
+
+    def rescue(self, process: Process) -> None:
+        """The command is about to be killed."""
 
     def finish(self, result: Result) -> None:
         """All of the command's processes have ended."""
@@ -72,29 +86,40 @@ class Job:
     cwd: Path | None = None
     timeout_s: float | None = None
     in_enclave: bool = True
+    # In place of waiting for the end. It fills in the run's times.
+    driver: Callable[[Watch, Result], Stop | None] | None = None
 
 
-class _Watch:
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
+class Watch:
     """The waiting that a run consists of."""
 
-    def __init__(self, job: Job, process: Process, workspace: Workspace, stderr: Path) -> None:
-        self._job, self._process = job, process
-        self._echo = stderr.open("rb") if job.stdout is None else None
+    def __init__(self, job: Job, process: Process, workspace: Workspace, logs: list[Path]) -> None:
+        self.process = process
+        self.marks: list[list[int]] = []  # each log's size when the window opened and closed
+        self._job, self._logs = job, logs
+        self._echo = logs[0].open("rb") if job.stdout is None else None
         self._poll_s = min((instrument.poll_s for instrument in job.instruments), default=POLL_S)
         self._floors = {
             folder: min(_DISK_RESERVE_BYTES, shutil.disk_usage(folder).free // 2)
             for folder in (Path(), workspace.folder)
         }
 
+    def poll(self) -> None:
+        self._show_stderr()
+        for instrument in self._job.instruments:
+            instrument.poll(self.process)
+
     def until(self, done: Callable[[float], bool]) -> Stop | None:
         """Poll until `done`, which may block for the time that it is given. Else say why not."""
         while not done(self._poll_s):
-            self.echo()
-            for instrument in self._job.instruments:
-                instrument.poll(self._process)
+            self.poll()
             if (
                 self._job.timeout_s
-                and time.monotonic() - self._process.started > self._job.timeout_s
+                and time.monotonic() - self.process.started > self._job.timeout_s
             ):
                 return "timeout"
             if any(
@@ -105,24 +130,43 @@ class _Watch:
 
     def until_all_ended(self) -> Stop | None:
         def only_stragglers_left(wait_s: float) -> bool:
-            if (
-                not self._process.members()
-                or time.monotonic() > self._process.ended + _STRAGGLERS_S
-            ):
+            if not self.process.members() or time.monotonic() > self.process.ended + _STRAGGLERS_S:
                 return True
             time.sleep(wait_s)
             return False
 
-        return self.until(self._process.wait) or self.until(only_stragglers_left)
+        return self.until(self.process.wait) or self.until(only_stragglers_left)
 
-    def echo(self) -> None:
+    def window(self, is_open: bool) -> None:
+        for instrument in self._job.instruments:
+            instrument.window(self.process, is_open)
+        self.marks.append([_size(path) for path in self._logs])
+
+    def signal_program(self, number: int) -> None:
+        """Signal the command's processes, and spare an instrument that is in front of them."""
+        wrapped = any(instrument.wraps for instrument in self._job.instruments)
+        for member in self.process.members():
+            if not (wrapped and member.pid == self.process.pid):
+                with contextlib.suppress(psutil.Error):
+                    member.send_signal(number)
+
+    def end(self) -> None:
+        """Kill what is left, in a way that keeps what the instruments have gathered."""
+        for instrument in self._job.instruments:
+            instrument.rescue(self.process)
+        deadline = time.monotonic() + _WRAPPER_WAIT_S
+        while self.process.members() and time.monotonic() < deadline:
+            self.signal_program(signal.SIGKILL)
+            time.sleep(FAST_POLL_S)
+
+    def _show_stderr(self) -> None:
         if self._echo:
             shutil.copyfileobj(self._echo, sys.stderr.buffer)
             sys.stderr.buffer.flush()
 
     def close(self) -> None:
         if self._echo:
-            self.echo()
+            self._show_stderr()
             self._echo.close()
 
 
@@ -131,15 +175,16 @@ def execute(job: Job, workspace: Workspace) -> Result:
     argv = job.argv
     for instrument in job.instruments:
         argv = instrument.wrap(argv)
-    stderr = workspace.folder / "stderr"
-    logged_bytes = job.log_file.stat().st_size if job.log_file and job.log_file.exists() else 0
-    result = Result(Run(job.pass_name))
+    logs = [workspace.folder / "stderr", *([job.log_file] if job.log_file else [])]
+    starts = [0, *map(_size, logs[1:])]
+    result = Result(Run(job.pass_name), job.in_enclave)
+    run = result.run
 
     with contextlib.ExitStack() as cleanup:
         for instrument in job.instruments:
             cleanup.callback(instrument.close)
         with (
-            stderr.open("wb") as sink,
+            logs[0].open("wb") as sink,
             Process(
                 workspace,
                 argv,
@@ -152,39 +197,55 @@ def execute(job: Job, workspace: Workspace) -> Result:
                 writes_profiles=any(instrument.writes_profiles for instrument in job.instruments),
             ) as process,
         ):
-            watch = _Watch(job, process, workspace, stderr)
+            watch = Watch(job, process, workspace, logs)
             cleanup.callback(watch.close)
             for instrument in job.instruments:
                 instrument.attach(process)
             process.release()
             try:
-                result.run.stopped = watch.until_all_ended()
+                run.stopped = job.driver(watch, result) if job.driver else watch.until_all_ended()
             except KeyboardInterrupt:
-                result.run.stopped = "interrupted"
-            if not result.run.stopped and process.members():
-                result.warnings.append(
-                    "The command left processes running. They were ended, and what they did after "
-                    "it exited is not in the times. Keep the program in the foreground."
-                )
+                run.stopped = "interrupted"
+            waited_s = time.monotonic() - process.started
+            if process.members():
+                if not run.stopped and not job.driver:
+                    result.warnings.append(
+                        "The command left processes running. They were ended, and what they did "
+                        "after it exited is not in the times. If it is a server, use --load."
+                    )
+                watch.end()
 
-        _read_usage(process, job, result.run)
-        log = gramine_log.LogReader()
-        log.read_file(stderr)
-        if job.log_file and job.log_file.is_file():
-            log.read_file(job.log_file, logged_bytes)
-        result.run.log, result.log_text = log.log, log.text
+        if not run.load:
+            _read_usage(process, waited_s, run)
+        log = _read_logs(logs, starts, None)
+        run.log, result.log_text = log.log, log.text
+        if len(watch.marks) == 2:
+            inside = _read_logs(logs, *watch.marks).log
+            run.log.counters = inside.counters
+            run.log.load_times_s = run.log.load_times_s[:1] + inside.load_times_s
         for instrument in job.instruments:
             instrument.finish(result)
+    # Under SGX neither means what it says: the driver's work is system time, and RSS leaves out
+    # the enclave.
+    result.in_enclave = result.in_enclave or "starting" in run.log.messages
+    if result.in_enclave:
+        run.system_s = run.max_rss_bytes = None
     return result
 
 
-def _read_usage(process: Process, job: Job, run: Run) -> None:
+def _read_logs(
+    logs: list[Path], starts: list[int], ends: list[int] | None
+) -> gramine_log.LogReader:
+    reader = gramine_log.LogReader()
+    for index, path in enumerate(logs):
+        if path.is_file():
+            reader.read_file(path, starts[index], ends[index] if ends else _size(path))
+    return reader
+
+
+def _read_usage(process: Process, waited_s: float, run: Run) -> None:
     """What the kernel says. perf replaces the CPU time and faults, as it also sees children."""
-    run.wall_s, run.status = process.ended - process.started, process.status
+    run.wall_s, run.status = min(process.ended - process.started, waited_s), process.status
     if usage := process.usage:
-        run.cpu_s = usage.ru_utime + usage.ru_stime
-        run.faults = usage.ru_minflt + usage.ru_majflt
-        # Under SGX neither means what it says: the driver's work is system time, and RSS leaves
-        # out the enclave.
-        if not job.in_enclave:
-            run.system_s, run.max_rss_bytes = usage.ru_stime, usage.ru_maxrss * 1024
+        run.cpu_s, run.system_s = usage.ru_utime + usage.ru_stime, usage.ru_stime
+        run.faults, run.max_rss_bytes = usage.ru_minflt + usage.ru_majflt, usage.ru_maxrss * 1024

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..core.facts import Counters, Log
@@ -36,7 +36,16 @@ _MESSAGES = {
 }
 _FIELDS = Counters.__struct_fields__
 _INTERLEAVED_BLOCKS = 8
+_LONGEST_LINE_BYTES = 4096
 _KEPT_LINES = 500  # at each end of the log
+
+
+def lines_between(path: Path, start: int, end: int) -> Iterator[str]:
+    with path.open("rb") as file:
+        file.seek(start)
+        while start < end and (line := file.readline(_LONGEST_LINE_BYTES)):
+            start += len(line)
+            yield line.decode(errors="replace")
 
 
 class LogReader:
@@ -50,10 +59,8 @@ class LogReader:
     def text(self) -> str:
         return "".join([*self._head, *self._tail])
 
-    def read_file(self, path: Path, start: int = 0) -> None:
-        with path.open(errors="replace", encoding="utf-8") as file:
-            file.seek(start)
-            self.read_lines(file)
+    def read_file(self, path: Path, start: int, end: int) -> None:
+        self.read_lines(lines_between(path, start, end))
 
     def read_lines(self, lines: Iterable[str]) -> None:
         log = self.log

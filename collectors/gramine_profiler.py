@@ -9,8 +9,10 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -26,6 +28,7 @@ FREQUENCY_HZ = 250  # as in the aex overlay
 
 _PUNCH_HOLE = 0x02 | 0x01  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _SERVE_MS = 50
+_ROTATION_S = 2.0  # a loader begins its new file at its next sample
 _THREAD_POLLS = 5  # threads are counted at every so many polls
 
 
@@ -51,15 +54,26 @@ def punch_hole(fd: int, start: int, end: int) -> bool:
     return not fallocate(fd, _PUNCH_HOLE, ctypes.c_long(start), ctypes.c_long(end - start))
 
 
+@dataclass
+class _File:
+    pid: int
+    reader: Reader
+    in_load: bool
+
+
 class _Files:
     """Takes this run's profiles out of the user's folder, and reads them as they grow."""
 
     def __init__(self, unwinder: _native.Unwinder) -> None:
-        self.readers: list[Reader] = []
-        self.peak_disk_bytes = 0
+        self.all: list[_File] = []
+        self.in_load = False  # whether files that appear now belong to a server's load
         self._unwinder = unwinder
         self._others = {path.name for path in Path().glob("sgx-perf*.data")}
         self._pids: set[int] = set()
+
+    @property
+    def open(self) -> list[_File]:
+        return [file for file in self.all if not file.reader.closed]
 
     def adopt(self, session: int | None, names: list[str]) -> None:
         """Take the files of the session's processes, and those named in the run's log."""
@@ -74,28 +88,32 @@ class _Files:
                     # The file appears before the enclave is built, so nothing runs in it yet.
                     loader_memory.silence_location_lookup(pid)
             if pid in self._pids or path.name in names:
-                # Once unlinked, the file is private and cannot be left behind.
+                # Once unlinked, the file is private, cannot be left behind, and is not truncated
+                # by a successor of the same name.
                 fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
                 os.fchmod(fd, 0o600)
                 path.unlink()
-                self.readers.append(Reader(fd, self._unwinder))
+                self.all.append(_File(pid, Reader(fd, self._unwinder), self.in_load))
 
     def expect(self, pid: int) -> None:
         self._pids.add(pid)
 
-    def drain(self) -> None:
-        used_bytes = sum(os.fstat(r.fd).st_blocks * 512 for r in self.readers if not r.closed)
-        self.peak_disk_bytes = max(self.peak_disk_bytes, used_bytes)
-        for reader in self.readers:
-            while not reader.closed and reader.advance():
-                if reader.position > 2 * HEAD_BYTES:
-                    punch_hole(reader.fd, HEAD_BYTES, reader.position // HEAD_BYTES * HEAD_BYTES)
-            if reader.whole:
-                reader.close()
+    def drain(self, file: _File) -> None:
+        reader = file.reader
+        self._unwinder.set_in_load(file.in_load)
+        while reader.advance():
+            if reader.position > 2 * HEAD_BYTES:
+                punch_hole(reader.fd, HEAD_BYTES, reader.position // HEAD_BYTES * HEAD_BYTES)
+        if reader.whole:
+            reader.close()
+
+    def drain_all(self) -> None:
+        for file in self.open:
+            self.drain(file)
 
     def close(self) -> None:
-        for reader in self.readers:
-            reader.close()
+        for file in self.open:
+            file.reader.close()
 
 
 class GramineProfiler(Instrument):
@@ -108,12 +126,15 @@ class GramineProfiler(Instrument):
         self._mode = mode
         self._counted = _native.Unwinder()
         self._live = _native.Unwinder() if live else None
-        self.files = _Files(self._counted)
+        self._files = _Files(self._counted)
         self._sockets = socket.socketpair()
         self._stop = threading.Event()
         self._server: threading.Thread | None = None
+        self._listener: int | None = None
         self._failure: Exception | None = None
         self._polls = self._threads = 0
+        self._windowed = True  # every enclave has begun a new file for the load
+        self._running: dict[int, bool] = {}  # by thread, when the run was stopped
 
     def before_exec(self) -> Callable[[], None] | None:
         return self._hand_over_listener if self._live else None
@@ -122,9 +143,9 @@ class GramineProfiler(Instrument):
         socket.send_fds(self._sockets[1], [b"."], [_native.install_filter()])
 
     def attach(self, process: Process) -> None:
-        self.files.expect(process.pid)
+        self._files.expect(process.pid)
         if self._live:
-            listener = socket.recv_fds(self._sockets[0], 1, 1)[1][0]
+            self._listener = listener = socket.recv_fds(self._sockets[0], 1, 1)[1][0]
             self._server = threading.Thread(target=self._serve, args=(listener,), daemon=True)
             self._server.start()
 
@@ -135,8 +156,6 @@ class GramineProfiler(Instrument):
                 self._live.serve(listener, _SERVE_MS)
         except (OSError, MemoryError) as error:
             self._failure = error
-        finally:
-            os.close(listener)
 
     def _stop_serving(self) -> None:
         self._stop.set()
@@ -146,31 +165,78 @@ class GramineProfiler(Instrument):
     def poll(self, process: Process) -> None:
         if self._failure:
             raise self._failure
-        self.files.adopt(process.pid, [])
-        self.files.drain()
+        self._files.adopt(process.pid, [])
+        self._files.drain_all()
         self._polls += 1
         if self._polls % _THREAD_POLLS == 0:
             for member in process.members():
                 with contextlib.suppress(psutil.Error):
                     self._threads = max(self._threads, member.num_threads())
 
+    def window(self, process: Process, is_open: bool) -> None:
+        if self._live:
+            self._live.set_in_load(is_open)
+            return
+        self.poll(process)
+        self._files.in_load = is_open
+        old = self._files.open
+        for file in old:
+            self._windowed &= loader_memory.start_new_window(file.pid) or not psutil.pid_exists(
+                file.pid
+            )
+        deadline = time.monotonic() + _ROTATION_S
+        while (
+            self._windowed and time.monotonic() < deadline and not all(f.reader.closed for f in old)
+        ):
+            time.sleep(FAST_POLL_S)
+            self.poll(process)
+        time.sleep(FAST_POLL_S)
+        self.poll(process)
+
+    def rescue(self, process: Process) -> None:
+        for member in process.members():
+            for task in Path(f"/proc/{member.pid}/task").glob("*/stat"):
+                with contextlib.suppress(OSError):
+                    state = task.read_bytes().rpartition(b")")[2].split()[0]
+                    self._running[int(task.parent.name)] = state == b"R"
+        self._files.adopt(process.pid, [])
+        if self._live:
+            self._stop_serving()
+            self._live.peaks()  # while the enclaves still exist
+            return
+        for file in self._files.open:
+            unwritten = loader_memory.unwritten_samples(file.pid)
+            self._files.drain(file)
+            if unwritten and not file.reader.closed:
+                file.reader.finish_with(unwritten)
+
+    def _stuck(self, namer: Namer) -> list[Stack]:
+        """A busy thread is where it was last sampled, and a blocked one is in its last OCALL."""
+        assert self._live
+        wanted = self._mode == "aex"
+        indexes = [
+            index for tid, index in self._live.last_stacks() if self._running.get(tid) is wanted
+        ]
+        return [stack for index in indexes for stack, _ in namer.stacks(index, 1)]
+
     def finish(self, result: Result) -> None:
         self._stop_serving()
         peaks = dict(self._live.peaks()) if self._live else {}
         for pid in peaks:
-            self.files.expect(pid)
-        self.files.adopt(None, result.run.log.profile_files)
-        self.files.drain()
+            self._files.expect(pid)
+        self._files.adopt(None, result.run.log.profile_files)
+        self._files.drain_all()
 
         profile = Namer(self._counted, with_lines=not self._live).profile()
         if self._live:
-            profile = _join(Namer(self._live, with_lines=True).profile(), profile)
+            namer = Namer(self._live, with_lines=True)
+            profile = _join(namer.profile(), profile)
+            profile.stuck = self._stuck(namer) if result.run.stopped else []
+        if not self._windowed:
+            reason = "this Gramine cannot begin a new profile for the load"
+            result.problem = reason, "That needs Gramine 1.8 or later."
         profile.period_s = 1 / FREQUENCY_HZ if self._mode == "aex" else None
-        if (
-            not result.run.stopped
-            and not self._live
-            and not all(r.whole for r in self.files.readers)
-        ):
+        if not result.run.stopped and not self._live and self._files.open:
             result.warnings.append(
                 f"An enclave was killed during the {self._mode} pass, and took its latest samples "
                 "with it."
@@ -181,8 +247,10 @@ class GramineProfiler(Instrument):
 
     def close(self) -> None:
         self._stop_serving()
-        self.files.adopt(None, [])
-        self.files.close()
+        self._files.adopt(None, [])
+        self._files.close()
+        if self._listener is not None:
+            os.close(self._listener)
         for end in self._sockets:
             end.close()
 

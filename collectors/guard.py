@@ -1,11 +1,13 @@
 """Cleans up after an sgxprof that was killed. Runs as a script, on the standard library alone.
 
-It reads `+ID` and `-ID` lines as sessions start and end (`*ID` for one that writes profiles into
-the current folder). When its input closes, it ends the sessions that are left, removes their
-profiles, and removes the temporary folder named by its argument.
+Each line of its input is a JSON pair: `+` or `-` and a session that starts or ends (`*` for one
+that writes profiles into the current folder), or `>` and the folder of a recording. When its input
+closes, it ends the sessions that are left, removes their profiles and any half-written file of the
+recording, and removes the temporary folder named by its argument.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -29,8 +31,12 @@ def _kill_members(session: int) -> set[int]:
 
 def main(folder: str) -> None:
     sessions: dict[int, str] = {}
-    for line in sys.stdin:
-        sessions[int(line[1:])] = line[0]
+    recordings = []
+    for sign, subject in map(json.loads, sys.stdin):
+        if sign == ">":
+            recordings.append(Path(subject))
+        else:
+            sessions[subject] = sign
     for session, kind in sessions.items():
         pids = {session}
         for _ in range(_ATTEMPTS if kind != "-" else 0):
@@ -41,6 +47,11 @@ def main(folder: str) -> None:
         for pid in pids if kind == "*" else ():
             for profile in Path().glob(f"sgx-perf-{pid}[-.]*data"):
                 profile.unlink(missing_ok=True)
+    for recording in recordings:
+        for partial in recording.rglob(".*.partial"):
+            partial.unlink()
+        with contextlib.suppress(OSError):
+            recording.rmdir()  # only if nothing was ever saved
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -11,7 +11,7 @@ from ..core.errors import SgxprofError
 from ..core.stacks import UNKNOWN, Frame, Profile, ProfileBuilder, Stack, owner_of
 from .execution import Instrument, Result
 from .naming import plain_symbol
-from .process import Workspace
+from .process import Process, Workspace
 
 # Enough for shares within a few percent, and 32 MiB of stack copies.
 _WANTED_SAMPLES = 4000
@@ -87,25 +87,40 @@ def read_file(path: Path) -> Profile:
 class PerfRecord(Instrument):
     """Samples user code only, as Gramine's profiler does."""
 
-    def __init__(self, workspace: Workspace, expected_cpu_s: float) -> None:
+    wraps = True
+
+    def __init__(self, workspace: Workspace, expected_cpu_s: float, windowed: bool) -> None:
+        self._control = workspace.folder / "perf-control" if windowed else None
         self._output = workspace.folder / "native.data"
         low, high = _FREQUENCY_HZ
         self._frequency = round(max(low, min(high, _WANTED_SAMPLES / max(expected_cpu_s, 1e-3))))
 
     def wrap(self, argv: list[str]) -> list[str]:
+        paused = []
+        if self._control:
+            os.mkfifo(self._control)
+            paused = ["-D", "-1", "--control", f"fifo:{self._control}"]
         return [
             *("perf", "record", "--quiet", "--no-buildid-cache", "--no-buildid"),
             *("-e", "cpu-clock:u", "-F", str(self._frequency), "--call-graph", "dwarf"),
-            *("-o", str(self._output), "--", *argv),
+            *(*paused, "-o", str(self._output), "--", *argv),
         ]
+
+    def window(self, process: Process, is_open: bool) -> None:
+        assert self._control
+        with os.fdopen(os.open(self._control, os.O_RDWR), "w") as control:
+            control.write("enable\n" if is_open else "disable\n")
 
     def finish(self, result: Result) -> None:
         if not result.run.stopped and self._output.exists():
             try:
                 result.profile = read_file(self._output)
                 result.profile.period_s = 1 / self._frequency
+                for stack in result.profile.stacks if self._control else ():
+                    stack.phase = "load"
             except SgxprofError:
                 result.profile = None  # the pass is then reported as having left no samples
 
     def close(self) -> None:
-        self._output.unlink(missing_ok=True)
+        for path in filter(None, (self._output, self._control)):
+            path.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import select
 import signal
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..core.facts import Run
@@ -42,6 +42,7 @@ _FORMATS = [
     )
 ]
 _ELAPSED = re.compile(rf"({numbers.DECIMAL})(?: \+- \S+)?\s+seconds time elapsed")
+_MODIFIERS = re.compile(r":[ukhGHp]+$")
 _TITLE = "Performance counter stats for"
 
 
@@ -57,7 +58,7 @@ def readings(text: str) -> Iterator[Reading]:
         match = next(filter(None, (pattern.search(line) for pattern in _FORMATS)), None)
         if not match:
             continue
-        event = match["event"].partition(":")[0]
+        event = _MODIFIERS.sub("", match["event"])
         is_json = '"' in match[0]
         if "msec" in (match["unit"], match.groupdict().get("old_unit")):
             value = numbers.decimal(match["value"]) / 1e3
@@ -98,19 +99,28 @@ def problem() -> str | None:
 class PerfStat(Instrument):
     """Attaches from the side, so that the exit status, environment and wall time stay untouched."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._output = workspace.folder / "perf-stat.txt"
+    def __init__(
+        self, workspace: Workspace, events: Sequence[str] = (_EVENTS,), windowed: bool = False
+    ) -> None:
+        self._workspace, self._events, self._windowed = workspace, ",".join(events), windowed
+        self._output = workspace.folder / f"perf-stat-{id(self)}.txt"
         self._resources = contextlib.ExitStack()
         self._perf: Process | None = None
 
     def attach(self, process: Process) -> None:
+        self.watch([process.pid], enabled=not self._windowed)
+
+    def window(self, process: Process, is_open: bool) -> None:
+        if self._perf:
+            self._command("enable" if is_open else "disable")
+
+    def watch(self, pids: list[int], enabled: bool = True) -> None:
         command_in, self._commands = os.pipe()
         self._acks, ack_out = os.pipe()
         for fd in (self._commands, self._acks):
             self._resources.callback(os.close, fd)
-        argv = ["perf", "stat", "-x;", "-e", _EVENTS, "-I", str(_INTERVAL_MS), "-D", "-1"]
-        argv += ["--control", f"fd:{command_in},{ack_out}", "-p", str(process.pid)]
+        argv = ["perf", "stat", "-x;", "-e", self._events, "-I", str(_INTERVAL_MS), "-D", "-1"]
+        argv += ["--control", f"fd:{command_in},{ack_out}", "-p", ",".join(map(str, pids))]
         try:
             perf = Process(
                 self._workspace,
@@ -123,7 +133,7 @@ class PerfStat(Instrument):
             os.close(command_in)
             os.close(ack_out)
         self._resources.enter_context(perf)
-        if self._command("enable"):
+        if self._command("enable" if enabled else "disable"):
             self._perf = perf
 
     def _command(self, word: str) -> bool:
@@ -140,10 +150,17 @@ class PerfStat(Instrument):
                 "enclaves."
             )
             return
+        result.raw["perf-stat.txt"] = text = self.stop()
+        read(text, result.run)
+
+    def stop(self) -> str:
+        """Returns what perf printed."""
+        if not self._perf:
+            return ""
         self._perf.send(signal.SIGINT)
         self._perf.wait(_ATTACH_TIMEOUT_S)
-        result.raw["perf-stat.txt"] = text = self._output.read_text(errors="replace")
-        read(text, result.run)
+        return self._output.read_text(errors="replace")
 
     def close(self) -> None:
         self._resources.close()
+        self._output.unlink(missing_ok=True)

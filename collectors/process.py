@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import json
 import os
 import resource
-import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -20,8 +21,9 @@ import psutil
 from ..core.errors import SgxprofError
 
 _PR_SET_CHILD_SUBREAPER = 36
-# The process stops itself before it becomes the command, so that instruments can attach first.
-_HOLD = ("bash", "--norc", "-c", 'kill -STOP $$; exec "$@"', "sgxprof")
+# The process waits for a line before it becomes the command, so that instruments can attach
+# first. If sgxprof dies meanwhile, it just ends.
+_HOLD = 'echo >&{0} && read -r <&{0} && exec "$@" {0}<&-'
 _KILL_WAIT_S = 60  # tearing down a large enclave takes seconds
 
 
@@ -29,7 +31,7 @@ class Workspace:
     """A private temporary folder, and the guard that cleans up if sgxprof is killed."""
 
     def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="sgxprof-"))
+        self.folder = Path(tempfile.gettempdir(), f"sgxprof-{os.urandom(8).hex()}")
         self.sessions: set[int] = set()
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name("guard.py"), self.folder],
@@ -38,13 +40,15 @@ class Workspace:
             bufsize=0,
             start_new_session=True,
         )
+        self.folder.mkdir(mode=0o700)  # only now that the guard knows of it
         self.sessions |= {self._guard.pid, os.getsid(0)}
         # Orphans become our children, so that they can be found, read and reaped.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-    def tell_guard(self, sign: str, session: int) -> None:
+    def tell_guard(self, sign: str, subject: int | str) -> None:
+        """guard.py lists the signs."""
         assert self._guard.stdin
-        self._guard.stdin.write(f"{sign}{session}\n".encode())
+        self._guard.stdin.write(f"{json.dumps([sign, subject])}\n".encode())
 
     def __enter__(self) -> Workspace:
         return self
@@ -77,9 +81,13 @@ class Process:
         self._held = held
         self._done = threading.Event()
         self._strangers = {child.pid for child in psutil.Process().children()} if held else set()
+        self._gate, theirs = socket.socketpair()
+        if held:
+            argv = ["bash", "--norc", "-c", _HOLD.format(theirs.fileno()), "sgxprof", *argv]
+            pass_fds = [*pass_fds, theirs.fileno()]
         try:
             self._child = subprocess.Popen(
-                [*_HOLD, *argv] if held else argv,
+                argv,
                 stdin=stdio[0],
                 stdout=stdio[1],
                 stderr=stdio[2],
@@ -91,11 +99,13 @@ class Process:
             )
         except OSError as error:
             raise SgxprofError(f"Cannot run {error.filename}: {error.strerror}.") from None
+        finally:
+            theirs.close()
         self.pid = self._child.pid
         workspace.sessions.add(self.pid)
         workspace.tell_guard("*" if writes_profiles else "+", self.pid)
         if held:
-            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            self._gate.recv(1)
         threading.Thread(target=self._reap, daemon=True).start()
 
     def _reap(self) -> None:
@@ -107,7 +117,7 @@ class Process:
 
     def release(self) -> None:
         self.started = time.monotonic()
-        self.send(signal.SIGCONT)
+        self._gate.sendall(b"\n")
 
     def send(self, number: int) -> None:
         if not self._done.is_set():
@@ -145,6 +155,7 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._gate.close()
         self.kill()
         self._workspace.sessions.discard(self.pid)
         self._workspace.tell_guard("-", self.pid)

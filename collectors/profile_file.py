@@ -96,6 +96,13 @@ class Reader:
         self.position += consumed
         return consumed > 0
 
+    def finish_with(self, unwritten: bytes) -> None:
+        """Add what the writer never wrote. It may continue a record that the file began."""
+        size = os.fstat(self.fd).st_size
+        rest = os.pread(self.fd, max(size - self.position, 0), self.position)
+        self._unwinder.feed(self.fd, rest + unwritten, self._profiled_ns)
+        self.close()
+
     def close(self) -> None:
         if not self.closed:
             self.closed = True

@@ -1,16 +1,19 @@
 """`strace -c`: the host's system calls, which even a production enclave cannot hide."""
 
 import re
+from collections import Counter
 
 from ..core.facts import Run
 from .execution import Instrument, Result
-from .process import Workspace, probe
+from .gramine_log import lines_between
+from .process import Process, Workspace, probe
 
 REMEDY = "Install strace; a container also needs --cap-add SYS_PTRACE."
 
 _TITLES = re.compile(r"% ?time|seconds|usecs/call|calls|errors|syscall|shortest|longest|wall-\w+")
 _DEFAULT_COLUMNS = ["% time", "seconds", "usecs/call", "calls", "errors", "syscall"]
 _DEFAULT_ROW = re.compile(r"\d+[.,]\d\d \d+[.,]\d{6} \d+ \d+( \d+)? [a-z_]\w*")
+_CALL = re.compile(r"\d+ +(\w+)\(")
 _NAME = re.compile(r"[a-z_][a-z0-9_]*")
 
 
@@ -46,13 +49,30 @@ def problem() -> str | None:
 
 
 class Strace(Instrument):
-    def __init__(self, workspace: Workspace) -> None:
+    """A summary cannot be reset, so for a server each call is listed, and the load's are counted."""
+
+    wraps = True
+
+    def __init__(self, workspace: Workspace, windowed: bool) -> None:
         self._output = workspace.folder / "strace.txt"
+        self._windowed = windowed
+        self._marks: list[int] = []
 
     def wrap(self, argv: list[str]) -> list[str]:
         self._output.write_text("")
-        return ["strace", "-f", "-c", "-o", str(self._output), "--", *argv]
+        mode = ["-qq", "-e", "raw=all", "-e", "signal=none"] if self._windowed else ["-c"]
+        return ["strace", "-f", *mode, "-o", str(self._output), "--", *argv]
+
+    def window(self, process: Process, is_open: bool) -> None:
+        self._marks.append(self._output.stat().st_size)
 
     def finish(self, result: Result) -> None:
-        result.raw["strace.txt"] = text = self._output.read_text(errors="replace")
-        read(text, result.run)
+        if not self._windowed:
+            result.raw["strace.txt"] = text = self._output.read_text(errors="replace")
+            read(text, result.run)
+        elif len(self._marks) == 2:
+            calls = map(_CALL.match, lines_between(self._output, *self._marks))
+            result.run.syscalls = dict(Counter(call[1] for call in calls if call))
+
+    def close(self) -> None:
+        self._output.unlink(missing_ok=True)

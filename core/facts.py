@@ -58,6 +58,14 @@ class Log(Struct, omit_defaults=True):
     profile_files: list[str] = []
 
 
+class Load(Struct, omit_defaults=True):
+    """A server's run. The run's other figures then cover the load alone."""
+
+    ready_s: float | None
+    requests: int | None = None
+    latency_s: float | None = None  # the mean, as the load generator reports it
+
+
 class Run(Struct, omit_defaults=True):
     """One execution of the program."""
 
@@ -76,6 +84,7 @@ class Run(Struct, omit_defaults=True):
     threads: int | None = None  # the most host threads in one process
     syscalls: dict[str, int] | None = None
     peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
+    load: Load | None = None
     log: Log = field(default_factory=Log)
 
 
@@ -103,12 +112,14 @@ class Facts(Struct, omit_defaults=True):
     created: str
     runtime: Runtime
     imported: bool = False
+    window: Literal["whole", "load"] = "whole"
     emulated: bool = False
     command: list[str] = []
     native_command: list[str] = []
     machine: Machine = field(default_factory=Machine)
     gramine: Gramine = field(default_factory=Gramine)  # the one that ran `timing`
     manifest: dict[str, Any] | None = None  # without its secrets
+    enclave_bytes: int | None = None  # as seen, where there is no manifest
     threads: int | None = None  # as the user stated
     calibration: Calibration | None = None
     runs: list[Run] = []

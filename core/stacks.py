@@ -53,6 +53,13 @@ class Profile(Struct):
     live: bool = False  # stacks were read from the running enclave
     build_ids: dict[str, str] = {}
     warnings: list[str] = []
+    stuck: list[Stack] = []  # where the threads were, if the run had to be stopped
+    root_pid: int | None = None  # where the first stack is not the first process's
+
+    @property
+    def first_pid(self) -> int | None:
+        """Stacks are stored in the order of their first sample, which the first process takes."""
+        return self.root_pid or (self.stacks[0].pid if self.stacks else None)
 
     @property
     def samples(self) -> int:

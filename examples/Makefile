@@ -1,7 +1,7 @@
 # make NAME         builds an example in its folder and, where Gramine is installed, signs it
 # make              does so for all that need only a C compiler
 PROGRAMS := $(patsubst %/,%,$(dir $(wildcard */*.c)))
-PACKAGED := python bowtie2
+PACKAGED := python bowtie2 redis lighttpd memcached
 CFLAGS ?= -O2 -g -Wall -Wextra
 KEY ?= example-key.pem
 GRAMINE := $(shell command -v gramine-sgx-sign)
@@ -46,3 +46,13 @@ bowtie2/reads.fq:
 	zcat -f $(BOWTIE2_DATA)/reference/lambda_virus.fa* > bowtie2/lambda.fa
 	cd bowtie2 && bowtie2-build-s --quiet lambda.fa lambda > /dev/null
 	zcat -f $(BOWTIE2_DATA)/reads/reads_1.fq* > $@
+
+libraries = -Dlibraries='$(shell ldd $(1) | awk '$$3 ~ /^\// {print $$1}')'
+redis/redis.manifest: VARIABLES = $(call libraries,/usr/bin/redis-server)
+memcached/memcached.manifest: VARIABLES = $(call libraries,/usr/bin/memcached)
+lighttpd/lighttpd.manifest: VARIABLES = $(call libraries,/usr/sbin/lighttpd)
+
+lighttpd lighttpd/lighttpd.manifest: lighttpd/www/page.txt lighttpd/lighttpd.conf
+lighttpd/www/page.txt:
+	mkdir -p $(@D)
+	seq -f '%063g' 160 > $@

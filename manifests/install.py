@@ -38,12 +38,17 @@ class Install:
             if not command:
                 return None
             loader = Path(command[1].strip("'\""))
-            sgx_loader = loader.parent.parent / "sgx" / loader.name
-            debug = sgx_loader.exists() and _DEBUG_MARK in sgx_loader.read_bytes()
+            build = _build_of(loader)
         except OSError:
             return None
         launcher = launcher.resolve()
-        return cls(launcher, loader, _version(script, launcher), "debug" if debug else "release")
+        return cls(launcher, loader, _version(script, launcher), build)
+
+    @classmethod
+    def of_loader(cls, loader: Path) -> Install | None:
+        """The install that a running enclave came from."""
+        found = (cls.at(folder / "bin" / "gramine-sgx") for folder in loader.parents)
+        return next((one for one in found if one and one.loader == loader), None)
 
     @classmethod
     def on_path(cls, name: str = "gramine-sgx", path: str | None = None) -> Install | None:
@@ -104,6 +109,11 @@ class Install:
         if uri not in manifest.trusted_files:
             trusted = [*trusted, {"uri": uri, "sha256": digest}]
         return manifest.changed({"loader.entrypoint": uri, "sgx.trusted_files": trusted})
+
+
+def _build_of(loader: Path) -> Build:
+    sgx_loader = loader.parent.parent / "sgx" / loader.name
+    return "debug" if sgx_loader.exists() and _DEBUG_MARK in sgx_loader.read_bytes() else "release"
 
 
 def _python_packages(launcher: Path) -> list[Path]:

@@ -45,7 +45,18 @@ def batching(case: Case) -> Iterator[Advice]:
     where = f" in {culprits.describe(culprit)}" if culprit else ""
     mean_bytes = sum(row.stack.request_bytes for row in own if row.ocall == kind) / by_kind[kind]
     because = f"{by_kind[kind]:,} {kind} OCALLs"
-    if kind in _VERBS and mean_bytes < _SMALL_BYTES:
+    if case.evidence.in_load and kind in ("send", "recv"):
+        every = case.evidence.tally.by_kind
+        yield Advice(
+            "pipeline",
+            "transitions",
+            f"Have clients send requests in batches (pipelining): each receive and each send{where} "
+            "is an OCALL.",
+            saving_s=seconds * (every.get("send", 0) + every.get("recv", 0)) / sum(every.values()),
+            evidence=because,
+            price="a request waits for its batch.",
+        )
+    elif kind in _VERBS and mean_bytes < _SMALL_BYTES:
         size = f": they average {format_size(mean_bytes)}" if mean_bytes else ": each is an OCALL"
         yield Advice(
             "batch_io",

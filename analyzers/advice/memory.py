@@ -124,6 +124,7 @@ def preheating(case: Case) -> Iterator[Advice]:
                 "first_touch",
                 "If latency after start-up is what counts, take the first faults during start-up.",
                 {"sgx.preheat_enclave": True},
+                case.seconds("first_touch", "faults") if evidence.in_load else None,
                 evidence=case.because("first_touch", "faults"),
                 price="the whole run gets no shorter, since unused pages are touched too.",
             )

@@ -25,6 +25,7 @@ def claim(row: Samples, evidence: Evidence) -> str | None:
     if row.under(*_FORKING):
         return "copying"
     starting = row.stack.phase == "startup" or startup.is_loading(row)
+    starting = starting or row.under("pal_linux_main", "libos_init")
     return "loading" if row.in_child and starting else None
 
 

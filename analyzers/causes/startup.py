@@ -34,6 +34,8 @@ def building(evidence: Evidence, enclaves: int, cause: str) -> Iterable[Charge]:
 
 
 def claim(row: Samples, evidence: Evidence) -> str | None:
+    if evidence.in_load:
+        return None
     # Gramine reports every file's time as 0, so Python rejects its .pyc files.
     if row.under(*_IMPORTING) and row.under("Py_CompileStringObject"):
         return "recompiling"
@@ -48,6 +50,8 @@ def claim(row: Samples, evidence: Evidence) -> str | None:
 
 
 def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
+    if evidence.in_load:
+        return
     if loading := evidence.loading(children=False):
         text = f"{format_time(loading.value)} building the enclave"
         if evidence.enclave_bytes and not evidence.manifest.edmm:
@@ -62,6 +66,8 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
 
 
 def unjudged(evidence: Evidence) -> Unjudged | None:
+    if evidence.in_load:
+        return None
     if evidence.loading(children=False) or (evidence.enclave_bytes and not evidence.manifest.edmm):
         return None
     return Unjudged(ID, evidence.record_command())

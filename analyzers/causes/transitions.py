@@ -28,7 +28,11 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
     queries = counts.by_kind.get("gettime", 0)
     rest = (counts.ocalls - Estimate.exact(debug_only + queries)).clipped()
     if "start" in evidence.costs and not evidence.aex and counts.source != "application":
-        rest = (rest - Estimate.exact(tally.START_OCALLS)).clipped()  # in the cost of a start
+        # These are in the calibrated costs of a start and of a fork.
+        covered = (
+            tally.START_OCALLS * (not evidence.in_load) + tally.FORK_OCALLS * evidence.children
+        )
+        rest = (rest - Estimate.exact(covered)).clipped()
     yield priced(ID, "ocalls", rest, "OCALL", evidence.costs["ocall"])
     if queries:
         cost = evidence.costs["ocall"]

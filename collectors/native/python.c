@@ -276,7 +276,23 @@ static PyObject *find_symbol(PyObject *Py_UNUSED(self), PyObject *args)
     return found ? PyLong_FromUnsignedLongLong(address) : Py_NewRef(Py_None);
 }
 
+static PyObject *find_offsets(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    const char *path, *type, *members[2];
+    uint64_t offsets[2];
+    if (!PyArg_ParseTuple(args, "ssss", &path, &type, &members[0], &members[1]))
+        return NULL;
+    struct sgxprof_module *module = sgxprof_module_create(path, 0);
+    if (!module)
+        return raise_error(-ENOMEM);
+    bool found = sgxprof_module_open(module, 0) && sgxprof_debug_offsets(module, type, members, 2, offsets);
+    sgxprof_module_destroy(module);
+    return found ? Py_BuildValue("KK", (unsigned long long)offsets[0], (unsigned long long)offsets[1])
+                 : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+    {"find_offsets", find_offsets, METH_VARARGS, NULL},
     {"find_symbol", find_symbol, METH_VARARGS, NULL},
     {"cpuid", cpuid, METH_VARARGS, NULL},
     {"install_filter", install_filter, METH_NOARGS, NULL},

@@ -5,7 +5,7 @@ All are imported for `--help`, so each imports its workflow inside `run`.
 
 from types import ModuleType
 
-from . import calibrate, doctor, explain, flame, import_, lint, record
+from . import calibrate, doctor, explain, flame, import_, lint, record, top
 
 COMMANDS: dict[str, ModuleType] = {
     "record": record,
@@ -14,5 +14,6 @@ COMMANDS: dict[str, ModuleType] = {
     "import": import_,
     "lint": lint,
     "calibrate": calibrate,
+    "top": top,
     "doctor": doctor,
 }

@@ -37,6 +37,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-startup", action="store_true", help="leave out each process's start-up"
     )
+    parser.add_argument(
+        "--whole", action="store_true", help="all of a server's run, not only its load"
+    )
     parser.add_argument("--by-process", action="store_true", help="keep processes apart")
     parser.add_argument("--lines", action="store_true", help="split functions by file and line")
     shared.add_trust_binaries(parser)
@@ -62,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
     chosen = _format(options)
     module, ending = reports.GRAPHS[chosen]
     lines = options.lines or chosen == "pprof"
-    style = Style(options.inverted, options.no_startup, options.by_process, lines)
+    style = Style(options.inverted, options.no_startup, options.whole, options.by_process, lines)
     recording = draw.open_source(
         options.sources or [newest_folder()], lines, options.trust_binaries
     )

@@ -13,8 +13,14 @@ if TYPE_CHECKING:
     from ..workflows.plan import Options
 
 
+def _port(text: str) -> int:
+    if shared.positive_int(text) >= 1 << 16:
+        raise argparse.ArgumentTypeError(f"{text} is not a port from 1 to 65535")
+    return int(text)
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.usage = f"{parser.prog} [options] -- COMMAND..."
+    parser.usage = f"{parser.prog} [options] (-- COMMAND... | --pid PID --duration S)"
     parser.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="a new folder (default: in sgxprof-runs/)"
     )
@@ -26,7 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--passes",
         metavar="LIST",
         help="run exactly these, of timing, direct, native, ocall_outer, syscalls, aex, "
-        "ocall_inner and native_profile",
+        "ocall_inner, native_profile and vtune",
     )
     which.add_argument("--once", action="store_true", help="a single timing run, and nothing else")
     parser.add_argument(
@@ -52,12 +58,45 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="a debug install of Gramine for the instrumented passes",
     )
     shared.add_epc(parser)
+    server = parser.add_argument_group("servers")
+    window = server.add_mutually_exclusive_group()
+    window.add_argument(
+        "--load", metavar="CMD", help="a shell command that puts the server to work"
+    )
+    window.add_argument(
+        "--duration",
+        type=shared.seconds,
+        metavar="S",
+        help="measure for this long, under load from elsewhere",
+    )
+    server.add_argument(
+        "--port", type=_port, metavar="N", help="it is ready once it has opened this"
+    )
+    server.add_argument(
+        "--requests", type=shared.positive_int, metavar="N", help="how many requests the load makes"
+    )
+    server.add_argument("--stop", metavar="CMD", help="a shell command that shuts the server down")
+    server.add_argument(
+        "--pid",
+        type=shared.positive_int,
+        help="observe a running enclave for --duration, in place of a command",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help="such as: gramine-sgx app ARGS")
 
 
 def read_options(options: argparse.Namespace) -> Options:
+    from ...collectors.server import Serving
     from ..workflows.plan import Options
 
+    serving = None
+    if options.load or options.duration:
+        serving = Serving(
+            options.load, options.duration, options.port, options.requests, options.stop
+        )
+    elif options.port or options.requests or options.stop:
+        raise UsageError(
+            "--port, --requests and --stop describe a server. Add --load or --duration."
+        )
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise UsageError("Name the command to record: sgxprof record -- gramine-sgx app ARGS")
@@ -77,10 +116,23 @@ def read_options(options: argparse.Namespace) -> Options:
         yes=options.yes,
         debug_gramine=options.debug_gramine,
         epc_bytes=options.epc,
+        serving=serving,
     )
 
 
+def _observe(options: argparse.Namespace) -> int:
+    from ..workflows.observe import observe
+
+    others = ("command", "native", "load", "passes", "repeat", "prepare", "port", "stop", "timeout")
+    if not options.duration or any(getattr(options, name) for name in others):
+        raise UsageError("--pid starts nothing, and needs only a length: --pid PID --duration S")
+    observe(options.pid, options.duration, options.output, options.epc, options.requests)
+    return 0
+
+
 def run(options: argparse.Namespace) -> int:
+    if options.pid:
+        return _observe(options)
     from ..workflows.record import record
 
     return record(read_options(options), options.output)

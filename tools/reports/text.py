@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ...analyzers.culprits import describe
 from ...analyzers.result import Advice, Cause, Explanation
-from ...core.units import format_time
+from ...core.units import counted, format_size, format_time
 from . import wording
 from .terminal import capture, grid, plain
 
@@ -20,11 +20,19 @@ def render(result: Explanation, to_terminal: bool) -> bytes:
     items: list[RenderableType] = [plain(wording.verdict(result), "bold")]
     if result.causes or result.unexplained_s is not None:
         items += ["", _indented(_budget(result))]
+    if result.stuck:
+        items += ["", Text("Where it was stuck", "bold")]
+        items += [
+            plain(f"  {counted(one.threads, 'thread')} {one.state} in {one.where}")
+            for one in result.stuck[:_SHOWN_ITEMS]
+        ]
     items += ["", Text("What to do", "bold")]
     advice = result.advice[:_SHOWN_ADVICE]
     items.append(_indented(advice_table(advice) if advice else plain(wording.no_advice(result))))
     if more := len(result.advice) - len(advice):
         items.append(plain(f"  and {more} more in --format json"))
+    if len(result.processes) > 1:
+        items += ["", _processes(result)]
     return capture([*items, "", _details(result)], to_terminal)
 
 
@@ -75,10 +83,29 @@ def advice_table(pieces: list[Advice], with_evidence: bool = False) -> Table:
     return table
 
 
+def _processes(result: Explanation) -> Table:
+    """The busiest few. The totals are under Counts."""
+    table = grid("<", ">", ">", ">", ">", ">")
+    table.add_row(
+        *(plain(title, "bold") for title in ("Process", "OCALLs", "AEXs", "Traps", "CPU", "Peak"))
+    )
+    busiest = sorted(result.processes, key=lambda row: -(row.ocalls or 0))[:_SHOWN_ITEMS]
+    for row in sorted(busiest, key=lambda row: row.number):
+        counts = ("?" if n is None else f"{n:,}" for n in (row.ocalls, row.aex, row.traps))
+        share = "?" if row.cpu_share is None else f"{row.cpu_share:.0%}"
+        peak = format_size(row.peak_bytes) if row.peak_bytes else "?"
+        table.add_row(*map(plain, (str(row.number), *counts, share, peak)))
+    if more := len(result.processes) - len(busiest):
+        table.add_row(plain(f"{more} more"))
+    return table
+
+
 def _details(result: Explanation) -> Table:
     table = grid("<", "<")
     kinds, spots = result.ocalls_by_kind[:_SHOWN_ITEMS], result.hotspots[:_SHOWN_ITEMS]
     rows = {
+        "Server": list(wording.serving(result)),
+        "Per request": [", ".join(wording.per_request(result))],
         "Times": [", ".join(wording.times(result))],
         "Counts": [", ".join(wording.counts(result))],
         "OCALLs": [", ".join(f"{one.kind} {one.count:,}" for one in kinds)],
@@ -87,6 +114,6 @@ def _details(result: Explanation) -> Table:
         "Note": result.warnings,
     }
     for title, lines in rows.items():
-        for line in filter(None, lines):
-            table.add_row(plain(title, "bold"), plain(line))
+        for number, line in enumerate(filter(None, lines)):
+            table.add_row(plain("" if number and title != "Note" else title, "bold"), plain(line))
     return table

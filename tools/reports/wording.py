@@ -23,7 +23,8 @@ def verdict(result: Explanation) -> str:
             f"Forecast, not a measurement: under SGX, {command} would take about "
             f"{format_time(sgx)}. Overhead: {format_time(low or 0)} to {format_time(high or 0)}"
         )
-    text = f"{command} takes {format_time(sgx)}"
+    subject = f"The load on {command}" if result.window == "load" else command
+    text = f"{subject} takes {format_time(sgx)}"
     if not native or overhead is None:
         return f"{text}. The native time is unknown: add --native 'CMD' to `record`."
     label = "native" if result.baseline == "native" else "the estimated native time"
@@ -55,6 +56,26 @@ def counts(result: Explanation) -> Iterator[str]:
     ):
         if number is not None:
             yield counted(int(number), *map(str, nouns))
+
+
+def serving(result: Explanation) -> Iterator[str]:
+    for side, served in reversed(result.load.items()):
+        figures = [
+            f"{served.requests_per_s:,.0f} requests/s" if served.requests_per_s else "",
+            f"latency {format_time(served.latency_s)}" if served.latency_s else "",
+            f"ready after {format_time(served.ready_s)}" if served.ready_s else "",
+        ]
+        if any(figures):
+            yield f"{side}: {', '.join(filter(None, figures))}"
+
+
+def per_request(result: Explanation) -> Iterator[str]:
+    figures = result.per_request or {}
+    if "ocalls" in figures:
+        yield f"{figures['ocalls']:.2f} OCALLs"
+    for name, label in (("cpu_us", "of CPU"), ("overhead_us", "of overhead")):
+        if name in figures:
+            yield f"{figures[name]:,.1f} µs {label}"
 
 
 def whole_s(result: Explanation) -> float:

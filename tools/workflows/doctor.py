@@ -1,18 +1,17 @@
 """What this machine can record."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...collectors import epc, gramine_profiler, machine, perf_stat, strace
+from ...collectors import epc, gramine_profiler, machine, perf_stat, strace, vtune
 from ...core.costs import differences
 from ...core.facts import Machine
 from ...core.units import format_size
 from ...manifests.install import BUILD_GUIDE, Install
 from . import calibrations
-from .plan import INSTRUMENTED, PASSES
+from .plan import INSTRUMENTED, ON_REQUEST, PASSES
 
 
 class Check(NamedTuple):
@@ -68,7 +67,6 @@ def examine(debug_prefix: Path | None) -> list[Check]:
     perf_problem, strace_problem = perf_stat.problem(), strace.problem()
     calibration = calibrations.find(this, own.summary) if own else None
     stale = differences(calibration, this, own.summary) if calibration and own else []
-    vtune = shutil.which("vtune")
 
     lacking = {
         *(() if own else ("direct", "native")),
@@ -101,7 +99,7 @@ def examine(debug_prefix: Path | None) -> list[Check]:
             "the program's own callers of each OCALL",
             "Run outside the sandbox that forbids it. Until then, stacks stop at the C library.",
         ),
-        Check("VTune", bool(vtune), vtune or "not on PATH", "Optional. Source its env/vars.sh."),
+        _tool("VTune", vtune.problem(), "the optional vtune pass", vtune.REMEDY),
         Check(
             "Calibration",
             bool(calibration and not stale),
@@ -110,5 +108,9 @@ def examine(debug_prefix: Path | None) -> list[Check]:
             else "none, so costs are published ones",
             "Run `sgxprof calibrate`.",
         ),
-        Check("Passes", not lacking, ", ".join(name for name in PASSES if name not in lacking)),
+        Check(
+            "Passes",
+            not lacking,
+            ", ".join(name for name in PASSES if name not in {*lacking, *ON_REQUEST}),
+        ),
     ]

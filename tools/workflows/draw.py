@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from ...analyzers import views
+from ...analyzers import views, window
 from ...analyzers.views import Folder, Graph, Style
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import FORMAT, Facts
@@ -50,6 +50,9 @@ def graph_of(
     graph = Graph(title, unit, inverted=style.inverted)
 
     def fold(source: Recording) -> dict[tuple[int, ...], float]:
+        if source.facts.window == "load" and (by_time or not style.whole_run):
+            source = window.narrow(source)
+            graph.notes.append("Only the server's load is shown.")
         name = views.choose_pass(source, view)
         profile = source.profile(name)
         assert profile

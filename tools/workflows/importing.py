@@ -16,6 +16,7 @@ from ...collectors import (
     sgx_available,
     strace,
     time_output,
+    vtune,
 )
 from ...core import storage
 from ...core.errors import SgxprofError, UsageError
@@ -33,7 +34,7 @@ _COMMAND = re.compile(r"""(?:Performance counter stats for '|Command being timed
 _UNDER_SGX = re.compile(r"gramine-sgx|graphene-sgx|pal_loader|occlum|SGX=1")
 _KINDS = (
     "Gramine logs, profiles, manifests, and the output of perf stat, perf report, strace -c, time "
-    "and is-sgx-available"
+    "and is-sgx-available, and VTune's CSV reports"
 )
 
 
@@ -82,6 +83,9 @@ class _Importer:
         if report := perf_report.parse(text):
             self.profiles["host_profile"] = report
             kinds.append("perf report")
+        if report := vtune.parse(text):
+            self.profiles["vtune"] = report
+            kinds.append("VTune report")
         if kinds:
             self.raw[f"{len(self.raw) + 1}-{path.name}"] = reader.text
         return kinds

@@ -9,7 +9,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...collectors import gramine_profiler, perf_stat, strace
+from ...collectors import gramine_profiler, perf_stat, strace, vtune
+from ...collectors.server import Serving, port_is_taken
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Skipped
 from ...core.units import MIB, counted, format_size, format_time
@@ -27,13 +28,17 @@ PASSES = {
     "aex": "where the time inside the enclave goes",
     "ocall_inner": "which functions make the OCALLs",
     "native_profile": "where the time goes without Gramine",
+    "vtune": "VTune's hotspots",
 }
 TIMED = ("timing", "direct", "native")
-INSTRUMENTED = ("ocall_outer", "aex", "ocall_inner")
+PROFILED = ("ocall_outer", "aex", "ocall_inner")
+INSTRUMENTED = (*PROFILED, "vtune")
+ON_REQUEST = ("vtune",)
 _BY_RUNTIME = {
     "gramine-sgx": tuple(PASSES),
     "gramine-direct": ("timing", "native", "syscalls", "native_profile"),
-    "native": ("timing", "syscalls", "native_profile"),
+    "native": ("timing", "native", "syscalls", "native_profile"),
+    "sgx": ("timing", "native", "syscalls"),
 }
 
 # For each OCALL. A stack takes some 20 µs to read from emulated hardware; a real enclave is read
@@ -58,6 +63,7 @@ class Options:
     yes: bool = False
     debug_gramine: Path | None = None
     epc_bytes: int | None = None
+    serving: Serving | None = None
 
 
 @dataclass
@@ -88,11 +94,6 @@ def make_plan(options: Options) -> Plan:
     for name in options.passes or ():
         if name not in PASSES:
             raise UsageError(f"There is no pass {name!r}. Choose from {', '.join(PASSES)}.")
-    if options.native and target.runtime == "native":
-        raise UsageError(
-            "--native names the baseline of a Gramine command, and this command has no "
-            "gramine-sgx in it. Drop --native."
-        )
     native = target.baseline(options.native) if options.native is not None else []
     plan = Plan(options, target, native, _debug_install(options, target), perf_stat.problem())
     if plan.sealed and "gramine-direct" in (options.native or ""):
@@ -101,9 +102,15 @@ def make_plan(options: Options) -> Plan:
             "--native a command without Gramine."
         )
 
+    if options.serving:
+        _check_server(options.serving, plan)
+
     possible = _BY_RUNTIME[target.runtime]
     for name in PASSES:
-        if name not in (options.passes or possible):
+        usual = name in possible and name not in ON_REQUEST
+        if name == "native" and target.runtime == "native" and not native:
+            usual = False
+        if not (name in options.passes if options.passes else usual):
             continue
         obstacle = (
             _obstacle(name, plan)
@@ -122,6 +129,21 @@ def make_plan(options: Options) -> Plan:
     return plan
 
 
+def _check_server(serving: Serving, plan: Plan) -> None:
+    if serving.port and port_is_taken(serving.port):
+        raise SgxprofError(
+            f"Port {serving.port} is in use, so the load would reach another server. Stop that "
+            "one, or observe it with --pid."
+        )
+    encrypted = mounts.encrypted_paths(plan.target.manifest) if plan.target.manifest else []
+    if encrypted and not (serving.stop or plan.options.yes):
+        raise UsageError(
+            f"Killing the server during a write would corrupt its encrypted files in "
+            f"{', '.join(encrypted)}. Give --stop a command that shuts it down, or add --yes to "
+            "have it ended once it is idle."
+        )
+
+
 def _debug_install(options: Options, target: Target) -> Install | None:
     own = target.install
     if not options.debug_gramine:
@@ -138,8 +160,14 @@ def _debug_install(options: Options, target: Target) -> Install | None:
 
 def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
     """The reason for leaving a pass out, and the remedy."""
-    target = plan.target
-    if name in ("native", "native_profile") and target.runtime != "native":
+    target, serving = plan.target, plan.options.serving
+    if serving and serving.duration_s and name in ("direct", "native", "native_profile"):
+        return "a window of fixed length has no time to compare", "Use --load for baselines."
+    if serving and name == "vtune":
+        return "it cannot be limited to the load", "Record without --load and --duration."
+    if name == "vtune" and (problem := vtune.problem()):
+        return problem, vtune.REMEDY
+    if name == "native" or (name == "native_profile" and target.runtime != "native"):
         if not plan.native:
             return "no native command was given", "Add --native 'CMD'."
     elif (name not in ("timing", "syscalls") or target.runtime == "gramine-direct") and (
@@ -158,7 +186,7 @@ def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
             "Add --debug-gramine PREFIX, naming the same version built with "
             f"--buildtype=debugoptimized: {BUILD_GUIDE}",
         )
-    if name in INSTRUMENTED and not os.access(Path(), os.W_OK):
+    if name in PROFILED and not os.access(Path(), os.W_OK):
         return (
             "Gramine writes its profiles into this folder, which is read-only",
             "Use a copy of it.",

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import shlex
 import signal
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 
-from ...collectors import epc, machine, perf_stat, refusals
-from ...collectors.execution import Instrument, Job, Result
-from ...collectors.gramine_profiler import GramineProfiler
-from ...collectors.perf_record import PerfRecord
+from ...collectors import machine, perf_stat, refusals
+from ...collectors.execution import Result
 from ...collectors.process import Workspace
-from ...collectors.strace import Strace
 from ...core import storage
 from ...core.errors import SgxprofError
 from ...core.facts import FORMAT, Facts, Gramine, Run, Skipped
 from ...core.recording import RUNS_FOLDER, Recording, claim_folder, require_unused
 from ...core.units import format_time, printable
-from ...manifests.manifest import Manifest
 from . import calibrations
+from .passes import Passes
 from .plan import (
     INSTRUMENTED,
     TIMED,
@@ -31,13 +28,17 @@ from .plan import (
     out_of_proportion,
 )
 from .progress import confirm, say, step
-from .runner import Copy, Runner, interleave
+from .runner import Runner, interleave
 
 # Short programs are repeated for about this long. Two runs give a uselessly wide interval.
 _REPEAT_FOR_S, _FEWEST_REPEATS, _MOST_REPEATS = 10, 3, 7
 _SIGNING_S = 1.0
 # An instrumented run that takes this much longer than expected is taken to hang.
 _HANG_RATIO, _HANG_S = 10, 120
+EMULATED_HARDWARE = (
+    "Made on emulated hardware, since the machine had no SGX device: the times say nothing about "
+    "real SGX."
+)
 TIMEOUT_STATUS = 124  # as timeout(1) has it
 
 
@@ -68,6 +69,10 @@ def repeats_for(wall_s: float) -> int:
     return min(affordable, _MOST_REPEATS) if affordable >= _FEWEST_REPEATS else 1
 
 
+def _duration_s(run: Run) -> float:
+    return (run.wall_s or 0) + ((run.load.ready_s or 0) if run.load else 0)
+
+
 class Recorder:
     def __init__(self, plan: Plan, runner: Runner, output: Path | None) -> None:
         self._plan, self._runner, self._output = plan, runner, output
@@ -79,6 +84,7 @@ class Recorder:
                 format=FORMAT,
                 created=storage.timestamp(),
                 runtime=target.runtime,
+                window="load" if plan.options.serving else "whole",
                 command=list(map(printable, target.command)),
                 native_command=list(map(printable, plan.native)),
                 machine=this_machine,
@@ -88,8 +94,7 @@ class Recorder:
                 skipped=list(plan.skipped),
             )
         )
-        self._reclaimer = epc.find_reclaimer()
-        self._copies: dict[tuple[str, bool], Copy] = {}
+        self._passes = Passes(plan, runner)
         self._reference: Run | None = None  # the first run, which the others must resemble
         self._queue: list[str] = []
         self._done = 0
@@ -123,13 +128,13 @@ class Recorder:
     def _schedule(self, first: Run | None) -> list[str]:
         passes = self._plan.passes
         timed = [name for name in passes if name in TIMED]
-        natural = repeats_for(first.wall_s or 0) if first and not first.stopped else 1
+        natural = repeats_for(_duration_s(first)) if first and not first.stopped else 1
         queue = list(interleave(timed, self._plan.options.repeat or natural))
         return [*queue, *(name for name in passes if name not in TIMED)][1:]
 
     @property
     def _wall_s(self) -> float:
-        return (self._reference.wall_s or 0) if self._reference else 0
+        return _duration_s(self._reference) if self._reference else 0
 
     @property
     def _ocalls(self) -> int:
@@ -138,7 +143,7 @@ class Recorder:
 
     def _expected_s(self, name: str) -> float:
         if earlier := self.recording.runs_of(name):
-            return earlier[-1].wall_s or 0
+            return _duration_s(earlier[-1])
         signing_s = _SIGNING_S if name in INSTRUMENTED else 0
         return expected_s(name, self._wall_s, self._ocalls) + signing_s
 
@@ -151,7 +156,9 @@ class Recorder:
         title = f"[1] {name}" if first else f"[{self._done}/{self._done + len(self._queue)}] {name}"
         left_s = None if first else sum(map(self._expected_s, [name, *self._queue]))
         with step(title, left_s, shares_terminal=first):
-            result = self._execute(name)
+            result = self._passes.run(
+                name, first, self._plan.options.timeout_s or self._patience_s(name)
+            )
         if first:
             self._accept_start(result)
         elif problem := self._distrust(result):
@@ -163,76 +170,10 @@ class Recorder:
             raise KeyboardInterrupt
         return result.run
 
-    def _execute(self, name: str, may_be_live: bool = True) -> Result:
-        plan, target = self._plan, self._target
-        workspace = self._runner.workspace
-        live = may_be_live and not plan.live_problem and name in ("aex", "ocall_inner")
-        is_native = name.startswith("native") or target.runtime == "native"
-        argv = plan.native if name.startswith("native") and plan.native else target.command
-        copy = None
-        if name in INSTRUMENTED:
-            assert plan.debug
-            copy = self._instrumented(name, live)
-            argv = target.running(plan.debug.launcher, copy.prefix)
-        elif name == "direct" or (
-            plan.sealed and target.runtime == "gramine-direct" and not is_native
-        ):
-            assert target.install and target.manifest
-            copy = self._copies.get(("direct", False)) or self._runner.copy(target.manifest, None)
-            self._copies["direct", False] = copy
-            argv = target.running(target.install.tool("gramine-direct"), copy.prefix)
-
-        instruments: list[Instrument] = []
-        if name in INSTRUMENTED:
-            instruments.append(GramineProfiler(name, live))
-        elif name == "syscalls":
-            instruments.append(Strace(workspace))
-        elif name == "native_profile":
-            baseline = self.recording.runs_of("native") or self.recording.runs_of("timing")
-            instruments.append(PerfRecord(workspace, (baseline[0].cpu_s or 0) if baseline else 1))
-        elif not plan.perf_problem:
-            instruments.append(perf_stat.PerfStat(workspace))
-        if name == "timing" and self._reclaimer:
-            instruments.append(epc.Reclaimer(self._reclaimer))
-        if name == "ocall_outer" and (function := epc.find_reload_function()):
-            instruments.append(epc.ReloadCounter(function))
-
-        own_log = target.manifest.get("loader.log_file", "") if target.manifest else ""
-        job = Job(
-            name,
-            argv,
-            instruments,
-            stdout=subprocess.DEVNULL if self._reference else None,
-            log_file=Path(own_log) if own_log and not is_native else None,
-            timeout_s=plan.options.timeout_s or self._patience_s(name),
-            in_enclave=not is_native,
-        )
-        result = self._runner.run(job, copy)
-        if name in ("aex", "ocall_inner") and result.profile:
-            if live and not result.profile.live and not result.run.stopped:
-                plan.live_problem = "the loader has no debug info, or its memory may not be read"
-                return self._execute(name, may_be_live=False)
-            if not live:
-                result.warnings.append(
-                    f"Stacks could not be read from the running enclave ({plan.live_problem}), so "
-                    "those of system calls stop at the C library."
-                )
-        return result
-
     def _patience_s(self, name: str) -> float | None:
         if name in TIMED or not self._reference or self._plan.forced(name):
             return None
         return _HANG_S + _HANG_RATIO * self._expected_s(name)
-
-    def _instrumented(self, mode: str, live: bool) -> Copy:
-        manifest, debug = self._target.manifest, self._plan.debug
-        assert manifest and debug
-        changes = dict(Manifest.overlay(mode).items())
-        if live:
-            changes["sgx.profile.with_stack"] = False
-        if debug != self._target.install:
-            manifest = debug.adopt(manifest)
-        return self._runner.copy(manifest.changed(changes), debug)
 
     def _accept_start(self, result: Result) -> None:
         """Only a program that really ran gets a recording."""
@@ -241,21 +182,17 @@ class Recorder:
             raise SgxprofError("The run was stopped before it filled the disk. Free some space.")
         if not run.stopped and (remedy := refusals.diagnose(result.log_text, run.status)):
             raise SgxprofError(f"The program did not start, so nothing was recorded. {remedy}")
+        if result.problem and run.stopped != "interrupted":
+            raise SgxprofError("Nothing was recorded: {}. {}".format(*result.problem))
         self._reference = run
-        self.recording.path = claim_folder(self._output, self._target.label)
-        if facts.runtime == "native" and "starting" in run.log.messages:
-            facts.runtime = "sgx"
-            run.system_s = run.max_rss_bytes = None
-            self._plan.passes = [name for name in self._plan.passes if name != "native_profile"]
-            self._warn(
-                "The command starts Gramine by itself, so its manifest is out of reach. For the "
-                "instrumented passes, record `gramine-sgx APP` directly."
-            )
+        if facts.runtime == "native":
+            self._settle_runtime(result)
+        facts.enclave_bytes = result.enclave_bytes
         if facts.runtime in ("gramine-sgx", "sgx") and not facts.machine.sgx_device:
-            self.recording.warn(
-                "Made on emulated hardware, since the machine had no SGX device: the times say "
-                "nothing about real SGX."
-            )
+            self.recording.warn(EMULATED_HARDWARE)
+        self.recording.path = claim_folder(self._output, self._target.label)
+        self._runner.workspace.tell_guard(">", str(self.recording.path))
+        self.recording.save()
         if self._plan.sealed and self._plan.options.scratch_mounts:
             self.recording.warn(
                 "All but the program's own enclave ran with empty sealed mounts, so they may have "
@@ -263,6 +200,28 @@ class Recorder:
             )
         if run.status and not run.stopped:
             self._warn(f"The program exited with status {run.status}, so this is a failed run.")
+
+    def _settle_runtime(self, result: Result) -> None:
+        """A plain command gives a forecast, unless it turns out to run an enclave."""
+        plan = self._plan
+        unwanted = "native_profile" if result.in_enclave else "native"
+        if result.in_enclave:
+            self.recording.facts.runtime = "sgx"
+            plan.target = replace(plan.target, runtime="sgx")
+            self._passes = Passes(plan, self._runner)
+        if "starting" in result.run.log.messages:
+            self._warn(
+                "The command starts Gramine by itself. For the instrumented passes, record "
+                "`gramine-sgx APP` directly."
+            )
+        if not result.in_enclave and plan.native:
+            self._warn(
+                "The command ran no enclave, so it is its own baseline and --native is not run."
+            )
+            plan.native, self.recording.facts.native_command = [], []
+        plan.passes = [
+            name for name in plan.passes if name != unwanted or name == result.run.pass_name
+        ]
 
     def _distrust(self, result: Result) -> tuple[str, str] | None:
         """Why a later run is not a measurement of the same work, and the remedy."""
@@ -278,6 +237,8 @@ class Recorder:
             return f"it was still running after {took}", "Give it a longer --timeout."
         if not run.stopped and (remedy := refusals.diagnose(result.log_text, run.status)):
             return "it did not start", remedy
+        if result.problem:
+            return result.problem
         # After 2 GiB of profile, Gramine exits with 1 whatever the program's status was.
         overflowed = run.status == 1 and "profile_overflow" in run.log.messages
         if run.status != reference.status and not (run.stopped or reference.stopped or overflowed):
@@ -291,13 +252,13 @@ class Recorder:
 
     def _keep(self, result: Result) -> None:
         run, recording = result.run, self.recording
-        recording.facts.runs.append(run)
-        stem = f"{run.pass_name}-{len(recording.runs_of(run.pass_name))}"
+        stem = f"{run.pass_name}-{len(recording.runs_of(run.pass_name)) + 1}"
         # Gramine keeps stderr to itself. A native program's is the user's own, and stays out.
-        if run.system_s is None:
+        if result.in_enclave and self._target.install:
             recording.add_raw(f"{stem}.log", result.log_text)
         for name, text in result.raw.items():
             recording.add_raw(f"{stem}.{name}", text)
+        recording.facts.runs.append(run)
         if result.profile:
             recording.add_profile(run.pass_name, result.profile)
         for warning in result.warnings:

@@ -37,6 +37,12 @@ class Target:
         at = next((index for index, name in enumerate(names) if name in _LAUNCHERS), None)
         if at != 0:
             require_program(command[0])
+        if at is None and "occlum" in names:
+            if command[names.index("occlum") + 1 :][:1] != ["run"]:
+                raise UsageError(
+                    "Only `occlum run` is recorded: building again would delete the instance's files."
+                )
+            return cls(command, "sgx")
         if at is None:
             return cls(command)
 

@@ -1,0 +1,35 @@
+"""CPU time and faults of running processes, from /proc. It needs no rights over them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    cpu_s: float = 0
+    system_s: float = 0
+    faults: int = 0
+
+
+def read(pids: Iterable[int]) -> dict[int, Usage]:
+    tick_s, found = 1 / os.sysconf("SC_CLK_TCK"), {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            minor, _, major, _, user, system = map(int, fields[7:13])
+            found[pid] = Usage((user + system) * tick_s, system * tick_s, minor + major)
+    return found
+
+
+def since(before: dict[int, Usage], after: dict[int, Usage]) -> Usage:
+    """What the processes in `after` used in between."""
+    pairs = [(now, before.get(pid, Usage())) for pid, now in after.items()]
+    return Usage(
+        sum(now.cpu_s - then.cpu_s for now, then in pairs),
+        sum(now.system_s - then.system_s for now, then in pairs),
+        sum(now.faults - then.faults for now, then in pairs),
+    )

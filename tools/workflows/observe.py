@@ -1,0 +1,85 @@
+"""Records an enclave that is already running. It is never signalled, and nothing is restarted."""
+
+import os
+import shlex
+import time
+from pathlib import Path
+
+import psutil
+
+from ...analyzers.tally import host_calls_of_interest
+from ...collectors import enclaves, epc, machine, tracing, usage
+from ...collectors.process import Workspace
+from ...core import storage
+from ...core.errors import SgxprofError
+from ...core.facts import FORMAT, Facts, Gramine, Load, Run, Skipped
+from ...core.recording import Recording, claim_folder, require_unused
+from ...core.units import printable
+from . import calibrations
+from .progress import say, step
+from .record import EMULATED_HARDWARE
+
+
+def _family(process: psutil.Process) -> list[int]:
+    try:
+        return [process.pid, *(child.pid for child in process.children(recursive=True))]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def observe(
+    pid: int, duration_s: float, output: Path | None, epc_bytes: int | None, requests: int | None
+) -> None:
+    if output:
+        require_unused(output)
+    process = psutil.Process(pid) if psutil.pid_exists(pid) else None
+    enclave = enclaves.inspect(process) if process else None
+    if not (process and enclave):
+        why = "runs no enclave that you may inspect" if process else "does not exist"
+        raise SgxprofError(f"Process {pid} {why}. `sgxprof top` lists the enclaves.")
+    this = machine.describe(epc_bytes)
+    gramine = enclave.install.summary if enclave.install else Gramine()
+    facts = Facts(
+        FORMAT,
+        storage.timestamp(),
+        "gramine-sgx" if enclave.install else "sgx",
+        window="load",
+        command=list(map(printable, enclave.command)),
+        machine=this,
+        gramine=gramine,
+        manifest=enclave.manifest.redacted() if enclave.manifest else None,
+        enclave_bytes=enclave.size_bytes,
+        calibration=calibrations.find(this, gramine),
+        warnings=[] if this.sgx_device else [EMULATED_HARDWARE],
+    )
+
+    reclaimer, run = epc.find_reclaimer(), Run("timing", load=Load(None, requests))
+    names = host_calls_of_interest(facts.runtime)
+    with Workspace() as workspace, step(f"Observing {pid}", duration_s):
+        with tracing.counting(workspace, _family(process), names) as counted:
+            reclaimed_s = epc.cpu_seconds(reclaimer) if reclaimer else 0
+            before, started = usage.read(_family(process)), time.monotonic()
+            time.sleep(duration_s)
+            after, run.wall_s = usage.read(_family(process)), time.monotonic() - started
+            run.ksgxd_cpu_s = epc.cpu_seconds(reclaimer) - reclaimed_s if reclaimer else None
+        if pid not in after:
+            raise SgxprofError(
+                f"Process {pid} ended while it was observed. Use a shorter --duration."
+            )
+    run.cpu_s, _, run.faults = usage.since(before, after)
+    facts.runs.append(run)
+    if counted.calls is None:
+        remedy = "Run as root, with perf or strace installed." if os.geteuid() else "Install perf."
+        facts.skipped.append(
+            Skipped("syscalls", "neither perf's tracepoints nor strace are allowed", remedy)
+        )
+    else:
+        facts.runs.append(Run("syscalls", syscalls=counted.calls))
+    if counted.slowed:
+        facts.warnings.append(
+            "System calls were counted with strace, which slowed the enclave while it was observed. "
+            "As root, perf counts them without."
+        )
+    recording = Recording(facts, claim_folder(output, Path(enclave.command[-1]).name))
+    recording.save()
+    say(f"Recorded in {recording.path}. Next: sgxprof explain {shlex.quote(str(recording.path))}")

@@ -1,0 +1,103 @@
+"""How each pass is run: its command, its copy of the manifest and its instruments."""
+
+from __future__ import annotations
+
+import subprocess
+from pathlib import Path
+
+from ...collectors import enclaves, epc, perf_stat
+from ...collectors.execution import Instrument, Job, Result
+from ...collectors.gramine_profiler import GramineProfiler
+from ...collectors.perf_record import PerfRecord
+from ...collectors.server import ServerDriver
+from ...collectors.strace import Strace
+from ...collectors.vtune import Vtune
+from ...manifests.manifest import Manifest
+from .plan import INSTRUMENTED, PROFILED, Plan
+from .runner import Copy, Runner
+
+_WITH_STACKS = ("aex", "ocall_inner")
+_SIGTERM = "sys.enable_sigterm_injection"
+
+
+class Passes:
+    def __init__(self, plan: Plan, runner: Runner) -> None:
+        self._plan, self._runner, self._target = plan, runner, plan.target
+        self._reclaimer = epc.find_reclaimer()
+        self._direct: Copy | None = None
+        self._native_cpu_s = 1.0
+
+    def run(self, name: str, first: bool, timeout_s: float | None) -> Result:
+        plan, target, serving = self._plan, self._target, self._plan.options.serving
+        live = name in _WITH_STACKS and not plan.live_problem
+        is_baseline = name.startswith("native") and bool(plan.native)
+        argv, copy = (plan.native, None) if is_baseline else self._command(name, live)
+        manifest = None if is_baseline else copy.manifest if copy else target.manifest
+        own_log = manifest.get("loader.log_file", "") if manifest else ""
+        job = Job(
+            name,
+            argv,
+            self._instruments(name, first, live),
+            stdout=None if first else subprocess.DEVNULL,
+            log_file=Path(own_log) if own_log else None,
+            timeout_s=timeout_s,
+            in_enclave=not is_baseline and target.runtime != "native",
+        )
+        if serving:
+            takes_sigterm = not manifest or manifest.get(_SIGTERM, False)
+            job.driver = ServerDriver(serving, self._runner.workspace, takes_sigterm, shown=first)
+        result = self._runner.run(job, copy)
+        if not result.in_enclave and name != "native_profile":
+            self._native_cpu_s = result.run.cpu_s or self._native_cpu_s
+
+        if live and result.profile and not result.profile.live and not result.run.stopped:
+            plan.live_problem = "the loader has no debug info, or its memory may not be read"
+            return self.run(name, False, timeout_s)
+        if name in _WITH_STACKS and not live:
+            result.warnings.append(
+                f"Stacks could not be read from the running enclave ({plan.live_problem}), so "
+                "those of system calls stop at the C library."
+            )
+        return result
+
+    def _command(self, name: str, live: bool) -> tuple[list[str], Copy | None]:
+        plan, target = self._plan, self._target
+        if not (target.install and target.manifest):
+            return target.command, None
+        # A copy of a server can be asked to stop, whatever the user's own manifest says.
+        manifest = target.manifest.changed({_SIGTERM: True} if plan.options.serving else {})
+        if name in INSTRUMENTED:
+            assert plan.debug
+            changes = dict(Manifest.overlay(name).items())
+            if live:
+                changes["sgx.profile.with_stack"] = False
+            if plan.debug != target.install:
+                manifest = plan.debug.adopt(manifest)
+            copy = self._runner.copy(manifest.changed(changes), plan.debug)
+            return target.running(plan.debug.launcher, copy.prefix), copy
+        if name == "direct" or (plan.sealed and target.runtime == "gramine-direct"):
+            self._direct = self._direct or self._runner.copy(manifest, None)
+            launcher = target.install.tool("gramine-direct")
+            return target.running(launcher, self._direct.prefix), self._direct
+        return target.command, None
+
+    def _instruments(self, name: str, first: bool, live: bool) -> list[Instrument]:
+        workspace, windowed = self._runner.workspace, self._plan.options.serving is not None
+        found: list[Instrument] = []
+        if name in PROFILED:
+            found.append(GramineProfiler(name, live))
+        elif name == "syscalls":
+            found.append(Strace(workspace, windowed))
+        elif name == "native_profile":
+            found.append(PerfRecord(workspace, self._native_cpu_s, windowed))
+        elif name == "vtune":
+            found.append(Vtune(workspace))
+        elif not self._plan.perf_problem:
+            found.append(perf_stat.PerfStat(workspace, windowed=windowed))
+        if first and not self._target.install:
+            found.append(enclaves.Spotter())
+        if name == "timing" and self._reclaimer:
+            found.append(epc.Reclaimer(self._reclaimer))
+        if name == "ocall_outer" and (function := epc.find_reload_function()):
+            found.append(epc.ReloadCounter(function))
+        return found
