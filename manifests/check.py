@@ -80,9 +80,8 @@ def _bad_value(name: str, value: Any, key: Key) -> str | None:
         return None if isinstance(value, str) else _EXAMPLES["string"]
     if key.type == "any":
         return None
-    if value.__class__ != _TYPES[key.type] or (
-        key.type == "size" and not _GRAMINE_SIZE.fullmatch(value)
-    ):
+    right_type = type(value) is _TYPES[key.type]
+    if not right_type or (key.type == "size" and not _GRAMINE_SIZE.fullmatch(value)):
         return _EXAMPLES[key.type]
     if key.values and value not in key.values:
         return "one of " + ", ".join(f'"{allowed}"' for allowed in key.values)

@@ -88,10 +88,11 @@ def test_counts_agree_with_the_ledger(request, build, example, arguments, knobs)
     truth = machine.ledger(command, folder, knobs)
     machine.record(folder, *COUNTING, "--", *command, knobs=knobs)
     counts = machine.explain(folder)["counts"]
-    print(build, example, truth, counts)
-    assert counts["ocalls"] == pytest.approx(truth["ocalls"], rel=0.02)
+    # Under a release build the emulator lets ld.so's CPUIDs run, which hardware would not. The
+    # debug copy traps them, and about 50 of them make an OCALL.
+    untrapped = 55 if build == "release" else 0
+    assert counts["ocalls"] == pytest.approx(truth["ocalls"], rel=0.02, abs=untrapped)
     assert counts["processes"] == truth["processes"]
-    # Under a release build the emulator lets ld.so's CPUIDs run, which hardware would not.
     if build == "debug" or example == "raw_syscalls":
         assert counts["traps"] == pytest.approx(truth["traps"], rel=0.02)
 
@@ -367,7 +368,9 @@ def test_slower_code(release):
     not Path("/usr/share/doc/bowtie2/examples/reads").exists(), reason="needs bowtie2-examples"
 )
 def test_bowtie2_stalls_in_malloc(release):
-    folder = release.example("bowtie2")
+    # In other layouts of its 256M it aborts instead, so this one is pinned.
+    layout = {"loader.insecure__disable_aslr": True, "sys.brk.max_size": "48M"}
+    folder = release.example("bowtie2", changes=layout)
     command = ["gramine-sgx", "bowtie2", "-x", "lambda", "-U", "reads.fq", "-S", "/dev/null"]
     done = release.record(
         folder, "--timeout", "4", "--passes", "timing,aex", "--", *command, check=False
