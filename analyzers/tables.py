@@ -1,13 +1,13 @@
 """The tables beside the budget."""
 
 from collections import Counter
-from statistics import fmean
 from typing import Literal
 
 import pandas
 
 from ..core.recording import Recording
 from ..core.stacks import Profile
+from ..core.statistics import average
 from . import culprits
 from .evidence import Evidence, settled
 from .result import Hotspot, OcallKind, ProcessRow, Served, Stuck
@@ -54,7 +54,7 @@ def served(recording: Recording) -> dict[str, Served]:
     """As each load ran, before any scaling."""
 
     def known(values: list[float | None]) -> float | None:
-        return fmean(found) if (found := [value for value in values if value]) else None
+        return average(found) if (found := [value for value in values if value]) else None
 
     own = {"native": "native", "gramine-direct": "direct"}.get(recording.facts.runtime, "sgx")
     table = {}

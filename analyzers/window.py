@@ -1,11 +1,10 @@
 """A server's recording as the budget sees it: the load alone, with the same work in every run."""
 
-from statistics import fmean
-
 from msgspec.structs import replace
 
 from ..core.facts import Run
 from ..core.recording import Recording
+from ..core.statistics import average
 
 _TIMES = ("wall_s", "cpu_s", "busy_s", "system_s", "ksgxd_cpu_s")
 _COUNTS = ("faults", "context_switches", "reloads")
@@ -17,7 +16,7 @@ def requests(recording: Recording) -> float | None:
     found = [
         run.load.requests for run in recording.runs_of("timing") if run.load and run.load.requests
     ]
-    return fmean(found) if found else None
+    return average(found) if found else None
 
 
 def narrow(recording: Recording) -> Recording:

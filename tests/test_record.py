@@ -116,7 +116,7 @@ def test_a_failed_start_leaves_no_recording():
         (["--", "no-such-program"], 1, "not a program"),
         (["--passes", "timing,bogus", "--", "true"], 2, "no pass 'bogus'"),
         (["--passes", "aex", "--", "true"], 1, "needs a gramine-sgx command"),
-        (["--native", "true", "--", "true"], 2, "Drop --native"),
+        (["--native", "'", "--", "true"], 2, "Check its quotes"),
         (["--repeat", "0", "--", "true"], 2, "above 0"),
         (["--epc", "93", "--", "true"], 2, "Give it a unit"),
         (["--prepare", "false", "--", "true"], 1, "--prepare ended with status 1"),

@@ -20,6 +20,7 @@ from .test_record import newest, record
 
 SERVER = """import os, socket, sys
 for _ in range(3000): os.getppid()
+with open("pid", "w") as file: print(os.getpid(), file=file)
 with socket.create_server(("127.0.0.1", int(sys.argv[1]))) as server:
     while True:
         with server.accept()[0] as client:
@@ -68,7 +69,7 @@ def test_duration_and_stop(server):
         "--duration",
         "0.3",
         "--stop",
-        f"touch stopped; pkill -f 'server.py {command[-1]}$'",
+        "touch stopped; kill $(cat pid)",
         *command,
     )
     assert done.returncode == 0, done.stderr

@@ -11,16 +11,21 @@ enum sgxprof_register {
     SGXPROF_R14, SGXPROF_R15, SGXPROF_RIP, SGXPROF_REGISTERS,
 };
 
+/* Two cache lines, so that 64 of them cover Gramine's copy of a stack. */
+#define SGXPROF_LINE_BYTES 128
+
 /* A thread's memory: a window that is at hand, and optionally a way to move the window. */
 struct sgxprof_memory {
     uint64_t start;
     struct sgxprof_cursor window;
     bool (*move_window)(struct sgxprof_memory *memory, uint64_t address);
+    uint64_t lines_read; /* a bit for each SGXPROF_LINE_BYTES of the window, modulo 64 */
 };
 
 static inline bool sgxprof_memory_read(struct sgxprof_memory *memory, uint64_t address,
                                        uint64_t *word_ret)
 {
+    memory->lines_read |= UINT64_C(1) << ((address - memory->start) / SGXPROF_LINE_BYTES % 64);
     return sgxprof_cursor_peek(memory->window, address - memory->start, word_ret) ||
            (memory->move_window && memory->move_window(memory, address) &&
             sgxprof_cursor_peek(memory->window, address - memory->start, word_ret));

@@ -6,8 +6,8 @@
 #include "unwind.h"
 
 #define CACHE_LINE_BYTES 64
-/* The registers and the first frames of the next sample, fetched while this one is unwound. */
-#define PREFETCH_BYTES 768
+/* In a sample with a stack, what comes before the copy. */
+#define STACK_OFFSET 200
 
 static int read_mapping(struct sgxprof_profile *profile, struct sgxprof_space *space,
                         struct sgxprof_cursor body)
@@ -47,7 +47,7 @@ static bool read_stack(struct sgxprof_cursor body, uint64_t *registers,
 }
 
 static int read_sample(struct sgxprof_profile *profile, struct sgxprof_space *space,
-                       struct sgxprof_cursor body)
+                       struct sgxprof_cursor body, uint64_t *lines_read_ret)
 {
     struct {
         uint64_t ip;
@@ -66,8 +66,26 @@ static int read_sample(struct sgxprof_profile *profile, struct sgxprof_space *sp
     uint32_t id;
     int error = sgxprof_unwind(profile, space, &sgxprof_ssa_layout, registers,
                                body.left ? &memory : NULL, &sample);
+    *lines_read_ret = memory.lines_read;
     return error ? error
                  : sgxprof_profile_count(profile, space, &sample.stack, sample.request_bytes, &id);
+}
+
+/* GCC deletes a loop that has nothing but __builtin_prefetch in it. */
+static void prefetch(uintptr_t address) { __asm__ volatile("prefetcht0 (%0)" : : "r"(address)); }
+
+/* Unwinding is a chain of cache misses. The next stack is probably shaped like the last one, so
+ * the same parts of it are fetched while the current one is unwound. */
+static void prefetch_sample(struct sgxprof_cursor next, uint64_t lines)
+{
+    uintptr_t start = (uintptr_t)next.position;
+    for (size_t at = 0; at <= STACK_OFFSET; at += CACHE_LINE_BYTES)
+        prefetch(start + at);
+    for (; lines; lines &= lines - 1) {
+        uintptr_t line = start + STACK_OFFSET + __builtin_ctzll(lines) * SGXPROF_LINE_BYTES;
+        for (size_t at = 0; at <= SGXPROF_LINE_BYTES; at += CACHE_LINE_BYTES)
+            prefetch(line + at);
+    }
 }
 
 int sgxprof_perf_data_feed(struct sgxprof_profile *profile, struct sgxprof_space *space,
@@ -75,6 +93,7 @@ int sgxprof_perf_data_feed(struct sgxprof_profile *profile, struct sgxprof_space
 {
     struct sgxprof_cursor rest = {bytes, size}, body;
     struct perf_event_header header;
+    uint64_t lines_read = 0;
     for (*consumed_ret = 0; sgxprof_cursor_read(&rest, sizeof(header), &header);
          *consumed_ret = size - rest.left) {
         if (header.size < sizeof(header) ||
@@ -83,11 +102,10 @@ int sgxprof_perf_data_feed(struct sgxprof_profile *profile, struct sgxprof_space
             return -EBADMSG;
         if (!sgxprof_cursor_take(&rest, header.size - sizeof(header), &body))
             break;
-        if (header.size > PREFETCH_BYTES && rest.left > PREFETCH_BYTES)
-            for (size_t at = 0; at < PREFETCH_BYTES; at += CACHE_LINE_BYTES)
-                __builtin_prefetch(rest.position + at);
+        if (lines_read && rest.left >= header.size)
+            prefetch_sample(rest, lines_read);
 
-        int error = header.type == PERF_RECORD_SAMPLE ? read_sample(profile, space, body)
+        int error = header.type == PERF_RECORD_SAMPLE ? read_sample(profile, space, body, &lines_read)
                     : header.type == PERF_RECORD_MMAP ? read_mapping(profile, space, body)
                                                       : 0;
         if (error)

@@ -54,7 +54,8 @@ def rewrite(source, target, *, repaired=False, samples=None):
     with Path(source).open("rb") as file:
         start = profile_file.find_records(head := file.read(4096)).start
     written = 0
-    with Path(target).open("wb") as file:
+    # In pieces as large as Gramine's, since that decides how the page cache holds the file.
+    with Path(target).open("wb", buffering=32 << 20) as file:
         file.write(head[:start])
         while not written or written < (samples or 0):
             first = not written
