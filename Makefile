@@ -15,6 +15,7 @@ INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch])
 	@.ci/packages $(PACKAGES)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	@$(BIN)/python -m compileall -q $(FOLDERS)
 	@touch $@
 
 .venv/installed-dev: .venv/installed

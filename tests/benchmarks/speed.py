@@ -3,6 +3,7 @@
 Needs about 12 GB of disk. usage: python -m tests.benchmarks.speed [files] [disk] [commands]
 """
 
+import compileall
 import contextlib
 import os
 import shutil
@@ -99,7 +100,7 @@ def files(machine, scratch):
         "python",
         "aex",
         "python_load.py",
-        "50",
+        "60",
         changes={"sgx.allowed_files": ["file:python_load.py"]},
     )
     distinct = sum(kind == perf_reference.SAMPLE for kind, _ in perf_reference.records(made))
@@ -225,6 +226,8 @@ def commands(machine, scratch):
 if __name__ == "__main__":
     if problem := rig.missing():
         sys.exit(f"Cannot run the benchmark: {problem}.")
+    for package in ("analyzers", "collectors", "core", "manifests", "tools"):
+        compileall.compile_dir(rig.ROOT / package, quiet=1)  # as pip does when it installs
     print("| Measure | Figure | Target | |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as temporary:
         debug = rig.Rig("debug", temporary)
