@@ -27,7 +27,9 @@ Weights = dict[Samples, float]
 @dataclass
 class Budget:
     charges: list[Charge] = field(default_factory=list)
-    parallelism: float = 1.0  # after start-up, while anything ran
+    parallelism: Estimate = field(
+        default_factory=lambda: Estimate.exact(1)
+    )  # after start-up, while anything ran
     inside: Estimate | None = None  # CPU time inside the enclave that no count has priced
     own: Estimate | None = None  # the application's part of it
     host: Estimate = ZERO  # CPU time in host calls that the native program makes too
@@ -35,7 +37,11 @@ class Budget:
     warnings: list[str] = field(default_factory=list)
 
     def wall(self, charge: Charge) -> Estimate:
-        return charge.cpu if charge.cause == "startup" else charge.cpu * (1 / self.parallelism)
+        return charge.cpu if charge.cause == "startup" else self.spread(charge.cpu)
+
+    def spread(self, cpu: Estimate) -> Estimate:
+        threads = self.parallelism
+        return cpu * Estimate(1 / threads.high, 1 / threads.value, 1 / threads.low)
 
 
 def draw_up(evidence: Evidence) -> Budget:
@@ -189,7 +195,7 @@ def _split_inside(evidence: Evidence, claims: Claims, budget: Budget) -> None:
             budget.charges.append(charge)
 
 
-def _parallelism(evidence: Evidence, budget: Budget) -> float:
+def _parallelism(evidence: Evidence, budget: Budget) -> Estimate:
     """CPU seconds for each second in which something ran, once the enclave had started."""
     busy = mean_of(evidence.sgx_runs, "busy_s") or evidence.wall
     cpu = evidence.cpu
@@ -199,9 +205,11 @@ def _parallelism(evidence: Evidence, budget: Budget) -> float:
         busy = mean_of(evidence.native_runs, "busy_s") or mean_of(evidence.native_runs, "wall_s")
         cpu = mean_of(evidence.native_runs, "cpu_s")
     if not busy or not cpu:
-        return float(evidence.threads or 1)
+        # Threads that exist need not overlap, so their number is only a bound.
+        threads = evidence.threads or 1
+        return Estimate(1, math.sqrt(threads), threads)
     serial_s = sum(charge.cpu.value for charge in budget.charges if charge.cause == "startup")
     if evidence.forecast or serial_s >= 0.9 * busy.value:  # too little is left to tell apart
         serial_s = 0
     ratio = (cpu.value - serial_s) / (busy.value - serial_s) if busy.value else 1
-    return max(1.0, min(ratio, evidence.machine.cores or math.inf))
+    return Estimate.exact(max(1.0, min(ratio, evidence.machine.cores or math.inf)))

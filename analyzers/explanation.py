@@ -106,7 +106,7 @@ def _estimate_native(evidence: Evidence, budget: Budget) -> Estimate | None:
         return None
     busy = mean_of(evidence.sgx_runs, "busy_s") or evidence.cpu
     waiting = Estimate.exact(max(evidence.wall.value - busy.value, 0))
-    working = (budget.own + budget.host) * (1 / budget.parallelism)
+    working = budget.spread(budget.own + budget.host)
     return (working + waiting).clipped(high=evidence.wall.value)
 
 
@@ -131,15 +131,19 @@ def _causes(
         value = min(asked.value, limit.value)
         # A handful of samples is no finding, however long each is taken to be.
         doubtful = all(charge.sampled for charge in charges) and value < _SHORTEST_S
-        if value <= 0 or (name != "startup" and (value < floor_s or doubtful)):
+        serial_s = value * budget.parallelism.value / budget.parallelism.low
+        if value <= 0 or (name != "startup" and (serial_s < floor_s or doubtful)):
             continue
         parts: dict[str, float] = defaultdict(float)
         for charge in charges:
             parts[charge.part] += budget.wall(charge).value * value / asked.value
         notable = (c for c in charges if c.cpu.value >= _NOTABLE * charges[0].cpu.value)
         texts = [charge.evidence for charge in notable if charge.evidence][:_MOST_EVIDENCE]
-        if name != "startup" and budget.parallelism >= 1.1:
-            texts.append(f"spread over {budget.parallelism:.1f} threads at a time")
+        threads = budget.parallelism
+        if name != "startup" and threads.high > threads.low:
+            texts.append(f"spread over an unknown share of {threads.high:.0f} threads")
+        elif name != "startup" and threads.value >= 1.1:
+            texts.append(f"spread over {threads.value:.1f} threads at a time")
         causes.append(
             Cause(
                 name,

@@ -140,6 +140,9 @@ def host_calls_of_interest(runtime: str) -> list[str]:
 def _from_host(syscalls: dict[str, int], runtime: str) -> Tally:
     names = _host_names(runtime)
     by_kind = {names[call]: calls for call, calls in syscalls.items() if call in names}
+    # Only Gramine's launcher script and the host's ld.so use openat, each time to read and close.
+    for kind in by_kind.keys() & {"read", "close"} if runtime != "sgx" else ():
+        by_kind[kind] = max(by_kind[kind] - syscalls.get("openat", 0), 0)
     ocalls = sum(by_kind.values())
     blur = _HOST_BLUR * ocalls + _HOST_BLUR_OCALLS
     return Tally(

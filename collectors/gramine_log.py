@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ..core.facts import Counters, Log
 from . import numbers
 
@@ -31,6 +33,7 @@ _MESSAGES = {
     "out_of_memory": "Out-of-memory in library OS",
     "wrong_key": "pf_open failed",
     "profile_overflow": "Unknown UNIX error (errno = -",
+    "disk_full": "(ENOSPC)",
     "arena_refused": ", 0x8000000, PROT_NONE",
     "warning": "warning: ",
 }
@@ -50,10 +53,18 @@ def lines_between(path: Path, start: int, end: int) -> Iterator[str]:
 
 class LogReader:
     def __init__(self) -> None:
-        self.log = Log()
+        self._log = Log()
+        self._threads: list[Counters] = []
         self._head: list[str] = []
         self._tail: deque[str] = deque(maxlen=_KEPT_LINES)
         self._open_blocks: deque[Counters] = deque(maxlen=_INTERLEAVED_BLOCKS)
+
+    @property
+    def log(self) -> Log:
+        if self._log.counters or not self._threads:
+            return self._log
+        # An excerpt that ends before the total: the threads are taken to be one process's.
+        return replace(self._log, counters=[replace(block, pid=0) for block in self._threads])
 
     @property
     def text(self) -> str:
@@ -63,7 +74,7 @@ class LogReader:
         self.read_lines(lines_between(path, start, end))
 
     def read_lines(self, lines: Iterable[str]) -> None:
-        log = self.log
+        log = self._log
         for line in lines:
             verbose = _VERBOSE.search(line)
             if verbose:
@@ -102,8 +113,7 @@ class LogReader:
     def _open_block(self, pid: int, is_total: bool) -> Counters:
         block = Counters(pid)
         self._open_blocks.append(block)
-        if is_total:
-            self.log.counters.append(block)
+        (self._log.counters if is_total else self._threads).append(block)
         return block
 
 

@@ -232,6 +232,8 @@ class GramineProfiler(Instrument):
             namer = Namer(self._live, with_lines=True)
             profile = _join(namer.profile(), profile)
             profile.stuck = self._stuck(namer) if result.run.stopped else []
+        if "disk_full" in result.run.log.messages:
+            result.problem = "its profile did not fit on the disk", "Free some space."
         if not self._windowed:
             reason = "this Gramine cannot begin a new profile for the load"
             result.problem = reason, "That needs Gramine 1.8 or later."

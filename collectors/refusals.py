@@ -1,5 +1,7 @@
 """The ways in which Gramine fails to start a program, and what to do about each."""
 
+import re
+
 from ..manifests.install import BUILD_GUIDE
 
 _DEBUG_BUILD = f"or use a build made with --buildtype=debugoptimized ({BUILD_GUIDE})"
@@ -71,12 +73,15 @@ _REFUSALS = (
 )
 # What a shell, and the dynamic linker, exit with when a program cannot be run.
 _NOT_STARTED = (126, 127)
+_FROM_A_CHILD = re.compile(r"\[P(?!1:)\d+:.*")
 
 
 def diagnose(log_text: str, status: int | None) -> str | None:
     """Why the program never ran, or None if it did. Statistics in the log prove nothing."""
     if status == 0:
         return None
+    # A child enclave that fails is the program's problem; the program itself did start.
+    log_text = _FROM_A_CHILD.sub("", log_text)
     for marks, remedy in _REFUSALS:
         if any(mark in log_text for mark in marks):
             return remedy

@@ -21,7 +21,7 @@ _IDLE_SHARE, _IDLE_S = 0.1, 0.2
 _UNANNOUNCED_IDLE_S = 1.0  # without a port, only idleness shows that the server is ready
 _SETTLE_LIMIT_S = 5  # a server that polls never falls idle
 _GIVE_UP_IDLE_S = 30
-_STOP_WAIT_S = 10
+_STOP_WAIT_S, _BUSY_LIMIT_S = 10, 300
 _OUTPUT_BYTES = 1 << 20
 
 
@@ -69,10 +69,16 @@ class _Idleness:
 
 class ServerDriver:
     def __init__(
-        self, serving: Serving, workspace: Workspace, takes_sigterm: bool, shown: bool
+        self,
+        serving: Serving,
+        workspace: Workspace,
+        *,
+        takes_sigterm: bool,
+        keeps_state: bool,
+        shown: bool,
     ) -> None:
         self._serving, self._workspace = serving, workspace
-        self._takes_sigterm, self._shown = takes_sigterm, shown
+        self._takes_sigterm, self._keeps_state, self._shown = takes_sigterm, keeps_state, shown
 
     def __call__(self, watch: Watch, result: Result) -> Stop | None:
         process = watch.process
@@ -84,7 +90,7 @@ class ServerDriver:
         finally:
             # Even after Ctrl-C: a server that is killed in a write corrupts its encrypted files.
             if process.members():
-                self._shut_down(watch)
+                self._shut_down(watch, result)
 
     def _await_ready(self, watch: Watch, result: Result) -> float | Stop | None:
         """Returns the seconds that it took. The port is watched, not connected to."""
@@ -117,15 +123,18 @@ class ServerDriver:
             )
         return None if result.problem else ready_s
 
-    def _await_idle(self, watch: Watch) -> None:
-        idle, deadline = _Idleness(watch.process), time.monotonic() + _SETTLE_LIMIT_S
-        while idle.seconds() < _IDLE_S and time.monotonic() < deadline:
+    def _await_idle(self, watch: Watch, limit_s: float) -> bool:
+        idle, deadline = _Idleness(watch.process), time.monotonic() + limit_s
+        while idle.seconds() < _IDLE_S:
+            if time.monotonic() > deadline:
+                return False
             watch.poll()
             time.sleep(0.02)
+        return True
 
     def _serve(self, watch: Watch, result: Result, ready_s: float) -> Stop | None:
         process, serving, run = watch.process, self._serving, result.run
-        self._await_idle(watch)
+        self._await_idle(watch, _SETTLE_LIMIT_S)
         watch.window(True)
         before = usage.read(member.pid for member in process.members())
         if serving.load:
@@ -178,19 +187,26 @@ class ServerDriver:
             )
         return stopped, load.ended - load.started, text
 
-    def _shut_down(self, watch: Watch) -> None:
-        self._await_idle(watch)
-        if self._serving.stop:
-            with Process(
-                self._workspace, ["sh", "-c", self._serving.stop], stdio=(subprocess.DEVNULL,) * 3
-            ) as stop:
-                stop.wait(_STOP_WAIT_S)
-        elif self._takes_sigterm:
-            watch.signal_program(signal.SIGTERM)
+    def _shut_down(self, watch: Watch, result: Result) -> None:
+        serving = self._serving
+        if serving.stop:
+            quiet = (subprocess.DEVNULL,) * 3
+            with Process(self._workspace, ["sh", "-c", serving.stop], stdio=quiet) as stop:
+                stop.wait(_BUSY_LIMIT_S)
+            if stop.status:
+                result.warnings.append(f"--stop exited with status {stop.status}.")
         else:
-            return  # Gramine swallows SIGTERM, so it is killed, now that it is idle
-        deadline = time.monotonic() + _STOP_WAIT_S
-        while watch.process.members() and time.monotonic() < deadline:
+            if not self._await_idle(watch, _BUSY_LIMIT_S if self._keeps_state else _SETTLE_LIMIT_S):
+                result.warnings.append("The server was still busy when it was stopped.")
+            if not self._takes_sigterm:
+                return  # Gramine would swallow it, so the server is killed
+            watch.signal_program(signal.SIGTERM)
+        # It may be saving its state, so it is left alone for as long as it works.
+        idle, deadline = _Idleness(watch.process), time.monotonic() + _BUSY_LIMIT_S
+        while watch.process.members():
+            if idle.seconds() > _STOP_WAIT_S or time.monotonic() > deadline:
+                result.warnings.append("The server did not end when asked to, and was killed.")
+                return
             watch.poll()
             time.sleep(0.01)
 

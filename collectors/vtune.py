@@ -36,6 +36,8 @@ def parse(text: str) -> Profile | None:
     titled = (n for n, line in enumerate(lines) if re.match(rf'"?Function"?[{_DELIMITERS}]', line))
     if (start := next(titled, None)) is None:
         return None
+    if max(map(len, lines)) > csv.field_size_limit():
+        return None
     delimiter = next(c for c in lines[start] if c in _DELIMITERS)
     rows = [
         row

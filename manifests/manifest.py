@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,6 +22,7 @@ _TUNING_VARIABLE = re.compile(
     r"(MALLOC|OMP|GOMP|KMP|MKL)_\w+|OPENBLAS_NUM_THREADS|GLIBC_TUNABLES|GOMAXPROCS"
     r"|LD_PRELOAD|LD_LIBRARY_PATH|PYTHONDONTWRITEBYTECODE|PYTHONPYCACHEPREFIX"
 )
+_SECRET_KEY = re.compile(r"insecure__keys|protected_files_key|loader\.env\.(?P<variable>[^.]+)")
 _OVERLAYS = Path(__file__).with_name("overlays")
 
 
@@ -91,19 +91,9 @@ class Manifest:
 
     def redacted(self) -> dict[str, Any]:
         """What may go into a bug report: no keys, no environment but tuning, and no hashes."""
-        secrets = [key for key, _ in self.items() if key.startswith("fs.insecure__keys.")]
-        public = self.changed(
-            {"sgx.trusted_files": self.trusted_files} if self.trusted_files else {}
-        )
-        data = copy.deepcopy(public.data)
-        if secrets:
-            data["fs"]["insecure__keys"] = dict.fromkeys(data["fs"]["insecure__keys"], REDACTED)
-        if self.find("sgx.insecure__protected_files_key"):
-            data["sgx"]["insecure__protected_files_key"] = REDACTED
-        for name, value in self.get("loader.env", dict[str, Any]()).items():
-            if not _TUNING_VARIABLE.fullmatch(name) and value != {"passthrough": True}:
-                data["loader"]["env"][name] = REDACTED
-        return data
+        files = {"sgx.trusted_files": self.trusted_files} if self.trusted_files else {}
+        public: dict[str, Any] = _without_secrets(self.changed(files).data, "")
+        return public
 
     def env(self, name: str) -> str | None:
         value = self.get("loader.env", dict[str, Any]()).get(name)
@@ -144,6 +134,26 @@ class Manifest:
     def trusted_files(self) -> list[str]:
         entries = self.get("sgx.trusted_files", list[Any]())
         return [str(entry.get("uri") if isinstance(entry, dict) else entry) for entry in entries]
+
+
+def _without_secrets(value: Any, key: str) -> Any:
+    """By the key's ending, since a key under the wrong table header is no less secret."""
+    if isinstance(value, dict):
+        return {name: _without_secrets(inner, f"{key}.{name}") for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(inner, key) for inner in value]
+    secret = _SECRET_KEY.search(key)
+    if (
+        not secret
+        or isinstance(value, bool)
+        or _TUNING_VARIABLE.fullmatch(secret["variable"] or "")
+    ):
+        return value
+    return REDACTED if isinstance(value, str) else 0  # still of the wrong type, for lint
+
+
+def mentions_secret(line: str) -> bool:
+    return _SECRET_KEY.search(line) is not None
 
 
 def _flatten(table: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

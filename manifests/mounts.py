@@ -65,6 +65,14 @@ def sealed_paths(manifest: Manifest) -> list[str]:
     return paths + _old_sealed_paths(manifest)
 
 
+def bound_to_measurement(manifest: Manifest) -> list[str]:
+    """Files whose key changes with every byte of the manifest."""
+    bound = (m for m in _sealed_mounts(manifest) if m.get("key_name") == "_sgx_mrenclave")
+    return [host_path(mount.get("uri")) for mount in bound] + _listed(
+        manifest, _OLD_SEALED_LISTS[0]
+    )
+
+
 def encrypted_paths(manifest: Manifest) -> list[str]:
     paths = [host_path(m.get("uri")) for m in mounts(manifest) if m.get("type") == "encrypted"]
     return paths + _listed(manifest, *_OLD_SEALED_LISTS, _OLD_KEYED_LIST)

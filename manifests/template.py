@@ -17,11 +17,23 @@ _MANIFEST_LINE = re.compile(
 _JINJA = re.compile(r"\{[{%#]")
 # Before the first key, only comments and template statements mean anything.
 _PROSE = re.compile(r"^(?![ \t]*(?:#|\{[%#]|[\w.\"-]+[ \t]*=|\[)).+$", re.MULTILINE)
+_OUTPUT = re.compile(
+    r"^[ \t]*(?:-----|Gramine is starting|Performance counter stats|real\s+\d|% time|\S*\$ |SGX supported)",
+    re.MULTILINE,
+)
 _FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
 
 
 def looks_like_manifest(text: str) -> bool:
     return _MANIFEST_LINE.search(text) is not None
+
+
+def separate(text: str) -> tuple[str, str]:
+    """A manifest, and the tools' output that was pasted below it."""
+    first = _MANIFEST_LINE.search(text)
+    below = _OUTPUT.search(text, first.end()) if first else None
+    end = below.start() if below else len(text)
+    return text[:end], (text[: first.start()] if first else "") + text[end:]
 
 
 def parse(text: str, origin: object) -> Manifest:

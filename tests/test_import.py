@@ -143,3 +143,46 @@ def test_casebook_outputs(cli, imported):
         assert imported(path)["kind"] == "imported"
     assert imported(outputs / "helloworld-stats-and-perf-stat.txt")["counts"]["ocalls"] == 192
     assert imported(outputs / "loading-time-helloworld.log")["causes"][0]["seconds"] == 0.412964
+
+
+SESSION = """$ time ./app
+real 0m1.000s
+user 0m0.900s
+sys 0m0.100s
+me@box:~/app$ time gramine-sgx app
+real 0m9.000s
+user 0m8.000s
+sys 0m0.500s
+"""
+
+
+def test_a_pasted_comparison(cli, imported):
+    Path("session").write_text(SESSION)
+    assert imported("session")["wall_s"] == {"native": 1, "direct": None, "sgx": 9}
+    Path("bare").write_text(
+        "".join(line + "\n" for line in SESSION.splitlines() if "$" not in line)
+    )
+    assert "--native-seconds" in cli("import", "bare").err
+
+
+def test_a_manifest_above_a_log_and_quoted_secrets(imported):
+    log = (SAMPLES / "logs/single.log").read_text()
+    Path("report").write_text(f'sgx.enclave_size = "8G"\n{log}> loader.env.PW = "hunter2"\n')
+    result = imported("report")
+    assert result["counts"]["ocalls"] == 2399
+    assert "8 GiB" in result["causes"][0]["evidence"][0]
+    assert not any(
+        b"hunter2" in p.read_bytes() for p in Path("sgxprof-runs").rglob("*") if p.is_file()
+    )
+
+
+def test_stated_threads_do_not_hide_a_cause(imported):
+    Path("log").write_text("----- SGX stats for thread 5 -----\n # of EEXITs: 500000\n" * 2)
+    (cause,) = imported("log", "--sgx-seconds=10", "--native-seconds=2", "--threads=32")["causes"]
+    assert (cause["id"], cause["high_s"]) == ("transitions", pytest.approx(7.3))
+
+
+def test_a_child_that_fails_is_no_failed_start(imported):
+    log = (SAMPLES / "logs/single.log").read_text()
+    Path("log").write_text(f"[P2:T2:] error: libos_init() failed in restore\n{log}")
+    assert imported("log")["counts"]["ocalls"] == 2399

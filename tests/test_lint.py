@@ -100,3 +100,9 @@ def test_bad_input(cli, text, message):
 )
 def test_our_own_manifests_have_no_mistakes(lint, path):
     assert not any(piece["error"] for piece in lint(path.read_text()))
+
+
+def test_an_edit_would_lose_files_sealed_to_the_measurement(lint):
+    mount = 'fs.mounts = [{type="encrypted", path="/d", uri="file:d", key_name="_sgx_mrenclave"}]'
+    (piece,) = lint(f"{WHOLE}sgx.max_threads = 32\n{mount}")
+    assert "files in d unreadable" in piece["price"]

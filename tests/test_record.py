@@ -241,6 +241,11 @@ def test_gramine_direct_never_sees_sealed_files(plan_for):
         plan_for(SEALED % "_sgx_mrenclave", native="sh -c 'gramine-direct app'")
 
 
+def test_a_native_command_is_kept_from_sealed_files(plan_for):
+    assert "native" in plan_for(SEALED % "k", native="true --data=plain/x").passes
+    assert "native" not in plan_for(SEALED % "k", native="true --data=./db/x").passes
+
+
 def test_scratch_mounts_replace_only_sealed_ones(tmp_path):
     Path("db").mkdir()
     original = Manifest.parse(

@@ -86,7 +86,10 @@ def test_secrets_stay_out():
     manifest = Manifest.parse(
         """fs.insecure__keys.disk = "00ff"
         sgx.insecure__protected_files_key = "00ee"
-        loader.env = { TOKEN = "hunter2", OTHER = { value = "hunter3" }, MALLOC_ARENA_MAX = "1" }""",
+        loader.env = { TOKEN = "hunter2", OTHER = { value = "hunter3" }, MALLOC_ARENA_MAX = "1" }
+        [sgx.cpu_features]
+        loader.env.MISPLACED = "hunter4"
+        """,
         "test",
     )
     public = json.dumps(manifest.redacted())

@@ -124,6 +124,7 @@ def test_server_failures(server):
             "memtier_benchmark",
             (2001, 0.0015),
         ),
+        ("Complete requests: 1000\nComplete requests: 9000\n", "ab; ab", (10000, None)),
         ("done\n", "curl", (None, None)),
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from ...manifests import mounts
 from ..budget import Budget
 from ..evidence import Evidence
 from ..result import Advice, Cause
@@ -52,6 +53,12 @@ def advise(
     case = Case(evidence, budget, {cause.id: cause for cause in causes})
     found = []
     for advice in (advice for rule in RULES for advice in rule(case)):
+        if (advice.set or advice.remove) and (bound := mounts.bound_to_measurement(case.manifest)):
+            warning = f"any edit of the manifest makes the files in {', '.join(bound)} unreadable"
+            advice = replace(
+                advice,
+                price=f"{warning} (_sgx_mrenclave). {advice.price[:1].upper()}{advice.price[1:]}".strip(),
+            )
         if advice.saving_s is not None and wall_s:
             advice = replace(advice, saving_s=min(advice.saving_s, wall_s))
         if advice.saving_s is None or advice.saving_s >= max(

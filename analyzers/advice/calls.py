@@ -144,7 +144,7 @@ def exitless_off(case: Case) -> Iterator[Advice]:
         because = (
             f"{workers} spinning workers and {threads} of the program's threads share {cores} cores"
         )
-    elif workers < slots:
+    elif workers < slots and case.knows("sgx.max_threads"):
         because = (
             f"{workers} workers serve up to {slots} threads, and a blocked call holds its worker"
         )

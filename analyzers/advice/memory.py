@@ -117,7 +117,7 @@ def preheating(case: Case) -> Iterator[Advice]:
     if case.manifest.edmm or not size:
         return
     if not case.manifest.get("sgx.preheat_enclave", False):
-        fits = evidence.machine.epc_bytes is None or size <= evidence.machine.epc_bytes
+        fits = size <= (evidence.machine.epc_bytes or 0)
         if fits and case.seconds("first_touch", "faults"):
             yield Advice(
                 "preheat_on",

@@ -6,9 +6,24 @@
 
 /* DWARF's numbering. */
 enum sgxprof_register {
-    SGXPROF_RAX, SGXPROF_RDX, SGXPROF_RCX, SGXPROF_RBX, SGXPROF_RSI, SGXPROF_RDI, SGXPROF_RBP,
-    SGXPROF_RSP, SGXPROF_R8, SGXPROF_R9, SGXPROF_R10, SGXPROF_R11, SGXPROF_R12, SGXPROF_R13,
-    SGXPROF_R14, SGXPROF_R15, SGXPROF_RIP, SGXPROF_REGISTERS,
+    SGXPROF_RAX,
+    SGXPROF_RDX,
+    SGXPROF_RCX,
+    SGXPROF_RBX,
+    SGXPROF_RSI,
+    SGXPROF_RDI,
+    SGXPROF_RBP,
+    SGXPROF_RSP,
+    SGXPROF_R8,
+    SGXPROF_R9,
+    SGXPROF_R10,
+    SGXPROF_R11,
+    SGXPROF_R12,
+    SGXPROF_R13,
+    SGXPROF_R14,
+    SGXPROF_R15,
+    SGXPROF_RIP,
+    SGXPROF_REGISTERS,
 };
 
 /* Two cache lines, so that 64 of them cover Gramine's copy of a stack. */
@@ -42,7 +57,8 @@ struct sgxprof_rule {
     const Dwarf_Op *ops; /* owned by the frame */
 };
 
-/* How to get from one address's frame to its caller's. Registers without a rule keep their values. */
+/* How to get from one address's frame to its caller's. Registers without a rule keep their values.
+ */
 struct sgxprof_frame {
     bool outermost; /* the return address is undefined */
     bool signal;    /* the caller was interrupted, so its address is not a return address */

@@ -10,7 +10,8 @@ static bool find_unit(Dwarf *dwarf, uint64_t address, Dwarf_Die *unit_ret)
 {
     Dwarf_Aranges *ranges;
     size_t count;
-    if (!dwarf_getaranges(dwarf, &ranges, &count) && count && dwarf_addrdie(dwarf, address, unit_ret))
+    if (!dwarf_getaranges(dwarf, &ranges, &count) && count &&
+        dwarf_addrdie(dwarf, address, unit_ret))
         return true;
     /* Clang and Go write no address index. */
     for (Dwarf_CU *unit = NULL; !dwarf_get_units(dwarf, unit, &unit, NULL, NULL, unit_ret, NULL);)
@@ -46,7 +47,8 @@ static bool find_scope(Dwarf_Die *parent, uint64_t address, int nesting, Dwarf_D
 static const char *function_name(Dwarf_Die *scope)
 {
     Dwarf_Attribute attribute;
-    const char *name = dwarf_formstring(dwarf_attr_integrate(scope, DW_AT_linkage_name, &attribute));
+    const char *name =
+        dwarf_formstring(dwarf_attr_integrate(scope, DW_AT_linkage_name, &attribute));
     /* In C a linkage name is an internal alias, such as glibc's __GI_ ones. */
     if (name && (!strncmp(name, "_Z", 2) || !strncmp(name, "_R", 2)))
         return name;

@@ -36,7 +36,8 @@ static bool move_window(struct sgxprof_memory *memory, uint64_t address)
     /* A frame's saved registers lie just below the word that is asked for first. */
     const uint64_t slack = 64, page_start = address & ~UINT64_C(4095);
     memory->start = address - page_start > slack ? address - slack : page_start;
-    ssize_t size = pread(enclave->memory_fd, enclave->window, sizeof(enclave->window), memory->start);
+    ssize_t size =
+        pread(enclave->memory_fd, enclave->window, sizeof(enclave->window), memory->start);
     memory->window = (struct sgxprof_cursor){enclave->window, size > 0 ? size : 0};
     return size > 0;
 }
@@ -112,12 +113,14 @@ void sgxprof_enclave_destroy(struct sgxprof_enclave *enclave)
 static void open_vdso(struct sgxprof_enclave *enclave, struct sgxprof_module *module, uint64_t base)
 {
     Elf64_Ehdr header;
-    if (module->state != SGXPROF_MODULE_UNOPENED || !read_exactly(enclave, base, sizeof(header), &header))
+    if (module->state != SGXPROF_MODULE_UNOPENED ||
+        !read_exactly(enclave, base, sizeof(header), &header))
         return;
     size_t size = header.e_shoff + (size_t)header.e_shnum * header.e_shentsize;
     CLEANUP_FREE uint8_t *image = size <= MAX_VDSO_BYTES ? malloc(size) : NULL;
     CLEANUP_CLOSE int fd = memfd_create("vdso", MFD_CLOEXEC);
-    if (image && read_exactly(enclave, base, size, image) && write(fd, image, size) == (ssize_t)size)
+    if (image && read_exactly(enclave, base, size, image) &&
+        write(fd, image, size) == (ssize_t)size)
         sgxprof_module_open_fd(module, fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 
@@ -142,8 +145,9 @@ static int map_file(struct sgxprof_enclave *enclave, struct sgxprof_profile *pro
     struct sgxprof_span span;
     for (size_t i = 0; i < module->segment_count; i++)
         if (sgxprof_module_code_span(module, i, &span) &&
-            sgxprof_space_map(&enclave->space, (struct sgxprof_mapping){base + span.address, span.size,
-                                                                        span.offset, module}))
+            sgxprof_space_map(
+                &enclave->space,
+                (struct sgxprof_mapping){base + span.address, span.size, span.offset, module}))
             return -ENOMEM;
 
     uint64_t address;
@@ -151,7 +155,8 @@ static int map_file(struct sgxprof_enclave *enclave, struct sgxprof_profile *pro
         sgxprof_module_find_symbol(module, "g_peak_total_memory_size", &address))
         enclave->peak_address = base + address;
     struct sgxprof_layout layout;
-    if (module->role == SGXPROF_ROLE_PAL && sgxprof_layout_load(module, "sgx_cpu_context_t", &layout))
+    if (module->role == SGXPROF_ROLE_PAL &&
+        sgxprof_layout_load(module, "sgx_cpu_context_t", &layout))
         enclave->trap_layout = layout;
     return 0;
 }
@@ -211,7 +216,8 @@ int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profi
                           &enclave->memory, sample_ret);
 }
 
-uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile)
+uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave,
+                                    struct sgxprof_profile *profile)
 {
     uint64_t peak;
     if (!enclave->peak_address && refresh_maps(enclave, profile))

@@ -32,4 +32,5 @@ int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profi
                            uint64_t address, struct sgxprof_sample *sample_ret);
 
 /* The most memory that the application and the LibOS have had mapped at once; 0 if unknown. */
-uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile);
+uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave,
+                                    struct sgxprof_profile *profile);

@@ -41,7 +41,8 @@ int sgxprof_live_install(void)
     unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         return -errno;
-    int listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE_RECV, &program);
+    int listener =
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags | WAIT_KILLABLE_RECV, &program);
     if (listener < 0 && errno == EINVAL)
         listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
     if (listener < 0)
@@ -93,7 +94,8 @@ void sgxprof_live_read_peaks(struct sgxprof_live *live, struct sgxprof_profile *
 static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile, int listener,
                      const struct seccomp_notif *request)
 {
-    struct seccomp_notif_resp go_on = {.id = request->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    struct seccomp_notif_resp go_on = {.id = request->id,
+                                       .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
     uint32_t id;
     if (sgxprof_table_intern(&live->threads, &request->pid, sizeof(request->pid), &id))
         return -ENOMEM;
@@ -122,7 +124,8 @@ static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile,
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &go_on) || error)
         return error == -ENOMEM ? error : 0;
 
-    error = sgxprof_profile_count(profile, &enclave->space, &sample.stack, sample.request_bytes, &id);
+    error =
+        sgxprof_profile_count(profile, &enclave->space, &sample.stack, sample.request_bytes, &id);
     if (!error)
         thread->last_stack = id + 1;
     return error;

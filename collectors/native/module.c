@@ -143,11 +143,13 @@ static bool read_symbol(struct sgxprof_module *module, int index, struct sgxprof
     Elf *elf;
     const char *name =
         dwfl_module_getsym_info(module->handle, index, &symbol, &address, &section, &elf, NULL);
-    if (!name || !*name || section == SHN_UNDEF || !gelf_getshdr(elf_getscn(elf, section), &header) ||
-        !(header.sh_flags & SHF_EXECINSTR) || GELF_ST_TYPE(symbol.st_info) == STT_SECTION)
+    if (!name || !*name || section == SHN_UNDEF ||
+        !gelf_getshdr(elf_getscn(elf, section), &header) || !(header.sh_flags & SHF_EXECINSTR) ||
+        GELF_ST_TYPE(symbol.st_info) == STT_SECTION)
         return false;
     module->has_symbol_table |= GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
-    uint64_t size = symbol.st_size ? symbol.st_size : header.sh_addr + header.sh_size - symbol.st_value;
+    uint64_t size =
+        symbol.st_size ? symbol.st_size : header.sh_addr + header.sh_size - symbol.st_value;
     *symbol_ret = (struct sgxprof_symbol){address - module->bias, size, name,
                                           symbol_rank(name, &symbol), symbol.st_size != 0};
     return true;

@@ -17,7 +17,8 @@ static int read_mapping(struct sgxprof_profile *profile, struct sgxprof_space *s
         uint64_t start, size, offset;
     } fields;
     const char *path;
-    if (!sgxprof_cursor_read(&body, sizeof(fields), &fields) || !(path = sgxprof_cursor_string(body)))
+    if (!sgxprof_cursor_read(&body, sizeof(fields), &fields) ||
+        !(path = sgxprof_cursor_string(body)))
         return -EBADMSG;
     struct sgxprof_module *module = sgxprof_profile_module(profile, path);
     if (!module)
@@ -105,7 +106,8 @@ int sgxprof_perf_data_feed(struct sgxprof_profile *profile, struct sgxprof_space
         if (lines_read && rest.left >= header.size)
             prefetch_sample(rest, lines_read);
 
-        int error = header.type == PERF_RECORD_SAMPLE ? read_sample(profile, space, body, &lines_read)
+        int error = header.type == PERF_RECORD_SAMPLE
+                        ? read_sample(profile, space, body, &lines_read)
                     : header.type == PERF_RECORD_MMAP ? read_mapping(profile, space, body)
                                                       : 0;
         if (error)

@@ -20,7 +20,8 @@ void sgxprof_profile_deinit(struct sgxprof_profile *profile)
         free(location);
     }
     for (uint32_t id = 0; id < profile->modules.count; id++)
-        sgxprof_module_destroy(*(struct sgxprof_module **)sgxprof_table_value(&profile->modules, id));
+        sgxprof_module_destroy(
+            *(struct sgxprof_module **)sgxprof_table_value(&profile->modules, id));
     sgxprof_table_deinit(&profile->modules);
     sgxprof_table_deinit(&profile->locations);
     sgxprof_table_deinit(&profile->stacks);
@@ -69,7 +70,8 @@ static enum sgxprof_landmark find_landmark(struct sgxprof_module *module, uint64
         !strcmp(function->name, "_restore_sgx_context") || !strcmp(function->name, "enclave_entry"))
         return SGXPROF_LANDMARK_NO_CFI;
     if (!strcmp(function->name, "_PalExceptionHandler"))
-        return address == function->start ? SGXPROF_LANDMARK_HANDLER_ENTRY : SGXPROF_LANDMARK_HANDLER;
+        return address == function->start ? SGXPROF_LANDMARK_HANDLER_ENTRY
+                                          : SGXPROF_LANDMARK_HANDLER;
     return SGXPROF_LANDMARK_NONE;
 }
 
@@ -102,7 +104,8 @@ const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_prof
     uint32_t id;
     if (sgxprof_table_intern(&profile->locations, key, sizeof(key), &id))
         return NULL;
-    struct sgxprof_location **slot = sgxprof_table_value(&profile->locations, id), *location = *slot;
+    struct sgxprof_location **slot = sgxprof_table_value(&profile->locations, id),
+                            *location = *slot;
     if (!location) {
         if (!(location = *slot = calloc(1, sizeof(*location))))
             return NULL;

@@ -9,8 +9,13 @@
 
 #define SGXPROF_MAX_DEPTH 512
 
-enum sgxprof_trap { SGXPROF_TRAP_NONE, SGXPROF_TRAP_CPUID, SGXPROF_TRAP_RDTSC,
-                    SGXPROF_TRAP_SYSCALL, SGXPROF_TRAP_OTHER };
+enum sgxprof_trap {
+    SGXPROF_TRAP_NONE,
+    SGXPROF_TRAP_CPUID,
+    SGXPROF_TRAP_RDTSC,
+    SGXPROF_TRAP_SYSCALL,
+    SGXPROF_TRAP_OTHER
+};
 
 /* Start-up lasts until a process is first seen in a stack that its own program began. */
 enum sgxprof_phase { SGXPROF_PHASE_STARTUP, SGXPROF_PHASE_RUN, SGXPROF_PHASE_LOAD };
@@ -41,7 +46,7 @@ struct sgxprof_stack {
     int16_t syscall; /* the application's call being served, or -1 */
     uint8_t phase, trap;
     bool by_trap; /* the trap itself caused the sample, rather than an interrupt or a fault */
-    bool cut; /* the outermost frames could not be reached */
+    bool cut;     /* the outermost frames could not be reached */
     uint32_t locations[SGXPROF_MAX_DEPTH];
 };
 
@@ -86,8 +91,8 @@ const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_prof
 int sgxprof_profile_count(struct sgxprof_profile *profile, struct sgxprof_space *space,
                           struct sgxprof_stack *stack, uint64_t request_bytes, uint32_t *id_ret);
 
-static inline struct sgxprof_location *sgxprof_profile_location(const struct sgxprof_profile *profile,
-                                                                uint32_t id)
+static inline struct sgxprof_location *
+sgxprof_profile_location(const struct sgxprof_profile *profile, uint32_t id)
 {
     return *(struct sgxprof_location **)sgxprof_table_value(&profile->locations, id);
 }
@@ -105,10 +110,12 @@ static inline size_t sgxprof_cache_slot(uint64_t key)
 
 static inline const struct sgxprof_location *sgxprof_profile_locate(struct sgxprof_profile *profile,
                                                                     struct sgxprof_space *space,
-                                                                    uint64_t address, bool is_return)
+                                                                    uint64_t address,
+                                                                    bool is_return)
 {
     uint64_t key = address << 1 | is_return;
-    const struct sgxprof_cached *cached = space->cache ? &space->cache[sgxprof_cache_slot(key)] : NULL;
+    const struct sgxprof_cached *cached =
+        space->cache ? &space->cache[sgxprof_cache_slot(key)] : NULL;
     if (cached && cached->key == key && cached->location)
         return cached->location;
     return sgxprof_profile_locate_slowly(profile, space, address, is_return);

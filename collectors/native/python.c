@@ -180,11 +180,13 @@ static PyObject *describe(const struct sgxprof_location *location, bool with_lin
     size_t count = 1;
     uint64_t offset = location->offset;
     if (module && module->state == SGXPROF_MODULE_OPEN) {
-        count = sgxprof_debug_sources(module, location->address, with_lines, MAX_INLINE_DEPTH, sources);
+        count =
+            sgxprof_debug_sources(module, location->address, with_lines, MAX_INLINE_DEPTH, sources);
         const struct sgxprof_symbol *symbol = sgxprof_module_function(module, location->address);
         if (symbol)
             sources[0].function = symbol->name;
-        else if (!location->frame || !sgxprof_module_function_start(module, location->address, &offset))
+        else if (!location->frame ||
+                 !sgxprof_module_function_start(module, location->address, &offset))
             offset = location->address;
     }
     PyObject *list = PyList_New(0);
@@ -217,8 +219,9 @@ static PyObject *Unwinder_stacks(PyObject *object, PyObject *args)
         const struct sgxprof_counts *counts = sgxprof_table_value(stacks, id);
         append(&list, Py_BuildValue("y#(IBNBhN)KK", stack->locations,
                                     (Py_ssize_t)(stack->depth * sizeof(uint32_t)), stack->pid,
-                                    stack->phase, PyBool_FromLong(stack->by_trap), stack->trap, stack->syscall,
-                                    PyBool_FromLong(stack->cut), (unsigned long long)counts->samples,
+                                    stack->phase, PyBool_FromLong(stack->by_trap), stack->trap,
+                                    stack->syscall, PyBool_FromLong(stack->cut),
+                                    (unsigned long long)counts->samples,
                                     (unsigned long long)counts->request_bytes));
     }
     return list;
@@ -238,8 +241,7 @@ static PyMethodDef Unwinder_methods[] = {
 };
 
 static PyTypeObject Unwinder_type = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "sgxprof.collectors._native.Unwinder",
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "sgxprof.collectors._native.Unwinder",
     .tp_basicsize = sizeof(Unwinder),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = Unwinder_new,
@@ -271,7 +273,8 @@ static PyObject *find_symbol(PyObject *Py_UNUSED(self), PyObject *args)
     struct sgxprof_module *module = sgxprof_module_create(path, 0);
     if (!module)
         return raise_error(-ENOMEM);
-    bool found = sgxprof_module_open(module, 0) && sgxprof_module_find_symbol(module, name, &address);
+    bool found =
+        sgxprof_module_open(module, 0) && sgxprof_module_find_symbol(module, name, &address);
     sgxprof_module_destroy(module);
     return found ? PyLong_FromUnsignedLongLong(address) : Py_NewRef(Py_None);
 }
@@ -285,10 +288,12 @@ static PyObject *find_offsets(PyObject *Py_UNUSED(self), PyObject *args)
     struct sgxprof_module *module = sgxprof_module_create(path, 0);
     if (!module)
         return raise_error(-ENOMEM);
-    bool found = sgxprof_module_open(module, 0) && sgxprof_debug_offsets(module, type, members, 2, offsets);
+    bool found =
+        sgxprof_module_open(module, 0) && sgxprof_debug_offsets(module, type, members, 2, offsets);
     sgxprof_module_destroy(module);
-    return found ? Py_BuildValue("KK", (unsigned long long)offsets[0], (unsigned long long)offsets[1])
-                 : Py_NewRef(Py_None);
+    return found
+               ? Py_BuildValue("KK", (unsigned long long)offsets[0], (unsigned long long)offsets[1])
+               : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
@@ -299,8 +304,8 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1, .m_methods = functions};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
+                                        .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void)
 {

@@ -10,7 +10,7 @@
 /* Makes `*items` (a pointer to malloc'd memory, or to NULL) hold `needed` items. */
 int sgxprof_reserve(void *items, size_t *capacity, size_t needed, size_t item_size);
 
-#define SGXPROF_RESERVE(items, capacity, needed) \
+#define SGXPROF_RESERVE(items, capacity, needed)                                                   \
     sgxprof_reserve(&(items), &(capacity), needed, sizeof(*(items)))
 
 /* Ids count up from 0. Each key has a value of `value_size` bytes, zeroed at first. Pointers to

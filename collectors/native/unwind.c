@@ -27,9 +27,9 @@ const struct sgxprof_layout sgxprof_ssa_layout = {
 bool sgxprof_layout_load(struct sgxprof_module *module, const char *type,
                          struct sgxprof_layout *layout_ret)
 {
-    static const char *const names[SGXPROF_REGISTERS] = {
-        "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8",
-        "r9",  "r10", "r11", "r12", "r13", "r14", "r15", "rip"};
+    static const char *const names[SGXPROF_REGISTERS] = {"rax", "rdx", "rcx", "rbx", "rsi", "rdi",
+                                                         "rbp", "rsp", "r8",  "r9",  "r10", "r11",
+                                                         "r12", "r13", "r14", "r15", "rip"};
     return sgxprof_debug_offsets(module, type, names, SGXPROF_REGISTERS, layout_ret->offsets);
 }
 
@@ -56,8 +56,9 @@ static bool has_role(const struct sgxprof_location *location, enum sgxprof_role 
 static enum sgxprof_trap decode_trap(const struct sgxprof_location *location, int adjustment)
 {
     const uint8_t *code =
-        is_open(location) ? sgxprof_module_bytes(location->module, location->address + adjustment, 3)
-                          : NULL;
+        is_open(location)
+            ? sgxprof_module_bytes(location->module, location->address + adjustment, 3)
+            : NULL;
     if (!code || code[0] != 0x0f)
         return SGXPROF_TRAP_OTHER;
     if (code[1] == 0xa2)
@@ -70,13 +71,17 @@ static enum sgxprof_trap decode_trap(const struct sgxprof_location *location, in
 static uint64_t request_bytes(const uint64_t *registers)
 {
     switch (registers[SGXPROF_RAX]) {
-    case SYS_read: case SYS_write: case SYS_pread64: case SYS_pwrite64: case SYS_sendto:
-    case SYS_recvfrom:
-        return registers[SGXPROF_RDX];
-    case SYS_mmap: case SYS_munmap: case SYS_mprotect: case SYS_madvise:
-        return registers[SGXPROF_RSI];
-    default:
-        return 0;
+    case SYS_read:
+    case SYS_write:
+    case SYS_pread64:
+    case SYS_pwrite64:
+    case SYS_sendto:
+    case SYS_recvfrom: return registers[SGXPROF_RDX];
+    case SYS_mmap:
+    case SYS_munmap:
+    case SYS_mprotect:
+    case SYS_madvise: return registers[SGXPROF_RSI];
+    default: return 0;
     }
 }
 

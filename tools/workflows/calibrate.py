@@ -133,8 +133,8 @@ def calibrate(output: Path | None, epc_bytes: int | None) -> Calibration:
             "Calibration runs real enclaves, and gramine-sgx is not on PATH. Without it, `explain` "
             "uses published costs."
         )
-    if output and (output.is_dir() or not output.parent.is_dir()):
-        raise SgxprofError(f"Cannot write {output}. Name a file in a folder that exists.")
+    if output and ((output.exists() and not output.is_file()) or not output.parent.is_dir()):
+        raise SgxprofError(f"Cannot write {output}. Name a regular file in a folder that exists.")
     this, not_measured = machine.describe(epc_bytes), dict[str, str]()
     with Workspace() as workspace:
         measured = _measure(_Bench(Runner(workspace), install), this.epc_bytes, not_measured)
@@ -145,7 +145,7 @@ def calibrate(output: Path | None, epc_bytes: int | None) -> Calibration:
     calibration = Calibration(
         FORMAT, storage.timestamp(), this, install.summary, costs, not_measured
     )
-    path = output or calibrations.path_for(this, install.summary)
+    path = output.resolve() if output else calibrations.path_for(this, install.summary)
     storage.write(path, calibration)
     use = (
         f"Use it with `sgxprof explain --calibration {path}`."

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...collectors import (
     gramine_log,
+    pastes,
     perf_report,
     perf_stat,
     profile_file,
@@ -25,12 +26,19 @@ from ...core.recording import Recording, claim_folder, require_unused
 from ...core.stacks import Profile
 from ...core.units import MIB
 from ...manifests import template
+from ...manifests.manifest import mentions_secret
 from .progress import say
 
 MAX_TEXT_BYTES = 256 * MIB
 # Each fills in what it finds of a run, and says whether it found anything.
 _RUN_READERS = {"perf stat": perf_stat.read, "time": time_output.read, "strace -c": strace.read}
-_COMMAND = re.compile(r"""(?:Performance counter stats for '|Command being timed: ")(.*)['"]""")
+_REPORT_READERS = {
+    "perf report": ("host_profile", perf_report.parse),
+    "VTune report": ("vtune", vtune.parse),
+}
+# Of a text this long, only the two ends can be other tools' output.
+_LONG_LOG = 8 * MIB
+_SAME_COMMAND = 1.25  # repeats of one command differ by less than this factor
 _UNDER_SGX = re.compile(r"gramine-sgx|graphene-sgx|pal_loader|occlum|SGX=1")
 _KINDS = (
     "Gramine logs, profiles, manifests, and the output of perf stat, perf report, strace -c, time "
@@ -59,36 +67,45 @@ class _Importer:
         """Returns the kinds of output that the file has; one file may have several."""
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise SgxprofError(f"{path} is over 256 MiB. Import its first and last lines instead.")
-        facts, reader = self.recording.facts, gramine_log.LogReader()
+        facts, kinds = self.recording.facts, []
         text = path.read_text(encoding="utf-8-sig", errors="replace")
         if template.looks_like_manifest(text):
             if facts.manifest is not None:
                 raise UsageError(f"{path} is a second manifest. Import only the one that ran.")
-            facts.manifest = template.parse(text, path).redacted()
-            return ["manifest"]
+            manifest_text, text = template.separate(text)
+            facts.manifest = template.parse(manifest_text, path).redacted()
+            kinds.append("manifest")
 
+        kept = []
+        for command, piece in pastes.split_runs(text):
+            found, lines = self._read_run(path, command, piece)
+            kinds += found
+            kept += [line for line in lines.splitlines(keepends=True) if not mentions_secret(line)]
+        text = "".join(kept) if len(text) > _LONG_LOG else text
+        if sgx_available.read(text, facts.machine):
+            kinds.append("is-sgx-available")
+        for kind, (name, parse) in _REPORT_READERS.items():
+            if report := parse(text):
+                self.profiles[name] = report
+                kinds.append(kind)
+        if set(kinds) - {"manifest"}:
+            self.raw[f"{len(self.raw) + 1}-{path.name}"] = "".join(kept)
+        return list(dict.fromkeys(kinds))
+
+    def _read_run(self, path: Path, command: str | None, text: str) -> tuple[list[str], str]:
+        """Returns what was found, and the text without debug and trace lines."""
+        reader = gramine_log.LogReader()
         reader.read_lines(text.splitlines(keepends=True))
         if remedy := refusals.diagnose(reader.text, status=None):
             raise SgxprofError(f"{path} is the log of a program that did not start. {remedy}")
         kinds = ["Gramine log"] if _is_gramines(reader.log) else []
         run = Run("timing", log=reader.log if kinds else Log())
-        text = reader.text if reader.log.app_syscalls else text
+        text = reader.text if len(text) > _LONG_LOG else text
         kinds += [kind for kind, read in _RUN_READERS.items() if read(text, run)]
         if kinds:
-            facts.runs.append(run)
-            if command := _COMMAND.search(text):
-                self._commands.append((run, command[1]))
-        if sgx_available.read(text, facts.machine):
-            kinds.append("is-sgx-available")
-        if report := perf_report.parse(text):
-            self.profiles["host_profile"] = report
-            kinds.append("perf report")
-        if report := vtune.parse(text):
-            self.profiles["vtune"] = report
-            kinds.append("VTune report")
-        if kinds:
-            self.raw[f"{len(self.raw) + 1}-{path.name}"] = reader.text
-        return kinds
+            self.recording.facts.runs.append(run)
+            self._commands += [(run, command)] if command else []
+        return kinds, reader.text
 
     def sort_runs(self) -> None:
         """A run is taken to be the SGX one, unless its command says otherwise."""
@@ -103,9 +120,15 @@ class _Importer:
             elif command not in under_sgx:
                 self.recording.warn(f"`{command}` was taken to be the run under SGX.")
         timing = self.recording.runs_of("timing")
+        walls = [run.wall_s for run in timing if run.wall_s]
+        if walls and max(walls) > _SAME_COMMAND * min(walls):
+            raise SgxprofError(
+                f"The files have times of {min(walls):g} s and {max(walls):g} s, and do not say which "
+                "is the SGX run's. Import only that one, and give the other with --native-seconds."
+            )
         if sum(bool(run.wall_s or run.faults) for run in timing) > 1:
             self.recording.warn(
-                "Several files time the SGX run. They were averaged as repeats of one command."
+                "The SGX run is timed several times. They were averaged as repeats."
             )
         for name, what in (("counters", "statistics"), ("syscalls", "an strace table")):
             if (

@@ -12,6 +12,7 @@ from ...collectors.perf_record import PerfRecord
 from ...collectors.server import ServerDriver
 from ...collectors.strace import Strace
 from ...collectors.vtune import Vtune
+from ...manifests import mounts
 from ...manifests.manifest import Manifest
 from .plan import INSTRUMENTED, PROFILED, Plan
 from .runner import Copy, Runner
@@ -44,8 +45,13 @@ class Passes:
             in_enclave=not is_baseline and target.runtime != "native",
         )
         if serving:
-            takes_sigterm = not manifest or manifest.get(_SIGTERM, False)
-            job.driver = ServerDriver(serving, self._runner.workspace, takes_sigterm, shown=first)
+            job.driver = ServerDriver(
+                serving,
+                self._runner.workspace,
+                takes_sigterm=not manifest or manifest.get(_SIGTERM, False),
+                keeps_state=bool(manifest and mounts.encrypted_paths(manifest)),
+                shown=first,
+            )
         result = self._runner.run(job, copy)
         if not result.in_enclave and name != "native_profile":
             self._native_cpu_s = result.run.cpu_s or self._native_cpu_s

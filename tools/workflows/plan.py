@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -170,6 +171,11 @@ def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
     if name == "native" or (name == "native_profile" and target.runtime != "native"):
         if not plan.native:
             return "no native command was given", "Add --native 'CMD'."
+        if reached := _sealed_in_reach(plan):
+            return (
+                f"--native names {reached}, whose sealed files it could not read and might replace",
+                "Give it files of its own.",
+            )
     elif (name not in ("timing", "syscalls") or target.runtime == "gramine-direct") and (
         danger := danger_to_secrets(plan)
     ):
@@ -191,6 +197,15 @@ def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
             "Gramine writes its profiles into this folder, which is read-only",
             "Use a copy of it.",
         )
+    return None
+
+
+def _sealed_in_reach(plan: Plan) -> str | None:
+    words = re.split(r"""[\s='",;]+""", plan.options.native or "")
+    named = [Path(word).resolve() for word in words if word]
+    for sealed in plan.sealed:
+        if any(path.is_relative_to(Path(sealed).resolve()) for path in named):
+            return sealed
     return None
 
 
@@ -260,4 +275,6 @@ def describe(plan: Plan) -> list[str]:
         lines += [f"Without {', '.join(names)} ({gains}):", f"  {reason}. {remedy}"]
     if plan.writable:
         lines.append(f"Each run can write to: {', '.join(plan.writable)}")
+    if plan.sealed and "native" in plan.passes:
+        lines.append(f"--native runs outside Gramine: it must keep out of {', '.join(plan.sealed)}")
     return lines

@@ -163,7 +163,7 @@ class Recorder:
             self._accept_start(result)
         elif problem := self._distrust(result):
             self._skip(Skipped(name, *problem))
-            self.recording.add_raw(f"{name}-failed.log", result.log_text)
+            self._keep_log(f"{name}-failed.log", result)
             return None
         self._keep(result)
         if result.run.stopped == "interrupted":
@@ -253,9 +253,7 @@ class Recorder:
     def _keep(self, result: Result) -> None:
         run, recording = result.run, self.recording
         stem = f"{run.pass_name}-{len(recording.runs_of(run.pass_name)) + 1}"
-        # Gramine keeps stderr to itself. A native program's is the user's own, and stays out.
-        if result.in_enclave and self._target.install:
-            recording.add_raw(f"{stem}.log", result.log_text)
+        self._keep_log(f"{stem}.log", result)
         for name, text in result.raw.items():
             recording.add_raw(f"{stem}.{name}", text)
         recording.facts.runs.append(run)
@@ -264,6 +262,11 @@ class Recorder:
         for warning in result.warnings:
             self._warn(warning)
         recording.save()
+
+    def _keep_log(self, name: str, result: Result) -> None:
+        """Gramine keeps stderr to itself. Any other program's is the user's own, and stays out."""
+        if result.in_enclave and self._target.install:
+            self.recording.add_raw(name, result.log_text)
 
     def _skip(self, skip: Skipped, quietly: bool = False) -> None:
         self._queue = [name for name in self._queue if name != skip.pass_name]

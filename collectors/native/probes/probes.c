@@ -70,15 +70,15 @@ static void clean_up(void *opaque)
     free(state);
 }
 
-#define REPEATED(name, statement)            \
-    static long name(void *opaque)           \
-    {                                        \
-        struct state *state = opaque;        \
-        (void)state;                         \
-        for (int i = 0; i < BATCH; i++) {    \
-            statement;                       \
-        }                                    \
-        return BATCH;                        \
+#define REPEATED(name, statement)                                                                  \
+    static long name(void *opaque)                                                                 \
+    {                                                                                              \
+        struct state *state = opaque;                                                              \
+        (void)state;                                                                               \
+        for (int i = 0; i < BATCH; i++) {                                                          \
+            statement;                                                                             \
+        }                                                                                          \
+        return BATCH;                                                                              \
     }
 
 static void raw_getppid(void)
@@ -100,8 +100,12 @@ REPEATED(run_syscall, raw_getppid())
 REPEATED(run_cpuid, cached_cpuid())
 REPEATED(run_rdtsc, __asm__ volatile("rdtsc" : : : "rax", "rdx"))
 REPEATED(run_signal, __asm__ volatile("ud2"))
-REPEATED(run_write, sgxprof_require(pwrite(state->fds[0], state->bytes, state->size, 0) == (ssize_t)state->size, "pwrite"))
-REPEATED(run_read, sgxprof_require(pread(state->fds[0], state->bytes, state->size, 0) == (ssize_t)state->size, "pread"))
+REPEATED(run_write, sgxprof_require(pwrite(state->fds[0], state->bytes, state->size, 0) ==
+                                        (ssize_t)state->size,
+                                    "pwrite"))
+REPEATED(run_read,
+         sgxprof_require(pread(state->fds[0], state->bytes, state->size, 0) == (ssize_t)state->size,
+                         "pread"))
 REPEATED(run_chase, state->link = *state->link)
 
 static void skip_instruction(int number, siginfo_t *details, void *context)
@@ -112,7 +116,8 @@ static void skip_instruction(int number, siginfo_t *details, void *context)
 
 static void *prepare_signal(long size)
 {
-    sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skip_instruction, .sa_flags = SA_SIGINFO}, NULL);
+    sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skip_instruction, .sa_flags = SA_SIGINFO},
+              NULL);
     return prepare_size(size);
 }
 
@@ -161,7 +166,8 @@ static void *prepare_pipe(long size)
 static long run_pipe(void *opaque)
 {
     struct state *state = opaque;
-    sgxprof_require(write(state->fds[1], state->bytes, state->size) == (ssize_t)state->size, "write");
+    sgxprof_require(write(state->fds[1], state->bytes, state->size) == (ssize_t)state->size,
+                    "write");
     for (ssize_t left = state->size, got; left; left -= got)
         sgxprof_require((got = read(state->fds[0], state->bytes, left)) > 0, "read");
     return 1;
