@@ -7,7 +7,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace perf
 FOLDERS := analyzers collectors core manifests tools
-INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch])
+INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/softsgx/*)
 
 .PHONY: demo test lint benchmark accuracy clean
 
@@ -28,7 +28,7 @@ demo: .venv/installed
 	@printf '\n== A forecast, from a native run on this machine ==\n'
 	cd build/demo && $(BIN)/sgxprof record -o native -- ./small_writes 300000 < /dev/null
 	$(BIN)/sgxprof explain build/demo/native
-	@$(BIN)/sgxprof flame build/demo/native -o build/demo/native.svg || true
+	@$(BIN)/sgxprof flame build/demo/native -o build/demo/native.svg --view ocalls
 	@printf '\n== The same program in Gramine: a shipped recording, made on emulated hardware ==\n'
 	$(BIN)/sgxprof explain examples/recording
 	$(BIN)/sgxprof flame examples/recording --view ocalls -o build/demo/ocalls.svg

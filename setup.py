@@ -1,20 +1,46 @@
-"""The C extension. Everything else is in pyproject.toml."""
+"""The C extension and the emulator. Everything else is in pyproject.toml."""
 
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("collectors/native")
+FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden"]
+
+
+def files(*patterns: str) -> list[str]:
+    return sorted(str(path) for pattern in patterns for path in NATIVE.glob(pattern))
+
+
+class WithAssembly(build_ext):
+    def build_extensions(self) -> None:
+        self.compiler.src_extensions.append(".S")
+        super().build_extensions()
+
 
 setup(
+    cmdclass={"build_ext": WithAssembly},
     ext_modules=[
         Extension(
             "sgxprof.collectors._native",
-            sources=sorted(map(str, NATIVE.glob("*.c"))),
-            depends=sorted(map(str, NATIVE.glob("*.h"))),
+            sources=files("*.c"),
+            depends=files("*.h"),
             libraries=["dw", "elf"],
-            define_macros=[("_GNU_SOURCE", "1")],
-            extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden"],
-        )
-    ]
+            extra_compile_args=FLAGS,
+        ),
+        # It is preloaded, never imported. Its signal handlers start with the enclave's FS base,
+        # so it can have no stack protector and no lazy binding.
+        Extension(
+            "sgxprof.collectors._softsgx",
+            sources=files("softsgx/*.[cS]", "instruction.c"),
+            depends=files("softsgx/*.h", "instruction.h"),
+            extra_compile_args=[
+                *FLAGS,
+                *("-fno-strict-aliasing", "-fno-stack-protector", "-fcf-protection=none"),
+                *("-maes", "-mfsgsbase", "-mxsave"),
+            ],
+            extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
+        ),
+    ],
 )

@@ -12,6 +12,7 @@ from ..core.units import counted, format_time
 from . import samples, tally
 from .causes import CAUSES, classify, memory_encryption, transitions
 from .evidence import Evidence, mean_of
+from .forecast import charges as forecast
 from .pricing import Charge, Claims, priced
 from .samples import Samples
 
@@ -35,9 +36,10 @@ class Budget:
     host: Estimate = ZERO  # CPU time in host calls that the native program makes too
     weights: Weights = field(default_factory=dict)  # samples that stand for `inside`
     warnings: list[str] = field(default_factory=list)
+    serial: tuple[str, ...] = ("startup",)  # causes that threads do not share out
 
     def wall(self, charge: Charge) -> Estimate:
-        return charge.cpu if charge.cause == "startup" else self.spread(charge.cpu)
+        return charge.cpu if charge.cause in self.serial else self.spread(charge.cpu)
 
     def spread(self, cpu: Estimate) -> Estimate:
         threads = self.parallelism
@@ -45,6 +47,10 @@ class Budget:
 
 
 def draw_up(evidence: Evidence) -> Budget:
+    if evidence.demand:
+        budget = Budget(list(forecast.price(evidence)), serial=("startup", "fork"))
+        budget.parallelism = forecast.parallelism(evidence, _parallelism(evidence, budget).value)
+        return budget
     claims = classify(evidence)
     charges = [charge for cause in CAUSES for charge in cause.price(evidence, claims)]
     charges += _charge_ocalls(evidence, claims)
@@ -202,8 +208,8 @@ def _parallelism(evidence: Evidence, budget: Budget) -> Estimate:
     if evidence.manifest.rpc_threads and budget.inside:
         cpu = budget.inside + total(charge.cpu for charge in budget.charges if not charge.sampled)
     if evidence.forecast:
-        busy = mean_of(evidence.native_runs, "busy_s") or mean_of(evidence.native_runs, "wall_s")
-        cpu = mean_of(evidence.native_runs, "cpu_s")
+        runs = evidence.emulated_runs or evidence.native_runs or evidence.direct_runs
+        busy, cpu = mean_of(runs, "busy_s") or mean_of(runs, "wall_s"), mean_of(runs, "cpu_s")
     if not busy or not cpu:
         # Threads that exist need not overlap, so their number is only a bound.
         threads = evidence.threads or 1

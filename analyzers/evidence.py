@@ -6,14 +6,17 @@ import shlex
 from functools import cached_property
 from statistics import median
 
+from msgspec.structs import replace
+
 from ..core.costs import Costs
 from ..core.facts import Run
 from ..core.recording import Recording
 from ..core.statistics import Estimate, mean
-from ..core.units import MIB, power_of_two_above
 from ..manifests.keys import version_tuple
 from ..manifests.manifest import Manifest
 from . import samples, tally, window
+from .forecast import emulated, memory, native
+from .forecast.demand import Demand
 
 # With this many runs the first is left out: it alone has cold caches and writes to the terminal.
 _RUNS_TO_SPARE_ONE = 4
@@ -36,12 +39,17 @@ def mean_of(runs: list[Run], name: str) -> Estimate | None:
 class Evidence:
     def __init__(self, recording: Recording, costs: Costs) -> None:
         self.whole = recording.origin or recording
-        self.recording = recording = window.narrow(recording)
+        recording = window.narrow(recording)
+        if recording.facts.forecast:
+            recording = emulated.for_platform(recording, costs)
+        self.recording = recording
         self.in_load = recording.facts.window == "load"
         self.costs = costs
         self.facts = facts = recording.facts
+        self.forecast = facts.forecast or facts.runtime in ("native", "gramine-direct")
         self.machine = facts.machine
-        self.forecast = facts.runtime in ("native", "gramine-direct")
+        if self.forecast:  # this machine's SGX, if it has any, is beside the point
+            self.machine = replace(facts.machine, epc_bytes=costs.epc_bytes, sgx_level=None)
         self.has_manifest = facts.manifest is not None
         self.manifest = Manifest(facts.manifest or {})
         self.version = version_tuple(facts.gramine.version)
@@ -57,12 +65,23 @@ class Evidence:
         )
         self.wall = mean_of(self.sgx_runs, "wall_s")
         self.cpu = mean_of(self.sgx_runs, "cpu_s")
-        self.faults = mean_of(self.sgx_runs, "faults")
-        self.unfinished = any(run.stopped for run in timing)
+        self.emulated_runs = recording.runs_of("emulated")
+        self.paged_runs = emulated.paging_runs(recording, costs)
+        self.faults = mean_of(self.sgx_runs or self.paged_runs or self.emulated_runs, "faults")
+        self.unfinished = any(run.stopped for run in (*timing, *self.emulated_runs))
 
         self.aex = samples.read(recording.profile("aex"))
         self.ocalls = samples.read(recording.profile("ocall_inner"))
-        self.tally = tally.take(recording, self.aex, self.ocalls)
+        self.trace = self.whole.trace()
+        self.demand: Demand | None = None
+        if self.trace:
+            traced = self.whole.runs_of("trace")[0]
+            scale = window.scale(self.whole, traced) if self.in_load else None
+            replay = native.Replay(self.trace, self.manifest, costs, self.enclave_bytes or 0, scale)
+            self.demand = replay.demand
+            self.tally = replay.demand.tally(1 + replay.forks, self.trace.instructions)
+        else:
+            self.tally = tally.take(recording, self.aex, self.ocalls)
 
     @property
     def tick_s(self) -> float:
@@ -72,11 +91,7 @@ class Evidence:
     def children(self) -> int:
         """Enclaves that were forked within the time that the budget covers."""
         if self.in_load and self.tally.source == "gramine":
-            return (
-                max(len(run.log.load_times_s) for run in self.facts.runs) - 1
-                if self.loading(False)
-                else 0
-            )
+            return max(max(len(run.log.load_times_s) for run in self.facts.runs) - 1, 0)
         return (self.tally.processes or 1) - 1
 
     def logged(self, message: str) -> int:
@@ -85,7 +100,7 @@ class Evidence:
     def loading(self, children: bool) -> Estimate | None:
         """Seconds spent building the first enclave, or all the others. Each pass measures it."""
         times = [run.log.load_times_s for run in self.facts.runs if run.log.load_times_s]
-        if not times:
+        if not times or self.forecast:
             return None
         most = max(map(len, times))
         seconds = [sum(one[1:]) if children else one[0] for one in times if len(one) == most]
@@ -94,6 +109,8 @@ class Evidence:
     @cached_property
     def peaks(self) -> list[int]:
         """Each process's peak enclave memory, the first process first."""
+        if self.trace:
+            return memory.peaks(self.trace, self.manifest)
         return max((list(run.peak_bytes.values()) for run in self.facts.runs), key=sum, default=[])
 
     @property
@@ -106,20 +123,25 @@ class Evidence:
             stated = self.manifest.find("sgx.enclave_size") is not None
             # An excerpt that leaves the size out says nothing about it.
             whole = self.manifest.find("libos.entrypoint") is not None
-            if stated or not whole:
-                return self.manifest.size("sgx.enclave_size")
-            return self.manifest.enclave_bytes
+            size = (
+                self.manifest.size("sgx.enclave_size")
+                if stated or not whole
+                else self.manifest.enclave_bytes
+            )
+            if size or not self.forecast:
+                return size
         if self.facts.enclave_bytes:
             return self.facts.enclave_bytes
         if self.forecast:
-            # Gramine's default, or what the native program's memory calls for.
-            needed = max(values(self.native_runs, "max_rss_bytes"), default=0)
-            return max(256 * MIB, power_of_two_above(1.25 * needed))
+            resident = max(values(self.native_runs, "max_rss_bytes"), default=0)
+            return memory.enclave_bytes(self.peak_bytes or round(resident))
         return None
 
     @property
     def threads(self) -> int | None:
         """Of the application: as stated, or the most that one enclave had, less Gramine's two."""
+        if self.trace:
+            return max(process.threads for process in self.trace.processes)
         seen = max(values(self.facts.runs, "threads"), default=0) - self.manifest.rpc_threads
         return self.facts.threads or (max(round(seen) - 2, 1) if seen > 0 else None)
 

@@ -6,7 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..core.costs import Costs, differences
+from ..core.costs import Costs, differences, platforms
+from ..core.errors import UsageError
 from ..core.facts import Run
 from ..core.recording import Recording
 from ..core.statistics import ZERO, Estimate, difference, total
@@ -15,19 +16,43 @@ from . import advice, culprits, tables, window
 from .budget import Budget, draw_up
 from .causes import CAUSES
 from .evidence import Evidence, mean_of, values
+from .forecast import charges as forecast
+from .forecast import summary
+from .forecast.port import Split
 from .pricing import Charge
-from .result import Cause, Counts, Explanation, Interval, Times
+from .result import Cause, Counts, Explanation, Interval, OnPlatform, Times
 
 # A cause is listed if it is this share of the run, or this share of the overhead and long enough
 # for a few samples. Smaller ones are within the noise, and stay in `unexplained`.
 _SHARE_OF_RUN, _SHARE_OF_OVERHEAD, _SHORTEST_S = 0.02, 0.1, 0.03
+_SHARE_OF_FORECAST = 0.01
 # Repeats whose interval is wider than this share of the overhead cannot carry a budget.
 _NOISY = 0.25
 _SATURATED = 0.8
 _MOST_EVIDENCE, _NOTABLE = 4, 0.1
 
 
-def build(recording: Recording, costs: Costs) -> Explanation:
+def side_by_side(recording: Recording, choices: list[Costs], split: Split) -> Explanation:
+    """The explanation for the first choice, with the totals for each."""
+    results = [build(recording, costs, split) for costs in choices]
+    if not results[0].forecast and (len(results) > 1 or split != Split()):
+        raise UsageError(
+            "Several platforms, and the split of a port, apply only to a forecast. This run was "
+            "measured on one machine. Drop those options, or record the native program."
+        )
+    if len(results) > 1:
+        results[0].platforms = [
+            OnPlatform(
+                *(one.costs, one.wall_s.sgx, one.overhead_s or 0),
+                *(one.overhead_low_s or 0, one.overhead_high_s or 0),
+                {cause.id: cause.seconds for cause in one.causes},
+            )
+            for one in results
+        ]
+    return results[0]
+
+
+def build(recording: Recording, costs: Costs, split: Split | None = None) -> Explanation:
     evidence = Evidence(recording, costs)
     budget = draw_up(evidence)
     whole, recording = recording, evidence.recording
@@ -48,8 +73,11 @@ def build(recording: Recording, costs: Costs) -> Explanation:
     explained = total(Estimate(cause.low_s, cause.seconds, cause.high_s) for cause in causes)
     if evidence.forecast:
         overhead = explained
-        wall = start + explained if (start := native or direct) else None
-    unjudged = [found for cause in CAUSES if (found := cause.unjudged(evidence))]
+        wall = start + explained if (start := native or estimated or direct) else None
+    if evidence.demand:
+        unjudged = list(forecast.unjudged(evidence))
+    else:
+        unjudged = [found for cause in CAUSES if (found := cause.unjudged(evidence))]
     baseline = native or estimated
 
     return Explanation(
@@ -85,6 +113,7 @@ def build(recording: Recording, costs: Costs) -> Explanation:
         stuck=tables.stuck(whole),
         costs="calibrated" if costs.calibration else costs.platform_name,
         warnings=list(dict.fromkeys(_warnings(evidence, budget, causes, overhead))),
+        forecast=summary.describe(evidence, split or Split()) if evidence.forecast else None,
     )
 
 
@@ -102,12 +131,14 @@ def _per_request(evidence: Evidence, overhead: Estimate | None) -> dict[str, flo
 
 def _estimate_native(evidence: Evidence, budget: Budget) -> Estimate | None:
     """The application's own time inside, its host calls, and the time in which nothing ran."""
-    if not (evidence.wall and evidence.cpu and budget.own) or evidence.unfinished:
+    runs = evidence.sgx_runs or evidence.emulated_runs
+    wall, cpu = mean_of(runs, "wall_s"), mean_of(runs, "cpu_s")
+    if not (wall and cpu and budget.own) or evidence.unfinished:
         return None
-    busy = mean_of(evidence.sgx_runs, "busy_s") or evidence.cpu
-    waiting = Estimate.exact(max(evidence.wall.value - busy.value, 0))
+    busy = mean_of(runs, "busy_s") or cpu
+    waiting = Estimate.exact(max(wall.value - busy.value, 0))
     working = budget.spread(budget.own + budget.host)
-    return (working + waiting).clipped(high=evidence.wall.value)
+    return (working + waiting).clipped(high=wall.value)
 
 
 def _causes(
@@ -121,6 +152,8 @@ def _causes(
     if evidence.wall and overhead:
         floor_s = max(_SHARE_OF_OVERHEAD * overhead.value, _SHORTEST_S)
         floor_s = min(floor_s, _SHARE_OF_RUN * evidence.wall.value)
+    elif evidence.forecast:
+        floor_s = _SHARE_OF_FORECAST * sum(budget.wall(charge).value for charge in budget.charges)
     else:
         floor_s = _SHARE_OF_RUN * evidence.wall.value if evidence.wall else 0
 
@@ -140,9 +173,9 @@ def _causes(
         notable = (c for c in charges if c.cpu.value >= _NOTABLE * charges[0].cpu.value)
         texts = [charge.evidence for charge in notable if charge.evidence][:_MOST_EVIDENCE]
         threads = budget.parallelism
-        if name != "startup" and threads.high > threads.low:
+        if name not in budget.serial and threads.high > threads.value:
             texts.append(f"spread over an unknown share of {threads.high:.0f} threads")
-        elif name != "startup" and threads.value >= 1.1:
+        elif name not in budget.serial and threads.value >= 1.1:
             texts.append(f"spread over {threads.value:.1f} threads at a time")
         causes.append(
             Cause(
@@ -175,6 +208,8 @@ def _warnings(
 ) -> Iterator[str]:
     facts, costs = evidence.facts, evidence.costs
     yield from facts.warnings
+    if evidence.unfinished and evidence.forecast:
+        yield "The program was stopped before it had finished. The forecast covers only that part."
     if evidence.unfinished and evidence.wall:
         yield (
             f"The program had not finished after {format_time(evidence.wall.value)}, and was "
@@ -193,6 +228,12 @@ def _warnings(
     if costs.calibration and not evidence.forecast:
         if stale := differences(costs.calibration, facts.machine, facts.gramine):
             yield f"The calibration is stale ({'; '.join(stale)}). Run `sgxprof calibrate` again."
+    elif evidence.forecast and not costs.calibration:
+        others = ", ".join(name for name in platforms() if name != costs.platform_name)
+        yield (
+            f"Priced with published costs for {costs.platform_name} ({costs.platform.title}). "
+            f"--platform also knows {others}, and --calibration takes the target machine's own."
+        )
     elif (
         not costs.calibration
         and not budget.warnings

@@ -63,5 +63,10 @@ def choose_costs(
     recording: Recording, calibration: Calibration | None = None, platform: str | None = None
 ) -> Costs:
     """Naming a platform sets aside the calibration that came with the recording."""
-    own = None if platform else recording.facts.calibration
-    return Costs(platform or default_platform(recording.facts.machine), calibration or own)
+    if platform and not calibration:
+        return Costs(platform)
+    machine = recording.facts.machine
+    if calibration and calibration.machine.epc_bytes:
+        machine = calibration.machine
+    chosen = platform or default_platform(machine)
+    return Costs(chosen, calibration or recording.facts.calibration, machine.epc_bytes)

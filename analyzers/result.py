@@ -117,6 +117,51 @@ class Stuck(Struct):
     stack: list[str]
 
 
+class Unsupported(Struct):
+    """A system call that fails under Gramine. It is harmless if the C library does without."""
+
+    syscall: str
+    calls: int
+    caller: str | None
+    harmless: bool
+
+
+class Port(Struct):
+    """Whether a hand port with the SGX SDK could be faster. It takes all three conditions."""
+
+    verdict: Literal["port", "shim"] | None
+    crossover_per_s: float
+    crossover_low_per_s: float
+    crossover_high_per_s: float
+    met: list[str]
+    unmet: list[str]
+    unknown: list[str]
+
+
+class Forecast(Struct):
+    """What a forecast assumed and found, beside its budget."""
+
+    enclave_bytes: int | None
+    epc_bytes: int
+    peak_bytes: int | None
+    working_set_bytes: int | None
+    threads: int | None
+    unsupported: list[Unsupported]
+    template: str | None  # the path of a starting manifest
+    port: Port
+
+
+class OnPlatform(Struct):
+    """The forecast for one of several platforms."""
+
+    name: str
+    sgx_s: float | None
+    overhead_s: float
+    overhead_low_s: float
+    overhead_high_s: float
+    causes: dict[str, float]
+
+
 class Explanation(Struct):
     """What `sgxprof explain --format json` prints. Null means unknown, never zero."""
 
@@ -145,6 +190,8 @@ class Explanation(Struct):
     stuck: list[Stuck]
     costs: str
     warnings: list[str]
+    forecast: Forecast | None = None
+    platforms: list[OnPlatform] = []
 
 
 class Lint(Struct):

@@ -9,6 +9,9 @@ from ..core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
 
 SYS_MMAP, SYS_MUNMAP = 9, 11
 
+IMPORTING = ("PyImport_ImportModuleLevelObject", "Py_InitializeFromConfig")
+
+_LOADING = ("dl_main", "_dl_open", "_dl_map_object", "libos_syscall_execve", "dlopen")
 _C_RUNTIME = ("libc.so", "libc-", "ld-", "libpthread", "libm.so", "libstdc++", "libgcc_s", "[vdso")
 _SYSTEM_HEADERS = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm", "/rustc/")
 _CROSSING = frozenset(
@@ -40,6 +43,11 @@ class Samples:
     @property
     def in_gramine(self) -> bool:
         return self.frames[-1].owner in GRAMINE_OWNERS
+
+    @property
+    def loads_code(self) -> bool:
+        # Without the application's stack, the wrapper still shows that the linker made the call.
+        return self.under(*_LOADING, *IMPORTING) or self.frames[0].module.startswith("ld-")
 
     @property
     def in_handler(self) -> bool:

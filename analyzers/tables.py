@@ -81,10 +81,12 @@ def processes(evidence: Evidence) -> list[ProcessRow]:
     that pass had as many processes."""
     recording, whole = evidence.recording, evidence.whole
     blocks = recording.counters
-    blocks = blocks[blocks["pass"] == ("timing" if recording.facts.imported else "ocall_outer")]
+    counted = "ocall_outer" if recording.runs_of("ocall_outer") else "ocall_inner"
+    blocks = blocks[blocks["pass"] == ("timing" if recording.facts.imported else counted)]
     stats = blocks.drop(columns="pass").astype(float).groupby("pid").sum(min_count=1)
-    ocalls = _samples_by_pid(recording.profile("ocall_outer"))
-    pids = list(_samples_by_pid(whole.profile("ocall_outer"))) or sorted(map(int, stats.index))
+    ocalls = _samples_by_pid(recording.profile(counted))
+    ordered = recording if recording.facts.forecast else whole
+    pids = list(_samples_by_pid(ordered.profile(counted))) or sorted(map(int, stats.index))
     sampled = list(_samples_by_pid(whole.profile("aex")))
     cpu = _samples_by_pid(recording.profile("aex"))
 

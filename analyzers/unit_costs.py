@@ -54,6 +54,8 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
     formulas: dict[str, Callable[[], Estimate]] = {
         "ocall": lambda: ocall,
         "ocall_byte": lambda: (added(LARGE_WRITE) - added(SMALL_WRITE)) * (1 / (256 * KIB)),
+        "time_query": lambda: added("clock"),
+        "thread": lambda: added("thread"),
         "libos_call": lambda: mean(inside["getppid"]),
         "host_call": lambda: Estimate.spanning(
             mean(native[SMALL_WRITE]).value, mean(native["yield"]).low

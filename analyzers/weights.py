@@ -2,15 +2,34 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ..core.errors import SgxprofError
 from ..core.recording import Recording
-from ..core.stacks import Stack
+from ..core.stacks import Profile, Stack
 from ..core.units import format_time
 from .budget import draw_up
 from .evidence import Evidence, mean_of
 from .pricing import choose_costs, describe_cost
 
 _MICROSECONDS = 1e6
+
+
+def forecast(recording: Recording, view: str) -> tuple[Profile, Callable[[Stack], float], str]:
+    """The OCALLs or the traps that a native run's callers would make, and the time that each loses."""
+    evidence = Evidence(recording, choose_costs(recording))
+    assert evidence.trace and evidence.demand
+    costs, profile = evidence.costs, replace(evidence.trace.profile, stacks=[])
+    for use in evidence.demand.uses:
+        kind = use.cost.removeprefix("trap_")
+        if use.row and (use.cost == "ocall" if view == "ocalls" else kind != use.cost):
+            stack = replace(use.row.stack, samples=round(use.count.value))
+            if view == "traps":
+                stack = replace(stack, by_trap=True, trap=kind)
+            profile.stacks.append(stack)
+    each_us = costs["ocall" if view == "ocalls" else "trap"].seconds.value * _MICROSECONDS
+    note = "A forecast from the native run, without Gramine's own frames and its start."
+    return profile, lambda stack: stack.samples * each_us, note
 
 
 def by_time(

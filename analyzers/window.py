@@ -13,10 +13,15 @@ _COUNTERS = ("eenter", "eexit", "aex", "sync_signals", "async_signals")
 
 def requests(recording: Recording) -> float | None:
     """Of a timed run."""
-    found = [
-        run.load.requests for run in recording.runs_of("timing") if run.load and run.load.requests
-    ]
+    runs = recording.runs_of("timing", "emulated")
+    found = [run.load.requests for run in runs if run.load and run.load.requests]
     return average(found) if found else None
+
+
+def scale(recording: Recording, run: Run) -> float:
+    """What brings a run's work to that of a timed run."""
+    wanted = requests(recording)
+    return wanted / run.load.requests if wanted and run.load and run.load.requests else 1
 
 
 def narrow(recording: Recording) -> Recording:
@@ -24,22 +29,17 @@ def narrow(recording: Recording) -> Recording:
     timed runs' number of requests."""
     if recording.facts.window != "load" or recording.origin:
         return recording
-    wanted = requests(recording)
-
-    def factor(run: Run) -> float:
-        return wanted / run.load.requests if wanted and run.load and run.load.requests else 1
-
-    runs = [_scaled(run, factor(run)) for run in recording.facts.runs]
+    runs = [_scaled(run, scale(recording, run)) for run in recording.facts.runs]
     narrowed = Recording(replace(recording.facts, runs=runs, profiles=[]))
     narrowed.origin = recording
     for name in recording.facts.profiles:
-        profile, scale = recording.profile(name), factor(recording.runs_of(name)[0])
+        profile, factor = recording.profile(name), scale(recording, recording.runs_of(name)[0])
         assert profile
         stacks = [
             replace(
                 s,
-                samples=max(round(s.samples * scale), 1),
-                request_bytes=round(s.request_bytes * scale),
+                samples=max(round(s.samples * factor), 1),
+                request_bytes=round(s.request_bytes * factor),
             )
             for s in profile.stacks
             if s.phase == "load"

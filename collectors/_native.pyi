@@ -25,6 +25,22 @@ class Unwinder:
     def last_stacks(self) -> list[tuple[int, int]]:
         """Thread id and index of its latest stack, for each thread of the live enclaves."""
 
+    def trace(self, pid: int, instructions: bool, /) -> None:
+        """Follow a child that is about to exec. native/tracer.h has the rules."""
+
+    def advance(
+        self,
+    ) -> tuple[Literal["forking", "leaving", "executed", "idle", "ended"], int, int]:
+        """Let the tracees run. Returns why it paused, for which pid, and the child's wait status,
+        which is -1 while that lives."""
+
+    def calls(self) -> list[tuple[int, int, int, bool, str, int, int, int]]:
+        """Stack index, number, detail, failed, target, calls, bytes and pieces: native/calls.h."""
+
+    def threads(self) -> list[tuple[int, int, int, int, bool]]:
+        """For each traced thread: its pid, the most threads which that had at once, its events
+        outside a load and in it, and whether some of its mallocs went uncounted."""
+
     def modules(
         self,
     ) -> list[tuple[str, Literal["unused", "open", "stripped", "missing", "changed"], bytes]]:

@@ -17,6 +17,7 @@ import psutil
 
 from ..core.facts import Run, Stop
 from ..core.stacks import Profile
+from ..core.trace import Trace
 from ..core.units import MIB
 from . import gramine_log
 from .process import Process, Workspace
@@ -38,6 +39,7 @@ class Result:
     log_text: str = ""  # without debug and trace lines, which may hold the program's data
     raw: dict[str, str] = field(default_factory=dict)
     profile: Profile | None = None
+    trace: Trace | None = None
     warnings: list[str] = field(default_factory=list)
     problem: tuple[str, str] | None = None  # why the run is worthless, and the remedy
 
@@ -51,6 +53,9 @@ class Instrument:
 
     def wrap(self, argv: list[str]) -> list[str]:
         return argv
+
+    def set_environment(self, variables: dict[str, str]) -> None:
+        pass
 
     def before_exec(self) -> Callable[[], None] | None:
         """What to do in the child."""
@@ -173,8 +178,11 @@ class Watch:
 def execute(job: Job, workspace: Workspace) -> Result:
     """Run to the end. Ctrl-C ends the run and is reported in the result, not raised."""
     argv = job.argv
+    # Either variable makes Gramine's launcher put another program in front.
+    variables = {name: value for name, value in os.environ.items() if name not in ("GDB", "PERF")}
     for instrument in job.instruments:
         argv = instrument.wrap(argv)
+        instrument.set_environment(variables)
     logs = [workspace.folder / "stderr", *([job.log_file] if job.log_file else [])]
     starts = [0, *map(_size, logs[1:])]
     result = Result(Run(job.pass_name), job.in_enclave)
@@ -189,8 +197,7 @@ def execute(job: Job, workspace: Workspace) -> Result:
                 workspace,
                 argv,
                 stdio=(job.stdin, job.stdout, sink.fileno()),
-                # Either variable makes Gramine's launcher put another program in front.
-                env={k: v for k, v in os.environ.items() if k not in ("GDB", "PERF")},
+                env=variables,
                 cwd=job.cwd,
                 before_exec=next(filter(None, (i.before_exec() for i in job.instruments)), None),
                 held=True,

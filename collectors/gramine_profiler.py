@@ -20,6 +20,7 @@ import psutil
 from ..core.stacks import NOT_JOINED, Frame, Profile, Stack
 from . import _native, loader_memory
 from .execution import FAST_POLL_S, Instrument, Result
+from .machine import kernel_version
 from .naming import Namer
 from .process import Process
 from .profile_file import HEAD_BYTES, NAME, Reader
@@ -34,7 +35,7 @@ _THREAD_POLLS = 5  # threads are counted at every so many polls
 
 def live_problem() -> str | None:
     """Why stacks cannot be read from a running enclave, or None if they can."""
-    if tuple(map(int, os.uname().release.replace("-", ".").split(".")[:2])) < (5, 5):
+    if kernel_version() < (5, 5):
         return "it needs Linux 5.5"
     try:
         # The child ends before it execs, by a call that the filter does not hold.

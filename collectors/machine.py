@@ -16,6 +16,10 @@ _SGX_LEAF = 0x12
 _CLOCK_MONOTONIC_COARSE = 6  # advances once a tick
 
 
+def kernel_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
+
 def _has_sgx() -> bool:
     return bool(cpuid(7, 0)[1] & 1 << 2)
 

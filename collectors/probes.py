@@ -25,7 +25,7 @@ def build(folder: Path) -> None:
         raise SgxprofError("Calibration needs a C compiler. Install gcc, or set CC.")
     sources = sorted(_SOURCES.glob("*.c"))
     done = subprocess.run(
-        [compiler, "-O2", "-D_GNU_SOURCE", "-o", folder / PROGRAM, *sources],
+        [compiler, "-O2", "-D_GNU_SOURCE", "-pthread", "-o", folder / PROGRAM, *sources],
         capture_output=True,
         text=True,
         errors="replace",

@@ -17,7 +17,8 @@ _REFUSALS = (
         ("Cannot open /dev/sgx", "Cannot open /dev/isgx"),
         "This machine has no SGX device. Enable SGX in the firmware and use Linux 5.11 or later; "
         "in a container, pass --device /dev/sgx_enclave. `sgxprof doctor` says what is missing. "
-        "Without SGX, `sgxprof record -- PROGRAM` gives a forecast from the native program.",
+        "Without SGX, `sgxprof record --emulate -- gramine-sgx APP` gives exact counts and a "
+        "forecast, and `sgxprof record -- PROGRAM` a forecast from the native program.",
     ),
     (
         ("Invalid application path specified",),

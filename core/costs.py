@@ -32,11 +32,13 @@ class Cost(Struct, frozen=True):
 class _Published(Struct):
     range_s: tuple[float, float, float]
     source: str
+    any_cpu: bool = False
 
 
 class Platform(Struct):
     title: str
     epc_mib: int
+    cache_mib: int  # the working set up to which memory encryption costs nothing
     traps_rdtsc: bool
     costs: dict[str, _Published]
     inherits: str | None = None
@@ -56,7 +58,9 @@ def default_platform(machine: Machine) -> str:
 class Costs:
     """Looks up a cost by name. The names are listed in docs/calibrate.md."""
 
-    def __init__(self, platform: str, calibration: Calibration | None = None) -> None:
+    def __init__(
+        self, platform: str, calibration: Calibration | None = None, epc_bytes: int | None = None
+    ) -> None:
         if platform not in platforms():
             raise UsageError(
                 f"There is no platform {platform!r}. Choose from {', '.join(platforms())}."
@@ -64,11 +68,13 @@ class Costs:
         self.platform_name = platform
         self.platform = platforms()[platform]
         self.calibration = calibration
+        self.epc_bytes = epc_bytes or self.platform.epc_mib * MIB  # of the machine that is forecast
         self._costs: dict[str, Cost] = {}
         older = platforms()[self.platform.inherits].costs if self.platform.inherits else {}
         for table in (older, self.platform.costs):
             for name, entry in table.items():
-                self._costs[name] = Cost(Estimate(*entry.range_s), "published", table is older)
+                is_bound = table is older and not entry.any_cpu
+                self._costs[name] = Cost(Estimate(*entry.range_s), "published", is_bound)
         for name, seconds in (calibration.costs if calibration else {}).items():
             self._costs[name] = Cost(seconds * _TRANSFER, "calibrated")
 
@@ -77,6 +83,20 @@ class Costs:
 
     def __contains__(self, name: str) -> bool:
         return name in self._costs
+
+    def is_calibrated(self, name: str) -> bool:
+        return name in self and self[name].basis == "calibrated"
+
+    @property
+    def traps_rdtsc(self) -> bool:
+        return "trap_rdtsc" in self if self.calibration else self.platform.traps_rdtsc
+
+    @property
+    def clock_is_ocall(self) -> bool:
+        """It also is where RDTSC is allowed, but a hypervisor hides the TSC's frequency."""
+        if "time_query" in self and not self.traps_rdtsc:
+            return self["time_query"].seconds.value > self["ocall"].seconds.value / 2
+        return self.traps_rdtsc
 
 
 def identity(machine: Machine, gramine: Gramine) -> dict[str, str | None]:

@@ -81,6 +81,7 @@ class Run(Struct, omit_defaults=True):
     max_rss_bytes: int | None = None  # native programs only
     ksgxd_cpu_s: float | None = None
     reloads: int | None = None  # the kernel's count of evicted pages loaded again
+    epc_bytes: int | None = None  # that the emulator was given
     threads: int | None = None  # the most host threads in one process
     syscalls: dict[str, int] | None = None
     peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
@@ -114,12 +115,14 @@ class Facts(Struct, omit_defaults=True):
     imported: bool = False
     window: Literal["whole", "load"] = "whole"
     emulated: bool = False
+    forecast: bool = False  # it was made with --emulate, so its enclaves' times mean nothing
     command: list[str] = []
     native_command: list[str] = []
     machine: Machine = field(default_factory=Machine)
     gramine: Gramine = field(default_factory=Gramine)  # the one that ran `timing`
     manifest: dict[str, Any] | None = None  # without its secrets
     enclave_bytes: int | None = None  # as seen, where there is no manifest
+    template: str | None = None  # the name of the starting manifest in the recording's folder
     threads: int | None = None  # as the user stated
     calibration: Calibration | None = None
     runs: list[Run] = []

@@ -15,13 +15,15 @@ import msgspec
 from . import storage
 from .errors import SgxprofError
 from .facts import Counters, Facts, Run
-from .stacks import Profile
+from .stacks import Profile, Stack
+from .trace import Trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 RUNS_FOLDER = Path("sgxprof-runs")
 FACTS_FILE = "recording.json"
+_TRACE_FILE = "trace.json.gz"
 
 _REMEDY = "Copy the whole folder again, or make a new recording."
 _RUN_COLUMNS = ("wall_s", "cpu_s", "faults", "context_switches", "status")
@@ -35,6 +37,7 @@ class Recording:
         self.path = path
         self.origin: Recording | None = None  # of a view that was derived from another
         self._profiles: dict[str, Profile] = {}
+        self._trace: Trace | None = None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Recording:
@@ -98,12 +101,7 @@ class Recording:
         if pass_name not in self._profiles and pass_name in self.facts.profiles:
             path = self._profile_path(pass_name)
             profile = storage.read(path, Profile, _REMEDY)
-            known = range(len(profile.frames))
-            if not all(
-                stack.frames and min(stack.frames) in known and max(stack.frames) in known
-                for stack in profile.stacks
-            ):
-                raise SgxprofError(f"{path} is damaged (a stack lacks its frames). {_REMEDY}")
+            _require_frames(path, profile, profile.stacks)
             self._profiles[pass_name] = profile
         return self._profiles.get(pass_name)
 
@@ -112,6 +110,19 @@ class Recording:
             storage.write(self._profile_path(pass_name), profile)
         self._profiles[pass_name] = profile
         self.facts.profiles.append(pass_name)
+
+    def trace(self) -> Trace | None:
+        if not self._trace and self.path and self.runs_of("trace"):
+            trace = storage.read(self.path / _TRACE_FILE, Trace, _REMEDY)
+            stacks = [call.stack for call in trace.calls]
+            _require_frames(self.path / _TRACE_FILE, trace.profile, stacks)
+            self._trace = trace
+        return self._trace
+
+    def add_trace(self, trace: Trace) -> None:
+        if self.path:
+            storage.write(self.path / _TRACE_FILE, trace)
+        self._trace = trace
 
     def add_raw(self, name: str, text: str) -> None:
         if self.path and text:
@@ -129,6 +140,12 @@ class Recording:
     def _profile_path(self, pass_name: str) -> Path:
         assert self.path
         return self.path / "stacks" / f"{Path(pass_name).name}.json.gz"
+
+
+def _require_frames(path: Path, profile: Profile, stacks: list[Stack]) -> None:
+    known = range(len(profile.frames))
+    if not all(s.frames and min(s.frames) in known and max(s.frames) in known for s in stacks):
+        raise SgxprofError(f"{path} is damaged (a stack lacks its frames). {_REMEDY}")
 
 
 def _table(rows: Sequence[tuple[object, ...]], columns: tuple[str, ...]) -> DataFrame:

@@ -123,6 +123,12 @@ class Manifest:
         return self.get("sgx.insecure__rpc_thread_num", 0)
 
     @property
+    def arena_limit(self) -> int | None:
+        settings = f"arena_max={self.env('MALLOC_ARENA_MAX')} {self.env('GLIBC_TUNABLES')}"
+        found = re.search(r"arena_max=(\d{1,9})", settings)
+        return int(found[1]) if found else None
+
+    @property
     def log_level(self) -> str:
         return self.get("loader.log_level", "error")
 

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sgxprof.collectors import emulator
+
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 SGXPROF = str(Path(sys.executable).with_name("sgxprof"))
@@ -14,7 +16,6 @@ PREFIXES = {
     build: Path(os.environ.get(f"SGXPROF_GRAMINE_{build.upper()}", f"/opt/gramine-{build}"))
     for build in ("debug", "release")
 }
-EMULATOR = Path(os.environ.get("SGXPROF_EMULATOR", SHARED / "softsgx" / "softsgx"))
 
 
 def missing():
@@ -22,7 +23,7 @@ def missing():
     for build, prefix in PREFIXES.items():
         if not (prefix / "bin" / "gramine-sgx").exists():
             return f"no {build} build of Gramine (set SGXPROF_GRAMINE_{build.upper()})"
-    return None if EMULATOR.exists() else "no softsgx (set SGXPROF_EMULATOR)"
+    return emulator.problem()
 
 
 class Rig:
@@ -69,16 +70,19 @@ class Rig:
         )
         return folder
 
-    def environment(self, knobs=None):
-        return self.env | {f"SOFTSGX_{name}": str(value) for name, value in (knobs or {}).items()}
+    def environment(self, knobs=None, emulated=True):
+        found = self.env | {f"SOFTSGX_{name}": str(value) for name, value in (knobs or {}).items()}
+        if emulated:
+            emulator.preload(found, emulator.library())
+        return found
 
     def run(self, argv, cwd, *, knobs=None, emulated=True, check=False, timeout=600, **options):
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
         done = subprocess.run(
-            [*([EMULATOR] if emulated else []), *map(str, argv)],
+            list(map(str, argv)),
             cwd=cwd,
-            env=self.environment(knobs),
+            env=self.environment(knobs, emulated),
             capture_output=True,
             text=True,
             timeout=timeout,

@@ -38,7 +38,7 @@ def needs(*programs):
 def started(machine, argv, folder, knobs=None, **env):
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     with subprocess.Popen(
-        [rig.EMULATOR, *argv], cwd=folder, env=machine.environment(knobs) | env, **quiet
+        argv, cwd=folder, env=machine.environment(knobs) | env, **quiet
     ) as process:
         try:
             yield process

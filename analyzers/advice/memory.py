@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from ...core.units import GIB, KIB, MIB, PAGE_BYTES, format_size, manifest_size, power_of_two_above
+from ..forecast.memory import GRAMINE_BYTES, HEADROOM
 from ..result import Advice
 from .case import Case
 
-# Beside what the LibOS counts: each thread slot's stacks and SSA frames, the PAL and the manifest.
-_SLOT_BYTES, _PAL_BYTES = 384 * KIB, 8 * MIB
-# Mappings need holes of their own size, and the next input may be larger.
-_HEADROOM = 1.5
+# A thread slot's stacks and SSA frames, which the LibOS does not count.
+_SLOT_BYTES = 384 * KIB
 _LARGE_ENCLAVE_BYTES = 4 * GIB
 _LARGE_BLOCK_BYTES = 32 * MIB  # the most that glibc will take from its heap rather than from mmap
 
@@ -21,7 +20,7 @@ def needed_bytes(case: Case) -> int | None:
     if not peak or case.evidence.unfinished or case.seconds("malloc_arena"):
         return None
     return power_of_two_above(
-        _HEADROOM * peak + case.manifest.max_threads * _SLOT_BYTES + _PAL_BYTES
+        HEADROOM * peak + case.manifest.max_threads * _SLOT_BYTES + GRAMINE_BYTES
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...core.units import counted, format_size, manifest_size, power_of_two_above
-from ..causes.malloc_arena import ARENA_BYTES
+from ..forecast.memory import ARENA_BYTES
 from ..result import Advice
 from .case import HELPER_THREADS, Case
 
@@ -12,8 +12,7 @@ _ARENA_MAX = "loader.env.MALLOC_ARENA_MAX"
 
 def arenas(case: Case) -> Iterator[Advice]:
     evidence, manifest = case.evidence, case.manifest
-    size, limit = evidence.enclave_bytes or 0, manifest.env("MALLOC_ARENA_MAX")
-    limited = limit is not None or "arena_max" in (manifest.env("GLIBC_TUNABLES") or "")
+    size, limited = evidence.enclave_bytes or 0, manifest.arena_limit is not None
     threads = evidence.threads or manifest.max_threads - HELPER_THREADS
     # The main thread needs none, but making one takes twice its size for a moment.
     crowded = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ...core.units import manifest_size
 from .. import paging
 from ..evidence import Evidence
 from ..pricing import Charge, Claims, priced
@@ -28,6 +29,13 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
 def unjudged(evidence: Evidence) -> Unjudged | None:
     judged = paging.judge(evidence)
     epc_bytes, size_bytes = evidence.machine.epc_bytes, evidence.enclave_bytes
+    if evidence.facts.forecast and not evidence.paged_runs:
+        if (evidence.peak_bytes or size_bytes or 0) <= evidence.costs.epc_bytes:
+            return None
+        command = evidence.record_command(
+            "--emulate", f"--epc {manifest_size(evidence.costs.epc_bytes)}"
+        )
+        return Unjudged(ID, command, "it needs more than the EPC")
     fits = epc_bytes and size_bytes and size_bytes <= epc_bytes
     if (judged and judged.reloads) or (fits and not judged):
         return None

@@ -33,15 +33,20 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
     children = evidence.children
     if not children:
         return
+    uses = evidence.demand.uses if evidence.demand else ()
+    rows = [
+        *evidence.ocalls,
+        *(use.row for use in uses if use.kind == "create_process" and use.row),
+    ]
+    forks = [(row, float(row.count)) for row in rows if row.ocall == "create_process"]
     if loading := evidence.loading(children=True):
         enclaves = counted(children, "child enclave")
         text = f"{enclaves}, built in {format_time(loading.value / children)} each"
-        forks = [
-            (row, float(row.count)) for row in evidence.ocalls if row.ocall == "create_process"
-        ]
         yield Charge(ID, "building", loading, "measured", text, forks)
     else:
-        yield from startup.building(evidence, children, ID)
+        for charge in startup.building(evidence, children, ID):
+            charge.stacks = forks
+            yield charge
     if not evidence.aex and "fork" in evidence.costs:
         yield priced(ID, "copying", Estimate.exact(children), "fork", evidence.costs["fork"])
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ...core.statistics import Estimate
-from ..evidence import Evidence
+from ..evidence import Evidence, mean_of
 from ..pricing import Charge, Claims, priced
 from ..result import Unjudged
 from ..samples import Samples
@@ -11,17 +11,23 @@ from ..samples import Samples
 ID = "interrupts"
 
 
+def _running(evidence: Evidence) -> Estimate | None:
+    if evidence.forecast:
+        return mean_of(evidence.native_runs or evidence.direct_runs, "cpu_s")
+    return evidence.cpu
+
+
 def claim(row: Samples, evidence: Evidence) -> str | None:
     return None
 
 
 def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
-    if evidence.cpu:
-        tally, ticks = evidence.tally, evidence.cpu.value / evidence.tick_s
+    if cpu := _running(evidence):
+        tally, ticks = evidence.tally, cpu.value / evidence.tick_s
         if tally.aex is not None:
             ticks = min(ticks, max(tally.aex - tally.signals, 0))
         yield priced(ID, "ticks", Estimate.exact(ticks), "timer tick", evidence.costs["aex"])
 
 
 def unjudged(evidence: Evidence) -> Unjudged | None:
-    return None if evidence.cpu else Unjudged(ID, evidence.record_command())
+    return None if _running(evidence) else Unjudged(ID, evidence.record_command())

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from ...core.units import KIB, MIB
+from ...core.units import KIB
 from ..evidence import Evidence
+from ..forecast.memory import ARENA_BYTES
 from ..pricing import Charge, Claims
 from ..result import Unjudged
 from ..samples import SYS_MMAP, SYS_MUNMAP, Samples
 
 ID = "malloc_arena"
 
-ARENA_BYTES = 64 * MIB
 # glibc maps smaller blocks one by one only when the thread has no arena.
 _MMAP_THRESHOLD_BYTES = 128 * KIB
 _CREATING = ("arena_get2", "arena_get_retry", "_int_new_arena", "new_heap", "alloc_new_heap")

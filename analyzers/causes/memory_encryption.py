@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ...core.statistics import Estimate, mean
-from ...core.units import format_time
+from ...core.units import MIB, format_time
 from ..evidence import Evidence
 from ..pricing import Charge, Claims
 from ..result import Unjudged
@@ -41,7 +41,7 @@ def compare(evidence: Evidence, own: Charge) -> Iterable[Charge]:
         for run in evidence.native_runs
         if run.cpu_s is not None and run.system_s is not None
     ]
-    if not user_times or evidence.unfinished:
+    if not user_times or evidence.unfinished or evidence.forecast:
         return
     native = mean(user_times).clipped()
     slower = own.cpu - native * Estimate(1 - _SAME_SPEED, 1, 1 + _SAME_SPEED)
@@ -74,6 +74,15 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
 
 
 def unjudged(evidence: Evidence) -> Unjudged | None:
+    if evidence.forecast:
+        trace = evidence.trace
+        used = trace.working_set_bytes if trace else evidence.peak_bytes
+        if used is not None and used <= evidence.costs.platform.cache_mib * MIB:
+            return None
+        hint = (
+            "only real SGX shows it; random access beyond the cache can take 2 to 3 times as long"
+        )
+        return Unjudged(ID, evidence.record_command(), hint)
     if not evidence.aex:
         return Unjudged(ID, evidence.record_command())
     if not evidence.native_runs:

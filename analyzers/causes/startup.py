@@ -7,21 +7,15 @@ from ...core.units import GIB, counted, format_size, format_time
 from ..evidence import Evidence
 from ..pricing import Charge, Claims, describe_cost, priced
 from ..result import Unjudged
-from ..samples import Samples
+from ..samples import IMPORTING, Samples
 from . import crypto
 
 ID = "startup"
 
-_LOADING = ("dl_main", "_dl_open", "_dl_map_object", "libos_syscall_execve")
-_IMPORTING = ("PyImport_ImportModuleLevelObject", "Py_InitializeFromConfig")
-
 
 def is_loading(row: Samples) -> bool:
     """The LibOS's work for the dynamic linker or for an interpreter's imports."""
-    if not row.in_gramine:
-        return False
-    # Without the application's stack, the wrapper still shows that the linker made the call.
-    return row.under(*_LOADING, *_IMPORTING) or row.frames[0].module.startswith("ld-")
+    return row.in_gramine and row.loads_code
 
 
 def building(evidence: Evidence, enclaves: int, cause: str) -> Iterable[Charge]:
@@ -37,7 +31,7 @@ def claim(row: Samples, evidence: Evidence) -> str | None:
     if evidence.in_load:
         return None
     # Gramine reports every file's time as 0, so Python rejects its .pyc files.
-    if row.under(*_IMPORTING) and row.under("Py_CompileStringObject"):
+    if row.under(*IMPORTING) and row.under("Py_CompileStringObject"):
         return "recompiling"
     if row.stack.phase != "startup" and not is_loading(row):
         return None

@@ -13,6 +13,8 @@
 
 enum { MAP_NAME, MAP_ADDRESS, MAP_NEXT };
 
+/* On hardware each word read is an EDBGRD instruction, so stacks are read in small pieces. */
+#define WINDOW_BYTES 512
 #define MAX_MAPS 4096
 #define MAX_VDSO_BYTES (1 << 16)
 /* Between OCALLs a new file always changes the list's head. Between timer samples, which are at
@@ -22,24 +24,12 @@ enum { MAP_NAME, MAP_ADDRESS, MAP_NEXT };
 static bool read_exactly(const struct sgxprof_enclave *enclave, uint64_t address, size_t size,
                          void *bytes_ret)
 {
-    return pread(enclave->memory_fd, bytes_ret, size, address) == (ssize_t)size;
+    return pread(enclave->remote.fd, bytes_ret, size, address) == (ssize_t)size;
 }
 
 static bool read_word(const struct sgxprof_enclave *enclave, uint64_t address, uint64_t *word_ret)
 {
     return read_exactly(enclave, address, sizeof(*word_ret), word_ret);
-}
-
-static bool move_window(struct sgxprof_memory *memory, uint64_t address)
-{
-    struct sgxprof_enclave *enclave = (struct sgxprof_enclave *)memory;
-    /* A frame's saved registers lie just below the word that is asked for first. */
-    const uint64_t slack = 64, page_start = address & ~UINT64_C(4095);
-    memory->start = address - page_start > slack ? address - slack : page_start;
-    ssize_t size =
-        pread(enclave->memory_fd, enclave->window, sizeof(enclave->window), memory->start);
-    memory->window = (struct sgxprof_cursor){enclave->window, size > 0 ? size : 0};
-    return size > 0;
 }
 
 /* The kernel passes a program the address of its entry point, which gives away its load bias. */
@@ -76,9 +66,9 @@ static int inspect_loader(struct sgxprof_enclave *enclave, struct sgxprof_profil
         !sgxprof_layout_load(loader, "sgx_pal_gpr_t", &enclave->sample_layout))
         return ENOEXEC;
     enclave->map_list += bias;
-    snprintf(link, sizeof(link), "/proc/%" PRIu32 "/mem", enclave->space.pid);
-    if ((enclave->memory_fd = open(link, O_RDONLY | O_CLOEXEC)) < 0)
-        return errno;
+    int error = sgxprof_remote_init(&enclave->remote, enclave->space.pid, WINDOW_BYTES);
+    if (error)
+        return -error;
     return read_exactly(enclave, fd_address + bias, sizeof(int), &enclave->profiler_fd) ? 0 : EIO;
 }
 
@@ -87,8 +77,7 @@ struct sgxprof_enclave *sgxprof_enclave_create(struct sgxprof_profile *profile, 
     struct sgxprof_enclave *enclave = calloc(1, sizeof(*enclave));
     if (!enclave)
         return NULL;
-    enclave->memory.move_window = move_window;
-    enclave->memory_fd = -1;
+    enclave->remote.fd = -1;
     enclave->space.pid = pid;
     enclave->trap_layout = sgxprof_ssa_layout;
     int error = inspect_loader(enclave, profile);
@@ -104,7 +93,7 @@ void sgxprof_enclave_destroy(struct sgxprof_enclave *enclave)
 {
     if (!enclave)
         return;
-    sgxprof_cleanup_close(&enclave->memory_fd);
+    sgxprof_remote_deinit(&enclave->remote);
     sgxprof_space_deinit(&enclave->space);
     free(enclave);
 }
@@ -128,7 +117,7 @@ static int map_file(struct sgxprof_enclave *enclave, struct sgxprof_profile *pro
                     uint64_t name_address, uint64_t base)
 {
     char name[PATH_MAX] = "", relative[PATH_MAX + 64], path[PATH_MAX];
-    if (pread(enclave->memory_fd, name, sizeof(name) - 1, name_address) <= 0 || !*name)
+    if (pread(enclave->remote.fd, name, sizeof(name) - 1, name_address) <= 0 || !*name)
         return 0;
     bool is_vdso = !strcmp(name, "[vdso_libos]");
     snprintf(relative, sizeof(relative), "/proc/%" PRIu32 "/cwd/%s", enclave->space.pid, name);
@@ -209,11 +198,11 @@ int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profi
     if (error)
         return error;
     uint64_t registers[SGXPROF_REGISTERS];
-    enclave->memory.window.left = 0; /* the thread has run since it was filled */
-    if (!sgxprof_layout_read(&enclave->sample_layout, &enclave->memory, address, registers))
+    sgxprof_remote_forget(&enclave->remote);
+    if (!sgxprof_layout_read(&enclave->sample_layout, &enclave->remote.memory, address, registers))
         return -EIO;
     return sgxprof_unwind(profile, &enclave->space, &enclave->trap_layout, registers,
-                          &enclave->memory, sample_ret);
+                          &enclave->remote.memory, sample_ret);
 }
 
 uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave,

@@ -3,15 +3,11 @@
  * Structure offsets come from the debug info of the loader and of libpal.so. */
 #pragma once
 
+#include "remote.h"
 #include "unwind.h"
 
-/* On hardware each word read is an EDBGRD instruction, so stacks are read in small pieces. */
-#define SGXPROF_WINDOW_BYTES 512
-
 struct sgxprof_enclave {
-    struct sgxprof_memory memory; /* first, so that its callback can find the rest */
-    uint8_t window[SGXPROF_WINDOW_BYTES];
-    int memory_fd;
+    struct sgxprof_remote remote;
     struct sgxprof_space space;
     struct sgxprof_layout sample_layout, trap_layout;
     int profiler_fd; /* the loader's own descriptor for /proc/self/mem */

@@ -1,7 +1,6 @@
 #include "live.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -10,8 +9,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
-#include "cleanup.h"
 #include "enclave.h"
 
 /* The size of an SSA frame's GPRSGX area, fixed by the architecture. */
@@ -67,17 +66,6 @@ void sgxprof_live_deinit(struct sgxprof_live *live)
     sgxprof_table_deinit(&live->threads);
 }
 
-static uint32_t process_of(uint32_t tid)
-{
-    char line[256];
-    uint32_t pid = 0;
-    snprintf(line, sizeof(line), "/proc/%" PRIu32 "/status", tid);
-    CLEANUP_FCLOSE FILE *status = fopen(line, "re");
-    while (status && fgets(line, sizeof(line), status) && sscanf(line, "Tgid: %" SCNu32, &pid) != 1)
-        continue;
-    return pid;
-}
-
 static void read_peak(struct sgxprof_live_process *process, struct sgxprof_profile *profile)
 {
     uint64_t peak = process->enclave ? sgxprof_enclave_peak_bytes(process->enclave, profile) : 0;
@@ -101,7 +89,7 @@ static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile,
         return -ENOMEM;
     struct sgxprof_live_thread *thread = sgxprof_table_value(&live->threads, id);
     if (!thread->pid)
-        thread->pid = process_of(request->pid);
+        thread->pid = sgxprof_process_of(request->pid);
     if (sgxprof_table_intern(&live->processes, &thread->pid, sizeof(thread->pid), &id))
         return -ENOMEM;
     struct sgxprof_live_process *process = sgxprof_table_value(&live->processes, id);

@@ -6,6 +6,7 @@
 #include "debug_info.h"
 #include "live.h"
 #include "perf_data.h"
+#include "tracer.h"
 
 #define MAX_INLINE_DEPTH 64
 
@@ -13,6 +14,7 @@ typedef struct {
     PyObject_HEAD
     struct sgxprof_profile profile;
     struct sgxprof_live live;
+    struct sgxprof_tracer tracer;
     struct sgxprof_table spaces; /* the caller's file number -> struct sgxprof_space */
 } Unwinder;
 
@@ -45,6 +47,7 @@ static PyObject *Unwinder_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     if (self) {
         sgxprof_profile_init(&self->profile);
         sgxprof_live_init(&self->live);
+        sgxprof_tracer_init(&self->tracer);
         sgxprof_table_init(&self->spaces, sizeof(struct sgxprof_space));
     }
     return (PyObject *)self;
@@ -57,6 +60,7 @@ static void Unwinder_dealloc(PyObject *object)
         sgxprof_space_deinit(sgxprof_table_value(&self->spaces, id));
     sgxprof_table_deinit(&self->spaces);
     sgxprof_live_deinit(&self->live);
+    sgxprof_tracer_deinit(&self->tracer);
     sgxprof_profile_deinit(&self->profile);
     Py_TYPE(object)->tp_free(object);
 }
@@ -151,6 +155,62 @@ static PyObject *Unwinder_last_stacks(PyObject *object, PyObject *Py_UNUSED(unus
     return list;
 }
 
+static PyObject *Unwinder_trace(PyObject *object, PyObject *args)
+{
+    int pid, instructions;
+    if (!PyArg_ParseTuple(args, "ip", &pid, &instructions))
+        return NULL;
+    int error = sgxprof_tracer_attach(&((Unwinder *)object)->tracer, pid, instructions);
+    return error ? raise_error(error) : Py_NewRef(Py_None);
+}
+
+static PyObject *Unwinder_advance(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    static const char *const pauses[] = {"forking", "leaving", "executed", "idle", "ended"};
+    Unwinder *self = (Unwinder *)object;
+    enum sgxprof_pause pause;
+    uint32_t pid;
+    int error = sgxprof_tracer_advance(&self->tracer, &self->profile, &pause, &pid);
+    return error ? raise_error(error)
+                 : Py_BuildValue("sIi", pauses[pause], pid, self->tracer.status);
+}
+
+static PyObject *Unwinder_calls(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    const struct sgxprof_table *calls = &((Unwinder *)object)->tracer.calls;
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0; list && id < calls->count; id++) {
+        const struct sgxprof_call *call = sgxprof_table_key(calls, id);
+        const struct sgxprof_call_totals *totals = sgxprof_table_value(calls, id);
+        append(&list,
+               Py_BuildValue("IiINNKKK", call->stack, call->number, call->detail,
+                             PyBool_FromLong(call->failed), text(call->target),
+                             (unsigned long long)totals->calls, (unsigned long long)totals->bytes,
+                             (unsigned long long)totals->pieces));
+    }
+    return list;
+}
+
+static PyObject *Unwinder_threads(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    struct sgxprof_tracer *tracer = &((Unwinder *)object)->tracer;
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0, owner; list && id < tracer->threads.count; id++) {
+        const struct sgxprof_traced_thread *thread = sgxprof_table_value(&tracer->threads, id);
+        if (sgxprof_table_intern(&tracer->processes, &thread->pid, sizeof(thread->pid), &owner)) {
+            Py_DECREF(list);
+            return raise_error(-ENOMEM);
+        }
+        const struct sgxprof_traced_process *process =
+            sgxprof_table_value(&tracer->processes, owner);
+        append(&list, Py_BuildValue("IIKKN", thread->pid, process->most_threads,
+                                    (unsigned long long)thread->events[0],
+                                    (unsigned long long)thread->events[1],
+                                    PyBool_FromLong(thread->mallocs >= SGXPROF_MOST_MALLOCS)));
+    }
+    return list;
+}
+
 static PyObject *Unwinder_modules(PyObject *object, PyObject *Py_UNUSED(unused))
 {
     static const char *const states[] = {"unused", "open", "missing", "changed"};
@@ -234,6 +294,10 @@ static PyMethodDef Unwinder_methods[] = {
     {"set_in_load", Unwinder_set_in_load, METH_O, NULL},
     {"peaks", Unwinder_peaks, METH_NOARGS, NULL},
     {"last_stacks", Unwinder_last_stacks, METH_NOARGS, NULL},
+    {"trace", Unwinder_trace, METH_VARARGS, NULL},
+    {"advance", Unwinder_advance, METH_NOARGS, NULL},
+    {"calls", Unwinder_calls, METH_NOARGS, NULL},
+    {"threads", Unwinder_threads, METH_NOARGS, NULL},
     {"modules", Unwinder_modules, METH_NOARGS, NULL},
     {"locations", Unwinder_locations, METH_O, NULL},
     {"stacks", Unwinder_stacks, METH_VARARGS, NULL},

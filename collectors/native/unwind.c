@@ -52,8 +52,7 @@ static bool has_role(const struct sgxprof_location *location, enum sgxprof_role 
     return location->module && location->module->role == role;
 }
 
-/* From the file, so that a debugger's or an emulator's patches do not matter. */
-static enum sgxprof_trap decode_trap(const struct sgxprof_location *location, int adjustment)
+enum sgxprof_trap sgxprof_decode_trap(const struct sgxprof_location *location, int adjustment)
 {
     const uint8_t *code =
         is_open(location)
@@ -179,11 +178,12 @@ int sgxprof_unwind(struct sgxprof_profile *profile, struct sgxprof_space *space,
         if (!steps && location->landmark == SGXPROF_LANDMARK_HANDLER_ENTRY)
             stack->by_trap = true;
         if (last == STEP_TRAPPED && !stack->trap)
-            stack->trap = decode_trap(location, 0);
+            stack->trap = sgxprof_decode_trap(location, 0);
 
         if (location->landmark != SGXPROF_LANDMARK_FALSE_FRAME || !steps) {
             /* A wrapper that ends in SYSCALL got here by a trap, not by a jump. */
-            if (at_wrapper && !stack->trap && decode_trap(location, -1) == SGXPROF_TRAP_SYSCALL)
+            if (at_wrapper && !stack->trap &&
+                sgxprof_decode_trap(location, -1) == SGXPROF_TRAP_SYSCALL)
                 stack->trap = SGXPROF_TRAP_SYSCALL;
             /* Gramine starts threads on fresh stacks, above which lies no return address. */
             if (!location->module && steps && !at_wrapper && last == STEP_CALLER) {

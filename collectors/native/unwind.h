@@ -19,6 +19,10 @@ bool sgxprof_layout_load(struct sgxprof_module *module, const char *type,
 bool sgxprof_layout_read(const struct sgxprof_layout *layout, struct sgxprof_memory *memory,
                          uint64_t address, uint64_t *registers_ret);
 
+/* The instruction `adjustment` bytes from a location. It is read from the file, so that a
+ * debugger's or an emulator's patches do not matter. */
+enum sgxprof_trap sgxprof_decode_trap(const struct sgxprof_location *location, int adjustment);
+
 struct sgxprof_sample {
     struct sgxprof_stack stack; /* all but `pid` and `phase` */
     uint64_t request_bytes;

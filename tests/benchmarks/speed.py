@@ -137,7 +137,6 @@ def disk(machine, scratch):
     for label, wrapper in (("live stacks", []), ("Gramine's stack copies", [deny])):
         output, peak = scratch / f"disk{len(wrapper)}", 0
         argv = [
-            rig.EMULATOR,
             *wrapper,
             rig.SGXPROF,
             "record",

@@ -15,16 +15,31 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="default: stdout")
     shared.add_costs(parser)
+    port = parser.add_argument_group("port or shim: how a hand port of a forecast would be split")
+    port.add_argument(
+        "--sensitive",
+        type=shared.any_size,
+        metavar="SIZE",
+        help="the working set inside the enclave",
+    )
+    port.add_argument(
+        "--outside",
+        type=shared.any_size,
+        metavar="SIZE",
+        help="the working set outside (default: the rest)",
+    )
+    port.add_argument(
+        "--transitions", type=shared.positive_int, metavar="N", help="ECALLs and OCALLs a second"
+    )
 
 
 def run(options: argparse.Namespace) -> int:
-    from ...analyzers.explanation import build
-    from ...analyzers.pricing import choose_costs
-    from ..workflows import calibrations
+    from ...analyzers.explanation import side_by_side
+    from ...analyzers.forecast.port import Split
 
     recording = shared.open_recording(options.folder)
-    calibration = calibrations.load(options.calibration) if options.calibration else None
-    result = build(recording, choose_costs(recording, calibration, options.platform))
+    split = Split(options.sensitive, options.outside, options.transitions)
+    result = side_by_side(recording, shared.chosen_costs(options, recording), split)
     to_terminal = options.output in (None, "-") and sys.stdout.isatty()
     shared.emit(
         reports.render(reports.EXPLANATIONS[options.format], result, to_terminal), options.output

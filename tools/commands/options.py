@@ -5,17 +5,21 @@ import math
 import sys
 from pathlib import Path
 
+from ...core.costs import Costs, platforms
 from ...core.errors import SgxprofError
 from ...core.recording import Recording, newest_folder
 from ...core.units import parse_size
 
 
-def size(text: str) -> int:
+def any_size(text: str) -> int:
     try:
-        size_bytes = parse_size(text)
+        return parse_size(text)
     except SgxprofError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
-    if size_bytes < 1 << 20:
+
+
+def size(text: str) -> int:
+    if (size_bytes := any_size(text)) < 1 << 20:
         raise argparse.ArgumentTypeError(f"{text!r} is under 1M. Give it a unit, like 93M or 8G.")
     return size_bytes
 
@@ -63,8 +67,25 @@ def add_costs(parser: argparse.ArgumentParser) -> None:
         "--calibration", type=Path, metavar="FILE", help="unit costs from `sgxprof calibrate -o`"
     )
     parser.add_argument(
-        "--platform", metavar="NAME", help="use the published costs of skylake or icelake"
+        "--platform",
+        action="append",
+        metavar="NAME",
+        help="use the published costs of skylake or icelake; name both to set a forecast's side by side",
     )
+
+
+def chosen_costs(options: argparse.Namespace, recording: Recording) -> list[Costs]:
+    """One for each platform. Beside several, a calibration is one more."""
+    from ...analyzers.pricing import choose_costs
+    from ..workflows import calibrations
+
+    calibration = calibrations.load(options.calibration) if options.calibration else None
+    names = [name.strip() for text in options.platform or () for name in text.split(",")]
+    names = list(platforms() if names == ["all"] else dict.fromkeys(names))
+    if len(names) < 2:
+        return [choose_costs(recording, calibration, names[0] if names else None)]
+    calibrated = [choose_costs(recording, calibration)] if calibration else []
+    return [*calibrated, *map(Costs, names)]
 
 
 def open_recording(folder: Path | None) -> Recording:

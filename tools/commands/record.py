@@ -32,7 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--passes",
         metavar="LIST",
         help="run exactly these, of timing, direct, native, ocall_outer, syscalls, aex, "
-        "ocall_inner, native_profile and vtune",
+        "ocall_inner, native_profile, vtune, trace, no_tsc and small_epc",
     )
     which.add_argument("--once", action="store_true", help="a single timing run, and nothing else")
     parser.add_argument(
@@ -58,6 +58,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="a debug install of Gramine for the instrumented passes",
     )
     shared.add_epc(parser)
+    forecasts = parser.add_argument_group("forecasts, without SGX")
+    forecasts.add_argument(
+        "--emulate",
+        action="store_true",
+        help="run gramine-sgx on an emulator, which protects nothing, for counts and stacks",
+    )
+    forecasts.add_argument(
+        "--manifest",
+        type=Path,
+        metavar="FILE",
+        help="the settings that a plain command would run with (default: its manifest in this folder)",
+    )
     server = parser.add_argument_group("servers")
     window = server.add_mutually_exclusive_group()
     window.add_argument(
@@ -117,13 +129,27 @@ def read_options(options: argparse.Namespace) -> Options:
         debug_gramine=options.debug_gramine,
         epc_bytes=options.epc,
         serving=serving,
+        emulate=options.emulate,
+        manifest=options.manifest,
     )
 
 
 def _observe(options: argparse.Namespace) -> int:
     from ..workflows.observe import observe
 
-    others = ("command", "native", "load", "passes", "repeat", "prepare", "port", "stop", "timeout")
+    others = (
+        "command",
+        "native",
+        "load",
+        "passes",
+        "repeat",
+        "prepare",
+        "port",
+        "stop",
+        "timeout",
+        "emulate",
+        "manifest",
+    )
     if not options.duration or any(getattr(options, name) for name in others):
         raise UsageError("--pid starts nothing, and needs only a length: --pid PID --duration S")
     observe(options.pid, options.duration, options.output, options.epc, options.requests)

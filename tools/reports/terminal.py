@@ -28,6 +28,14 @@ def grid(*justifications: str) -> Table:
     return table
 
 
+def titled(rows: list[list[str]], justifications: str = "") -> Table:
+    """The first row has the titles. Unless told otherwise, all but the first column are figures."""
+    table = grid(*(justifications or "<" + ">" * (len(rows[0]) - 1)))
+    for number, row in enumerate(rows):
+        table.add_row(*(plain(cell, "" if number else "bold") for cell in row))
+    return table
+
+
 def capture(items: list[RenderableType], to_terminal: bool) -> bytes:
     width = shutil.get_terminal_size().columns if to_terminal else _WIDEST
     buffer = io.StringIO()

@@ -9,7 +9,7 @@ from ...analyzers.culprits import describe
 from ...analyzers.result import Advice, Cause, Explanation
 from ...core.units import counted, format_size, format_time
 from . import wording
-from .terminal import capture, grid, plain
+from .terminal import capture, grid, plain, titled
 
 _BAR_CELLS = 12
 _SHOWN_EVIDENCE, _SHOWN_ITEMS, _SHOWN_ADVICE = 2, 4, 5
@@ -20,6 +20,8 @@ def render(result: Explanation, to_terminal: bool) -> bytes:
     items: list[RenderableType] = [plain(wording.verdict(result), "bold")]
     if result.causes or result.unexplained_s is not None:
         items += ["", _indented(_budget(result))]
+    if result.platforms:
+        items += ["", _indented(titled(wording.platform_rows(result)))]
     if result.stuck:
         items += ["", Text("Where it was stuck", "bold")]
         items += [
@@ -102,18 +104,7 @@ def _processes(result: Explanation) -> Table:
 
 def _details(result: Explanation) -> Table:
     table = grid("<", "<")
-    kinds, spots = result.ocalls_by_kind[:_SHOWN_ITEMS], result.hotspots[:_SHOWN_ITEMS]
-    rows = {
-        "Server": list(wording.serving(result)),
-        "Per request": [", ".join(wording.per_request(result))],
-        "Times": [", ".join(wording.times(result))],
-        "Counts": [", ".join(wording.counts(result))],
-        "OCALLs": [", ".join(f"{one.kind} {one.count:,}" for one in kinds)],
-        "Hotspots": [", ".join(f"{spot.function} {spot.share:.0%}" for spot in spots)],
-        "Not judged": list(wording.open_questions(result)),
-        "Note": result.warnings,
-    }
-    for title, lines in rows.items():
-        for number, line in enumerate(filter(None, lines)):
+    for title, lines in wording.details(result, _SHOWN_ITEMS).items():
+        for number, line in enumerate(lines):
             table.add_row(plain("" if number and title != "Note" else title, "bold"), plain(line))
     return table

@@ -4,8 +4,8 @@ import json
 import shlex
 from collections.abc import Iterator
 
-from ...analyzers.result import Advice, Explanation
-from ...core.units import counted, format_time
+from ...analyzers.result import Advice, Explanation, Forecast, Port
+from ...core.units import counted, format_size, format_time
 
 _LONGEST_COMMAND = 60
 
@@ -16,13 +16,19 @@ def verdict(result: Explanation) -> str:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     native, sgx, overhead = result.wall_s.native, result.wall_s.sgx, result.overhead_s
     low, high = result.overhead_low_s, result.overhead_high_s
-    if sgx is None:
-        return f"{command}: the evidence has no run time, so causes are sized but not added up."
     if result.kind == "forecast":
+        added = "Overhead: {} ({} to {})".format(
+            *(format_time(s or 0) for s in (overhead, low, high))
+        )
+        if sgx is None:
+            return f"Forecast, not a measurement, for {command} under SGX. {added}"
+        times_native = f", {sgx / native:,.1f}x native ({format_time(native)})" if native else ""
         return (
             f"Forecast, not a measurement: under SGX, {command} would take about "
-            f"{format_time(sgx)}. Overhead: {format_time(low or 0)} to {format_time(high or 0)}"
+            f"{format_time(sgx)}{times_native}. {added}"
         )
+    if sgx is None:
+        return f"{command}: the evidence has no run time, so causes are sized but not added up."
     subject = f"The load on {command}" if result.window == "load" else command
     text = f"{subject} takes {format_time(sgx)}"
     if not native or overhead is None:
@@ -76,6 +82,82 @@ def per_request(result: Explanation) -> Iterator[str]:
     for name, label in (("cpu_us", "of CPU"), ("overhead_us", "of overhead")):
         if name in figures:
             yield f"{figures[name]:,.1f} µs {label}"
+
+
+def assumptions(forecast: Forecast) -> Iterator[str]:
+    for size_bytes, text in (
+        (forecast.enclave_bytes, "an enclave of {}"),
+        (forecast.peak_bytes, "{} in use"),
+        (forecast.working_set_bytes, "a working set of {}"),
+        (forecast.epc_bytes, "an EPC of {}"),
+    ):
+        if size_bytes:
+            yield text.format(format_size(size_bytes))
+    if forecast.threads:
+        yield counted(forecast.threads, "thread")
+
+
+def unsupported(forecast: Forecast) -> Iterator[str]:
+    for one in forecast.unsupported:
+        if not one.harmless:
+            where = f", from {one.caller}" if one.caller else ""
+            yield f"{one.syscall} fails with ENOSYS ({counted(one.calls, 'call')}{where})"
+
+
+def port_or_shim(port: Port) -> str:
+    if port.verdict == "port":
+        return f"A hand port with the SGX SDK could be faster: {'; '.join(port.met)}."
+    if port.verdict == "shim":
+        return f"Keep the library OS. A hand port wins only if {' and '.join(port.unmet)}."
+    return (
+        f"A hand port could be faster if {' and '.join(port.unknown)}. Give your figures with "
+        "--sensitive, --outside and --transitions."
+    )
+
+
+def details(result: Explanation, most: int) -> dict[str, list[str]]:
+    """What stands below the budget, by title, with at most so many items in a list."""
+    kinds, spots, forecast = result.ocalls_by_kind[:most], result.hotspots[:most], result.forecast
+    rows = {
+        "Server": list(serving(result)),
+        "Per request": [", ".join(per_request(result))],
+        "Times": [", ".join(times(result))],
+        "Counts": [", ".join(counts(result))],
+        "OCALLs": [", ".join(f"{one.kind} {one.count:,}" for one in kinds)],
+        "Hotspots": [", ".join(f"{spot.function} {spot.share:.0%}" for spot in spots)],
+    }
+    if forecast:
+        rows |= {
+            "Assumes": [", ".join(assumptions(forecast))],
+            "Unsupported": list(unsupported(forecast)),
+            "Manifest": [
+                f"a template to start from: {forecast.template}" * bool(forecast.template)
+            ],
+            "Port or shim": [port_or_shim(forecast.port)],
+        }
+    rows |= {"Not judged": list(open_questions(result)), "Note": result.warnings}
+    return {title: kept for title, lines in rows.items() if (kept := list(filter(None, lines)))}
+
+
+def platform_rows(result: Explanation) -> list[list[str]]:
+    """A table of titles and then rows, with a column for each platform."""
+    columns = result.platforms
+    causes = dict.fromkeys(name for one in columns for name in one.causes)
+    return [
+        ["Platform", *(one.name for one in columns)],
+        ["time", *(format_time(one.sgx_s) if one.sgx_s else "?" for one in columns)],
+        [
+            "overhead",
+            *(
+                f"{format_time(c.overhead_low_s)} to {format_time(c.overhead_high_s)}"
+                for c in columns
+            ),
+        ],
+        *(
+            [n, *(format_time(c.causes[n]) if n in c.causes else "-" for c in columns)]
+            for n in causes
+        ),
+    ]
 
 
 def whole_s(result: Explanation) -> float:

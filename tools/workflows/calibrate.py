@@ -30,7 +30,17 @@ _SLOW_PASS_S = 5  # a machine that needs this long to build an enclave gets fewe
 _TIMEOUT_S = 180
 _SMALLEST_BYTES, _USUAL_BYTES, _LARGE_BYTES = 64 * MIB, 256 * MIB, GIB
 _LARGEST_EXCEEDED_EPC_BYTES = 512 * MIB
-_CALLS = ("getppid", "yield", "syscall", "cpuid", "rdtsc", SMALL_WRITE, LARGE_WRITE)
+_CALLS = (
+    "getppid",
+    "yield",
+    "syscall",
+    "cpuid",
+    "rdtsc",
+    "clock",
+    "thread",
+    SMALL_WRITE,
+    LARGE_WRITE,
+)
 _STREAMS = tuple(
     f"{name}:{CHUNK}" for name in ("read_trusted", "write_encrypted", "read_encrypted", "pipe")
 )

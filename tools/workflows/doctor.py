@@ -5,13 +5,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...collectors import epc, gramine_profiler, machine, perf_stat, strace, vtune
+from ...collectors import (
+    emulator,
+    epc,
+    gramine_profiler,
+    machine,
+    native_trace,
+    perf_stat,
+    strace,
+    vtune,
+)
 from ...core.costs import differences
 from ...core.facts import Machine
 from ...core.units import format_size
 from ...manifests.install import BUILD_GUIDE, Install
 from . import calibrations
-from .plan import INSTRUMENTED, ON_REQUEST, PASSES
+from .plan import BY_RUNTIME, INSTRUMENTED, ON_REQUEST
 
 
 class Check(NamedTuple):
@@ -99,6 +108,12 @@ def examine(debug_prefix: Path | None) -> list[Check]:
             "the program's own callers of each OCALL",
             "Run outside the sandbox that forbids it. Until then, stacks stop at the C library.",
         ),
+        _tool(
+            "Tracing", native_trace.problem(), "forecasts from a plain command", native_trace.REMEDY
+        ),
+        _tool(
+            "Emulator", emulator.problem(), "record --emulate", "Record the native program instead."
+        ),
         _tool("VTune", vtune.problem(), "the optional vtune pass", vtune.REMEDY),
         Check(
             "Calibration",
@@ -111,6 +126,8 @@ def examine(debug_prefix: Path | None) -> list[Check]:
         Check(
             "Passes",
             not lacking,
-            ", ".join(name for name in PASSES if name not in {*lacking, *ON_REQUEST}),
+            ", ".join(
+                name for name in BY_RUNTIME["gramine-sgx"] if name not in {*lacking, *ON_REQUEST}
+            ),
         ),
     ]

@@ -33,12 +33,13 @@ def default_view(recording: Recording) -> str:
     found = list(
         dict.fromkeys(_VIEW_OF_MODE.get(name, "time") for name in recording.facts.profiles)
     )
+    traced = recording.runs_of("trace")
     if len(found) > 1 and not recording.path:
         raise UsageError(
             f"The files come from different profile modes ({', '.join(recording.facts.profiles)}). "
             "Choose with --view time or --view ocalls."
         )
-    return "time" if "time" in found or not found else found[0]
+    return "time" if "time" in found else found[0] if found else "ocalls" if traced else "time"
 
 
 def graph_of(
@@ -53,6 +54,12 @@ def graph_of(
         if source.facts.window == "load" and (by_time or not style.whole_run):
             source = window.narrow(source)
             graph.notes.append("Only the server's load is shown.")
+        if (source.origin or source).runs_of("trace") and view != "time":
+            from ...analyzers import weights
+
+            forecast, weigh_forecast, note = weights.forecast(source, view)
+            graph.notes.append(note)
+            return folder.fold(forecast, weigh_forecast if by_time else None)
         name = views.choose_pass(source, view)
         profile = source.profile(name)
         assert profile
@@ -78,7 +85,7 @@ def graph_of(
                 )
             )
         graph.notes += profile.warnings
-        graph.notes += [text for text in source.facts.warnings if "emulated hardware" in text]
+        graph.notes += [text for text in source.facts.warnings if "emulate" in text]
         return folder.fold(profile, weigh)
 
     graph.paths = fold(recording)

@@ -6,18 +6,21 @@ import subprocess
 from pathlib import Path
 
 from ...collectors import enclaves, epc, perf_stat
+from ...collectors.emulator import Emulator
 from ...collectors.execution import Instrument, Job, Result
 from ...collectors.gramine_profiler import GramineProfiler
+from ...collectors.native_trace import NativeTrace
 from ...collectors.perf_record import PerfRecord
 from ...collectors.server import ServerDriver
 from ...collectors.strace import Strace
 from ...collectors.vtune import Vtune
+from ...core.costs import Costs
 from ...manifests import mounts
 from ...manifests.manifest import Manifest
-from .plan import INSTRUMENTED, PROFILED, Plan
+from .plan import INSTRUMENTED, PROFILED, TIMED, WITH_STACKS, Plan
 from .runner import Copy, Runner
 
-_WITH_STACKS = ("aex", "ocall_inner")
+_MODES = {"no_tsc": "ocall_inner"}
 _SIGTERM = "sys.enable_sigterm_injection"
 
 
@@ -26,11 +29,14 @@ class Passes:
         self._plan, self._runner, self._target = plan, runner, plan.target
         self._reclaimer = epc.find_reclaimer()
         self._direct: Copy | None = None
+        self._emulated: Copy | None = None
+        self.counts_instructions = True
+        self.small_epc_bytes = plan.options.epc_bytes or Costs("skylake").epc_bytes
         self._native_cpu_s = 1.0
 
     def run(self, name: str, first: bool, timeout_s: float | None) -> Result:
         plan, target, serving = self._plan, self._target, self._plan.options.serving
-        live = name in _WITH_STACKS and not plan.live_problem
+        live = name in WITH_STACKS and not plan.live_problem
         is_baseline = name.startswith("native") and bool(plan.native)
         argv, copy = (plan.native, None) if is_baseline else self._command(name, live)
         manifest = None if is_baseline else copy.manifest if copy else target.manifest
@@ -53,13 +59,13 @@ class Passes:
                 shown=first,
             )
         result = self._runner.run(job, copy)
-        if not result.in_enclave and name != "native_profile":
+        if not result.in_enclave and name in TIMED:
             self._native_cpu_s = result.run.cpu_s or self._native_cpu_s
 
         if live and result.profile and not result.profile.live and not result.run.stopped:
             plan.live_problem = "the loader has no debug info, or its memory may not be read"
             return self.run(name, False, timeout_s)
-        if name in _WITH_STACKS and not live:
+        if name in WITH_STACKS and not live:
             result.warnings.append(
                 f"Stacks could not be read from the running enclave ({plan.live_problem}), so "
                 "those of system calls stop at the C library."
@@ -72,9 +78,11 @@ class Passes:
             return target.command, None
         # A copy of a server can be asked to stop, whatever the user's own manifest says.
         manifest = target.manifest.changed({_SIGTERM: True} if plan.options.serving else {})
+        if plan.options.emulate and manifest.attests:  # the emulator makes no quotes
+            manifest = manifest.changed({"sgx.remote_attestation": None})
         if name in INSTRUMENTED:
             assert plan.debug
-            changes = dict(Manifest.overlay(name).items())
+            changes = dict(Manifest.overlay(_MODES.get(name, name)).items())
             if live:
                 changes["sgx.profile.with_stack"] = False
             if plan.debug != target.install:
@@ -85,13 +93,18 @@ class Passes:
             self._direct = self._direct or self._runner.copy(manifest, None)
             launcher = target.install.tool("gramine-direct")
             return target.running(launcher, self._direct.prefix), self._direct
+        if plan.options.emulate:  # never the user's own, which names the sealed mounts
+            self._emulated = self._emulated or self._runner.copy(manifest, target.install)
+            return target.running(target.install.launcher, self._emulated.prefix), self._emulated
         return target.command, None
 
     def _instruments(self, name: str, first: bool, live: bool) -> list[Instrument]:
         workspace, windowed = self._runner.workspace, self._plan.options.serving is not None
         found: list[Instrument] = []
         if name in PROFILED:
-            found.append(GramineProfiler(name, live))
+            found.append(GramineProfiler(_MODES.get(name, name), live))
+        elif name == "trace":
+            found.append(NativeTrace(workspace, self.counts_instructions, windowed))
         elif name == "syscalls":
             found.append(Strace(workspace, windowed))
         elif name == "native_profile":
@@ -100,6 +113,14 @@ class Passes:
             found.append(Vtune(workspace))
         elif not self._plan.perf_problem:
             found.append(perf_stat.PerfStat(workspace, windowed=windowed))
+        if self._plan.options.emulate and name != "direct" and not name.startswith("native"):
+            emulator = Emulator(
+                workspace,
+                ticks=name != "syscalls",  # they would be counted as traps
+                traps_rdtsc=name == "no_tsc",
+                epc_bytes=self.small_epc_bytes if name == "small_epc" else None,
+            )
+            return [*found, emulator]
         if first and not self._target.install:
             found.append(enclaves.Spotter())
         if name == "timing" and self._reclaimer:

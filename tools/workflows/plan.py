@@ -10,42 +10,56 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...collectors import gramine_profiler, perf_stat, strace, vtune
+from ...collectors import emulator, gramine_profiler, native_trace, perf_stat, strace, vtune
 from ...collectors.server import Serving, port_is_taken
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Skipped
 from ...core.units import MIB, counted, format_size, format_time
 from ...manifests import mounts
 from ...manifests.install import BUILD_GUIDE, Install
+from ...manifests.manifest import Manifest
 from .target import Target
 
 # In the order in which they run: ocall_outer's count predicts what the later ones will cost.
 PASSES = {
     "timing": "wall and CPU time",
+    "emulated": "the program's output and its page faults, on the emulator",
     "direct": "the time under gramine-direct",
     "native": "the time without Gramine",
     "ocall_outer": "exact counts, the loading time and OCALLs by kind",
     "syscalls": "the host's system calls",
     "aex": "where the time inside the enclave goes",
     "ocall_inner": "which functions make the OCALLs",
+    "no_tsc": "the OCALLs on a CPU whose enclaves may not read the clock",
+    "small_epc": "the page faults in a small EPC, if the program exceeds it",
+    "trace": "system calls, time queries, traps and memory, with their callers",
     "native_profile": "where the time goes without Gramine",
     "vtune": "VTune's hotspots",
 }
 TIMED = ("timing", "direct", "native")
-PROFILED = ("ocall_outer", "aex", "ocall_inner")
+WITH_STACKS = ("aex", "ocall_inner", "no_tsc")
+PROFILED = ("ocall_outer", *WITH_STACKS)
 INSTRUMENTED = (*PROFILED, "vtune")
 ON_REQUEST = ("vtune",)
-_BY_RUNTIME = {
-    "gramine-sgx": tuple(PASSES),
+ONLY_EMULATED = ("emulated", "no_tsc", "small_epc")
+BY_RUNTIME = {
+    "gramine-sgx": tuple(name for name in PASSES if name not in (*ONLY_EMULATED, "trace")),
+    "emulator": tuple(name for name in PASSES if name not in ("timing", "trace", "vtune")),
     "gramine-direct": ("timing", "native", "syscalls", "native_profile"),
-    "native": ("timing", "native", "syscalls", "native_profile"),
+    "native": ("timing", "native", "syscalls", "trace", "native_profile"),
     "sgx": ("timing", "native", "syscalls"),
 }
+
+EMULATOR_NOTE = (
+    "--emulate protects nothing: the host can read the enclave, and its keys are public. Only its "
+    "counts and stacks are used."
+)
 
 # For each OCALL. A stack takes some 20 µs to read from emulated hardware; a real enclave is read
 # a word at a time, at a cost that nobody has published, so this is a guess on the safe side.
 STACK_SAMPLE_S = 100e-6
 TRACED_CALL_S = 50e-6
+_EACH_OCALL_S = {"ocall_inner": STACK_SAMPLE_S, "no_tsc": STACK_SAMPLE_S, "syscalls": TRACED_CALL_S}
 _STACK_SAMPLE_BYTES, _PLAIN_SAMPLE_BYTES = 8400, 32
 _MOST_UNREAD_BYTES = 200 * MIB
 # Out of proportion: minutes, for a program that needs a tenth of that.
@@ -65,6 +79,8 @@ class Options:
     debug_gramine: Path | None = None
     epc_bytes: int | None = None
     serving: Serving | None = None
+    emulate: bool = False
+    manifest: Path | None = None  # for a plain command's forecast
 
 
 @dataclass
@@ -75,6 +91,7 @@ class Plan:
     debug: Install | None
     perf_problem: str | None
     live_problem: str | None = None
+    assumed: tuple[Path, Manifest] | None = None  # what a plain command's forecast goes by
     passes: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
@@ -105,29 +122,56 @@ def make_plan(options: Options) -> Plan:
 
     if options.serving:
         _check_server(options.serving, plan)
+    if options.emulate:
+        _check_emulator(plan)
+    plan.assumed = target.intended_manifest(options.manifest)
 
-    possible = _BY_RUNTIME[target.runtime]
+    possible = BY_RUNTIME["emulator" if options.emulate else target.runtime]
+    named = ["emulated" if options.emulate and n == "timing" else n for n in options.passes or ()]
     for name in PASSES:
-        usual = name in possible and name not in ON_REQUEST
-        if name == "native" and target.runtime == "native" and not native:
-            usual = False
-        if not (name in options.passes if options.passes else usual):
+        if not (name in named if named else name in possible and _is_usual(name, plan)):
             continue
-        obstacle = (
-            _obstacle(name, plan)
-            if name in possible
-            else ("it needs a gramine-sgx command", "Record `gramine-sgx APP`.")
-        )
+        obstacle = _obstacle(name, plan) if name in possible else _misplaced(name, plan)
         if obstacle:
             plan.skipped.append(Skipped(name, *obstacle))
         else:
             plan.passes.append(name)
-    if not plan.passes or any(skip.pass_name == "timing" for skip in plan.skipped):
+    if not plan.passes or any(skip.pass_name in ("timing", "emulated") for skip in plan.skipped):
         first = plan.skipped[0]
         raise SgxprofError(f"Cannot run {first.pass_name}: {first.reason}. {first.remedy}")
-    if {"aex", "ocall_inner"} & set(plan.passes):
+    if set(WITH_STACKS) & set(plan.passes):
         plan.live_problem = gramine_profiler.live_problem()
     return plan
+
+
+def _is_usual(name: str, plan: Plan) -> bool:
+    is_plain = plan.target.runtime == "native"
+    if name == "native":
+        return bool(plan.native) or not is_plain
+    if name == "syscalls":  # the trace, or the emulated debug build, says more
+        return not is_plain and not (plan.options.emulate and plan.debug)
+    if name == "direct" and plan.options.emulate:  # only as the last resort for a baseline
+        return not (plan.native or plan.debug)
+    return name not in ON_REQUEST and not (name == "native_profile" and plan.options.emulate)
+
+
+def _misplaced(name: str, plan: Plan) -> tuple[str, str]:
+    if name == "trace":
+        return "it needs a plain command", "Record the program without Gramine."
+    if name in ONLY_EMULATED:
+        return "it runs on the emulator", "Add --emulate."
+    if plan.options.emulate:
+        return "it needs real SGX", "Drop --emulate."
+    return "it needs a gramine-sgx command", "Record `gramine-sgx APP`."
+
+
+def _check_emulator(plan: Plan) -> None:
+    if plan.target.runtime != "gramine-sgx":
+        raise UsageError(
+            "--emulate runs `gramine-sgx APP`. A plain command gives a forecast without it."
+        )
+    if problem := emulator.problem():
+        raise SgxprofError(f"Cannot emulate: {problem}. Record the native program instead.")
 
 
 def _check_server(serving: Serving, plan: Plan) -> None:
@@ -176,12 +220,12 @@ def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
                 f"--native names {reached}, whose sealed files it could not read and might replace",
                 "Give it files of its own.",
             )
-    elif (name not in ("timing", "syscalls") or target.runtime == "gramine-direct") and (
-        danger := danger_to_secrets(plan)
-    ):
+    elif not _runs_own_enclave(name, plan) and (danger := danger_to_secrets(plan)):
         return danger
     if name == "native_profile" and plan.perf_problem:
         return plan.perf_problem, perf_stat.REMEDY
+    if name == "trace" and (problem := native_trace.problem()):
+        return problem, native_trace.REMEDY
     if name == "syscalls" and (problem := strace.problem()):
         return problem, strace.REMEDY
     if name == "direct" and target.install and not target.install.tool("gramine-direct").exists():
@@ -198,6 +242,11 @@ def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
             "Use a copy of it.",
         )
     return None
+
+
+def _runs_own_enclave(name: str, plan: Plan) -> bool:
+    on_hardware = plan.target.runtime != "gramine-direct" and not plan.options.emulate
+    return on_hardware and name in ("timing", "syscalls")
 
 
 def _sealed_in_reach(plan: Plan) -> str | None:
@@ -235,19 +284,19 @@ def can_free_as_it_reads() -> bool:
 
 
 def expected_s(name: str, wall_s: float, ocalls: int) -> float:
-    return wall_s + ocalls * {"ocall_inner": STACK_SAMPLE_S, "syscalls": TRACED_CALL_S}.get(name, 0)
+    return wall_s + ocalls * _EACH_OCALL_S.get(name, 0)
 
 
 def out_of_proportion(name: str, plan: Plan, wall_s: float, ocalls: int) -> Skipped | None:
     """Whether a pass that pays for every OCALL is worth running."""
-    if plan.forced(name) or name not in ("ocall_inner", "syscalls"):
+    if plan.forced(name) or name not in _EACH_OCALL_S:
         return None
     remedy = f"To force it, name it: --passes {','.join(plan.passes)}"
     load = counted(ocalls, "OCALL")
     seconds = expected_s(name, wall_s, ocalls)
     if seconds > max(_PATIENCE_S, _PATIENCE_RATIO * wall_s):
         return Skipped(name, f"with {load} it could take {format_time(seconds)}", remedy)
-    if name == "ocall_inner":
+    if name in WITH_STACKS:
         disk_bytes = ocalls * (_STACK_SAMPLE_BYTES if plan.live_problem else _PLAIN_SAMPLE_BYTES)
         if can_free_as_it_reads():
             disk_bytes = min(disk_bytes, _MOST_UNREAD_BYTES)
@@ -273,6 +322,10 @@ def describe(plan: Plan) -> list[str]:
     for (reason, remedy), names in groups.items():
         gains = "; ".join(PASSES[name] for name in names)
         lines += [f"Without {', '.join(names)} ({gains}):", f"  {reason}. {remedy}"]
+    if plan.options.emulate:
+        lines.append(EMULATOR_NOTE)
+    if plan.assumed:
+        lines.append(f"The forecast goes by the settings in {plan.assumed[0]}.")
     if plan.writable:
         lines.append(f"Each run can write to: {', '.join(plan.writable)}")
     if plan.sealed and "native" in plan.passes:

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
 
-from ...collectors import machine, perf_stat, refusals
+from ...analyzers.forecast import template
+from ...collectors import machine, perf_stat, refusals, strace
 from ...collectors.execution import Result
 from ...collectors.process import Workspace
 from ...core import storage
 from ...core.errors import SgxprofError
 from ...core.facts import FORMAT, Facts, Gramine, Run, Skipped
 from ...core.recording import RUNS_FOLDER, Recording, claim_folder, require_unused
+from ...core.trace import Trace
 from ...core.units import format_time, printable
 from . import calibrations
 from .passes import Passes
 from .plan import (
+    EMULATOR_NOTE,
     INSTRUMENTED,
     TIMED,
     Options,
@@ -79,6 +84,7 @@ class Recorder:
         self._target = target = plan.target
         this_machine = machine.describe(plan.options.epc_bytes)
         gramine = target.install.summary if target.install else Gramine()
+        manifest = plan.assumed[1] if plan.assumed else target.manifest
         self.recording = Recording(
             Facts(
                 format=FORMAT,
@@ -89,7 +95,9 @@ class Recorder:
                 native_command=list(map(printable, plan.native)),
                 machine=this_machine,
                 gramine=gramine,
-                manifest=target.manifest.redacted() if target.manifest else None,
+                manifest=manifest.redacted() if manifest else None,
+                emulated=plan.options.emulate,
+                forecast=plan.options.emulate,
                 calibration=calibrations.find(this_machine, gramine),
                 skipped=list(plan.skipped),
             )
@@ -130,7 +138,9 @@ class Recorder:
         timed = [name for name in passes if name in TIMED]
         natural = repeats_for(_duration_s(first)) if first and not first.stopped else 1
         queue = list(interleave(timed, self._plan.options.repeat or natural))
-        return [*queue, *(name for name in passes if name not in TIMED)][1:]
+        queue += [name for name in passes if name not in TIMED]
+        queue.remove(passes[0])
+        return queue
 
     @property
     def _wall_s(self) -> float:
@@ -151,6 +161,8 @@ class Recorder:
         if skip := out_of_proportion(name, self._plan, self._wall_s, self._ocalls):
             self._skip(skip)
             return None
+        if name == "small_epc" and self._fits_small_epc():
+            return None
         self._done += 1
         first = self._reference is None
         title = f"[1] {name}" if first else f"[{self._done}/{self._done + len(self._queue)}] {name}"
@@ -162,6 +174,10 @@ class Recorder:
         if first:
             self._accept_start(result)
         elif problem := self._distrust(result):
+            if name == "trace" and self._passes.counts_instructions:
+                self._warn(f"The trace is made again, of system calls alone: {problem[0]}.")
+                self._passes.counts_instructions = False
+                return self._run_pass(name)
             self._skip(Skipped(name, *problem))
             self._keep_log(f"{name}-failed.log", result)
             return None
@@ -169,6 +185,12 @@ class Recorder:
         if result.run.stopped == "interrupted":
             raise KeyboardInterrupt
         return result.run
+
+    def _fits_small_epc(self) -> bool:
+        peaks = [peak for run in self.recording.facts.runs for peak in run.peak_bytes.values()]
+        manifest = self._target.manifest
+        assert manifest
+        return max(peaks, default=manifest.enclave_bytes) <= self._passes.small_epc_bytes
 
     def _patience_s(self, name: str) -> float | None:
         if name in TIMED or not self._reference or self._plan.forced(name):
@@ -188,7 +210,9 @@ class Recorder:
         if facts.runtime == "native":
             self._settle_runtime(result)
         facts.enclave_bytes = result.enclave_bytes
-        if facts.runtime in ("gramine-sgx", "sgx") and not facts.machine.sgx_device:
+        if facts.forecast:
+            self.recording.warn(EMULATOR_NOTE)
+        elif facts.runtime in ("gramine-sgx", "sgx") and not facts.machine.sgx_device:
             self.recording.warn(EMULATED_HARDWARE)
         self.recording.path = claim_folder(self._output, self._target.label)
         self._runner.workspace.tell_guard(">", str(self.recording.path))
@@ -204,8 +228,11 @@ class Recorder:
     def _settle_runtime(self, result: Result) -> None:
         """A plain command gives a forecast, unless it turns out to run an enclave."""
         plan = self._plan
-        unwanted = "native_profile" if result.in_enclave else "native"
+        unwanted = ["native_profile", "trace"] if result.in_enclave else ["native"]
         if result.in_enclave:
+            if "trace" in plan.passes and "syscalls" not in plan.passes and not strace.problem():
+                plan.passes.append("syscalls")
+            self.recording.facts.manifest = None if plan.assumed else self.recording.facts.manifest
             self.recording.facts.runtime = "sgx"
             plan.target = replace(plan.target, runtime="sgx")
             self._passes = Passes(plan, self._runner)
@@ -220,7 +247,7 @@ class Recorder:
             )
             plan.native, self.recording.facts.native_command = [], []
         plan.passes = [
-            name for name in plan.passes if name != unwanted or name == result.run.pass_name
+            name for name in plan.passes if name not in unwanted or name == result.run.pass_name
         ]
 
     def _distrust(self, result: Result) -> tuple[str, str] | None:
@@ -246,6 +273,8 @@ class Recorder:
                 f"it exited with status {run.status}, and the first run with {reference.status}",
                 "If each run needs fresh files, restore them with --prepare 'CMD'.",
             )
+        if result.trace and not result.trace.images:
+            return "the tracer saw no program start", "Record again."
         if run.pass_name == "native_profile" and not (result.profile and result.profile.stacks):
             return "perf took no sample", "Give the program more work."
         return None
@@ -259,9 +288,20 @@ class Recorder:
         recording.facts.runs.append(run)
         if result.profile:
             recording.add_profile(run.pass_name, result.profile)
+        if result.trace:
+            recording.add_trace(result.trace)
+            self._write_template(result.trace)
         for warning in result.warnings:
             self._warn(warning)
         recording.save()
+
+    def _write_template(self, trace: Trace) -> None:
+        folder, command = self.recording.path, self._target.command
+        assert folder
+        program = os.path.abspath(shutil.which(command[0]) or command[0])  # noqa: PTH100  a link stays one
+        name = self.recording.facts.template = f"{self._target.label}.manifest.template"
+        text = template.render(trace, program, command, self._plan.options.serving is not None)
+        (folder / name).write_text(text, encoding="utf-8")
 
     def _keep_log(self, name: str, result: Result) -> None:
         """Gramine keeps stderr to itself. Any other program's is the user's own, and stays out."""

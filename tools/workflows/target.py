@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -11,8 +12,9 @@ from pathlib import Path
 
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Runtime
+from ...manifests import template
 from ...manifests.install import Install
-from ...manifests.manifest import Manifest
+from ...manifests.manifest import Manifest, read_source
 
 _LAUNCHERS: dict[str, tuple[Runtime, str]] = {
     "gramine-sgx": ("gramine-sgx", ".manifest.sgx"),
@@ -71,6 +73,23 @@ class Target:
     @property
     def label(self) -> str:
         return Path(self.app or self.command[0]).name
+
+    def intended_manifest(self, named: Path | None) -> tuple[Path, Manifest] | None:
+        """For a plain command: the one that was named, or this folder's only one for the program."""
+        if named and self.runtime != "native":
+            raise UsageError("--manifest is for a plain command. Gramine's has its own. Drop it.")
+        if named:
+            return named, template.parse(read_source(named), named)
+        for ending in (".manifest", ".manifest.template") if self.runtime == "native" else ():
+            found = []
+            for path in Path().glob(f"*{ending}"):
+                with contextlib.suppress(SgxprofError):
+                    manifest = template.parse(read_source(path), path)
+                    if Path(manifest.get("libos.entrypoint", "")).name == self.label:
+                        found.append((path, manifest))
+            if found:
+                return found[0] if len(found) == 1 else None
+        return None
 
     def running(self, launcher: Path, prefix: Path) -> list[str]:
         """The same command with another launcher and manifest."""

@@ -2,6 +2,7 @@
  * `trusted.dat`. Parameters are sizes in bytes. */
 #include <cpuid.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
@@ -10,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 #include <x86intrin.h>
@@ -106,6 +108,7 @@ REPEATED(run_write, sgxprof_require(pwrite(state->fds[0], state->bytes, state->s
 REPEATED(run_read,
          sgxprof_require(pread(state->fds[0], state->bytes, state->size, 0) == (ssize_t)state->size,
                          "pread"))
+REPEATED(run_clock, sgxprof_require(!clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0}), "clock"))
 REPEATED(run_chase, state->link = *state->link)
 
 static void skip_instruction(int number, siginfo_t *details, void *context)
@@ -211,6 +214,18 @@ static void *prepare_chase(long size)
     return state;
 }
 
+static void *do_nothing(void *argument) { return argument; }
+
+static long run_thread(void *state)
+{
+    pthread_t thread;
+    void *result;
+    sgxprof_require(!pthread_create(&thread, NULL, do_nothing, state) &&
+                        !pthread_join(thread, &result) && result == state,
+                    "thread");
+    return 1;
+}
+
 static long run_fork(void *opaque)
 {
     (void)opaque;
@@ -228,6 +243,8 @@ const struct sgxprof_kernel sgxprof_kernels[] = {
     {"syscall", prepare_size, run_syscall, clean_up, false},
     {"cpuid", prepare_size, run_cpuid, clean_up, false},
     {"rdtsc", prepare_size, run_rdtsc, clean_up, false},
+    {"clock", prepare_size, run_clock, clean_up, false},
+    {"thread", prepare_size, run_thread, clean_up, false},
     {"signal", prepare_signal, run_signal, clean_up, false},
     {"write", prepare_plain, run_write, clean_up, false},
     {"read_trusted", prepare_trusted, run_read, clean_up, false},

@@ -1,0 +1,192 @@
+/* Recognises Gramine's SGX loader and patches it, in memory, to talk to the emulator. */
+#include <errno.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <x86intrin.h>
+
+#include "ioctls.h"
+#include "softsgx.h"
+
+#define JUMP_SIZE 12
+
+/* The enclave may inherit the loader's environment and must not try to preload us. */
+#define PRELOAD "LD_PRELOAD="
+#define HIDDEN_PRELOAD "NO_PRELOAD="
+
+static char *hidden_preload, *real_preload;
+static const char *pal_path;
+static long device_fd = -1, memory_fd = -1;
+static int (*loader_debug_map_add)(const char *path, uint64_t bias);
+
+static void hide_preload(char **envp)
+{
+    for (; *envp && !hidden_preload; envp++) {
+        if (!strncmp(*envp, PRELOAD, strlen(PRELOAD))) {
+            real_preload = strdup(*envp);
+            hidden_preload = memcpy(*envp, HIDDEN_PRELOAD, strlen(HIDDEN_PRELOAD));
+        }
+    }
+}
+
+static long execve_with_preload(const char *path, char **argv, char **envp)
+{
+    size_t count = 0;
+    while (envp[count])
+        count++;
+    char *restored[count + 1];
+    for (size_t i = 0; i <= count; i++)
+        restored[i] = envp[i] == hidden_preload ? real_preload : envp[i];
+    return sys(execve, path, argv, restored);
+}
+
+static long device_ioctl(unsigned request, void *argument)
+{
+    long result = driver_ioctl(request, argument);
+    if (request == SGX_IOC_ENCLAVE_INIT && result == 0)
+        illegal_mark_pal(pal_path);
+    return result;
+}
+
+static bool is_production_enclave(void)
+{
+    return enclave.secs.size && !(enclave.secs.attributes.flags & ATTR_DEBUG);
+}
+
+/* Replaces do_syscall(), through which the loader makes all the calls that concern us. */
+static long syscall_hook(long nr, long a, long b, long c, long d, long e, long f)
+{
+    switch (nr) {
+    case SYS_open:
+        if (!strcmp((const char *)a, "/dev/sgx_enclave"))
+            return device_fd = sys(open, "/dev/null", b);
+        if (is_production_enclave() && !strcmp((const char *)a, "/proc/self/mem"))
+            return memory_fd = sys(open, a, b, c);
+        break;
+    case SYS_close:
+        if ((int)a == memory_fd)
+            memory_fd = -1;
+        break;
+    case SYS_pread64:
+    case SYS_pwrite64:
+        /* The driver refuses, and the kernel reports a transfer of no bytes as EIO. */
+        if (memory_fd >= 0 && (int)a == memory_fd && in_enclave(d))
+            return -EIO;
+        break;
+    case SYS_mmap:
+        if (!(d & MAP_ANONYMOUS) && (int)e == device_fd)
+            return driver_mmap(a, b);
+        break;
+    case SYS_ioctl:
+        if ((int)a == device_fd)
+            return device_ioctl(b, (void *)c);
+        break;
+    case SYS_rt_sigaction: return signals_sigaction(a, (const void *)b, (void *)c);
+    case SYS_sigaltstack:
+        /* A thread has a signal stack for as long as it may enter the enclave. */
+        if (a && ((const stack_t *)a)->ss_flags & SS_DISABLE)
+            signals_thread_stop();
+        else if (a)
+            signals_thread_start();
+        break;
+    case SYS_execve: return execve_with_preload((const char *)a, (char **)b, (char **)c);
+    case SYS_exit_group: ledger_write(); break;
+    }
+    return raw_syscall(nr, a, b, c, d, e, f);
+}
+
+/* A debug build tells the loader about each ELF file that it maps into the enclave. */
+static int debug_map_add_hook(const char *path, uint64_t bias)
+{
+    illegal_mark_enclave(path, bias);
+    return loader_debug_map_add(path, bias);
+}
+
+static void write_jump(uint8_t *at, const void *target)
+{
+    memcpy(at, "\x48\xb8", 2); /* movabs $target, %rax */
+    memcpy(at + 2, &target, 8);
+    memcpy(at + 10, "\xff\xe0", 2); /* jmp *%rax */
+}
+
+static void redirect_calls(uint8_t *code, size_t size, const uint8_t *from, const uint8_t *to)
+{
+    for (uint8_t *next = code + 5; next <= code + size; next++) {
+        int32_t distance;
+        memcpy(&distance, next - 4, 4);
+        if ((next[-5] == 0xe8 || next[-5] == 0xe9) && distance == from - next) {
+            distance = to - next;
+            memcpy(next - 4, &distance, 4);
+        }
+    }
+}
+
+/* ENCLU has three bytes: enough for an indirect call or jump through the TCS, which is in RBX. */
+static uint8_t *replace_enclu(uint8_t *function, const uint8_t replacement[3])
+{
+    uint8_t *site = memmem(function, 128, "\x0f\x01\xd7", 3);
+    if (!site)
+        fatal("unsupported version of Gramine: ENCLU is not where it should be");
+    return memcpy(site, replacement, 3);
+}
+
+static uint8_t *require(const struct elf *elf, uint64_t bias, const char *name)
+{
+    uint64_t address = elf_symbol(elf, name);
+    if (!address)
+        fatal("unsupported version of Gramine: the loader lacks a symbol");
+    return (uint8_t *)(bias + address);
+}
+
+static void patch(const struct elf *elf)
+{
+    uint64_t bias = getauxval(AT_ENTRY) - ((const Elf64_Ehdr *)elf->image)->e_entry;
+    const Elf64_Shdr *text = elf_section(elf, ".text");
+    uint64_t start = bias + text->sh_addr, first_page = start & -PAGE;
+    size_t span = start + text->sh_size - first_page;
+    if (sys(mprotect, first_page, span, PROT_READ | PROT_WRITE | PROT_EXEC) < 0)
+        fatal("cannot make the loader's code writable");
+
+    illegal_mark_loader(elf, bias);
+    replace_enclu(require(elf, bias, "sgx_ecall"), (uint8_t[]){0xff, 0x53, TCS_EENTER});
+    eresume_site = (uint64_t)replace_enclu(require(elf, bias, "eresume_pointer"),
+                                           (uint8_t[]){0xff, 0x63, TCS_ERESUME});
+
+    uint8_t *do_syscall = require(elf, bias, "do_syscall");
+    write_jump(do_syscall, syscall_hook);
+
+    /* The rest of do_syscall() is now unused, and close enough for a direct call to reach. */
+    uint64_t debug_map_add = elf_symbol(elf, "debug_map_add");
+    if (debug_map_add) {
+        loader_debug_map_add = (void *)(bias + debug_map_add);
+        write_jump(do_syscall + JUMP_SIZE, debug_map_add_hook);
+        redirect_calls((uint8_t *)start, text->sh_size, (uint8_t *)loader_debug_map_add,
+                       do_syscall + JUMP_SIZE);
+    }
+    sys(mprotect, first_page, span, PROT_READ | PROT_EXEC);
+}
+
+/* Checked first so that other programs see no system call from us. */
+static bool has_loader_arguments(int argc, char **argv)
+{
+    return argc >= 4 && strstr(argv[1], "libpal") &&
+           (!strcmp(argv[2], "init") || !strcmp(argv[2], "child"));
+}
+
+__attribute__((constructor)) static void start(int argc, char **argv, char **envp)
+{
+    struct elf elf;
+    if (!has_loader_arguments(argc, argv) || !elf_open(&elf, "/proc/self/exe"))
+        return;
+    if (elf_symbol(&elf, "sgx_ecall")) {
+        knobs_init();
+        signals_init();
+        ledger_init();
+        uint64_t start = __rdtsc();
+        pal_path = argv[1];
+        hide_preload(envp);
+        patch(&elf);
+        ledger_charge(OVERHEAD, 0, start);
+    }
+    elf_close(&elf);
+}

@@ -1,0 +1,182 @@
+"""`make forecasts`: forecasts against real Gramine on emulated hardware, and against published runs.
+
+usage: python -m tests.benchmarks.forecast [counts|times|published] [CASE...]
+"""
+
+import shlex
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from sgxprof.analyzers.forecast import port
+from sgxprof.core.costs import Costs, platforms
+from tests import rig
+
+from .accuracy import CASES, EPC_MIB, NO_TSC, SETTINGS, Case, Variant, commands
+
+NATIVE_TOLERANCE, EMULATED_TOLERANCE, WIDEST = 0.15, 0.02, 3
+ROUNDS = 3
+PROGRAMS = CASES | {
+    "openmp": Case("openmp", "emulation", Variant("20000")),
+    "python_child": Case("python", "startup", Variant("job.py 2000 1"), native="/usr/bin/python3"),
+}
+OPENMP = ["env", "OMP_NUM_THREADS=2", "OMP_WAIT_POLICY=passive"]  # as its manifest has it
+REDIS = 'redis-server --bind 127.0.0.1 --port 16379 --save ""'
+LIGHTTPD = "/usr/sbin/lighttpd -D -f lighttpd.conf"
+
+
+def ab(requests, clients, page="page.txt"):
+    return f"ab -q -k -n {requests} -c {clients} http://127.0.0.1:18080/{page}"
+
+
+SERVERS = {
+    "redis": (16379, "redis-benchmark -p 16379 -t set,get -n {}", REDIS),
+    "lighttpd": (18080, ab("{}", 8), LIGHTTPD),
+}
+
+
+def forecast(machine, folder, native, *options):
+    argv = [rig.SGXPROF, "record", "--passes", "timing,trace", "--repeat", ROUNDS, *options]
+    machine.run([*argv, "--", *native], folder, emulated=False, check=True)
+
+
+def prepare(machines, case):
+    machine = machines[case.build]
+    folder = machine.example(case.example, changes=case.planted.changes)
+    command, native = commands(case, case.planted)
+    if case.example == "openmp":
+        return machine, folder, command, [*OPENMP, *native], ["--manifest", "openmp.manifest"]
+    return machine, folder, command, native, []
+
+
+def emulated_count(machine, folder, command, *options, platform="icelake"):
+    passes = "timing,no_tsc" if platform == "skylake" else "timing,ocall_outer"
+    arguments = ["--emulate", "--passes", passes, *options, "--", *command]
+    machine.record(folder, *arguments, emulated=False)
+    return machine.explain(folder, "--platform", platform)["counts"]["ocalls"]
+
+
+def count_row(name, truth, native, emulated):
+    errors = (native / truth - 1, emulated / truth - 1)
+    missed = abs(errors[0]) > NATIVE_TOLERANCE or abs(errors[1]) > EMULATED_TOLERANCE
+    cells = f"{truth:,} | {native:,} | {errors[0]:+.1%} | {emulated:,} | {errors[1]:+.1%}"
+    print(f"| {name} | {cells} | {'missed' * missed} |", flush=True)
+    return missed
+
+
+def counts(machines, wanted):
+    """Against the debug build, the only one under which the emulator traps all that SGX would."""
+    print("| Program | Ledger | Native | Error | Emulated | Error | |\n" + "|---" * 7 + "|")
+    machine, missed = machines["debug"], 0
+    calibration = calibrated(machine, {})
+    for name, case in wanted(PROGRAMS).items():
+        if name in ("paging", "oversized", "first_touch", "edmm"):  # the same OCALLs as others
+            continue
+        _, folder, command, native, options = prepare(dict.fromkeys(machines, machine), case)
+        old = "TRAP_RDTSC" in case.planted.knobs
+        truth = machine.ledger(command, folder, case.planted.knobs)["ocalls"]
+        forecast(machine, folder, native, *options)
+        costs = calibrated(machine, NO_TSC) if old else calibration
+        found = machine.explain(folder, "--calibration", costs)["counts"]["ocalls"]
+        platform = "skylake" if old else "icelake"
+        missed += count_row(
+            name, truth, found, emulated_count(machine, folder, command, platform=platform)
+        )
+    for name, (port_number, load, native) in wanted(SERVERS).items():
+        folder, ledger = machine.example(name), machine.folder / "ledger.jsonl"
+        totals = []
+        for requests in (200, 10200):
+            ledger.unlink(missing_ok=True)
+            arguments = ["--once", "--port", port_number, "--load", load.format(requests)]
+            machine.record(folder, *arguments, "--", "gramine-sgx", name, knobs={"LEDGER": ledger})
+            totals.append(rig.read_ledger(ledger)["ocalls"])
+        options = ["--port", port_number, "--load", load.format(10000)]
+        forecast(machine, folder, shlex.split(native), *options)
+        found = machine.explain(folder, "--calibration", calibration)["counts"]["ocalls"]
+        emulated = emulated_count(machine, folder, ["gramine-sgx", name], *options)
+        missed += count_row(f"{name}, under load", totals[1] - totals[0], found, emulated)
+    return missed
+
+
+def calibrated(machine, knobs):
+    path = machine.folder / f"calibration-{'-'.join(sorted(knobs))}.json"
+    if not path.exists():
+        epc = ["--epc", f"{EPC_MIB}M"] if "EPC_MIB" in knobs else []
+        argv = [rig.SGXPROF, "calibrate", *epc, "-o", path]
+        machine.run(argv, machine.folder, knobs=SETTINGS["middle"] | knobs, check=True)
+    return path
+
+
+def times(machines, wanted):
+    print("| Program | Planted | First | Measured (s) | Forecast (s) | Range | Span | |")
+    print("|---" * 8 + "|")
+    cases, held, ranked = wanted(PROGRAMS), 0, 0
+    for name, case in cases.items():
+        machine, folder, command, native, options = prepare(machines, case)
+        walls = []
+        for _ in range(ROUNDS):
+            started = time.monotonic()
+            machine.run(command, folder, knobs=SETTINGS["middle"] | case.planted.knobs, check=True)
+            walls.append(time.monotonic() - started)
+        forecast(machine, folder, native, *options)
+        result = machine.explain(folder, "--calibration", calibrated(machine, case.planted.knobs))
+        measured, base = statistics.median(walls), result["wall_s"]["native"]
+        low, high = base + result["overhead_low_s"], base + result["overhead_high_s"]
+        planted, first = case.cause or "startup", result["causes"][0]["id"]
+        failures = {
+            "rank": first != planted,
+            "range": not low <= measured <= high,
+            "span": high > WIDEST * low,
+        }
+        ranked += not failures["rank"]
+        held += not (failures["range"] or failures["span"])
+        cells = f"{measured:.2f} | {result['wall_s']['sgx']:.2f} | {low:.2f} to {high:.2f} | {high / low:.1f}x"
+        missed = ", ".join(word for word, failed in failures.items() if failed)
+        print(f"| {name} | {planted} | {first} | {cells} | {missed} |", flush=True)
+    print(f"\nRight first cause: {ranked} of {len(cases)}. Held within a factor of 3: {held}.")
+    return ranked < len(cases) or held < 0.8 * len(cases)
+
+
+def published(machines, wanted):
+    """Prints the forecast's side of the table in docs/measurements.md. It has no target."""
+    machine = machines["release"]
+    folder = machine.example("lighttpd")
+    (folder / "www/small.txt").write_bytes(bytes(100))
+    for name, example, port_number, load, native in (
+        ("Redis GET and SET", "redis", 16379, SERVERS["redis"][1].format(50000), REDIS),
+        ("lighttpd, 100 B", "lighttpd", 18080, ab(50000, 32, "small.txt"), LIGHTTPD),
+        ("lighttpd, 10 KB", "lighttpd", 18080, ab(50000, 32), LIGHTTPD),
+    ):
+        folder = machine.example(example)
+        forecast(machine, folder, shlex.split(native), "--port", port_number, "--load", load)
+        for platform in platforms():
+            result = machine.explain(folder, "--platform", platform)
+            base = result["wall_s"]["native"]
+            ends = (base / (base + result[f"overhead{end}_s"]) for end in ("", "_high", "_low"))
+            print("| {} | {} | {:.2f}x ({:.2f} to {:.2f}) |".format(name, platform, *ends))
+    trip, limit = Costs("skylake")["ocall"].seconds * 10_485_760, port.crossover(Costs("skylake"))
+    print(
+        f"| 10,485,760 ECALLs | skylake | {trip.value:.0f} s ({trip.low:.0f} to {trip.high:.0f}) |"
+    )
+    print(f"| Crossover | skylake | {limit.value:,.0f}/s ({limit.low:,.0f} to {limit.high:,.0f}) |")
+    return 0
+
+
+def main(words, folder):
+    machines = {build: rig.Rig(build, folder / build) for build in rig.PREFIXES}
+    parts = [part for part in (counts, times, published) if part.__name__ in words]
+    names = set(words) & {*PROGRAMS, *SERVERS}
+
+    def wanted(table):
+        return {name: one for name, one in table.items() if name in names or not names}
+
+    return sum(part(machines, wanted) for part in parts or (counts, times, published))
+
+
+if __name__ == "__main__":
+    if problem := rig.missing():
+        sys.exit(f"Cannot measure forecasts: {problem}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(sys.argv[1:], Path(scratch)) > 0)
