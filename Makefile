@@ -3,13 +3,14 @@
 # make lint       ruff, mypy and the rules for imports
 # make benchmark  the speed of reading profiles, beside perf (needs Gramine)
 # make accuracy   the budget against planted delays (needs Gramine)
+# make forecasts  forecasts against real Gramine and published runs (needs Gramine)
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace perf
 FOLDERS := analyzers collectors core manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/softsgx/*)
 
-.PHONY: demo test lint benchmark accuracy clean
+.PHONY: demo test lint benchmark accuracy forecasts clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -50,6 +51,10 @@ benchmark: .venv/installed-dev
 accuracy: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples
 	$(BIN)/python -m tests.benchmarks.accuracy
+
+forecasts: .venv/installed-dev
+	@.ci/packages bowtie2 bowtie2-examples redis-server lighttpd apache2-utils
+	$(BIN)/python -m tests.benchmarks.forecast
 
 clean:
 	rm -rf .venv build dist *.egg-info collectors/*.so

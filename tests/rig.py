@@ -18,6 +18,13 @@ PREFIXES = {
 }
 
 
+SANITIZED = [
+    os.environ.get("CC", "cc"),
+    *("-O1", "-g", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"),
+    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
+]
+
+
 def missing():
     """Why enclaves cannot be run here, or None."""
     for build, prefix in PREFIXES.items():

@@ -208,16 +208,22 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize("options", [(), ("--scratch-mounts",)])
-def test_sealed_state_comes_to_no_harm(debug, options):
+def repairing_example(machine):
+    """A program that has sealed its state, and deletes it if it cannot read it."""
     mount = (
         '[\n  { type = "encrypted", path = "/db", uri = "file:db", key_name = "_sgx_mrenclave" },'
     )
-    folder = debug.example(
+    folder = machine.example(
         "repairs", source=REPAIRS, template=lambda text: text.replace("[", mount, 1)
     )
     (folder / "db").mkdir(exist_ok=True)
-    debug.run(["gramine-sgx", "repairs"], folder, check=True)
+    machine.run(["gramine-sgx", "repairs"], folder, check=True)
+    return folder
+
+
+@pytest.mark.parametrize("options", [(), ("--scratch-mounts",)])
+def test_sealed_state_comes_to_no_harm(debug, options):
+    folder = repairing_example(debug)
     before = contents(folder)
     done = debug.record(folder, "--repeat", "1", *options, "--", "gramine-sgx", "repairs")
     assert (done.stdout, contents(folder)) == ("kept\n", before)

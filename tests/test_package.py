@@ -17,7 +17,7 @@ def test_wheel_built_from_the_sdist(tmp_path):
     assert {name.split("/")[0].split("-")[0] for name in names} == {"sgxprof"}
     for folder in ("analyzers", "collectors", "core", "manifests", "tools"):
         for path in (rig.ROOT / folder).rglob("*.*"):
-            built = path.suffix in (".pyc", ".so") or path.parent.name == "native"
+            built = path.suffix in (".pyc", ".so") or path.parent.name in ("native", "softsgx")
             assert built or f"sgxprof/{path.relative_to(rig.ROOT)}" in names
 
     # Without site's hooks, the editable install is out of reach.

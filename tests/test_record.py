@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sgxprof.collectors import perf_stat, strace
+from sgxprof.collectors import native_trace, perf_stat, strace
 from sgxprof.collectors.execution import Job, execute
 from sgxprof.collectors.process import Workspace
 from sgxprof.core import Recording, SgxprofError
@@ -50,7 +50,7 @@ def running(mark):
     return [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", mark]]
 
 
-@pytest.mark.skipif(strace.problem() is not None, reason="needs an strace that may trace")
+@pytest.mark.skipif(native_trace.problem() is not None, reason="needs ptrace")
 def test_a_plain_command_gives_a_forecast(cli):
     subprocess.run(
         ["cc", "-O2", "-g", "-o", "app", rig.ROOT / "examples/small_writes/small_writes.c"],
@@ -63,7 +63,7 @@ def test_a_plain_command_gives_a_forecast(cli):
     result = cli("explain", "--format", "json").json
     assert (result["kind"], result["counts"]["ocalls"]) == (
         "forecast",
-        pytest.approx(20000, rel=0.01),
+        pytest.approx(20000 + 700, rel=0.01),  # and those of a start
     )
     assert {cause["id"] for cause in result["causes"]} == {"startup", "transitions"}
     assert cli("explain").out.startswith("Forecast, not a measurement")
@@ -138,11 +138,16 @@ def test_without_perf_and_strace(tmp_path, cli):
     done = record("--repeat", "2", "--", "true", env=os.environ | {"PATH": str(tmp_path / "bin")})
     assert done.returncode == 0
     assert "perf is not installed" in done.stderr
-    assert "strace is not installed" in done.stderr
-    assert all(run.cpu_s is not None for run in newest().facts.runs)
-    assert "transitions" in [
-        one["id"] for one in cli("explain", "--format", "json").json["unjudged"]
-    ]
+    assert all(run.cpu_s is not None for run in newest().runs_of("timing"))
+    assert cli("explain", "--format", "json").json["causes"]
+    done = record(
+        "--passes",
+        "timing,syscalls",
+        "--",
+        "true",
+        env=os.environ | {"PATH": str(tmp_path / "bin")},
+    )
+    assert (done.returncode, "strace is not installed" in done.stderr) == (0, True)
 
 
 @pytest.mark.skipif(perf_stat.problem() is not None, reason="needs a perf that may count")
