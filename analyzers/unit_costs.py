@@ -8,6 +8,13 @@ from ..core.units import GIB, KIB, MIB
 
 SMALL_WRITE, LARGE_WRITE, CHUNK = "write:16", f"write:{256 * KIB}", 16 * KIB
 FORKED_BYTES = 16 * MIB
+# The kernel behind each cost of a byte.
+STREAMS = {
+    "hash_byte": f"sequential_read:{CHUNK}:trusted",
+    "encrypt_byte": f"sequential_write:{CHUNK}:encrypted",
+    "decrypt_byte": f"sequential_read:{CHUNK}:encrypted",
+    "pipe_byte": f"pipe:{CHUNK}",
+}
 
 Times = dict[str, list[float]]
 
@@ -72,11 +79,11 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
         "edmm_remove": lambda: difference(measured.edmm["map_again"], measured.edmm["map_fresh"]),
         "fork": lambda: added("fork:0") - build_gib * (measured.enclave_bytes / GIB),
         "fork_byte": lambda: (added(f"fork:{FORKED_BYTES}") - added("fork:0")) * (1 / FORKED_BYTES),
-        "hash_byte": lambda: (added(f"read_trusted:{CHUNK}") - ocall) * (1 / CHUNK),
-        "encrypt_byte": lambda: added(f"write_encrypted:{CHUNK}") * (1 / CHUNK),
-        "decrypt_byte": lambda: added(f"read_encrypted:{CHUNK}") * (1 / CHUNK),
-        "pipe_byte": lambda: added(f"pipe:{CHUNK}") * (1 / CHUNK),
-        "cache_miss": lambda: added("chase"),
+        "hash_byte": lambda: (added(STREAMS["hash_byte"]) - ocall) * (1 / CHUNK),
+        "encrypt_byte": lambda: added(STREAMS["encrypt_byte"]) * (1 / CHUNK),
+        "decrypt_byte": lambda: added(STREAMS["decrypt_byte"]) * (1 / CHUNK),
+        "pipe_byte": lambda: added(STREAMS["pipe_byte"]) * (1 / CHUNK),
+        "cache_miss": lambda: added("memory_random"),
     }
     for name, formula in formulas.items():
         try:

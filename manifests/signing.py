@@ -13,9 +13,11 @@ def write_copy(manifest: Manifest, prefix: Path) -> None:
     Path(f"{prefix}.manifest").write_text(tomli_w.dumps(manifest.data), encoding="utf-8")
 
 
-def sign_copy(manifest: Manifest, prefix: Path, install: Install) -> None:
+def sign_copy(
+    manifest: Manifest, prefix: Path, install: Install, key_folder: Path | None = None
+) -> None:
     """Write what `gramine-sgx PREFIX` reads. The signer must be that of the install that runs it."""
-    key = prefix.with_name("throwaway-key.pem")
+    key = (key_folder or prefix.parent) / "throwaway-key.pem"
     if not key.exists():
         install.run_tool("gramine-sgx-gen-private-key", key)
     write_copy(manifest, prefix)

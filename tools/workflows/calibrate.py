@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...analyzers.unit_costs import (
-    CHUNK,
     FORKED_BYTES,
     LARGE_WRITE,
     SMALL_WRITE,
+    STREAMS,
     Measurements,
     Times,
     derive,
@@ -25,7 +25,7 @@ from . import calibrations
 from .progress import say, step
 from .runner import Copy, Runner, interleave
 
-_ROUNDS, _WINDOW_MS, _PASSES = 3, 40, 3  # kernels run in several passes, so that drift shows
+_ROUNDS, _WINDOW_MS, _PASSES = 3, 30, 3  # kernels run in several passes, so that drift shows
 _SLOW_PASS_S = 5  # a machine that needs this long to build an enclave gets fewer repeats
 _TIMEOUT_S = 180
 _SMALLEST_BYTES, _USUAL_BYTES, _LARGE_BYTES = 64 * MIB, 256 * MIB, GIB
@@ -41,52 +41,50 @@ _CALLS = (
     SMALL_WRITE,
     LARGE_WRITE,
 )
-_STREAMS = tuple(
-    f"{name}:{CHUNK}" for name in ("read_trusted", "write_encrypted", "read_encrypted", "pipe")
-)
-_SIZED = ("map_fresh", "map_again", "scan", "chase")
+_SIZED = ("map_fresh", "map_again", "scan", "memory_random")
 
 
-class _Bench:
+class _Probes:
     def __init__(self, runner: Runner, install: Install) -> None:
         self._runner, self._install = runner, install
         self._folder = runner.workspace.folder / "probes"
-        self._folder.mkdir()
-        probes.build(self._folder)
+        probes.furnish(self._folder)
+        self._program = probes.build(self._folder, "probes")
 
     def enclave(self, size_bytes: int, edmm: bool = False) -> Copy:
         keys = {"sgx.enclave_size": manifest_size(size_bytes), "sgx.edmm_enable": edmm}
         keys["sgx.use_exinfo"] = edmm  # for pages that are added on first use
-        return self._runner.copy(
-            probes.manifest(self._folder, self._install).changed(keys), self._install
+        manifest = probes.manifest(
+            self._program, self._folder, [probes.TRUSTED_FILE], self._install
         )
+        return self._runner.copy(manifest.changed(keys), self._install)
 
     def run(self, copy: Copy | None, kernels: list[str], into: Times) -> Result:
         """Without a copy, natively."""
-        program = (
-            [str(self._install.launcher), str(copy.prefix)] if copy else [f"./{probes.PROGRAM}"]
-        )
+        program = [str(self._install.launcher), str(copy.prefix)] if copy else [str(self._program)]
         output = self._folder / "output"
         with output.open("wb") as sink:
-            argv = [*program, str(_ROUNDS), str(_WINDOW_MS), *kernels]
+            argv = [*program, f"-r{_ROUNDS}", f"-w{_WINDOW_MS}", *kernels]
             job = Job("probe", argv, stdout=sink.fileno(), cwd=self._folder, timeout_s=_TIMEOUT_S)
             result = self._runner.run(job, copy)
         text = output.read_text(errors="replace")
         if result.run.stopped == "interrupted":
             raise KeyboardInterrupt
         if result.run.status:
-            said = (text or result.log_text).strip().rpartition("\n")[2]
+            said = probes.complaint(text, result.log_text)
             remedy = refusals.diagnose(result.log_text, result.run.status)
             raise SgxprofError(
                 remedy or f"A calibration program failed ({said}). Check `sgxprof doctor`."
             )
-        for label, times in probes.parse(text).items():
+        for label, readings in probes.parse(text).items():
             name = label.partition(":")[0]
-            into.setdefault(name if name in _SIZED else label, []).extend(times)
+            into.setdefault(name if name in _SIZED else label, []).extend(
+                one.operation_s for one in readings
+            )
         return result
 
 
-def _measure(bench: _Bench, epc_bytes: int | None, not_measured: dict[str, str]) -> Measurements:
+def _measure(bench: _Probes, epc_bytes: int | None, not_measured: dict[str, str]) -> Measurements:
     # The main enclave stays within the EPC, so that no other cost has paging in it.
     fitting = power_of_two_above((epc_bytes or _USUAL_BYTES) + 1) // 2
     size = max(_SMALLEST_BYTES, min(_USUAL_BYTES, fitting))
@@ -94,7 +92,7 @@ def _measure(bench: _Bench, epc_bytes: int | None, not_measured: dict[str, str])
     mapping = [f"map_fresh:{piece}", f"map_again:{piece}"]
     main = bench.enclave(size)
 
-    kernels = [*_CALLS, *_STREAMS, "fork:0", *mapping, f"chase:{size // 4}"]
+    kernels = [*_CALLS, *STREAMS.values(), "fork:0", *mapping, f"memory_random:{size // 4}"]
     with step("[1/4] transitions, traps, files and memory", None):
         for copy in interleave([main, None], _PASSES):
             extra = [] if copy else ["signal"]
@@ -147,7 +145,7 @@ def calibrate(output: Path | None, epc_bytes: int | None) -> Calibration:
         raise SgxprofError(f"Cannot write {output}. Name a regular file in a folder that exists.")
     this, not_measured = machine.describe(epc_bytes), dict[str, str]()
     with Workspace() as workspace:
-        measured = _measure(_Bench(Runner(workspace), install), this.epc_bytes, not_measured)
+        measured = _measure(_Probes(Runner(workspace), install), this.epc_bytes, not_measured)
     costs = derive(measured)
     for name in ("cpuid", "rdtsc"):
         if f"trap_{name}" not in costs:
