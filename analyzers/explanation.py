@@ -113,6 +113,9 @@ def build(recording: Recording, costs: Costs, split: Split | None = None) -> Exp
         stuck=tables.stuck(whole),
         costs="calibrated" if costs.calibration else costs.platform_name,
         warnings=list(dict.fromkeys(_warnings(evidence, budget, causes, overhead))),
+        created=facts.created,
+        machine=facts.machine,
+        gramine=facts.gramine,
         forecast=summary.describe(evidence, split or Split()) if evidence.forecast else None,
     )
 

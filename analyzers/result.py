@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from ..core.costs import Basis
+from ..core.facts import Gramine, Machine
 
 
 class Culprit(Struct):
@@ -190,6 +191,9 @@ class Explanation(Struct):
     stuck: list[Stuck]
     costs: str
     warnings: list[str]
+    created: str
+    machine: Machine
+    gramine: Gramine
     forecast: Forecast | None = None
     platforms: list[OnPlatform] = []
 

@@ -50,9 +50,7 @@ def choose_pass(recording: Recording, view: str) -> str:
         if skipped
         else f"It needs the {usable[0]} pass of `sgxprof record -- gramine-sgx APP`."
     )
-    raise SgxprofError(
-        f"{recording.path or 'The profile'} has no stacks for the {view} view. {why}"
-    )
+    raise SgxprofError(f"There are no stacks for the {view} view. {why}")
 
 
 class Folder:

@@ -37,6 +37,7 @@ class Result:
     in_enclave: bool = True
     enclave_bytes: int | None = None  # where it was seen rather than read from a manifest
     log_text: str = ""  # without debug and trace lines, which may hold the program's data
+    load_text: str = ""  # what a server's load printed
     raw: dict[str, str] = field(default_factory=dict)
     profile: Profile | None = None
     trace: Trace | None = None

@@ -32,6 +32,7 @@ class Serving:
     port: int | None = None
     requests: int | None = None
     stop: str | None = None
+    warm_up: str | None = None  # a load that comes before the window
 
 
 def _ports(processes: list[psutil.Process]) -> set[int]:
@@ -134,6 +135,8 @@ class ServerDriver:
 
     def _serve(self, watch: Watch, result: Result, ready_s: float) -> Stop | None:
         process, serving, run = watch.process, self._serving, result.run
+        if serving.warm_up:
+            self._run_load(watch, result, serving.warm_up)
         self._await_idle(watch, _SETTLE_LIMIT_S)
         watch.window(True)
         before = usage.read(member.pid for member in process.members())
@@ -151,6 +154,7 @@ class ServerDriver:
         watch.window(False)
 
         run.cpu_s, run.system_s, run.faults = usage.since(before, after)
+        result.load_text = text
         requests, latency_s = load_output.parse(text, serving.load or "", run.wall_s)
         run.load, run.status = Load(ready_s, serving.requests or requests, latency_s), 0
         if not after:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -84,6 +86,15 @@ class Costs:
     def __contains__(self, name: str) -> bool:
         return name in self._costs
 
+    def without_ranges(self) -> Costs:
+        """For a comparison, in which both sides share whatever error a cost has."""
+        firm = copy.copy(self)
+        firm._costs = {
+            name: Cost(Estimate.exact(cost.seconds.value), cost.basis)
+            for name, cost in self._costs.items()
+        }
+        return firm
+
     def is_calibrated(self, name: str) -> bool:
         return name in self and self[name].basis == "calibrated"
 
@@ -111,8 +122,12 @@ def identity(machine: Machine, gramine: Gramine) -> dict[str, str | None]:
 
 
 def differences(calibration: Calibration, machine: Machine, gramine: Gramine) -> list[str]:
-    """Why a calibration is stale. What is unknown on either side does not count."""
-    then, now = identity(calibration.machine, calibration.gramine), identity(machine, gramine)
+    """Why a calibration is stale."""
+    return contrast(identity(calibration.machine, calibration.gramine), identity(machine, gramine))
+
+
+def contrast(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    """What is unknown on either side does not count."""
     return [
         f"{name} was {then[name]}, is {now[name]}"
         for name in now

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
 CONFIDENCE = 0.95
+_TRIMMED = 0.2  # at each end, as Yuen's test usually has it
+_LARGEST_LOG = 700  # whose exponential is still a float
 
 
 class Estimate(Struct, frozen=True):
@@ -95,3 +98,29 @@ def share(part: float, whole: float) -> Estimate:
     low = float(betaincinv(part, whole - part + 1, tail))
     high = float(betaincinv(part + 1, whole - part, 1 - tail)) if part < whole else 1.0
     return Estimate(low, part / whole, high)
+
+
+def typical(values: Sequence[float]) -> float:
+    """The geometric mean without the extremes, to which `ratio` refers."""
+    from scipy.stats import trim_mean
+
+    return math.exp(trim_mean([math.log(value) for value in values], _TRIMMED))
+
+
+def ratio(
+    after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
+) -> Estimate | None:
+    """With Yuen's interval, which a run that was disturbed does not widen. Both sides need two."""
+    if min(len(after), len(before)) < 2:
+        return None
+    from scipy.stats import ttest_ind
+
+    centre = typical(after) / typical(before)
+    logs = ([math.log(value) for value in side] for side in (after, before))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # of values that do not vary
+        test = ttest_ind(*logs, equal_var=False, trim=_TRIMMED)
+        low, high = test.confidence_interval(confidence)
+    if math.isnan(low):
+        return Estimate.exact(centre)
+    return Estimate(math.exp(low), centre, math.exp(min(high, _LARGEST_LOG)))

@@ -28,6 +28,10 @@ def write(path: Path, value: object) -> None:
         data = gzip.compress(data, compresslevel=6, mtime=0)
     else:
         data = msgspec.json.format(data, indent=1) + b"\n"
+    write_whole(path, data)
+
+
+def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -156,6 +157,14 @@ def _without_secrets(value: Any, key: str) -> Any:
     ):
         return value
     return REDACTED if isinstance(value, str) else 0  # still of the wrong type, for lint
+
+
+def as_lines(changes: Mapping[str, Any]) -> list[str]:
+    """For strings, numbers and booleans, JSON is TOML. None stands for a removal."""
+    return [
+        f"# remove {key}" if value is None else f"{key} = {json.dumps(value)}"
+        for key, value in changes.items()
+    ]
 
 
 def mentions_secret(line: str) -> bool:

@@ -14,7 +14,7 @@ MAP_FIXED, MAP_NORESERVE, MAP_STACK = 0x10, 0x4000, 0x20000
 
 _DEFAULT_ENCLAVE_BYTES, _DEFAULT_STACK_BYTES = 256 * MIB, 256 * KIB
 # The LibOS's own heap, and the addresses that it sets aside for a fork's checkpoint.
-_LIBOS_BYTES, _CHECKPOINT_BYTES = 2 * MIB, 96 * MIB
+_LIBOS_BYTES, CHECKPOINT_BYTES = 2 * MIB, 96 * MIB
 # The PAL and the manifest, which the LibOS does not count.
 GRAMINE_BYTES = 8 * MIB
 # Mappings need holes of their own size, and the next input may be larger.
@@ -51,7 +51,7 @@ def peaks(trace: Trace, manifest: Manifest) -> list[int]:
         mapped = process.mapped_bytes - (count + bool(count)) * ARENA_BYTES
         spared = (process.threads - 1) * max(trace.stack_bytes - stack, 0)
         needed = max(max(mapped, process.data_bytes) - spared, process.resident_bytes)
-        found.append(needed + stack + _LIBOS_BYTES + _CHECKPOINT_BYTES * bool(process.forked_bytes))
+        found.append(needed + stack + _LIBOS_BYTES + CHECKPOINT_BYTES * bool(process.forked_bytes))
     return found
 
 

@@ -5,15 +5,18 @@ All are imported for `--help`, so each imports its workflow inside `run`.
 
 from types import ModuleType
 
-from . import calibrate, doctor, explain, flame, import_, lint, record, top
+from . import bench, calibrate, diff, doctor, explain, flame, import_, lint, record, top, tune
 
 COMMANDS: dict[str, ModuleType] = {
     "record": record,
     "explain": explain,
     "flame": flame,
+    "tune": tune,
+    "diff": diff,
     "import": import_,
     "lint": lint,
     "calibrate": calibrate,
+    "bench": bench,
     "top": top,
     "doctor": doctor,
 }

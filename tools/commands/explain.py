@@ -7,11 +7,13 @@ from pathlib import Path
 from .. import reports
 from . import options as shared
 
+_BY_ENDING = {".html": "html", ".md": "markdown", ".json": "json"}
+
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", type=Path, metavar="DIR", help="default: the newest")
     parser.add_argument(
-        "--format", choices=reports.EXPLANATIONS, default="text", help="default: text"
+        "--format", choices=reports.EXPLANATIONS, help="default: by -o's ending, or text"
     )
     parser.add_argument("-o", "--output", metavar="FILE", help="default: stdout")
     shared.add_costs(parser)
@@ -40,8 +42,18 @@ def run(options: argparse.Namespace) -> int:
     recording = shared.open_recording(options.folder)
     split = Split(options.sensitive, options.outside, options.transitions)
     result = side_by_side(recording, shared.chosen_costs(options, recording), split)
+    chosen = options.format or _BY_ENDING.get(Path(options.output or "").suffix, "text")
     to_terminal = options.output in (None, "-") and sys.stdout.isatty()
-    shared.emit(
-        reports.render(reports.EXPLANATIONS[options.format], result, to_terminal), options.output
-    )
+    if chosen == "html":
+        from ..workflows.draw import every_view
+
+        page = reports.render("html", result, every_view(recording))
+        shared.emit(
+            page,
+            options.output or (f"{recording.path}/sgxprof-report.html" if to_terminal else None),
+        )
+    else:
+        shared.emit(
+            reports.render(reports.EXPLANATIONS[chosen], result, to_terminal), options.output
+        )
     return 0

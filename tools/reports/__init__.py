@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import Any
 
 # Format: module.
-EXPLANATIONS = {"text": "text", "json": "as_json"}
+EXPLANATIONS = {"text": "text", "json": "as_json", "markdown": "markdown", "html": "html"}
+COMPARISONS = {"text": "diff_text", "json": "as_json", "markdown": "diff_markdown"}
 # Format: module, file ending.
 GRAPHS = {
     "svg": ("svg", ".svg"),

@@ -17,7 +17,8 @@ from .folded import label
 
 WIDTH, ROW, MARGIN, CHARACTER, FOOT = 1200, 17, 10, 6.7, 28
 # Only the widest boxes are kept, so that any profile gives a file of under 5 MB.
-_MOST_BOXES, _MOST_DRAWN, _MOST_NAME_BYTES, _LONGEST_NAME = 50_000, 2_500, 1_800_000, 300
+_MOST_BOXES, _LONGEST_NAME = 50_000, 300
+_DRAWN_SHARE, _NAME_BYTES_A_BOX = 0.05, 36  # those that show without the script, and their names
 _NOTE_CHARACTERS = 185
 # Hue and saturation, after the Okabe-Ito colours, which stay apart for colour-blind readers.
 _OWNERS = {
@@ -50,7 +51,7 @@ class _Layout:
     pruned: bool = False
 
 
-def _lay_out(graph: Graph, names: list[str]) -> _Layout:
+def _lay_out(graph: Graph, names: list[str], most_boxes: int) -> _Layout:
     before = graph.before or {}
     # In a comparison a stack is as wide as it ever was, so that one that went away still shows.
     widths = {p: max(graph.paths.get(p, 0), before.get(p, 0)) for p in (*graph.paths, *before)}
@@ -62,7 +63,7 @@ def _lay_out(graph: Graph, names: list[str]) -> _Layout:
 
     layout, queue = _Layout(), [entry(_Box(-1, 0, 0, list(widths)))]
     named, name_bytes = set(), 0
-    while queue and len(layout.boxes) < _MOST_BOXES and name_bytes < _MOST_NAME_BYTES:
+    while queue and len(layout.boxes) < most_boxes and name_bytes < most_boxes * _NAME_BYTES_A_BOX:
         box = heapq.heappop(queue)[2]
         box.after = sum(graph.paths.get(path, 0) for path in box.paths) if before else box.width
         box.before = sum(before.get(path, 0) for path in box.paths) if before else 0
@@ -107,8 +108,13 @@ def _number(value: float) -> float:
 
 
 def render(graph: Graph) -> bytes:
+    return template("flame.svg").render(drawing(graph, _MOST_BOXES, headed=True)).encode()
+
+
+def drawing(graph: Graph, most_boxes: int, headed: bool) -> dict[str, object]:
+    """What a template needs. Unless `headed`, the title and the notes are outside the picture."""
     names = [label(frame)[:_LONGEST_NAME] for frame in graph.frames]
-    layout = _lay_out(graph, names)
+    layout = _lay_out(graph, names, most_boxes)
     boxes, compared = layout.boxes, graph.before is not None
     index = {frame: number for number, frame in enumerate(dict.fromkeys(b.frame for b in boxes))}
     frames = [_describe(graph, names, frame) for frame in index]
@@ -119,10 +125,14 @@ def render(graph: Graph) -> bytes:
             f"Only the {len(boxes):,} widest boxes are in this file; --format folded has all."
         )
     lines = [line for note in notes for line in textwrap.wrap(printable(note), _NOTE_CHARACTERS)]
-    top = 62 + 14 * len(lines)
+    top, foot = (62 + 14 * len(lines), FOOT) if headed else (0, 0)
     whole = boxes[0].width or 1
     scale = (WIDTH - 2 * MARGIN) / whole
-    drawn = [box for box in boxes[:_MOST_DRAWN] if box.width * scale >= 1 or not box.depth]
+    drawn = [
+        box
+        for box in boxes[: int(most_boxes * _DRAWN_SHARE)]
+        if box.width * scale >= 1 or not box.depth
+    ]
     depth = max(box.depth for box in drawn)
 
     def draw(box: _Box) -> dict[str, object]:
@@ -151,24 +161,28 @@ def render(graph: Graph) -> bytes:
         "unit": graph.unit,
         "pruned": layout.pruned,
         "inverted": graph.inverted,
-        "geometry": [WIDTH, ROW, MARGIN, CHARACTER, top, FOOT],
+        "geometry": [WIDTH, ROW, MARGIN, CHARACTER, top, foot],
     }
-    page = template("flame.svg").render(
-        title=printable(graph.title)[:110],
-        notes=lines,
-        legend=legend,
-        boxes=list(map(draw, drawn)),
-        data=_as_json(data),
-        width=WIDTH,
-        height=top + ROW * (depth + 1) + FOOT,
-        row=ROW,
-    )
-    return page.encode()
+    return {
+        "title": printable(graph.title)[:110],
+        "notes": lines if headed else notes,
+        "legend": legend,
+        "boxes": list(map(draw, drawn)),
+        "data": _as_json(data),
+        "width": WIDTH,
+        "height": top + ROW * (depth + 1) + foot,
+        "row": ROW,
+    }
+
+
+def _as_text(value: object) -> object:
+    """Escaping leaves control characters alone. What is already markup is a subclass."""
+    return printable(value) if type(value) is str else value
 
 
 def template(name: str) -> jinja2.Template:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     options = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+        loader=loader, autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
     )
     return options.get_template(name)

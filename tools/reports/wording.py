@@ -1,13 +1,15 @@
 """Sentences that every format of the explanation uses."""
 
-import json
 import shlex
 from collections.abc import Iterator
 
-from ...analyzers.result import Advice, Explanation, Forecast, Port
+from ...analyzers.culprits import describe
+from ...analyzers.result import Advice, Cause, Explanation, Forecast, Port
 from ...core.units import counted, format_size, format_time
+from ...manifests.manifest import as_lines
 
 _LONGEST_COMMAND = 60
+_NOTABLE_CULPRIT = 0.2
 
 
 def verdict(result: Explanation) -> str:
@@ -42,6 +44,53 @@ def verdict(result: Explanation) -> str:
     if result.baseline == "native":
         return f"{text} ± {format_time(high - overhead)}"
     return f"{text} ({format_time(low)} to {format_time(high)})"
+
+
+def span(low_s: float, high_s: float) -> str:
+    return f"{format_time(low_s)} to {format_time(high_s)}"
+
+
+def blame(cause: Cause) -> list[str]:
+    notable = (one for one in cause.culprits[:2] if one.share >= _NOTABLE_CULPRIT)
+    return [f"{culprit.share:.0%} from {describe(culprit)}" for culprit in notable]
+
+
+def stuck(result: Explanation) -> list[str]:
+    return [f"{counted(one.threads, 'thread')} {one.state} in {one.where}" for one in result.stuck]
+
+
+def machine(result: Explanation) -> dict[str, str]:
+    """Only what is known."""
+    this, gramine = result.machine, result.gramine
+    facts = {
+        "CPU": this.cpu,
+        "cores": this.cores,
+        "microcode": this.microcode,
+        "kernel": this.kernel,
+        "SGX": None
+        if this.sgx_level is None
+        else f"SGX{this.sgx_level}"
+        if this.sgx_level
+        else "none",
+        "EPC": this.epc_bytes and format_size(this.epc_bytes),
+        "Gramine": " ".join(filter(None, (gramine.version, gramine.build))),
+        "unit costs": result.costs,
+    }
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def process_rows(result: Explanation, most: int) -> list[list[str]]:
+    """Titles, and then the busiest processes. The totals are among the counts."""
+    rows = [["Process", "OCALLs", "AEXs", "Traps", "CPU", "Peak"]]
+    busiest = sorted(result.processes, key=lambda row: -(row.ocalls or 0))[:most]
+    for row in sorted(busiest, key=lambda row: row.number):
+        numbers = ("?" if n is None else f"{n:,}" for n in (row.ocalls, row.aex, row.traps))
+        share = "?" if row.cpu_share is None else f"{row.cpu_share:.0%}"
+        peak = format_size(row.peak_bytes) if row.peak_bytes else "?"
+        rows.append([str(row.number), *numbers, share, peak])
+    if more := len(result.processes) - len(busiest):
+        rows.append([f"{more} more", *[""] * 5])
+    return rows
 
 
 def times(result: Explanation) -> Iterator[str]:
@@ -148,10 +197,7 @@ def platform_rows(result: Explanation) -> list[list[str]]:
         ["time", *(format_time(one.sgx_s) if one.sgx_s else "?" for one in columns)],
         [
             "overhead",
-            *(
-                f"{format_time(c.overhead_low_s)} to {format_time(c.overhead_high_s)}"
-                for c in columns
-            ),
+            *(span(one.overhead_low_s, one.overhead_high_s) for one in columns),
         ],
         *(
             [n, *(format_time(c.causes[n]) if n in c.causes else "-" for c in columns)]
@@ -168,9 +214,7 @@ def whole_s(result: Explanation) -> float:
 
 
 def manifest_lines(advice: Advice) -> list[str]:
-    # For strings, numbers and booleans, JSON is TOML.
-    lines = [f"{key} = {json.dumps(value)}" for key, value in advice.set.items()]
-    return lines + [f"# remove {key}" for key in advice.remove]
+    return as_lines(advice.set | dict.fromkeys(advice.remove))
 
 
 def gain(advice: Advice) -> str:

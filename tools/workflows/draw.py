@@ -48,7 +48,7 @@ def graph_of(
     folder = Folder(view, style)
     unit = "µs" if by_time else "OCALLs" if view == "ocalls" else "samples"
     title = f"{views.TITLES[view]}: {shlex.join(recording.facts.command)}".rstrip(": ")
-    graph = Graph(title, unit, inverted=style.inverted)
+    graph, damage = Graph(title, unit, inverted=style.inverted), list[str]()
 
     def fold(source: Recording) -> dict[tuple[int, ...], float]:
         if source.facts.window == "load" and (by_time or not style.whole_run):
@@ -85,6 +85,7 @@ def graph_of(
                 )
             )
         graph.notes += profile.warnings
+        damage.extend(profile.warnings)
         graph.notes += [text for text in source.facts.warnings if "emulate" in text]
         return folder.fold(profile, weigh)
 
@@ -95,10 +96,19 @@ def graph_of(
         hint = (
             "No sample was caused by a trap." if view == "traps" else "Give the program more work."
         )
-        raise SgxprofError(
-            " ".join([f"There are no samples for the {view} view.", hint, *graph.notes])
-        )
+        raise SgxprofError(" ".join([f"There are no samples for the {view} view.", hint, *damage]))
     return graph
+
+
+def every_view(recording: Recording) -> dict[str, Graph | str]:
+    """Each view's graph, or the reason why there is none."""
+    graphs: dict[str, Graph | str] = {}
+    for view in views.TITLES:
+        try:
+            graphs[view] = graph_of(recording, view, False, Style())
+        except SgxprofError as error:
+            graphs[view] = str(error)
+    return graphs
 
 
 def run_renderer(program: str, folded: bytes, graph: Graph) -> bytes:

@@ -29,23 +29,26 @@ class Passes:
         self._plan, self._runner, self._target = plan, runner, plan.target
         self._reclaimer = epc.find_reclaimer()
         self._direct: Copy | None = None
-        self._emulated: Copy | None = None
+        self._signed: Copy | None = None
         self.counts_instructions = True
         self.small_epc_bytes = plan.options.epc_bytes or Costs("skylake").epc_bytes
         self._native_cpu_s = 1.0
 
-    def run(self, name: str, first: bool, timeout_s: float | None) -> Result:
+    def run(
+        self, name: str, first: bool, timeout_s: float | None, stdout: int = subprocess.DEVNULL
+    ) -> Result:
         plan, target, serving = self._plan, self._target, self._plan.options.serving
         live = name in WITH_STACKS and not plan.live_problem
         is_baseline = name.startswith("native") and bool(plan.native)
         argv, copy = (plan.native, None) if is_baseline else self._command(name, live)
         manifest = None if is_baseline else copy.manifest if copy else target.manifest
+        shown = first and plan.options.shows_output
         own_log = manifest.get("loader.log_file", "") if manifest else ""
         job = Job(
             name,
             argv,
             self._instruments(name, first, live),
-            stdout=None if first else subprocess.DEVNULL,
+            stdout=None if shown else stdout,
             log_file=Path(own_log) if own_log else None,
             timeout_s=timeout_s,
             in_enclave=not is_baseline and target.runtime != "native",
@@ -56,7 +59,7 @@ class Passes:
                 self._runner.workspace,
                 takes_sigterm=not manifest or manifest.get(_SIGTERM, False),
                 keeps_state=bool(manifest and mounts.encrypted_paths(manifest)),
-                shown=first,
+                shown=shown,
             )
         result = self._runner.run(job, copy)
         if not result.in_enclave and name in TIMED:
@@ -93,9 +96,9 @@ class Passes:
             self._direct = self._direct or self._runner.copy(manifest, None)
             launcher = target.install.tool("gramine-direct")
             return target.running(launcher, self._direct.prefix), self._direct
-        if plan.options.emulate:  # never the user's own, which names the sealed mounts
-            self._emulated = self._emulated or self._runner.copy(manifest, target.install)
-            return target.running(target.install.launcher, self._emulated.prefix), self._emulated
+        if plan.options.emulate or plan.options.only_copies:  # the user's own has the sealed mounts
+            self._signed = self._signed or self._runner.copy(manifest, target.install)
+            return target.running(target.install.launcher, self._signed.prefix), self._signed
         return target.command, None
 
     def _instruments(self, name: str, first: bool, live: bool) -> list[Instrument]:

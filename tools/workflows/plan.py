@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shlex
@@ -81,6 +82,9 @@ class Options:
     serving: Serving | None = None
     emulate: bool = False
     manifest: Path | None = None  # for a plain command's forecast
+    only_copies: bool = False  # the user's own signed enclave never runs
+    shows_output: bool = True
+    deadline: float = math.inf  # on the monotonic clock; no run goes beyond it
 
 
 @dataclass
@@ -245,8 +249,10 @@ def _obstacle(name: str, plan: Plan) -> tuple[str, str] | None:
 
 
 def _runs_own_enclave(name: str, plan: Plan) -> bool:
-    on_hardware = plan.target.runtime != "gramine-direct" and not plan.options.emulate
-    return on_hardware and name in ("timing", "syscalls")
+    copied = (
+        plan.target.runtime == "gramine-direct" or plan.options.emulate or plan.options.only_copies
+    )
+    return not copied and name in ("timing", "syscalls")
 
 
 def _sealed_in_reach(plan: Plan) -> str | None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import shutil
 import signal
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -106,6 +108,7 @@ class Recorder:
         self._reference: Run | None = None  # the first run, which the others must resemble
         self._queue: list[str] = []
         self._done = 0
+        self.interrupted = False
 
     def record(self) -> int:
         plan = self._plan
@@ -117,7 +120,7 @@ class Recorder:
         try:
             first = self._run_pass(plan.passes[0])
             self._queue = self._schedule(first)
-            while self._queue:
+            while self._queue and time.monotonic() < plan.options.deadline:
                 self._run_pass(self._queue.pop(0))
         except KeyboardInterrupt:
             for name in dict.fromkeys(self._queue):
@@ -126,6 +129,7 @@ class Recorder:
                         Skipped(name, "the recording was interrupted", "Record again."), True
                     )
             say("Interrupted.")
+            self.interrupted = True
             return 128 + signal.SIGINT
         finally:
             if self.recording.path:
@@ -168,9 +172,7 @@ class Recorder:
         title = f"[1] {name}" if first else f"[{self._done}/{self._done + len(self._queue)}] {name}"
         left_s = None if first else sum(map(self._expected_s, [name, *self._queue]))
         with step(title, left_s, shares_terminal=first):
-            result = self._passes.run(
-                name, first, self._plan.options.timeout_s or self._patience_s(name)
-            )
+            result = self._passes.run(name, first, self._timeout_s(name))
         if first:
             self._accept_start(result)
         elif problem := self._distrust(result):
@@ -192,9 +194,14 @@ class Recorder:
         assert manifest
         return max(peaks, default=manifest.enclave_bytes) <= self._passes.small_epc_bytes
 
-    def _patience_s(self, name: str) -> float | None:
+    def _timeout_s(self, name: str) -> float:
+        options = self._plan.options
+        left_s = options.deadline - time.monotonic()
+        return min(options.timeout_s or self._patience_s(name), left_s)
+
+    def _patience_s(self, name: str) -> float:
         if name in TIMED or not self._reference or self._plan.forced(name):
-            return None
+            return math.inf
         return _HANG_S + _HANG_RATIO * self._expected_s(name)
 
     def _accept_start(self, result: Result) -> None:

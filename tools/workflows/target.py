@@ -81,15 +81,21 @@ class Target:
         if named:
             return named, template.parse(read_source(named), named)
         for ending in (".manifest", ".manifest.template") if self.runtime == "native" else ():
-            found = []
-            for path in Path().glob(f"*{ending}"):
-                with contextlib.suppress(SgxprofError):
-                    manifest = template.parse(read_source(path), path)
-                    if Path(manifest.get("libos.entrypoint", "")).name == self.label:
-                        found.append((path, manifest))
-            if found:
+            if found := _manifests_for(self.label, ending):
                 return found[0] if len(found) == 1 else None
         return None
+
+    def manifest_source(self) -> Path | None:
+        """The file that the user edits: the template, or else the manifest before signing."""
+        assert self.manifest
+        program = Path(self.manifest.get("libos.entrypoint", "")).name
+        others = [path for path, _ in _manifests_for(program, ".manifest.template")]
+        paths = [
+            Path(f"{self.app}.manifest.template"),
+            *(others if len(others) == 1 else ()),
+            Path(f"{self.app}.manifest"),
+        ]
+        return next(filter(Path.is_file, paths), None)
 
     def running(self, launcher: Path, prefix: Path) -> list[str]:
         """The same command with another launcher and manifest."""
@@ -99,6 +105,17 @@ class Target:
         """The user's native command, behind the same wrappers, so that both are pinned alike."""
         argv = split_command(text, "--native")
         return argv if argv[:1] == self.wrapper[:1] else [*self.wrapper, *argv]
+
+
+def _manifests_for(program: str, ending: str) -> list[tuple[Path, Manifest]]:
+    """Those in this folder whose entry point has that name."""
+    found = []
+    for path in Path().glob(f"*{ending}"):
+        with contextlib.suppress(SgxprofError):
+            manifest = template.parse(read_source(path), path)
+            if Path(manifest.get("libos.entrypoint", "")).name == program:
+                found.append((path, manifest))
+    return found
 
 
 def require_program(name: str) -> None:

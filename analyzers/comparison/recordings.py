@@ -1,0 +1,195 @@
+"""Compares two recordings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.costs import Costs, contrast, identity
+from ...core.errors import UsageError
+from ...core.recording import Recording
+from ...core.statistics import ZERO, Estimate
+from .. import window
+from ..causes import CAUSES
+from ..evidence import Evidence, values
+from ..explanation import build
+from . import stacks, verdicts
+from .result import Change, Comparison, KeyChange
+from .verdicts import DRIFT, Limits
+
+METRICS = ("time", "ocalls", "traps", *(cause.ID for cause in CAUSES))
+# Each count's tolerance, as a share and as a number. Threads that race with the exit make a few
+# OCALLs, and timer ticks are among the AEXs.
+_TOLERANCES = {"ocalls": (0.005, 30), "traps": (0.005, 5), "aex": (1, 200), "processes": (0, 0)}
+_CONTENDED = ("futex", "sched_yield")
+# A cause's change must be this share of the run, or without a second sign of it the larger one.
+_SHARE_OF_RUN, _UNCONFIRMED_SHARE = 0.02, 0.2
+_BLURRED = 0.1
+
+
+class _Side:
+    def __init__(self, recording: Recording, costs: Costs, scale: float) -> None:
+        self.evidence = Evidence(recording, costs)
+        self.result = build(recording, costs)
+        self._scale = scale
+
+    @property
+    def times(self) -> list[float]:
+        """A forecast has as many as its native runs. An emulator's time is none."""
+        evidence, added = self.evidence, 0.0
+        runs = evidence.sgx_runs
+        if evidence.forecast:
+            runs, added = evidence.native_runs or evidence.direct_runs, self.result.overhead_s or 0
+        finished = [run for run in runs if not run.stopped]
+        return [(wall_s + added) * self._scale for wall_s in values(finished, "wall_s") if wall_s]
+
+    @property
+    def status(self) -> int | None:
+        return next((run.status for run in self.evidence.facts.runs), None)
+
+    def count(self, name: str) -> Estimate | None:
+        number, tally = getattr(self.result.counts, name), self.evidence.tally
+        if number is None or self.evidence.unfinished:
+            return None
+        found = Estimate.exact(number)
+        if name == "ocalls" and tally.ocalls:
+            passes = {"ocall_outer", "ocall_inner"} & set(self.evidence.facts.profiles)
+            if len(passes) > 1:
+                found = tally.ocalls
+            elif self.evidence.threads != 1:  # no repeat says how much contention varies
+                varying = sum(tally.by_kind.get(kind, 0) for kind in _CONTENDED)
+                found = Estimate(number - varying, number, number + varying)
+        return found if name == "processes" else found * self._scale
+
+    def cause(self, name: str) -> Estimate | None:
+        for cause in self.result.causes:
+            if cause.id == name:
+                blurred = Estimate(cause.low_s, cause.seconds, cause.high_s)
+                # A model's error is the same on both sides.
+                firm = self.evidence.demand and self.evidence.threads == 1
+                return (Estimate.exact(cause.seconds) if firm else blurred) * self._scale
+        return None if name in {one.id for one in self.result.unjudged} else ZERO
+
+
+def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -> Comparison:
+    """Both are priced with the same costs, so that only the program's behaviour differs."""
+    if unknown := limits.keys() - set(METRICS):
+        raise UsageError(f"There is no metric {min(unknown)!r}. Choose from {', '.join(METRICS)}.")
+    served = [window.requests(side) for side in (before, after)]
+    scale = served[0] / served[1] if served[0] and served[1] else 1
+    then, now = (
+        _Side(before, costs.without_ranges(), 1),
+        _Side(after, costs.without_ranges(), scale),
+    )
+    result = Comparison(1, str(before.path), str(after.path))
+    result.time = time = _time(then, now, limits)
+    result.counts = [_count(name, then, now, limits) for name in _TOLERANCES]
+    result.manifest = list(_manifest(then.evidence, now.evidence))
+    result.changed = any(one.verdict in ("grew", "shrank") for one in (time, *result.counts))
+    confirmed = result.changed or bool(result.manifest or now.evidence.demand)
+    run_s = then.result.wall_s.sgx or sum(cause.seconds for cause in then.result.causes)
+    floor_s = run_s * (_SHARE_OF_RUN if confirmed else _UNCONFIRMED_SHARE)
+    causes = [_cause(cause.ID, then, now, floor_s, limits) for cause in CAUSES]
+    if not confirmed and time.verdict == "same":  # repeated runs outweigh single profiles
+        for one in causes:
+            one.verdict = "unknown" if one.verdict == "unknown" else "same"
+    result.causes = sorted(
+        (one for one in causes if one.before or one.after),
+        key=lambda one: -abs((one.after or 0) - (one.before or 0)),
+    )
+    result.changed |= any(one.verdict in ("grew", "shrank") for one in causes)
+    result.stacks = stacks.grown(then.evidence, now.evidence, scale) if result.changed else []
+    by_name = {one.name: one for one in (time, *result.counts, *causes)}
+    result.gates = [verdicts.gate(name, most, [by_name[name]]) for name, most in limits.items()]
+    result.warnings = list(_warnings(then, now, time, scale))
+    return result
+
+
+def _time(then: _Side, now: _Side, limits: Limits) -> Change:
+    found = verdicts.of_times(
+        "time", then.times, now.times, verdicts.sensitivity(limits, "time", DRIFT)
+    )
+    forecasts = [side.evidence.forecast for side in (then, now)]
+    if problem := _unlike(then, now):
+        return Change("time", found.before, found.after, "unknown", note=problem)
+    if any(forecasts) and not (then.times and now.times):
+        found.note = "an emulated run has no time; gate on ocalls, or add --native"
+    elif forecasts[0] != forecasts[1]:
+        note = "one time is measured, and the other a forecast"
+        return Change("time", found.before, found.after, "unknown", note=note)
+    return found
+
+
+def _unlike(then: _Side, now: _Side) -> str | None:
+    """Why the two runs did not do the same work, so that no figure can be judged."""
+    for label, side in (("first", then), ("second", now)):
+        if side.evidence.unfinished:
+            return f"the {label} program was stopped before it had finished"
+    if None not in (then.status, now.status) and then.status != now.status:
+        return f"the programs exited with statuses {then.status} and {now.status}"
+    if then.result.window != now.result.window:
+        return "one recording covers a server's load, and the other a whole run"
+    return None
+
+
+def _count(name: str, then: _Side, now: _Side, limits: Limits) -> Change:
+    before, after = then.count(name), now.count(name)
+    share, fewest = _TOLERANCES[name]
+    margin = verdicts.sensitivity(limits, name, share) * (before.value if before else 0)
+    return _if_alike(verdicts.of_ranges(name, before, after, max(margin, fewest)), then, now)
+
+
+def _cause(name: str, then: _Side, now: _Side, floor_s: float, limits: Limits) -> Change:
+    before, after = then.cause(name), now.cause(name)
+    margin = verdicts.sensitivity(limits, name, DRIFT) * (before.value if before else 0)
+    if ZERO in (before, after):  # a cause that is not listed may be just under the noise
+        floor_s *= 2
+    return _if_alike(verdicts.of_ranges(name, before, after, max(margin, floor_s)), then, now)
+
+
+def _if_alike(change: Change, then: _Side, now: _Side) -> Change:
+    if problem := _unlike(then, now):
+        return Change(change.name, change.before, change.after, "unknown", note=problem)
+    return change
+
+
+def _manifest(then: Evidence, now: Evidence) -> Iterator[KeyChange]:
+    if not (then.has_manifest and now.has_manifest):
+        return
+    before, after = dict(then.manifest.items()), dict(now.manifest.items())
+
+    def only(side: list[Any], other: list[Any]) -> list[Any]:
+        known = set(map(repr, other))
+        return [entry for entry in side if repr(entry) not in known]
+
+    for key in sorted(before.keys() | after.keys()):
+        old, new = before.get(key), after.get(key)
+        if old == new:
+            continue
+        if isinstance(old, list) and isinstance(new, list) and key != "loader.argv":
+            old, new = only(old, new), only(new, old)
+        yield KeyChange(key, old, new)
+
+
+def _warnings(then: _Side, now: _Side, time: Change, scale: float) -> Iterator[str]:
+    facts = [side.evidence.facts for side in (then, now)]
+    machines = [
+        identity(one.machine, one.gramine)
+        | {"cores": one.machine.cores, "EPC": one.machine.epc_bytes}
+        for one in facts
+    ]
+    if different := "; ".join(contrast(*machines)):
+        yield f"The machines differ, which can be the cause of any change in time: {different}."
+    if facts[0].command != facts[1].command:
+        yield "The commands differ."
+    if then.evidence.tally.source != now.evidence.tally.source:
+        yield "The counts come from different kinds of evidence. Record both in the same way."
+    if then.evidence.forecast or now.evidence.forecast:
+        yield "Times and causes of a forecast are not measurements."
+    if scale != 1:
+        yield "The loads differ in size, so the second is scaled to the first's requests."
+    if time.verdict == "same" and max(time.high or 0, -(time.low or 0)) > _BLURRED:
+        yield "The times vary enough to hide a change of 10%. Use a quiet machine, or --repeat 15."
+    counts = filter(None, (side.count("ocalls") for side in (then, now)))
+    if any(count.high - count.low > _BLURRED * count.value for count in counts):
+        yield "The OCALL count varies as threads contend. Only a change beyond that is detected."

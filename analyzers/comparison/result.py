@@ -1,0 +1,60 @@
+"""The comparison, as `diff --format json` prints it. Public: fields may only be added."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Verdict = Literal["same", "grew", "shrank", "unknown"]
+
+
+class Change(Struct):
+    """`change` is a share of `before`, and `low` and `high` are its 95% interval."""
+
+    name: str
+    before: float | None
+    after: float | None
+    verdict: Verdict
+    change: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+
+
+class GrownStack(Struct):
+    view: Literal["ocalls", "time"]  # counted in OCALLs, or in samples
+    function: str
+    stack: list[str]  # the one that grew most, outermost first
+    before: int
+    after: int
+
+
+class KeyChange(Struct):
+    """Null means that the key is not set. Of a list, only the entries that differ are given."""
+
+    key: str
+    before: Any
+    after: Any
+
+
+class Gate(Struct):
+    metric: str
+    percent: float
+    outcome: Literal["passed", "tripped", "unjudged"]
+    reason: str
+
+
+class Comparison(Struct):
+    schema: Literal[1]
+    before: str
+    after: str
+    changed: bool = False  # whether any time, count or cause did
+    time: Change | None = None  # in seconds
+    counts: list[Change] = []
+    causes: list[Change] = []  # in seconds
+    stacks: list[GrownStack] = []
+    manifest: list[KeyChange] = []
+    benchmarks: list[Change] = []  # in seconds for each operation
+    gates: list[Gate] = []
+    warnings: list[str] = []

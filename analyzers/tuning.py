@@ -1,0 +1,126 @@
+"""Which changes to a manifest are worth a trial, and what came of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ..core.statistics import ratio
+from ..core.units import manifest_size
+from ..manifests import mounts
+from ..manifests.manifest import Manifest
+from .result import Explanation
+
+SIZE = "sgx.enclave_size"
+# Each round is another look at the same question, so the confidence is higher than elsewhere.
+_CONFIDENCE = 0.99
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
+_WORTH = 0.05  # of the run, as for advice
+# What may change without --allow-insecure: keys with any value, and keys with one.
+_HARMLESS = re.compile(
+    r"sgx\.(enclave_size|max_threads|preheat_enclave|cpu_features\.(avx|avx512|amx))"
+    r"|libos\.check_invalid_pointers|loader\.env\.(MALLOC|OMP)_\w+"
+)
+_SAFER = {
+    "sgx.edmm_enable": True,  # without EDMM, every page is writable and executable
+    "sgx.use_exinfo": True,
+    "sgx.insecure__rpc_thread_num": 0,
+    "sgx.profile.enable": "none",
+    "loader.log_level": "error",
+}
+
+Outcome = Literal["kept", "rejected", "skipped"]
+
+
+class Trial(Struct):
+    """Gains are in seconds, against the best manifest until then. A null value removes its key."""
+
+    id: str
+    set: dict[str, Any]
+    outcome: Outcome
+    reason: str
+    predicted_s: float | None = None
+    measured_s: float | None = None
+    low_s: float | None = None  # the 95% interval of the measured gain
+    high_s: float | None = None
+    runs: int = 0
+
+
+class Tuning(Struct):
+    """What `sgxprof tune --format json` prints. Public: fields may only be added."""
+
+    schema: Literal[1]
+    command: list[str]
+    before_s: float | None = None  # null if the program hung or failed
+    after_s: float | None = None
+    set: dict[str, Any] = {}
+    trials: list[Trial] = []
+    manifest: str | None = None
+    patch: str | None = None
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Candidate:
+    id: str
+    changes: dict[str, Any]
+    predicted_s: float | None = None
+
+
+def advised(result: Explanation) -> Iterator[Candidate]:
+    for advice in result.advice:
+        if changes := advice.set | dict.fromkeys(advice.remove):
+            yield Candidate(advice.id, changes, advice.saving_s)
+
+
+def rescues(manifest: Manifest) -> Iterator[Candidate]:
+    """For a program that hangs or fails: what it can run short of."""
+    yield Candidate("malloc_arena_max", {"loader.env.MALLOC_ARENA_MAX": "1"})
+    for factor in () if manifest.edmm else (2, 4, 8):
+        yield Candidate("enclave_size", {SIZE: manifest_size(factor * manifest.enclave_bytes)})
+
+
+def hunches(manifest: Manifest) -> Iterator[Candidate]:
+    """What Gramine's guide suggests to everyone, and a recording may not show."""
+    if not manifest.edmm:
+        is_on = manifest.get("sgx.preheat_enclave", False)
+        yield Candidate(
+            "preheat_off" if is_on else "preheat_on", {"sgx.preheat_enclave": not is_on}
+        )
+
+
+def resized(result: Explanation, manifest: Manifest, size_bytes: int) -> Candidate:
+    """Building and preheating take a time in proportion to the size."""
+    parts = (cause.parts for cause in result.causes if cause.id in ("startup", "fork"))
+    building_s = sum(one.get("building", 0) + one.get("preheating", 0) for one in parts)
+    saving_s = building_s * (1 - size_bytes / manifest.enclave_bytes)
+    return Candidate("enclave_size", {SIZE: manifest_size(size_bytes)}, saving_s or None)
+
+
+def objection(candidate: Candidate, manifest: Manifest, allow_insecure: bool) -> str | None:
+    """Why a candidate may not be tried. A key that advice removes is one that has no effect."""
+    changes = {k: v for k, v in candidate.changes.items() if v not in (None, manifest.find(k))}
+    if "sgx.use_exinfo" in changes and (mounts.sealed_paths(manifest) or manifest.attests):
+        return "sgx.use_exinfo would change the seal keys"
+    risky = [k for k, v in changes.items() if not _HARMLESS.fullmatch(k) and _SAFER.get(k) != v]
+    if risky and not allow_insecure:
+        return f"{risky[0]} can lower security; --allow-insecure tries it"
+    return None
+
+
+def decide(before: Sequence[float], after: Sequence[float]) -> tuple[Outcome, str] | None:
+    """None while more rounds could settle it."""
+    found = ratio(after, before, _CONFIDENCE)
+    if not found or len(after) < FEWEST_ROUNDS:
+        return None
+    if found.high < 1 and found.value <= 1 - _WORTH:
+        return "kept", "faster"
+    if found.low > 1:
+        return "rejected", "slower"
+    if found.low > 1 - _WORTH or len(after) >= MOST_ROUNDS:
+        return "rejected", "no significant gain"
+    return None

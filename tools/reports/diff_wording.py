@@ -1,0 +1,90 @@
+"""Sentences and tables that both formats of a comparison use."""
+
+import json
+from collections.abc import Callable
+
+from ...analyzers.comparison.result import Change, Comparison
+from ...core.units import counted, format_time
+
+_WORDS = {"same": "no detectable change", "grew": "grew", "shrank": "shrank"}
+_LONGEST_VALUE, _SHOWN_CALLERS = 100, 4
+
+
+def _amount(one: Change) -> str:
+    interval = "" if one.low is None else f" ({one.low:+.1%} to {one.high:+.1%})"
+    return "" if one.change is None else f"{one.change:+.1%}{interval}"
+
+
+def verdict(result: Comparison) -> str:
+    rows = [*filter(None, [result.time]), *result.counts, *result.causes, *result.benchmarks]
+    changes = [one for one in rows if one.verdict in ("grew", "shrank")]
+    if result.benchmarks and changes:
+        slower = sum(one.verdict == "grew" for one in changes)
+        total = counted(len(result.benchmarks), "benchmark")
+        return f"Of {total}, {slower} got slower and {len(changes) - slower} faster."
+    if changes:
+        parts = (f"{one.name} {one.verdict} {_amount(one)}".strip() for one in changes[:3])
+        return f"Changed: {', '.join(parts)}."
+    if all(one.verdict == "unknown" for one in rows):
+        return f"Nothing can be compared: {rows[0].note}."
+    if result.time and result.time.verdict == "unknown":
+        return (
+            f"No detectable change in what could be compared. Time could not: {result.time.note}."
+        )
+    return "No detectable change."
+
+
+def _rows(title: str, changes: list[Change], show: Callable[[float], str]) -> list[list[str]]:
+    rows = [
+        [
+            one.name,
+            *("?" if value is None else show(value) for value in (one.before, one.after)),
+            _amount(one),
+            _WORDS.get(one.verdict, "cannot tell"),
+        ]
+        for one in changes
+        if (one.before, one.after) != (None, None)
+    ]
+    return [[title, "Before", "After", "Change", "Verdict"], *rows] if rows else []
+
+
+def _value(value: object) -> str:
+    text = "not set" if value is None else json.dumps(value, default=str, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
+
+
+def tables(result: Comparison) -> list[tuple[list[list[str]], str]]:
+    """Each is a row of titles and the other rows, with the justification of its columns."""
+    totals = _rows("Total", [result.time] if result.time else [], format_time)
+    counts = _rows("Total", result.counts, "{:,.0f}".format)
+    stacks = [
+        [
+            *("OCALLs" if one.view == "ocalls" else "samples", f"{one.before:,}", f"{one.after:,}"),
+            f"{one.function}: {' > '.join(one.stack[-_SHOWN_CALLERS:])}",
+        ]
+        for one in result.stacks
+    ]
+    keys = [[one.key, f"{_value(one.before)} -> {_value(one.after)}"] for one in result.manifest]
+    found = [
+        (totals + counts[bool(totals) :], "<>><<"),
+        (_rows("Cause", result.causes, format_time), "<>><<"),
+        (_rows("Time of an operation", result.benchmarks, format_time), "<>><<"),
+        ([["Grew", "Before", "After", "In"], *stacks], "<>><"),
+        ([["Manifest key", "Change"], *keys], "<<"),
+    ]
+    return [table for table in found if len(table[0]) > 1]
+
+
+def remarks(result: Comparison) -> list[str]:
+    outcomes = {
+        "passed": "passed",
+        "tripped": "FAILED",
+        "unjudged": "FAILED, as it cannot be judged",
+    }
+    return [
+        *(f"Note: {text}" for text in result.warnings),
+        *(
+            f"Gate {g.metric}={g.percent:g} {outcomes[g.outcome]}: {g.reason}."
+            for g in result.gates
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""The standard experiments, on the runner and the kernels that `calibrate` uses. See docs/bench.md."""

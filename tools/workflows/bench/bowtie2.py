@@ -1,0 +1,76 @@
+"""Debian's bowtie2 on its example data, by threads."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ....core.errors import SgxprofError
+from ....core.units import MIB
+from .lab import Case, Experiment, Lab, Measured, Missing, Program, Settings, failure, find_program
+from .runners import Way
+
+_DATA = Path("/usr/share/doc/bowtie2/examples")
+_COPIES = {"small": 1, "large": 5}  # of the example's reads
+_SUMMARY = re.compile(r"^(\d+) reads; of these:.*?^([\d.]+%) overall", re.MULTILINE | re.DOTALL)
+
+
+class _Alignment(Experiment):
+    def __init__(self, threads: int, program: Program, lab: Lab, summaries: dict[str, str]) -> None:
+        cases = [
+            Case("bowtie2", f"input={name}", threads, argument=f"{name}.fq") for name in _COPIES
+        ]
+        super().__init__("bowtie2", cases, ("edmm",))
+        self._program, self._lab, self._summaries = program, lab, summaries
+
+    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+        """An operation is a read. The time of a run with one read is taken off, as start-up."""
+        for case in cases:
+            arguments = [
+                "-p",
+                str(case.threads),
+                "-x",
+                "lambda",
+                "-U",
+                case.argument,
+                "-S",
+                "/dev/null",
+            ]
+            empty, _ = self._lab.run(way, self._program, [*arguments, "-u", "1"])
+            result, output = self._lab.run(way, self._program, arguments)
+            found = _SUMMARY.search(result.log_text)
+            seconds = (result.run.wall_s or 0) - (empty.run.wall_s or 0)
+            if problem := failure(empty, "") or failure(result, output):
+                yield Measured(case, None, problem)
+            elif not found or self._summaries.setdefault(case.argument, found[0]) != found[0]:
+                yield Measured(case, None, "its alignments differ from those of the first run")
+            elif seconds > 0:
+                record = self._lab.record_command(way, self._program, arguments)
+                yield Measured(case, int(found[1]) / seconds, record)
+
+
+def _example(name: str) -> bytes:
+    if not (path := _DATA / f"{name}.gz").exists():
+        raise Missing("bowtie2's example data is missing. Install bowtie2-examples.")
+    return gzip.decompress(path.read_bytes())
+
+
+def suite(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+    path, builder = (find_program(f"bowtie2-{name}-s", "bowtie2") for name in ("align", "build"))
+    reads = _example("reads/reads_1.fq")
+    (lab.folder / "lambda.fa").write_bytes(_example("reference/lambda_virus.fa"))
+    for name, copies in _COPIES.items():
+        (lab.folder / f"{name}.fq").write_bytes(reads * copies)
+    if problem := failure(*lab.run(Way(""), Program("", builder, 0, 1), ["lambda.fa", "lambda"])):
+        raise SgxprofError(f"bowtie2 could not index its example: {problem}. Install it again.")
+    trusted = sorted(file.name for end in ("bt2", "fq") for file in lab.folder.glob(f"*.{end}"))
+    most, summaries = 2 * len(os.sched_getaffinity(0)), dict[str, str]()
+    for threads in settings.threads or [1 << power for power in range(most.bit_length())]:
+        size_bytes = (384 + 128 * threads) * MIB  # with a malloc arena for each
+        program = Program(
+            f"bowtie2-t{threads}", path, size_bytes, threads + 2, trusted, {"sys.stack.size": "8M"}
+        )
+        yield _Alignment(threads, program, lab, summaries)

@@ -1,0 +1,169 @@
+"""What every experiment is made of, and the folder in which it runs."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ....collectors import probes, refusals
+from ....collectors.execution import Job, Result
+from ....collectors.server import ServerDriver, Serving
+from ....core.errors import SgxprofError
+from ....core.units import manifest_size, power_of_two_above
+from ....manifests import signing
+from ..runner import Runner
+from .runners import Way
+
+_TIMEOUT_S = 600
+
+
+class Missing(Exception):
+    """A program that an experiment needs. The message names the package to install."""
+
+
+class NotStarted(Exception):
+    """A runner cannot run an experiment's program at all."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: list[int] | None = None
+    sweep: list[int] | None = None
+    window_ms: int = 50
+    most_rounds: int = 15
+    epc_bytes: int | None = None
+    quick: bool = False
+
+
+@dataclass(frozen=True)
+class Case:
+    module: str
+    parameters: str
+    threads: int = 1
+    bytes_per_op: int = 0
+    argument: str = ""  # for its experiment's own use
+
+
+class Measured(NamedTuple):
+    case: Case
+    ops_per_s: float | None
+    note: str  # the command that records it, or else why it failed
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    name: str  # of its manifests
+    path: Path
+    enclave_bytes: int
+    threads: int  # the most that it has at once
+    trusted: Sequence[str] = ()
+    keys: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Experiment:
+    suite: str
+    cases: list[Case]
+    variants: tuple[str, ...] = ()  # of gramine-sgx's manifest, which it always includes
+
+    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+        """One run of each case."""
+        raise NotImplementedError
+
+
+def find_program(name: str, package: str) -> Path:
+    if not (path := shutil.which(name) or shutil.which(name, path="/usr/sbin")):
+        raise Missing(f"{name} is missing. Install {package}.")
+    return Path(path)
+
+
+class Lab:
+    """Programs and signed manifests stay in the folder, so that any result can be recorded."""
+
+    def __init__(self, folder: Path, runner: Runner) -> None:
+        self.folder, self._runner = folder, runner
+        self._signed: set[str] = set()
+        probes.furnish(folder)
+
+    def build(self, name: str) -> Path:
+        if not probes.compiler():
+            raise Missing("There is no C compiler. Install gcc.")
+        return probes.build(self.folder, name)
+
+    def command(self, way: Way, program: Program) -> list[str]:
+        if not way.install:
+            return [*way.prefix, str(program.path)]
+        name = f"{program.name}-{way.name}"
+        if name not in self._signed:
+            self._sign(way, program, self.folder / name)
+            self._signed.add(name)
+        return [*way.prefix, str(way.install.launcher), name]
+
+    def _sign(self, way: Way, program: Program, prefix: Path) -> None:
+        assert way.install
+        # Gramine has helpers of its own, and a thread that ends gives up its slot a little later.
+        slots = 2 * program.threads + 6
+        keys = {
+            "sgx.enclave_size": manifest_size(power_of_two_above(program.enclave_bytes)),
+            "sgx.max_threads": slots,
+        } | program.keys
+        if way.variant == "edmm":
+            keys |= {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
+        if way.variant == "exitless":
+            keys["sgx.insecure__rpc_thread_num"] = keys["sgx.max_threads"]
+        manifest = probes.manifest(program.path, self.folder, program.trusted, way.install)
+        if way.in_enclave:
+            key_folder = self._runner.workspace.folder
+            signing.sign_copy(manifest.changed(keys), prefix, way.install, key_folder)
+        else:
+            signing.write_copy(manifest.changed(keys), prefix)
+
+    def run(
+        self, way: Way, program: Program, arguments: list[str], serving: Serving | None = None
+    ) -> tuple[Result, str]:
+        """Returns the result and what the program, or a server's load, printed."""
+        output = self._runner.workspace.folder / "output"
+        with output.open("wb") as sink:
+            argv = [*self.command(way, program), *arguments]
+            job = Job("bench", argv, stdout=sink.fileno(), cwd=self.folder, timeout_s=_TIMEOUT_S)
+            if serving:
+                job.driver = ServerDriver(
+                    serving,
+                    self._runner.workspace,
+                    takes_sigterm=False,
+                    keeps_state=False,
+                    shown=False,
+                )
+            result = self._runner.run(job)
+        if result.run.stopped == "interrupted":
+            raise KeyboardInterrupt
+        if result.run.stopped == "disk":
+            raise SgxprofError("A run was stopped before it filled the disk. Free some space.")
+        if not result.run.stopped and (
+            remedy := refusals.diagnose(result.log_text, result.run.status)
+        ):
+            raise NotStarted(remedy)
+        return result, result.load_text if serving else output.read_text(errors="replace")
+
+    def record_command(
+        self, way: Way, program: Program, arguments: list[str], *options: str
+    ) -> str:
+        """Natively it gives a forecast."""
+        own = f"./{program.path.name}" if program.path.parent == self.folder else str(program.path)
+        command = self.command(way, program) if way.install else [*way.prefix, own]
+        baseline = ["--native", shlex.join([own, *arguments])] if command != [own] else []
+        return shlex.join(["sgxprof", "record", *options, *baseline, "--", *command, *arguments])
+
+
+def failure(result: Result, output: str) -> str | None:
+    run = result.run
+    if run.stopped:
+        return f"it had not finished after {_TIMEOUT_S} s"
+    if result.problem:
+        return result.problem[0]
+    said = probes.complaint(output, result.log_text)
+    return f"it exited with status {run.status}" + f" ({said})" * bool(said) if run.status else None

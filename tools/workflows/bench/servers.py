@@ -1,0 +1,161 @@
+"""Debian's lighttpd, memcached and Redis, each under a bounded load from this machine."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ....collectors import probes
+from ....collectors.execution import Result
+from ....collectors.server import Serving
+from ....core.units import KIB, MIB, manifest_size
+from .lab import Case, Experiment, Lab, Measured, Program, Settings, failure, find_program
+from .runners import Way
+
+_REQUESTS, _MOST_BYTES = 10_000, 50 * MIB
+_WARM_UP_SHARE = 10
+_STOPPABLE = {"sys.enable_sigterm_injection": True}
+_LIGHTTPD_CONFIGURATION = """\
+server.document-root = var.CWD + "/www"
+server.upload-dirs = (var.CWD + "/tmpfs")
+server.bind = "127.0.0.1"
+server.port = {port}
+server.event-handler = "poll"
+server.max-fds = 256
+server.max-connections = 64
+server.max-keep-alive-requests = 60000
+server.compat-module-load = "disable"
+server.modules = ("mod_staticfile")
+"""
+
+
+@dataclass(frozen=True)
+class _Server:
+    program: Program
+    arguments: list[str]
+    port: int
+    load: Callable[[Case, int], list[str]]  # the command for so many requests
+    rate: Callable[[Case, Result], float | None]  # None if the answers were not right
+
+
+class _Served(Experiment):
+    def __init__(self, cases: list[Case], server: _Server, lab: Lab, *variants: str) -> None:
+        super().__init__("servers", cases, variants)
+        self._server, self._lab = server, lab
+
+    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+        server = self._server
+        for case in cases:
+            requests = min(_REQUESTS, _MOST_BYTES // max(case.bytes_per_op, 1))
+            load, warm_up = (
+                shlex.join(server.load(case, count))
+                for count in (requests, requests // _WARM_UP_SHARE)
+            )
+            serving = Serving(load, port=server.port, warm_up=warm_up)
+            result, output = self._lab.run(way, server.program, server.arguments, serving)
+            problem = failure(result, output)
+            if problem or not (rate := server.rate(case, result)):
+                yield Measured(case, None, problem or "the server's answers were not right")
+                continue
+            options = ("--port", str(server.port), "--load", load)
+            yield Measured(
+                case,
+                rate,
+                self._lab.record_command(way, server.program, server.arguments, *options),
+            )
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def lighttpd(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+    path, ab = find_program("lighttpd", "lighttpd"), find_program("ab", "apache2-utils")
+    port, sizes = _free_port(), settings.sweep or (100, 10 * KIB, MIB)
+    (lab.folder / "www").mkdir()
+    (lab.folder / "lighttpd.conf").write_text(_LIGHTTPD_CONFIGURATION.format(port=port))
+    for size in sizes:
+        (lab.folder / "www" / str(size)).write_bytes(b"x" * size)
+    cases = [
+        Case("lighttpd", f"clients={clients} size={manifest_size(size)}", 1, size, str(clients))
+        for clients in (1, 8, 32)
+        for size in sizes
+    ]
+
+    def load(case: Case, requests: int) -> list[str]:
+        count = str(max(requests, int(case.argument)))
+        url = f"http://127.0.0.1:{port}/{case.bytes_per_op}"
+        return [str(ab), "-q", "-k", "-n", count, "-c", case.argument, url]
+
+    def rate(case: Case, result: Result) -> float | None:
+        whole = rf"Document Length:\s+{case.bytes_per_op} bytes.*Failed requests:\s+0\n(?!Non-2xx)"
+        found = re.search(rf"{whole}.*Requests per second:\s+([\d.]+)", result.load_text, re.DOTALL)
+        return float(found[1]) if found else None
+
+    trusted = ["lighttpd.conf", *(f"www/{size}" for size in sizes)]
+    program = Program("lighttpd", path, 256 * MIB, 1, trusted, _STOPPABLE)
+    yield _Served(cases, _Server(program, ["-D", "-f", "lighttpd.conf"], port, load, rate), lab)
+
+
+def memcached(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+    path, client, port = find_program("memcached", "memcached"), lab.build("client"), _free_port()
+
+    def load(case: Case, requests: int) -> list[str]:
+        return [str(client), f"-b{requests}", f"-t{case.argument}", f"memcached_get:{port}"]
+
+    def rate(case: Case, result: Result) -> float | None:
+        return next(
+            (1 / one[0].operation_s for one in probes.parse(result.load_text).values()), None
+        )
+
+    # As root it would look for a user to become, and the enclave has no /etc/passwd.
+    keys = _STOPPABLE | {"loader.uid": 1000, "loader.gid": 1000, "loader.env.MALLOC_ARENA_MAX": "1"}
+    for threads in settings.threads or [4]:
+        arguments = [
+            "-l",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            "-t",
+            str(threads),
+            "-c",
+            "256",
+            "-u",
+            "nobody",
+        ]
+        program = Program(f"memcached-t{threads}", path, 256 * MIB, threads + 6, keys=keys)
+        cases = [Case("memcached", f"clients={n}", threads, argument=str(n)) for n in (1, 4, 16)]
+        yield _Served(cases, _Server(program, arguments, port, load, rate), lab)
+
+
+def redis(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+    path, port = find_program("redis-server", "redis-server"), _free_port()
+    benchmark = find_program("redis-benchmark", "redis-tools")
+
+    def load(case: Case, requests: int) -> list[str]:
+        target = ["-h", "127.0.0.1", "-p", str(port)]
+        return [
+            str(benchmark),
+            *target,
+            "-n",
+            str(requests),
+            "-c",
+            "50",
+            "-t",
+            case.argument,
+            "--csv",
+        ]
+
+    def rate(case: Case, result: Result) -> float | None:
+        """An error from the server ends redis-benchmark."""
+        found = re.search(rf'^"{case.argument.upper()}","([\d.]+)"', result.load_text, re.MULTILINE)
+        return float(found[1]) if found else None
+
+    arguments = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    program = Program("redis", path, 512 * MIB, 5, keys=_STOPPABLE | {"sgx.max_threads": 10})
+    cases = [Case("redis", "command=set", argument="set")]
+    yield _Served(cases, _Server(program, arguments, port, load, rate), lab, "exitless")

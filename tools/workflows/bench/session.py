@@ -1,0 +1,155 @@
+"""Repeats each experiment, interleaving its runners, until its intervals are tight."""
+
+from __future__ import annotations
+
+import functools
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ....analyzers import bench as analysis
+from ....collectors import machine
+from ....collectors.process import Workspace
+from ....core import results
+from ....core.errors import SgxprofError, UsageError
+from ....core.recording import claim_folder, require_unused
+from ....core.results import Row
+from ..progress import say, step
+from ..record import EMULATED_HARDWARE
+from ..runner import Runner, interleave
+from . import bowtie2, kernels, runners, servers
+from .lab import Case, Experiment, Lab, Missing, NotStarted, Settings
+from .runners import Way
+
+Part = Callable[[Settings, Lab], Iterator[Experiment]]
+SUITES: dict[str, list[Part]] = {
+    **{name: [functools.partial(kernels.suite, name)] for name in kernels.SUITES},
+    "servers": [servers.lighttpd, servers.memcached, servers.redis],
+    "bowtie2": [bowtie2.suite],
+}
+_FEWEST_ROUNDS = 5  # with fewer, an interval is too often tight by luck
+_QUICK_ROUNDS = 8
+
+
+class _Session:
+    def __init__(self, ways: list[Way], settings: Settings, folder: Path) -> None:
+        self.rows: list[Row] = []
+        self.warnings: list[str] = []
+        self.failed = False
+        self._ways, self._settings, self._folder = ways, settings, folder
+        self._machine = machine.describe(settings.epc_bytes)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            say(text)
+            self.warnings.append(text)
+
+    def _with_variants(self, experiment: Experiment) -> list[Way]:
+        plain = [way for way in self._ways if way.in_enclave and not way.variant][:1]
+        named = {way.variant for way in self._ways}
+        missing = [variant for variant in experiment.variants if variant not in named]
+        return [*self._ways, *(way.varied(variant) for way in plain for variant in missing)]
+
+    def run(self, experiment: Experiment, named: bool) -> None:
+        """With `named`, the user asked for these runners, and one that cannot start is a failure."""
+        ways, most = self._with_variants(experiment), self._settings.most_rounds
+        pending = {way: list(experiment.cases) for way in ways}
+        for turn, way in enumerate(interleave(ways, most)):
+            done, place = divmod(turn, len(ways))
+            if not place and done >= _FEWEST_ROUNDS:
+                self._drop_settled(experiment, pending)
+            if not pending[way]:
+                continue
+            try:
+                self._measure(experiment, way, pending[way], done + 1)
+            except NotStarted as reason:
+                self.warn(f"Without {way.name}: {reason}")
+                self.failed |= named and way in self._ways
+                self._ways = [one for one in self._ways if one != way or one is self._ways[0]]
+                pending[way] = []
+
+    def _drop_settled(self, experiment: Experiment, pending: dict[Way, list[Case]]) -> None:
+        times = results.times(self.rows)
+        for case in {case for cases in pending.values() for case in cases}:
+            by_runner = times.get((experiment.suite, case.module, case.parameters, case.threads))
+            if by_runner and analysis.is_tight(by_runner, self._ways[0].name):
+                for cases in pending.values():
+                    cases[:] = [other for other in cases if other != case]
+
+    def _measure(self, experiment: Experiment, way: Way, cases: list[Case], number: int) -> None:
+        modules = ", ".join(dict.fromkeys(case.module for case in cases))
+        gramine = way.install and f"{way.install.version} {way.install.build}"
+        this = self._machine
+        with step(f"{experiment.suite}, round {number}, {way.name}: {modules}"[:100], None):
+            found = list(experiment.measure(way, list(cases)))
+        for case, ops_per_s, note in found:
+            if ops_per_s is None:
+                name = " ".join(filter(None, (experiment.suite, case.module, case.parameters)))
+                self.warn(f"{name} failed under {way.name}: {note}.")
+                self.failed = True
+                cases.remove(case)
+                continue
+            self.rows.append(
+                Row(
+                    *(experiment.suite, case.module, case.parameters, way.name, case.threads),
+                    *(float(f"{ops_per_s:.7g}"), case.bytes_per_op),
+                    *(this.cpu or "", this.microcode or "", this.kernel or "", gramine or "", note),
+                )
+            )
+        if found and way.in_enclave and not this.sgx_device:
+            self.warn(EMULATED_HARDWARE)
+        results.write(self._folder, self.rows)
+
+
+def bench(
+    suites: list[str],
+    named: list[str],
+    modules: list[Path],
+    settings: Settings,
+    output: Path | None,
+) -> tuple[analysis.Summary, int]:
+    """Returns the result, and the status to exit with."""
+    suites = list(SUITES) if suites == ["all"] else list(dict.fromkeys(suites))
+    if unknown := [name for name in suites if name not in SUITES]:
+        raise UsageError(
+            f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or all."
+        )
+    if absent := [path for path in modules if not path.is_file()]:
+        raise SgxprofError(f"There is no file {absent[0]}. Give --module a C source.")
+    if output:
+        require_unused(output)
+    ways, status = runners.choose(named), 0
+    settings = replace(settings, epc_bytes=settings.epc_bytes or machine.epc_bytes())
+    if not suites and not modules:
+        suites = list(kernels.SUITES)
+        settings = replace(
+            settings, quick=True, most_rounds=min(settings.most_rounds, _QUICK_ROUNDS)
+        )
+    with Workspace() as workspace:
+        built = kernels.build_modules(modules, workspace.folder)
+        folder = claim_folder(output, "bench")
+        session, lab = (
+            _Session(ways, settings, folder),
+            Lab(folder.resolve() / "work", Runner(workspace)),
+        )
+        if not named and len(ways) == 1:
+            session.warn(
+                "Gramine is not on PATH, so everything runs natively, with nothing to compare."
+            )
+        parts = [(name, part) for name in suites for part in SUITES[name]]
+        parts.append(("module", functools.partial(kernels.own_modules, built)))
+        try:
+            for name, part in parts:
+                try:
+                    for experiment in part(settings, lab):
+                        session.run(experiment, bool(named))
+                except Missing as reason:
+                    session.warn(f"Skipped in {name}: {reason}")
+        except KeyboardInterrupt:
+            session.warn("Interrupted, so some results are missing or have few runs.")
+            status = 128 + signal.SIGINT
+    if not session.rows:
+        raise SgxprofError("Nothing was measured. The messages above say why.")
+    summary = analysis.summarize(session.rows, ways[0].name, str(folder), session.warnings)
+    return summary, status or int(session.failed)

@@ -1,0 +1,1 @@
+"""Tries advice on signed copies, and keeps what measures faster. docs/tune.md explains how."""

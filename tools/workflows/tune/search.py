@@ -1,0 +1,231 @@
+"""The order of the trials, and each trial itself."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ....analyzers import explain, tuning
+from ....analyzers.result import Explanation
+from ....analyzers.tuning import SIZE, Candidate, Trial, Tuning
+from ....collectors import refusals
+from ....core.errors import SgxprofError
+from ....core.statistics import ratio, typical
+from ....core.units import MIB, manifest_size, parse_size
+from ....manifests.manifest import as_lines
+from ..progress import say, step
+from ..record import Recorder
+from ..runner import interleave
+from .variant import Attempt, OutOfTime, Rules, Variant
+
+# A candidate is taken to hang once it has needed this much longer than the best.
+_HANG_RATIO, _HANG_S = 3, 3
+_STUCK_S = 5  # of a program that hangs, this much shows where
+_SMALLEST_BYTES = 16 * MIB  # Gramine itself needs half of this
+_TIMED_RUNS = 3
+_NO_ADVICE = ("direct", "native", "native_profile")  # these passes lead to no manifest line
+
+
+class Search:
+    def __init__(self, rules: Rules, allow_insecure: bool, result: Tuning) -> None:
+        self._rules, self._allow_insecure, self._result = rules, allow_insecure, result
+        self.best = Variant(rules, {})
+        self._last = Attempt(0, 0)  # the best manifest's latest run
+        self._queue: list[Candidate] = []
+        self._tried: list[dict[str, object]] = [{}]
+        self._recordings = 0
+        self._has_peak = False
+
+    def start(self) -> None:
+        """Raises unless the user's manifest can be worked on."""
+        with step("Running the manifest as it is", None):
+            try:
+                self._last = last = self.best.run(self._rules.timeout_s)
+            except OutOfTime:
+                raise SgxprofError(
+                    "The first run outlasted the time budget. Raise --budget."
+                ) from None
+        if last.failure and last.failure.startswith("--check"):
+            raise SgxprofError(
+                f"{last.failure} on the unchanged manifest. Make it pass there first."
+            )
+        if last.failure and not last.hung and (remedy := refusals.diagnose(last.log_text, None)):
+            raise SgxprofError(f"The program did not start, so nothing was tuned. {remedy}")
+        if not last.failure:
+            self._rules.learn(last.digests)
+            self._result.before_s = self._result.after_s = last.wall_s
+
+    def run(self, first_recording: Path) -> None:
+        try:
+            self._plan_trials(first_recording)
+            while self._queue:
+                kept = self._consider(self._queue[0])
+                self._queue.pop(0)
+                if kept:
+                    self._plan_trials(None)
+        except (OutOfTime, KeyboardInterrupt) as stop:
+            reason = "the time budget ran out" if isinstance(stop, OutOfTime) else "interrupted"
+            self._result.warnings.append(f"The search is not complete: {reason}.")
+            for one in filter(self._is_new, self._queue):
+                self._note(Trial(one.id, one.changes, "skipped", reason, one.predicted_s))
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+
+    def _record(self, folder: Path | None) -> Explanation:
+        rules, plan = self._rules, self.best.plan
+        options, passes = plan.options, list(plan.passes)
+        if not options.passes:
+            unwanted = [*_NO_ADVICE, *(["syscalls"] if "ocall_outer" in passes else [])]
+            wanted = ["native"] if options.native and folder else []
+            passes = [name for name in passes if name not in unwanted or name in wanted]
+        repeat, timeout_s = options.repeat or _TIMED_RUNS, options.timeout_s
+        if self._last.failure:
+            passes = [name for name in passes if name in ("timing", "aex")] or passes
+            repeat, timeout_s = 1, min(_STUCK_S, rules.timeout_s)
+        elif not options.repeat and _TIMED_RUNS * self._last.whole_s > rules.timeout_s:
+            repeat = 1
+        options = replace(options, repeat=repeat, timeout_s=timeout_s, deadline=rules.deadline)
+        self._recordings += 1
+        scratch = rules.runner.workspace.folder / f"recording{self._recordings}"
+        plan = replace(plan, options=options, passes=passes)
+        recorder = Recorder(plan, rules.runner, folder or scratch)
+        recorder.record()
+        if recorder.interrupted:
+            raise KeyboardInterrupt
+        if time.monotonic() > rules.deadline:
+            raise OutOfTime
+        self._has_peak = any(run.peak_bytes for run in recorder.recording.facts.runs)
+        self._result.warnings += [
+            text for text in recorder.recording.facts.warnings if folder and "emulated" in text
+        ]
+        return explain(recorder.recording)
+
+    def _plan_trials(self, folder: Path | None) -> None:
+        """After a change the evidence is new. Older advice is still tried, without its estimate."""
+        if time.monotonic() > self._rules.deadline:
+            raise OutOfTime
+        self._explanation, manifest = self._record(folder), self.best.manifest
+        fresh = list(tuning.advised(self._explanation))
+        if self._last.failure:
+            self._queue = [
+                replace(one, predicted_s=None) for one in (*fresh, *tuning.rescues(manifest))
+            ]
+            return
+        if not (self._has_peak or manifest.edmm or self._rules.plan.options.serving):
+            fresh.append(Candidate("enclave_size", {}))  # to be searched for
+        fresh += tuning.hunches(manifest)
+        known = {"enclave_size", *(one.id for one in fresh)}
+        older = [replace(one, predicted_s=None) for one in self._queue if one.id not in known]
+        self._queue = [*fresh, *older]
+
+    def _is_new(self, candidate: Candidate) -> bool:
+        """Neither tried, nor in force, nor the undoing of a change that was kept."""
+        manifest, changes = self.best.manifest, candidate.changes
+        undoes = any(
+            isinstance(value, bool) and self.best.changes.get(key) is (not value)
+            for key, value in changes.items()
+        )
+        differs = any(manifest.find(key) != value for key, value in changes.items())
+        return differs and not undoes and changes not in self._tried
+
+    def _consider(self, candidate: Candidate) -> bool:
+        if not candidate.changes:
+            candidate = self._smallest_size()
+        if not self._is_new(candidate):
+            return False
+        self._tried.append(candidate.changes)
+        if reason := tuning.objection(candidate, self.best.manifest, self._allow_insecure):
+            self._note(
+                Trial(candidate.id, candidate.changes, "skipped", reason, candidate.predicted_s)
+            )
+            return False
+        with step(f"Trying {', '.join(as_lines(candidate.changes))}", None):
+            trial = self._try(candidate)
+        self._note(trial)
+        too_small = trial.outcome == "rejected" and trial.reason != "no significant gain"
+        if too_small and candidate.changes.keys() == {SIZE}:
+            larger = 2 * parse_size(candidate.changes[SIZE])
+            if larger < self.best.manifest.enclave_bytes:
+                self._queue.insert(1, tuning.resized(self._explanation, self.best.manifest, larger))
+        return trial.outcome == "kept"
+
+    def _note(self, trial: Trial) -> None:
+        self._result.trials.append(trial)
+        say(f"  {trial.id} {trial.outcome}: {trial.reason}")
+
+    @property
+    def _cut_off_s(self) -> float:
+        if self._last.failure:
+            return self._rules.timeout_s
+        return _HANG_RATIO * self._last.whole_s + _HANG_S
+
+    def _smallest_size(self) -> Candidate:
+        """Without a measured peak: bisect for the smallest size that works, and double it."""
+        manifest = self.best.manifest
+        fails, works = _SMALLEST_BYTES.bit_length() - 2, manifest.enclave_bytes.bit_length() - 1
+        while works - fails > 1:
+            middle = (fails + works) // 2
+            size = manifest_size(1 << middle)
+            with step(f"Checking whether it runs in {size}", None):
+                found = Variant(self._rules, self.best.changes | {SIZE: size}).run(self._cut_off_s)
+            if found.failure or self._rules.difference(found.digests):
+                fails = middle
+            else:
+                works = middle
+        return tuning.resized(self._explanation, manifest, min(2 << works, manifest.enclave_bytes))
+
+    def _run_best(self) -> Attempt:
+        self._last = self.best.run(max(self._cut_off_s, self._rules.timeout_s))
+        if not self._last.failure:
+            self._rules.learn(self._last.digests)
+        return self._last
+
+    def _try(self, candidate: Candidate) -> Trial:
+        variant = Variant(self._rules, self.best.changes | candidate.changes)
+        trial = Trial(candidate.id, candidate.changes, "rejected", "", candidate.predicted_s)
+        before, after, attempts = list[float](), list[float](), list[Attempt]()
+        for one in interleave([variant, self.best], tuning.MOST_ROUNDS):
+            if one is self.best:
+                if not self._last.failure and not self._run_best().failure:
+                    before.append(self._last.wall_s)
+            else:
+                attempts.append(variant.run(self._cut_off_s))
+                trial.runs += 1
+                if failure := attempts[-1].failure or self._changed_output(attempts[-1]):
+                    trial.reason = failure
+                    return trial
+                after.append(attempts[-1].wall_s)
+            if self._last.failure and len(after) >= tuning.FEWEST_ROUNDS:
+                trial.outcome, trial.reason = (
+                    "kept",
+                    f"it works, where the program {self._last.failure}",
+                )
+                trial.predicted_s, before = None, []
+                break
+            if len(before) == len(after) and (decision := tuning.decide(before, after)):
+                trial.outcome, trial.reason = decision
+                break
+        self._measure(trial, before, after)
+        if trial.outcome == "kept":
+            self.best, self._last = variant, attempts[-1]
+            self._result.set, self._result.after_s = variant.changes, typical(after)
+            for attempt in attempts:
+                self._rules.learn(attempt.digests)
+        return trial
+
+    def _changed_output(self, attempt: Attempt) -> str | None:
+        """Output that holds the time of day can look steady at first, so the best runs again."""
+        if self._rules.difference(attempt.digests) and not self._last.failure:
+            self._run_best()
+        name = self._rules.difference(attempt.digests)
+        return name and f"it changed {name}"
+
+    def _measure(self, trial: Trial, before: list[float], after: list[float]) -> None:
+        found, result = ratio(after, before), self._result
+        if not self.best.changes:
+            result.before_s = typical(before) if before else None
+        if found:
+            result.after_s = base_s = typical(before)
+            trial.measured_s = base_s * (1 - found.value)
+            trial.low_s, trial.high_s = base_s * (1 - found.high), base_s * (1 - found.low)

@@ -1,0 +1,119 @@
+"""`tune` from its options to its files."""
+
+from __future__ import annotations
+
+import shlex
+import signal
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import tomli_w
+
+from ....analyzers.tuning import Tuning
+from ....collectors.process import Workspace
+from ....core import storage
+from ....core.errors import SgxprofError, UsageError
+from ....core.recording import claim_folder, require_unused
+from ....core.units import printable
+from ....manifests import mounts, patch
+from ..plan import Options, Plan, make_plan
+from ..progress import confirm, say
+from ..runner import Runner
+from ..target import Target
+from .search import Search
+from .variant import Rules
+
+_RUNS_IN_BUDGET = 10  # a program that needs longer leaves no time for a trial
+
+
+def _plan(options: Options) -> Plan:
+    if options.emulate:
+        raise UsageError("tune measures times, and an emulator's mean nothing. Drop --emulate.")
+    if options.serving and options.serving.duration_s:
+        raise UsageError("A window of fixed length has no time to improve. Use --load.")
+    if Target.parse(options.command).runtime != "gramine-sgx":
+        raise UsageError("tune changes a manifest, and needs: sgxprof tune -- gramine-sgx APP ARGS")
+    passes = options.passes and list(dict.fromkeys(["timing", *options.passes]))
+    return make_plan(replace(options, passes=passes, only_copies=True, shows_output=False))
+
+
+def tune(
+    options: Options, output: Path | None, allow_insecure: bool, check: str | None, budget_s: float
+) -> tuple[Tuning, int]:
+    """Returns the result, and the status to exit with."""
+    if output:
+        require_unused(output)
+    plan = _plan(options)
+    say(f"Tuning {shlex.join(plan.target.command)} on signed copies, for up to {budget_s:g} s.")
+    if plan.writable:
+        say(f"Each run can write to: {', '.join(plan.writable)}")
+        if not options.yes:
+            confirm("The program will run many times. Go ahead?")
+    result, status = Tuning(1, list(map(printable, plan.target.command))), 0
+    with Workspace() as workspace:
+        runner = Runner(workspace, options.prepare, replay_input=True)
+        timeout_s = options.timeout_s or budget_s / _RUNS_IN_BUDGET
+        rules = Rules(plan, runner, check, time.monotonic() + budget_s, timeout_s)
+        search = Search(rules, allow_insecure, result)
+        search.start()
+        folder = claim_folder(output, f"tune-{plan.target.label}")
+        try:
+            search.run(folder / "recording")
+        except KeyboardInterrupt:
+            status = 128 + signal.SIGINT
+        except SgxprofError as error:  # what was measured until then still holds
+            result.warnings.append(f"The search is not complete. {error}")
+            status = 1
+        _write(folder, search, plan, result)
+        result.warnings += _caveats(rules, result)
+    storage.write(folder / "tune.json", result)
+    return result, status or int(result.after_s is None)
+
+
+def _write_private(path: Path, data: bytes) -> str:
+    """A manifest can hold secrets, and so can the lines around a patch's changes."""
+    path.touch(0o600)
+    path.write_bytes(data)
+    return printable(str(path))
+
+
+def _write(folder: Path, search: Search, plan: Plan, result: Tuning) -> None:
+    text = tomli_w.dumps(search.best.manifest.data)
+    result.manifest = _write_private(folder / f"{plan.target.label}.manifest", text.encode())
+    if not result.set:
+        return
+    source = plan.target.manifest_source()
+    if source and (data := patch.unified(source, result.set)):
+        result.patch = _write_private(folder / f"{source.name}.patch", data)
+    else:
+        why = f"{source} could not be edited safely" if source else "no template was found"
+        result.warnings.append(f"There is no patch, since {why}. Copy the lines by hand.")
+
+
+def _caveats(rules: Rules, result: Tuning) -> Iterator[str]:
+    plan = rules.plan
+    assert plan.target.manifest
+    if result.after_s is None:
+        yield (
+            "No manifest made the program succeed. If it only needs longer than "
+            f"{rules.timeout_s:g} s, raise --timeout and --budget."
+        )
+    if not result.set:
+        return
+    yield "A changed manifest changes MRENCLAVE: sign it again, and update whatever verifies it."
+    if bound := mounts.bound_to_measurement(plan.target.manifest):
+        yield (
+            f"The files in {', '.join(bound)} are sealed to MRENCLAVE, and the new enclave cannot "
+            "read them. Migrate them first."
+        )
+    if plan.sealed:
+        yield "The trials ran with empty sealed mounts. With your data it may need more memory."
+    if not rules.check and result.before_s is None:
+        yield "There was no output to compare with. Check the program's results, or use --check."
+    elif not rules.check and rules.varying:
+        names = ", ".join(rules.varying[:3])
+        yield f"Not compared, as it varies from run to run: {names}. --check can verify it."
+    if "sgx.enclave_size" in result.set:
+        yield "The enclave's size suits this input. A larger one may need more."

@@ -1,0 +1,111 @@
+"""One manifest under trial: running it, and knowing whether it still does the same."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ....collectors import outputs
+from ....collectors.execution import Job, Result, execute
+from ....core.errors import SgxprofError
+from ....core.units import format_time
+from ..passes import Passes
+from ..plan import Plan
+from ..runner import Runner
+
+
+class OutOfTime(Exception):
+    """The time budget ended before a run did."""
+
+
+@dataclass
+class Rules:
+    """What all variants share."""
+
+    plan: Plan
+    runner: Runner
+    check: str | None
+    deadline: float
+    timeout_s: float
+    requests: int | None = None  # of a server's first load, to which the others are scaled
+    # The digests that the accepted manifests gave, by output. Several mean that it varies.
+    seen: dict[str, set[str | None]] = field(default_factory=dict)
+
+    def learn(self, digests: dict[str, str]) -> None:
+        for name in digests.keys() | self.seen.keys():
+            fresh: set[str | None] = {None} if outputs.STDOUT in self.seen else set()
+            self.seen[name] = self.seen.get(name, fresh) | {digests.get(name)}
+
+    def difference(self, digests: dict[str, str]) -> str | None:
+        """An output that has always been the same, and now is not."""
+        steady = (name for name, known in sorted(self.seen.items()) if len(known) == 1)
+        return next((name for name in steady if digests.get(name) not in self.seen[name]), None)
+
+    @property
+    def varying(self) -> list[str]:
+        return sorted(name for name, known in self.seen.items() if len(known) > 1)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    wall_s: float  # what is compared: for a server, the time of its load
+    whole_s: float
+    failure: str | None = None
+    hung: bool = False
+    digests: dict[str, str] = field(default_factory=dict)
+    log_text: str = ""
+
+
+class Variant:
+    """The user's manifest with some changes, always as a signed copy."""
+
+    def __init__(self, rules: Rules, changes: dict[str, Any]) -> None:
+        original = rules.plan.target.manifest
+        assert original
+        self.changes, self.manifest = changes, original.changed(changes)
+        self.plan = replace(rules.plan, target=replace(rules.plan.target, manifest=self.manifest))
+        self._rules, self._passes = rules, Passes(self.plan, rules.runner)
+
+    def run(self, timeout_s: float) -> Attempt:
+        rules, started = self._rules, time.monotonic()
+        left_s = rules.deadline - started
+        if left_s <= 0:
+            raise OutOfTime
+        stdout = rules.runner.workspace.folder / "stdout"
+        places = [path for path in self.plan.writable if path not in self.plan.sealed]
+        before = {} if rules.check else outputs.stamps(places)
+        with stdout.open("wb") as sink:
+            result = self._passes.run("timing", False, min(timeout_s, left_s), sink.fileno())
+        run, failure = result.run, _failure(result, timeout_s)
+        if run.stopped == "timeout" and left_s < timeout_s:
+            raise OutOfTime
+        wall_s = run.wall_s or timeout_s
+        whole_s = wall_s + ((run.load.ready_s or 0) if run.load else 0)
+        if failure:
+            return Attempt(wall_s, whole_s, failure, bool(run.stopped), log_text=result.log_text)
+        if run.load and run.load.requests:
+            rules.requests = rules.requests or run.load.requests
+            wall_s *= rules.requests / run.load.requests
+        if not rules.check:
+            digests = {outputs.STDOUT: outputs.digest(stdout)} | outputs.written(places, before)
+            return Attempt(wall_s, whole_s, digests=digests)
+        with stdout.open("rb") as text:
+            job = Job(
+                "check", ["sh", "-c", rules.check], stdin=text.fileno(), timeout_s=rules.timeout_s
+            )
+            checked = _failure(execute(job, rules.runner.workspace), rules.timeout_s)
+        return Attempt(wall_s, whole_s, checked and f"--check {checked}")
+
+
+def _failure(result: Result, timeout_s: float) -> str | None:
+    run = result.run
+    if run.stopped == "interrupted":
+        raise KeyboardInterrupt
+    if run.stopped == "disk":
+        raise SgxprofError("A run was stopped before it filled the disk. Free some space.")
+    if run.stopped:
+        return f"was cut off after {format_time(timeout_s)}"
+    if result.problem:
+        return f"failed: {result.problem[0]}"
+    return f"exited with status {run.status}" if run.status else None
