@@ -81,7 +81,8 @@ def render(summary: Summary, to_terminal: bool) -> bytes:
     ):
         details.add_row(plain(name, "bold"), plain(text))
     page = capture([*items, "", details], to_terminal)
-    if worst := max(compared, key=lambda one: one.slowdown or 0, default=None):
+    enclaves = [one for one in compared if "gramine-sgx" in one.record]
+    if worst := max(enclaves or compared, key=lambda one: one.slowdown or 0, default=None):
         # Unwrapped, so that it can be pasted.
         command = f"cd {shlex.quote(summary.folder + '/work')} && {worst.record} && sgxprof explain"
         hint = "To explain the largest ratio (results.csv has such a command for each):"
