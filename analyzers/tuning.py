@@ -16,6 +16,7 @@ from ..manifests.manifest import Manifest
 from .result import Explanation
 
 SIZE = "sgx.enclave_size"
+NO_GAIN = "no significant gain of 5% or more"
 # Each round is another look at the same question, so the confidence is higher than elsewhere.
 _CONFIDENCE = 0.99
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
@@ -119,8 +120,7 @@ def decide(before: Sequence[float], after: Sequence[float]) -> tuple[Outcome, st
         return None
     if found.high < 1 and found.value <= 1 - _WORTH:
         return "kept", "faster"
-    if found.low > 1:
-        return "rejected", "slower"
     if found.low > 1 - _WORTH or len(after) >= MOST_ROUNDS:
-        return "rejected", "no significant gain"
+        shown = ratio(after, before) or found  # the reason must agree with the table's interval
+        return "rejected", "slower" if shown.low > 1 else NO_GAIN
     return None

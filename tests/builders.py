@@ -13,6 +13,12 @@ from sgxprof.manifests.manifest import Manifest
 
 SAMPLES = Path(__file__).with_name("samples")
 PROGRAMS = Path(__file__).with_name("programs")
+HOSTILE = [
+    "</script><script>alert(1)</script>",
+    "]]><img src=x onerror=alert(1)>",
+    "\"&'\x1b[2J\n\ufffe",
+    "sneaky 12",
+]
 
 
 def mmap_record(path, start, size, offset=0):

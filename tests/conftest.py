@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -75,3 +77,33 @@ def deny_seccomp(tmp_path_factory):
     source = rig.ROOT / "tests/programs/deny_seccomp.c"
     subprocess.run([os.environ.get("CC", "cc"), "-o", program, source], check=True)
     return program
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a file. A dialog, an error or a request for anything else fails the test."""
+    trouble = []
+
+    def opened(path, **options):
+        page, address = browser.new_page(**options), Path(path).resolve().as_uri()
+        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: message.type != "error" or trouble.append(message.text))
+        page.on("request", lambda request: request.url == address or trouble.append(request.url))
+        page.goto(address)
+        return page
+
+    yield opened
+    assert trouble == []

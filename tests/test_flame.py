@@ -13,18 +13,12 @@ import pytest
 from sgxprof.collectors import perf_stat
 
 from . import rig
-from .builders import SAMPLES, WRITE, compute, recording, saved, small_writes, stack
+from .builders import HOSTILE, SAMPLES, WRITE, compute, recording, saved, small_writes, stack
 
 FLAMEGRAPH_PL = shutil.which("flamegraph.pl") or "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 SPEEDSCOPE_SCHEMA = (
     rig.ROOT / "build/npm/node_modules/speedscope/dist/release/file-format-schema.json"
 )
-HOSTILE = [
-    "</script><script>alert(1)</script>",
-    "]]><img src=x onerror=alert(1)>",
-    "\"&'\x1b[2J\n\ufffe",
-    "sneaky 12",
-]
 
 
 def folded(outcome):
@@ -227,36 +221,13 @@ def test_pprof_reads_our_export(cli, mixed):
     assert (rows["compute"][0], rows["main"][3]) == ("130", "190")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-
-
-def open_svg(browser, path):
-    page, trouble = browser.new_page(), []
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("pageerror", trouble.append)
-    page.on(
-        "request", lambda request: request.url.startswith("file:") or trouble.append(request.url)
-    )
-    page.goto(Path(path).resolve().as_uri())
-    return page, trouble
-
-
 def box(page, name):
     return page.locator("#boxes rect").filter(has_text=name)
 
 
-def test_zoom_search_and_hostile_names(cli, hostile, browser):
+def test_zoom_search_and_hostile_names(cli, hostile, open_page):
     cli("flame", hostile, "-o", "out.svg")
-    page, trouble = open_svg(browser, "out.svg")
+    page = open_page("out.svg")
     assert box(page, HOSTILE[0]).count() == box(page, HOSTILE[1]).count() == 1
     assert float(box(page, "needle").get_attribute("width")) == pytest.approx(0.6 * 1180)
     box(page, "deep").click()
@@ -267,10 +238,9 @@ def test_zoom_search_and_hostile_names(cli, hostile, browser):
     page.keyboard.type("EE")
     assert page.locator("#boxes rect.match").count() == 2
     assert page.locator("#matched").text_content() == "Matched: 60.0%"
-    assert trouble == []
 
 
-def test_a_hundred_thousand_stacks_stay_small(cli, browser):
+def test_a_hundred_thousand_stacks_stay_small(cli, open_page):
     pick = random.Random(1)
     names = [f"space::<&>::{'x' * pick.randrange(200)}{n}" for n in range(20_000)]
     paths = (
@@ -280,7 +250,6 @@ def test_a_hundred_thousand_stacks_stay_small(cli, browser):
     folder = saved(recording(1, aex=[stack(path, pick.randrange(1, 9)) for path in paths]), "wide")
     cli("flame", folder, "-o", "out.svg")
     assert Path("out.svg").stat().st_size < 5_000_000
-    page, trouble = open_svg(browser, "out.svg")
+    page = open_page("out.svg")
     page.locator("#boxes rect").nth(2).click()
     assert page.locator("#boxes rect").count() > 100
-    assert trouble == []

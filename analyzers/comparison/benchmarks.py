@@ -9,7 +9,7 @@ from ...core.results import Row
 from ...core.statistics import CONFIDENCE
 from ...core.units import counted
 from . import verdicts
-from .result import Comparison
+from .result import CHANGED, Comparison
 from .verdicts import DRIFT, Limits
 
 
@@ -43,7 +43,7 @@ def compare(
     result.benchmarks = [
         verdicts.of_times(n, then[n], now[n], smallest, confidence) for n in common
     ]
-    result.changed = any(one.verdict in ("grew", "shrank") for one in result.benchmarks)
+    result.changed = any(one.verdict in CHANGED for one in result.benchmarks)
     result.gates = [verdicts.gate(name, most, result.benchmarks) for name, most in limits.items()]
     if different := contrast(_machine(before), _machine(after)):
         result.warnings.append(f"The machines differ: {'; '.join(different)}.")

@@ -8,13 +8,14 @@ from typing import Any
 from ...core.costs import Costs, contrast, identity
 from ...core.errors import UsageError
 from ...core.recording import Recording
-from ...core.statistics import ZERO, Estimate
+from ...core.statistics import Estimate, total
 from .. import window
+from ..budget import draw_up
 from ..causes import CAUSES
 from ..evidence import Evidence, values
 from ..explanation import build
 from . import stacks, verdicts
-from .result import Change, Comparison, KeyChange
+from .result import CHANGED, Change, Comparison, KeyChange
 from .verdicts import DRIFT, Limits
 
 METRICS = ("time", "ocalls", "traps", *(cause.ID for cause in CAUSES))
@@ -24,6 +25,8 @@ _TOLERANCES = {"ocalls": (0.005, 30), "traps": (0.005, 5), "aex": (1, 200), "pro
 _CONTENDED = ("futex", "sched_yield")
 # A cause's change must be this share of the run, or without a second sign of it the larger one.
 _SHARE_OF_RUN, _UNCONFIRMED_SHARE = 0.02, 0.2
+# A handful of samples decides how a short time is split among all causes but these.
+_COUNTED, _FEW_SAMPLES_S = ("transitions", "emulation"), 0.05
 _BLURRED = 0.1
 
 
@@ -31,7 +34,7 @@ class _Side:
     def __init__(self, recording: Recording, costs: Costs, scale: float) -> None:
         self.evidence = Evidence(recording, costs)
         self.result = build(recording, costs)
-        self._scale = scale
+        self._budget, self._scale = draw_up(self.evidence), scale
 
     @property
     def times(self) -> list[float]:
@@ -62,13 +65,14 @@ class _Side:
         return found if name == "processes" else found * self._scale
 
     def cause(self, name: str) -> Estimate | None:
-        for cause in self.result.causes:
-            if cause.id == name:
-                blurred = Estimate(cause.low_s, cause.seconds, cause.high_s)
-                # A model's error is the same on both sides.
-                firm = self.evidence.demand and self.evidence.threads == 1
-                return (Estimate.exact(cause.seconds) if firm else blurred) * self._scale
-        return None if name in {one.id for one in self.result.unjudged} else ZERO
+        """Also one that `explain` leaves out as too small, which is not therefore zero."""
+        budget, listed = self._budget, {one.id for one in self.result.causes}
+        if name not in listed and name in {one.id for one in self.result.unjudged}:
+            return None
+        found = total(budget.wall(charge) for charge in budget.charges if charge.cause == name)
+        if self.evidence.demand and self.evidence.threads == 1:
+            found = Estimate.exact(found.value)  # a model's error is the same on both sides
+        return found * self._scale
 
 
 def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -> Comparison:
@@ -85,7 +89,7 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     result.time = time = _time(then, now, limits)
     result.counts = [_count(name, then, now, limits) for name in _TOLERANCES]
     result.manifest = list(_manifest(then.evidence, now.evidence))
-    result.changed = any(one.verdict in ("grew", "shrank") for one in (time, *result.counts))
+    result.changed = any(one.verdict in CHANGED for one in (time, *result.counts))
     confirmed = result.changed or bool(result.manifest or now.evidence.demand)
     run_s = then.result.wall_s.sgx or sum(cause.seconds for cause in then.result.causes)
     floor_s = run_s * (_SHARE_OF_RUN if confirmed else _UNCONFIRMED_SHARE)
@@ -93,11 +97,12 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     if not confirmed and time.verdict == "same":  # repeated runs outweigh single profiles
         for one in causes:
             one.verdict = "unknown" if one.verdict == "unknown" else "same"
+    listed = {cause.id for side in (then, now) for cause in side.result.causes}
     result.causes = sorted(
-        (one for one in causes if one.before or one.after),
+        (one for one in causes if one.name in listed or one.verdict in CHANGED),
         key=lambda one: -abs((one.after or 0) - (one.before or 0)),
     )
-    result.changed |= any(one.verdict in ("grew", "shrank") for one in causes)
+    result.changed |= any(one.verdict in CHANGED for one in causes)
     result.stacks = stacks.grown(then.evidence, now.evidence, scale) if result.changed else []
     by_name = {one.name: one for one in (time, *result.counts, *causes)}
     result.gates = [verdicts.gate(name, most, [by_name[name]]) for name, most in limits.items()]
@@ -142,8 +147,8 @@ def _count(name: str, then: _Side, now: _Side, limits: Limits) -> Change:
 def _cause(name: str, then: _Side, now: _Side, floor_s: float, limits: Limits) -> Change:
     before, after = then.cause(name), now.cause(name)
     margin = verdicts.sensitivity(limits, name, DRIFT) * (before.value if before else 0)
-    if ZERO in (before, after):  # a cause that is not listed may be just under the noise
-        floor_s *= 2
+    if name not in _COUNTED and not now.evidence.demand:
+        floor_s = max(floor_s, _FEW_SAMPLES_S)
     return _if_alike(verdicts.of_ranges(name, before, after, max(margin, floor_s)), then, now)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Verdict = Literal["same", "grew", "shrank", "unknown"]
+CHANGED = ("grew", "shrank")
 
 
 class Change(Struct):

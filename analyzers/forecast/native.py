@@ -53,8 +53,8 @@ class Replay:
             size_bytes,
         )
         self._files = FileCalls(self.demand, Files(trace, manifest))
-        build = costs.calibration.gramine.build if costs.calibration else None
-        self._runtime = model().runtime[build or "release"]
+        self._build = costs.calibration.gramine.build if costs.calibration else None
+        self._runtime = model().runtime[self._build or "release"]
         self._mapped: list[tuple[Account, float, Samples | None]] = []
         self._rows: list[tuple[Call, Samples]] = []
 
@@ -115,6 +115,9 @@ class Replay:
             return
         if not row.frames[-1].module.startswith(_PATCHED):
             self.demand.add(("emulation", "syscall"), "trap_syscall", FIRM * count, row)
+            if self._build == "debug":  # it looks up where the call came from
+                account = ("debug_build", "debug_ocalls")
+                self._ocalls(account, "debug_describe_location", FIRM * count, row, "trap_syscall")
         self.demand.add(usual if starting else ("libos", "other"), "libos_call", LOOSE * count, row)
 
         if name in ("mmap", "mremap", "madvise") and not call.failed:

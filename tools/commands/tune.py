@@ -35,13 +35,15 @@ def run(options: argparse.Namespace) -> int:
 
     if options.pid or options.once:
         raise UsageError("tune starts the program many times. Drop --pid and --once.")
-    result, status = tune(
+    result, folder, status = tune(
         record.read_options(options),
         options.output,
         options.allow_insecure,
         options.check,
         options.budget,
     )
+    (folder / "tune.json").write_bytes(reports.render("as_json", result))
+    (folder / "tune.txt").write_bytes(reports.render("tune_text", result, False))
     module = "as_json" if options.format == "json" else "tune_text"
     shared.emit(reports.render(module, result, sys.stdout.isatty()), None)
     return status

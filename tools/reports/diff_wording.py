@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from ...analyzers.comparison.result import Change, Comparison
+from ...analyzers.comparison.result import CHANGED, Change, Comparison
 from ...core.units import counted, format_time
 
 _WORDS = {"same": "no detectable change", "grew": "grew", "shrank": "shrank"}
@@ -17,7 +17,7 @@ def _amount(one: Change) -> str:
 
 def verdict(result: Comparison) -> str:
     rows = [*filter(None, [result.time]), *result.counts, *result.causes, *result.benchmarks]
-    changes = [one for one in rows if one.verdict in ("grew", "shrank")]
+    changes = [one for one in rows if one.verdict in CHANGED]
     if result.benchmarks and changes:
         slower = sum(one.verdict == "grew" for one in changes)
         total = counted(len(result.benchmarks), "benchmark")

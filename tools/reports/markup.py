@@ -5,7 +5,7 @@ import re
 from ...core.units import printable
 
 # An underscore inside a word means nothing, and stays readable in the source.
-_SPECIAL = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+#=]")
+_SPECIAL = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+#=](?!\d)")
 _REFERENCE = re.compile(r"[@#](?=\w)")  # GitHub links these even when they are escaped
 
 

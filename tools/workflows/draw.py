@@ -85,7 +85,7 @@ def graph_of(
                 )
             )
         graph.notes += profile.warnings
-        damage.extend(profile.warnings)
+        damage.extend(text for text in profile.warnings if "Stripped" not in text)
         graph.notes += [text for text in source.facts.warnings if "emulate" in text]
         return folder.fold(profile, weigh)
 

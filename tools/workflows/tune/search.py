@@ -143,7 +143,7 @@ class Search:
         with step(f"Trying {', '.join(as_lines(candidate.changes))}", None):
             trial = self._try(candidate)
         self._note(trial)
-        too_small = trial.outcome == "rejected" and trial.reason != "no significant gain"
+        too_small = trial.outcome == "rejected" and trial.reason != tuning.NO_GAIN
         if too_small and candidate.changes.keys() == {SIZE}:
             larger = 2 * parse_size(candidate.changes[SIZE])
             if larger < self.best.manifest.enclave_bytes:

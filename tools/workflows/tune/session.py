@@ -13,7 +13,6 @@ import tomli_w
 
 from ....analyzers.tuning import Tuning
 from ....collectors.process import Workspace
-from ....core import storage
 from ....core.errors import SgxprofError, UsageError
 from ....core.recording import claim_folder, require_unused
 from ....core.units import printable
@@ -41,8 +40,8 @@ def _plan(options: Options) -> Plan:
 
 def tune(
     options: Options, output: Path | None, allow_insecure: bool, check: str | None, budget_s: float
-) -> tuple[Tuning, int]:
-    """Returns the result, and the status to exit with."""
+) -> tuple[Tuning, Path, int]:
+    """Returns the result, its folder, and the status to exit with."""
     if output:
         require_unused(output)
     plan = _plan(options)
@@ -68,8 +67,7 @@ def tune(
             status = 1
         _write(folder, search, plan, result)
         result.warnings += _caveats(rules, result)
-    storage.write(folder / "tune.json", result)
-    return result, status or int(result.after_s is None)
+    return result, folder, status or int(result.after_s is None)
 
 
 def _write_private(path: Path, data: bytes) -> str:

@@ -1,0 +1,225 @@
+"""`bench`: its kernels under sanitizers, its analysis on built results, and each suite in Gramine."""
+
+import csv
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from sgxprof.analyzers import bench
+from sgxprof.collectors import probes
+from sgxprof.core.results import Row
+from sgxprof.core.units import MIB
+from sgxprof.tools import reports
+from sgxprof.tools.workflows.bench import kernels, session
+
+from . import rig
+
+FAST = ("--window", "1", "--rounds", "1")
+MODULE = """#include <stdio.h>
+#include "harness.h"
+void *prepare(long parameter) { printf("noise"); return (void *)parameter; }
+long run(void *state) { for (volatile long i = 0; i < 1000; i++); return 1 + (long)state; }
+void clean_up(void *state) { sgxprof_require((long)state != 13, "the answer"); }
+"""
+
+
+def rows_in(folder):
+    with (Path(folder) / "results.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("program", ["probes", "cpu", "crypto"])
+def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
+    if program == "crypto" and not probes.has_header("openssl/evp.h"):
+        pytest.skip("needs libssl-dev")
+    names, libraries = probes.PROGRAMS[program]
+    sources = [probes.SOURCES / f"{name}.c" for name in ("harness", *names)]
+    subprocess.run([*rig.SANITIZED, "-pthread", "-o", program, *sources, *libraries], check=True)
+    probes.furnish(tmp_path)
+    modules = [m for own, found in kernels.SUITES.values() if own == program for m in found]
+    labels = [f"{m.kernel or m.name}:{m.values[0]}:{m.file}" for m in modules]
+    if program == "probes":
+        labels += ["yield", "syscall", "cpuid", "rdtsc", "signal"]
+        labels += [f"{name}:65536" for name in ("map_fresh", "map_again", "scan")]
+    done = subprocess.run([f"./{program}", "-w1", "-t2", *labels], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert list(probes.parse(done.stdout)) == labels
+
+
+def test_a_kernel_notices_wrong_data(tmp_path):
+    probes.furnish(tmp_path)
+    Path(probes.TRUSTED_FILE).write_bytes(bytes(4 * MIB))
+    argv = [probes.build(tmp_path, "probes"), "random_read:4096:trusted"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.returncode, probes.parse(done.stdout)) == (1, {})
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_the_window_holds_no_call_of_the_harness(tmp_path):
+    def calls(batches):
+        argv = ["strace", "-f", probes.build(tmp_path, "cpu"), f"-b{batches}", "lu:8"]
+        return subprocess.run(argv, capture_output=True, text=True).stderr.count("\n")
+
+    assert calls(1) == calls(5000) > 10
+
+
+@pytest.fixture
+def without_gramine(monkeypatch):
+    folders = os.environ["PATH"].split(":")
+    monkeypatch.setenv(
+        "PATH", ":".join(f for f in folders if not Path(f, "gramine-direct").exists())
+    )
+
+
+def test_without_gramine_it_runs_natively_and_says_so(cli, without_gramine):
+    outcome = cli("bench", "-o", "out", *FAST)
+    assert (outcome.status, "everything runs natively" in outcome.out) == (0, True)
+    rows = rows_in("out")
+    assert {row["runner"] for row in rows} == {"native"}
+    assert {"cpu", "memory", "syscalls", "files", "processes"} <= {row["suite"] for row in rows}
+    assert all(row["cpu"] and row["kernel"] and float(row["ops_per_s"]) for row in rows)
+    assert ElementTree.parse("out/syscalls.svg").getroot().tag.endswith("svg")
+
+
+def test_a_module_with_threads_a_sweep_and_a_prefix(cli):
+    Path("=my kernel.c").write_text(MODULE)
+    runners = ["--runner", "again=env A=1", "--runner", "native"]
+    options = ["--threads", "1,3", "--sweep", "0,13,1K", "--window", "1", "--rounds", "2"]
+    outcome = cli("bench", "-o", "out", "--module", "=my kernel.c", *runners, *options)
+    assert outcome.status == 1
+    assert (
+        "parameter=13 failed under again: it exited with status 1 (a check failed: the answer)"
+        in outcome.err
+    )
+    rows = rows_in("out")
+    assert {(r["module"], r["parameters"], r["threads"]) for r in rows} == {
+        ("my_kernel", f"parameter={value}", threads) for value in (0, 1024) for threads in "13"
+    }
+    assert [r["runner"] for r in rows[:8:2]] == ["native", "again", "again", "native"]
+
+
+def test_a_suite_without_its_program_names_the_package(cli, monkeypatch):
+    real = shutil.which
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **k: None if "bowtie2" in name else real(name, **k)
+    )
+    outcome = cli("bench", "bowtie2", "cpu", "--runner", "native", *FAST)
+    assert (outcome.status, "Install bowtie2" in outcome.out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("nope", 2, "no suite 'nope'"),
+        ("--runner nope", 2, "no runner 'nope'"),
+        ("--runner =cmd", 2, "cannot name a runner"),
+        ("--runner a=no-such-program", 1, "not a program"),
+        ("--runner gramine-sgx", 1, "not installed"),
+        ("--threads 1,x", 2, "not a whole number"),
+        ("--threads 9999", 2, "largest"),
+        ("--module absent.c", 1, "no file absent.c"),
+        ("--module empty.c", 1, "must define prepare"),
+        ("-o /usr", 1, "never overwritten"),
+    ],
+)
+def test_bad_usage(cli, without_gramine, arguments, status, message):
+    Path("empty.c").touch()
+    outcome = cli("bench", *arguments.split())
+    assert (outcome.status, message in outcome.err) == (status, True), outcome.err
+    assert not Path("sgxprof-runs").exists()
+
+
+def built(suite, module, rates):
+    return [
+        Row(suite, module, parameters, runner, threads, rate * (1 + n / 1000))
+        for (parameters, runner, threads), rate in rates.items()
+        for n in range(5)
+    ]
+
+
+def memory(slowdown):
+    native = {1: 100, 4: 98, 16: 20, 32: 18, 64: 18, 96: 17, 128: 17}
+    rates = {(f"size={mib}M", "native", 1): rate for mib, rate in native.items()}
+    rates |= {(f"size={mib}M", "sgx", 1): rate / slowdown(mib) for mib, rate in native.items()}
+    return bench.summarize(built("memory", "random", rates), "native", "out", [])
+
+
+def test_knees_of_the_cache_and_of_the_epc():
+    summary = memory(lambda mib: 100 if mib > 92 else 3 if mib > 8 else 1)
+    found = [(k.kind, k.runner, k.below_bytes // MIB, k.above_bytes // MIB) for k in summary.knees]
+    assert found == [("cache", "native", 4, 16), ("epc", "sgx", 64, 96)]
+    assert b">EPC<" in reports.render("bench_plot", summary, "memory")
+    assert b"sgx, between 64 MiB and 96 MiB" in reports.render("bench_text", summary, False)
+
+
+def test_memory_encryption_is_no_epc_knee():
+    assert [knee.kind for knee in memory(lambda mib: 5.5 if mib > 8 else 1).knees] == ["cache"]
+
+
+def test_threads_that_match_native():
+    rates = {("input=large", "native", n): 100 * n for n in (1, 2, 4)}
+    rates |= {("input=large", "sgx", n): 55 * n for n in (1, 2, 4)}
+    matches = bench.summarize(built("bowtie2", "bowtie2", rates), "native", "out", []).matches
+    assert [(one.baseline_threads, one.threads) for one in matches] == [(1, 2), (2, 4), (4, None)]
+
+
+def test_rounds_end_when_the_interval_is_tight():
+    steady, noisy = [1, 1.01, 0.99, 1, 1.02], [1, 1.5, 0.7, 1.2, 0.9]
+    assert bench.is_tight({"native": steady, "sgx": [9 * s for s in steady]}, "native")
+    assert not bench.is_tight({"native": steady, "sgx": noisy}, "native")
+    assert not bench.is_tight({"native": noisy}, "native")
+
+
+def run_bench(machine, *arguments, **options):
+    argv = [rig.SGXPROF, "bench", "-o", "out", "--format", "json", *FAST, *arguments]
+    return json.loads(machine.run(argv, Path(), check=True, **options).stdout)
+
+
+@pytest.mark.gramine
+@pytest.mark.parametrize("suite", session.SUITES)
+def test_every_suite_runs_under_every_runner(release, suite):
+    fewer = {
+        "memory": ["--sweep", "16K,8M"],
+        "servers": ["--sweep", "1K"],
+        "bowtie2": ["--threads", "2"],
+    }
+    summary = run_bench(
+        release,
+        suite,
+        *fewer.get(suite, []),
+        "--runner=native",
+        "--runner=gramine-direct",
+        "--runner=gramine-sgx",
+    )
+    extra = {"redis": {"exitless"}, "bowtie2": {"edmm"}}
+    runners = {}
+    for one in summary["ratios"]:
+        runners.setdefault((one["module"], one["parameters"]), set()).add(one["runner"])
+    for (module, _), found in runners.items():
+        assert found == {"native", "gramine-direct", "gramine-sgx"} | extra.get(module, set())
+
+
+@pytest.mark.gramine
+def test_another_install_and_a_result_that_is_explained(release):
+    other = f"debug={rig.PREFIXES['debug']}/bin/gramine-sgx"
+    run_bench(release, "syscalls", "--sweep", "10", "--runner", other, "--runner", "edmm")
+    rows = {row["runner"]: row for row in rows_in("out") if row["module"] == "write"}
+    assert [rows[name]["gramine"] for name in ("debug", "edmm")] == ["1.9 debug", "1.9 release"]
+    _, _, *arguments = shlex.split(rows["debug"]["record"])
+    argv = [rig.SGXPROF, "record", "--passes", "ocall_outer", *arguments]
+    release.run(argv, "out/work", check=True)
+    assert release.explain("out/work")["ocalls_by_kind"][0]["kind"] == "pwrite"
+
+
+@pytest.mark.gramine
+@pytest.mark.skipif(Path("/dev/sgx_enclave").exists(), reason="this machine has SGX")
+def test_without_sgx_the_other_runners_go_on(release):
+    summary = run_bench(release, "cpu", emulated=False)
+    assert {one["runner"] for one in summary["ratios"]} == {"native", "gramine-direct"}
+    assert "no SGX device" in summary["warnings"][0]

@@ -1,0 +1,232 @@
+"""`diff`, on recordings and results that are built here."""
+
+import random
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from sgxprof.analyzers.comparison import verdicts
+from sgxprof.core import results
+from sgxprof.core.facts import Load
+from sgxprof.core.results import Row
+
+from . import rig
+from .builders import HASH, SYSCALL, WRITE, compute, recording, saved, small_writes, stack
+
+FUTEX = f"main;take_lock;c:futex_wait;{SYSCALL};pal:ocall_futex"
+
+
+@pytest.fixture
+def diff(cli, tmp_path_factory):
+    def run(before, after, *options):
+        folder = tmp_path_factory.mktemp("pair")
+        return cli("diff", saved(before, folder / "a"), saved(after, folder / "b"), *options)
+
+    return run
+
+
+def verdicts_of(result, part):
+    return {one["name"]: one["verdict"] for one in result[part]}
+
+
+def test_no_change_is_a_result(diff):
+    outcome = diff(small_writes(), small_writes(300_010), "--fail-over", "ocalls=0")
+    assert (outcome.status, outcome.out.splitlines()[0]) == (0, "No detectable change.")
+
+
+def test_a_regression_is_traced_to_its_cause_and_its_stack(diff):
+    result = diff(small_writes(), small_writes(360_000), "--format", "json").json
+    assert result["time"]["low"] < 0.48 / 3.15 < result["time"]["high"]
+    assert result["counts"][0]["change"] == pytest.approx(0.2)
+    assert verdicts_of(result, "causes") == {"transitions": "grew", "startup": "same"}
+    assert result["stacks"] == [
+        {
+            "view": "ocalls",
+            "function": "append_log (app.c:41)",
+            "stack": ["main", "append_log", "write"],
+            "before": 300_000,
+            "after": 360_000,
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    ("count", "gate", "status"),
+    [
+        (330_000, "ocalls=5", 1),
+        (330_000, "ocalls=15%", 0),
+        (330_000, "time=5", 1),
+        (330_000, "transitions=5", 1),
+        (330_000, "traps=0", 0),
+        (330_000, "startup=1", 0),
+        (270_000, "ocalls=5", 0),
+        (309_000, "time=1", 1),
+        (301_000, "ocalls=0.1", 1),
+        (330_000, "speed=5", 2),
+        (330_000, "ocalls", 2),
+        (330_000, "ocalls=nan", 2),
+        (330_000, "ocalls=2,5", 2),
+    ],
+)
+def test_gates(diff, count, gate, status):
+    assert diff(small_writes(), small_writes(count), "--fail-over", gate).status == status
+
+
+def test_a_new_cause_trips_its_gate(diff):
+    hashing = recording(2, native_s=0.5, aex=[compute(0.5), stack(f"main;load;c:read;{HASH}", 250)])
+    before = recording(0.75, native_s=0.5, aex=[compute(0.5)])
+    outcome = diff(before, hashing, "--fail-over", "crypto=50")
+    assert outcome.status == 1
+    assert "crypto is new" in outcome.out
+    assert "load (app.c:41)" in outcome.out
+
+
+def test_a_gate_without_evidence_does_not_pass(diff):
+    once = small_writes()
+    once.facts.runs = once.facts.runs[4:]
+    outcome = diff(once, small_writes(), "--fail-over", "time=5")
+    assert outcome.status == 1
+    assert "cannot be judged: a single run" in outcome.out
+    blind = diff(recording(1, load_s=()), recording(1, load_s=()), "--fail-over", "ocalls=5")
+    assert (blind.status, "lacks the evidence" in blind.out) == (1, True)
+
+
+@pytest.mark.parametrize("ending", [{"stopped": "timeout"}, {"status": 139}])
+def test_a_run_that_ended_early_is_no_improvement(diff, ending):
+    early = small_writes(1000)
+    for run in early.runs_of("timing"):
+        for name, value in ending.items():
+            setattr(run, name, value)
+    outcome = diff(small_writes(), early, "--fail-over", "ocalls=5")
+    assert (outcome.status, outcome.out.startswith("Nothing can be compared")) == (1, True)
+
+
+def test_contention_does_not_trip_a_gate(diff):
+    def threaded(waits, writes=1000):
+        return recording(1, threads=6, ocalls=[stack(WRITE, writes), stack(FUTEX, waits)])
+
+    outcome = diff(threaded(5000), threaded(15000), "--fail-over", "ocalls=5")
+    assert (outcome.status, "as threads contend" in outcome.out) == (0, True)
+    assert diff(threaded(5000), threaded(5000, 50_000), "--fail-over", "ocalls=5").status == 1
+
+
+def test_loads_are_compared_request_for_request(diff):
+    def served(requests):
+        made = recording(
+            requests * 1e-4,
+            ocalls=[stack(WRITE, 2 * requests, phase="load")],
+            timing={"load": Load(1, requests)},
+        )
+        made.facts.window = "load"
+        made.facts.runs[-1].pass_name, made.facts.runs[-1].load = "ocall_inner", Load(1, requests)
+        return made
+
+    assert diff(served(10_000), served(30_000), "--format", "json").json["changed"] is False
+
+
+def test_manifests_and_machines(diff):
+    keys = {"sgx.enclave_size": "1G", "sgx.allowed_files": ["file:a", "file:b"]}
+    before = small_writes(keys={"sgx.allowed_files": ["file:a"]})
+    result = diff(before, small_writes(keys=keys, machine={"cpu": "i7"}), "--format=json").json
+    assert result["manifest"] == [
+        {"key": "sgx.allowed_files", "before": [], "after": ["file:b"]},
+        {"key": "sgx.enclave_size", "before": "256M", "after": "1G"},
+    ]
+    assert "CPU was Xeon, is i7" in result["warnings"][0]
+
+
+def test_markdown_keeps_text_as_text(diff):
+    name = "<img src=x>|[a](b) *c*"
+    after = small_writes(ocalls=[stack(WRITE.replace("append_log", name), 400_000)])
+    text = diff(small_writes(), after, "--format", "markdown").out
+    page = MarkdownIt().enable("table").render(text)
+    assert "<td>&lt;img src=x&gt;|[a](b) *c* (app.c:41)" in page
+
+
+def test_false_alarms_and_power_with_noise_and_disturbed_runs():
+    pick = random.Random(1)
+
+    def runs(factor):
+        disturbed = (1.3 if pick.random() < 0.05 else 1 for _ in range(6))
+        return [factor * extra * pick.gauss(1, 0.02) for extra in disturbed]
+
+    def share_found(factor):
+        found = (verdicts.of_times("", runs(1), runs(factor), verdicts.DRIFT) for _ in range(200))
+        return sum(one.verdict != "same" for one in found) / 200
+
+    assert share_found(1) <= 0.05
+    assert share_found(1.1) >= 0.9
+
+
+def table(folder, write_rate, kernel="6.1"):
+    rows = [
+        Row("syscalls", module, "", "gramine-sgx", 1, rate * (1 + n / 500), kernel=kernel)
+        for module, rate in (("getppid", 9_000_000.5), ("write", write_rate))
+        for n in range(5)
+    ]
+    results.write(Path(folder), rows)
+    return Path(folder) / results.FILE
+
+
+def test_bench_results(cli):
+    before, after = table("a", 100_000.5), table("b", 80_000.5, "6.8")
+    result = cli("diff", "a", after, "--format", "json").json
+    assert verdicts_of(result, "benchmarks") == {
+        "syscalls getppid, gramine-sgx": "same",
+        "syscalls write, gramine-sgx": "grew",
+    }
+    assert "kernel was 6.1, is 6.8" in result["warnings"][0]
+    gated = (
+        cli("diff", before, after, "--fail-over", g) for g in ("time=20", "time=30", "ocalls=5")
+    )
+    assert [outcome.status for outcome in gated] == [1, 0, 2]
+    assert cli("diff", before, saved(small_writes(), "run")).status == 2
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t"),
+        lambda text: (
+            "Before the upgrade\n\n" + "".join(f"  {line}\n" for line in text.splitlines())
+        ),
+        lambda text: text + "$ echo done\n,,,,,,,,,,,\n",
+    ],
+)
+def test_results_as_spreadsheets_save_them(cli, save):
+    before, after = table("a", 100_000.5), table("b", 80_000.5)
+    clean = cli("diff", before, after, "--format", "json").json["benchmarks"]
+    before.write_text(save(before.read_text()), newline="")
+    assert cli("diff", before, after, "--format", "json").json["benchmarks"] == clean
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("", "has no results"),
+        ("cpu;lu;;native;1;1,234", "decimal marks or could group"),
+        ("cpu;lu;;native;1;fast", "line 2"),
+        ("cpu;lu;;native;1;0", "line 2"),
+        ("cpu;lu;;native;many;5", "line 2"),
+        ("cpu;lu;;native", "4 cells for 6 titles"),
+        ("cpu;lu;;native;1;5", "share no benchmark"),
+    ],
+)
+def test_bad_results(cli, rows, message):
+    Path("bad.csv").write_text(f"suite;module;parameters;runner;threads;ops_per_s\n{rows}\n")
+    outcome = cli("diff", "bad.csv", table("a", 1.5))
+    assert (outcome.status, message in outcome.err) == (1, True), outcome.err
+
+
+@pytest.mark.gramine
+def test_a_gate_on_emulated_counts(debug):
+    folder = debug.example("small_writes")
+    for name, count in (("base", 20000), ("same", 20000), ("more", 22000)):
+        command = ["--", "gramine-sgx", "small_writes", count]
+        debug.record(folder, "--emulate", "-o", f"gate-{name}", *command, emulated=False)
+    for name, status in (("same", 0), ("more", 1)):
+        argv = [rig.SGXPROF, "diff", "gate-base", f"gate-{name}", "--fail-over", "ocalls=5"]
+        assert debug.run(argv, folder, emulated=False).returncode == status

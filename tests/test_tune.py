@@ -1,0 +1,240 @@
+"""`tune`: its decisions on scripted times, its patches, and the whole of it against Gramine."""
+
+import json
+import math
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from sgxprof.analyzers import explain, tuning
+from sgxprof.analyzers.tuning import Candidate, Tuning
+from sgxprof.collectors.outputs import STDOUT
+from sgxprof.core.units import MIB
+from sgxprof.manifests import patch
+from sgxprof.manifests.manifest import Manifest
+from sgxprof.tools.workflows.tune import search
+from sgxprof.tools.workflows.tune.variant import Attempt, OutOfTime, Rules
+
+from . import rig
+from .builders import compute, manifest, recording
+from .test_gramine import DELAYS, contents, repairing_example
+from .test_record import SEALED
+
+SIZE, ARENAS = "sgx.enclave_size", "loader.env.MALLOC_ARENA_MAX"
+
+
+@pytest.fixture
+def tuned(monkeypatch):
+    """Searches from a 4G enclave. `behave` gives a run's changes from the usual, by manifest."""
+
+    def run(behave=lambda manifest: {}, peak_mib=8, most_runs=math.inf):
+        runs = []
+
+        class Scripted:
+            def __init__(self, rules, changes):
+                self.changes, self.manifest = changes, Manifest(manifest({SIZE: "4G"} | changes))
+
+            def run(self, timeout_s):
+                runs.append(self.changes)
+                if len(runs) > most_runs:
+                    raise OutOfTime
+                factor = 2 if self.manifest.find("sgx.preheat_enclave") else 1
+                wall_s = (1 + factor * self.manifest.enclave_bytes / 2**30) * (
+                    1 + len(runs) % 3 / 200
+                )
+                usual = {"wall_s": wall_s, "whole_s": wall_s, "digests": {STDOUT: "right"}}
+                return Attempt(**usual | behave(self.manifest))
+
+        def record(self, folder):
+            self._has_peak, gib = bool(peak_mib), self.best.manifest.enclave_bytes / 2**30
+            keys = dict(self.best.manifest.items())
+            return explain(
+                recording(1 + gib, load_s=[gib], peak_mib=peak_mib, keys=keys, aex=[compute(1)])
+            )
+
+        monkeypatch.setattr(search, "Variant", Scripted)
+        monkeypatch.setattr(search.Search, "_record", record)
+        plan, result = SimpleNamespace(options=SimpleNamespace(serving=None)), Tuning(1, [])
+        searching = search.Search(Rules(plan, None, None, math.inf, 60), False, result)
+        searching.start()
+        searching.run(Path("recording"))
+        return result
+
+    return run
+
+
+def outcomes(result):
+    return [(*trial.set.values(), trial.outcome) for trial in result.trials]
+
+
+def below(mib, **behaviour):
+    return lambda manifest: behaviour if manifest.enclave_bytes < mib * MIB else {}
+
+
+def test_a_gain_is_kept_and_a_loss_is_not(tuned):
+    result = tuned()
+    assert outcomes(result) == [("32M", "kept"), (True, "rejected")]
+    kept = result.trials[0]
+    assert kept.low_s < 4 - 1 / 32 < kept.high_s
+    assert kept.predicted_s == pytest.approx(kept.measured_s, rel=0.02)
+    assert result.before_s / result.after_s == pytest.approx(5 / (1 + 1 / 32), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "trouble", [{"failure": "exited with status 1"}, {"digests": {STDOUT: "wrong"}}, {"wall_s": 50}]
+)
+def test_a_size_that_is_too_small_is_doubled(tuned, trouble):
+    result = tuned(below(128, **trouble))
+    assert outcomes(result)[:3] == [("32M", "rejected"), ("64M", "rejected"), ("128M", "kept")]
+    assert result.set == {SIZE: "128M"}
+
+
+def test_without_a_peak_the_smallest_size_gets_headroom(tuned):
+    assert tuned(below(128, failure="failed"), peak_mib=0).set == {SIZE: "256M"}
+
+
+def test_output_that_varies_by_itself_is_not_compared(tuned):
+    numbers = iter(range(999))
+    assert tuned(lambda _: {"digests": {STDOUT: str(next(numbers))}}).set == {SIZE: "32M"}
+
+
+def test_a_program_that_hangs_is_rescued(tuned):
+    hang = {"failure": "was cut off", "hung": True}
+    result = tuned(lambda manifest: {} if manifest.find(ARENAS) else hang)
+    assert (result.before_s, result.set[ARENAS]) == (None, "1")
+    assert tuned(lambda _: hang).after_s is None
+
+
+def test_the_budget_ends_the_search_and_nothing_unproven_is_kept(tuned):
+    result = tuned(most_runs=3)
+    assert (result.set, {trial.outcome for trial in result.trials}) == ({}, {"skipped"})
+    assert "time budget" in result.warnings[0]
+
+
+def test_a_small_or_doubtful_gain_is_not_kept():
+    steady = [1.0, 1.001, 0.999, 1.0]
+    assert tuning.decide(steady, [0.97 * s for s in steady]) == ("rejected", tuning.NO_GAIN)
+    assert tuning.decide(steady, [0.5, 1.1, 0.8, 1.2]) is None
+    assert tuning.decide(steady[:2], [0.1, 0.1]) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_allowed"),
+    [
+        ({"sgx.insecure__rpc_thread_num": 8}, False),
+        ({"sgx.edmm_enable": False}, False),
+        ({"sgx.debug": True}, False),
+        ({"sgx.allowed_files": ["file:/"]}, False),
+        ({"sgx.edmm_enable": True, "sgx.use_exinfo": True}, True),
+        ({"sgx.insecure__rpc_thread_num": 0, ARENAS: "1"}, True),
+    ],
+)
+def test_security_is_lowered_only_on_request(changes, is_allowed):
+    candidate, plain = Candidate("", changes), Manifest({})
+    assert (tuning.objection(candidate, plain, False) is None) == is_allowed
+    assert tuning.objection(candidate, plain, True) is None
+
+
+def test_seal_keys_never_change():
+    candidate, sealed = Candidate("", {"sgx.use_exinfo": True}), Manifest.parse(SEALED % "k", "")
+    assert "seal keys" in tuning.objection(candidate, sealed, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            'loader.env.A = "#"\r\n  sgx.enclave_size="4G"  # why\r\n',
+            'loader.env.A = "#"\r\nloader.env.MALLOC_ARENA_MAX = "1"\r\n  sgx.enclave_size="64M"  # why\r\n',
+        ),
+        (
+            '[loader.env]\nA = "b"\n[sgx]\nenclave_size = "{{ size }}"',
+            '[loader.env]\nA = "b"\nMALLOC_ARENA_MAX = "1"\n[sgx]\nenclave_size = "64M"',
+        ),
+        (
+            '\ufeffsgx.debug = false\n{% if 1 %}\nloader.env.A = "b"\n{% endif %}',
+            '\ufeffsgx.debug = false\nsgx.enclave_size = "64M"\nloader.env.MALLOC_ARENA_MAX = "1"\n{% if 1 %}\nloader.env.A = "b"\n{% endif %}',
+        ),
+        (
+            'sgx.trusted_files = [\n  "file:\udcff",\n]\nloader.env.A = "b"',
+            'sgx.trusted_files = [\n  "file:\udcff",\n]\nloader.env.A = "b"\nloader.env.MALLOC_ARENA_MAX = "1"\nsgx.enclave_size = "64M"\n',
+        ),
+    ],
+)
+def test_patch_applies_and_keeps_every_other_byte(text, expected):
+    path = Path("my app.manifest.template")
+    path.write_bytes(text.encode(errors="surrogateescape"))
+    made = patch.unified(path, {SIZE: "64M", ARENAS: "1"})
+    subprocess.run(["patch", "--binary", "-p0"], input=made, check=True)
+    assert path.read_bytes().decode(errors="surrogateescape") == expected
+
+
+def test_no_patch_rather_than_a_wrong_one():
+    assert patch.apply('sgx.debug = false\nloader.env = { A = "b" }\n', {ARENAS: "1"}) is None
+    assert (
+        patch.apply("sgx.debug = false\nsgx.typo = 1\n", {"sgx.typo": None})
+        == "sgx.debug = false\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "options", ["-- true", "--emulate -- true", "--once -- true", "--budget 0"]
+)
+def test_bad_usage(cli, options):
+    assert (cli("tune", *options.split()).status, list(Path().iterdir())) == (2, [])
+
+
+def tune(machine, folder, output, *arguments, **options):
+    debug = ["--debug-gramine", rig.PREFIXES["debug"]]
+    argv = [rig.SGXPROF, "tune", "-o", output, "--format", "json", *debug, *arguments]
+    return machine.run(argv, folder, **options)
+
+
+@pytest.mark.gramine
+def test_the_tuned_manifest_and_the_patch_both_work(release, tmp_path):
+    folder, command = release.example("malloc_arenas"), ["gramine-sgx", "malloc_arenas", "200"]
+    before = contents(folder)
+    done = tune(release, folder, tmp_path / "t", "--", *command, knobs=DELAYS, check=True)
+    result = json.loads(done.stdout)
+    assert (result["set"][ARENAS], contents(folder)) == ("1", before)
+    assert any("MRENCLAVE" in text for text in result["warnings"])
+    sign = ["gramine-sgx-sign", "-k", "../example-key.pem", "-o", tmp_path / "app.manifest.sgx"]
+    release.run([*sign, "-m", result["manifest"]], folder, check=True)
+    assert release.run(["gramine-sgx", tmp_path / "app", "1"], folder).stdout == "48 characters\n"
+    release.run(["patch", "--dry-run", "-p0", "-i", result["patch"]], folder, check=True)
+
+
+SHRINKS = """#include <stdio.h>
+#include <sys/sysinfo.h>
+int main(void) { struct sysinfo s; sysinfo(&s); FILE *f = fopen("out", "w"); return fprintf(f, "%d", s.totalram > 1 << 29) < 0; }
+"""
+
+
+@pytest.mark.gramine
+def test_a_changed_file_rejects_a_change_unless_check_accepts_it(release, tmp_path):
+    extra = 'sgx.allowed_files = ["file:out"]\n'
+    folder = release.example(
+        "shrinks", source=SHRINKS, template=lambda t: t.replace("256M", "1G") + extra
+    )
+    knobs, command = {"PAGE_ADD_NS": 2000}, ["--", "gramine-sgx", "shrinks"]
+    strict = json.loads(tune(release, folder, tmp_path / "a", *command, knobs=knobs).stdout)
+    assert (strict["set"], strict["trials"][0]["reason"]) == ({}, "it changed out")
+    lenient = tune(release, folder, tmp_path / "b", "--check", "test -s out", *command, knobs=knobs)
+    assert SIZE in json.loads(lenient.stdout)["set"]
+    wrong = tune(release, folder, tmp_path / "c", "--check", "false", *command)
+    assert (wrong.returncode, "unchanged manifest" in wrong.stderr) == (1, True)
+
+
+@pytest.mark.gramine
+def test_sealed_data_is_never_touched(debug, tmp_path):
+    folder, command = (
+        repairing_example(debug),
+        ["--budget", "8", "--timeout", "8", "--", "gramine-sgx", "repairs"],
+    )
+    before = contents(folder)
+    refused = tune(debug, folder, tmp_path / "a", *command)
+    assert (refused.returncode, "--scratch-mounts" in refused.stderr) == (1, True)
+    tune(debug, folder, tmp_path / "b", "--scratch-mounts", *command, check=True)
+    assert contents(folder) == before
