@@ -4,13 +4,16 @@
 # make benchmark  the speed of reading profiles, beside perf (needs Gramine)
 # make accuracy   the budget against planted delays (needs Gramine)
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
+# make loop       tune, diff and the report against planted delays (needs Gramine)
+# make harness    bench against planted delays (needs Gramine)
+
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace perf
 FOLDERS := analyzers collectors core manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/softsgx/*)
 
-.PHONY: demo test lint benchmark accuracy forecasts clean
+.PHONY: demo test lint benchmark accuracy forecasts loop harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -55,6 +58,13 @@ accuracy: .venv/installed-dev
 forecasts: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples redis-server lighttpd apache2-utils
 	$(BIN)/python -m tests.benchmarks.forecast
+
+loop: .venv/installed-dev
+	@.ci/packages bowtie2 bowtie2-examples redis-server
+	$(BIN)/python -m tests.benchmarks.loop
+
+harness: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.harness
 
 clean:
 	rm -rf .venv build dist *.egg-info collectors/*.so

@@ -33,7 +33,7 @@ SETTINGS = {
     }.items()
 }
 NO_TSC, SMALL_EPC = {"TRAP_RDTSC": 1}, {"EPC_MIB": EPC_MIB}
-BOWTIE2 = "-p 8 -x lambda -U reads.fq -S /dev/null --quiet"
+BOWTIE2 = "-p 5 -x lambda -U reads.fq -S /dev/null --quiet"
 
 
 @dataclass
@@ -70,7 +70,7 @@ ONE_ARENA = {"loader.env.MALLOC_ARENA_MAX": "1"}
 EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
 LARGE = {"sgx.enclave_size": "512M", "loader.insecure__disable_aslr": True}  # one large hole
 # At 256M bowtie2 stalls for good or aborts, which leaves no time to compare.
-EIGHT_ARENAS = LARGE | {"sgx.enclave_size": "1G", "sgx.max_threads": 16}
+FIVE_ARENAS = LARGE | {"sgx.enclave_size": "1G", "sgx.max_threads": 16}
 CASES = {
     "small_writes": fixed("small_writes", "transitions", "120000"),
     "two_threads": fixed("thread_pool", "transitions", "120000"),
@@ -97,8 +97,8 @@ CASES = {
     "bowtie2": Case(
         "bowtie2",
         "malloc_arena",
-        Variant(BOWTIE2, EIGHT_ARENAS),
-        Variant(BOWTIE2, EIGHT_ARENAS | ONE_ARENA),
+        Variant(BOWTIE2, FIVE_ARENAS),
+        Variant(BOWTIE2, FIVE_ARENAS | ONE_ARENA),
         native="/usr/bin/bowtie2-align-s",
     ),
     "python_sqlite": Case(

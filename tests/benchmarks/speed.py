@@ -9,8 +9,6 @@ import os
 import shutil
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -18,17 +16,12 @@ from sgxprof.core import Recording
 
 from .. import rig
 from . import perf_reference
+from .targets import main, report
 
 MIB = 1 << 20
 COLLAPSER = (
     r"""awk '/^\t/ {s = $2 ";" s; next} s {n[s]++; s = ""} END {for (s in n) print s, n[s]}'"""
 )
-missed = []
-
-
-def report(what, figure, target="", met=True):
-    print(f"| {what} | {figure} | {target} | {'' if met else 'missed'} |", flush=True)
-    missed.extend([] if met else [what])
 
 
 def cost(command, runs=5):
@@ -223,14 +216,6 @@ def commands(machine, scratch):
 
 
 if __name__ == "__main__":
-    if problem := rig.missing():
-        sys.exit(f"Cannot run the benchmark: {problem}.")
     for package in ("analyzers", "collectors", "core", "manifests", "tools"):
         compileall.compile_dir(rig.ROOT / package, quiet=1)  # as pip does when it installs
-    print("| Measure | Figure | Target | |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as temporary:
-        debug = rig.Rig("debug", temporary)
-        for part in (files, disk, commands):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part(debug, Path(temporary))
-    sys.exit(bool(missed))
+    main("debug", files, disk, commands)
