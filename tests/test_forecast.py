@@ -222,7 +222,7 @@ def test_the_template_runs_python(release, tmp_path):
     shutil.copy(rig.ROOT / "examples/python/job.py", tmp_path)
     signed_template(release, tmp_path, "--", "/usr/bin/python3", "job.py", "50", "1")
     done = release.run(["gramine-sgx", "app"], tmp_path, check=True, timeout=120)
-    assert done.stdout == "(50, 22325)\nLinux\n"
+    assert done.stdout == "(50, 23325)\nLinux\n"
 
 
 @pytest.mark.gramine

@@ -201,7 +201,7 @@ def test_the_tuned_manifest_and_the_patch_both_work(release, tmp_path):
     assert (result["set"][ARENAS], contents(folder)) == ("1", before)
     assert any("MRENCLAVE" in text for text in result["warnings"])
     sign = ["gramine-sgx-sign", "-k", "../example-key.pem", "-o", tmp_path / "app.manifest.sgx"]
-    release.run([*sign, "-m", result["manifest"]], folder, check=True)
+    release.run([*sign, "-s", tmp_path / "app.sig", "-m", result["manifest"]], folder, check=True)
     assert release.run(["gramine-sgx", tmp_path / "app", "1"], folder).stdout == "48 characters\n"
     release.run(["patch", "--dry-run", "-p0", "-i", result["patch"]], folder, check=True)
 

@@ -15,6 +15,8 @@ from .runners import Way
 
 _DATA = Path("/usr/share/doc/bowtie2/examples")
 _COPIES = {"small": 1, "large": 5}  # of the example's reads
+# With an arena for each thread, start-up would take longer than the work.
+_KEYS = {"sys.stack.size": "8M", "loader.env.MALLOC_ARENA_MAX": "1"}
 _SUMMARY = re.compile(r"^(\d+) reads; of these:.*?^([\d.]+%) overall", re.MULTILINE | re.DOTALL)
 
 
@@ -41,7 +43,7 @@ class _Alignment(Experiment):
             ]
             empty, _ = self._lab.run(way, self._program, [*arguments, "-u", "1"])
             result, output = self._lab.run(way, self._program, arguments)
-            found = _SUMMARY.search(result.log_text)
+            found = _SUMMARY.search(result.log_text + output)  # Gramine sends stderr to stdout
             seconds = (result.run.wall_s or 0) - (empty.run.wall_s or 0)
             if problem := failure(empty, "") or failure(result, output):
                 yield Measured(case, None, problem)
@@ -69,8 +71,6 @@ def suite(settings: Settings, lab: Lab) -> Iterator[Experiment]:
     trusted = sorted(file.name for end in ("bt2", "fq") for file in lab.folder.glob(f"*.{end}"))
     most, summaries = 2 * len(os.sched_getaffinity(0)), dict[str, str]()
     for threads in settings.threads or [1 << power for power in range(most.bit_length())]:
-        size_bytes = (384 + 128 * threads) * MIB  # with a malloc arena for each
-        program = Program(
-            f"bowtie2-t{threads}", path, size_bytes, threads + 2, trusted, {"sys.stack.size": "8M"}
-        )
+        size_bytes = (256 + 64 * threads) * MIB
+        program = Program(f"bowtie2-t{threads}", path, size_bytes, threads + 2, trusted, _KEYS)
         yield _Alignment(threads, program, lab, summaries)

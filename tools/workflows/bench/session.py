@@ -85,8 +85,8 @@ class _Session:
             found = list(experiment.measure(way, list(cases)))
         for case, ops_per_s, note in found:
             if ops_per_s is None:
-                name = " ".join(filter(None, (experiment.suite, case.module, case.parameters)))
-                self.warn(f"{name} failed under {way.name}: {note}.")
+                name = " ".join(filter(None, (case.module, case.parameters)))
+                self.warn(f"In {experiment.suite}, {name} failed under {way.name}: {note}.")
                 self.failed = True
                 cases.remove(case)
                 continue
