@@ -104,6 +104,14 @@ def test_a_module_with_threads_a_sweep_and_a_prefix(cli):
     assert [r["runner"] for r in rows[:8:2]] == ["native", "again", "again", "native"]
 
 
+def test_the_module_in_the_manual_runs(cli):
+    page = (rig.ROOT / "docs/bench.md").read_text()
+    Path("search.c").write_text(page.partition("```c\n")[2].partition("```")[0])
+    options = ["--module", "search.c", "--runner", "native", "--sweep", "4K,1M", "--format", "json"]
+    short, long = cli("bench", *options, *FAST).json["ratios"]
+    assert (short["parameters"], long["parameters"]) == ("parameter=4096", "parameter=1048576")
+
+
 def test_a_suite_without_its_program_names_the_package(cli, monkeypatch):
     real = shutil.which
     monkeypatch.setattr(

@@ -1,5 +1,6 @@
 """The two promises: stored data stays readable, and the JSON keeps its shape."""
 
+import gzip
 import json
 import re
 import shutil
@@ -33,6 +34,14 @@ def test_format_1_opens_whole(cli):
     ).json
     assert result["causes"][0]["culprits"][0]["function"] == "append_log"
     assert result["causes"][0]["basis"] == "calibrated"
+
+
+def test_a_forecast_of_format_1_opens_whole(cli):
+    loaded = Recording.load(FORMAT_1 / "forecast")
+    stored = json.loads(gzip.decompress((loaded.path / "trace.json.gz").read_bytes()))
+    assert json.loads(msgspec.json.encode(loaded.trace())) == stored
+    kinds = cli("explain", loaded.path, "--format=json").json["ocalls_by_kind"]
+    assert kinds[0] == {"kind": "pwrite", "count": 1001}
 
 
 def test_the_schema_is_current_and_holds(cli):
