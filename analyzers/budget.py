@@ -191,7 +191,8 @@ def _split_inside(evidence: Evidence, claims: Claims, budget: Budget) -> None:
     budget.own = ZERO
     for (cause, part), stacks in groups.items():
         weight = min(sum(weight for _, weight in stacks), whole)
-        text = f"{counted(weight, 'sample')} in {part.replace('_', ' ')}" if weight >= 1 else ""
+        where = "the rest of Gramine" if part == "other" else part.replace("_", " ")
+        text = f"{counted(weight, 'sample')} in {where}" if weight >= 1 else ""
         seconds = budget.inside * share(weight, whole)
         charge = Charge(cause, part, seconds, "measured", text, stacks, sampled=True)
         if (cause, part) == memory_encryption.OWN_TIME:

@@ -116,7 +116,7 @@ def objection(candidate: Candidate, manifest: Manifest, allow_insecure: bool) ->
 def decide(before: Sequence[float], after: Sequence[float]) -> tuple[Outcome, str] | None:
     """None while more rounds could settle it."""
     found = ratio(after, before, _CONFIDENCE)
-    if not found or len(after) < FEWEST_ROUNDS:
+    if not found or min(len(before), len(after)) < FEWEST_ROUNDS:
         return None
     if found.high < 1 and found.value <= 1 - _WORTH:
         return "kept", "faster"

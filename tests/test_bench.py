@@ -131,6 +131,7 @@ def test_a_suite_without_its_program_names_the_package(cli, monkeypatch):
         ("--runner gramine-sgx", 1, "not installed"),
         ("--threads 1,x", 2, "not a whole number"),
         ("--threads 9999", 2, "largest"),
+        ("--sweep 200G --threads 500", 2, "free memory"),
         ("--module absent.c", 1, "no file absent.c"),
         ("--module empty.c", 1, "must define prepare"),
         ("-o /usr", 1, "never overwritten"),

@@ -107,6 +107,20 @@ def test_a_program_that_hangs_is_rescued(tuned):
     assert tuned(lambda _: hang).after_s is None
 
 
+def test_one_failure_makes_no_rescue(tuned):
+    failures = iter([{}] * 2 + [{"failure": "exited with status 1"}])
+    result = tuned(lambda manifest: {"wall_s": 5} | next(failures, {}))
+    assert (result.set, result.before_s) == ({}, pytest.approx(5))
+
+
+def test_each_steady_output_is_compared():
+    rules, files = Rules(None, None, None, 0, 0), {f"file{n}": "a" for n in range(20)}
+    rules.learn({STDOUT: "a"} | files)
+    rules.learn({STDOUT: "b", "log.2": "a"} | files)
+    assert rules.varying == ["log.2", STDOUT]
+    assert rules.difference(files | {"file7": "b"}) == "file7"
+
+
 def test_the_budget_ends_the_search_and_nothing_unproven_is_kept(tuned):
     result = tuned(most_runs=3)
     assert (result.set, {trial.outcome for trial in result.trials}) == ({}, {"skipped"})

@@ -22,7 +22,7 @@ _TIMEOUT_S = 600
 
 
 class Missing(Exception):
-    """A program that an experiment needs. The message names the package to install."""
+    """What an experiment needs, such as a program. The message says how to get it."""
 
 
 class NotStarted(Exception):

@@ -12,7 +12,7 @@ from ....collectors import probes
 from ....collectors.execution import Result
 from ....collectors.server import Serving
 from ....core.units import KIB, MIB, manifest_size
-from .lab import Case, Experiment, Lab, Measured, Program, Settings, failure, find_program
+from .lab import Case, Experiment, Lab, Measured, Missing, Program, Settings, failure, find_program
 from .runners import Way
 
 _REQUESTS, _MOST_BYTES = 10_000, 50 * MIB
@@ -76,6 +76,8 @@ def _free_port() -> int:
 def lighttpd(settings: Settings, lab: Lab) -> Iterator[Experiment]:
     path, ab = find_program("lighttpd", "lighttpd"), find_program("ab", "apache2-utils")
     port, sizes = _free_port(), settings.sweep or (100, 10 * KIB, MIB)
+    if max(sizes) > _MOST_BYTES:
+        raise Missing("lighttpd's files have at most 50M. Give --sweep smaller sizes.")
     (lab.folder / "www").mkdir()
     (lab.folder / "lighttpd.conf").write_text(_LIGHTTPD_CONFIGURATION.format(port=port))
     for size in sizes:

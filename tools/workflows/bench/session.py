@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from ....analyzers import bench as analysis
 from ....collectors import machine
 from ....collectors.process import Workspace
@@ -15,6 +17,7 @@ from ....core import results
 from ....core.errors import SgxprofError, UsageError
 from ....core.recording import claim_folder, require_unused
 from ....core.results import Row
+from ....core.units import format_size
 from ..progress import say, step
 from ..record import EMULATED_HARDWARE
 from ..runner import Runner, interleave
@@ -64,10 +67,16 @@ class _Session:
             try:
                 self._measure(experiment, way, pending[way], done + 1)
             except NotStarted as reason:
-                self.warn(f"Without {way.name}: {reason}")
-                self.failed |= named and way in self._ways
-                self._ways = [one for one in self._ways if one != way or one is self._ways[0]]
                 pending[way] = []
+                if any(row.runner == way.name for row in self.rows):
+                    self.warn(
+                        f"Part of {experiment.suite} did not start under {way.name}. {reason}"
+                    )
+                    self.failed = True
+                else:
+                    self.warn(f"Without {way.name}: {reason}")
+                    self.failed |= named and way in self._ways
+                    self._ways[1:] = [one for one in self._ways[1:] if one != way]
 
     def _drop_settled(self, experiment: Experiment, pending: dict[Way, list[Case]]) -> None:
         times = results.times(self.rows)
@@ -117,6 +126,14 @@ def bench(
         )
     if absent := [path for path in modules if not path.is_file()]:
         raise SgxprofError(f"There is no file {absent[0]}. Give --module a C source.")
+    needed, free = (
+        max(settings.sweep or [0]) * max(settings.threads or [1]),
+        psutil.virtual_memory().available,
+    )
+    if needed > free // 2:
+        raise UsageError(
+            f"That sweep needs {format_size(needed)}, over half the free memory. Use smaller values."
+        )
     if output:
         require_unused(output)
     ways, status = runners.choose(named), 0

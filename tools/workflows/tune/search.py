@@ -24,7 +24,12 @@ _HANG_RATIO, _HANG_S = 3, 3
 _STUCK_S = 5  # of a program that hangs, this much shows where
 _SMALLEST_BYTES = 16 * MIB  # Gramine itself needs half of this
 _TIMED_RUNS = 3
+_FAILURES = 2  # a single one may be chance, and must not make the next candidate a rescue
 _NO_ADVICE = ("direct", "native", "native_profile")  # these passes lead to no manifest line
+
+
+def _patience_s(good: Attempt) -> float:
+    return _HANG_RATIO * good.whole_s + _HANG_S
 
 
 class Search:
@@ -32,6 +37,7 @@ class Search:
         self._rules, self._allow_insecure, self._result = rules, allow_insecure, result
         self.best = Variant(rules, {})
         self._last = Attempt(0, 0)  # the best manifest's latest run
+        self._failures = 0  # of its runs, in a row
         self._queue: list[Candidate] = []
         self._tried: list[dict[str, object]] = [{}]
         self._recordings = 0
@@ -52,6 +58,7 @@ class Search:
             )
         if last.failure and not last.hung and (remedy := refusals.diagnose(last.log_text, None)):
             raise SgxprofError(f"The program did not start, so nothing was tuned. {remedy}")
+        self._failures = bool(last.failure)
         if not last.failure:
             self._rules.learn(last.digests)
             self._result.before_s = self._result.after_s = last.wall_s
@@ -105,8 +112,13 @@ class Search:
         """After a change the evidence is new. Older advice is still tried, without its estimate."""
         if time.monotonic() > self._rules.deadline:
             raise OutOfTime
-        self._explanation, manifest = self._record(folder), self.best.manifest
-        fresh = list(tuning.advised(self._explanation))
+        manifest, fresh = self.best.manifest, list[Candidate]()
+        try:
+            self._explanation = self._record(folder)
+            fresh += tuning.advised(self._explanation)
+        except SgxprofError:  # such as a server that is never ready, which a rescue may cure
+            if not self._last.failure:
+                raise
         if self._last.failure:
             self._queue = [
                 replace(one, predicted_s=None) for one in (*fresh, *tuning.rescues(manifest))
@@ -156,9 +168,7 @@ class Search:
 
     @property
     def _cut_off_s(self) -> float:
-        if self._last.failure:
-            return self._rules.timeout_s
-        return _HANG_RATIO * self._last.whole_s + _HANG_S
+        return self._rules.timeout_s if self._last.failure else _patience_s(self._last)
 
     def _smallest_size(self) -> Candidate:
         """Without a measured peak: bisect for the smallest size that works, and double it."""
@@ -175,40 +185,45 @@ class Search:
                 works = middle
         return tuning.resized(self._explanation, manifest, min(2 << works, manifest.enclave_bytes))
 
-    def _run_best(self) -> Attempt:
-        self._last = self.best.run(max(self._cut_off_s, self._rules.timeout_s))
+    def _run_best(self, timeout_s: float) -> bool:
+        """Returns whether it succeeded."""
+        self._last = self.best.run(timeout_s)
+        self._failures = self._failures + 1 if self._last.failure else 0
         if not self._last.failure:
             self._rules.learn(self._last.digests)
-        return self._last
+        return not self._last.failure
 
     def _try(self, candidate: Candidate) -> Trial:
         variant = Variant(self._rules, self.best.changes | candidate.changes)
-        trial = Trial(candidate.id, candidate.changes, "rejected", "", candidate.predicted_s)
+        trial = Trial(
+            candidate.id, candidate.changes, "rejected", tuning.NO_GAIN, candidate.predicted_s
+        )
         before, after, attempts = list[float](), list[float](), list[Attempt]()
-        for one in interleave([variant, self.best], tuning.MOST_ROUNDS):
-            if one is self.best:
-                if not self._last.failure and not self._run_best().failure:
-                    before.append(self._last.wall_s)
-            else:
+        for turn, one in enumerate(interleave([variant, self.best], tuning.MOST_ROUNDS), 1):
+            if one is variant:
                 attempts.append(variant.run(self._cut_off_s))
                 trial.runs += 1
                 if failure := attempts[-1].failure or self._changed_output(attempts[-1]):
                     trial.reason = failure
                     return trial
                 after.append(attempts[-1].wall_s)
-            if self._last.failure and len(after) >= tuning.FEWEST_ROUNDS:
-                trial.outcome, trial.reason = (
-                    "kept",
-                    f"it works, where the program {self._last.failure}",
-                )
-                trial.predicted_s, before = None, []
+            elif self._failures < _FAILURES:
+                # A hang has already had its full time.
+                limit_s = _patience_s(attempts[-1]) if self._last.hung else self._rules.timeout_s
+                if self._run_best(limit_s):
+                    before.append(self._last.wall_s)
+            if turn % 2:
+                continue
+            if self._failures >= _FAILURES and len(after) >= tuning.FEWEST_ROUNDS:
+                trial.outcome, trial.predicted_s, before = "kept", None, []
+                trial.reason = f"it works, where the program {'hangs' if self._last.hung else self._last.failure}"
                 break
-            if len(before) == len(after) and (decision := tuning.decide(before, after)):
+            if decision := tuning.decide(before, after):
                 trial.outcome, trial.reason = decision
                 break
         self._measure(trial, before, after)
         if trial.outcome == "kept":
-            self.best, self._last = variant, attempts[-1]
+            self.best, self._last, self._failures = variant, attempts[-1], 0
             self._result.set, self._result.after_s = variant.changes, typical(after)
             for attempt in attempts:
                 self._rules.learn(attempt.digests)
@@ -217,7 +232,7 @@ class Search:
     def _changed_output(self, attempt: Attempt) -> str | None:
         """Output that holds the time of day can look steady at first, so the best runs again."""
         if self._rules.difference(attempt.digests) and not self._last.failure:
-            self._run_best()
+            self._run_best(self._rules.timeout_s)
         name = self._rules.difference(attempt.digests)
         return name and f"it changed {name}"
 

@@ -33,9 +33,9 @@ class Rules:
     seen: dict[str, set[str | None]] = field(default_factory=dict)
 
     def learn(self, digests: dict[str, str]) -> None:
+        earlier: set[str | None] = {None} if self.seen else set()  # of a file that is new
         for name in digests.keys() | self.seen.keys():
-            fresh: set[str | None] = {None} if outputs.STDOUT in self.seen else set()
-            self.seen[name] = self.seen.get(name, fresh) | {digests.get(name)}
+            self.seen[name] = self.seen.get(name, earlier) | {digests.get(name)}
 
     def difference(self, digests: dict[str, str]) -> str | None:
         """An output that has always been the same, and now is not."""
