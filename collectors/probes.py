@@ -129,6 +129,8 @@ def manifest(program: Path, folder: Path, trusted: Iterable[str], install: Insta
         "loader.entrypoint": {} if version_tuple(install.version) >= (1, 8) else "",
         "loader.env.LD_LIBRARY_PATH": "/lib:/libraries",
         "loader.insecure__use_cmdline_argv": True,
+        # Placed at random, the program splits the enclave, and a large buffer may find no room.
+        "loader.insecure__disable_aslr": True,
         "fs.mounts": mounts,
         "fs.insecure__keys.default": os.urandom(16).hex(),
         "sgx.max_threads": 8,

@@ -23,8 +23,6 @@ _MEMORY_SIZES = (
     *(size * KIB for size in (16, 128, 512)),
     *(size * MIB for size in (2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256)),
 )
-# Placed at random, the program would split the enclave, and a large buffer might find no room.
-_ONE_HEAP = {"loader.insecure__disable_aslr": True}
 _BLOCKS = (256, 4 * KIB, 64 * KIB, MIB)
 
 
@@ -180,7 +178,7 @@ def _experiments(
         if suite == "module" or any(module.name == "fork" for module, _ in chosen):
             needed += CHECKPOINT_BYTES
         name = f"{path.name if suite == 'module' else suite}-t{threads}"
-        program = Program(name, path, needed, 2 * threads, [probes.TRUSTED_FILE], _ONE_HEAP)
+        program = Program(name, path, needed, 2 * threads, [probes.TRUSTED_FILE])
         cases = [_case(module, value, threads) for module, value in chosen]
         yield Kernels(suite, cases, program, lab, settings.window_ms)
 

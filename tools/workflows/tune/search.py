@@ -216,7 +216,8 @@ class Search:
                 continue
             if self._failures >= _FAILURES and len(after) >= tuning.FEWEST_ROUNDS:
                 trial.outcome, trial.predicted_s, before = "kept", None, []
-                trial.reason = f"it works, where the program {'hangs' if self._last.hung else self._last.failure}"
+                ending = "hung" if self._last.hung else self._last.failure
+                trial.reason = f"it works, where the program {ending}"
                 break
             if decision := tuning.decide(before, after):
                 trial.outcome, trial.reason = decision
