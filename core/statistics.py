@@ -124,3 +124,27 @@ def ratio(
     if math.isnan(low):
         return Estimate.exact(centre)
     return Estimate(math.exp(low), centre, math.exp(min(high, _LARGEST_LOG)))
+
+
+def ratio_of_fastest(
+    after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
+) -> Estimate | None:
+    """For runs that were not interleaved. A busy machine only ever adds time, and can do so for
+    many runs in a row, so the fastest run says more than a mean does.
+
+    The interval is Rosenbaum's, from how many runs of one side beat all of the other. Where there
+    are too few runs for that, it has the width of `ratio`'s."""
+    centre = min(after) / min(before)
+
+    def unlikely(own: Sequence[float], other: Sequence[float]) -> float | None:
+        """The first of `own` that would hardly be among the fastest of both by chance."""
+        for count, value in enumerate(sorted(own), 1):
+            chance = math.comb(len(own), count) / math.comb(len(own) + len(other), count)
+            if chance <= (1 - confidence) / 2:
+                return value
+        return None
+
+    if (then := unlikely(before, after)) and (now := unlikely(after, before)):
+        return Estimate(min(after) / then, centre, now / min(before))
+    found = ratio(after, before, confidence)
+    return found and found * (centre / found.value)

@@ -10,6 +10,7 @@ from sgxprof.analyzers.comparison import verdicts
 from sgxprof.core import results
 from sgxprof.core.facts import Load
 from sgxprof.core.results import Row
+from sgxprof.core.statistics import ratio_of_fastest
 
 from . import rig
 from .builders import HASH, SYSCALL, WRITE, compute, recording, saved, small_writes, stack
@@ -144,12 +145,13 @@ def test_markdown_keeps_text_as_text(diff):
     assert "<td>&lt;img src=x&gt;|[a](b) *c* (app.c:41)" in page
 
 
-def test_false_alarms_and_power_with_noise_and_disturbed_runs():
+def test_false_alarms_and_power_on_a_machine_with_busy_spells():
     pick = random.Random(1)
 
     def runs(factor):
-        disturbed = (1.3 if pick.random() < 0.05 else 1 for _ in range(6))
-        return [factor * extra * pick.gauss(1, 0.02) for extra in disturbed]
+        start = pick.randrange(12)
+        busy = range(start, start + pick.randrange(7))
+        return [factor * (1.15 if n in busy else 1) * pick.gauss(1, 0.02) for n in range(12)]
 
     def share_found(factor):
         found = (verdicts.of_times("", runs(1), runs(factor), verdicts.DRIFT) for _ in range(200))
@@ -157,6 +159,13 @@ def test_false_alarms_and_power_with_noise_and_disturbed_runs():
 
     assert share_found(1) <= 0.05
     assert share_found(1.1) >= 0.9
+
+
+def test_the_interval_holds_for_a_program_that_varies_by_itself():
+    pick = random.Random(1)
+    pairs = ([[pick.lognormvariate(0, 0.3) for _ in range(9)] for _ in "ab"] for _ in range(1000))
+    intervals = [ratio_of_fastest(*pair) for pair in pairs]
+    assert 0.95 <= sum(one.low <= 1 <= one.high for one in intervals) / 1000 < 1
 
 
 def table(folder, write_rate, kernel="6.1"):

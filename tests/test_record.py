@@ -191,7 +191,7 @@ def test_a_run_is_stopped_before_the_disk_fills(monkeypatch):
 
 
 def test_repeats_and_interleaving():
-    assert [repeats_for(wall_s) for wall_s in (0.01, 2, 4, 600)] == [7, 5, 1, 1]
+    assert [repeats_for(wall_s) for wall_s in (0.01, 2, 6, 600)] == [15, 7, 1, 1]
     assert "".join(interleave("abc", 3)) == "abcbcacab"
 
 

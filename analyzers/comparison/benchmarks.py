@@ -6,11 +6,10 @@ from ...core import results
 from ...core.costs import contrast
 from ...core.errors import SgxprofError, UsageError
 from ...core.results import Row
-from ...core.statistics import CONFIDENCE
 from ...core.units import counted
 from . import verdicts
 from .result import CHANGED, Comparison
-from .verdicts import DRIFT, Limits
+from .verdicts import CONFIDENCE, DRIFT, Limits
 
 
 def _times(rows: list[Row]) -> dict[str, list[float]]:

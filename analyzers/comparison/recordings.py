@@ -8,7 +8,7 @@ from typing import Any
 from ...core.costs import Costs, contrast, identity
 from ...core.errors import UsageError
 from ...core.recording import Recording
-from ...core.statistics import Estimate, total
+from ...core.statistics import Estimate, mean, total
 from .. import window
 from ..budget import draw_up
 from ..causes import CAUSES
@@ -87,6 +87,8 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     )
     result = Comparison(1, str(before.path), str(after.path))
     result.time = time = _time(then, now, limits)
+    sides = {"before": then.times, "after": now.times}
+    result.mean_s = {name: mean(times) for name, times in sides.items() if len(times) > 1}
     result.counts = [_count(name, then, now, limits) for name in _TOLERANCES]
     result.manifest = list(_manifest(then.evidence, now.evidence))
     result.changed = any(one.verdict in CHANGED for one in (time, *result.counts))
@@ -193,8 +195,8 @@ def _warnings(then: _Side, now: _Side, time: Change, scale: float) -> Iterator[s
         yield "Times and causes of a forecast are not measurements."
     if scale != 1:
         yield "The loads differ in size, so the second is scaled to the first's requests."
-    if time.verdict == "same" and max(time.high or 0, -(time.low or 0)) > _BLURRED:
-        yield "The times vary enough to hide a change of 10%. Use a quiet machine, or --repeat 15."
+    if time.verdict == "same" and (time.high or 0) - (time.low or 0) > 2 * _BLURRED:
+        yield "The times vary enough to hide a change. Use a quiet machine, or --repeat 20."
     counts = filter(None, (side.count("ocalls") for side in (then, now)))
     if any(count.high - count.low > _BLURRED * count.value for count in counts):
         yield "The OCALL count varies as threads contend. Only a change beyond that is detected."

@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from ...core.statistics import Estimate
+
 Verdict = Literal["same", "grew", "shrank", "unknown"]
 CHANGED = ("grew", "shrank")
 
 
 class Change(Struct):
-    """`change` is a share of `before`, and `low` and `high` are its 95% interval."""
+    """`change` is a share of `before`, and `low` and `high` are its 90% interval."""
 
     name: str
     before: float | None
@@ -51,7 +53,8 @@ class Comparison(Struct):
     before: str
     after: str
     changed: bool = False  # whether any time, count or cause did
-    time: Change | None = None  # in seconds
+    time: Change | None = None  # of the fastest runs, in seconds
+    mean_s: dict[str, Estimate] = {}  # before and after, with 95% intervals
     counts: list[Change] = []
     causes: list[Change] = []  # in seconds
     stacks: list[GrownStack] = []

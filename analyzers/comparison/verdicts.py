@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...core.statistics import CONFIDENCE, Estimate, ratio, typical
+from ...core.statistics import Estimate, ratio_of_fastest
 from .result import Change, Gate, Verdict
 
 # Two recordings are not interleaved, so the machine's drift between them is in no interval.
-DRIFT = 0.04
+DRIFT = 0.05
+CONFIDENCE = 0.9  # each end is a one-sided test at 5%
 Limits = Mapping[str, float]  # the growth that each gate allows, in percent
 
 
@@ -25,11 +26,11 @@ def of_times(
     confidence: float = CONFIDENCE,
 ) -> Change:
     if not (before and after):
-        sides = (typical(side) if side else None for side in (before, after))
+        sides = (min(side, default=None) for side in (before, after))
         return Change(name, next(sides), next(sides), "unknown", note="one side has no time")
-    then, now = typical(before), typical(after)
-    if not (found := ratio(after, before, confidence)):
-        note = "a single run has no interval; record with --repeat 7"
+    then, now = min(before), min(after)
+    if not (found := ratio_of_fastest(after, before, confidence)):
+        note = "a single run has no interval; record with --repeat 10"
         return Change(name, then, now, "unknown", now / then - 1, note=note)
     low, change, high = found.low - 1, found.value - 1, found.high - 1
     verdict: Verdict = "same"

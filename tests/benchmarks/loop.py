@@ -66,18 +66,19 @@ def diff(machine, scratch):
     """The planted 10% is time alone, in the same OCALLs: the kind that is hardest to see."""
     folder, count = machine.example("small_writes"), 60_000
 
-    def record(name, knobs, *options):
+    passes = "timing,ocall_outer,aex,ocall_inner"
+
+    def record(name, knobs):
         command = ["--", "gramine-sgx", "small_writes", count]
-        machine.record(folder, "-o", scratch / name, *options, *command, knobs=knobs)
+        machine.record(folder, "-o", scratch / name, "--passes", passes, *command, knobs=knobs)
         return scratch / name
 
-    passes = ("--passes", "timing,ocall_outer,aex,ocall_inner")
-    last, alarms, caught = record("first", KNOBS, *passes), 0, 0
+    last, alarms, caught = record("first", KNOBS), 0, 0
     added_ns = round(0.1 * machine.explain(folder, last)["wall_s"]["sgx"] / count * 1e9)
     slower = KNOBS | {"ROUND_TRIP_NS": KNOBS["ROUND_TRIP_NS"] + added_ns}
     for number in range(TRIES):
-        same = record(f"same{number}", KNOBS, *passes)
-        planted = record(f"planted{number}", slower, "--passes", "timing")
+        same = record(f"same{number}", KNOBS)
+        planted = record(f"planted{number}", slower)
         alarms += compared(machine, last, same)["changed"]
         caught += compared(machine, same, planted)["time"]["verdict"] == "grew"
         last = same

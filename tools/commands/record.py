@@ -39,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--repeat",
         type=shared.positive_int,
         metavar="N",
-        help="timed runs (default: up to 7, fewer for a long program)",
+        help="timed runs (default: up to 15, fewer for a long program)",
     )
     parser.add_argument("--prepare", metavar="CMD", help="a shell command to run before each run")
     parser.add_argument(

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from ...analyzers.comparison.result import CHANGED, Change, Comparison
 from ...core.units import counted, format_time
 
@@ -45,7 +47,20 @@ def _rows(title: str, changes: list[Change], show: Callable[[float], str]) -> li
         for one in changes
         if (one.before, one.after) != (None, None)
     ]
-    return [[title, "Before", "After", "Change", "Verdict"], *rows] if rows else []
+    return (
+        [
+            [
+                title,
+                "Before",
+                "After",
+                "Change (90% interval)" if any(one.low for one in changes) else "Change",
+                "Verdict",
+            ],
+            *rows,
+        ]
+        if rows
+        else []
+    )
 
 
 def _value(value: object) -> str:
@@ -55,7 +70,14 @@ def _value(value: object) -> str:
 
 def tables(result: Comparison) -> list[tuple[list[list[str]], str]]:
     """Each is a row of titles and the other rows, with the justification of its columns."""
-    totals = _rows("Total", [result.time] if result.time else [], format_time)
+    fastest = [replace(result.time, name="time, fastest run")] if result.time else []
+    totals = _rows("Total", fastest, format_time)
+    if len(result.mean_s) == 2:
+        means = (
+            f"{format_time(s.value)} ± {format_time(s.high - s.value)}"
+            for s in result.mean_s.values()
+        )
+        totals.append(["time, mean", *means, "", ""])
     counts = _rows("Total", result.counts, "{:,.0f}".format)
     stacks = [
         [
@@ -68,7 +90,7 @@ def tables(result: Comparison) -> list[tuple[list[list[str]], str]]:
     found = [
         (totals + counts[bool(totals) :], "<>><<"),
         (_rows("Cause", result.causes, format_time), "<>><<"),
-        (_rows("Time of an operation", result.benchmarks, format_time), "<>><<"),
+        (_rows("An operation, fastest run", result.benchmarks, format_time), "<>><<"),
         ([["Grew", "Before", "After", "In"], *stacks], "<>><"),
         ([["Manifest key", "Change"], *keys], "<<"),
     ]

@@ -38,7 +38,7 @@ from .progress import confirm, say, step
 from .runner import Runner, interleave
 
 # Short programs are repeated for about this long. Two runs give a uselessly wide interval.
-_REPEAT_FOR_S, _FEWEST_REPEATS, _MOST_REPEATS = 10, 3, 7
+_REPEAT_FOR_S, _FEWEST_REPEATS, _MOST_REPEATS = 15, 3, 15
 _SIGNING_S = 1.0
 # An instrumented run that takes this much longer than expected is taken to hang.
 _HANG_RATIO, _HANG_S = 10, 120
@@ -142,7 +142,9 @@ class Recorder:
         timed = [name for name in passes if name in TIMED]
         natural = repeats_for(_duration_s(first)) if first and not first.stopped else 1
         queue = list(interleave(timed, self._plan.options.repeat or natural))
-        queue += [name for name in passes if name not in TIMED]
+        # The other passes go in the middle, so that a busy spell is less likely to cover all rounds.
+        middle = (len(queue) // max(len(timed), 1) + 1) // 2 * len(timed)
+        queue[middle:middle] = [name for name in passes if name not in TIMED]
         queue.remove(passes[0])
         return queue
 
