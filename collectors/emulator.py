@@ -1,15 +1,20 @@
 """softsgx, on which the unmodified gramine-sgx runs without SGX. It protects nothing."""
 
+import contextlib
 import ctypes
 import re
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
+
 from ..core.errors import SgxprofError
 from ..core.units import MIB
-from .execution import Instrument, Result
+from . import loader_memory
+from .enclaves import is_loader
+from .execution import FAST_POLL_S, Instrument, Result
 from .machine import kernel_version
-from .process import Workspace
+from .process import Process, Workspace
 
 _PREFIX = "SOFTSGX_"
 _SEPARATORS = re.compile(r"[\s:]")  # in LD_PRELOAD, which has no way to quote them
@@ -41,6 +46,8 @@ def preload(variables: dict[str, str], path: Path) -> None:
 class Emulator(Instrument):
     """A CPU like today's servers, unless it is told to be an older one. It adds no delay."""
 
+    poll_s = 2 * FAST_POLL_S
+
     def __init__(
         self,
         workspace: Workspace,
@@ -51,6 +58,7 @@ class Emulator(Instrument):
     ) -> None:
         self._link = workspace.folder / "libsoftsgx.so"
         self._epc_bytes = epc_bytes
+        self._mended: set[int] = set()
         self._settings = {"TRAP_RDTSC": int(traps_rdtsc), "EPC_MIB": (epc_bytes or 0) // MIB}
         if not ticks:
             self._settings["TIMER_HZ"] = 0
@@ -62,6 +70,14 @@ class Emulator(Instrument):
         for name in [name for name in variables if name.startswith(_PREFIX)]:
             del variables[name]
         variables |= {_PREFIX + name: str(value) for name, value in self._settings.items()}
+
+    def poll(self, process: Process) -> None:
+        """A loader takes far longer than a poll to reach its program's first thread."""
+        for member in process.members():
+            with contextlib.suppress(psutil.Error):
+                if member.pid not in self._mended and is_loader(member.cmdline()):
+                    loader_memory.silence_location_lookup(member.pid)
+                    self._mended.add(member.pid)
 
     def finish(self, result: Result) -> None:
         result.run.epc_bytes = self._epc_bytes

@@ -121,3 +121,9 @@ def test_sealed_mounts_never_reach_the_emulator(debug):
     done = debug.record(folder, "--scratch-mounts", *command, emulated=False)
     assert (done.stdout, contents(folder)) == ("reset\n", before)
     assert newest(folder).runs_of("ocall_inner")
+
+
+@pytest.mark.gramine
+def test_threads_with_raw_system_calls_do_not_crash_a_debug_loader(debug):
+    arguments = ["--emulate", "--passes", "timing", "--", "gramine-sgx", "openmp", "8000"]
+    assert debug.record(debug.example("openmp"), *arguments, emulated=False).returncode == 0

@@ -8,13 +8,14 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from sgxprof.analyzers.forecast import port
 from sgxprof.core.costs import Costs, platforms
 from tests import rig
 
-from .accuracy import CASES, EPC_MIB, NO_TSC, SETTINGS, Case, Variant, commands
+from .accuracy import BOWTIE2, CASES, EPC_MIB, NO_TSC, ONE_ARENA, SETTINGS, Case, Variant, commands
 
 NATIVE_TOLERANCE, EMULATED_TOLERANCE, WIDEST = 0.15, 0.02, 3
 ROUNDS = 3
@@ -22,7 +23,13 @@ PROGRAMS = CASES | {
     "openmp": Case("openmp", "emulation", Variant("20000")),
     "python_child": Case("python", "startup", Variant("job.py 2000 1"), native="/usr/bin/python3"),
 }
-OPENMP = ["env", "OMP_NUM_THREADS=2", "OMP_WAIT_POLICY=passive"]  # as its manifest has it
+# Threads that contend make counts that no two runs share, and crash a debug build's loader.
+STEADY = {
+    "bowtie2": replace(
+        CASES["bowtie2"], planted=Variant(BOWTIE2.replace("-p 5", "-p 1"), ONE_ARENA)
+    ),
+    "openmp": Case("openmp", "emulation", Variant("20000", {"loader.env.OMP_NUM_THREADS": "1"})),
+}
 REDIS = 'redis-server --bind 127.0.0.1 --port 16379 --save ""'
 LIGHTTPD = "/usr/sbin/lighttpd -D -f lighttpd.conf"
 
@@ -46,9 +53,11 @@ def prepare(machines, case):
     machine = machines[case.build]
     folder = machine.example(case.example, changes=case.planted.changes)
     command, native = commands(case, case.planted)
+    manifest = ["--manifest", f"{case.example}.manifest.sgx"]
     if case.example == "openmp":
-        return machine, folder, command, [*OPENMP, *native], ["--manifest", "openmp.manifest"]
-    return machine, folder, command, native, []
+        threads = case.planted.changes.get("loader.env.OMP_NUM_THREADS", 2)
+        native = ["env", f"OMP_NUM_THREADS={threads}", "OMP_WAIT_POLICY=passive", *native]
+    return machine, folder, command, native, manifest
 
 
 def emulated_count(machine, folder, command, *options, platform="icelake"):
@@ -71,7 +80,7 @@ def counts(machines, wanted):
     print("| Program | Ledger | Native | Error | Emulated | Error | |\n" + "|---" * 7 + "|")
     machine, missed = machines["debug"], 0
     calibration = calibrated(machine, {})
-    for name, case in wanted(PROGRAMS).items():
+    for name, case in wanted(PROGRAMS | STEADY).items():
         if name in ("paging", "oversized", "first_touch", "edmm"):  # the same OCALLs as others
             continue
         _, folder, command, native, options = prepare(dict.fromkeys(machines, machine), case)
