@@ -96,9 +96,9 @@ def counts(machines, wanted):
     for name, (port_number, load, native) in wanted(SERVERS).items():
         folder, ledger = machine.example(name), machine.folder / "ledger.jsonl"
         totals = []
-        for requests in (200, 10200):
+        for one in ("true", load.format(10000)):
             ledger.unlink(missing_ok=True)
-            arguments = ["--once", "--port", port_number, "--load", load.format(requests)]
+            arguments = ["--once", "--port", port_number, "--load", one]
             machine.record(folder, *arguments, "--", "gramine-sgx", name, knobs={"LEDGER": ledger})
             totals.append(rig.read_ledger(ledger)["ocalls"])
         options = ["--port", port_number, "--load", load.format(10000)]
