@@ -13,7 +13,7 @@ from ....collectors import probes, refusals
 from ....collectors.execution import Job, Result
 from ....collectors.server import ServerDriver, Serving
 from ....core.errors import SgxprofError
-from ....core.units import manifest_size, power_of_two_above
+from ....core.units import GIB, manifest_size, power_of_two_above
 from ....manifests import signing
 from ..runner import Runner
 from .runners import Way
@@ -112,7 +112,9 @@ class Lab:
             "sgx.max_threads": slots,
         } | program.keys
         if way.variant == "edmm":
-            keys |= {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
+            # The size is then only a limit, and Gramine 1.9 hangs in a small one.
+            size = manifest_size(power_of_two_above(max(program.enclave_bytes, GIB)))
+            keys |= {"sgx.edmm_enable": True, "sgx.use_exinfo": True, "sgx.enclave_size": size}
         if way.variant == "exitless":
             keys["sgx.insecure__rpc_thread_num"] = keys["sgx.max_threads"]
         manifest = probes.manifest(program.path, self.folder, program.trusted, way.install)
