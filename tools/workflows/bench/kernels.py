@@ -132,10 +132,10 @@ class Kernels(Experiment):
                 )
             # The first that is missing ended the process. The others get another one.
             cases = [case for case in cases if case.argument not in readings]
-            if cases:
-                yield Measured(
-                    cases.pop(0), None, failure(result, output) or "it printed no result"
-                )
+            never_began = result.run.stopped and not readings  # and would hang for each of them
+            for case in cases if never_began else cases[:1]:
+                yield Measured(case, None, failure(result, output) or "it printed no result")
+            cases = [] if never_began else cases[1:]
 
 
 def _values(module: Module, suite: str, settings: Settings) -> Sequence[int]:
