@@ -29,6 +29,7 @@ _SHARE_OF_FORECAST = 0.01
 # Repeats whose interval is wider than this share of the overhead cannot carry a budget.
 _NOISY = 0.25
 _SATURATED = 0.8
+_FASTER = 0.2  # than native, which is more than noise
 _MOST_EVIDENCE, _NOTABLE = 4, 0.1
 
 
@@ -173,8 +174,7 @@ def _causes(
         parts: dict[str, float] = defaultdict(float)
         for charge in charges:
             parts[charge.part] += budget.wall(charge).value * value / asked.value
-        notable = (c for c in charges if c.cpu.value >= _NOTABLE * charges[0].cpu.value)
-        texts = [charge.evidence for charge in notable if charge.evidence][:_MOST_EVIDENCE]
+        texts = _evidence(charges)
         threads = budget.parallelism
         if name not in budget.serial and threads.high > threads.value:
             texts.append(f"spread over an unknown share of {threads.high:.0f} threads")
@@ -191,6 +191,16 @@ def _causes(
     listed = {cause.id for cause in causes}
     negligible = [cause.ID for cause in CAUSES if cause.ID not in listed]
     return sorted(causes, key=lambda cause: -cause.seconds), negligible
+
+
+def _evidence(charges: list[Charge]) -> list[str]:
+    """Of the largest. Counts of one kind are told apart by what they are for."""
+    notable = [c for c in charges if c.evidence and c.cpu.value >= _NOTABLE * charges[0].cpu.value]
+    kinds = [charge.evidence.partition(" ")[2] for charge in notable]
+    return [
+        charge.evidence + f" ({charge.part.replace('_', ' ')})" * (kinds.count(kind) > 1)
+        for charge, kind in zip(notable[:_MOST_EVIDENCE], kinds, strict=False)
+    ]
 
 
 def _intervals(evidence: Evidence) -> dict[str, Interval]:
@@ -227,7 +237,13 @@ def _warnings(
                 "Overhead fills that time first, so the causes can exceed the slowdown."
             )
     yield from evidence.tally.warnings
-    yield from budget.warnings
+    if overhead and evidence.wall and -overhead.value > _FASTER * evidence.wall.value:
+        yield (
+            "The native run took longer than the one under SGX, so there is no overhead to explain. "
+            "Check that the two did the same work, and that their times are not swapped."
+        )
+    else:
+        yield from budget.warnings
     if costs.calibration and not evidence.forecast:
         if stale := differences(costs.calibration, facts.machine, facts.gramine):
             yield f"The calibration is stale ({'; '.join(stale)}). Run `sgxprof calibrate` again."

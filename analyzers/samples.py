@@ -92,7 +92,9 @@ class Samples:
         ]
         if not own:
             return None
-        culprit = next((f for f in own if f.named and f.module == own[0].module), own[0])
+        named = [frame for frame in own if frame.named and frame.module == own[0].module]
+        # In a static program, only the missing lines tell the C library from the rest.
+        culprit = next((frame for frame in named if frame.file), (named or own)[0])
         callers = (frame for frame in own if frame.owner == "application" and frame.named)
         return culprit, next(callers, None) if culprit.owner == "library" else None
 

@@ -14,7 +14,7 @@ from .result import Hotspot, OcallKind, ProcessRow, Served, Stuck
 from .samples import Samples
 from .tally import Tally
 
-_MOST_HOTSPOTS = 10
+_MOST_HOTSPOTS, _FEWEST_SAMPLES = 10, 5
 # In order of preference. A forecast has only the native profile.
 _TIME_PROFILES = ("aex", "vtune", "host_profile", "native_profile")
 
@@ -29,7 +29,7 @@ def hotspots(recording: Recording) -> list[Hotspot]:
     """Where the samples fell. One that a trap caused counts for the function that trapped."""
     wanted = _TIME_PROFILES if recording.facts.runtime == "native" else _TIME_PROFILES[:-1]
     profile = next(filter(None, map(recording.profile, wanted)), None)
-    if not profile or not profile.stacks:
+    if not profile or profile.samples < _FEWEST_SAMPLES:
         return []
     rows = []
     for stack in profile.stacks:

@@ -58,6 +58,7 @@ class Tuning(Struct):
     command: list[str]
     before_s: float | None = None  # null if the program hung or failed
     after_s: float | None = None
+    complete: bool = False  # every candidate had its turn
     set: dict[str, Any] = {}
     trials: list[Trial] = []
     manifest: str | None = None

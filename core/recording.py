@@ -44,6 +44,11 @@ class Recording:
         folder = Path(path)
         if folder.name == FACTS_FILE:
             folder = folder.parent
+        if (folder / "results.csv").is_file() and not (folder / FACTS_FILE).exists():
+            raise SgxprofError(
+                f"{folder} holds results of `bench`. To explain one, run the `record` command in "
+                "its row of results.csv."
+            )
         if not (folder / FACTS_FILE).is_file():
             problem = f"has no {FACTS_FILE}" if folder.exists() else "does not exist"
             raise SgxprofError(
@@ -152,6 +157,14 @@ def _table(rows: Sequence[tuple[object, ...]], columns: tuple[str, ...]) -> Data
     import pandas
 
     return pandas.DataFrame(list(rows), columns=list(columns))
+
+
+def is_stored_data(path: Path) -> bool:
+    path = path.resolve()
+    inner = path.parent.name in ("stacks", "raw")
+    folder = path.parent.parent if inner else path.parent
+    own = inner or path.name in (FACTS_FILE, _TRACE_FILE)
+    return own and path.exists() and (folder / FACTS_FILE).exists()
 
 
 def require_unused(folder: Path) -> None:

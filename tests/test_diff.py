@@ -103,6 +103,16 @@ def test_a_run_that_ended_early_is_no_improvement(diff, ending):
     assert (outcome.status, outcome.out.startswith("Nothing can be compared")) == (1, True)
 
 
+def test_a_forecast_is_not_gated_against_a_count(cli):
+    formats = rig.ROOT / "tests/formats/1"
+    outcome = cli("diff", formats / "recording", formats / "forecast", "--fail-over", "ocalls=5")
+    assert (outcome.status, "different kinds of evidence" in outcome.out) == (1, True)
+
+
+def test_an_interval_that_allows_anything_cannot_tell():
+    assert verdicts.of_times("", [1, 2], [2, 5], verdicts.DRIFT).verdict == "unknown"
+
+
 def test_contention_does_not_trip_a_gate(diff):
     def threaded(waits, writes=1000):
         return recording(1, threads=6, ocalls=[stack(WRITE, writes), stack(FUTEX, waits)])

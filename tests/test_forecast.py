@@ -198,6 +198,17 @@ def test_forks_and_arenas_are_found(cli):
 
 
 @traceable
+def test_a_static_program_is_told_from_its_c_library(cli):
+    source = rig.ROOT / "examples/small_writes/small_writes.c"
+    subprocess.run(["cc", "-O2", "-g", "-static", "-o", "app", source], check=True)
+    record("--passes", "trace", "--", "./app", "3000")
+    result = cli("explain", "--format", "json").json
+    blamed = {cause["id"]: cause["culprits"] for cause in result["causes"]}
+    assert blamed["emulation"][0]["function"] == "append_log"
+    assert all(one["harmless"] for one in result["forecast"]["unsupported"])
+
+
+@traceable
 def test_a_crash_under_the_tracer_keeps_its_status():
     assert record("--passes", "trace", "--", "sh", "-c", "kill -SEGV $$").returncode == 139
 
@@ -223,6 +234,12 @@ def test_the_template_runs_python(release, tmp_path):
     signed_template(release, tmp_path, "--", "/usr/bin/python3", "job.py", "50", "1")
     done = release.run(["gramine-sgx", "app"], tmp_path, check=True, timeout=120)
     assert done.stdout == "(50, 23325)\nLinux\n"
+
+
+@pytest.mark.gramine
+def test_the_template_runs_a_program_that_spills_to_temporary_files(release, tmp_path):
+    signed_template(release, tmp_path, "--", "sh", "-c", "seq 20000 | sort | wc -l")
+    assert release.run(["gramine-direct", "app"], tmp_path, timeout=120).stdout == "20000\n"
 
 
 @pytest.mark.gramine

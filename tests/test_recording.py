@@ -124,3 +124,15 @@ def test_newest_is_the_default(cli):
     for name, count in (("b", 1000), ("a", 2000)):
         saved(small_writes(count), Path("sgxprof-runs") / name)
     assert cli("explain", "--format", "json").json["counts"]["ocalls"] == 2000
+
+
+@pytest.mark.parametrize("name", ["recording.json", "stacks/aex.json.gz"])
+def test_a_report_never_overwrites_a_recording(cli, name):
+    folder = saved(small_writes(), "run")
+    assert "never overwritten" in cli("explain", folder, "-o", folder / name).err
+    assert cli("explain", folder, "-o", folder / "report.md").status == 0
+
+
+def test_swapped_times_are_questioned(cli):
+    cli("import", "-o", "run", "--native-seconds", "3", "--sgx-seconds", "0.3")
+    assert "not swapped" in cli("explain", "run", "--format=json").json["warnings"][0]

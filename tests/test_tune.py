@@ -123,7 +123,8 @@ def test_each_steady_output_is_compared():
 
 def test_the_budget_ends_the_search_and_nothing_unproven_is_kept(tuned):
     result = tuned(most_runs=3)
-    assert (result.set, {trial.outcome for trial in result.trials}) == ({}, {"skipped"})
+    assert (result.set, result.complete) == ({}, False)
+    assert outcomes(result) == [("32M", "skipped"), (True, "skipped")]
     assert "time budget" in result.warnings[0]
 
 

@@ -28,10 +28,12 @@ def arenas(case: Case) -> Iterator[Advice]:
         fit = (
             f"{counted(threads, 'thread')} would need {format_size(threads * ARENA_BYTES)} for them"
         )
+        known = seconds or evidence.threads or evidence.logged("arena_refused")
+        make = "Make threads" if known else "If the program starts threads, make them"
         yield Advice(
             "malloc_arena_max",
             "malloc_arena",
-            f"Make threads share one malloc arena{case.where('malloc_arena')}: glibc maps 64 MiB "
+            f"{make} share one malloc arena{case.where('malloc_arena')}: glibc maps 64 MiB "
             "for each, and where that fails it tries again on every malloc.",
             {_ARENA_MAX: "1"},
             seconds or None,

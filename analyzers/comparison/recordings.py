@@ -155,7 +155,9 @@ def _cause(name: str, then: _Side, now: _Side, floor_s: float, limits: Limits) -
 
 
 def _if_alike(change: Change, then: _Side, now: _Side) -> Change:
-    if problem := _unlike(then, now):
+    sources = {side.evidence.tally.source for side in (then, now)} - {None}
+    mixed = "the counts come from different kinds of evidence" if len(sources) > 1 else None
+    if problem := _unlike(then, now) or mixed:
         return Change(change.name, change.before, change.after, "unknown", note=problem)
     return change
 

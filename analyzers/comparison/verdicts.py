@@ -10,6 +10,7 @@ from .result import Change, Gate, Verdict
 # Two recordings are not interleaved, so the machine's drift between them is in no interval.
 DRIFT = 0.05
 CONFIDENCE = 0.9  # each end is a one-sided test at 5%
+_USELESS = 1
 Limits = Mapping[str, float]  # the growth that each gate allows, in percent
 
 
@@ -36,6 +37,9 @@ def of_times(
     verdict: Verdict = "same"
     if abs(change) > smallest and not low <= 0 <= high:
         verdict = "grew" if change > 0 else "shrank"
+    elif high > _USELESS:
+        note = "the runs are too few, or vary too much, to rule out twice the time"
+        return Change(name, then, now, "unknown", change, note=note)
     return Change(name, then, now, verdict, change, low, high)
 
 

@@ -23,7 +23,10 @@ def _unsupported(trace: Trace) -> list[Unsupported]:
     found = []
     for name, callers in rows.items():
         busiest = max(callers, key=lambda row: row.count)
-        by_libc = all(row.frames[-1].module.startswith(("libc.so", "ld-")) for row in callers)
+        by_libc = all(
+            row.frames[-1].module.startswith(("libc.so", "ld-")) or row.under("__libc_setup_tls")
+            for row in callers
+        )
         direct = any(row.under("syscall") for row in callers)
         found.append(
             Unsupported(

@@ -12,9 +12,9 @@ from ...core.units import manifest_size
 from ...manifests.manifest import Manifest
 from ..advice.case import HELPER_THREADS
 from . import memory
-from .files import Files
+from .files import Files, is_under
 
-_RUNTIME = "/gramine-runtime"
+_RUNTIME, _SCRATCH = "/gramine-runtime", "/gramine-scratch"
 # Gramine's own builds of these come first on the library path.
 _GLIBC = re.compile(r"lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|nss_(files|dns))\.so\.\d+")
 _LIBRARY = re.compile(r"lib.*\.so(\.\d+)*")
@@ -61,7 +61,7 @@ def render(trace: Trace, program: str, command: list[str], is_server: bool) -> s
     threads = max(process.threads for process in trace.processes)
     size_bytes = memory.enclave_bytes(max(memory.peaks(trace, Manifest({}))))
     lines = [
-        "# A start, from what one native run did. Other input may need other files or more memory.",
+        "# A start, from what one native run did. Check the results: it may need other files or memory.",
         f"libos.entrypoint = {_quoted(program)}",
         "# To take arguments from the command line, set loader.insecure__use_cmdline_argv instead.",
         f"loader.argv = [{', '.join(map(_quoted, command))}]",
@@ -73,6 +73,13 @@ def render(trace: Trace, program: str, command: list[str], is_server: bool) -> s
             "# glibc would otherwise want 64 MiB of the enclave for each thread.",
             'loader.env.MALLOC_ARENA_MAX = "1"',
         ]
+    mounts = [f'{{ path = "{_RUNTIME}", uri = "file:{{{{ gramine.runtimedir() }}}}" }}']
+    if not any(is_under(path, ["/tmp"]) for path in files.written):
+        mounts.append(f'{{ path = "{_SCRATCH}", type = "tmpfs" }}')
+        lines += [
+            "# A program that sees less memory here may begin to use temporary files.",
+            f'loader.env.TMPDIR = "{_SCRATCH}"',
+        ]
     if is_server:
         lines += ["# This lets the host stop the server.", "sys.enable_sigterm_injection = true"]
     lines += [
@@ -80,7 +87,7 @@ def render(trace: Trace, program: str, command: list[str], is_server: bool) -> s
         "# Paths are the host's, and only the files that are listed below can be opened.",
         'fs.root.uri = "file:/"',
         f"fs.start_dir = {_quoted(trace.folder)}",
-        f'fs.mounts = [{{ path = "{_RUNTIME}", uri = "file:{{{{ gramine.runtimedir() }}}}" }}]',
+        *("fs.mounts = [", *(f"  {mount}," for mount in mounts), "]"),
         "",
         f'sgx.enclave_size = "{manifest_size(size_bytes)}"',
         f"# {threads} of the program's, {HELPER_THREADS} of Gramine's, and some for those that are starting.",

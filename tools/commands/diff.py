@@ -47,8 +47,11 @@ def run(options: argparse.Namespace) -> int:
         rows = results_csv.read(tables[0]), results_csv.read(tables[1])
         result = benchmarks.compare(str(tables[0]), str(tables[1]), *rows, limits)
     elif any(tables):
+        table, other = paths if tables[0] else reversed(paths)
         raise UsageError(
-            "Name two recordings' folders, or two results of `sgxprof bench`, that exist."
+            f"{table} would be results of `bench`, and {other} "
+            f"{'is not' if other.exists() else 'does not exist'}. Name two such results, or two "
+            "recordings' folders."
         )
     else:
         before, after = map(shared.open_recording, paths)

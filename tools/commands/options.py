@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...core.costs import Costs, platforms
 from ...core.errors import SgxprofError
-from ...core.recording import Recording, newest_folder
+from ...core.recording import Recording, is_stored_data, newest_folder
 from ...core.units import parse_size
 
 
@@ -97,5 +97,9 @@ def emit(data: bytes, output: str | None) -> None:
     if output in (None, "-"):
         sys.stdout.buffer.write(data)
     else:
+        if is_stored_data(Path(str(output))):
+            raise SgxprofError(
+                f"{output} is part of a recording, and is never overwritten. Choose another -o."
+            )
         Path(str(output)).write_bytes(data)
         print(f"Wrote {output}", file=sys.stderr)

@@ -10,6 +10,8 @@ from ...analyzers.bench import Ratio, Summary
 from ...core.units import counted, format_size, format_time, printable
 from .terminal import capture, grid, plain, titled
 
+_USELESS = 10  # an interval that reaches this many times its ratio
+
 
 def _factor(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.{1 if value >= 10 else 2}f}"
@@ -26,6 +28,8 @@ def _cell(one: Ratio | None) -> str:
             else format_time(1 / one.ops_per_s)
         )
     interval = f" ({_factor(one.low)}-{_factor(one.high)})" if one.low and one.high else ""
+    if (one.high or 0) > _USELESS * one.slowdown:
+        interval = " (too few runs)"
     return f"{_factor(one.slowdown)}x{interval}"
 
 
@@ -82,7 +86,7 @@ def render(summary: Summary, to_terminal: bool) -> bytes:
         details.add_row(plain(name, "bold"), plain(text))
     page = capture([*items, "", details], to_terminal)
     enclaves = [one for one in compared if "gramine-sgx" in one.record]
-    if worst := max(enclaves or compared, key=lambda one: one.slowdown or 0, default=None):
+    if worst := max(enclaves, key=lambda one: one.slowdown or 0, default=None):
         # Unwrapped, so that it can be pasted.
         command = f"cd {shlex.quote(summary.folder + '/work')} && {worst.record} && sgxprof explain"
         hint = "To explain the largest ratio (results.csv has such a command for each):"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ...analyzers.comparison.result import CHANGED, Change, Comparison
 from ...core.units import counted, format_time
 
-_WORDS = {"same": "no detectable change", "grew": "grew", "shrank": "shrank"}
+_NOTICEABLE = 0.05
 _LONGEST_VALUE, _SHOWN_CALLERS = 100, 4
 
 
@@ -33,7 +33,15 @@ def verdict(result: Comparison) -> str:
         return (
             f"No detectable change in what could be compared. Time could not: {result.time.note}."
         )
+    if unknown := sum(one.verdict == "unknown" for one in result.benchmarks):
+        return f"No detectable change, but {counted(unknown, 'benchmark')} cannot tell."
     return "No detectable change."
+
+
+def _word(one: Change) -> str:
+    if one.verdict == "same":
+        return "within the noise" if abs(one.change or 0) > _NOTICEABLE else "no detectable change"
+    return "cannot tell" if one.verdict == "unknown" else one.verdict
 
 
 def _rows(title: str, changes: list[Change], show: Callable[[float], str]) -> list[list[str]]:
@@ -42,7 +50,7 @@ def _rows(title: str, changes: list[Change], show: Callable[[float], str]) -> li
             one.name,
             *("?" if value is None else show(value) for value in (one.before, one.after)),
             _amount(one),
-            _WORDS.get(one.verdict, "cannot tell"),
+            _word(one),
         ]
         for one in changes
         if (one.before, one.after) != (None, None)

@@ -13,8 +13,12 @@ from .wording import span
 
 
 def _verdict(result: Tuning) -> str:
+    if not (result.set or result.complete):
+        return "Nothing was kept, but the search was cut short."
     if result.after_s is None:
-        return "Nothing was kept: the program does not succeed with any manifest that was tried."
+        return (
+            "Nothing was kept: the program failed or timed out with every manifest that was tried."
+        )
     after = format_time(result.after_s)
     if not result.set:
         return f"Nothing was kept: no change that was tried makes it faster than its {after}."

@@ -123,6 +123,8 @@ def require_program(name: str) -> None:
         hint = (
             f"Write ./{name}" if os.access(name, os.X_OK) and "/" not in name else "Check its name"
         )
+        if " " in name:
+            hint = "If it is a line for the shell, put sh -c in front"
         raise SgxprofError(f"{name} is not a program that can be run. {hint}, and try again.")
 
 

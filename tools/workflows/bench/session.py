@@ -121,9 +121,11 @@ def bench(
     """Returns the result, and the status to exit with."""
     suites = list(SUITES) if suites == ["all"] else list(dict.fromkeys(suites))
     if unknown := [name for name in suites if name not in SUITES]:
-        raise UsageError(
-            f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or all."
+        homes = [s for s, (_, own) in kernels.SUITES.items() if unknown[0] in (m.name for m in own)]
+        hint = (
+            f"It is a module of {homes[0]}" if homes else f"Choose from {', '.join(SUITES)}, or all"
         )
+        raise UsageError(f"There is no suite {unknown[0]!r}. {hint}.")
     if absent := [path for path in modules if not path.is_file()]:
         raise SgxprofError(f"There is no file {absent[0]}. Give --module a C source.")
     needed, free = (

@@ -71,6 +71,7 @@ class Search:
                 self._queue.pop(0)
                 if kept:
                     self._plan_trials(None)
+            self._result.complete = True
         except (OutOfTime, KeyboardInterrupt) as stop:
             reason = "the time budget ran out" if isinstance(stop, OutOfTime) else "interrupted"
             self._result.warnings.append(f"The search is not complete: {reason}.")
@@ -146,7 +147,6 @@ class Search:
             candidate = self._smallest_size()
         if not self._is_new(candidate):
             return False
-        self._tried.append(candidate.changes)
         if reason := tuning.objection(candidate, self.best.manifest, self._allow_insecure):
             self._note(
                 Trial(candidate.id, candidate.changes, "skipped", reason, candidate.predicted_s)
@@ -163,6 +163,7 @@ class Search:
         return trial.outcome == "kept"
 
     def _note(self, trial: Trial) -> None:
+        self._tried.append(trial.set)
         self._result.trials.append(trial)
         say(f"  {trial.id} {trial.outcome}: {trial.reason}")
 

@@ -25,6 +25,7 @@ from .search import Search
 from .variant import Rules
 
 _RUNS_IN_BUDGET = 10  # a program that needs longer leaves no time for a trial
+_SHORTEST_TIMEOUT_S = 10
 
 
 def _plan(options: Options) -> Plan:
@@ -53,7 +54,7 @@ def tune(
     result, status = Tuning(1, list(map(printable, plan.target.command))), 0
     with Workspace() as workspace:
         runner = Runner(workspace, options.prepare, replay_input=True)
-        timeout_s = options.timeout_s or budget_s / _RUNS_IN_BUDGET
+        timeout_s = options.timeout_s or max(budget_s / _RUNS_IN_BUDGET, _SHORTEST_TIMEOUT_S)
         rules = Rules(plan, runner, check, time.monotonic() + budget_s, timeout_s)
         search = Search(rules, allow_insecure, result)
         search.start()
