@@ -17,7 +17,7 @@ from ..core.units import MIB
 _MAX_BYTES = 64 * MIB
 _NEEDED = ("suite", "module", "parameters", "runner", "threads", "ops_per_s")
 _REMEDY = f"Name the {FILE} of `sgxprof bench`, saved as UTF-8, or a recording's folder."
-_DELIMITER = re.compile(r"ops_per_s\"? *([,;\t])|([,;\t]) *\"?ops_per_s")
+_DELIMITER = re.compile(r"ops.per.s\"? *([,;\t])|([,;\t]) *\"?ops.per.s", re.IGNORECASE)
 
 
 def locate(path: Path) -> Path | None:
@@ -55,20 +55,23 @@ def read(path: Path) -> list[Row]:
         raise SgxprofError(f"{path} is over 64 MiB. {_REMEDY}")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     lines = [line.strip(" ") for line in text.splitlines()]
-    headers = ((n, _DELIMITER.search(line)) for n, line in enumerate(lines) if "runner" in line)
+    headers = (
+        (n, _DELIMITER.search(line)) for n, line in enumerate(lines) if "runner" in line.lower()
+    )
     start, mark = next(((n, found) for n, found in headers if found), (0, None))
     if not mark:
         raise SgxprofError(f"{path} has no line of titles with runner and ops_per_s. {_REMEDY}")
     reader = csv.reader(lines[start:], delimiter=mark[1] or mark[2], skipinitialspace=True)
     try:
-        titles = [title.strip() for title in next(reader)]
+        written = [title.strip() for title in next(reader)]
+        titles = [title.lower().replace(" ", "_") for title in written]
         if missing := [name for name in _NEEDED if name not in titles]:
             raise SgxprofError(f"{path} has no column {missing[0]}. {_REMEDY}")
         # A line of one cell is other text, and tables that were joined repeat their titles.
         cells = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise SgxprofError(f"{path} is not a table ({error}). {_REMEDY}") from None
-    kept = [(n, row) for n, row in cells if sum(map(bool, row)) > 2 and row != titles]
+    kept = [(n, row) for n, row in cells if sum(map(bool, row)) > 2 and row != written]
     column = titles.index("ops_per_s")
     decimal_comma = _has_decimal_comma([row[column] for _, row in kept if len(row) > column], path)
     rows = []
@@ -77,6 +80,8 @@ def read(path: Path) -> list[Row]:
             if len(row) != len(titles):
                 raise ValueError(f"it has {len(row)} cells for {len(titles)} titles")
             named = dict(zip(titles, row, strict=True))
+            if not (named["module"] or named["runner"]):  # a row of totals, or of units
+                continue
             rate = _rate(named["ops_per_s"], decimal_comma)
             rows.append(
                 msgspec.convert(named | {"ops_per_s": rate, "bytes_per_op": 0}, Row, strict=False)

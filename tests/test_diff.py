@@ -209,6 +209,7 @@ def test_bench_results(cli):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("ops_per_s", "Ops per s") + "Total,,,,10,99.5,,,,,,\n",
         lambda text: (
             "Before the upgrade\n\n" + "".join(f"  {line}\n" for line in text.splitlines())
         ),

@@ -33,6 +33,7 @@ SUITES: dict[str, list[Part]] = {
 }
 _FEWEST_ROUNDS = 5  # with fewer, an interval is too often tight by luck
 _QUICK_ROUNDS = 8
+_DECIMALS = 5  # three could be taken for a group of thousands, once a spreadsheet has saved them
 
 
 class _Session:
@@ -102,7 +103,7 @@ class _Session:
             self.rows.append(
                 Row(
                     *(experiment.suite, case.module, case.parameters, way.name, case.threads),
-                    *(float(f"{ops_per_s:.7g}"), case.bytes_per_op),
+                    *(round(ops_per_s, _DECIMALS), case.bytes_per_op),
                     *(this.cpu or "", this.microcode or "", this.kernel or "", gramine or "", note),
                 )
             )
