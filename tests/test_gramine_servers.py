@@ -271,13 +271,13 @@ def test_a_crash(release):
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("unshare"), reason="mounts a small tmpfs")
 def test_a_full_disk(debug):
-    folder = debug.example("small_writes")
+    folder = debug.example("hot_clock")
     (small := folder.with_name("small")).mkdir()
     script = (
-        f"mount -t tmpfs -o size=24m none {small} && cp small_writes* {small} && cd {small} && "
-        f"{SGXPROF} record -o {folder}/full --repeat 1 --passes timing,ocall_outer -- gramine-sgx small_writes 500000; ls -a"
+        f"mount -t tmpfs -o size=1m none {small} && cp hot_clock* {small} && cd {small} && "
+        f"{SGXPROF} record -o {folder}/full --repeat 1 --passes timing,ocall_outer -- gramine-sgx hot_clock 300000 clock; ls -a"
     )
-    done = debug.run(["unshare", "--mount", "sh", "-c", script], folder)
+    done = debug.run(["unshare", "--mount", "sh", "-c", script], folder, knobs={"TRAP_RDTSC": 1})
     assert "sgx-perf" not in done.stdout
     assert "Traceback" not in done.stderr
     assert [skip.pass_name for skip in Recording.load(folder / "full").facts.skipped] == [
