@@ -375,7 +375,7 @@ def test_slower_code(release):
 )
 def test_bowtie2_stalls_in_malloc(release):
     # In other layouts of its 256M it aborts instead, so this one is pinned.
-    layout = {"loader.insecure__disable_aslr": True, "sys.brk.max_size": "48M"}
+    layout = {"loader.insecure__disable_aslr": True, "sys.brk.max_size": "24M"}
     folder = release.example("bowtie2", changes=layout)
     command = ["gramine-sgx", "bowtie2", "-x", "lambda", "-U", "reads.fq", "-S", "/dev/null"]
     done = release.record(

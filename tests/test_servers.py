@@ -49,7 +49,8 @@ def server():
 @pytest.mark.skipif(strace.problem() is not None, reason="needs an strace that may trace")
 def test_only_the_load_is_counted(cli, server):
     port, load, command = server
-    done = record("--repeat", "1", "--port", port, "--load", load, *command)
+    passes = ("--passes", "timing,syscalls,trace")
+    done = record("--repeat", "1", *passes, "--port", port, "--load", load, *command)
     assert (done.returncode, done.stdout.count("Complete requests")) == (0, 1), done.stderr
     calls = newest().runs_of("syscalls")[0].syscalls
     assert (calls["sendto"], calls.get("getppid")) == (500, None)
