@@ -71,6 +71,7 @@ class _Files:
         self._unwinder = unwinder
         self._others = {path.name for path in Path().glob("sgx-perf*.data")}
         self._pids: set[int] = set()
+        self.seen: set[int] = set()  # of the run, such as a child that was killed as it began
 
     @property
     def open(self) -> list[_File]:
@@ -88,7 +89,7 @@ class _Files:
                     self._pids.add(pid)
                     # The file appears before the enclave is built, so nothing runs in it yet.
                     loader_memory.silence_location_lookup(pid)
-            if pid in self._pids or path.name in names:
+            if pid in self._pids or pid in self.seen or path.name in names:
                 # Once unlinked, the file is private, cannot be left behind, and is not truncated
                 # by a successor of the same name.
                 fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
@@ -145,6 +146,7 @@ class GramineProfiler(Instrument):
 
     def attach(self, process: Process) -> None:
         self._files.expect(process.pid)
+        self._files.seen = process.seen
         if self._live:
             self._listener = listener = socket.recv_fds(self._sockets[0], 1, 1)[1][0]
             self._server = threading.Thread(target=self._serve, args=(listener,), daemon=True)

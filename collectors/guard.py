@@ -39,6 +39,9 @@ def main(folder: str) -> None:
             sessions[subject] = sign
     for session, kind in sessions.items():
         pids = {session}
+        if kind != "-":  # so that no child comes and goes unseen, and leaves its profile
+            with contextlib.suppress(OSError):
+                os.killpg(session, signal.SIGSTOP)
         for _ in range(_ATTEMPTS if kind != "-" else 0):
             if not (found := _kill_members(session)):
                 break

@@ -79,6 +79,7 @@ class Process:
         self.started = self.ended = time.monotonic()
         self._workspace = workspace
         self._held = held
+        self.seen: set[int] = set()  # every process that `members` has met, also as a zombie
         self._done = threading.Event()
         self._strangers = {child.pid for child in psutil.Process().children()} if held else set()
         self._gate, theirs = socket.socketpair()
@@ -136,6 +137,7 @@ class Process:
                 left_it = session not in self._workspace.sessions | self._strangers
                 if session != self.pid and not (self._held and left_it):
                     continue
+                self.seen.add(process.pid)
                 if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                     found.append(process)
                 elif process.pid != self.pid:

@@ -86,7 +86,7 @@ def read(path: Path) -> list[Row]:
             rows.append(
                 msgspec.convert(named | {"ops_per_s": rate, "bytes_per_op": 0}, Row, strict=False)
             )
-        except ValueError as error:
+        except (ValueError, msgspec.ValidationError) as error:
             raise SgxprofError(
                 f"{path}, line {start + number}: {error}. Mend or remove it."
             ) from None

@@ -338,7 +338,7 @@ def test_interruptions_at_random_moments(debug, tmp_path):
             time.sleep(pick.uniform(0, whole_s))
             process.send_signal((signal.SIGINT, signal.SIGKILL, signal.SIGTERM)[number % 3])
             process.wait(60)
-        wait_for(lambda: not loaders(folder))
-        assert (set(folder.iterdir()), list((tmp_path / "tmp").iterdir())) == (before, [])
+        wait_for(lambda: not loaders(folder) and not any((tmp_path / "tmp").iterdir()))
+        assert set(folder.iterdir()) == before, number
     for path in (folder / "sgxprof-runs").iterdir():
         assert explain(Recording.load(path)).schema == 1
