@@ -4,6 +4,7 @@ The truth for a cause is the overhead with it, less the overhead without it, tim
 without sgxprof. usage: python -m tests.benchmarks.accuracy [SETTING...] [CASE...]
 """
 
+import os
 import shlex
 import statistics
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 from tests import rig
 
 SIZE_TOLERANCE, UNEXPLAINED_TOLERANCE = 0.2, 0.15
-ROUNDS = 5
+ROUNDS = int(os.environ.get("SGXPROF_ROUNDS", "5"))
 EPC_MIB = 64
 SETTINGS = {
     name: dict(
