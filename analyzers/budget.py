@@ -21,6 +21,8 @@ from .samples import Samples
 _FASTEST, _SLOWEST = 0.5, 1.1
 # A unit cost that must shrink below this to fit into the measured time is reported.
 _FITS = 0.8
+# With this many times what the samples allow, most of the unpriced CPU time is not inside.
+_MOSTLY_OUTSIDE = 2
 
 Weights = dict[Samples, float]
 
@@ -180,8 +182,10 @@ def _split_inside(evidence: Evidence, claims: Claims, budget: Budget) -> None:
     if evidence.cpu and not evidence.manifest.rpc_threads:
         rest = evidence.cpu - total(charge.cpu for charge in budget.charges) - budget.host
         budget.inside = rest.clipped(bounds.low, bounds.high)
-        if rest.value > bounds.high:  # some CPU time is not inside, so only the samples can tell
+        if rest.value > _MOSTLY_OUTSIDE * bounds.high:  # only the samples can tell
             budget.inside = bounds
+        elif rest.value > bounds.high:  # more likely, the sampled run was the faster one
+            budget.inside = Estimate(bounds.low, bounds.high, bounds.high)
     else:
         budget.inside = bounds.clipped(high=evidence.cpu.value if evidence.cpu else math.inf)
 

@@ -50,6 +50,13 @@ def test_what_no_cause_explains_stays_unexplained():
     assert explain(made).unexplained_s == near(1.8)
 
 
+def test_a_slower_timed_run_does_not_shrink_a_sampled_cause():
+    def hashing(seconds):
+        return sizes(recording(0.25 + seconds, aex=[stack(f"main;c:read;{HASH}", 300)]))["crypto"]
+
+    assert hashing(1.9) < hashing(2.2) == near(300 * 0.0066)
+
+
 def test_a_published_cost_is_clipped_to_the_measured_time():
     made = recording(
         1.0, native_s=0.5, aex=[compute(0.5)], ocalls=[stack(WRITE, 1_000_000)], costs=None
