@@ -1,14 +1,19 @@
 """Argument types and options that several commands share."""
 
+from __future__ import annotations
+
 import argparse
 import math
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ...core.costs import Costs, platforms
 from ...core.errors import SgxprofError
 from ...core.recording import Recording, is_stored_data, newest_folder
 from ...core.units import parse_size
+
+if TYPE_CHECKING:
+    from ...core.costs import Costs
 
 
 def any_size(text: str) -> int:
@@ -77,6 +82,7 @@ def add_costs(parser: argparse.ArgumentParser) -> None:
 def chosen_costs(options: argparse.Namespace, recording: Recording) -> list[Costs]:
     """One for each platform. Beside several, a calibration is one more."""
     from ...analyzers.pricing import choose_costs
+    from ...core.costs import Costs, platforms
     from ..workflows import calibrations
 
     calibration = calibrations.load(options.calibration) if options.calibration else None
