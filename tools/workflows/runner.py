@@ -27,6 +27,14 @@ def interleave(variants: Sequence[T], rounds: int) -> Iterator[T]:
         yield from (*variants[shift:], *variants[:shift])
 
 
+def require_carrying_on(result: Result) -> None:
+    """Ctrl-C and a full disk end the whole workflow, rather than count against one run."""
+    if result.run.stopped == "interrupted":
+        raise KeyboardInterrupt
+    if result.run.stopped == "disk":
+        raise SgxprofError("A run was stopped before it filled the disk. Free some space.")
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Copy:
     """A manifest of ours. Gramine is given `prefix` in place of the application's name."""

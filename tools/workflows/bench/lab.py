@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from ....collectors import probes, refusals
 from ....collectors.execution import Job, Result
 from ....collectors.server import ServerDriver, Serving
-from ....core.errors import SgxprofError
 from ....core.units import GIB, manifest_size, power_of_two_above
 from ....manifests import signing
-from ..runner import Runner
+from ..runner import Runner, require_carrying_on
 from .runners import Way
 
 _TIMEOUT_S = 600
@@ -141,10 +140,7 @@ class Lab:
                     shown=False,
                 )
             result = self._runner.run(job)
-        if result.run.stopped == "interrupted":
-            raise KeyboardInterrupt
-        if result.run.stopped == "disk":
-            raise SgxprofError("A run was stopped before it filled the disk. Free some space.")
+        require_carrying_on(result)
         if not result.run.stopped and (
             remedy := refusals.diagnose(result.log_text, result.run.status)
         ):

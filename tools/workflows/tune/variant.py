@@ -8,11 +8,10 @@ from typing import Any
 
 from ....collectors import outputs
 from ....collectors.execution import Job, Result, execute
-from ....core.errors import SgxprofError
 from ....core.units import format_time
 from ..passes import Passes
 from ..plan import Plan
-from ..runner import Runner
+from ..runner import Runner, require_carrying_on
 
 
 class OutOfTime(Exception):
@@ -100,10 +99,7 @@ class Variant:
 
 def _failure(result: Result, timeout_s: float) -> str | None:
     run = result.run
-    if run.stopped == "interrupted":
-        raise KeyboardInterrupt
-    if run.stopped == "disk":
-        raise SgxprofError("A run was stopped before it filled the disk. Free some space.")
+    require_carrying_on(result)
     if run.stopped:
         return f"was cut off after {format_time(timeout_s)}"
     if result.problem:
