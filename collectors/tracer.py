@@ -218,7 +218,6 @@ def main(output: str, options: str, *argv: str) -> int:
         stack_bytes if stack_bytes > 0 else _UNLIMITED_STACK_BYTES,
         instructions,
         Profile(),
-        library_path=os.environ.get("LD_LIBRARY_PATH", ""),
     )
     _collect(unwinder, memory, trace, "windowed" in options)
     storage.write(Path(output), trace)

@@ -62,4 +62,3 @@ class Trace(Struct):
     busiest_share: float = 1  # of the events, for any one thread
     working_set_bytes: int = 0  # the most that a process touched between two looks
     more_mallocs: bool = False  # some thread made more than were counted
-    library_path: str = ""  # LD_LIBRARY_PATH
