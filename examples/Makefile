@@ -2,7 +2,8 @@
 # make              does so for all that need only a C compiler
 PROGRAMS := $(patsubst %/,%,$(dir $(wildcard */*.c)))
 PACKAGED := python bowtie2 redis lighttpd memcached
-CFLAGS ?= -O2 -g -Wall -Wextra
+# Culprits get their lines from -g, whatever other flags the environment has.
+override CFLAGS := -O2 -g -Wall -Wextra $(CFLAGS)
 KEY ?= example-key.pem
 GRAMINE := $(shell command -v gramine-sgx-sign)
 BOWTIE2_DATA := /usr/share/doc/bowtie2/examples
