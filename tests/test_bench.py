@@ -52,6 +52,12 @@ def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
     assert list(probes.parse(done.stdout)) == labels
 
 
+def test_threads_that_outnumber_the_batches_still_have_work_to_check(tmp_path):
+    argv = [probes.build(tmp_path, "probes"), "-b1", "-t3", "memory_zero:16384"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
 def test_a_kernel_notices_wrong_data(tmp_path):
     probes.furnish(tmp_path)
     Path(probes.TRUSTED_FILE).write_bytes(bytes(4 * MIB))

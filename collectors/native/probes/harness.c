@@ -68,14 +68,15 @@ static double now_s(void)
     return now.tv_sec + now.tv_nsec / 1e9;
 }
 
-/* The threads share the batches out. Sleeping is an OCALL and so can reading the clock be, so
- * they spin while the window is open, and the clock is read only at its two ends. */
+/* The threads share the batches out, but each does at least one, since clean_up checks what run
+ * left. Sleeping is an OCALL and so can reading the clock be, so they spin while the window is
+ * open, and the clock is read only at its two ends. */
 static double time_batches(void *state, long batches)
 {
     pthread_barrier_wait(&task.between);
     if (++window.arrived == settings.threads) {
         window.arrived = window.finished = window.operations = 0;
-        window.left = batches;
+        window.left = batches - settings.threads;
         window.start_s = now_s();
         window.open = true;
     }
@@ -83,11 +84,11 @@ static double time_batches(void *state, long batches)
         __builtin_ia32_pause();
 
     long operations = 0;
-    while (window.left-- > 0) {
+    do {
         long done = task.kernel->run(state);
         sgxprof_require(done > 0, "run must return how many operations it did");
         operations += done;
-    }
+    } while (window.left-- > 0);
     window.operations += operations;
 
     if (++window.finished == settings.threads) {
@@ -105,7 +106,7 @@ static void *measure(void *number)
     own_number = (intptr_t)number;
     errno = 0;
     void *state = task.kernel->prepare(task.parameter);
-    long batches = settings.batches ? settings.batches : settings.threads;
+    long batches = settings.batches > settings.threads ? settings.batches : settings.threads;
     if (!settings.batches && !task.kernel->once) {
         double seconds = time_batches(state, batches);
         if (seconds < LONG_BATCH_S) /* the first is often far slower than the rest */
