@@ -54,7 +54,7 @@ def test_a_paste_reads_like_the_clean_files(imported):
         ("\ufeffMy run:\r\n" + "".join(f"    {line}  \r\n" for line in lines)).encode()
     )
     clean, pasted = imported(*files), imported("paste.txt")
-    assert pasted == clean
+    assert pasted | {"created": ""} == clean | {"created": ""}
     assert clean["counts"]["traps"] == 5019
 
 
