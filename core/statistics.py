@@ -5,8 +5,12 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import Literal
 
 from msgspec import Struct
+
+End = Literal["fastest", "slowest"]
 
 CONFIDENCE = 0.95
 _TRIMMED = 0.2  # at each end, as Yuen's test usually has it
@@ -126,21 +130,31 @@ def ratio(
     return Estimate(math.exp(low), centre, math.exp(min(high, _LARGEST_LOG)))
 
 
-def ratio_of_fastest(
-    after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
+def steadier_end(*sides: Sequence[float]) -> End:
+    """The end of their range at which runs crowd. A quiet machine has busy spells, so there it is
+    the fastest; a shared one is usually busy and has lucky spells, so there it is the slowest."""
+    skew = math.prod(min(side) * max(side) / median(side) ** 2 for side in sides)
+    return "fastest" if skew >= 1 or min(map(len, sides)) < 3 else "slowest"
+
+
+def ratio_at_end(
+    after: Sequence[float], before: Sequence[float], end: End, confidence: float = CONFIDENCE
 ) -> Estimate | None:
-    """For runs that were not interleaved. A busy machine only ever adds time, and can do so for
-    many runs in a row, so the fastest run says more than a mean does.
+    """For runs that were not interleaved. A spell can last for many runs, and so shifts a mean,
+    but it leaves the other end of the range where it was.
 
     The interval is Rosenbaum's, from how many runs of one side beat all of the other. Where there
     are too few runs for that, it has the width of `ratio`'s."""
+    if end == "slowest":
+        rates = ([1 / value for value in side] for side in (before, after))
+        return ratio_at_end(next(rates), next(rates), "fastest", confidence)
     centre = min(after) / min(before)
 
     def unlikely(own: Sequence[float], other: Sequence[float]) -> float | None:
         """The first of `own` that would hardly be among the fastest of both by chance."""
         for count, value in enumerate(sorted(own), 1):
             chance = math.comb(len(own), count) / math.comb(len(own) + len(other), count)
-            if chance <= (1 - confidence) / 2:
+            if chance <= (1 - confidence) / 4:  # either direction, at either end
                 return value
         return None
 

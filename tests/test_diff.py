@@ -10,7 +10,7 @@ from sgxprof.analyzers.comparison import verdicts
 from sgxprof.core import results
 from sgxprof.core.facts import Load
 from sgxprof.core.results import Row
-from sgxprof.core.statistics import ratio_of_fastest
+from sgxprof.core.statistics import ratio_at_end, steadier_end
 
 from . import rig
 from .builders import HASH, SYSCALL, WRITE, compute, recording, saved, small_writes, stack
@@ -155,13 +155,14 @@ def test_markdown_keeps_text_as_text(diff):
     assert "<td>&lt;img src=x&gt;|[a](b) *c* (app.c:41)" in page
 
 
-def test_false_alarms_and_power_on_a_machine_with_busy_spells():
+@pytest.mark.parametrize("spell", [1.15, 1 / 1.15], ids=["busy", "lucky"])
+def test_false_alarms_and_power_on_a_machine_with_spells(spell):
     pick = random.Random(1)
 
     def runs(factor):
         start = pick.randrange(12)
-        busy = range(start, start + pick.randrange(7))
-        return [factor * (1.15 if n in busy else 1) * pick.gauss(1, 0.02) for n in range(12)]
+        during = range(start, start + pick.randrange(7))
+        return [factor * (spell if n in during else 1) * pick.gauss(1, 0.02) for n in range(12)]
 
     def share_found(factor):
         found = (verdicts.of_times("", runs(1), runs(factor), verdicts.DRIFT) for _ in range(200))
@@ -171,10 +172,18 @@ def test_false_alarms_and_power_on_a_machine_with_busy_spells():
     assert share_found(1.1) >= 0.9
 
 
+def test_the_end_at_which_runs_crowd_is_compared():
+    lucky, usual = [0.93, 1.07, 1.08, 1.08, 1.09], [1.07, 1.07, 1.08, 1.08, 1.09]
+    found = verdicts.of_times("", lucky, usual, verdicts.DRIFT)
+    assert (found.end, found.before, found.verdict) == ("slowest", 1.09, "same")
+    found = verdicts.of_times("", lucky, [*usual, 2], verdicts.DRIFT)
+    assert (found.end, found.before) == ("fastest", 0.93)
+
+
 def test_the_interval_holds_for_a_program_that_varies_by_itself():
     pick = random.Random(1)
     pairs = ([[pick.lognormvariate(0, 0.3) for _ in range(9)] for _ in "ab"] for _ in range(1000))
-    intervals = [ratio_of_fastest(*pair) for pair in pairs]
+    intervals = [ratio_at_end(*pair, steadier_end(*pair)) for pair in pairs]
     assert 0.95 <= sum(one.low <= 1 <= one.high for one in intervals) / 1000 < 1
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ...core.statistics import Estimate
+from ...core.statistics import End, Estimate
 
 Verdict = Literal["same", "grew", "shrank", "unknown"]
 CHANGED = ("grew", "shrank")
@@ -23,6 +23,7 @@ class Change(Struct):
     low: float | None = None
     high: float | None = None
     note: str = ""
+    end: End | None = None  # which runs of a time were compared
 
 
 class GrownStack(Struct):
@@ -53,7 +54,7 @@ class Comparison(Struct):
     before: str
     after: str
     changed: bool = False  # whether any time, count or cause did
-    time: Change | None = None  # of the fastest runs, in seconds
+    time: Change | None = None  # in seconds
     mean_s: dict[str, Estimate] = {}  # before and after, with 95% intervals
     counts: list[Change] = []
     causes: list[Change] = []  # in seconds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...core.statistics import Estimate, ratio_of_fastest
+from ...core.statistics import Estimate, ratio_at_end, steadier_end
 from .result import Change, Gate, Verdict
 
 # Two recordings are not interleaved, so the machine's drift between them is in no interval.
@@ -29,8 +29,9 @@ def of_times(
     if not (before and after):
         sides = (min(side, default=None) for side in (before, after))
         return Change(name, next(sides), next(sides), "unknown", note="one side has no time")
-    then, now = min(before), min(after)
-    if not (found := ratio_of_fastest(after, before, confidence)):
+    end = steadier_end(before, after)
+    then, now = map(min if end == "fastest" else max, (before, after))
+    if not (found := ratio_at_end(after, before, end, confidence)):
         note = "a single run has no interval; record with --repeat 10"
         return Change(name, then, now, "unknown", now / then - 1, note=note)
     low, change, high = found.low - 1, found.value - 1, found.high - 1
@@ -39,8 +40,8 @@ def of_times(
         verdict = "grew" if change > 0 else "shrank"
     elif high > _USELESS:
         note = "the runs are too few, or vary too much, to rule out twice the time"
-        return Change(name, then, now, "unknown", change, note=note)
-    return Change(name, then, now, verdict, change, low, high)
+        return Change(name, then, now, "unknown", change, note=note, end=end)
+    return Change(name, then, now, verdict, change, low, high, end=end)
 
 
 def of_ranges(name: str, before: Estimate | None, after: Estimate | None, margin: float) -> Change:

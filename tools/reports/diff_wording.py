@@ -78,8 +78,9 @@ def _value(value: object) -> str:
 
 def tables(result: Comparison) -> list[tuple[list[list[str]], str]]:
     """Each is a row of titles and the other rows, with the justification of its columns."""
-    fastest = [replace(result.time, name="time, fastest run")] if result.time else []
-    totals = _rows("Total", fastest, format_time)
+    time = result.time
+    named = [replace(time, name=f"time, {time.end or 'fastest'} run")] if time else []
+    totals = _rows("Total", named, format_time)
     if len(result.mean_s) == 2:
         means = (
             f"{format_time(s.value)} ± {format_time(s.high - s.value)}"
@@ -98,7 +99,7 @@ def tables(result: Comparison) -> list[tuple[list[list[str]], str]]:
     found = [
         (totals + counts[bool(totals) :], "<>><<"),
         (_rows("Cause", result.causes, format_time), "<>><<"),
-        (_rows("An operation, fastest run", result.benchmarks, format_time), "<>><<"),
+        (_rows("An operation", result.benchmarks, format_time), "<>><<"),
         ([["Grew", "Before", "After", "In"], *stacks], "<>><"),
         ([["Manifest key", "Change"], *keys], "<<"),
     ]
