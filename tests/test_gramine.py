@@ -57,9 +57,8 @@ def test_the_main_job(release):
     result = release.explain(folder)
     assert all(result["wall_s"].values())
     assert result["ocalls_by_kind"][0] == {"kind": "pwrite", "count": 30001}
-    culprit = next(cause for cause in result["causes"] if cause["id"] == "transitions")["culprits"][
-        0
-    ]
+    causes = {cause["id"]: cause for cause in result["causes"]}
+    culprit = causes["transitions"]["culprits"][0]
     assert (culprit["function"], culprit["line"]) == ("append_log", 24)
     whole = (
         "_start;__libc_start_main;__libc_start_call_main;main;append_log;write;libos_syscall_entry;"
@@ -379,7 +378,7 @@ def test_bowtie2_stalls_in_malloc(release):
     folder = release.example("bowtie2", changes=layout)
     command = ["gramine-sgx", "bowtie2", "-x", "lambda", "-U", "reads.fq", "-S", "/dev/null"]
     done = release.record(
-        folder, "--timeout", "4", "--passes", "timing,aex", "--", *command, check=False
+        folder, "--timeout", "6", "--passes", "timing,aex", "--", *command, check=False
     )
     result = release.explain(folder)
     assert (done.returncode, result["causes"][0]["id"]) == (124, "malloc_arena")

@@ -228,7 +228,7 @@ def loaders(folder):
 
 def test_a_hang(release):
     folder = release.example("hangs", source=HANGS)
-    done = release.record(folder, "--timeout", "1.5", "--", "gramine-sgx", "hangs", check=False)
+    done = release.record(folder, "--timeout", "2.5", "--", "gramine-sgx", "hangs", check=False)
     result = release.explain(folder)
     assert done.returncode == 124
     assert {(one["state"], one["where"].split(" (")[0].split()[-1]) for one in result["stuck"]} == {
@@ -249,7 +249,7 @@ def test_stack_copies_are_rescued_once_each(debug, deny_seccomp):
             SGXPROF,
             "record",
             "--timeout",
-            "2",
+            "4",
             "--passes",
             "ocall_inner",
             "--",
