@@ -1,9 +1,7 @@
-"""The tables beside the budget."""
+"""The tables beside the budget. They are too small to be worth the import of pandas."""
 
 from collections import Counter
 from typing import Literal
-
-import pandas
 
 from ..core.recording import Recording
 from ..core.stacks import Profile
@@ -12,7 +10,7 @@ from . import culprits
 from .evidence import Evidence, settled
 from .result import Hotspot, OcallKind, ProcessRow, Served, Stuck
 from .samples import Samples
-from .tally import Tally
+from .tally import Tally, sum_of
 
 _MOST_HOTSPOTS, _FEWEST_SAMPLES = 10, 5
 # In order of preference. A forecast has only the native profile.
@@ -20,9 +18,8 @@ _TIME_PROFILES = ("aex", "vtune", "host_profile", "native_profile")
 
 
 def ocalls_by_kind(tally: Tally) -> list[OcallKind]:
-    counts = pandas.Series(tally.by_kind, dtype="int64").sort_index()
-    ranked = counts.sort_values(ascending=False, kind="stable")
-    return [OcallKind(str(kind), int(count)) for kind, count in ranked.items()]
+    ranked = sorted(tally.by_kind.items(), key=lambda entry: (-entry[1], entry[0]))
+    return [OcallKind(*entry) for entry in ranked]
 
 
 def hotspots(recording: Recording) -> list[Hotspot]:
@@ -31,22 +28,14 @@ def hotspots(recording: Recording) -> list[Hotspot]:
     profile = next(filter(None, map(recording.profile, wanted)), None)
     if not profile or profile.samples < _FEWEST_SAMPLES:
         return []
-    rows = []
+    counts: Counter[tuple[str, str]] = Counter()
     for stack in profile.stacks:
         frames = profile.frames_of(stack)
         frame = frames[-2] if stack.by_trap and len(frames) > 1 else frames[-1]
-        rows.append((frame.function, frame.module, stack.samples))
-    table = pandas.DataFrame(rows, columns=["function", "module", "samples"])
-    ranked = (
-        table.groupby(["function", "module"], as_index=False)
-        .sum()
-        .nlargest(_MOST_HOTSPOTS, "samples")
-    )
+        counts[frame.function, frame.module] += stack.samples
     return [
-        Hotspot(function, module, count / profile.samples)
-        for function, module, count in zip(
-            ranked["function"], ranked["module"], ranked["samples"].tolist(), strict=True
-        )
+        Hotspot(*place, count / profile.samples)
+        for place, count in counts.most_common(_MOST_HOTSPOTS)
     ]
 
 
@@ -80,19 +69,17 @@ def processes(evidence: Evidence) -> list[ProcessRow]:
     """Pids differ between passes, so a column from another pass is matched by order, and only if
     that pass had as many processes."""
     recording, whole = evidence.recording, evidence.whole
-    blocks = recording.counters
     counted = "ocall_outer" if recording.runs_of("ocall_outer") else "ocall_inner"
-    blocks = blocks[blocks["pass"] == ("timing" if recording.facts.imported else counted)]
-    stats = blocks.drop(columns="pass").astype(float).groupby("pid").sum(min_count=1)
+    runs = recording.runs_of("timing" if recording.facts.imported else counted)
+    blocks = [block for run in runs for block in run.log.counters]
     ocalls = _samples_by_pid(recording.profile(counted))
     ordered = recording if recording.facts.forecast else whole
-    pids = list(_samples_by_pid(ordered.profile(counted))) or sorted(map(int, stats.index))
+    pids = list(_samples_by_pid(ordered.profile(counted))) or sorted({b.pid for b in blocks})
     sampled = list(_samples_by_pid(whole.profile("aex")))
     cpu = _samples_by_pid(recording.profile("aex"))
 
     def stat(pid: int, name: str) -> int | None:
-        value = stats[name].get(pid)
-        return None if value is None or pandas.isna(value) else int(value)
+        return sum_of([block for block in blocks if block.pid == pid], name)
 
     return [
         ProcessRow(

@@ -75,7 +75,7 @@ def take(recording: Recording, aex: list[Samples], inner: list[Samples]) -> Tall
     return tally
 
 
-def _sum(blocks: list[Counters], name: str) -> int | None:
+def sum_of(blocks: list[Counters], name: str) -> int | None:
     values = [value for block in blocks if (value := getattr(block, name)) is not None]
     return sum(values) if values else None
 
@@ -85,8 +85,8 @@ def _from_gramine(recording: Recording, inner: list[Samples]) -> Tally:
     runs = [run for run in recording.facts.runs if run.log.counters]
     runs.sort(key=lambda run: run.pass_name != "ocall_outer")
     blocks = runs[0].log.counters if runs else []
-    tally.aex, tally.traps = _sum(blocks, "aex"), _sum(blocks, "sync_signals")
-    tally.signals = (tally.traps or 0) + (_sum(blocks, "async_signals") or 0)
+    tally.aex, tally.traps = sum_of(blocks, "aex"), sum_of(blocks, "sync_signals")
+    tally.signals = (tally.traps or 0) + (sum_of(blocks, "async_signals") or 0)
     pids = {block.pid for block in blocks}
 
     kinds: Counter[str] = Counter()
@@ -104,7 +104,7 @@ def _from_gramine(recording: Recording, inner: list[Samples]) -> Tally:
     loads = max((len(run.log.load_times_s) for run in recording.facts.runs), default=0)
     tally.processes = max(len(pids), loads) or None
 
-    reported, sampled = _sum(blocks, "eexit"), sum(kinds.values())
+    reported, sampled = sum_of(blocks, "eexit"), sum(kinds.values())
     if reported is None and not sampled:
         return tally
     ocalls = max(reported or 0, sampled)

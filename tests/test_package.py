@@ -4,6 +4,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from . import rig
 
 
@@ -35,10 +37,19 @@ def test_wheel_built_from_the_sdist(tmp_path):
         assert expected in done.stdout, done.stderr
 
 
-def test_help_and_flame_import_nothing_heavy():
-    script = (
-        "import sys; from sgxprof.tools.main import main\n"
-        f"main(['flame', '{rig.ROOT}/examples/recording', '--format', 'folded'])\n"
-        "assert not {'pandas', 'scipy', 'rich', 'psutil', 'jinja2'} & set(sys.modules)"
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        ("--help", "msgspec pandas scipy rich psutil jinja2"),
+        ("flame recording --format folded", "pandas scipy rich psutil jinja2"),
+        ("explain recording", "pandas scipy.stats"),
+    ],
+)
+def test_quick_commands_import_nothing_heavy(arguments, unwanted):
+    argv = [sys.executable, "-X", "importtime", rig.SGXPROF, *arguments.split()]
+    done = subprocess.run(
+        argv, cwd=rig.ROOT / "examples", capture_output=True, text=True, check=True
     )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "argparse" in imported
+    assert imported & set(unwanted.split()) == set()

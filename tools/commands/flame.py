@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from ...core.errors import UsageError
-from ...core.recording import newest_folder
 from ...core.units import printable
 from .. import reports
 from . import options as shared
@@ -60,6 +59,7 @@ def _format(options: argparse.Namespace) -> str:
 
 def run(options: argparse.Namespace) -> int:
     from ...analyzers.views import Style
+    from ...core.recording import newest_folder
     from ..workflows import draw
 
     chosen = _format(options)

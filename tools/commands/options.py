@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...core.errors import SgxprofError
-from ...core.recording import Recording, is_stored_data, newest_folder
 from ...core.units import parse_size
 
 if TYPE_CHECKING:
     from ...core.costs import Costs
+    from ...core.recording import Recording
 
 
 def any_size(text: str) -> int:
@@ -95,11 +95,15 @@ def chosen_costs(options: argparse.Namespace, recording: Recording) -> list[Cost
 
 
 def open_recording(folder: Path | None) -> Recording:
+    from ...core.recording import Recording, newest_folder
+
     return Recording.load(folder or newest_folder())
 
 
 def emit(data: bytes, output: str | None) -> None:
     """Write a result to stdout, or to the file that the user named."""
+    from ...core.recording import is_stored_data
+
     if output in (None, "-"):
         sys.stdout.buffer.write(data)
     else:
