@@ -10,7 +10,7 @@ from ..core.costs import Cost
 from ..core.statistics import ZERO, Estimate, share, total
 from ..core.units import counted, format_time
 from . import samples, tally
-from .causes import CAUSES, classify, memory_encryption, transitions
+from .causes import CAUSES, classify, malloc_arena, memory_encryption, transitions
 from .evidence import Evidence, mean_of
 from .forecast import charges as forecast
 from .pricing import Charge, Claims, priced
@@ -60,6 +60,7 @@ def draw_up(evidence: Evidence) -> Budget:
     budget.charges = _fit(charges, evidence, claims, budget)
     if evidence.aex:
         _split_inside(evidence, claims, budget)
+        malloc_arena.hand_over_used_pages(evidence, budget.charges)
     budget.parallelism = _parallelism(evidence, budget)
     return budget
 

@@ -27,6 +27,7 @@ class Charge:
     # among `stacks`. They are taken out, or the same second would be counted twice.
     was_sampled: bool = False
     sampled: bool = False  # sized by samples, rather than by a count or a clock
+    count: float | None = None  # of the events that were priced
 
 
 def describe_cost(cost: Cost) -> str:
@@ -56,6 +57,7 @@ def priced(
         f"{counted(count.value, noun, plural)} x {describe_cost(cost)}",
         [(row, row.count) for row in rows or ()],
         was_sampled,
+        count=count.value,
     )
 
 

@@ -19,8 +19,8 @@ class Unwinder:
         """Take samples from the live enclaves behind `install_filter`'s descriptor."""
 
     def set_in_load(self, in_load: bool, /) -> None: ...
-    def peaks(self) -> list[tuple[int, int]]:
-        """Pid and peak memory (0 if unknown) of each live enclave."""
+    def peaks(self) -> list[tuple[int, int, int]]:
+        """Each live enclave's pid, peak memory (0 if unknown) and use of its malloc arenas."""
 
     def last_stacks(self) -> list[tuple[int, int]]:
         """Thread id and index of its latest stack, for each thread of the live enclaves."""

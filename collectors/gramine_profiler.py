@@ -224,8 +224,8 @@ class GramineProfiler(Instrument):
 
     def finish(self, result: Result) -> None:
         self._stop_serving()
-        peaks = dict(self._live.peaks()) if self._live else {}
-        for pid in peaks:
+        peaks = self._live.peaks() if self._live else []
+        for pid, _, _ in peaks:
             self._files.expect(pid)
         self._files.adopt(None, result.run.log.profile_files)
         self._files.drain_all()
@@ -247,7 +247,8 @@ class GramineProfiler(Instrument):
                 "with it."
             )
         result.profile = profile
-        result.run.peak_bytes = {pid: peak for pid, peak in peaks.items() if peak}
+        result.run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
+        result.run.arena_bytes = sum(used for _, _, used in peaks) or None
         result.run.threads = self._threads or None
 
     def close(self) -> None:

@@ -85,6 +85,7 @@ class Run(Struct, omit_defaults=True):
     threads: int | None = None  # the most host threads in one process
     syscalls: dict[str, int] | None = None
     peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
+    arena_bytes: int | None = None  # what the program's data took of its threads' malloc arenas
     load: Load | None = None
     log: Log = field(default_factory=Log)
 

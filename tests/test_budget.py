@@ -197,6 +197,25 @@ def test_futexes_under_malloc_belong_to_the_arenas():
     )
 
 
+@pytest.mark.parametrize(("retrying_s", "arena_s"), [(0, 0.98), (10, 10.82)])
+def test_the_part_of_an_arena_that_holds_data_is_first_touch(retrying_s, arena_s):
+    """640 MiB take 0.98 s to fault in and 0.33 s to zero, and the data fills a quarter."""
+    samples = round(0.98 / 0.004 + (0.33 + retrying_s) / 0.005)
+    made = recording(
+        2.06 + retrying_s,
+        native_s=0.5,
+        aex=[compute(0.5), stack(f"worker;c:malloc;c:arena_get2;{MMAP}", samples)],
+        faults=640 * PAGES_PER_MIB,
+        peak_mib=640,
+        keys={"sgx.enclave_size": "1G"},
+    )
+    assert sizes(made)["malloc_arena"] == near(1.31 + retrying_s)
+    made.facts.runs[-1].arena_bytes = 160 * MIB
+    found = sizes(made)
+    assert found["malloc_arena"] == near(arena_s)
+    assert found["first_touch"] == near(1.31 + retrying_s - arena_s)
+
+
 def touching(mib, reloads=0, **options):
     pages = mib * PAGES_PER_MIB
     touch_s, reload_s = pages * 6e-6, reloads * 20e-6

@@ -352,6 +352,20 @@ def test_hard_cases_find_cause_culprit_and_cure(
     assert advice in [piece["id"] for piece in result["advice"]]
 
 
+FILLS_ARENA = """#include <pthread.h>
+#include <stdlib.h>
+static void *volatile kept;
+static void *fill(void *unused) { for (int i = 0; i < 160; i++) kept = malloc(1 << 16); return unused; }
+int main(void) { pthread_t t; return pthread_create(&t, 0, fill, 0) || pthread_join(t, 0); }
+"""
+
+
+def test_the_use_of_an_arena_is_read(debug):
+    folder = debug.example("fills", source=FILLS_ARENA, template=lambda t: t.replace("256M", "1G"))
+    debug.record(folder, "--passes", "aex", "--", "gramine-sgx", "fills")
+    assert newest(folder).facts.runs[0].arena_bytes == pytest.approx(160 << 16, rel=0.02)
+
+
 def test_logging_is_the_debug_builds(debug):
     folder = debug.example("small_writes", changes={"loader.log_level": "trace"})
     debug.record(folder, *STACKS, "--", "gramine-sgx", "small_writes", "10000", knobs=DELAYS)

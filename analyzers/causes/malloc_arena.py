@@ -1,13 +1,15 @@
 """glibc's arenas: 64 MiB for each thread, zeroed, and retried on every malloc if it does not fit."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from ...core.units import KIB
-from ..evidence import Evidence
+from ...core.units import KIB, PAGE_BYTES, format_size
+from ..evidence import Evidence, mean_of
 from ..forecast.memory import ARENA_BYTES
 from ..pricing import Charge, Claims
 from ..result import Unjudged
 from ..samples import SYS_MMAP, SYS_MUNMAP, Samples
+from . import first_touch
 
 ID = "malloc_arena"
 
@@ -36,6 +38,27 @@ def claim(row: Samples, evidence: Evidence) -> str | None:
 
 def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
     return ()
+
+
+def hand_over_used_pages(evidence: Evidence, charges: list[Charge]) -> None:
+    """The pages that the program's data went on to fill would have been zeroed and touched without
+    arenas too. Failed attempts also zero, so zeroing gives up no more than the faults do."""
+    creating = [charge for charge in charges if (charge.cause, charge.part) == (ID, "creating")]
+    faults = next((charge for charge in creating if charge.was_sampled), None)
+    used = mean_of(evidence.facts.runs, "arena_bytes")
+    if not (used and faults and faults.count) or evidence.manifest.edmm:
+        return
+    share = min(used.value / PAGE_BYTES / faults.count, 1)
+    most_s, text = share * faults.cpu.value, f"{format_size(used.value)} of data in malloc arenas"
+    for charge in creating:
+        if (charge is faults or charge.sampled) and charge.cpu.value:
+            given = min(share, most_s / charge.cpu.value)
+            part, evidence_text = ("faults", text) if charge is faults else ("zeroing", "")
+            handed = replace(charge, cause=first_touch.ID, part=part, evidence=evidence_text)
+            handed.cpu, charge.cpu = charge.cpu * given, charge.cpu * (1 - given)
+            charges.append(handed)
+    if round(share, 2):
+        faults.evidence += f", less the {share:.0%} that data fills"
 
 
 def unjudged(evidence: Evidence) -> Unjudged | None:

@@ -30,3 +30,6 @@ int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profi
 /* The most memory that the application and the LibOS have had mapped at once; 0 if unknown. */
 uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave,
                                     struct sgxprof_profile *profile);
+
+/* The most that the program has used of its threads' malloc arenas. Call it after the above. */
+uint64_t sgxprof_enclave_arena_bytes(const struct sgxprof_enclave *enclave);

@@ -69,8 +69,10 @@ void sgxprof_live_deinit(struct sgxprof_live *live)
 static void read_peak(struct sgxprof_live_process *process, struct sgxprof_profile *profile)
 {
     uint64_t peak = process->enclave ? sgxprof_enclave_peak_bytes(process->enclave, profile) : 0;
-    if (peak)
+    if (peak) {
         process->peak_bytes = peak;
+        process->arena_bytes = sgxprof_enclave_arena_bytes(process->enclave);
+    }
 }
 
 void sgxprof_live_read_peaks(struct sgxprof_live *live, struct sgxprof_profile *profile)

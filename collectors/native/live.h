@@ -15,7 +15,7 @@ int sgxprof_live_install(void);
 
 struct sgxprof_live_process {
     struct sgxprof_enclave *enclave; /* NULL once it has exited, or if it is no loader */
-    uint64_t peak_bytes;
+    uint64_t peak_bytes, arena_bytes;
     bool inspected, is_loader;
 };
 
@@ -37,5 +37,5 @@ void sgxprof_live_deinit(struct sgxprof_live *live);
 int sgxprof_live_serve(struct sgxprof_live *live, struct sgxprof_profile *profile, int listener,
                        int duration_ms);
 
-/* Brings `peak_bytes` up to date for the processes that still run. */
+/* Brings `peak_bytes` and `arena_bytes` up to date for the processes that still run. */
 void sgxprof_live_read_peaks(struct sgxprof_live *live, struct sgxprof_profile *profile);

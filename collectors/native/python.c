@@ -136,8 +136,9 @@ static PyObject *Unwinder_peaks(PyObject *object, PyObject *Py_UNUSED(unused))
     for (uint32_t id = 0; list && id < processes->count; id++) {
         const struct sgxprof_live_process *process = sgxprof_table_value(processes, id);
         if (process->is_loader)
-            append(&list, Py_BuildValue("IK", *(const uint32_t *)sgxprof_table_key(processes, id),
-                                        (unsigned long long)process->peak_bytes));
+            append(&list, Py_BuildValue("IKK", *(const uint32_t *)sgxprof_table_key(processes, id),
+                                        (unsigned long long)process->peak_bytes,
+                                        (unsigned long long)process->arena_bytes));
     }
     return list;
 }
