@@ -9,7 +9,7 @@ from ..core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
 
 SYS_MMAP, SYS_MUNMAP = 9, 11
 
-IMPORTING = ("PyImport_ImportModuleLevelObject", "Py_InitializeFromConfig")
+_IMPORTING = ("PyImport_ImportModuleLevelObject", "Py_InitializeFromConfig")
 
 _LOADING = ("dl_main", "_dl_open", "_dl_map_object", "libos_syscall_execve", "dlopen")
 _C_RUNTIME = ("libc.so", "libc-", "ld-", "libpthread", "libm.so", "libstdc++", "libgcc_s", "[vdso")
@@ -47,7 +47,20 @@ class Samples:
     @property
     def loads_code(self) -> bool:
         # Without the application's stack, the wrapper still shows that the linker made the call.
-        return self.under(*_LOADING, *IMPORTING) or self.frames[0].module.startswith("ld-")
+        by_linker = self.under(*_LOADING) or self.frames[0].module.startswith("ld-")
+        return by_linker or self.in_python_import
+
+    @cached_property
+    def in_python_import(self) -> bool:
+        """A distribution's Python has its import in a cold part, which has no symbol. It is what
+        stands between the interpreter's loop and the call of importlib."""
+        return self.under(*_IMPORTING) or any(
+            (caller.function, between.named, callee.function)
+            == ("_PyEval_EvalFrameDefault", False, "PyObject_CallMethodObjArgs")
+            for caller, between, callee in zip(
+                self.frames, self.frames[1:], self.frames[2:], strict=False
+            )
+        )
 
     @property
     def in_handler(self) -> bool:

@@ -7,7 +7,7 @@ from ...core.units import GIB, counted, format_size, format_time
 from ..evidence import Evidence
 from ..pricing import Charge, Claims, describe_cost, priced
 from ..result import Unjudged
-from ..samples import IMPORTING, Samples
+from ..samples import Samples
 from . import crypto
 
 ID = "startup"
@@ -31,7 +31,7 @@ def claim(row: Samples, evidence: Evidence) -> str | None:
     if evidence.in_load:
         return None
     # Gramine reports every file's time as 0, so Python rejects its .pyc files.
-    if row.under(*IMPORTING) and row.under("Py_CompileStringObject"):
+    if row.under("Py_CompileStringObject") and row.in_python_import:
         return "recompiling"
     if row.stack.phase != "startup" and not is_loading(row):
         return None
