@@ -1,5 +1,7 @@
 """The budget, from recordings built with hardware's signature."""
 
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from sgxprof.analyzers import explain
 from sgxprof.analyzers.unit_costs import Measurements, derive
 from sgxprof.core.facts import Counters, Run
 from sgxprof.core.units import GIB, MIB
+from sgxprof.tools.workflows import calibrate
 
 from .builders import (
     COSTS,
@@ -181,6 +184,8 @@ def test_hashing_is_found_without_a_native_run():
         ("pal:thread_handshake_func;pal:mbedtls_gcm_update", {}, "libos"),
         (f"main;c:dlopen;ld:_dl_open;{SYSCALL};{HASH}", {}, "startup"),
         ("main;PyImport_ImportModuleLevelObject;Py_CompileStringObject;parse", {}, "startup"),
+        (f"_PyEval_EvalFrameDefault;app+0x4517d5;PyObject_CallMethodObjArgs;{HASH}", {}, "startup"),
+        (f"_PyEval_EvalFrameDefault;run_hook;PyObject_CallMethodObjArgs;{HASH}", {}, "crypto"),
         (f"main;c:fork;{SYSCALL};os:do_clone_new_vm;pal:_PalStreamSecureWrite", {}, "fork"),
     ],
 )
@@ -415,3 +420,14 @@ def test_unit_costs_from_kernel_times():
     }
     assert {name: costs[name] for name in expected} == pytest.approx(expected)
     assert not {"trap_rdtsc", "edmm_page", "first_touch_beyond_epc"} & costs.keys()
+
+
+def test_no_kernel_touches_pages_before_calibration_takes_them_for_fresh():
+    probes = Mock()
+    probes.run.return_value.run.wall_s = 1
+    probes.enclave.side_effect = lambda *_, **__: object()
+    calibrate._measure(probes, None, {})
+    lists = [
+        [label.partition(":")[0] for label in one.args[1]] for one in probes.run.call_args_list
+    ]
+    assert {names.index("map_fresh") for names in lists if "map_fresh" in names} == {0}

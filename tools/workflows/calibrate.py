@@ -92,11 +92,14 @@ def _measure(bench: _Probes, epc_bytes: int | None, not_measured: dict[str, str]
     mapping = [f"map_fresh:{piece}", f"map_again:{piece}"]
     main = bench.enclave(size)
 
-    kernels = [*_CALLS, *STREAMS.values(), "fork:0", *mapping, f"memory_random:{size // 4}"]
+    kernels = [*_CALLS, *STREAMS.values(), "fork:0", f"memory_random:{size // 4}"]
     with step("[1/4] transitions, traps, files and memory", None):
         for copy in interleave([main, None], _PASSES):
-            extra = [] if copy else ["signal"]
-            bench.run(copy, kernels + extra, measured.enclave if copy else measured.native)
+            times = measured.enclave if copy else measured.native
+            bench.run(copy, kernels if copy else [*kernels, "signal"], times)
+            bench.run(
+                copy, mapping, times
+            )  # by itself, or other kernels' pages would pass for fresh
         for copy in (main, None):
             bench.run(copy, [f"fork:{FORKED_BYTES}"], measured.enclave if copy else measured.native)
 
