@@ -38,10 +38,9 @@ class Budget:
     host: Estimate = ZERO  # CPU time in host calls that the native program makes too
     weights: Weights = field(default_factory=dict)  # samples that stand for `inside`
     warnings: list[str] = field(default_factory=list)
-    serial: tuple[str, ...] = ("startup",)  # causes that threads do not share out
 
     def wall(self, charge: Charge) -> Estimate:
-        return charge.cpu if charge.cause in self.serial else self.spread(charge.cpu)
+        return charge.cpu if charge.serial else self.spread(charge.cpu)
 
     def spread(self, cpu: Estimate) -> Estimate:
         threads = self.parallelism
@@ -50,7 +49,9 @@ class Budget:
 
 def draw_up(evidence: Evidence) -> Budget:
     if evidence.demand:
-        budget = Budget(list(forecast.price(evidence)), serial=("startup", "fork"))
+        budget = Budget(list(forecast.price(evidence)))
+        for charge in budget.charges:
+            charge.serial |= charge.cause in ("startup", "fork")
         budget.parallelism = forecast.parallelism(evidence, _parallelism(evidence, budget).value)
         return budget
     claims = classify(evidence)
@@ -61,6 +62,8 @@ def draw_up(evidence: Evidence) -> Budget:
     if evidence.aex:
         _split_inside(evidence, claims, budget)
         malloc_arena.hand_over_used_pages(evidence, budget.charges)
+    for charge in budget.charges:
+        charge.serial = charge.cause == "startup"
     budget.parallelism = _parallelism(evidence, budget)
     return budget
 

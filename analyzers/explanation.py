@@ -176,9 +176,9 @@ def _causes(
             parts[charge.part] += budget.wall(charge).value * value / asked.value
         texts = _evidence(charges)
         threads = budget.parallelism
-        if name not in budget.serial and threads.high > threads.value:
+        if not charges[0].serial and threads.high > threads.value:
             texts.append(f"spread over an unknown share of {threads.high:.0f} threads")
-        elif name not in budget.serial and threads.value >= 1.1:
+        elif not charges[0].serial and threads.value >= 1.1:
             texts.append(f"spread over {threads.value:.1f} threads at a time")
         causes.append(
             Cause(

@@ -27,6 +27,7 @@ class Charge:
     # among `stacks`. They are taken out, or the same second would be counted twice.
     was_sampled: bool = False
     sampled: bool = False  # sized by samples, rather than by a count or a clock
+    serial: bool = False  # threads take turns at it
     count: float | None = None  # of the events that were priced
 
 

@@ -72,6 +72,7 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
         "build_gib": lambda: build_gib,
         "start": lambda: difference(quick, measured.native_start_s) - build_gib * (small / GIB),
         "first_touch": lambda: touched(inside),
+        "host_fault": lambda: mean(native["map_fresh"]),
         "zero_page": lambda: mean(inside["map_again"]),
         "first_touch_beyond_epc": lambda: touched(measured.beyond_epc),
         "epc_reload": lambda: added("scan", measured.beyond_epc),

@@ -18,6 +18,7 @@ from sgxprof.core.recording import Recording
 from sgxprof.core.trace import Call, File, Image, Trace, TracedProcess
 from sgxprof.core.units import MIB
 from sgxprof.manifests import template as manifests
+from sgxprof.tools.reports import wording
 
 from . import rig
 from .builders import manifest, profile, saved, small_writes, stack
@@ -101,11 +102,32 @@ def test_a_small_read_of_a_trusted_file_hashes_a_whole_chunk():
     assert "crypto" not in causes(allowed)
 
 
+def test_threads_share_out_ocalls_but_not_page_faults():
+    def sizes(threads):
+        calls = (
+            call("write", "main;c:write", 500_000, "stdio"),
+            call("mmap", "main;load;c:mmap", 1, size=400 * MIB),
+        )
+        made = native(*calls, working_mib=400, threads=threads)
+        made.trace().busiest_share = 1 / threads
+        found = causes(made, "icelake")
+        return found["transitions"].seconds, found["first_touch"].parts["faults"]
+
+    (ocalls_s, faults_s), shared = sizes(1), sizes(4)
+    assert shared == pytest.approx((ocalls_s / 4, faults_s))
+
+
 def test_platforms_side_by_side():
     choices = [Costs("skylake"), Costs("icelake")]
     old, new = side_by_side(native(working_mib=400), choices, Split()).platforms
     assert "epc_paging" in old.causes.keys() - new.causes.keys()
     assert old.overhead_s > new.overhead_s
+
+
+def test_a_forecast_beyond_the_epc_says_that_its_range_is_open():
+    old, new = (build(native(working_mib=400), Costs(name)) for name in ("skylake", "icelake"))
+    assert "far slower" in wording.verdict(old)
+    assert "far slower" not in wording.verdict(new)
 
 
 def test_a_measured_run_has_one_platform(cli):

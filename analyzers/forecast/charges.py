@@ -30,9 +30,12 @@ _NOUNS = {
     "zero_page": "zeroed page",
     "first_touch": "first touch",
     "first_touch_beyond_epc": "first touch",
+    "host_fault": "natively untouched page",
     "epc_reload": "reload",
     "edmm_page": "added page",
 }
+# The driver serves a page fault under a lock on the whole enclave.
+_FAULTS = ("first_touch", "first_touch_beyond_epc", "host_fault", "epc_reload", "edmm_page")
 _EMULATE = "sgxprof record --emulate -- gramine-sgx APP"
 
 
@@ -46,6 +49,7 @@ def price(evidence: Evidence) -> Iterator[Charge]:
     for (account, name), uses in groups.items():
         cost = costs[name if name in costs or not name.startswith("trap_") else "trap"]
         charge = priced(*account, total(use.count for use in uses), _NOUNS[name], cost)
+        charge.serial = name in _FAULTS
         for use in uses:
             if use.row:
                 charge.stacks.append((use.row, use.count.value))

@@ -237,7 +237,8 @@ class Replay:
         made = min(wanted, max(holes - 1, 0))
         account, row = ("malloc_arena", "creating"), creating[0][1]
         self.demand.add(account, "zero_page", FIRM * (made * pages), row)
-        self._mapped.append((account, (made + bool(holes)) * memory.ARENA_BYTES, row))
+        # Zeroing takes far longer than starting a thread, so they all hold the double size at once.
+        self._mapped.append((account, min(max(2 * made, 1), holes) * memory.ARENA_BYTES, row))
         starved, account = 1 - made / wanted, ("malloc_arena", "without_arena")
         for call, row in self._rows:
             if call.name == "malloc":
@@ -257,6 +258,8 @@ class Replay:
         # An enclave that is larger than the EPC has had its pages evicted before it touches them.
         names = ["first_touch_beyond_epc", "epc_reload"] if beyond else ["first_touch"]
         touch = next(name for name in names if name in self._costs)
+        # A calibrated touch is what it adds to a native one, which Gramine's zeroing makes too.
+        untouched = max(1 - self._trace.processes[0].resident_bytes / peak, 0) if fresh else 0
         for usual, size_bytes, row in self._mapped:
             pages, own = FIRM * (size_bytes / PAGE_BYTES), usual != _OWN
             if self._manifest.edmm:
@@ -266,7 +269,10 @@ class Replay:
                 self.demand.add(
                     usual if own else ("first_touch", "zeroing"), "zero_page", pages, row
                 )
-            self.demand.add(usual if own else ("first_touch", "faults"), touch, pages * fresh, row)
+            account = usual if own else ("first_touch", "faults")
+            self.demand.add(account, touch, pages * fresh, row)
+            if "host_fault" in self._costs:
+                self.demand.add(account, "host_fault", pages * (fresh * untouched), row)
         if self._trace.working_set_bytes > self._costs.epc_bytes:
             pages = Estimate(0, 1, 1) * (self._trace.working_set_bytes / PAGE_BYTES)
             self.demand.add(("epc_paging", "reloads"), "epc_reload", pages)

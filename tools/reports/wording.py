@@ -22,6 +22,8 @@ def verdict(result: Explanation) -> str:
         added = "Overhead: {} ({} to {})".format(
             *(format_time(s or 0) for s in (overhead, low, high))
         )
+        if any(one.id == "epc_paging" and one.hint for one in result.unjudged):
+            added += ". It exceeds the EPC, so it can be far slower than that"
         if sgx is None:
             return f"Forecast, not a measurement, for {command} under SGX. {added}"
         times_native = f", {sgx / native:,.1f}x native ({format_time(native)})" if native else ""
