@@ -120,17 +120,14 @@ def commands(case, variant):
     ]
 
 
-def overheads(machine, case, setting, variants):
-    """Median SGX time less median native time for each variant, from interleaved runs."""
-    times = {}
-    for _ in range(ROUNDS):
+def time_directly(machine, case, setting, variants, rounds, times):
+    """Adds interleaved runs to `times`, by variant and by SGX or native."""
+    for _ in range(rounds if case.cause else 0):
         for index, (variant, folder) in enumerate(variants):
             for side, argv in enumerate(commands(case, variant)):
                 started = time.monotonic()
                 machine.run(argv, folder, knobs=setting | variant.knobs, check=True)
                 times.setdefault((index, side), []).append(time.monotonic() - started)
-    middle = {key: statistics.median(values) for key, values in times.items()}
-    return [middle[index, 0] - middle[index, 1] for index in range(len(variants))]
 
 
 def judge(machine, case, setting, calibration):
@@ -142,6 +139,8 @@ def judge(machine, case, setting, calibration):
     folder, (command, native) = variants[0][1], commands(case, case.planted)
     epc = ["--epc", f"{EPC_MIB}M"] if "EPC_MIB" in case.planted.knobs else []
     passes = "timing,native,ocall_outer,aex,ocall_inner"
+    times = {}  # from both sides of the recording, since the machine's speed drifts
+    time_directly(machine, case, setting, variants, ROUNDS // 2, times)
     machine.record(
         folder,
         *epc,
@@ -155,6 +154,7 @@ def judge(machine, case, setting, calibration):
         *command,
         knobs=setting | case.planted.knobs,
     )
+    time_directly(machine, case, setting, variants, ROUNDS - ROUNDS // 2, times)
     result = machine.explain(folder, "--calibration", calibration)
     sizes = {cause["id"]: cause["seconds"] for cause in result["causes"]}
     unexplained = result["unexplained_s"] / result["overhead_s"]
@@ -162,7 +162,8 @@ def judge(machine, case, setting, calibration):
         extra = sizes.keys() - {"startup", "debug_build"}
         return f"- | {', '.join(sizes)} | | | | {unexplained:+.0%}", ["false alarm"] * bool(extra)
 
-    with_it, *without = overheads(machine, case, setting, variants)
+    means = {key: statistics.mean(values) for key, values in times.items()}
+    with_it, *without = (means[index, 0] - means[index, 1] for index in range(len(variants)))
     truth_s, found_s, first = with_it - sum(without), sizes.get(case.cause, 0), next(iter(sizes))
     error = found_s / truth_s - 1
     failures = {
