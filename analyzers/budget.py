@@ -23,6 +23,8 @@ _FASTEST, _SLOWEST = 0.5, 1.1
 _FITS = 0.8
 # With this many times what the samples allow, most of the unpriced CPU time is not inside.
 _MOSTLY_OUTSIDE = 2
+# A sampled run that was faster than this did other work. A busy sibling core costs up to 1.75x.
+_MOST_DRIFT = 2
 
 Weights = dict[Samples, float]
 
@@ -106,6 +108,12 @@ def _period_s(evidence: Evidence) -> float:
     return (profile.period_s or 0) if profile else 0
 
 
+def _of_sampled_run(evidence: Evidence, name: str) -> float | None:
+    """That run's usage leaves out children, so it compares with a timed run's only without them."""
+    found = mean_of(evidence.recording.runs_of("aex"), name)
+    return found.value if found and evidence.tally.processes == 1 else None
+
+
 def _weigh(evidence: Evidence, claims: Claims, charges: list[Charge]) -> Weights:
     """The samples that are left when those of priced events are taken out."""
     weights = {
@@ -114,10 +122,14 @@ def _weigh(evidence: Evidence, claims: Claims, charges: list[Charge]) -> Weights
         if claims[row][1] == "exitless_waiting"
         or not (row.crossing or (row.in_handler and not row.stack.by_trap))
     }
+    # Where mappings land is random, so the sampled run may have had fewer faults.
+    faults = _of_sampled_run(evidence, "faults")
+    faulted = min(faults / evidence.faults.value, 1) if faults and evidence.faults else 1
     for charge in charges:
         rows = [row for row, _ in charge.stacks if row in weights] if charge.was_sampled else []
         if held := sum(weights[row] for row in rows):
-            kept = max(1 - charge.cpu.value / _period_s(evidence) / held, 0)
+            sampled_s = charge.cpu.value * (1 if rows[0].stack.by_trap else faulted)
+            kept = max(1 - sampled_s / _period_s(evidence) / held, 0)
             for row in rows:
                 weights[row] *= kept
     return {row: weight for row, weight in weights.items() if weight}
@@ -185,11 +197,14 @@ def _split_inside(evidence: Evidence, claims: Claims, budget: Budget) -> None:
     # Exitless workers spin on the host, so then the CPU time says nothing about the inside.
     if evidence.cpu and not evidence.manifest.rpc_threads:
         rest = evidence.cpu - total(charge.cpu for charge in budget.charges) - budget.host
-        budget.inside = rest.clipped(bounds.low, bounds.high)
-        if rest.value > _MOSTLY_OUTSIDE * bounds.high:  # only the samples can tell
+        # Time outside the enclave is in both runs, so their ratio is the machine's drift.
+        drift = evidence.cpu.value / (_of_sampled_run(evidence, "cpu_s") or math.inf)
+        most_s = bounds.high * min(max(drift, 1), _MOST_DRIFT)
+        budget.inside = rest.clipped(bounds.low, most_s)
+        if rest.value > _MOSTLY_OUTSIDE * most_s:  # only the samples can tell
             budget.inside = bounds
-        elif rest.value > bounds.high:  # more likely, the sampled run was the faster one
-            budget.inside = Estimate(bounds.low, bounds.high, bounds.high)
+        elif rest.value > most_s:  # more likely, the sampled run was the faster one
+            budget.inside = Estimate(bounds.low, most_s, most_s)
     else:
         budget.inside = bounds.clipped(high=evidence.cpu.value if evidence.cpu else math.inf)
 
