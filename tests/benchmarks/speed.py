@@ -1,6 +1,7 @@
 """`make benchmark`: sgxprof's speed and memory beside perf's, on profiles that Gramine just made.
 
-Needs about 12 GB of disk. usage: python -m tests.benchmarks.speed [files] [disk] [commands]
+Needs about 12 GB of disk.
+usage: python -m tests.benchmarks.speed [files] [disk] [timing_pass] [commands]
 """
 
 import compileall
@@ -13,9 +14,12 @@ import time
 from pathlib import Path
 
 from sgxprof.core import Recording
+from sgxprof.core.statistics import ratio
+from sgxprof.tools.workflows.runner import interleave
 
 from .. import rig
 from . import perf_reference
+from .accuracy import SETTINGS
 from .targets import main, report
 
 MIB = 1 << 20
@@ -175,25 +179,27 @@ def wall_s(action):
     return time.monotonic() - started
 
 
-def commands(machine, scratch):
-    folder, command, bare, timed = (
-        machine.example("healthy"),
-        ["gramine-sgx", "healthy", "9000000"],
-        [],
-        [],
-    )
-    for number in range(7):
-        bare.append(wall_s(lambda: machine.run(command, folder, check=True)))
-        machine.record(folder, "-o", scratch / f"once{number}", "--once", "--", *command)
-        timed.append(Recording.load(scratch / f"once{number}").facts.runs[0].wall_s)
-    change = statistics.median(timed) / statistics.median(bare) - 1
+def timing_pass(machine, scratch):
+    """Planted delays make most of this run, so the machine's drift moves it little."""
+    folder, command = machine.example("small_writes"), ["gramine-sgx", "small_writes", "250000"]
+    knobs, bare, timed = SETTINGS["middle"], [], []
+    for number, times in enumerate(interleave([bare, timed], 25)):
+        if times is bare:
+            bare.append(wall_s(lambda: machine.run(command, folder, knobs=knobs, check=True)))
+        else:
+            output = scratch / f"once{number}"
+            machine.record(folder, "-o", output, "--once", "--", *command, knobs=knobs)
+            timed.append(Recording.load(output).facts.runs[0].wall_s)
+    found = ratio(timed, bare)
     report(
         f"the timing pass against the bare command ({statistics.median(bare):.1f} s)",
-        f"{change:+.1%}",
+        f"{found.value - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})",
         "within 2%",
-        abs(change) <= 0.02,
+        abs(found.value - 1) <= 0.02,
     )
 
+
+def commands(machine, scratch):
     folder = machine.example("python")
     machine.record(
         folder, "-o", scratch / "python", "--repeat", "3", "--", "gramine-sgx", "python", "job.py"
@@ -218,4 +224,4 @@ def commands(machine, scratch):
 if __name__ == "__main__":
     for package in ("analyzers", "collectors", "core", "manifests", "tools"):
         compileall.compile_dir(rig.ROOT / package, quiet=1)  # as pip does when it installs
-    main("debug", files, disk, commands)
+    main("debug", files, disk, timing_pass, commands)
