@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from statistics import median
 from typing import Literal
 
 from msgspec import Struct
@@ -133,6 +132,8 @@ def ratio(
 def steadier_end(*sides: Sequence[float]) -> End:
     """The end of their range at which runs crowd. A quiet machine has busy spells, so there it is
     the fastest; a shared one is usually busy and has lucky spells, so there it is the slowest."""
+    from statistics import median  # too slow an import for `flame`
+
     skew = math.prod(min(side) * max(side) / median(side) ** 2 for side in sides)
     return "fastest" if skew >= 1 or min(map(len, sides)) < 3 else "slowest"
 
