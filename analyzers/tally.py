@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import tomli
 
-from ..core.facts import Counters
+from ..core.facts import Counters, Facts, Run
 from ..core.recording import Recording
 from ..core.statistics import Estimate, total
 from ..manifests.keys import version_tuple
@@ -24,6 +24,7 @@ _AGREEMENT_OCALLS = 30
 _HOST_BLUR, _HOST_BLUR_OCALLS = 0.1, 300
 # Gramine 1.9 starting a small C program, and forking it, with the debug-only OCALLs taken out.
 START_OCALLS, FORK_OCALLS = 1300, 750
+_TOPOLOGY_FILES = 32  # at most, for each core: seven for each of four caches, and a few more
 _TRAP_KINDS = ("cpuid", "rdtsc", "syscall", "other")
 
 
@@ -51,15 +52,16 @@ def is_debug_only(ocall: str | None) -> bool:
 
 def take(recording: Recording, aex: list[Samples], inner: list[Samples]) -> Tally:
     facts = recording.facts
-    syscalls = next((run.syscalls for run in facts.runs if run.syscalls), None)
+    straced = next((run for run in facts.runs if run.syscalls), None)
+    syscalls = straced.syscalls if straced else None
     if facts.runtime == "native":
         return _from_application(syscalls) if syscalls else Tally()
     tally = _from_gramine(recording, inner)
     if tally.ocalls is None:
         traced = next((run.log.app_syscalls for run in facts.runs if run.log.app_syscalls), None)
         tally = (
-            _from_host(syscalls, facts.runtime)
-            if syscalls
+            _from_host(straced, facts)
+            if straced
             else _from_application(traced)
             if traced
             else tally
@@ -69,9 +71,8 @@ def take(recording: Recording, aex: list[Samples], inner: list[Samples]) -> Tall
     _split_traps(tally, recording, aex, inner)
     if syscalls and tally.source == "gramine":
         _bound_traps(tally, syscalls.get("rt_sigreturn", 0))
-    if facts.gramine.build == "release" and tally.ocalls:
-        debug_only = [kind for kind in tally.by_kind if is_debug_only(kind)]
-        tally.ocalls -= Estimate.exact(sum(map(tally.by_kind.pop, debug_only)))
+    if facts.gramine.build == "release":
+        tally.by_kind = {k: count for k, count in tally.by_kind.items() if not is_debug_only(k)}
     return tally
 
 
@@ -117,6 +118,9 @@ def _from_gramine(recording: Recording, inner: list[Samples]) -> Tally:
         )
         tally.aex = tally.traps = None
     others = [samples.count(inner)] if inner and not recording.facts.imported else []
+    if recording.facts.gramine.build == "release":  # each pass has its own number of these
+        ocalls -= sum(count for kind, count in kinds.items() if is_debug_only(kind))
+        others = [n - samples.count(r for r in inner if is_debug_only(r.ocall)) for n in others]
     if others and abs(others[0] - ocalls) > max(_HOST_BLUR * ocalls, tolerance):
         tally.warnings.append(
             f"The OCALL count differs between passes ({ocalls:,} and {others[0]:,}), as it does "
@@ -137,12 +141,24 @@ def host_calls_of_interest(runtime: str) -> list[str]:
     return [*_host_names(runtime), "rt_sigreturn"]
 
 
-def _from_host(syscalls: dict[str, int], runtime: str) -> Tally:
-    names = _host_names(runtime)
+def _take_out_launch(by_kind: dict[str, int], run: Run, cores: int | None) -> None:
+    """Files that are opened, read and closed before there is an enclave. Only Gramine's launcher
+    script and the host's ld.so use openat. The loader reads the CPU's topology with open, and
+    unlike an OCALL's, that has no fstat after it."""
+    calls, failed = Counter(run.syscalls), Counter(run.failed_syscalls)
+    by_launcher, by_loader = calls["openat"] - failed["openat"], 0
+    if run.failed_syscalls is not None:
+        unexamined = max(calls["open"] - failed["open"] - calls["fstat"], 0)
+        by_loader = min(unexamined, _TOPOLOGY_FILES * cores) if cores else unexamined
+    for kind in by_kind.keys() & {"open", "read", "close"}:
+        by_kind[kind] = max(by_kind[kind] - by_loader - by_launcher * (kind != "open"), 0)
+
+
+def _from_host(run: Run, facts: Facts) -> Tally:
+    names, syscalls = _host_names(facts.runtime), run.syscalls or {}
     by_kind = {names[call]: calls for call, calls in syscalls.items() if call in names}
-    # Only Gramine's launcher script and the host's ld.so use openat, each time to read and close.
-    for kind in by_kind.keys() & {"read", "close"} if runtime != "sgx" else ():
-        by_kind[kind] = max(by_kind[kind] - syscalls.get("openat", 0), 0)
+    if facts.runtime != "sgx":
+        _take_out_launch(by_kind, run, facts.machine.cores)
     ocalls = sum(by_kind.values())
     blur = _HOST_BLUR * ocalls + _HOST_BLUR_OCALLS
     return Tally(

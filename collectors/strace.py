@@ -17,8 +17,8 @@ _CALL = re.compile(r"\d+ +(\w+)\(")
 _NAME = re.compile(r"[a-z_][a-z0-9_]*")
 
 
-def parse(text: str) -> dict[str, int]:
-    """Calls by name, summed over tables. The total row is not needed, so it may be cut off."""
+def parse(text: str, column: str = "calls") -> dict[str, int]:
+    """A column by call, summed over tables. The total row is not needed, so it may be cut off."""
     calls: dict[str, int] = {}
     columns: list[str] | None = None
     for line in text.splitlines():
@@ -33,14 +33,15 @@ def parse(text: str) -> dict[str, int]:
             layout = [title for title in layout if title != "errors"]
         row = dict(zip(layout, cells, strict=True)) if len(layout) == len(cells) else {}
         name = row.get("syscall", "")
-        if _NAME.fullmatch(name) and name != "total" and row["calls"].isdecimal():
-            calls[name] = calls.get(name, 0) + int(row["calls"])
+        if _NAME.fullmatch(name) and name != "total" and row.get(column, "").isdecimal():
+            calls[name] = calls.get(name, 0) + int(row[column])
     return calls
 
 
 def read(text: str, run: Run) -> bool:
     calls = parse(text)
-    run.syscalls = calls or run.syscalls
+    if calls:
+        run.syscalls, run.failed_syscalls = calls, parse(text, "errors")
     return bool(calls)
 
 

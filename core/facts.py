@@ -84,6 +84,7 @@ class Run(Struct, omit_defaults=True):
     epc_bytes: int | None = None  # that the emulator was given
     threads: int | None = None  # the most host threads in one process
     syscalls: dict[str, int] | None = None
+    failed_syscalls: dict[str, int] | None = None  # where all of a run was counted
     peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
     arena_bytes: int | None = None  # what the program's data took of its threads' malloc arenas
     load: Load | None = None
