@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ..core.errors import SgxprofError
 from ..core.recording import Recording
 from ..core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
@@ -51,6 +53,14 @@ def choose_pass(recording: Recording, view: str) -> str:
         else f"It needs the {usable[0]} pass of `sgxprof record -- gramine-sgx APP`."
     )
     raise SgxprofError(f"There are no stacks for the {view} view. {why}")
+
+
+def without_debug_ocalls(profile: Profile) -> Profile:
+    """Those that the instrumented copy made, and a release build does not."""
+    debug = {
+        index for index, frame in enumerate(profile.frames) if "ocall_debug_" in frame.function
+    }
+    return replace(profile, stacks=[s for s in profile.stacks if debug.isdisjoint(s.frames)])
 
 
 class Folder:

@@ -253,3 +253,11 @@ def test_a_hundred_thousand_stacks_stay_small(cli, open_page):
     page = open_page("out.svg")
     page.locator("#boxes rect").nth(2).click()
     assert page.locator("#boxes rect").count() > 100
+
+
+@pytest.mark.parametrize(("build", "shown"), [("debug", True), ("release", False)])
+def test_debug_only_ocalls_are_drawn_only_if_the_timed_build_makes_them(cli, build, shown):
+    ocalls = [stack(WRITE, 10), stack("main;pal:ocall_debug_describe_location", 10)]
+    folder = saved(recording(1, ocalls=ocalls, build=build), "run")
+    text = cli("flame", folder, "--view", "ocalls", "--format", "folded").out
+    assert ("ocall_pwrite" in text, "ocall_debug" in text) == (True, shown)

@@ -63,6 +63,8 @@ def graph_of(
         name = views.choose_pass(source, view)
         profile = source.profile(name)
         assert profile
+        if view == "ocalls" and source.facts.gramine.build == "release":
+            profile = views.without_debug_ocalls(profile)
         weigh: Callable[[Stack], float] | None = None
         if by_time and profile.stacks:
             from ...analyzers import weights
