@@ -23,6 +23,7 @@ _EXAMPLES = {
 _GRAMINE_SIZE = re.compile(r"\d+[KMGkmg]?")
 _CLOSE_SPELLING = 0.8
 _MOST_EXITLESS_THREADS = 1024
+_FEWEST_THREADS = 3  # with which Gramine 1.9 starts an empty program
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,13 @@ def _combinations(manifest: Manifest, version: Version) -> Iterator[Mistake]:
     if size_bytes and size_bytes.bit_count() != 1:
         rounded = {"sgx.enclave_size": manifest_size(power_of_two_above(size_bytes))}
         yield Mistake("invalid_value", "sgx.enclave_size must be a power of two.", rounded)
+    if size_bytes and (manifest.size("sys.stack.size") or 0) >= size_bytes:
+        yield invalid("The stack does not fit into the enclave.", {}, "sys.stack.size")
+    if 0 < manifest.max_threads < _FEWEST_THREADS and not (manifest.edmm and version >= (1, 6)):
+        yield invalid(
+            "Gramine cannot start with so few threads: it has helpers of its own.",
+            {"sgx.max_threads": _FEWEST_THREADS + 1},
+        )
     if manifest.edmm and manifest.get("sgx.preheat_enclave", False):
         yield invalid(
             "Gramine refuses to preheat an enclave with EDMM.", {"sgx.preheat_enclave": False}

@@ -36,6 +36,8 @@ def lint(cli):
             "invalid_combination",
             {"sgx.preheat_enclave": False},
         ),
+        ("sgx.max_threads = 2", "invalid_combination", {"sgx.max_threads": 4}),
+        ('sgx.enclave_size = "256M"\nsys.stack.size = "512M"', "invalid_combination", {}),
         ("sgx.enable_stats = true", "invalid_combination", {}),
         ('loader.log_level = "trace"', "log_level", {"loader.log_level": "error"}),
         ("sgx.max_threads = 32", "malloc_arena_max", {"loader.env.MALLOC_ARENA_MAX": "1"}),
