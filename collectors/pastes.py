@@ -3,7 +3,10 @@
 import re
 
 # A prompt with a timed command, or the title that perf stat and `time -v` give their output.
-_PROMPT = re.compile(r"^\W*(?:\S*[$#%] +)(?:\S+=\S+ +)*(?:(?:/usr/bin/)?time|perf stat)\b(.*)")
+# strace's `% time  seconds` is none.
+_PROMPT = re.compile(
+    r"^\W*(?:\S*[$#%] +)(?:\S+=\S+ +)*(?:(?:/usr/bin/)?time|perf stat)\b(?! +seconds\b)(.*)"
+)
 _TITLE = re.compile(r"""(?:Performance counter stats for '|Command being timed: ")(.*)['"]""")
 _TIMING = re.compile(r"^\W*real\s+\d|\delapsed |Elapsed \(wall clock\)|seconds time elapsed")
 

@@ -58,6 +58,11 @@ def test_a_paste_reads_like_the_clean_files(imported):
     assert clean["counts"]["traps"] == 5019
 
 
+def test_straces_titles_are_no_prompt(imported):
+    result = imported(SAMPLES / "strace/python-fork.txt")
+    assert not any("taken to be" in text for text in result["warnings"])
+
+
 def test_windows_of_one_process_add_up(imported):
     assert imported(SAMPLES / "logs/windows.log")["counts"] == {
         "ocalls": 15453,
