@@ -264,7 +264,9 @@ def test_stack_copies_are_rescued_once_each(debug, deny_seccomp):
 def test_a_crash(release):
     source = "#include <sched.h>\nint main(void) { for (int i = 0; i < 3000; i++) sched_yield(); __builtin_trap(); }"
     folder = release.example("crashes", source=source)
-    done = release.record(folder, "--repeat", "1", "--", "gramine-sgx", "crashes", check=False)
+    options = ("--repeat", "1", "--native", "true")
+    done = release.record(folder, *options, "--", "gramine-sgx", "crashes", check=False)
+    assert "it succeeds, where the program in the enclave exits with 132" in done.stderr
     assert done.returncode == 128 + signal.SIGILL
     assert under(folded(release, folder, "--view", "ocalls"), "main;") >= 3000
 

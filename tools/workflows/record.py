@@ -278,6 +278,11 @@ class Recorder:
         # After 2 GiB of profile, Gramine exits with 1 whatever the program's status was.
         overflowed = run.status == 1 and "profile_overflow" in run.log.messages
         if run.status != reference.status and not (run.stopped or reference.stopped or overflowed):
+            if run.pass_name.startswith("native") and not run.status:
+                return (
+                    f"it succeeds, where the program in the enclave exits with {reference.status}",
+                    'Mend that first: loader.log_level = "warning" shows what Gramine lacks.',
+                )
             return (
                 f"it exited with status {run.status}, and the first run with {reference.status}",
                 "If each run needs fresh files, restore them with --prepare 'CMD'.",
