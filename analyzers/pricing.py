@@ -32,8 +32,8 @@ class Charge:
 
 
 def describe_cost(cost: Cost) -> str:
-    bound = " for an older CPU, so an upper bound" if cost.upper_bound else ""
-    return f"{format_time(cost.seconds.value)}, {cost.basis}{bound}"
+    bound = f" for an older CPU (upper bound {format_time(cost.seconds.high)})"
+    return f"{format_time(cost.seconds.value)}, {cost.basis}{bound * cost.upper_bound}"
 
 
 def priced(

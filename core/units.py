@@ -41,7 +41,7 @@ def format_size(size_bytes: float) -> str:
     for name, unit in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
         if size_bytes >= unit:
             return f"{_short(size_bytes / unit)} {name}"
-    return f"{size_bytes:.0f} bytes"
+    return counted(size_bytes, "byte")
 
 
 def format_time(seconds: float) -> str:

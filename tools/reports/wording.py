@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Iterator
 
 from ...analyzers.culprits import describe
-from ...analyzers.result import Advice, Cause, Explanation, Forecast, Port
+from ...analyzers.result import Advice, Cause, Explanation, Forecast, Hotspot, Port
 from ...core.units import counted, format_size, format_time
 from ...manifests.manifest import as_lines
 
 _LONGEST_COMMAND = 60
 _NOTABLE_CULPRIT = 0.2
+_NEARLY_ZERO = 0.01  # of a range's upper end
 
 
 def verdict(result: Explanation) -> str:
@@ -18,6 +19,7 @@ def verdict(result: Explanation) -> str:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     native, sgx, overhead = result.wall_s.native, result.wall_s.sgx, result.overhead_s
     low, high = result.overhead_low_s, result.overhead_high_s
+    label = "native" if result.baseline == "native" else "the estimated native time"
     if result.kind == "forecast":
         added = "Overhead: {} ({} to {})".format(
             *(format_time(s or 0) for s in (overhead, low, high))
@@ -26,7 +28,7 @@ def verdict(result: Explanation) -> str:
             added += ". It exceeds the EPC, so it can be far slower than that"
         if sgx is None:
             return f"Forecast, not a measurement, for {command} under SGX. {added}"
-        times_native = f", {sgx / native:,.1f}x native ({format_time(native)})" if native else ""
+        times_native = f", {sgx / native:,.1f}x {label} ({format_time(native)})" if native else ""
         return (
             f"Forecast, not a measurement: under SGX, {command} would take about "
             f"{format_time(sgx)}{times_native}. {added}"
@@ -37,7 +39,6 @@ def verdict(result: Explanation) -> str:
     text = f"{subject} takes {format_time(sgx)}"
     if not native or overhead is None:
         return f"{text}. The native time is unknown: add --native 'CMD' to `record`."
-    label = "native" if result.baseline == "native" else "the estimated native time"
     text += (
         f", {sgx / native:,.1f}x {label} ({format_time(native)}). Overhead: {format_time(overhead)}"
     )
@@ -49,6 +50,7 @@ def verdict(result: Explanation) -> str:
 
 
 def span(low_s: float, high_s: float) -> str:
+    low_s = 0 if 0 < low_s < _NEARLY_ZERO * high_s else low_s
     return f"{format_time(low_s)} to {format_time(high_s)}"
 
 
@@ -166,6 +168,12 @@ def port_or_shim(port: Port) -> str:
     )
 
 
+def spot_name(spot: Hotspot, spots: list[Hotspot]) -> str:
+    """The PAL, the LibOS and the C library each have their own memcpy."""
+    shared = sum(other.function == spot.function for other in spots) > 1
+    return f"{spot.function} ({spot.module})" if shared else spot.function
+
+
 def details(result: Explanation, most: int) -> dict[str, list[str]]:
     """What stands below the budget, by title, with at most so many items in a list."""
     kinds, spots, forecast = result.ocalls_by_kind[:most], result.hotspots[:most], result.forecast
@@ -175,7 +183,7 @@ def details(result: Explanation, most: int) -> dict[str, list[str]]:
         "Times": [", ".join(times(result))],
         "Counts": [", ".join(counts(result))],
         "OCALLs": [", ".join(f"{one.kind} {one.count:,}" for one in kinds)],
-        "Hotspots": [", ".join(f"{spot.function} {spot.share:.0%}" for spot in spots)],
+        "Hotspots": [", ".join(f"{spot_name(one, spots)} {one.share:.0%}" for one in spots)],
     }
     if forecast:
         rows |= {
