@@ -219,7 +219,8 @@ def _split_inside(evidence: Evidence, claims: Claims, budget: Budget) -> None:
         seconds = budget.inside * share(weight, whole)
         charge = Charge(cause, part, seconds, "measured", text, stacks, sampled=True)
         if (cause, part) == memory_encryption.OWN_TIME:
-            budget.own = seconds
+            least_s = memory_encryption.untrapped(charge).cpu.low
+            budget.own = Estimate(least_s, seconds.value, seconds.high)
             budget.charges += memory_encryption.compare(evidence, charge)
         else:
             budget.charges.append(charge)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -14,9 +15,20 @@ _IMPORTING = ("PyImport_ImportModuleLevelObject", "Py_InitializeFromConfig")
 _LOADING = ("dl_main", "_dl_open", "_dl_map_object", "libos_syscall_execve", "dlopen")
 _C_RUNTIME = ("libc.so", "libc-", "ld-", "libpthread", "libm.so", "libstdc++", "libgcc_s", "[vdso")
 _SYSTEM_HEADERS = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/llvm", "/rustc/")
+_RUST_LIBRARY = ("library/std/", "library/core/", "library/alloc/")
+_GO_LIBRARY = re.compile(r"(runtime|syscall|internal|os|io|bufio|fmt|log|net|time|sync)[./]")
 _CROSSING = frozenset(
     {"enclave_entry", "sgx_ocall", "save_xregs", "restore_xregs", "__save_xregs", "__restore_xregs"}
 )
+
+
+def is_gos_own(frame: Frame) -> bool:
+    return frame.file.endswith((".go", ".s")) and bool(_GO_LIBRARY.match(frame.function))
+
+
+def is_pythons_own(module: str) -> bool:
+    """The interpreter's functions do not tell which line of Python they run."""
+    return module.startswith(("python", "libpython"))
 
 
 class Samples:
@@ -105,10 +117,13 @@ class Samples:
         ]
         if not own:
             return None
+        # Rust and Go link their standard libraries into the program.
+        own = [f for f in own if not (f.file.startswith(_RUST_LIBRARY) or is_gos_own(f))] or own
         named = [frame for frame in own if frame.named and frame.module == own[0].module]
         # In a static program, only the missing lines tell the C library from the rest.
         culprit = next((frame for frame in named if frame.file), (named or own)[0])
         callers = (frame for frame in own if frame.owner == "application" and frame.named)
+        callers = (frame for frame in callers if not is_pythons_own(frame.module))
         return culprit, next(callers, None) if culprit.owner == "library" else None
 
 

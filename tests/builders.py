@@ -80,7 +80,8 @@ def profile(*stacks, period_s=None):
         for name in path.split(";"):
             short, _, function = name.partition(":")
             module, function = (_SHORT[short], function) if short in _SHORT else ("app", name)
-            place = ("src/app.c", 41) if module == "app" else ("", 0)
+            source = "src/app.go" if "." in function else "src/app.c"
+            place = (source, 41) if module == "app" else ("", 0)
             frames.append(builder.frame(Frame(function, module, _MODULES[module], *place)))
         builder.add(Stack(tuple(frames), samples, **details))
     built = builder.build()

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.unit_costs import Measurements, derive
 from sgxprof.core.facts import Counters, Run
+from sgxprof.core.stacks import Frame
+from sgxprof.core.statistics import Estimate
 from sgxprof.core.units import GIB, MIB
 from sgxprof.tools.workflows import calibrate
 
@@ -148,6 +150,30 @@ def test_debug_only_ocalls_count_only_where_timing_had_them():
     assert explain(raw_syscalls("release")).counts.ocalls == 0
 
 
+def test_traps_that_cost_more_than_their_price_are_not_slower_code():
+    made = raw_syscalls("release")
+    made.facts.calibration.costs["trap"] = Estimate.exact(5e-6)
+    assert sizes(made) == {"emulation": near(0.5), "startup": near(0.25)}
+    assert explain(made).unexplained_s == near(1)
+    made.facts.runs = [run for run in made.facts.runs if run.pass_name != "native"]
+    assert explain(made).overhead_high_s >= 1.75
+
+
+@pytest.mark.parametrize(
+    ("runtime", "file"),
+    [
+        ("<std::sys::fd::unix::FileDesc>::write", "library/std/src/sys/fd/unix.rs"),
+        ("internal/runtime/syscall/linux.Syscall6", "/go/src/internal/runtime/syscall/linux/asm.s"),
+        ("os.(*File).Write", "os/file.go"),
+    ],
+)
+def test_a_languages_own_library_is_not_the_culprit(runtime, file):
+    made = small_writes(ocalls=[stack(WRITE.replace("c:write", runtime), 300_000)])
+    frames = made.profile("ocall_inner").frames
+    frames[2] = Frame(runtime, "app", "application", file, 7)
+    assert explain(made).causes[0].culprits[0].function == "append_log"
+
+
 def test_the_library_that_traps_is_named():
     culprit = explain(raw_syscalls("release")).causes[0].culprits[0]
     assert (culprit.module, culprit.caller) == ("libgomp.so.1", "diffuse (app.c:41)")
@@ -174,6 +200,11 @@ def test_hashing_is_found_without_a_native_run():
         (f"worker;c:malloc;c:arena_get2;{MMAP}", {}, "malloc_arena"),
         (MMAP, {"cut": True, "syscall": 9, "request_bytes": 200 * 64 * MIB}, "malloc_arena"),
         (f"main;{MMAP}", {"syscall": 9, "request_bytes": 200 * 64 * MIB}, "first_touch"),
+        (
+            f"runtime.sysReserve;{MMAP}",
+            {"cut": True, "syscall": 9, "request_bytes": 200 * 64 * MIB},
+            "first_touch",
+        ),
         (
             f"w;c:malloc;c:sysmalloc;{MMAP}",
             {"syscall": 9, "request_bytes": 200 * 4096},
@@ -330,6 +361,16 @@ def test_missing_is_not_zero():
         one.id for one in result.unjudged
     }
     assert all("--debug-gramine" in one.command for one in result.unjudged)
+
+
+@pytest.mark.parametrize("missing_locales", [0, 60])
+def test_the_hosts_count_leaves_out_the_launch(missing_locales):
+    """The launcher reads 30 files and the loader 60; the enclave reads 20 and misses 5."""
+    calls = {"openat": 30 + missing_locales, "open": 85, "fstat": 20, "read": 110, "close": 110}
+    made = recording(0.5, load_s=(), syscalls=calls)
+    made.facts.runs[-1].failed_syscalls = {"openat": missing_locales, "open": 5}
+    found = {one.kind: one.count for one in explain(made).ocalls_by_kind}
+    assert found == {"open": 25, "fstat": 20, "read": 20, "close": 20}
 
 
 def test_lost_main_thread():

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ..result import Advice
+from ..samples import is_gos_own
 from .case import Case
 
-_GO_PACKAGES = ("runtime.", "syscall.", "runtime/internal/", "internal/runtime/")
 _LIBGOMP = (
     "Use Gramine's patched libgomp (build it with -Dlibgomp=enabled, and put its runtime folder "
     "first in LD_LIBRARY_PATH), or preload Intel's libiomp5: the stock one makes raw SYSCALLs"
@@ -46,6 +46,7 @@ def rdtsc(case: Case) -> Iterator[Advice]:
 def raw_syscalls(case: Case) -> Iterator[Advice]:
     seconds, culprit = case.seconds("emulation", "syscall"), case.culprit("emulation", "syscall")
     where, because = case.where("emulation", "syscall"), case.because("emulation", "syscall")
+    rows = case.stacks("emulation", "syscall")
     if seconds and culprit and culprit.module.startswith("libgomp"):
         yield Advice(
             "patched_libgomp",
@@ -54,7 +55,7 @@ def raw_syscalls(case: Case) -> Iterator[Advice]:
             saving_s=seconds,
             evidence=because,
         )
-    elif seconds and culprit and culprit.function.startswith(_GO_PACKAGES):
+    elif seconds and any(is_gos_own(frame) for row in rows for frame in row.frames):
         yield Advice(
             "go_syscalls",
             "emulation",

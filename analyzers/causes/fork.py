@@ -35,10 +35,10 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
         return
     uses = evidence.demand.uses if evidence.demand else ()
     rows = [
-        *evidence.ocalls,
+        *(row for row in evidence.ocalls if row.ocall == "create_process"),
         *(use.row for use in uses if use.kind == "create_process" and use.row),
     ]
-    forks = [(row, float(row.count)) for row in rows if row.ocall == "create_process"]
+    forks = [(row, float(row.count)) for row in rows]
     if loading := evidence.loading(children=True):
         enclaves = counted(children, "child enclave")
         text = f"{enclaves}, built in {format_time(loading.value / children)} each"

@@ -24,7 +24,8 @@ def claim(row: Samples, evidence: Evidence) -> str | None:
         return None
     mapping = row.stack.syscall in (SYS_MMAP, SYS_MUNMAP)
     # Where malloc's frames are out of sight, the sizes give it away.
-    blind = row.lacks_callers or not all(f.named for f in row.frames if f.module == "libc.so.6")
+    cut = row.lacks_callers and not any(f.owner == "application" and f.named for f in row.frames)
+    blind = cut or not all(f.named for f in row.frames if f.module == "libc.so.6")
     arena_sized = mapping and row.mean_request_bytes in (ARENA_BYTES, 2 * ARENA_BYTES)
     if row.under(*_CREATING) or (blind and arena_sized):
         return "creating"

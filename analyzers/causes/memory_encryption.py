@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ...core.statistics import Estimate, mean
 from ...core.units import MIB, format_time
@@ -34,6 +35,13 @@ def _by_function(stacks: list[tuple[Samples, float]], seconds: float) -> dict[st
     return times
 
 
+def untrapped(own: Charge) -> Charge:
+    """A sample that a trap took may stand for the trap's own time, if its price was too low."""
+    stacks = [(row, weight) for row, weight in own.stacks if not row.stack.by_trap]
+    share = sum(weight for _, weight in stacks) / sum(weight for _, weight in own.stacks)
+    return replace(own, cpu=own.cpu * share, stacks=stacks)
+
+
 def compare(evidence: Evidence, own: Charge) -> Iterable[Charge]:
     """The application's time inside, less its user time in the native runs."""
     user_times = [
@@ -43,6 +51,7 @@ def compare(evidence: Evidence, own: Charge) -> Iterable[Charge]:
     ]
     if not user_times or evidence.unfinished or evidence.forecast:
         return
+    own = untrapped(own)
     native = mean(user_times).clipped()
     slower = own.cpu - native * Estimate(1 - _SAME_SPEED, 1, 1 + _SAME_SPEED)
     if slower.low <= 0:
