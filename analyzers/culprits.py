@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from ..core.stacks import Frame
+from ..core.statistics import Estimate
 from .pricing import Charge
 from .result import Culprit
+from .samples import Samples
 
 _MOST_CULPRITS = 5
 _SMALLEST_SHARE = 0.02
@@ -38,6 +40,12 @@ def find(charges: Iterable[Charge]) -> list[Culprit]:
                 Culprit(function, module, share, *where, place(caller) if caller else None)
             )
     return sorted(culprits, key=lambda culprit: -culprit.share)[:_MOST_CULPRITS]
+
+
+def among(rows: list[Samples]) -> list[Culprit]:
+    """By their counts."""
+    stacks = [(row, float(row.count)) for row in rows]
+    return find([Charge("", "", Estimate.exact(1), "measured", stacks=stacks)])
 
 
 def place(where: Frame | Culprit) -> str:

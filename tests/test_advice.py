@@ -74,6 +74,45 @@ def test_exitless_needs_spare_cores_and_is_never_first():
     assert pieces[0] is not exitless
 
 
+def test_a_setting_that_is_in_force_is_not_advised():
+    path, keys = f"w;c:malloc;c:arena_get2;{MMAP}", {"loader.env.MALLOC_ARENA_MAX": "1"}
+    assert "malloc_arena_max" not in advice(with_samples(path, keys=keys))
+
+
+def test_batching_counts_the_calls_of_every_function():
+    writes = [stack(f"main;step{n};pal:ocall_pwrite", 10_000 + n) for n in range(30)]
+    first = explain(small_writes(ocalls=writes)).advice[0]
+    assert "in step29 (app.c:41) and elsewhere" in first.text
+    assert first.saving_s == pytest.approx(2.4, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("chunks_read", "expected"),
+    [(10_000, set()), (1000, {"large_trusted_files"}), (100_000, {"cache_trusted_file"})],
+)
+def test_only_hashing_beyond_one_reading_can_be_saved(chunks_read, expected):
+    opening, reading = "main;os:load_trusted_file", f"main;{HASH}"
+    made = recording(
+        2.52 + 8e-6 * (10_000 + chunks_read),
+        native_s=0.5,
+        load_s=(0.02,),
+        aex=[compute(0.5), stack(opening, 200), stack(reading, 200)],
+        ocalls=[
+            stack(f"{opening};pal:ocall_pread", 10_000),
+            stack(f"{reading};pal:ocall_pread", chunks_read),
+        ],
+    )
+    assert set(advice(made)) == expected
+
+
+def test_one_large_block_that_is_mapped_again_and_again():
+    details = {"request_bytes": 200 * 64 * MIB}
+    assert "reuse_memory" in advice(
+        with_samples(f"main;{MMAP}", details, peak_mib=70, faults=18_000)
+    )
+    assert "reuse_memory" not in advice(touching(800))
+
+
 CASES = {
     "cache_cpuid": lambda: trapping("cpuid"),
     "avoid_rdtsc": lambda: trapping("rdtsc"),
@@ -128,6 +167,9 @@ CASES = {
     ),
     "newer_gramine": lambda: small_writes(
         ocalls=[stack("main;now;pal:ocall_gettime", 300_000)], version="1.5"
+    ),
+    "keep_files_open": lambda: small_writes(
+        ocalls=[stack(f"main;save;pal:ocall_{k}", 100_000) for k in ("open", "fstat", "close")]
     ),
     "fewer_calls": lambda: small_writes(ocalls=[stack("main;spin;pal:ocall_sched_yield", 300_000)]),
 }

@@ -31,6 +31,7 @@ RULES: tuple[Callable[[Case], Iterable[Advice]], ...] = (
     threads.churn,
     threads.forks,
     calls.batching,
+    calls.reopening,
     calls.time_queries,
     calls.exitless_on,
     calls.exitless_off,
@@ -53,6 +54,9 @@ def advise(
     case = Case(evidence, budget, {cause.id: cause for cause in causes})
     found = []
     for advice in (advice for rule in RULES for advice in rule(case)):
+        in_force = all(case.manifest.find(key) == value for key, value in advice.set.items())
+        if advice.set and in_force and not advice.remove:
+            continue
         if (advice.set or advice.remove) and (bound := mounts.bound_to_measurement(case.manifest)):
             warning = f"any edit of the manifest makes the files in {', '.join(bound)} unreadable"
             advice = replace(

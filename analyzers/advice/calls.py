@@ -1,14 +1,18 @@
 """Advice on OCALLs."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from ...core.units import KIB, format_size
-from .. import culprits, samples
+from .. import culprits
 from ..result import Advice
-from .case import HELPER_THREADS, Case
+from ..samples import Samples
+from .case import HELPER_THREADS, Case, place
 
 _BUFFER_BYTES = 64 * KIB
 _SMALL_BYTES = 16 * KIB
+_MOSTLY = 0.8
+_BESIDE_OPEN = ("fstat", "close")
 _VERBS = {
     "write": "writes",
     "pwrite": "writes",
@@ -24,35 +28,54 @@ _NEVER_EXITLESS = ("futex", "sched_yield", "cpuid", "clone_thread", "exit")
 _MOST_RPC_THREADS = 256
 
 
+def _kinds(case: Case) -> Counter[str]:
+    """Of the OCALLs that are the program's own, or without stacks, of all."""
+    kinds: Counter[str] = Counter()
+    for row in case.stacks("transitions", "ocalls"):
+        kinds[row.ocall or "unknown"] += row.count
+    return kinds or Counter(case.evidence.tally.by_kind)
+
+
+def _where(rows: list[Samples]) -> str:
+    culprit = next(iter(culprits.among(rows)), None)
+    elsewhere = " and elsewhere" if culprit and culprit.share < _MOSTLY else ""
+    return (text := place(culprit)) and text + elsewhere
+
+
+def reopening(case: Case) -> Iterator[Advice]:
+    kinds, seconds = _kinds(case), case.seconds("transitions", "ocalls")
+    if seconds and kinds["open"]:
+        # Sockets are closed too.
+        count = kinds["open"] + sum(min(kinds[kind], kinds["open"]) for kind in _BESIDE_OPEN)
+        rows = [row for row in case.stacks("transitions", "ocalls") if row.ocall == "open"]
+        yield Advice(
+            "keep_files_open",
+            "transitions",
+            f"Open files less often{_where(rows)}: each time takes three OCALLs, and a file that "
+            "is missing is looked for again. Scratch files can go on a tmpfs mount, which makes none.",
+            saving_s=seconds * count / kinds.total(),
+            evidence=f"{count:,} open, fstat and close OCALLs",
+        )
+
+
 def batching(case: Case) -> Iterator[Advice]:
-    seconds = case.seconds("transitions", "ocalls")
-    if not seconds:
+    kinds, seconds = _kinds(case), case.seconds("transitions", "ocalls")
+    others = [kind for kind in sorted(kinds) if kind not in ("open", *_BESIDE_OPEN)]
+    if not (seconds and others):
         return
-    rows, by_kind = case.stacks("transitions", "ocalls"), case.evidence.tally.by_kind
-    culprit = case.culprit("transitions", "ocalls")
-    own = [
-        row for row in rows if culprit and row.blamed and row.blamed[0].function == culprit.function
-    ]
-    if own:
-        by_kind = {
-            kind: samples.count(r for r in own if r.ocall == kind)
-            for kind in {r.ocall or "" for r in own}
-        }
-    if not by_kind:
-        return
-    kind = max(sorted(by_kind), key=lambda name: by_kind[name])
-    share = by_kind[kind] / (samples.count(rows) or sum(by_kind.values()))
-    where = f" in {culprits.describe(culprit)}" if culprit else ""
-    mean_bytes = sum(row.stack.request_bytes for row in own if row.ocall == kind) / by_kind[kind]
-    because = f"{by_kind[kind]:,} {kind} OCALLs"
+    kind = max(others, key=kinds.__getitem__)
+    rows = [row for row in case.stacks("transitions", "ocalls") if row.ocall == kind]
+    share, where = kinds[kind] / kinds.total(), _where(rows)
+    mean_bytes = sum(row.stack.request_bytes for row in rows) / kinds[kind]
+    because = f"{kinds[kind]:,} {kind} OCALLs"
+
     if case.evidence.in_load and kind in ("send", "recv"):
-        every = case.evidence.tally.by_kind
         yield Advice(
             "pipeline",
             "transitions",
             f"Have clients send requests in batches (pipelining): each receive and each send{where} "
             "is an OCALL.",
-            saving_s=seconds * (every.get("send", 0) + every.get("recv", 0)) / sum(every.values()),
+            saving_s=seconds * (kinds["send"] + kinds["recv"]) / kinds.total(),
             evidence=because,
             price="a request waits for its batch.",
         )
@@ -64,18 +87,15 @@ def batching(case: Case) -> Iterator[Advice]:
             f"Batch the {_VERBS[kind]}{where}{size}.",
             saving_s=seconds * share * (1 - mean_bytes / _BUFFER_BYTES),
             evidence=because,
-            price="data waits in a buffer, and a crash loses it.",
+            price="data waits in a buffer, and a crash loses it."
+            if _VERBS[kind] in ("writes", "sends")
+            else "a buffer.",
         )
     else:
-        cure = (
-            " Scratch files can go on a tmpfs mount, which makes none."
-            if kind in ("open", "close", "fstat")
-            else ""
-        )
         yield Advice(
             "fewer_calls",
             "transitions",
-            f"Make fewer {kind} calls{where}: each is an OCALL.{cure}",
+            f"Make fewer {kind} calls{where}: each is an OCALL.",
             saving_s=seconds * share,
             evidence=because,
         )

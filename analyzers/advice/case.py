@@ -9,10 +9,15 @@ from ..budget import Budget
 from ..evidence import Evidence
 from ..pricing import Charge
 from ..result import Cause, Culprit
-from ..samples import Samples
+from ..samples import Samples, is_pythons_own
 
 # The IPC worker, the async worker, and one for the handshake of each new pipe or thread.
 HELPER_THREADS = 3
+
+
+def place(culprit: Culprit | None) -> str:
+    useful = culprit and not is_pythons_own(culprit.module)
+    return f" in {culprits.describe(culprit)}" if culprit and useful else ""
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,10 @@ class Case:
 
     def where(self, cause: str, *parts: str) -> str:
         """` in append_log (log.c:41)`, or nothing."""
-        culprit = self.culprit(cause, *parts)
-        return f" in {culprits.describe(culprit)}" if culprit else ""
+        return place(self.culprit(cause, *parts))
+
+    def events(self, cause: str, *parts: str) -> float:
+        return sum(charge.count or 0 for charge in self.charges(cause, *parts))
 
     def because(self, cause: str, *parts: str) -> str:
         charges = sorted(self.charges(cause, *parts), key=lambda charge: -charge.cpu.value)

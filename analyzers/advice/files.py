@@ -6,8 +6,14 @@ from ..result import Advice
 from .case import Case
 
 
+def _excess(own: float, other: float) -> float:
+    return max(1 - other / own, 0) if own else 1
+
+
 def trusted_files(case: Case) -> Iterator[Advice]:
-    if seconds := case.seconds("crypto", "trusted_reads"):
+    """A file is hashed when it is opened, and again as it is read. Only the excess can be saved."""
+    opened, read = (case.events("crypto", part) for part in ("first_hashing", "trusted_reads"))
+    if seconds := case.seconds("crypto", "trusted_reads") * _excess(read, opened):
         yield Advice(
             "cache_trusted_file",
             "crypto",
@@ -17,15 +23,15 @@ def trusted_files(case: Case) -> Iterator[Advice]:
             evidence=case.because("crypto", "trusted_reads"),
             price="the file takes enclave memory.",
         )
-    if seconds := case.seconds("crypto", "first_hashing"):
+    if seconds := case.seconds("crypto", "first_hashing") * _excess(opened, read):
         listing = (
             ", and so does a stat or listing its folder" if case.evidence.version >= (1, 8) else ""
         )
         yield Advice(
             "large_trusted_files",
             "crypto",
-            f"Split large trusted files, or move them to an encrypted mount"
-            f"{case.where('crypto', 'first_hashing')}: the first open hashes a whole file{listing}.",
+            "Split large trusted files, or move them to an encrypted mount: the first open"
+            f"{case.where('crypto', 'first_hashing')} hashes a whole file{listing}.",
             saving_s=seconds,
             evidence=case.because("crypto", "first_hashing"),
             price="an encrypted mount needs a key, and is slower to read in full.",

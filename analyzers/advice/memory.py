@@ -166,7 +166,10 @@ def large_allocations(case: Case) -> Iterator[Advice]:
     small = (
         rows and max(row.mean_request_bytes for row in rows) < (case.evidence.peak_bytes or 0) / 4
     )
-    if seconds > 2 * touches_s and small:
+    # With one large block, the samples could also be faults that cost more than was assumed.
+    dearest_s = sum(charge.cpu.high for charge in case.charges("first_touch", "faults"))
+    beyond_faults = case.evidence.demand or seconds + touches_s > dearest_s
+    if seconds > 2 * touches_s and (small or beyond_faults):
         by_malloc = any(
             row.under("sysmalloc") and row.mean_request_bytes < _LARGE_BLOCK_BYTES for row in rows
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ from ..causes import fork, interrupts, memory_encryption, startup
 from ..evidence import Evidence
 from ..pricing import Charge, priced
 from ..result import Unjudged
+from ..samples import Samples
 from .demand import Account, Use
 
 _NOUNS = {
@@ -39,6 +41,13 @@ _FAULTS = ("first_touch", "first_touch_beyond_epc", "host_fault", "epc_reload", 
 _EMULATE = "sgxprof record --emulate -- gramine-sgx APP"
 
 
+def _as_ocalls(row: Samples, use: Use) -> Samples:
+    """A call can make OCALLs of several kinds, and more than one of each."""
+    made = copy.copy(row)
+    made.ocall, made.count = use.kind, max(round(use.count.value), 1)
+    return made
+
+
 def price(evidence: Evidence) -> Iterator[Charge]:
     assert evidence.demand
     costs = evidence.costs
@@ -52,8 +61,9 @@ def price(evidence: Evidence) -> Iterator[Charge]:
         charge.serial = name in _FAULTS
         for use in uses:
             if use.row:
-                charge.stacks.append((use.row, use.count.value))
-                use.row.ocall = use.kind or use.row.ocall
+                charge.stacks.append(
+                    (_as_ocalls(use.row, use) if use.kind else use.row, use.count.value)
+                )
         yield charge
     for cause in (startup, fork, interrupts):
         yield from cause.price(evidence, {})
