@@ -3,6 +3,7 @@
 import io
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -14,10 +15,20 @@ from ...core.units import MIB, manifest_size
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#009e73", "#e69f00", "#0072b2", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
-_COLUMNS = 3
+_COLUMNS, _MOST_TICKS = 3, 7
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 Curves = dict[str, dict[int, Ratio]]  # by runner, and by the value on the axis
+
+
+def _apart(values: Sequence[int]) -> list[int]:
+    """Those whose labels have room on a logarithmic axis."""
+    least = (values[-1] / min(filter(None, values), default=1)) ** (1 / _MOST_TICKS)
+    kept = [values[0]]
+    for value in values[1:]:
+        if value >= least * kept[-1]:
+            kept.append(value)
+    return kept
 
 
 def _sweep(axes: Axes, name: str, curves: Curves, colours: dict[str, str]) -> None:
@@ -32,7 +43,7 @@ def _sweep(axes: Axes, name: str, curves: Curves, colours: dict[str, str]) -> No
         if name == "size"
         else _PLAIN
     )
-    axes.set_xticks(values[:: math.ceil(len(values) / 7)])
+    axes.set_xticks(_apart(values))
     axes.yaxis.set_major_formatter(_PLAIN)
     low, high = axes.get_ylim()
     axes.yaxis.set_minor_formatter(_PLAIN if high < 10 * low else NullFormatter())
@@ -63,10 +74,9 @@ def _mark_knees(axes: Axes, summary: Summary, first: Ratio, colours: dict[str, s
         if (knee.module, knee.threads) == (first.module, first.threads):
             ends = (knee.below_bytes, knee.above_bytes)
             axes.axvspan(*ends, color=colours[knee.runner], alpha=0.15, linewidth=0)
-            label, place = "EPC" if knee.kind == "epc" else "cache", axes.get_xaxis_transform()
-            axes.text(
-                math.sqrt(math.prod(ends)), 0.02, label, transform=place, ha="center", rotation=90
-            )
+            label, height = ("EPC", 0.25) if knee.kind == "epc" else ("cache", 0.02)
+            middle, place = math.sqrt(math.prod(ends)), axes.get_xaxis_transform()
+            axes.text(middle, height, label, transform=place, ha="center", rotation=90)
 
 
 def _panels(ratios: list[Ratio]) -> tuple[dict[tuple[str, str], Curves], list[Ratio]]:
