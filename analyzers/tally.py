@@ -25,6 +25,7 @@ _HOST_BLUR, _HOST_BLUR_OCALLS = 0.1, 300
 # Gramine 1.9 starting a small C program, and forking it, with the debug-only OCALLs taken out.
 START_OCALLS, FORK_OCALLS = 1300, 750
 _TOPOLOGY_FILES = 32  # at most, for each core: seven for each of four caches, and a few more
+_LAUNCHER_READS = 26  # of its script and libraries; a locale's files are mapped, not read
 _TRAP_KINDS = ("cpuid", "rdtsc", "syscall", "other")
 
 
@@ -150,8 +151,9 @@ def _take_out_launch(by_kind: dict[str, int], run: Run, cores: int | None) -> No
     if run.failed_syscalls is not None:
         unexamined = max(calls["open"] - failed["open"] - calls["fstat"], 0)
         by_loader = min(unexamined, _TOPOLOGY_FILES * cores) if cores else unexamined
-    for kind in by_kind.keys() & {"open", "read", "close"}:
-        by_kind[kind] = max(by_kind[kind] - by_loader - by_launcher * (kind != "open"), 0)
+    launcher = {"open": 0, "read": min(by_launcher, _LAUNCHER_READS), "close": by_launcher}
+    for kind in by_kind.keys() & launcher:
+        by_kind[kind] = max(by_kind[kind] - by_loader - launcher[kind], 0)
 
 
 def _from_host(run: Run, facts: Facts) -> Tally:

@@ -363,10 +363,11 @@ def test_missing_is_not_zero():
     assert all("--debug-gramine" in one.command for one in result.unjudged)
 
 
-@pytest.mark.parametrize("missing_locales", [0, 60])
-def test_the_hosts_count_leaves_out_the_launch(missing_locales):
-    """The launcher reads 30 files and the loader 60; the enclave reads 20 and misses 5."""
-    calls = {"openat": 30 + missing_locales, "open": 85, "fstat": 20, "read": 110, "close": 110}
+@pytest.mark.parametrize(("locales", "missing_locales"), [(0, 0), (36, 32)])
+def test_the_hosts_count_leaves_out_the_launch(locales, missing_locales):
+    """The launcher reads 26 files and the loader 60; the enclave reads 20 and misses 5."""
+    calls = {"open": 85, "fstat": 20, "read": 106, "close": 106 + locales}
+    calls["openat"] = 26 + locales + missing_locales
     made = recording(0.5, load_s=(), syscalls=calls)
     made.facts.runs[-1].failed_syscalls = {"openat": missing_locales, "open": 5}
     found = {one.kind: one.count for one in explain(made).ocalls_by_kind}
