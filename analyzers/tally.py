@@ -25,7 +25,7 @@ _HOST_BLUR, _HOST_BLUR_OCALLS = 0.1, 300
 # Gramine 1.9 starting a small C program, and forking it, with the debug-only OCALLs taken out.
 START_OCALLS, FORK_OCALLS = 1300, 750
 _TOPOLOGY_FILES = 32  # at most, for each core: seven for each of four caches, and a few more
-_LAUNCHER_READS = 26  # of its script and libraries; a locale's files are mapped, not read
+_LAUNCHER_READS = 18  # as strace shows them; a locale's files are mapped, not read
 _TRAP_KINDS = ("cpuid", "rdtsc", "syscall", "other")
 
 

@@ -365,8 +365,8 @@ def test_missing_is_not_zero():
 
 @pytest.mark.parametrize(("locales", "missing_locales"), [(0, 0), (36, 32)])
 def test_the_hosts_count_leaves_out_the_launch(locales, missing_locales):
-    """The launcher reads 26 files and the loader 60; the enclave reads 20 and misses 5."""
-    calls = {"open": 85, "fstat": 20, "read": 106, "close": 106 + locales}
+    """The launcher opens 26 files and reads 18 times, the loader 60; the enclave reads 20 and misses 5."""
+    calls = {"open": 85, "fstat": 20, "read": 98, "close": 106 + locales}
     calls["openat"] = 26 + locales + missing_locales
     made = recording(0.5, load_s=(), syscalls=calls)
     made.facts.runs[-1].failed_syscalls = {"openat": missing_locales, "open": 5}
