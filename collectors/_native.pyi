@@ -20,7 +20,7 @@ class Unwinder:
 
     def set_in_load(self, in_load: bool, /) -> None: ...
     def peaks(self) -> list[tuple[int, int, int]]:
-        """Each live enclave's pid, peak memory (0 if unknown) and use of its malloc arenas."""
+        """Each live enclave's pid, and its peak memory with and without arenas; 0 if unknown."""
 
     def last_stacks(self) -> list[tuple[int, int]]:
         """Thread id and index of its latest stack, for each thread of the live enclaves."""

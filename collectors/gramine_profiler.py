@@ -248,7 +248,8 @@ class GramineProfiler(Instrument):
             )
         result.profile = profile
         result.run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
-        result.run.arena_bytes = sum(used for _, _, used in peaks) or None
+        if self._mode == "aex" and any(without for _, _, without in peaks):
+            result.run.without_arenas_bytes = sum(without or peak for _, peak, without in peaks)
         result.run.threads = self._threads or None
 
     def close(self) -> None:

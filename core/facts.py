@@ -86,7 +86,7 @@ class Run(Struct, omit_defaults=True):
     syscalls: dict[str, int] | None = None
     failed_syscalls: dict[str, int] | None = None  # where all of a run was counted
     peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
-    arena_bytes: int | None = None  # what the program's data took of its threads' malloc arenas
+    without_arenas_bytes: int | None = None  # the peaks' sum, less unused parts of malloc arenas
     load: Load | None = None
     log: Log = field(default_factory=Log)
 

@@ -246,7 +246,7 @@ def test_the_part_of_an_arena_that_holds_data_is_first_touch(retrying_s, arena_s
         keys={"sgx.enclave_size": "1G"},
     )
     assert sizes(made)["malloc_arena"] == near(1.31 + retrying_s)
-    made.facts.runs[-1].arena_bytes = 160 * MIB
+    made.facts.runs[-1].without_arenas_bytes = 160 * MIB
     found = sizes(made)
     assert found["malloc_arena"] == near(arena_s)
     assert found["first_touch"] == near(1.31 + retrying_s - arena_s)

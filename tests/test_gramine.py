@@ -355,15 +355,22 @@ def test_hard_cases_find_cause_culprit_and_cure(
 FILLS_ARENA = """#include <pthread.h>
 #include <stdlib.h>
 static void *volatile kept;
-static void *fill(void *unused) { for (int i = 0; i < 160; i++) kept = malloc(1 << 16); return unused; }
+static void *fill(void *unused) {
+    for (int i = 0; i < 320; i++) kept = malloc(1 << 16);
+    kept = malloc(40 << 20);
+    for (volatile long i = 0; i < 500000000; i++);
+    return unused;
+}
 int main(void) { pthread_t t; return pthread_create(&t, 0, fill, 0) || pthread_join(t, 0); }
 """
 
 
-def test_the_use_of_an_arena_is_read(debug):
+def test_the_memory_that_is_needed_without_arenas(debug):
+    """20 MiB in the arena, 40 MiB beside it, and a few for the libraries and the LibOS."""
     folder = debug.example("fills", source=FILLS_ARENA, template=lambda t: t.replace("256M", "1G"))
     debug.record(folder, "--passes", "aex", "--", "gramine-sgx", "fills")
-    assert newest(folder).facts.runs[0].arena_bytes == pytest.approx(160 << 16, rel=0.02)
+    (run,) = newest(folder).facts.runs
+    assert 60 << 20 < run.without_arenas_bytes < 70 << 20 < 128 << 20 < max(run.peak_bytes.values())
 
 
 def test_logging_is_the_debug_builds(debug):

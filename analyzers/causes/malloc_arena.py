@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...core.units import KIB, PAGE_BYTES, format_size
+from .. import paging
 from ..evidence import Evidence, mean_of
 from ..forecast.memory import ARENA_BYTES
 from ..pricing import Charge, Claims
@@ -42,15 +43,19 @@ def price(evidence: Evidence, claims: Claims) -> Iterable[Charge]:
 
 
 def hand_over_used_pages(evidence: Evidence, charges: list[Charge]) -> None:
-    """The pages that the program's data went on to fill would have been zeroed and touched without
-    arenas too. Failed attempts also zero, so zeroing gives up no more than the faults do."""
+    """The program's data goes on to use pages that an arena was the first to touch, and would have
+    touched them itself. Failed attempts also zero, so zeroing gives up no more than the faults do."""
     creating = [charge for charge in charges if (charge.cause, charge.part) == (ID, "creating")]
     faults = next((charge for charge in creating if charge.was_sampled), None)
-    used = mean_of(evidence.facts.runs, "arena_bytes")
-    if not (used and faults and faults.count) or evidence.manifest.edmm:
+    needed, judged = mean_of(evidence.facts.runs, "without_arenas_bytes"), paging.judge(evidence)
+    if not (needed and judged and faults and faults.count) or evidence.manifest.edmm:
         return
-    share = min(used.value / PAGE_BYTES / faults.count, 1)
-    most_s, text = share * faults.cpu.value, f"{format_size(used.value)} of data in malloc arenas"
+    pages = min(needed.value / PAGE_BYTES - (judged.touches.value - faults.count), faults.count)
+    if pages <= 0:
+        return
+    share = pages / faults.count
+    most_s = share * faults.cpu.value
+    text = f"{format_size(pages * PAGE_BYTES)} of data in pages that malloc arenas touched first"
     for charge in creating:
         if (charge is faults or charge.sampled) and charge.cpu.value:
             given = min(share, most_s / charge.cpu.value)
@@ -59,7 +64,7 @@ def hand_over_used_pages(evidence: Evidence, charges: list[Charge]) -> None:
             handed.cpu, charge.cpu = charge.cpu * given, charge.cpu * (1 - given)
             charges.append(handed)
     if round(share, 2):
-        faults.evidence += f", less the {share:.0%} that data fills"
+        faults.evidence += f", less the {share:.0%} that data goes on to use"
 
 
 def unjudged(evidence: Evidence) -> Unjudged | None:

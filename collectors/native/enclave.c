@@ -17,9 +17,6 @@ enum { MAP_NAME, MAP_ADDRESS, MAP_NEXT };
 #define WINDOW_BYTES 512
 #define MAX_MAPS 4096
 #define MAX_VDSO_BYTES (1 << 16)
-/* The size and alignment of a malloc arena's heaps, and how many fit an enclave of 64 GiB. */
-#define HEAP_BYTES (UINT64_C(64) << 20)
-#define MAX_HEAPS 1024
 /* Between OCALLs a new file always changes the list's head. Between timer samples, which are at
  * least 4 ms apart, the head can be replaced by its likeness, so then the whole list is read. */
 #define MAP_RECHECK_NS 3000000
@@ -146,6 +143,9 @@ static int map_file(struct sgxprof_enclave *enclave, struct sgxprof_profile *pro
     if (module->role == SGXPROF_ROLE_LIBOS && !enclave->peak_address &&
         sgxprof_module_find_symbol(module, "g_peak_total_memory_size", &address))
         enclave->peak_address = base + address;
+    if (module->role == SGXPROF_ROLE_LIBOS && !enclave->mapped_address &&
+        sgxprof_module_find_symbol(module, "g_total_memory_size", &address))
+        enclave->mapped_address = base + address;
     struct sgxprof_layout layout;
     if (module->role == SGXPROF_ROLE_PAL &&
         sgxprof_layout_load(module, "sgx_cpu_context_t", &layout))
@@ -217,28 +217,9 @@ uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave,
     return enclave->peak_address && read_word(enclave, enclave->peak_address, &peak) ? peak : 0;
 }
 
-/* The start of glibc's heap_info. It is recognised by its values, since a C library
- * seldom has debug info. The arena itself follows the header of its first heap. */
-struct heap_header {
-    uint64_t arena, previous, size, most_size;
-};
-
-static bool is_heap(const struct heap_header *header)
+uint64_t sgxprof_enclave_mapped_bytes(const struct sgxprof_enclave *enclave)
 {
-    uint64_t arena_offset = header->arena % HEAP_BYTES;
-    return arena_offset >= sizeof(*header) && arena_offset <= 2 * sizeof(*header) &&
-           !(header->previous % HEAP_BYTES) && header->size && header->size <= header->most_size &&
-           header->most_size <= HEAP_BYTES;
-}
-
-uint64_t sgxprof_enclave_arena_bytes(const struct sgxprof_enclave *enclave)
-{
-    /* The LibOS lies above all of the application's mappings. */
-    uint64_t top = enclave->peak_address / HEAP_BYTES, used = 0;
-    for (uint64_t slot = top; slot && top - slot < MAX_HEAPS; slot--) {
-        struct heap_header header;
-        if (read_exactly(enclave, slot * HEAP_BYTES, sizeof(header), &header) && is_heap(&header))
-            used += header.most_size;
-    }
-    return used;
+    uint64_t mapped;
+    return enclave->mapped_address && read_word(enclave, enclave->mapped_address, &mapped) ? mapped
+                                                                                           : 0;
 }

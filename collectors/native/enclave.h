@@ -15,7 +15,7 @@ struct sgxprof_enclave {
     uint64_t map_list; /* address of the loader's list of ELF files */
     uint64_t map_offsets[3];
     uint64_t map_head[2], map_digest, map_checked_ns;
-    uint64_t peak_address; /* of the LibOS's high-water mark, or 0 */
+    uint64_t mapped_address, peak_address; /* of the LibOS's count and its high-water mark, or 0 */
 };
 
 /* Returns NULL with errno set: ENOEXEC if the process is not a loader with debug info. */
@@ -31,5 +31,5 @@ int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profi
 uint64_t sgxprof_enclave_peak_bytes(struct sgxprof_enclave *enclave,
                                     struct sgxprof_profile *profile);
 
-/* The most that the program has used of its threads' malloc arenas. Call it after the above. */
-uint64_t sgxprof_enclave_arena_bytes(const struct sgxprof_enclave *enclave);
+/* What they have mapped now; 0 if unknown, as it is before the first sample. */
+uint64_t sgxprof_enclave_mapped_bytes(const struct sgxprof_enclave *enclave);

@@ -69,16 +69,21 @@ void sgxprof_live_deinit(struct sgxprof_live *live)
 static void read_peak(struct sgxprof_live_process *process, struct sgxprof_profile *profile)
 {
     uint64_t peak = process->enclave ? sgxprof_enclave_peak_bytes(process->enclave, profile) : 0;
-    if (peak) {
+    if (peak)
         process->peak_bytes = peak;
-        process->arena_bytes = sgxprof_enclave_arena_bytes(process->enclave);
-    }
 }
 
 void sgxprof_live_read_peaks(struct sgxprof_live *live, struct sgxprof_profile *profile)
 {
     for (uint32_t id = 0; id < live->processes.count; id++)
         read_peak(sgxprof_table_value(&live->processes, id), profile);
+}
+
+static int64_t now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile, int listener,
@@ -109,6 +114,9 @@ static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile,
         process->enclave = NULL;
     } else if (enclave && (int)request->data.args[0] == enclave->profiler_fd) {
         error = sgxprof_enclave_sample(enclave, profile, request->data.args[3], &sample);
+        if (!error)
+            sgxprof_arenas_watch(&process->arenas, enclave, sample.stack.syscall == SYS_mmap,
+                                 now_ms());
     }
     /* If a signal took the thread out of the call, it makes the call again. */
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &go_on) || error)
@@ -119,13 +127,6 @@ static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile,
     if (!error)
         thread->last_stack = id + 1;
     return error;
-}
-
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 int sgxprof_live_serve(struct sgxprof_live *live, struct sgxprof_profile *profile, int listener,

@@ -7,6 +7,7 @@
  * Functions that return int give a negative errno on failure. */
 #pragma once
 
+#include "arenas.h"
 #include "profile.h"
 
 /* For the child, between fork and exec; async-signal-safe. Returns the listening descriptor. Once
@@ -15,7 +16,8 @@ int sgxprof_live_install(void);
 
 struct sgxprof_live_process {
     struct sgxprof_enclave *enclave; /* NULL once it has exited, or if it is no loader */
-    uint64_t peak_bytes, arena_bytes;
+    uint64_t peak_bytes;
+    struct sgxprof_arenas arenas;
     bool inspected, is_loader;
 };
 
@@ -37,5 +39,5 @@ void sgxprof_live_deinit(struct sgxprof_live *live);
 int sgxprof_live_serve(struct sgxprof_live *live, struct sgxprof_profile *profile, int listener,
                        int duration_ms);
 
-/* Brings `peak_bytes` and `arena_bytes` up to date for the processes that still run. */
+/* Brings `peak_bytes` up to date for the processes that still run. */
 void sgxprof_live_read_peaks(struct sgxprof_live *live, struct sgxprof_profile *profile);

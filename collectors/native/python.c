@@ -138,7 +138,7 @@ static PyObject *Unwinder_peaks(PyObject *object, PyObject *Py_UNUSED(unused))
         if (process->is_loader)
             append(&list, Py_BuildValue("IKK", *(const uint32_t *)sgxprof_table_key(processes, id),
                                         (unsigned long long)process->peak_bytes,
-                                        (unsigned long long)process->arena_bytes));
+                                        (unsigned long long)process->arenas.without_bytes));
     }
     return list;
 }
