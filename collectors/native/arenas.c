@@ -1,12 +1,15 @@
 #include "arenas.h"
 
+#include <sys/param.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* The size and alignment of an arena's heaps, and how many fit an enclave of 64 GiB. */
 #define HEAP_BYTES (UINT64_C(64) << 20)
 #define MAX_HEAPS 1024
-/* With no sample in mmap for several timer ticks, no arena is half made. */
-#define QUIET_MS 20
+#define LOOK_EVERY_MS 20
+/* A thread that has not been sampled for this long is not waiting for a core, but is done. */
+#define FORGET_MS 100
 
 /* The start of glibc's heap_info. It is recognised by its values, since a C library seldom has
  * debug info. The arena itself follows the header of its first heap. */
@@ -25,17 +28,36 @@ static bool read_heap(const struct sgxprof_enclave *enclave, uint64_t address,
            header_ret->size <= header_ret->most_size && header_ret->most_size <= HEAP_BYTES;
 }
 
-void sgxprof_arenas_watch(struct sgxprof_arenas *arenas, const struct sgxprof_enclave *enclave,
-                          bool in_mmap, int64_t now_ms)
+/* Returns the size of all heaps that are being made, which have no header yet. */
+static uint64_t note_making(struct sgxprof_arenas *arenas, struct sgxprof_making latest)
 {
-    if (!in_mmap && now_ms - arenas->busy_ms < QUIET_MS)
+    uint64_t total = latest.size_bytes;
+    struct sgxprof_making *vacant = NULL;
+    for (struct sgxprof_making *one = arenas->making; one < arenas->making + SGXPROF_MAX_MAKING;
+         one++) {
+        if (one->tid == latest.tid || latest.seen_ms - one->seen_ms > FORGET_MS)
+            one->size_bytes = 0;
+        total += one->size_bytes;
+        vacant = one->size_bytes ? vacant : one;
+    }
+    if (vacant)
+        *vacant = latest;
+    return total;
+}
+
+void sgxprof_arenas_watch(struct sgxprof_arenas *arenas, const struct sgxprof_enclave *enclave,
+                          uint32_t tid, const struct sgxprof_sample *sample, int64_t now_ms)
+{
+    uint64_t asked = sample->stack.syscall == SYS_mmap ? sample->request_bytes : 0;
+    bool is_heap = asked == HEAP_BYTES || asked == 2 * HEAP_BYTES;
+    uint64_t unused =
+        note_making(arenas, (struct sgxprof_making){tid, is_heap ? asked : 0, now_ms});
+    if (now_ms - arenas->looked_ms < LOOK_EVERY_MS)
         return;
-    arenas->busy_ms = now_ms;
-    if (in_mmap)
-        return;
+    arenas->looked_ms = now_ms;
 
     /* The LibOS lies above all of the application's mappings. */
-    uint64_t top = enclave->mapped_address / HEAP_BYTES, heaps = 0, unused = 0;
+    uint64_t top = enclave->mapped_address / HEAP_BYTES, heaps = 0;
     for (uint64_t slot = top; slot && top - slot < MAX_HEAPS; slot--) {
         struct heap_header header;
         if (read_heap(enclave, slot * HEAP_BYTES, &header)) {
@@ -44,8 +66,8 @@ void sgxprof_arenas_watch(struct sgxprof_arenas *arenas, const struct sgxprof_en
         }
     }
     uint64_t mapped = heaps ? sgxprof_enclave_mapped_bytes(enclave) : 0;
-    if (mapped > unused && (heaps > arenas->heaps || mapped - unused > arenas->without_bytes)) {
-        arenas->without_bytes = mapped - unused;
-        arenas->heaps = heaps;
-    }
+    /* A heap can be mapped a tick before its thread is sampled, so two looks must agree. */
+    uint64_t now_bytes = mapped > unused ? mapped - unused : 0;
+    arenas->without_bytes = MAX(arenas->without_bytes, MIN(now_bytes, arenas->last_bytes));
+    arenas->last_bytes = now_bytes;
 }

@@ -5,13 +5,21 @@
 
 #include "enclave.h"
 
+#define SGXPROF_MAX_MAKING 64
+
 /* Starts as all zeros. */
 struct sgxprof_arenas {
-    uint64_t without_bytes; /* the most since the last heap was made; 0 if none has been seen */
-    uint64_t heaps;
-    int64_t busy_ms; /* when it last looked, or a thread was last seen in mmap */
+    uint64_t without_bytes; /* the most so far; 0 until a heap has been seen */
+    uint64_t last_bytes;
+    int64_t looked_ms;
+    /* Threads that were last sampled while zeroing a heap to be. */
+    struct sgxprof_making {
+        uint32_t tid;
+        uint64_t size_bytes;
+        int64_t seen_ms;
+    } making[SGXPROF_MAX_MAKING];
 };
 
-/* Call it for every timer sample. It reads the enclave only now and then. */
+/* Call it for every sample. It reads the enclave only now and then. */
 void sgxprof_arenas_watch(struct sgxprof_arenas *arenas, const struct sgxprof_enclave *enclave,
-                          bool in_mmap, int64_t now_ms);
+                          uint32_t tid, const struct sgxprof_sample *sample, int64_t now_ms);

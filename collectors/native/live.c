@@ -115,8 +115,7 @@ static int serve_one(struct sgxprof_live *live, struct sgxprof_profile *profile,
     } else if (enclave && (int)request->data.args[0] == enclave->profiler_fd) {
         error = sgxprof_enclave_sample(enclave, profile, request->data.args[3], &sample);
         if (!error)
-            sgxprof_arenas_watch(&process->arenas, enclave, sample.stack.syscall == SYS_mmap,
-                                 now_ms());
+            sgxprof_arenas_watch(&process->arenas, enclave, request->pid, &sample, now_ms());
     }
     /* If a signal took the thread out of the call, it makes the call again. */
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &go_on) || error)
