@@ -155,8 +155,9 @@ def test_markdown_keeps_text_as_text(diff):
     assert "<td>&lt;img src=x&gt;|[a](b) *c* (app.c:41)" in page
 
 
-@pytest.mark.parametrize("spell", [1.15, 1 / 1.15], ids=["busy", "lucky"])
-def test_false_alarms_and_power_on_a_machine_with_spells(spell):
+@pytest.mark.parametrize(("spell", "power"), [(1.15, 0.9), (1 / 1.15, 0.8)], ids=["busy", "lucky"])
+def test_false_alarms_and_power_on_a_machine_with_spells(spell, power):
+    """A lucky spell in the second recording alone hides a change: that is the price of few alarms."""
     pick = random.Random(1)
 
     def runs(factor):
@@ -169,7 +170,7 @@ def test_false_alarms_and_power_on_a_machine_with_spells(spell):
         return sum(one.verdict != "same" for one in found) / 200
 
     assert share_found(1) <= 0.05
-    assert share_found(1.1) >= 0.9
+    assert share_found(1.1) >= power
 
 
 def test_the_end_at_which_runs_crowd_is_compared():
@@ -178,6 +179,11 @@ def test_the_end_at_which_runs_crowd_is_compared():
     assert (found.end, found.before, found.verdict) == ("slowest", 1.09, "same")
     found = verdicts.of_times("", lucky, [*usual, 2], verdicts.DRIFT)
     assert (found.end, found.before) == ("fastest", 0.93)
+
+
+def test_equal_fastest_runs_outweigh_the_slowest():
+    quiet, busy = [0.90, 0.90, 0.91, 0.91, 0.91, 0.92], [0.92, 1.05, 1.05, 1.06, 1.06, 1.07]
+    assert verdicts.of_times("", quiet, busy, verdicts.DRIFT).verdict == "same"
 
 
 def test_the_interval_holds_for_a_program_that_varies_by_itself():

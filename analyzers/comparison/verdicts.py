@@ -36,7 +36,10 @@ def of_times(
         return Change(name, then, now, "unknown", now / then - 1, note=note)
     low, change, high = found.low - 1, found.value - 1, found.high - 1
     verdict: Verdict = "same"
-    if abs(change) > smallest and not low <= 0 <= high:
+    # Nothing makes a run faster than its work, so equal fastest runs outweigh the slowest.
+    fastest = min(after) / min(before) - 1
+    beyond = min(change, fastest) > smallest or max(change, fastest) < -smallest
+    if beyond and not low <= 0 <= high:
         verdict = "grew" if change > 0 else "shrank"
     elif high > _USELESS:
         note = "the runs are too few, or vary too much, to rule out twice the time"
