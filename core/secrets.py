@@ -1,5 +1,6 @@
 """Commands as they may be stored: without credentials and the values of environment variables."""
 
+import itertools
 import re
 from pathlib import PurePath
 
@@ -74,12 +75,22 @@ def is_tuning_variable(name: str) -> bool:
     return _TUNING_VARIABLE.fullmatch(name) is not None
 
 
-def public_command(words: list[str]) -> list[str]:
+def program_name(command: list[str]) -> str:
+    """Return a short name for a stored command: the launcher's application, or its program."""
+    for word, following in itertools.pairwise(command):
+        if _program(word) in _LAUNCHERS:
+            return PurePath(following).name
+    return PurePath(command[0]).name if command else "program"
+
+
+def public_command(words: list[str], keep_arguments: bool = False) -> list[str]:
     """Printable words, in which each NAME=value has lost its value, unless NAME is for tuning.
 
     Any program may be a wrapper, so only what follows an enclave's launcher counts as the
     application's own arguments, which stay unless they look like credentials.
     """
+    if keep_arguments:
+        return [printable(word) for word in words]
     public, previous, credentials = [], "", _Credentials()
     has_shell = are_arguments = False
     for word in words:

@@ -18,6 +18,7 @@ class Options:
     timeout_s: float | None = None
     scratch_mounts: bool = False
     yes: bool = False
+    keep_arguments: bool = False  # the recording holds each command word for word
     debug_gramine: Path | None = None
     epc_bytes: int | None = None
     serving: Serving | None = None

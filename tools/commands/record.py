@@ -60,6 +60,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--yes", action="store_true", help="go ahead without asking")
     parser.add_argument(
+        "--keep-arguments",
+        action="store_true",
+        help="store the command's words as they are, with any password among them",
+    )
+    parser.add_argument(
         "--debug-gramine",
         type=Path,
         metavar="PREFIX",
@@ -133,6 +138,7 @@ def read_options(options: argparse.Namespace) -> Options:
         timeout_s=options.timeout,
         scratch_mounts=options.scratch_mounts,
         yes=options.yes,
+        keep_arguments=options.keep_arguments,
         debug_gramine=options.debug_gramine,
         epc_bytes=options.epc,
         serving=serving,
@@ -159,7 +165,14 @@ def _observe(options: argparse.Namespace) -> int:
     )
     if not options.duration or any(getattr(options, name) for name in others):
         raise UsageError("--pid starts nothing, and needs only a length: --pid PID --duration S")
-    observe(options.pid, options.duration, options.output, options.epc, options.requests)
+    observe(
+        options.pid,
+        options.duration,
+        options.output,
+        options.epc,
+        options.requests,
+        keep_arguments=options.keep_arguments,
+    )
     return 0
 
 

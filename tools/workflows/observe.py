@@ -25,7 +25,7 @@ from ...core.errors import SgxprofError
 from ...core.facts import FORMAT, Facts, Load, Run, Skipped, Source
 from ...core.notes import Note
 from ...core.recording import Recording, claim_folder, require_unused
-from ...core.secrets import public_command
+from ...core.secrets import program_name, public_command
 from ...core.timeline import Ending
 from . import calibrations
 from .progress import say, step
@@ -94,7 +94,12 @@ def _keep(onlooker: outside.Onlooker, run: Run, recording: Recording) -> None:
 
 
 def observe(
-    pid: int, duration_s: float, output: Path | None, epc_bytes: int | None, requests: int | None
+    pid: int,
+    duration_s: float,
+    output: Path | None,
+    epc_bytes: int | None,
+    requests: int | None,
+    keep_arguments: bool = False,
 ) -> None:
     require_unused(output)
     process = psutil.Process(pid) if psutil.pid_exists(pid) else None
@@ -109,7 +114,7 @@ def observe(
         enclave.runtime,
         window="load",
         emulated=not this.sgx_device,
-        command=public_command(enclave.command),
+        command=public_command(enclave.command, keep_arguments=keep_arguments),
         options={"--pid": str(pid), "--duration": f"{duration_s:g}"},
         machine=this,
         gramine=enclave.install,
@@ -150,7 +155,7 @@ def observe(
             "System calls were counted with strace, which slowed the enclave while it was observed. "
             "As root, perf counts them without."
         )
-    recording = Recording(facts, claim_folder(output, Path(facts.command[-1]).name))
+    recording = Recording(facts, claim_folder(output, program_name(facts.command)))
     if onlooker:
         _keep(onlooker, run, recording)
     recording.save()

@@ -72,7 +72,7 @@ class Recorder:
             created=storage.timestamp(),
             runtime=target.runtime,
             window="load" if plan.options.serving else "whole",
-            command=public_command(target.command),
+            command=public_command(target.command, keep_arguments=plan.options.keep_arguments),
             options=public_options(plan.options),
             machine=machine.describe(plan.options.epc_bytes),
             emulated=plan.options.emulate,
@@ -247,7 +247,10 @@ class Recorder:
 
     def _describe(self) -> None:
         plan, facts = self._plan, self.recording.facts
-        facts.runtime, facts.native_command = plan.target.runtime, public_command(plan.native)
+        facts.runtime = plan.target.runtime
+        facts.native_command = public_command(
+            plan.native, keep_arguments=plan.options.keep_arguments
+        )
         facts.manifest = plan.assumed[1] if plan.assumed else None
         plan.target.describe(facts)
         facts.calibration = calibrations.for_recording(facts)

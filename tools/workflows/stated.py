@@ -52,6 +52,7 @@ def public_options(options: Options) -> dict[str, str]:
         "--epc": options.epc_bytes and manifest_size(options.epc_bytes),
         "--scratch-mounts": options.scratch_mounts,
         "--yes": options.yes,
+        "--keep-arguments": options.keep_arguments,
         "--manifest": options.manifest,
     }
     if serving:

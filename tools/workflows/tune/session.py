@@ -51,7 +51,8 @@ def tune(
     """Returns the result, its folder, and the status to exit with."""
     require_unused(output)
     plan = _plan(options)
-    result, status = Tuning(1, public_command(plan.target.command)), 0
+    command = public_command(plan.target.command, keep_arguments=options.keep_arguments)
+    result, status = Tuning(1, command), 0
     say(f"Tuning {shlex.join(result.command)} on signed copies, for up to {budget_s:g} s.")
     if plan.target.writable:
         say(f"Each run can write to: {', '.join(plan.target.writable)}")
