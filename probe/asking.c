@@ -1,11 +1,5 @@
 /* Hands a thread that is outside its enclave to sgxprof, which reads its stack. */
-#include <errno.h>
-#include <linux/futex.h>
-
-#include "probe.h"
-
-/* Opening a large program for its first stack can take a second. */
-#define PATIENCE_S 5
+#include "waiting.h"
 
 void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64_t host_ns,
                    uint64_t file)
@@ -23,14 +17,8 @@ void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64
     request->file = file;
     STORE(request->state, PROBE_ASKED);
     __atomic_fetch_or(&shared->asking[index / 64], UINT64_C(1) << index % 64, __ATOMIC_SEQ_CST);
-    __atomic_fetch_add(&shared->doorbell, 1, __ATOMIC_SEQ_CST);
-    SYS(SYS_futex, &shared->doorbell, FUTEX_WAKE, 1);
-
-    const struct timespec patience = {PATIENCE_S, 0};
-    for (uint32_t state; (state = LOAD(request->state)) != PROBE_IDLE;)
-        if (SYS(SYS_futex, &request->state, FUTEX_WAIT, state, &patience) == -ETIMEDOUT &&
-            SWAP_IF(request->state, state, PROBE_IDLE))
-            STORE(shared->unanswered, true);
+    ring(&shared->doorbell);
+    wait_for_answer(&request->state, &shared->unanswered, start_ns);
     uint64_t cost_ns = now_ns() - start_ns;
     STORE(lane->asked_ns, 0);
     lane->held_ns += cost_ns;

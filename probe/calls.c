@@ -16,6 +16,7 @@ static struct entry {
 static ocall **table;
 static size_t entry_count;
 static char **original_environment;
+static bool has_begun;
 
 static void read_usage(uint64_t *faults_ret, uint64_t *cpu_ns_ret)
 {
@@ -35,6 +36,7 @@ static bool begin(void)
         STORE(shared->trouble, PROBE_UNKNOWN_LAYOUT);
         return false;
     }
+    has_begun = true;
     environ = original_environment;
     threads_install_handlers();
     read_usage(&process->built_faults, &process->built_cpu_ns);
@@ -46,7 +48,7 @@ static void before_exit(struct thread *thread, const void *arguments)
 {
     if (!threads_leave(thread, FIELD(int, arguments, sizeof(int))))
         return;
-    if (shared->setup.takes_stacks)
+    if (setup.takes_stacks)
         ask_for_stack(thread, PROBE_TICK, 0, 0, 0);
     read_usage(&process->ended_faults, &process->ended_cpu_ns);
     STORE(process->ended_ns, now_ns());
@@ -69,11 +71,10 @@ static long call_through_ticks(const struct entry *entry, struct thread *thread,
 
 static long serve(const struct entry *entry, void *arguments, uint64_t caller)
 {
-    const struct probe_setup *setup = &shared->setup;
-    if (!process->built_ns && !begin())
+    if (!has_begun && !begin())
         return entry->function(arguments);
     /* A worker has inherited the first thread's TCB, so only its caller tells it apart. */
-    bool is_worker = caller - bias - setup->worker < setup->worker_end - setup->worker;
+    bool is_worker = caller - bias - setup.worker < setup.worker_end - setup.worker;
     struct thread *thread = is_worker ? NULL : threads_own();
     struct probe_lane *lane = is_worker ? threads_workers() : thread ? thread->lane : NULL;
     if (!lane)
@@ -91,7 +92,7 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
         lane->file = file ?: lane->file;
         lane->call_ns = start_ns;
         if (entry->role == PROBE_FUTEX)
-            lane->has_limit = FIELD(uint64_t, arguments, setup->futex_timeout) != UINT64_MAX;
+            lane->has_limit = FIELD(uint64_t, arguments, setup.futex_timeout) != UINT64_MAX;
         STORE(lane->call, entry->kind + 1);
     }
     long result =
@@ -109,9 +110,9 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
     if (entry->role == PROBE_STARTS_THREAD)
         threads_adopt_new();
 
-    uint64_t weight = thread && setup->takes_stacks ? sampler_event(&thread->sampler, entry->kind,
-                                                                    end_ns, host_ns, lane->held_ns)
-                                                    : 0;
+    uint64_t weight = thread && setup.takes_stacks ? sampler_event(&thread->sampler, entry->kind,
+                                                                   end_ns, host_ns, lane->held_ns)
+                                                   : 0;
     if (weight)
         ask_for_stack(thread, entry->kind, weight, host_ns, file);
     return result;
@@ -137,9 +138,9 @@ static ocall *const stand_ins[PROBE_KINDS] = {EVERY(LIST)};
 static bool identify(ocall *function, struct entry *entry_ret)
 {
     for (unsigned kind = 0; kind < PROBE_TRAP; kind++) {
-        uint64_t address = shared->setup.kinds[kind].address;
+        uint64_t address = setup.kinds[kind].address;
         if (address && bias + address == (uint64_t)function) {
-            *entry_ret = (struct entry){function, kind, shared->setup.kinds[kind].role};
+            *entry_ret = (struct entry){function, kind, setup.kinds[kind].role};
             return true;
         }
     }
@@ -148,8 +149,8 @@ static bool identify(ocall *function, struct entry *entry_ret)
 
 bool calls_wrap(char **childrens_environment)
 {
-    table = (ocall **)(bias + shared->setup.table);
-    entry_count = shared->setup.table_bytes / sizeof(*table);
+    table = (ocall **)(bias + setup.table);
+    entry_count = setup.table_bytes / sizeof(*table);
     original_environment = childrens_environment;
     for (size_t i = 0; i < entry_count; i++)
         if (i == PROBE_KINDS || !identify(table[i], &entries[i]))

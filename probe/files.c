@@ -6,7 +6,9 @@
 #define MAX_FDS (1 << 20)
 #define OTHERS (PROBE_FILES - 1)
 
-static uint16_t by_fd[MAX_FDS];
+static uint16_t *by_fd;
+
+bool files_init(void) { return (by_fd = map_private(MAX_FDS * sizeof(*by_fd))); }
 
 /* Of a long name the end is kept. */
 static uint64_t intern(const char *name)
@@ -16,10 +18,10 @@ static uint64_t intern(const char *name)
     uint32_t hash = 0;
     for (const char *at = name; *at; at++)
         hash = hash * 31 + *at;
-    for (uint64_t made = 0;; hash++) {
+    for (uint64_t made = 0, tries = 0; tries < 2 * PROBE_FILES; hash++, tries++) {
         uint16_t *slot = &shared->files_by_hash[hash % (2 * PROBE_FILES)];
         uint64_t file = LOAD(*slot);
-        if (file && !strcmp(shared->files[file].name, name))
+        if (file && file < OTHERS && !strncmp(shared->files[file].name, name, PROBE_NAME_BYTES))
             return file;
         if (file)
             continue;
@@ -29,6 +31,7 @@ static uint64_t intern(const char *name)
         if (SWAP_IF(*slot, 0, made))
             return made;
     }
+    return OTHERS;
 }
 
 static char *append_number(char *end, unsigned number)
@@ -83,7 +86,7 @@ uint64_t files_of(enum probe_role role, const void *arguments)
     case PROBE_READS:
     case PROBE_WRITES:
     case PROBE_ACCEPTS: return of_fd(FIELD(int, arguments, 0));
-    case PROBE_MAPS: return of_fd(FIELD(int, arguments, shared->setup.mmap_fd));
+    case PROBE_MAPS: return of_fd(FIELD(int, arguments, setup.mmap_fd));
     case PROBE_CLOSES: {
         /* Before the call, after which another thread may get the number. */
         int fd = FIELD(int, arguments, 0);

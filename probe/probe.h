@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -46,6 +47,7 @@ struct thread {
     struct sampler sampler;
 };
 
+extern struct probe_setup setup;
 extern struct probe_shared *shared;
 extern struct probe_process *process;
 extern uint64_t bias; /* of the loader */
@@ -85,6 +87,15 @@ static inline unsigned bin_of(uint64_t ns)
         value_;                                                                                    \
     })
 
+/* Returns zeroed memory, or NULL. Large tables are not static, since those would count against the
+ * limits of every process that loads the library, and of a loader that runs without the probe. */
+static inline void *map_private(size_t size_bytes)
+{
+    void *memory =
+        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 /* environment.c */
 /* Takes `library` out of LD_PRELOAD, and returns the environment as it was, or NULL. */
 char **environment_hide(const char *library);
@@ -94,6 +105,8 @@ char **environment_hide(const char *library);
 bool calls_wrap(char **childrens_environment);
 
 /* threads.c */
+/* False if there is no memory for its table. */
+bool threads_init(void);
 /* Whether the loader is laid out as `setup` says. Only for the first OCALL. */
 bool threads_verify(void);
 void threads_install_handlers(void);
@@ -106,6 +119,8 @@ void threads_copy_counters(const struct thread *thread);
 bool threads_leave(struct thread *thread, bool with_all);
 
 /* files.c */
+/* False if there is no memory for its table. */
+bool files_init(void);
 /* Before an OCALL: the file that it is about to use, or 0. */
 uint64_t files_of(enum probe_role role, const void *arguments);
 /* After it: counts it for that file, or for the one that it opened, and returns which. */

@@ -1,6 +1,6 @@
 /* The memory that the probe, in every loader of a run, shares with sgxprof. It outlives a kill.
  *
- * It starts as all zeros, and sgxprof fills in `setup`. Only pages that are used take up memory.
+ * It starts as all zeros. Only pages that are used take up memory.
  * collectors/runtimes/gramine/probe_memory.py has the same layout, and a test holds the two
  * together. Times are on CLOCK_MONOTONIC. Nothing here holds data that an OCALL carried. */
 #pragma once
@@ -57,8 +57,11 @@ enum probe_trouble {
     PROBE_UNKNOWN_LAYOUT,
     PROBE_NO_ROOM,
     PROBE_NO_TIMER,
+    PROBE_MEMORY_LIMIT,
 };
 
+/* This is not shared. It has addresses that the probe calls, so each loader reads its own copy from
+ * a sealed file. */
 struct probe_setup {
     uint64_t period_ns, takes_stacks;
     /* Addresses in the loader's file. */
@@ -120,7 +123,6 @@ struct probe_file {
 };
 
 struct probe_shared {
-    struct probe_setup setup;
     uint64_t trouble, lanes_used, files_used;
     uint32_t doorbell;   /* a futex, which grows with each request */
     uint32_t unanswered; /* a request went unanswered, so none is made until sgxprof clears this */

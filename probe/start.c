@@ -1,43 +1,32 @@
 /* Recognises the loader that sgxprof described, and joins the shared memory. */
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include "probe.h"
+#include "joining.h"
 
+struct probe_setup setup;
 struct probe_shared *shared;
 struct probe_process *process;
 uint64_t bias;
 
-/* It is found beside the library's link, so that one variable is all there is to hide. */
-static struct probe_shared *map_shared(const char *library)
+static bool read_setup(const char *library)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof(path), "%s.shared", library);
-    int fd = open(path, O_RDWR | O_CLOEXEC);
+    int fd = open_beside(library, ".setup", O_RDONLY);
     if (fd < 0)
-        return NULL;
-    void *memory = lseek(fd, 0, SEEK_END) == sizeof(*shared)
-                       ? mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                       : MAP_FAILED;
+        return false;
+    bool is_whole = lseek(fd, 0, SEEK_END) == sizeof(setup) &&
+                    pread(fd, &setup, sizeof(setup), 0) == sizeof(setup);
     close(fd);
-    if (memory == MAP_FAILED)
-        return NULL;
-    madvise(memory, sizeof(*shared), MADV_DONTDUMP);
-    return memory;
+    return is_whole;
 }
 
 /* In another namespace of pids, sgxprof would take the process for some other. */
 static bool is_described(void)
 {
-    char path[sizeof(shared->setup.loader)] = "", pid[16] = "";
+    char path[sizeof(setup.loader)] = "", pid[16] = "";
     return readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 &&
-           !strcmp(path, shared->setup.loader) &&
+           !strcmp(path, setup.loader) &&
            readlink("/proc/self", pid, sizeof(pid) - 1) > 0 && atoi(pid) == getpid();
 }
 
@@ -58,13 +47,16 @@ __attribute__((constructor)) static void start(int argc, char **argv)
         return;
     uint64_t started_ns = now_ns();
     char **original = environment_hide(own.dli_fname);
-    if (!original || !(shared = map_shared(own.dli_fname)) || !is_described())
+    if (!original || !read_setup(own.dli_fname) || !is_described())
+        return;
+    shared = map_shared(own.dli_fname, sizeof(*shared));
+    if (!shared || !threads_init() || !files_init())
         return;
     if (!(process = claim_process())) {
         STORE(shared->trouble, PROBE_NO_ROOM);
         return;
     }
-    bias = getauxval(AT_ENTRY) - shared->setup.entry;
+    bias = getauxval(AT_ENTRY) - setup.entry;
     process->is_child = !strcmp(argv[2], "child");
     STORE(process->started_ns, started_ns);
     if (!calls_wrap(original))

@@ -14,11 +14,13 @@
 typedef void handler(int signal, siginfo_t *info, void *context);
 
 /* By their index in the loader's list, and that by the page of their TCS. */
-static struct thread threads[MAX_THREADS];
+static struct thread *threads;
 static uint16_t by_page[2 * MAX_THREADS];
 static struct probe_lane *workers;
 /* Guards threads' coming and going. Signal handlers never take it. */
 static int busy;
+
+bool threads_init(void) { return (threads = map_private(MAX_THREADS * sizeof(*threads))); }
 
 static void lock(void)
 {
@@ -35,22 +37,22 @@ static const uint8_t *own_tcb(void)
     return tcb;
 }
 
-static uint64_t tcs_of(const uint8_t *tcb) { return FIELD(uint64_t, tcb, shared->setup.tcb_tcs); }
+static uint64_t tcs_of(const uint8_t *tcb) { return FIELD(uint64_t, tcb, setup.tcb_tcs); }
 
 static uint64_t counter(const uint8_t *tcb, size_t index)
 {
-    return ((const volatile uint64_t *)(tcb + shared->setup.tcb_counters))[index];
+    return ((const volatile uint64_t *)(tcb + setup.tcb_counters))[index];
 }
 
 static uint64_t listed_tcs(size_t index)
 {
-    bool exists = index < MAX_THREADS && index < shared->setup.info_threads;
-    return exists ? ((volatile uint64_t *)(shared->setup.info + shared->setup.info_tcs))[index] : 0;
+    bool exists = index < MAX_THREADS && index < setup.info_threads;
+    return exists ? ((volatile uint64_t *)(setup.info + setup.info_tcs))[index] : 0;
 }
 
 static int listed_tid(size_t index)
 {
-    return ((volatile int *)(shared->setup.info + shared->setup.info_tids))[index];
+    return ((volatile int *)(setup.info + setup.info_tids))[index];
 }
 
 static bool is_mapped(uint64_t address, size_t size)
@@ -61,13 +63,12 @@ static bool is_mapped(uint64_t address, size_t size)
 bool threads_verify(void)
 {
     enum { ARCH_GET_GS = 0x1004 };
-    const struct probe_setup *setup = &shared->setup;
     const uint8_t *tcb = NULL;
     SYS(SYS_arch_prctl, ARCH_GET_GS, &tcb);
-    return is_mapped((uint64_t)tcb, setup->tcb_counters + PROBE_COUNTERS * sizeof(uint64_t)) &&
-           is_mapped(setup->info, setup->info_tcs + setup->info_threads * sizeof(uint64_t)) &&
-           own_tcb() == tcb && FIELD(uint64_t, setup->info, setup->info_aep) == bias + setup->aep &&
-           listed_tid(0) == (int)process->pid && listed_tcs(0) == tcs_of(tcb) &&
+    return is_mapped((uint64_t)tcb, setup.tcb_counters + PROBE_COUNTERS * sizeof(uint64_t)) &&
+           is_mapped(setup.info, setup.info_tcs + setup.info_threads * sizeof(uint64_t)) &&
+           own_tcb() == tcb && FIELD(uint64_t, setup.info, setup.info_aep) == bias + setup.aep &&
+           listed_tid(0) == SYS(SYS_getpid) && listed_tcs(0) == tcs_of(tcb) &&
            counter(tcb, PROBE_EEXITS) == 1 && counter(tcb, PROBE_EENTERS) >= 1;
 }
 
@@ -89,7 +90,7 @@ static struct probe_lane *claim_lane(uint64_t slot)
 /* Its first period is random, so that short threads get their share of the ticks. */
 static void start_timer(struct thread *thread)
 {
-    uint64_t period_ns = shared->setup.period_ns;
+    uint64_t period_ns = setup.period_ns;
     uint64_t first_ns = 1 + sampler_random(&thread->sampler, period_ns);
     struct itimerspec schedule = {{0, period_ns}, {0, first_ns}};
     struct sigevent event = {.sigev_value.sival_int = thread - threads,
@@ -196,7 +197,7 @@ bool threads_leave(struct thread *thread, bool with_all)
 static bool was_inside(const ucontext_t *context)
 {
     uint64_t address = context->uc_mcontext.gregs[REG_RIP] - bias;
-    return address >= shared->setup.aep && address < shared->setup.aep_end;
+    return address >= setup.aep && address < setup.aep_end;
 }
 
 /* The loader counts an AEX as it resumes, so a tick that a trap held back sees the same count. */
@@ -219,8 +220,8 @@ static void on_tick(int signal, siginfo_t *info, void *context)
     threads_copy_counters(thread);
     uint64_t ticks = 1 + info->si_overrun, weight;
     ADD(thread->lane->ticks[place_of(thread, context)], ticks);
-    if (was_inside(context) && shared->setup.takes_stacks &&
-        (weight = sampler_tick(&thread->sampler, ticks, shared->setup.period_ns)))
+    if (was_inside(context) && setup.takes_stacks &&
+        (weight = sampler_tick(&thread->sampler, ticks, setup.period_ns)))
         ask_for_stack(thread, PROBE_TICK, weight, 0, thread->lane->file);
 }
 
@@ -230,13 +231,13 @@ static void on_trap(int signal, siginfo_t *info, void *context)
     struct thread *thread = tcb ? find(tcb) : NULL;
     if (thread && thread->lane) {
         uint64_t weight =
-            shared->setup.takes_stacks
+            setup.takes_stacks
                 ? sampler_event(&thread->sampler, PROBE_TRAP, now_ns(), 0, thread->lane->held_ns)
                 : 0;
         if (weight)
             ask_for_stack(thread, PROBE_TRAP, weight, 0, 0);
     }
-    ((handler *)(bias + shared->setup.trap_handler))(signal, info, context);
+    ((handler *)(bias + setup.trap_handler))(signal, info, context);
     if (thread)
         thread->aexs_at_trap = counter(tcb, PROBE_AEXS) + 1;
 }
@@ -254,7 +255,7 @@ static void install(int signal, handler *function, unsigned long flags, uint64_t
         void (*restorer)(void);
         uint64_t mask;
     } action = {function, SA_SIGINFO | SA_ONSTACK | HAS_RESTORER | flags, return_from_signal, mask};
-    long (*do_syscall)(long, ...) = (long (*)(long, ...))(bias + shared->setup.do_syscall);
+    long (*do_syscall)(long, ...) = (long (*)(long, ...))(bias + setup.do_syscall);
     do_syscall(SYS_rt_sigaction, signal, &action, NULL, sizeof(mask), 0L, 0L);
 }
 

@@ -36,6 +36,7 @@ PyObject *Unwinder_answer(PyObject *object, PyObject *args)
             error = sgxprof_held_serve(&self->live, &self->stock.base, &self->profile, shared.buf,
                                        duration_ms, &self->stops_answering);
         while (!error && !self->stops_answering);
+        sgxprof_held_dismiss(shared.buf);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&shared);

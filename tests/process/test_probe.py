@@ -91,3 +91,16 @@ def test_any_other_program_runs_as_it_would():
     library = str(preloading.library("_probe"))
     words = ["sh", "-c", 'echo "$LD_PRELOAD"', "init", "app"]
     assert output(*words, env={"LD_PRELOAD": library, "PATH": "/usr/bin:/bin"}) == library + "\n"
+
+
+@pytest.fixture(scope="module")
+def waits(tmp_path_factory):
+    program = tmp_path_factory.mktemp("probe") / "waits"
+    sources = [PROGRAMS / "probe_waits.c", PROBE / "asking.c", PROBE / "sampler.c"]
+    output(*SANITIZED, f"-I{PROBE}", "-DPATIENCE_NS=200000000", "-pthread", "-o", program, *sources)
+    return program
+
+
+@pytest.mark.parametrize("disturbance", ["none", "signals", "changes"])
+def test_nothing_moves_the_deadline_of_a_wait_for_sgxprof(waits, disturbance):
+    assert output(waits, disturbance, timeout=30) == "1 1\n"

@@ -7,6 +7,7 @@
 
 #include "probe.h"
 
+struct probe_setup setup;
 struct probe_shared *shared;
 struct probe_process *process;
 
@@ -53,6 +54,7 @@ static void use_files(char **paths)
     shared =
         mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     process = shared->processes;
+    files_init();
     for (int fd = 9; *paths; paths++) {
         files_note(PROBE_OPENS, paths, fd, 0);
         files_note(PROBE_WRITES, &fd, 5, files_of(PROBE_WRITES, &fd));

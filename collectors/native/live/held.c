@@ -240,6 +240,17 @@ void sgxprof_held_ring(struct probe_shared *shared)
     syscall(SYS_futex, &shared->doorbell, FUTEX_WAKE, 1);
 }
 
+void sgxprof_held_dismiss(struct probe_shared *shared)
+{
+    __atomic_store_n(&shared->unanswered, true, __ATOMIC_SEQ_CST);
+    size_t used = MIN(__atomic_load_n(&shared->lanes_used, __ATOMIC_SEQ_CST), (size_t)PROBE_LANES);
+    for (size_t index = 0; index < used; index++) {
+        uint32_t *state = &shared->lanes[index].request.state;
+        if (__atomic_exchange_n(state, PROBE_IDLE, __ATOMIC_SEQ_CST) != PROBE_IDLE)
+            syscall(SYS_futex, state, FUTEX_WAKE, 1);
+    }
+}
+
 static bool is_our_child(uint32_t tid)
 {
     char line[64];

@@ -25,6 +25,8 @@ int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *r
                        struct sgxprof_profile *profile, struct probe_shared *shared,
                        int duration_ms, const volatile bool *stop);
 void sgxprof_held_ring(struct probe_shared *shared);
+/* Releases every thread that waits, and tells the probe not to ask again. */
+void sgxprof_held_dismiss(struct probe_shared *shared);
 
 /* Stops a thread of another process with ptrace, which it cannot notice and which ends if we do.
  * `signal_ret` is one that was on its way to the thread, and must be passed on. */

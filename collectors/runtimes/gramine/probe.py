@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from pathlib import Path
 
 from ....core.errors import RunError
 from ....core.timeline import Ending
 from ....manifests.manifest import Manifest
-from ...running import preloading, usage
+from ...running import preloading, shared_memory, usage
 from ...running.execution import POLL_S, Instrument, Result
 from ...running.process import Process, Workspace
 from .layout import Layout
@@ -72,7 +70,8 @@ class Probe(Instrument):
 
     def set_environment(self, variables: dict[str, str]) -> None:
         self._link.symlink_to(preloading.library("_probe"))
-        Path(f"{self._link}.shared").symlink_to(f"/proc/{os.getpid()}/fd/{self._memory.fd}")
+        shared_memory.offer(self._memory.fd, library=self._link, suffix=".shared")
+        shared_memory.offer(self._memory.setup_fd, library=self._link, suffix=".setup")
         # Last, as probe/environment.c needs it.
         preloading.put(variables, [*preloading.listed(variables), str(self._link)], self._link)
 
@@ -94,7 +93,6 @@ class Probe(Instrument):
         if self._unwinder and self._server:
             self._unwinder.stop_answering(self._memory.bytes)
             self._server.join()
-            self._memory.shared.unanswered = True
 
     def poll(self, process: Process) -> None:
         if self._failure:

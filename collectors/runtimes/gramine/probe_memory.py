@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ctypes import Structure, c_char, c_uint16, c_uint32, c_uint64, sizeof
 
 from ....core.probed import FURTHER_FILES, Calls, FileUse, Lane, Ticks
+from ...running import shared_memory
 from ...running.shared_memory import padded, words
 from ...stacks.naming import storable
 from .layout import INFO_ADDRESS, INFO_THREADS, OCALL_PREFIX, Layout
@@ -45,6 +46,7 @@ _TROUBLES = (
     "the loader is not laid out as its version says",
     f"the program had over {_PROCESSES:,} processes or {_LANES:,} threads at once",
     "the kernel gave a thread no timer (see `ulimit -i`)",
+    shared_memory.MEMORY_LIMIT,
 )
 
 
@@ -94,7 +96,6 @@ class Shared(Structure):
     _fields_ = (
         *padded(
             [
-                ("setup", Setup),
                 *words("trouble lanes_used files_used"),
                 *(("doorbell", c_uint32), ("unanswered", c_uint32)),
                 ("asking", c_uint64 * (_LANES // 64)),
@@ -107,19 +108,23 @@ class Shared(Structure):
     )
 
 
+def limit_problem() -> str | None:
+    """Says which resource limit rules the probe out, if any does."""
+    return shared_memory.limit_problem(sizeof(Shared))
+
+
 class Memory:
     """Reading a page makes it take up memory, so only what is in use is ever read."""
 
     def __init__(self, layout: Layout, takes_stacks: bool) -> None:
-        self.fd = os.memfd_create("sgxprof-probe")
-        os.ftruncate(self.fd, sizeof(Shared))
+        self.fd = shared_memory.create(sizeof(Shared))
         self.bytes = mmap.mmap(self.fd, sizeof(Shared))
         self.shared = Shared.from_buffer(self.bytes)
         self.kinds = layout.kinds[:TRAP]
-        self._describe(layout, takes_stacks)
+        self.setup_fd = shared_memory.create_sealed(bytes(self._describe(layout, takes_stacks)))
 
-    def _describe(self, layout: Layout, takes_stacks: bool) -> None:
-        setup, symbols = self.shared.setup, layout.symbols
+    def _describe(self, layout: Layout, takes_stacks: bool) -> Setup:
+        setup, symbols = Setup(), layout.symbols
         setup.period_ns, setup.takes_stacks, setup.entry = PERIOD_NS, takes_stacks, layout.entry
         setup.loader = os.fsencode(layout.loader)
         setup.table, setup.table_bytes = symbols["ocall_table"]
@@ -134,6 +139,7 @@ class Memory:
         roles = {kind: n for n, kinds in enumerate(ROLES.values()) for kind in kinds.split()}
         for number, kind in enumerate(self.kinds):
             setup.kinds[number][:] = symbols[OCALL_PREFIX + kind][0], roles.get(kind, 0)
+        return setup
 
     @property
     def trouble(self) -> str | None:
@@ -195,3 +201,4 @@ class Memory:
         """The mapping goes with the last view of it."""
         self.bytes.madvise(mmap.MADV_REMOVE)
         os.close(self.fd)
+        os.close(self.setup_fd)
