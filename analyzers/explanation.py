@@ -24,6 +24,7 @@ from .result import Cause, Culprit, Explanation, Interval, Times
 from .runtimes import models, span
 from .runtimes.model import Model
 from .runtimes.split import Split
+from .timeline import stuck
 
 # A cause is listed if it is this share of the run, or this share of the overhead and long enough
 # for a few samples. Smaller ones are within the noise, and stay in `unexplained`.
@@ -53,7 +54,8 @@ def explain(reading: Reading, split: Split | None = None, brief: bool = False) -
     facts, tally, costs = model.facts, seen.tally, model.costs
     native, wall = mean_of(seen.native_runs, "wall_s"), seen.wall
     direct = mean_of(model.direct_runs, "wall_s")
-    estimated = _estimate_native(reading) if not native else None
+    # The user asked for a measured slowdown, so an estimate must not quietly take its place.
+    estimated = None if native or model.unequal_work else _estimate_native(reading)
 
     overhead, has_range = None, True
     if wall and native:
@@ -85,7 +87,7 @@ def explain(reading: Reading, split: Split | None = None, brief: bool = False) -
 
     return Explanation(
         schema=1,
-        kind="imported" if facts.imported else "forecast" if model.is_forecast else "recorded",
+        kind="forecast" if model.is_forecast else "imported" if facts.imported else "recorded",
         emulated=facts.emulated,
         command=facts.command,
         baseline="native" if native else "estimated" if estimated else None,
@@ -108,7 +110,7 @@ def explain(reading: Reading, split: Split | None = None, brief: bool = False) -
         hotspots=[] if brief else tables.hotspots(model.span),
         load=tables.served(model.recording),
         processes=tables.processes(model.span, tally),
-        stuck=tables.stuck(model),
+        stuck=stuck.find(model),
         costs="calibrated" if costs.calibration else costs.platform_name,
         warnings=list(dict.fromkeys(caveats.warnings(model, seen, budget, causes, overhead))),
         created=facts.created,

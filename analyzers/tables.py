@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
 
 from ..core.facts import EvidenceKind, Role, Run
 from ..core.probed import FileUse
@@ -15,12 +14,11 @@ from .budget.stages import Budget
 from .observations.observed import Observations, Tally, sum_of
 from .observations.processes import in_start_order, pair
 from .observations.runs import settled
-from .observations.samples import Frames, Samples
-from .result import File, Hotspot, OcallKind, ProcessRow, Served, Stuck
+from .result import File, Hotspot, OcallKind, ProcessRow, Served
 from .runtimes.model import Model
 from .runtimes.span import Span
 
-_MOST_HOTSPOTS, _FEWEST_SAMPLES, _MOST_FILES, _NAMED_THREADS = 10, 5, 100, 4
+_MOST_HOTSPOTS, _FEWEST_SAMPLES, _MOST_FILES = 10, 5, 100
 # In order of preference. A forecast has only the native profile.
 _TIME_PROFILES: tuple[EvidenceKind, ...] = ("time", "hotspots", "native_time")
 _OCALL_PROFILES: tuple[EvidenceKind, ...] = ("call_kinds", "calls")
@@ -138,32 +136,3 @@ def processes(span: Span, tally: Tally) -> list[ProcessRow]:
         )
         for number, pid in enumerate(pids, 1)
     ]
-
-
-def stuck(model: Model) -> list[Stuck]:
-    states: dict[EvidenceKind, Literal["running", "blocked"]] = {
-        "time": "running",
-        "calls": "blocked",
-    }
-    found: dict[tuple[str, str], Stuck] = {}
-    for kind, state in states.items():
-        profile = model.span.whole_profile(kind)
-        if not (profile and profile.stuck):
-            continue
-        frames = Frames(profile, model.symbols)
-        for row in (Samples(frames, stack) for stack in profile.stuck):
-            if row.blamed:  # Gramine's helper threads always wait
-                calls = (f.function for f in row.frames if f.module.startswith("libc.so"))
-                entry = [f.function for f in row.frames[row.frames.index(row.blamed[0]) + 1 :]][:1]
-                inner = entry[0] if entry and entry[0] in calls else ""
-                where = (f"{inner}, from " if inner else "") + culprits.place(row.blamed[0])
-                stack = [frame.function for frame in row.frames]
-                found.setdefault((state, where), Stuck(state, 0, where, stack)).threads += 1
-    logs = [run.log for run in model.span.runs if model.facts.imported and run.log.waiting]
-    by_call: dict[str, list[str]] = {}
-    for thread, call in sorted(logs[-1].waiting.items()) if logs else ():
-        by_call.setdefault(call, []).append(thread)
-    for call, threads in by_call.items():
-        names = ", ".join([*threads[:_NAMED_THREADS], *["..."] * (len(threads) > _NAMED_THREADS)])
-        found["blocked", call] = Stuck("blocked", len(threads), f"{call} ({names})", [call])
-    return list(found.values())

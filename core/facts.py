@@ -163,6 +163,7 @@ class Facts(Struct, omit_defaults=True):
     is_stretch: bool = False  # of another recording; such a one is never stored
     emulated: bool = False
     forecast: bool = False  # it was made with --emulate, so its enclaves' times mean nothing
+    simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX
     command: list[str] = []
     native_command: list[str] = []
     options: dict[str, str] | None = None  # of `record`, as far as they are safe to keep

@@ -15,7 +15,7 @@ from ..observations.observed import Observations
 from ..observations.runs import mean_of, overlap
 from ..observations.uses import OWN_TIME, Charge, Claims, Use, Weighted
 from ..result import Check
-from . import checks, inside
+from . import checks, inside, retries
 from .inside import Inside
 from .pricing import price
 
@@ -60,7 +60,7 @@ def draw_up(seen: Observations, causes: Sequence[Cause]) -> Budget:
     claims = _classify(seen, causes)
     uses = [*seen.uses, *(use for c in causes if c.uses for use in c.uses(seen, claims))]
     host = _host_time(seen, uses)
-    charges = price(uses, seen.costs)
+    charges = price(_without_retries(uses, seen, claims, host), seen.costs)
     compared = checks.compare(charges, seen, claims, host)
     gap_s = compared.gap_s if compared else 0
     charges, fit = _fit(charges, seen, claims, host, by_samples=gap_s < 0)
@@ -96,12 +96,60 @@ def _host_time(seen: Observations, uses: list[Use]) -> Estimate:
     return (calls or ZERO) * seen.costs["host_call"].seconds
 
 
+def _container(seen: Observations) -> Estimate | None:
+    """Return the CPU time that was measured, or the most that the wall time allows."""
+    return seen.cpu or (seen.wall * (seen.threads or 1) if seen.wall else None)
+
+
+def _taken_s(
+    charges: list[Charge], seen: Observations, claims: Claims, host: Estimate, sample_s: float
+) -> float:
+    """Return the CPU time that measurements already account for, if a sample is worth so much."""
+    weights = inside.weigh(charges, seen, claims)
+    own_s = sample_s * sum(weight for row, weight in weights.items() if claims[row] == OWN_TIME)
+    native = mean_of(seen.native_runs, "cpu_s") or mean_of(seen.native_runs, "wall_s")
+    measured = [charge for charge in charges if charge.basis == "measured"]
+    return (
+        # A unit cost that ticks measured has their chance error, which is no fault of the others.
+        sum(charge.cpu.value if charge.count is None else charge.cpu.low for charge in measured)
+        + sample_s * sum(weights.values())
+        - own_s
+        + (native.low if native and not seen.unfinished else own_s + host.low)
+    )
+
+
+def _without_retries(
+    uses: list[Use], seen: Observations, claims: Claims, host: Estimate
+) -> list[Use]:
+    """Where page faults cannot all have been reloads, count only those that there was time for.
+
+    This comes before the fit, which would take the excess from every priced cause alike.
+    """
+    faults = next((use for use in uses if use.may_hold_retries), None)
+    container = _container(seen)
+    if not faults or not container:
+        return uses
+    charges = price(uses, seen.costs)
+    others = [charge for charge in charges if charge.account != faults.account]
+    room_s = (
+        container.value
+        - _taken_s(charges, seen, claims, host, sample_s=seen.period_s)
+        - sum(charge.cpu.value for charge in others if charge.basis == "calibrated")
+        # A published cost may be too high here, and the reloads must not pay for that.
+        - sum(charge.cpu.low for charge in others if charge.basis == "published")
+    )
+    if room_s >= _FITS * faults.count.value * seen.costs[faults.cost].seconds.value:
+        return uses
+    reloads = retries.leave_out(faults, room_s, seen.costs)
+    return [reloads if use is faults else use for use in uses]
+
+
 def _fit(
     charges: list[Charge], seen: Observations, claims: Claims, host: Estimate, by_samples: bool
 ) -> tuple[list[Charge], Check | None]:
     """Shrink counts times costs until they fit into the time that was measured. The samples get
     the least that they can stand for, or with `by_samples` their full worth."""
-    container = seen.cpu or (seen.wall * (seen.threads or 1) if seen.wall else None)
+    container = _container(seen)
     estimated = [charge for charge in charges if charge.basis != "measured"]
     asked_s = sum(charge.cpu.value for charge in estimated)
     if not container or not asked_s:
@@ -109,18 +157,7 @@ def _fit(
     published = any(c.basis == "published" and c.cpu.value > asked_s / 2 for c in estimated)
     sample_s = seen.period_s * (1 if published else inside.FASTEST)
     sample_s = inside.sample_worth(seen).value if by_samples else sample_s
-    weights = inside.weigh(charges, seen, claims)
-    own_s = sample_s * sum(weight for row, weight in weights.items() if claims[row] == OWN_TIME)
-    native = mean_of(seen.native_runs, "cpu_s") or mean_of(seen.native_runs, "wall_s")
-    measured = [charge for charge in charges if charge.basis == "measured"]
-    taken_s = (
-        # A unit cost that ticks measured has their chance error, which is no fault of the others.
-        sum(charge.cpu.value if charge.count is None else charge.cpu.low for charge in measured)
-        + sample_s * sum(weights.values())
-        - own_s
-        + (native.low if native and not seen.unfinished else own_s + host.low)
-    )
-    room_s = max(container.value - taken_s, 0)
+    room_s = max(container.value - _taken_s(charges, seen, claims, host, sample_s), 0)
     largest = max(estimated, key=lambda charge: charge.cpu.value)
     figures = f"they come to {format_time(asked_s)} where {format_time(room_s)} was measured"
     if asked_s <= room_s:

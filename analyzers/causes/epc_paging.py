@@ -18,7 +18,13 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
         rows = [r for r in seen.time_rows if r.stack.phase != "startup" and not r.in_handler]
         text = f"{{count}} x {{cost}}; {judged.reason}"
         yield Use(
-            RELOADS, "epc_reload", judged.reloads, by_count(rows), text=text, was_sampled=True
+            RELOADS,
+            "epc_reload",
+            judged.reloads,
+            by_count(rows),
+            text=text,
+            was_sampled=True,
+            may_hold_retries=not judged.is_counted,
         )
 
 

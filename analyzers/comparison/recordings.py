@@ -15,6 +15,7 @@ from ...core.statistics import Estimate, mean, total
 from ...core.units import printable
 from ..causes import CAUSES
 from ..explanation import explain, read
+from ..observations import same_work
 from ..observations.runs import values
 from ..runtimes import models, span
 from . import servers, stacks, verdicts
@@ -166,7 +167,26 @@ def _unlike(then: _Side, now: _Side) -> str | None:
         return f"the programs exited with statuses {then.status} and {now.status}"
     if then.result.window != now.result.window:
         return "one recording covers a server's load, and the other a whole run"
+    if _may_be_other_work(then.model.recording, now.model.recording):
+        return (
+            "the requests are unknown, and a load of fixed length makes fewer of them against a "
+            "slower server; record with --requests N"
+        )
     return None
+
+
+def _may_be_other_work(before: Recording, after: Recording) -> bool:
+    """Tell whether two loads, or two windows of a job, may hold different amounts of work."""
+    first, second = (side.runs_as("timed") + side.runs_as("emulated") for side in (before, after))
+    if not first or not second or not all(run.load for run in (*first, *second)):
+        return False
+    if span.requests(before) and span.requests(after):
+        return False
+    if same_work.is_a_window(before.facts) or same_work.is_a_window(after.facts):
+        return True
+    if same_work.is_shown_to_be_fixed(before.facts) and same_work.is_shown_to_be_fixed(after.facts):
+        return False
+    return same_work.take_about_as_long(first, second)
 
 
 def _count(name: str, then: _Side, now: _Side, limits: Limits) -> Change:

@@ -23,6 +23,8 @@ class Paging:
     touches: Estimate  # first touches, or with EDMM the pages added
     reloads: Estimate | None  # None where the evidence cannot tell
     reason: str = ""
+    # The kernel counted the reloads. Otherwise they are faults, some of which may be retries.
+    is_counted: bool = False
 
 
 def _faults(seen: Observations) -> Estimate | None:
@@ -55,7 +57,7 @@ def judge(seen: Observations) -> Paging | None:
     faults = _in_enclave_pages(seen, faults)
     found = _split(seen, faults.value)
     doubt = faults - Estimate.exact(faults.value)
-    if found.reloads and found.reloads.value:
+    if found.reloads and found.reloads.value and not found.is_counted:
         return replace(found, reloads=(found.reloads + doubt).clipped())
     return replace(found, touches=(found.touches + doubt).clipped())
 
@@ -86,8 +88,13 @@ def _split(seen: Observations, faults: float) -> Paging:
         first = ZERO if fits else Estimate(max(expected - resident, 0), expected, expected)
         reloads = (counted.clipped(high=faults) - first).clipped()
         if fits or reloads.value > max(_NOISE_PAGES * processes, _NOISE_SHARE * expected):
-            touches = Estimate.exact(min(most, faults - reloads.value))
-            return Paging(touches, reloads, "counted by a kernel probe, on the whole machine")
+            # The other faults are first touches as far as memory was in use, and beyond that they
+            # are the driver's retries. Only with EDMM can a page be added again and again.
+            others = min(most, faults - reloads.value)
+            touched = min(expected, others)
+            touches = Estimate(touched, touched, others if enclave.edmm else touched)
+            reason = "counted by a kernel probe, on the whole machine"
+            return Paging(touches, reloads, reason, is_counted=True)
 
     untroubled = Paging(Estimate.exact(most), ZERO)
     if counted or (

@@ -43,6 +43,7 @@ class Use:
     copied_bytes: int = 0
     kind: str = ""  # of an OCALL
     within: str = ""  # a cost that, where it is calibrated, already contains this
+    may_hold_retries: bool = False  # it counts page faults, of which the driver repeats some
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import tomli
 
 from ...core.statistics import ZERO, Estimate, total
+from ...core.units import PAGE_BYTES, format_size, power_of_two_above
 from ..observations.observed import Tally
 
 # OCALLs that make no host call (cpuid), or several, blur a count that is made from the host's.
@@ -22,7 +23,7 @@ def ocall_names(through_libc: bool) -> dict[str, str]:
 
 
 def count(syscalls: dict[str, int], through_libc: bool, launch: Mapping[str, Estimate]) -> Tally:
-    """`launch` has the calls that were made before there was an enclave."""
+    """Count OCALLs and traps. `launch` has the calls that were made before the enclave ran."""
     names = ocall_names(through_libc)
     kinds = {
         names[call]: (Estimate.exact(calls) - launch.get(call, ZERO)).clipped()
@@ -36,5 +37,39 @@ def count(syscalls: dict[str, int], through_libc: bool, launch: Mapping[str, Est
         ocalls=(ocalls + Estimate(-blur, 0, blur)).clipped(),
         by_kind={kind: round(count.value) for kind, count in kinds.items()},
         traps=syscalls.get("rt_sigreturn", 0),
-        processes=1 + syscalls.get("vfork", 0),
+        processes=1 + round(kinds.get("create_process", ZERO).value),
     )
+
+
+def count_for_other_runtime(
+    syscalls: dict[str, int], size_bytes: int | None, has_start: bool
+) -> Tally:
+    """Count the OCALLs of a runtime other than Gramine. `has_start` tells whether the calls include
+    those that built the enclave."""
+    # None of these runtimes forks an enclave, so each vfork is that of a script that starts it.
+    launch = {"vfork": Estimate.exact(syscalls.get("vfork", 0))}
+    ioctls = syscalls.get("ioctl", 0)
+    if has_start:
+        launch["ioctl"] = _building_ioctls(ioctls, size_bytes)
+    tally = count(syscalls, through_libc=True, launch=launch)
+    tally.by_kind = {kind: calls for kind, calls in tally.by_kind.items() if calls}
+    if has_start and not size_bytes and ioctls > BLUR_OCALLS:
+        tally.warnings.append(
+            f"The {ioctls:,} ioctls are taken for those that build an enclave of "
+            f"{format_size(ioctls * PAGE_BYTES)}, one for each page. If it is smaller, the rest are "
+            "OCALLs, for which the range allows."
+        )
+    return tally
+
+
+def _building_ioctls(ioctls: int, size_bytes: int | None) -> Estimate:
+    """Return how many ioctls built the enclave. Intel's runtime makes one for each page.
+
+    A configured size leaves the code out, and a mapped one includes pages that were never added.
+    What is certain is that the pages fit into the enclave's address range, a power of two.
+    """
+    if not size_bytes:
+        return Estimate(0, ioctls, ioctls)
+    most = min(ioctls, power_of_two_above(size_bytes) / PAGE_BYTES)
+    fewest = min(ioctls, power_of_two_above(size_bytes) / 2 / PAGE_BYTES)
+    return Estimate(fewest, most, most)

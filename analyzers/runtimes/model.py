@@ -15,11 +15,12 @@ from ...core.facts import EvidenceKind, Facts, Machine, Role, Run
 from ...core.probed import FileUse, summed
 from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
+from ...core.units import format_time
 from ..advice import fewer_calls, hardware
 from ..advice.case import Case
 from ..budget import culprits
 from ..causes import CAUSES, startup, transitions
-from ..observations import busy, measured_costs, samples
+from ..observations import busy, measured_costs, same_work, samples
 from ..observations.observed import Enclave, Observations, Tally
 from ..observations.runs import mean_of, settled
 from ..observations.samples import Samples
@@ -81,11 +82,32 @@ class Model:
 
     @property
     def native_runs(self) -> list[Run]:
-        return settled(self.span.runs_as("native"))
+        return self._comparable_runs("native")
 
     @property
     def direct_runs(self) -> list[Run]:
-        return settled(self.span.runs_as("direct"))
+        return self._comparable_runs("direct")
+
+    def _comparable_runs(self, role: Role) -> list[Run]:
+        """Return the runs of a baseline, or none if they may have done more work."""
+        return [] if self._may_be_other_work(role) else settled(self.span.runs_as(role))
+
+    def _may_be_other_work(self, role: Role) -> bool:
+        in_enclave = self.recording.runs_as("emulated") or self.recording.runs_as("timed")
+        return same_work.may_differ(self.facts, in_enclave, self.recording.runs_as(role))
+
+    @cached_property
+    def unequal_work(self) -> Check | None:
+        """The failed check that says why the native runs are no baseline, if they are none."""
+        if not self._may_be_other_work("native"):
+            return None
+        native = mean_of(self.recording.runs_as("native"), "wall_s") or ZERO
+        text = (
+            f"The load took about as long natively ({format_time(native.value)}), and its requests "
+            "are unknown. If it runs for a fixed time, it made fewer of them in the enclave. "
+            f"{same_work.REMEDY}"
+        )
+        return Check(same_work.CHECK_ID, passed=False, text=text)
 
     @property
     def enclave_runs(self) -> list[Run]:
@@ -150,7 +172,12 @@ class Model:
     @cached_property
     def tally(self) -> Tally:
         calls = next((run.syscalls for run in self.span.runs if run.syscalls), None)
-        return host.count(calls, through_libc=True, launch={}) if calls else Tally()
+        return self.count_host_calls(calls) if calls else Tally()
+
+    def count_host_calls(self, calls: dict[str, int]) -> Tally:
+        # An imported table covers the whole run, even where the imported time leaves the start out.
+        has_start = self.facts.imported or not self.span.in_load
+        return host.count_for_other_runtime(calls, self.enclave.size_bytes, has_start)
 
     def counts(self) -> Counts:
         tally = self.tally
@@ -224,6 +251,9 @@ class Model:
             ("calls", self.call_rows),
             ("traps", self.trap_rows),
         ]
+        native_profile = span.profile("native_time")
+        if self.unequal_work:
+            checks, native_profile = [*checks, self.unequal_work], None
         tally = dataclasses.replace(self.tally, checks=[*self.tally.checks, *checks])
         return Observations(
             *(costs, self.machine, self.enclave, tally, self.threads, self.children),
@@ -242,7 +272,7 @@ class Model:
             trap_rows=self.trap_rows,
             files=next((r.probe.files for r in span.runs if r.probe and r.probe.files), []),
             host_cpu=self.host_cpu,
-            native_rows=samples.read(span.profile("native_time"), self.symbols),
+            native_rows=samples.read(native_profile, self.symbols),
             period_s=(sampled.period_s or 0) if sampled else 0,
             sample_s=sampled.sample_s if sampled else None,
             uses=self.uses(),

@@ -10,11 +10,13 @@ from ..causes import epc_paging
 from ..observations.observed import Observations
 from ..result import Cause, Stuck, Verdict
 from ..runtimes.course import IDLE_SHARE
+from .stuck import is_in_mutex
 
 # Nothing has happened for this long, or in a shorter run for this share of it.
 _QUIET_S, _QUIET_SHARE = 1.0, 0.5
 _BUSY_SHARE = 0.3  # of a core, which a thread keeps even on a crowded machine
 _PAGING_SHARE = 0.5
+_MOST_PLACES = 3
 
 
 def _building(ending: Ending, seen: Observations) -> Verdict:
@@ -29,7 +31,9 @@ def _building(ending: Ending, seen: Observations) -> Verdict:
 
 def _where(stuck: list[Stuck], state: str) -> str:
     places = [one.where.rpartition(", from ")[2] for one in stuck if one.state == state]
-    return f" in {' and '.join(places[:3])}" if places else ""
+    if len(places) > _MOST_PLACES:
+        places[_MOST_PLACES:] = [counted(len(places) - _MOST_PLACES, "other place")]
+    return f" in {' and '.join(places)}" if places else ""
 
 
 def _spinning(threads: list[ThreadEnd], quiet_s: float, stuck: list[Stuck]) -> Verdict | None:
@@ -87,7 +91,7 @@ def judge(
         return spinning or Verdict(
             "working", "Working: it is slow, or has much to do, but is not stuck."
         )
-    in_mutex = any("mutex_lock" in one.where or "rwlock" in one.where for one in stuck)
+    in_mutex = any(is_in_mutex(row.where) for row in stuck)
     if locked and (in_mutex or not any(one.state == "io" for one in ending.threads)):
         return Verdict(
             "deadlocked",

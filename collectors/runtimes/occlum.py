@@ -15,6 +15,17 @@ from ..running.command_line import only_wraps, require_program
 from ..running.execution import Instrument, Job
 from ..running.passes import Launcher, Turn
 
+# `occlum build` writes HW into this file of the instance, or else the mode that it was given.
+_MODE_FILE = Path(".sgx_mode")
+
+
+def _is_simulated() -> bool:
+    """Tell whether the instance in the current folder was built to run without SGX."""
+    try:
+        return _MODE_FILE.read_bytes().strip() not in (b"HW", b"")
+    except OSError:
+        return False
+
 
 class Occlum(Launcher):
     all_passes = (passes.TIMING, passes.NATIVE, passes.SYSCALLS)
@@ -36,8 +47,13 @@ class Occlum(Launcher):
         runs = certain or (verb == "run" and shutil.which(command[at]))
         return cls(command, "occlum") if runs else None
 
+    @property
+    def needs_sgx(self) -> bool:
+        return not _is_simulated()
+
     def describe(self, facts: Facts) -> None:
         """`occlum run` works in the instance's folder."""
+        facts.simulated = _is_simulated()
         with contextlib.suppress(SgxprofError):
             path = Path(occlum_json.NAME)
             facts.settings = occlum_json.parse(read_source(path), path)

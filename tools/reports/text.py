@@ -28,6 +28,8 @@ def render(result: Explanation, to_terminal: bool) -> bytes:
     if result.stuck:
         items += ["", Text(wording.title_of_places(result), "bold")]
         items += [plain(f"  {line}") for line in wording.stuck(result)[:_SHOWN_ITEMS]]
+        if len(result.stuck) > _SHOWN_ITEMS:
+            items.append(plain(f"  and {len(result.stuck) - _SHOWN_ITEMS} more in --format json"))
     items += ["", Text("What to do", "bold")]
     advice = result.advice[:_SHOWN_ADVICE]
     items += [_indented(advice_table(advice))] if advice else []

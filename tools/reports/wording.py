@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ...analyzers.budget.culprits import describe
 from ...analyzers.budget.files import short_path
+from ...analyzers.observations import same_work
 from ...analyzers.result import Advice, Call, Cause, Explanation, File, Forecast, Hotspot, Port
 from ...core.stacks import short_name
 from ...core.units import counted, format_size, format_time
@@ -68,6 +69,8 @@ def verdict(result: Explanation) -> str:
     subject = part.format(command) if result.window == "load" else command
     is_cut_short = (result.verdict or result.stuck) and (is_import or result.window == "whole")
     text = f"{subject} {'ran for' if is_cut_short else 'takes'} {format_time(sgx)}"
+    if any(check.id == same_work.CHECK_ID and not check.passed for check in result.checks):
+        return f"{text}. The slowdown is unknown, since the load may run for a fixed time."
     if not native or overhead is None:
         remedy = "it takes a --native command that runs to its end"
         remedy = "import again with --native-seconds" if is_import else remedy

@@ -176,10 +176,19 @@ def _launch(run: Run, cores: int | None) -> dict[str, Estimate]:
         by_loader = Estimate(least, max(least, most - calls["getdents64"]), most)
     reads = Estimate(0, min(by_launcher, _USUAL_LAUNCHER_READS), by_launcher)
     return {
+        "vfork": Estimate.exact(_vforks_of_scripts(calls)),
         "open": by_loader,
         "read": by_loader + reads,
         "close": by_loader + Estimate.exact(by_launcher),
     }
+
+
+def _vforks_of_scripts(calls: Counter[str]) -> int:
+    """Return the vforks that made no enclave. A shell waits for its children, which Gramine's loader
+    never does, and the loader makes a socket pair for each of its own."""
+    if not calls["wait4"]:
+        return 0
+    return max(calls["vfork"] - calls["socketpair"], 0)
 
 
 def _from_application(syscalls: dict[str, int]) -> Tally:

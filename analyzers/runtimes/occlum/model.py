@@ -6,18 +6,23 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from ....core.facts import Facts
+from ....core.costs import Costs
+from ....core.facts import Facts, Run
+from ....core.recording import Recording
 from ....core.statistics import Estimate
+from ....core.units import MIB, PAGE_BYTES
 from ...advice.case import Case
 from ...causes import interrupts
 from ...observations.observed import Enclave, Tally
 from ...observations.uses import Account, Use
 from ...result import Advice, Runtime
-from .. import host
 from ..model import Model
 from . import rules
 
 SIGNALS = Account(interrupts.ID, "signals")
+_ON_HARDWARE = "record an instance that was built with SGX_MODE=HW, on a machine with SGX"
+# The heap of the LibOS alone has this size in Occlum's template, so hardly an enclave is smaller.
+_SMALLEST_BYTES = 32 * MIB
 # The program's calls that only the host can serve, and those for which it depends on the file, on
 # contention or on the CPU.
 _BY_THE_HOST = frozenset({*rules.NETWORK, "nanosleep", "clock_nanosleep", "sched_yield"})
@@ -37,6 +42,21 @@ _PERHAPS = frozenset(
 
 
 class Occlum(Model):
+    def __init__(self, recording: Recording, costs: Costs) -> None:
+        super().__init__(recording, costs)
+        self.is_forecast = self.facts.simulated or self._shows_simulation()
+        if self.is_forecast and not costs.is_fixed:
+            self.costs = self.costs.at_any_clock()
+
+    def _shows_simulation(self) -> bool:
+        """Tell from an imported table of a whole run whether it was in simulation mode, which loads
+        each page with mprotect where hardware takes an ioctl."""
+        calls = self._host_calls
+        if not self.facts.imported or "execve" not in calls or self.enclave.edmm:
+            return False
+        pages = (self.enclave.size_bytes or _SMALLEST_BYTES) / PAGE_BYTES
+        return calls.get("ioctl", 0) < pages / 2 and calls.get("mprotect", 0) >= pages
+
     @staticmethod
     def recognises(facts: Facts) -> bool:
         return facts.runtime == "occlum"
@@ -44,6 +64,14 @@ class Occlum(Model):
     @property
     def name(self) -> Runtime:
         return "occlum"
+
+    @property
+    def sgx_runs(self) -> list[Run]:
+        return [] if self.is_forecast else self.timed_runs
+
+    @property
+    def direct_runs(self) -> list[Run]:
+        return self.timed_runs if self.is_forecast else []
 
     @cached_property
     def _host_calls(self) -> dict[str, int]:
@@ -69,12 +97,15 @@ class Occlum(Model):
     @cached_property
     def tally(self) -> Tally:
         if self._host_calls:
-            found = host.count(self._host_calls, through_libc=True, launch={})
+            found = self.count_host_calls(self._host_calls)
             found.traps = max((found.traps or 0) - self._interrupts, 0)
         elif self._own_calls:
             found = self._from_own_calls()
         else:
             return Tally()
+        if self.is_forecast:
+            # In simulation mode CPUID and RDTSC run natively, so the traps of hardware are unknown.
+            found.traps = None
         found.traps_by_kind = {"unknown": found.traps} if found.traps else {}
         return found
 
@@ -99,6 +130,20 @@ class Occlum(Model):
         if (settings := self.facts.settings) is not None:
             yield from rules.check(settings, self.threads, self.machine.epc_bytes)
         yield from rules.from_a_run(case, settings or {}, self._host_calls or self._own_calls)
+
+    def record_command(self, wanted: dict[str, str]) -> str:
+        return _ON_HARDWARE if self.is_forecast else super().record_command(wanted)
+
+    def about_costs(self, published: bool) -> Iterator[str]:
+        if self.is_forecast:
+            text = (
+                "Occlum ran in simulation mode, without SGX. The seconds are its counts at the "
+                "costs of hardware."
+            )
+            if not self.native_runs:
+                text += " The simulation's own time is in the total too."
+            yield text
+        yield from super().about_costs(published)
 
     def settings(self) -> dict[str, Any] | None:
         return self.facts.settings
