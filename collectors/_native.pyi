@@ -28,8 +28,8 @@ class Unwinder:
     def forget(self, file: int, /) -> None:
         """Free the mappings of a file that was read to its end."""
 
-    def serve(self, listener: int, duration_ms: int, /) -> None:
-        """Take samples from the live enclaves behind `install_filter`'s descriptor."""
+    def serve(self, channel: int, duration_ms: int, /) -> None:
+        """Take samples from the live enclaves behind `start_relay`'s channel."""
 
     def describe_stock(self, layout: bytes, pal: bytes, libos: bytes, /) -> None:
         """For `answer` and `take`: a struct sgxprof_stock_layout, and the paths of two files."""
@@ -63,6 +63,18 @@ class Unwinder:
 
     def count(self, pid: int, locations: bytes, event: int, weight: int, host_ns: int, /) -> int:
         """Adds a stack, and returns its index."""
+
+    def forget_process(self, pid: int, /) -> None:
+        """Close what `find_code` and `walk` keep open for a process that has ended."""
+
+    def stop_thread(self, tid: int, /) -> tuple[int, int, int, int, int, int]:
+        """Stop a thread of another process, and return its rip, rsp, rbp, rax, rbx and GS base.
+
+        Call `resume_thread` next. native/live/stopper.h says for how long it stays stopped.
+        """
+
+    def resume_thread(self) -> bool:
+        """Let the thread go on. False if it had gone on already, so that its stack was not still."""
 
     def thin(self, allowance_ns: int, budget_ns: int, /) -> None:
         """Let `serve` skip stacks where the enclave is slow to read: native/live/thinning.h."""
@@ -122,6 +134,12 @@ class Unwinder:
 def install_filter() -> int:
     """Between fork and exec: hold this process's samples for `Unwinder.serve`."""
 
+def start_relay(listener: int, /) -> tuple[int, int]:
+    """Start a child that answers `install_filter`'s descriptor whatever becomes of this process.
+
+    Returns its pid, and the channel for `Unwinder.serve`: native/gramine/debug_build.h.
+    """
+
 def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
     """EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks."""
 
@@ -133,13 +151,6 @@ def list_sections(path: str, /) -> list[tuple[str, int, int, int]]:
 
 def list_symbols(path: str, prefix: str = "", /) -> list[tuple[str, int, int]]:
     """The name, address and size of each symbol that an ELF file defines."""
-
-def stop_thread(tid: int, /) -> tuple[int, int, int, int, int, int]:
-    """With ptrace. Returns the signal for `resume_thread`, and rip, rsp, rbp, rax and rbx."""
-
-def resume_thread(tid: int, signal: int, /) -> None: ...
-def gs_base(tid: int, /) -> int:
-    """Of another process's thread, which is stopped for a moment."""
 
 def find_offsets(path: str, structure: str, first: str, second: str, /) -> tuple[int, int] | None:
     """The offsets of two members of a structure, from an ELF file's debug info."""

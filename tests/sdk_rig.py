@@ -11,6 +11,13 @@ PREFIX = Path(os.environ.get("SGX_SDK") or "/opt/sgxsdk")
 ENVIRONMENT = {"SGX_SDK": str(PREFIX), "LD_LIBRARY_PATH": str(PREFIX / "lib64")}
 SIGNER = PREFIX / "bin/x64/sgx_sign"
 _EXAMPLE = ROOT / "examples/sdk_tally"
+_SMALL_ENCLAVE = """<EnclaveConfiguration>
+  <StackMaxSize>0x8000</StackMaxSize>
+  <HeapMaxSize>0x10000</HeapMaxSize>
+  <TCSNum>4</TCSNum>
+  <TCSPolicy>1</TCSPolicy>
+</EnclaveConfiguration>
+"""
 
 
 def missing():
@@ -46,3 +53,20 @@ def mixed(folder):
 
 def sample(name, folder):
     return make(shutil.copytree(PREFIX / "SampleCode" / name, folder))
+
+
+def unruly(folder):
+    """Builds `host` and `plugin.so` from programs/sdk_unruly, beside the enclaves of `mixed`."""
+    mixed(folder)
+    # A simulated enclave is ordinary memory, so a large one makes each fork slow.
+    (folder / "Enclave.config.xml").write_text(_SMALL_ENCLAVE)
+    make(folder, "enclave.signed.so")
+    sources, libraries = ROOT / "tests/programs/sdk_unruly", PREFIX / "lib64"
+    compiler = ["cc", "-g", "-O1", "-Wall", "-Wextra", "-Werror"]
+    plugin = [*compiler, "-shared", "-fPIC", "-o", "plugin.so", sources / "plugin.c"]
+    host = [*compiler, "-o", "host", sources / "host.c", "mixed_u.c", "-I.", f"-I{PREFIX}/include"]
+    host += ["-pthread", "-rdynamic", f"-L{libraries}", f"-Wl,-rpath-link,{libraries}"]
+    host += ["-lsgx_uswitchless", "-lsgx_urts_sim", "-ldl"]
+    subprocess.run(plugin, cwd=folder, check=True)
+    subprocess.run(host, cwd=folder, check=True)
+    return folder

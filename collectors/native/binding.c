@@ -72,6 +72,7 @@ static void Unwinder_dealloc(PyObject *object)
     for (uint32_t id = 0; id < self->processes.count; id++)
         sgxprof_tracee_destroy(*(struct sgxprof_tracee **)sgxprof_table_value(&self->processes, id));
     sgxprof_table_deinit(&self->processes);
+    sgxprof_stopper_deinit(&self->stopper);
     sgxprof_live_deinit(&self->live);
     sgxprof_tracer_deinit(&self->tracer);
     sgxprof_profile_deinit(&self->profile);
@@ -127,11 +128,11 @@ static PyObject *Unwinder_forget(PyObject *object, PyObject *args)
 static PyObject *Unwinder_serve(PyObject *object, PyObject *args)
 {
     Unwinder *self = (Unwinder *)object;
-    int listener, duration_ms, error;
-    if (!PyArg_ParseTuple(args, "ii", &listener, &duration_ms))
+    int channel, duration_ms, error;
+    if (!PyArg_ParseTuple(args, "ii", &channel, &duration_ms))
         return NULL;
     Py_BEGIN_ALLOW_THREADS
-    error = sgxprof_live_serve(&self->live, &sgxprof_gramine_debug_reader, &self->profile, listener,
+    error = sgxprof_live_serve(&self->live, &sgxprof_gramine_debug_reader, &self->profile, channel,
                                duration_ms);
     Py_END_ALLOW_THREADS
     if (error)
@@ -362,6 +363,9 @@ static PyMethodDef Unwinder_methods[] = {
     {"find_code", Unwinder_find_code, METH_VARARGS, NULL},
     {"walk", Unwinder_walk, METH_VARARGS, NULL},
     {"count", Unwinder_count, METH_VARARGS, NULL},
+    {"forget_process", Unwinder_forget_process, METH_VARARGS, NULL},
+    {"stop_thread", Unwinder_stop_thread, METH_VARARGS, NULL},
+    {"resume_thread", Unwinder_resume_thread, METH_NOARGS, NULL},
     {"thin", Unwinder_thin, METH_VARARGS, NULL},
     {"sample_time", Unwinder_sample_time, METH_NOARGS, NULL},
     {"intervals", Unwinder_intervals, METH_NOARGS, NULL},
@@ -395,6 +399,16 @@ static PyObject *install_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return listener < 0 ? raise_error(listener) : PyLong_FromLong(listener);
 }
 
+static PyObject *start_relay(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct sgxprof_deputy relay;
+    int listener;
+    if (!PyArg_ParseTuple(args, "i", &listener))
+        return NULL;
+    int error = sgxprof_pread_trigger_start_relay(listener, &relay);
+    return error ? raise_error(error) : Py_BuildValue("ii", relay.pid, relay.channel);
+}
+
 static PyObject *cpuid(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned leaf, subleaf, a = 0, b = 0, c = 0, d = 0;
@@ -409,11 +423,9 @@ static PyMethodDef functions[] = {
     {"find_symbol", find_symbol, METH_VARARGS, NULL},
     {"list_symbols", list_symbols, METH_VARARGS, NULL},
     {"list_sections", list_sections, METH_VARARGS, NULL},
-    {"stop_thread", stop_thread, METH_VARARGS, NULL},
-    {"resume_thread", resume_thread, METH_VARARGS, NULL},
-    {"gs_base", gs_base, METH_VARARGS, NULL},
     {"cpuid", cpuid, METH_VARARGS, NULL},
     {"install_filter", install_filter, METH_NOARGS, NULL},
+    {"start_relay", start_relay, METH_VARARGS, NULL},
     {0},
 };
 

@@ -9,6 +9,7 @@
 
 #include "gramine/stock.h"
 #include "live/live.h"
+#include "live/stopper.h"
 #include "tracer/tracer.h"
 
 struct helper {
@@ -26,6 +27,7 @@ typedef struct {
     struct sgxprof_table spaces; /* the caller's file number -> struct sgxprof_space */
     struct sgxprof_table processes; /* pid -> struct sgxprof_tracee *, for binding_plain.c */
     struct sgxprof_stock_reader stock;
+    struct sgxprof_stopper stopper;
     volatile bool stops_answering;
 } Unwinder;
 
@@ -60,7 +62,6 @@ PyObject *Unwinder_stop_answering(PyObject *object, PyObject *args);
 PyObject *Unwinder_take(PyObject *object, PyObject *args);
 PyObject *Unwinder_events(PyObject *object, PyObject *unused);
 PyObject *Unwinder_unmoved_s(PyObject *object, PyObject *args);
-PyObject *gs_base(PyObject *module, PyObject *args);
 
 /* binding_languages.c */
 void helper_init(struct helper *helper, PyObject *object);
@@ -69,8 +70,9 @@ void helper_init(struct helper *helper, PyObject *object);
 PyObject *Unwinder_find_code(PyObject *object, PyObject *args);
 PyObject *Unwinder_walk(PyObject *object, PyObject *args);
 PyObject *Unwinder_count(PyObject *object, PyObject *args);
-PyObject *stop_thread(PyObject *module, PyObject *args);
-PyObject *resume_thread(PyObject *module, PyObject *args);
+PyObject *Unwinder_forget_process(PyObject *object, PyObject *args);
+PyObject *Unwinder_stop_thread(PyObject *object, PyObject *args);
+PyObject *Unwinder_resume_thread(PyObject *object, PyObject *unused);
 
 /* binding_files.c */
 PyObject *list_sections(PyObject *module, PyObject *args);

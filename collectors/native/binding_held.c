@@ -61,44 +61,24 @@ PyObject *Unwinder_take(PyObject *object, PyObject *args)
     Unwinder *self = (Unwinder *)object;
     unsigned long long tcs, weight, generation;
     struct sgxprof_held held = {0};
-    int is_running, signal = 0;
+    int is_running;
     uint32_t stack;
-    uint64_t tcb;
     if (!PyArg_ParseTuple(args, "IIKpHKK", &held.pid, &held.tid, &tcs, &is_running, &held.event,
                           &weight, &generation))
         return NULL;
     if (!self->stock.base.contexts)
         return raise_error(-EINVAL);
-    if (is_running && sgxprof_thread_stop(held.tid, &tcb, &signal))
-        Py_RETURN_NONE;
     held.tcs = tcs;
     held.weight = weight;
     held.generation = generation;
-    held.outside = is_running ? SGXPROF_ANYWHERE : SGXPROF_IN_OCALL;
-    int error = sgxprof_held_take(&self->live, &self->stock.base, &self->profile, &held, &stack);
-    if (is_running && error == -EIO) {
-        held.outside = SGXPROF_AT_LAST_AEX;
-        error = sgxprof_held_take(&self->live, &self->stock.base, &self->profile, &held, &stack);
-    }
-    if (is_running)
-        sgxprof_thread_resume(held.tid, signal);
+    held.outside = SGXPROF_IN_OCALL;
+    const struct sgxprof_reader *reader = &self->stock.base;
+    int error = is_running ? sgxprof_held_take_running(&self->live, reader, &self->profile,
+                                                       &self->stopper, held, &stack)
+                           : sgxprof_held_take(&self->live, reader, &self->profile, &held, &stack);
     return error == -ENOMEM ? raise_error(error)
            : error          ? Py_NewRef(Py_None)
                             : PyLong_FromUnsignedLong(stack);
-}
-
-PyObject *gs_base(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    uint32_t tid;
-    uint64_t base;
-    int signal;
-    if (!PyArg_ParseTuple(args, "I", &tid))
-        return NULL;
-    int error = sgxprof_thread_stop(tid, &base, &signal);
-    if (error)
-        return raise_error(error);
-    sgxprof_thread_resume(tid, signal);
-    return PyLong_FromUnsignedLongLong(base);
 }
 
 PyObject *Unwinder_events(PyObject *object, PyObject *Py_UNUSED(unused))

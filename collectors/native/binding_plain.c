@@ -1,9 +1,7 @@
 /* Stacks of an ordinary process, from registers that the caller has found. */
 #include <sys/param.h>
-#include <sys/ptrace.h>
 
 #include "binding.h"
-#include "live/held.h"
 
 static struct sgxprof_tracee *process_of(Unwinder *self, uint32_t pid)
 {
@@ -89,27 +87,34 @@ PyObject *Unwinder_count(PyObject *object, PyObject *args)
     return error ? raise_error(error) : PyLong_FromUnsignedLong(id);
 }
 
-PyObject *stop_thread(PyObject *Py_UNUSED(module), PyObject *args)
+PyObject *Unwinder_forget_process(PyObject *object, PyObject *args)
 {
-    struct user_regs_struct r = {0};
-    uint64_t gs_base;
-    uint32_t tid;
-    int signal;
-    if (!PyArg_ParseTuple(args, "I", &tid))
+    struct sgxprof_table *processes = &((Unwinder *)object)->processes;
+    uint32_t pid, id;
+    if (!PyArg_ParseTuple(args, "I", &pid))
         return NULL;
-    int error = sgxprof_thread_stop(tid, &gs_base, &signal);
-    if (error)
-        return raise_error(error);
-    ptrace(PTRACE_GETREGS, tid, NULL, &r);
-    return Py_BuildValue("iKKKKK", signal, r.rip, r.rsp, r.rbp, r.rax, r.rbx);
+    if (sgxprof_table_intern(processes, &pid, sizeof(pid), &id))
+        return raise_error(-ENOMEM);
+    struct sgxprof_tracee **process = sgxprof_table_value(processes, id);
+    sgxprof_tracee_destroy(*process);
+    *process = NULL;
+    Py_RETURN_NONE;
 }
 
-PyObject *resume_thread(PyObject *Py_UNUSED(module), PyObject *args)
+PyObject *Unwinder_stop_thread(PyObject *object, PyObject *args)
 {
+    struct user_regs_struct registers;
     uint32_t tid;
-    int signal;
-    if (!PyArg_ParseTuple(args, "Ii", &tid, &signal))
+    if (!PyArg_ParseTuple(args, "I", &tid))
         return NULL;
-    sgxprof_thread_resume(tid, signal);
-    Py_RETURN_NONE;
+    int error = sgxprof_stopper_stop(&((Unwinder *)object)->stopper, tid, &registers);
+    if (error)
+        return raise_error(error);
+    return Py_BuildValue("KKKKKK", registers.rip, registers.rsp, registers.rbp, registers.rax,
+                         registers.rbx, registers.gs_base);
+}
+
+PyObject *Unwinder_resume_thread(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(sgxprof_stopper_resume(&((Unwinder *)object)->stopper));
 }

@@ -17,6 +17,7 @@ MEMORY_LIMIT = (
     "the program's memory is limited (`ulimit -v` or `ulimit -d`), and the probe would use up some "
     "of that"
 )
+LIMIT_REMEDY = "Record without that limit to get what the probe shows."
 
 # A program that touches a mapping beyond the end of its file gets SIGBUS.
 _FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
@@ -38,6 +39,11 @@ def limit_problem(size_bytes: int) -> str | None:
             f"probe's shared memory counts as a file of {format_size(size_bytes)}"
         )
     return None
+
+
+def is_limit(problem: str) -> bool:
+    """Whether a reason for doing without the probe is a resource limit."""
+    return "`ulimit " in problem
 
 
 def create(size_bytes: int) -> int:

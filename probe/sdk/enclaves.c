@@ -1,5 +1,4 @@
 /* Stands in for the functions that create and destroy an enclave. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -69,13 +68,11 @@ static const void **begin(struct creation *creation, const void *function, const
                           uint32_t wanted, const void **features)
 {
     char path[PATH_MAX];
-    Dl_info runtime;
-    if (!sdk || !file || !dladdr(function, &runtime))
+    struct loaded_file runtime;
+    if (!file || !join() || !loaded_file_of(function, &runtime))
         return features;
-    registry_lock();
     if ((creation->enclave = registry_enclave(realpath(file, path) ?: file)))
-        snprintf(creation->enclave->runtime, SDK_PATH_BYTES, "%s", runtime.dli_fname);
-    registry_unlock();
+        snprintf(creation->enclave->runtime, SDK_PATH_BYTES, "%s", runtime.name);
     creation->start_ns = now_ns();
     if (!creation->enclave || !(wanted >> SWITCHLESS & 1) || !features || !features[SWITCHLESS] ||
         !(creation->workers = listen_to_workers(creation->enclave, features[SWITCHLESS])))
@@ -90,6 +87,8 @@ static int end(struct creation *creation, int status, int debug, const uint64_t 
     struct sdk_enclave *enclave = creation->enclave;
     if (creation->workers && status)
         STORE(creation->workers->enclave, NULL);
+    if (!status)
+        crossing_created(*id, enclave);
     if (!enclave || status)
         return status;
     if (creation->workers)
@@ -98,12 +97,11 @@ static int end(struct creation *creation, int status, int debug, const uint64_t 
     SWAP_IF(enclave->first_ns, 0, now_ns());
     ADD(enclave->created, 1);
     ADD(enclave->creating_ns, now_ns() - creation->start_ns);
-    crossing_created(*id, enclave);
     return status;
 }
 
 #define NEXT(name)                                                                                 \
-    __typeof__(name) *next = (__typeof__(name) *)registry_next(#name);                             \
+    __typeof__(name) *next = (__typeof__(name) *)loaded_next_function(#name);                      \
     if (!next)                                                                                     \
     return ERROR_UNEXPECTED
 
@@ -140,7 +138,7 @@ EXPORTED int sgx_create_enclave_from_buffer_ex(void *bytes, size_t size, int deb
 EXPORTED int sgx_destroy_enclave(uint64_t id)
 {
     NEXT(sgx_destroy_enclave);
-    crossing_ask_for_look();
+    lanes_ask_for_look();
     int status = next(id);
     crossing_destroyed(id);
     for (size_t i = 0; i < MOST_SWITCHLESS; i++)

@@ -1,99 +1,108 @@
-/* Joins the shared memory, and hands out its records. */
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <sched.h>
+/* Hands out the records of the shared memory, and never waits for another thread or process. */
+#include <errno.h>
 #include <stdio.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "sdk.h"
 
-struct sdk_shared *sdk;
-
-static void join(void)
+/* FNV-1a. It is never 0, which marks a free record. */
+static uint64_t key_of(const void *bytes, size_t size)
 {
-    Dl_info own;
-    char path[PATH_MAX];
-    if (!dladdr(&sdk, &own))
-        return;
-    snprintf(path, sizeof(path), "%s.shared", own.dli_fname);
-    int fd = open(path, O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    void *memory = lseek(fd, 0, SEEK_END) == sizeof(*sdk)
-                       ? mmap(NULL, sizeof(*sdk), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                       : MAP_FAILED;
-    close(fd);
-    sdk = memory == MAP_FAILED ? NULL : memory;
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
+    return hash ?: 1;
 }
 
-/* Nothing happens in a process until it calls the runtime. */
-void *registry_next(const char *name)
+/* The index of the record with this key, which is claimed if it is new. `count` if all are taken. */
+static size_t claim(uint64_t *keys, size_t count, uint64_t key)
 {
-    static const char *const runtimes[] = {"libsgx_urts.so.2", "libsgx_urts.so.1", "libsgx_urts.so",
-                                           "libsgx_urts_sim.so"};
-    static pthread_once_t joined = PTHREAD_ONCE_INIT;
-    pthread_once(&joined, join);
-    void *found = dlsym(RTLD_NEXT, name);
-    for (size_t i = 0; !found && i < sizeof(runtimes) / sizeof(*runtimes); i++) {
-        /* The handle is kept, so that the function stays where it is. */
-        void *handle = dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD);
-        found = handle ? dlsym(handle, name) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t found = LOAD(keys[i]) ?: __sync_val_compare_and_swap(&keys[i], 0, key);
+        if (!found || found == key)
+            return i;
     }
-    return found;
+    STORE(sdk->overflowed, true);
+    return count;
 }
 
-void registry_lock(void)
+static void note_use(uint64_t *used, size_t index)
 {
-    while (!SWAP_IF(sdk->lock, 0, 1))
-        sched_yield();
-}
-
-void registry_unlock(void) { STORE(sdk->lock, 0); }
-
-static bool has_room(uint64_t used, uint64_t most)
-{
-    sdk->overflowed |= used == most;
-    return used < most;
+    for (uint64_t seen; (seen = LOAD(*used)) <= index;)
+        SWAP_IF(*used, seen, index + 1);
 }
 
 struct sdk_enclave *registry_enclave(const char *path)
 {
-    for (size_t i = 0; i < sdk->enclaves_used; i++)
-        if (!strncmp(sdk->enclaves[i].path, path, SDK_PATH_BYTES - 1))
-            return &sdk->enclaves[i];
-    if (!has_room(sdk->enclaves_used, SDK_ENCLAVES))
+    size_t index = claim(sdk->enclave_keys, SDK_ENCLAVES, key_of(path, strlen(path)));
+    if (index == SDK_ENCLAVES)
         return NULL;
-    struct sdk_enclave *enclave = &sdk->enclaves[sdk->enclaves_used];
-    snprintf(enclave->path, SDK_PATH_BYTES, "%.*s", SDK_PATH_BYTES - 1, path);
-    STORE(sdk->enclaves_used, sdk->enclaves_used + 1);
-    return enclave;
+    snprintf(sdk->enclaves[index].path, SDK_PATH_BYTES, "%.*s", SDK_PATH_BYTES - 1, path);
+    note_use(&sdk->enclaves_used, index);
+    return &sdk->enclaves[index];
 }
 
 uint32_t registry_call(struct sdk_call call)
 {
-    for (uint32_t id = 0; id < sdk->calls_used; id++)
-        if (!memcmp(&sdk->calls[id], &call, sizeof(call)))
-            return id;
-    if (!has_room(sdk->calls_used, SDK_CALLS))
+    size_t index = claim(sdk->call_keys, SDK_CALLS, key_of(&call, sizeof(call)));
+    if (index == SDK_CALLS)
         return NO_CALL;
-    sdk->calls[sdk->calls_used] = call;
-    return __atomic_fetch_add(&sdk->calls_used, 1, __ATOMIC_RELEASE);
+    sdk->calls[index] = call;
+    note_use(&sdk->calls_used, index);
+    return index;
 }
 
+uint32_t registry_cached_call(uint32_t *cache, struct sdk_call call)
+{
+    uint32_t known = LOAD(*cache);
+    if (!known) {
+        known = registry_call(call) + 1;
+        STORE(*cache, known);
+    }
+    return known - 1;
+}
+
+static struct sdk_lane *take_lane(size_t index, uint64_t last_tid, uint64_t own_tid)
+{
+    struct sdk_lane *lane = &sdk->lanes[index];
+    if (!SWAP_IF(lane->tid, last_tid, own_tid))
+        return NULL;
+    lane->pid = SYS(SYS_getpid);
+    lane->place = SDK_OUTSIDE;
+    lane->asking = 0;
+    memset(lane->site, 0, sizeof(lane->site));
+    lane->threads++;
+    note_use(&sdk->lanes_used, index);
+    return lane;
+}
+
+/* A thread frees its lane as it ends, but it cannot if its process exits, execs or is killed. After
+ * an exec, the lane has the very id of the thread that is now looking for one. */
+static bool is_abandoned(uint64_t tid, uint64_t own_tid)
+{
+    return !tid || tid == own_tid || SYS(SYS_sched_getscheduler, tid) == -ESRCH;
+}
+
+static struct sdk_lane *take_free_lane(size_t count, uint64_t own_tid)
+{
+    struct sdk_lane *lane = NULL;
+    for (size_t i = 0; !lane && i < count; i++)
+        if (!LOAD(sdk->lanes[i].tid))
+            lane = take_lane(i, 0, own_tid);
+    return lane;
+}
+
+/* Finding abandoned lanes takes a system call for each, so it comes after the free ones. A lane that
+ * was never used comes last, since it takes up memory. */
 struct sdk_lane *registry_lane(void)
 {
-    size_t index = 0;
-    while (index < sdk->lanes_used && sdk->lanes[index].tid)
-        index++;
-    if (!has_room(index, SDK_LANES))
-        return NULL;
-    struct sdk_lane *lane = &sdk->lanes[index];
-    lane->pid = getpid();
-    lane->tid = syscall(SYS_gettid);
-    lane->place = SDK_OUTSIDE;
-    lane->threads++;
-    STORE(sdk->lanes_used, sdk->lanes_used + (index == sdk->lanes_used));
+    uint64_t own_tid = SYS(SYS_gettid), used = LOAD(sdk->lanes_used);
+    struct sdk_lane *lane = take_free_lane(MIN(used, SDK_LANES), own_tid);
+    for (size_t i = 0; !lane && i < SDK_LANES; i++) {
+        uint64_t tid = LOAD(sdk->lanes[i].tid);
+        if (is_abandoned(tid, own_tid))
+            lane = take_lane(i, tid, own_tid);
+    }
+    if (!lane)
+        STORE(sdk->overflowed, true);
     return lane;
 }

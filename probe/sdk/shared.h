@@ -40,8 +40,11 @@ struct sdk_lane {
 } __attribute__((aligned(4096)));
 
 struct sdk_shared {
+    uint64_t trouble; /* as in ../shared.h */
     uint64_t takes_stacks, overflowed, enclaves_used, calls_used, lanes_used;
-    uint32_t doorbell, lock;
+    uint32_t doorbell, unanswered; /* ../waiting.h explains these */
+    /* A hash of what each record stands for, or 0 while it is free. */
+    uint64_t enclave_keys[SDK_ENCLAVES], call_keys[SDK_CALLS];
     struct sdk_enclave enclaves[SDK_ENCLAVES];
     struct sdk_call calls[SDK_CALLS];
     struct sdk_lane lanes[SDK_LANES];

@@ -9,7 +9,7 @@ from .. import rig
 
 NATIVE = rig.ROOT / "collectors/native"
 COMPILE = [os.environ.get("CC", "cc"), "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
-SOURCES = [*NATIVE.glob("*/*.c"), *rig.ROOT.glob("emulator/*.c"), *rig.ROOT.glob("probe/*.c")]
+SOURCES = [*NATIVE.glob("*/*.c"), *rig.ROOT.glob("emulator/*.c"), *rig.ROOT.glob("probe/**/*.c")]
 
 # Whatever Linux 4.16 and glibc 2.26 lack, in the families that the code draws on.
 NEWER = (

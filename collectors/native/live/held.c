@@ -4,11 +4,7 @@
 #include <linux/futex.h>
 #include <signal.h>
 #include <sys/param.h>
-#include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/user.h>
-#include <sys/wait.h>
-#include <stdio.h>
 #include <unistd.h>
 
 /* Code can also be replaced without an open, by a JIT compiler that gets a library's old place. */
@@ -145,6 +141,28 @@ int sgxprof_held_take(struct sgxprof_live *live, const struct sgxprof_reader *re
                ?: count(process, profile, held, &sample, stack_ret);
 }
 
+int sgxprof_held_take_running(struct sgxprof_live *live, const struct sgxprof_reader *reader,
+                              struct sgxprof_profile *profile, struct sgxprof_stopper *stopper,
+                              struct sgxprof_held held, uint32_t *stack_ret)
+{
+    struct sgxprof_sample sample;
+    struct user_regs_struct registers;
+    struct sgxprof_live_process *process = find_process(live, reader, profile, held.pid);
+    if (!process)
+        return -ENOMEM;
+    if (sgxprof_stopper_stop(stopper, held.tid, &registers))
+        return -EIO;
+    held.outside = SGXPROF_ANYWHERE;
+    int error = read_stack(live, process, profile, &held, &sample);
+    if (error == -EIO) {
+        held.outside = SGXPROF_AT_LAST_AEX;
+        error = read_stack(live, process, profile, &held, &sample);
+    }
+    if (!sgxprof_stopper_resume(stopper) && !error)
+        return -EIO;
+    return error ?: count(process, profile, &held, &sample, stack_ret);
+}
+
 static void forget(struct sgxprof_live_process *process)
 {
     sgxprof_enclave_destroy(process->enclave);
@@ -249,43 +267,4 @@ void sgxprof_held_dismiss(struct probe_shared *shared)
         if (__atomic_exchange_n(state, PROBE_IDLE, __ATOMIC_SEQ_CST) != PROBE_IDLE)
             syscall(SYS_futex, state, FUTEX_WAKE, 1);
     }
-}
-
-static bool is_our_child(uint32_t tid)
-{
-    char line[64];
-    unsigned group = 0, parent = 0;
-    snprintf(line, sizeof(line), "/proc/%u/status", tid);
-    FILE *file = fopen(line, "re");
-    while (file && fgets(line, sizeof(line), file) && sscanf(line, "PPid: %u", &parent) < 1)
-        sscanf(line, "Tgid: %u", &group);
-    if (file)
-        fclose(file);
-    return group == tid && parent == (unsigned)getpid();
-}
-
-int sgxprof_thread_stop(uint32_t tid, uint64_t *gs_base_ret, int *signal_ret)
-{
-    int status;
-    struct user_regs_struct registers;
-    if (ptrace(PTRACE_SEIZE, tid, NULL, NULL))
-        return -errno;
-    ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
-    siginfo_t seen;
-    while (waitid(P_PID, tid, &seen, WEXITED | WNOWAIT | __WALL))
-        if (errno != EINTR)
-            return -errno;
-    /* The status of the program that we started is for the thread that waits for it. */
-    if (seen.si_code != CLD_TRAPPED && is_our_child(tid))
-        return -ESRCH;
-    if (waitpid(tid, &status, __WALL) < 0 || !WIFSTOPPED(status))
-        return -ESRCH;
-    *signal_ret = status >> 16 ? 0 : WSTOPSIG(status);
-    *gs_base_ret = ptrace(PTRACE_GETREGS, tid, NULL, &registers) ? 0 : registers.gs_base;
-    return 0;
-}
-
-void sgxprof_thread_resume(uint32_t tid, int signal)
-{
-    ptrace(PTRACE_DETACH, tid, NULL, (void *)(long)signal);
 }

@@ -6,6 +6,7 @@
 
 #include "../../../probe/shared.h"
 #include "live.h"
+#include "stopper.h"
 
 struct sgxprof_held {
     uint32_t pid, tid;
@@ -20,6 +21,11 @@ int sgxprof_held_take(struct sgxprof_live *live, const struct sgxprof_reader *re
                       struct sgxprof_profile *profile, const struct sgxprof_held *held,
                       uint32_t *stack_ret);
 
+/* The same for a thread that runs, which is stopped meanwhile. `held.outside` is not used. */
+int sgxprof_held_take_running(struct sgxprof_live *live, const struct sgxprof_reader *reader,
+                              struct sgxprof_profile *profile, struct sgxprof_stopper *stopper,
+                              struct sgxprof_held held, uint32_t *stack_ret);
+
 /* Answers the probe for `duration_ms`, or until `*stop` is set and the doorbell rung. */
 int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *reader,
                        struct sgxprof_profile *profile, struct probe_shared *shared,
@@ -27,8 +33,3 @@ int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *r
 void sgxprof_held_ring(struct probe_shared *shared);
 /* Releases every thread that waits, and tells the probe not to ask again. */
 void sgxprof_held_dismiss(struct probe_shared *shared);
-
-/* Stops a thread of another process with ptrace, which it cannot notice and which ends if we do.
- * `signal_ret` is one that was on its way to the thread, and must be passed on. */
-int sgxprof_thread_stop(uint32_t tid, uint64_t *gs_base_ret, int *signal_ret);
-void sgxprof_thread_resume(uint32_t tid, int signal);

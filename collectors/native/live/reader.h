@@ -28,7 +28,7 @@ enum sgxprof_outside {
 struct sgxprof_trigger {
     /* -ETIMEDOUT if no thread came, and -EAGAIN if one came and went. */
     int (*hold)(int fd, int timeout_ms, struct sgxprof_stop *stop_ret);
-    /* False if the thread had left already, and will stop again for the same sample. */
+    /* False if the thread had left already, so that what was read may be no stack of its. */
     bool (*release)(int fd, const struct sgxprof_stop *stop);
 };
 

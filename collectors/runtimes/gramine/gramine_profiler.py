@@ -33,6 +33,7 @@ FREQUENCY_HZ = 250  # as in the aex overlay
 
 _PUNCH_HOLE = 0x02 | 0x01  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _SERVE_MS = 50
+_RELAY_END_S = 1.0
 _ROTATION_S = 2.0  # a loader begins its new file at its next sample
 # Reading an enclave's words may add so much to a pass, and after that so much to each OCALL. That
 # is half of what the plan allows for an OCALL's stack; holding the thread takes the rest.
@@ -42,8 +43,8 @@ _THREAD_POLLS = 5  # threads are counted at every so many polls
 
 def live_problem() -> str | None:
     """Why stacks cannot be read from a running enclave, or None if they can."""
-    if kernel_version() < (5, 5):
-        return "it needs Linux 5.5"
+    if kernel_version() < (5, 8):
+        return "it needs Linux 5.8"
     try:
         # The child ends before it execs, by a call that the filter does not hold.
         subprocess.run(["true"], preexec_fn=_try_filter)
@@ -148,7 +149,7 @@ class GramineProfiler(Instrument):
         self._sockets = socket.socketpair()
         self._stop = threading.Event()
         self._server: threading.Thread | None = None
-        self._listener: int | None = None
+        self._relay: psutil.Process | None = None
         self._failure: Exception | None = None
         self._polls = self._threads = 0
         self._windowed = True  # every enclave has begun a new file for the load
@@ -164,17 +165,24 @@ class GramineProfiler(Instrument):
         self._files.expect(process.pid)
         self._files.seen = process.seen
         if self._live:
-            self._listener = listener = socket.recv_fds(self._sockets[0], 1, 1)[1][0]
-            self._server = threading.Thread(target=self._serve, args=(listener,), daemon=True)
+            listener = socket.recv_fds(self._sockets[0], 1, 1)[1][0]
+            try:
+                relay_pid, channel = _native.start_relay(listener)
+            finally:
+                os.close(listener)
+            self._relay = psutil.Process(relay_pid)
+            self._server = threading.Thread(target=self._serve, args=(channel,), daemon=True)
             self._server.start()
 
-    def _serve(self, listener: int) -> None:
+    def _serve(self, channel: int) -> None:
         assert self._live
         try:
             while not self._stop.wait(0):
-                self._live.serve(listener, _SERVE_MS)
+                self._live.serve(channel, _SERVE_MS)
         except (OSError, MemoryError) as error:
             self._failure = error
+        finally:
+            os.close(channel)  # from now on the relay holds no thread
 
     def _stop_serving(self) -> None:
         self._stop.set()
@@ -276,8 +284,10 @@ class GramineProfiler(Instrument):
         self._stop_serving()
         self._files.adopt(None, [])
         self._files.close()
-        if self._listener is not None:
-            os.close(self._listener)
+        if self._relay:
+            # It stays for as long as any process of the run needs it.
+            with contextlib.suppress(psutil.TimeoutExpired):
+                self._relay.wait(_RELAY_END_S)
         for end in self._sockets:
             end.close()
 

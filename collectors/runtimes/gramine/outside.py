@@ -43,7 +43,8 @@ class Thread(NamedTuple):
 class Loader:
     """Raises OSError if the process may not be read, or is not laid out as its version says."""
 
-    def __init__(self, pid: int, layout: Layout) -> None:
+    def __init__(self, pid: int, layout: Layout, stopper: _native.Unwinder) -> None:
+        self._stopper = stopper
         self.pid, self._layout, self._at = pid, layout, layout.offsets
         vector = dict(struct.iter_unpack("2Q", Path(f"/proc/{pid}/auxv").read_bytes()))
         self._bias = vector.get(_AT_ENTRY, 0) - layout.entry
@@ -88,7 +89,9 @@ class Loader:
     def _find_tcb(self, thread: Thread) -> int:
         """Before 1.8 only the thread's own register has it."""
         if (offset := self._at.get("thread_map_tcb")) is None:
-            return _native.gs_base(thread.tid)
+            *_, gs_base = self._stopper.stop_thread(thread.tid)
+            self._stopper.resume_thread()
+            return gs_base
         count = min(self._word(self._symbol("g_enclave_thread_num")), INFO_THREADS)
         entries = self._read(self._word(self._symbol("g_enclave_thread_map")), count * (offset + 8))
         tcbs = dict(struct.iter_unpack(f"I{offset - 4}xQ", entries))
@@ -113,6 +116,7 @@ class Onlooker:
         self.ended_threads = 0  # whose last moments are in no count
         self._layout = layout
         self._unwinder = layout.unwinder(debug) if debug else None
+        self._stopper = self._unwinder or _native.Unwinder()
         self._loaders: dict[int, Loader] = {}
         self._latest: dict[tuple[int, Thread], tuple[int, ...]] = {}
         self._sums: dict[int, list[int]] = defaultdict(lambda: [0] * 5)
@@ -129,7 +133,7 @@ class Onlooker:
     def join(self, pid: int) -> None:
         """Raises OSError as `Loader` does."""
         if pid not in self._loaders:
-            self._loaders[pid] = Loader(pid, self._layout)
+            self._loaders[pid] = Loader(pid, self._layout, self._stopper)
 
     def find(self, pids: Iterable[int]) -> None:
         """A child that is still being built is joined at a later call."""

@@ -11,10 +11,12 @@ from pathlib import Path
 import psutil
 
 from ...host.passes import NATIVE, SYSCALLS, TIMING, timers
+from ...running import shared_memory
 from ...running.enclave import Enclave
 from ...running.execution import Instrument, Job, Result
 from ...running.passes import Launcher, Pass, Plan, Problem, Turn
 from ...stacks.languages.reading import GARBAGE, Binary
+from .memory import limit_problem
 from .probe import Probe
 
 RUNTIME = "sgx-sdk"
@@ -28,7 +30,11 @@ def _job(turn: Turn, with_stacks: bool) -> Job:
 
 
 def _lacks_probe(plan: Plan) -> Problem | None:
-    return (plan.probe_problem, "Link it to libsgx_urts.so.") if plan.probe_problem else None
+    if not plan.probe_problem:
+        return None
+    if shared_memory.is_limit(plan.probe_problem):
+        return plan.probe_problem, shared_memory.LIMIT_REMEDY
+    return plan.probe_problem, "Link it to libsgx_urts.so."
 
 
 PROBE = Pass(
@@ -99,7 +105,7 @@ class Sdk(Launcher):
         return False
 
     def check(self, plan: Plan) -> None:
-        plan.probe_problem = _STATIC if self.is_static else None
+        plan.probe_problem = _STATIC if self.is_static else limit_problem()
 
     def settle(self, plan: Plan, first: Result) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind

@@ -7,6 +7,7 @@ import mmap
 import os
 from ctypes import Structure, c_char, c_uint32, c_uint64, sizeof
 
+from ...running import shared_memory
 from ...running.shared_memory import padded, words
 
 CALLS = 1024
@@ -48,8 +49,10 @@ class Shared(Structure):
     _fields_ = (
         *padded(
             [
-                *words("takes_stacks overflowed enclaves_used calls_used lanes_used"),
-                *(("doorbell", c_uint32), ("lock", c_uint32)),
+                *words("trouble takes_stacks overflowed enclaves_used calls_used lanes_used"),
+                *(("doorbell", c_uint32), ("unanswered", c_uint32)),
+                ("enclave_keys", c_uint64 * _ENCLAVES),
+                ("call_keys", c_uint64 * CALLS),
                 ("enclaves", Enclave * _ENCLAVES),
                 ("calls", Call * CALLS),
             ]
@@ -58,10 +61,14 @@ class Shared(Structure):
     )
 
 
+def limit_problem() -> str | None:
+    """Says which resource limit rules the probe out, if any does."""
+    return shared_memory.limit_problem(sizeof(Shared))
+
+
 class Memory:
     def __init__(self, takes_stacks: bool) -> None:
-        self.fd = os.memfd_create("sgxprof-probe")
-        os.ftruncate(self.fd, sizeof(Shared))
+        self.fd = shared_memory.create(sizeof(Shared))
         self._bytes = mmap.mmap(self.fd, sizeof(Shared))
         self.shared = Shared.from_buffer(self._bytes)
         self.shared.takes_stacks = takes_stacks
@@ -87,6 +94,12 @@ class Memory:
     def release(lane: Lane) -> None:
         lane.asking = 0
         _libc.syscall(_FUTEX, ctypes.byref(lane, Lane.asking.offset), _WAKE, 1)
+
+    def dismiss(self) -> None:
+        """Releases every thread that waits, and tells the probe not to ask again."""
+        self.shared.unanswered = True
+        for lane in self.lanes:
+            self.release(lane)
 
     def close(self) -> None:
         self._bytes.madvise(mmap.MADV_REMOVE)

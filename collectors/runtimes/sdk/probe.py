@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from ....core.probed import Calls, Lane, Probed, SdkEnclave
-from ...running import preloading
+from ...running import preloading, shared_memory
 from ...running.execution import Instrument, Result
 from ...running.process import Process, Workspace
 from . import files
@@ -33,7 +33,9 @@ class Probe(Instrument):
 
     def set_environment(self, variables: dict[str, str]) -> None:
         self._link.symlink_to(preloading.library("_sdk_probe"))
-        Path(f"{self._link}.shared").symlink_to(f"/proc/{os.getpid()}/fd/{self._memory.fd}")
+        shared_memory.offer(self._memory.fd, library=self._link, suffix=".shared")
+        if self._taker:  # probe/sdk/joining.c says why
+            Path(f"{self._link}.tracer").write_text(str(os.getpid()))
         preloading.put(variables, [*preloading.listed(variables), str(self._link)], self._link)
         # Otherwise a program that is built with AddressSanitizer refuses any preloaded library.
         variables["ASAN_OPTIONS"] = (
@@ -108,6 +110,9 @@ class Probe(Instrument):
     def finish(self, result: Result) -> None:
         self._stop()
         run, made = result.run, [one for one in self._memory.enclaves if one.created]
+        if self._memory.shared.trouble == shared_memory.MEMORY_LIMIT_TROUBLE:
+            result.blind = shared_memory.MEMORY_LIMIT
+            return
         if not made:
             result.blind = _NOTHING
             return

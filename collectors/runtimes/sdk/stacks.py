@@ -73,10 +73,17 @@ class Taker:
         self._unwinder.set_in_load(in_load)
 
     def _serve(self) -> None:
+        try:
+            self._answer_until_stopped()
+        finally:
+            self._memory.dismiss()
+
+    def _answer_until_stopped(self) -> None:
         sampled = upkeep = time.monotonic()
         due = sampled + PERIOD_S
         while not self._stop.is_set():
             rung = self._memory.shared.doorbell
+            self._memory.shared.unanswered = False
             for number, lane in enumerate(self._memory.lanes):
                 if lane.asking:
                     with contextlib.suppress(*GARBAGE):
@@ -94,14 +101,23 @@ class Taker:
                 )
             if now > upkeep + _UPKEEP_S:
                 upkeep = now
+                self._forget_ended_processes()
                 for pid in list(self._debuggers):
                     with contextlib.suppress(*GARBAGE):
                         self._read_peaks(pid)
             self._memory.wait(rung, due - time.monotonic())
 
+    def _forget_ended_processes(self) -> None:
+        """Each has open descriptors here, and a program may start processes without end."""
+        for pid in self._debuggers.keys() - usage.read(self._debuggers).keys():
+            del self._debuggers[pid]
+            self._enclaves.pop(pid, None)
+            self._unwinder.forget_process(pid)
+
     def _look(self, pid: int) -> None:
         """At the process's files and its debug enclaves."""
         if pid not in self._debuggers:
+            self._forget_ended_processes()
             self._debuggers[pid] = Debugger(pid, self._memory.enclaves[0].runtime)
         self._unwinder.find_code(pid)
         known, debug = (
@@ -127,7 +143,8 @@ class Taker:
             if (peak_bytes := self._debuggers[pid].peak_heap_bytes(one)) is not None:
                 self.peaks[one.path] = max(self.peaks[one.path], peak_bytes)
 
-    def _count(self, number: int, lane: Lane, inner: Registers | None, *event: int) -> None:
+    def _walk(self, lane: Lane, inner: Registers | None) -> bytes:
+        """Reads the stack of a thread that is held, in the enclave and outside it."""
         pid, (pc, sp, fp) = lane.pid, lane.site
         ids = self._unwinder.walk(pid, *inner, True) if inner else b""
         if pc:
@@ -135,8 +152,14 @@ class Taker:
             if not outer:  # in a file that was loaded since
                 self._unwinder.find_code(pid)
             ids += outer or self._unwinder.walk(pid, pc - 1, sp, fp, False)
+        return ids
+
+    def _count(
+        self, number: int, pid: int, ids: bytes, *, event: int, weight: int, self_ns: int
+    ) -> None:
         if ids:
-            self._note(number, self._unwinder.count(pid, ids, *event), *event)
+            stack = self._unwinder.count(pid, ids, event, weight, self_ns)
+            self._note(number, stack, event, weight, self_ns)
 
     def _answer(self, number: int, lane: Lane) -> None:
         if not lane.weight:
@@ -147,22 +170,27 @@ class Taker:
         for one in enclaves if call.kind == OCALL else ():
             if one.path == path and not inner:
                 inner = self._debuggers[lane.pid].in_ocall(one, lane.tid)
-        self._count(number, lane, inner, lane.call, lane.weight, lane.self_ns)
+        ids = self._walk(lane, inner)
+        pid, event, weight, self_ns = lane.pid, lane.call, lane.weight, lane.self_ns
+        # A thread that has given up waiting has gone on, so what was read may be no stack of its.
+        if lane.asking:
+            self._count(number, pid, ids, event=event, weight=weight, self_ns=self_ns)
 
     def _sample(self, number: int, lane: Lane, weight: int) -> None:
         if not (lane.tid and lane.place == INSIDE and usage.is_running(lane.pid, lane.tid)):
             return
         if not (enclaves := self._current(lane.pid)):
             return
-        signal, pc, sp, fp, leaf, tcs = _native.stop_thread(tid := lane.tid)
+        pid, ids = lane.pid, b""
+        pc, sp, fp, leaf, tcs, _ = self._unwinder.stop_thread(lane.tid)
         try:
             if lane.place == INSIDE:
-                inner = self._within(
-                    lane.pid, enclaves, (pc, sp, fp), tcs if leaf == _ERESUME else 0
-                )
-                self._count(number, lane, inner, TICK, weight, 0)
+                inner = self._within(pid, enclaves, (pc, sp, fp), tcs if leaf == _ERESUME else 0)
+                ids = self._walk(lane, inner)
         finally:
-            _native.resume_thread(tid, signal)
+            was_held_throughout = self._unwinder.resume_thread()
+        if was_held_throughout:
+            self._count(number, pid, ids, event=TICK, weight=weight, self_ns=0)
 
     def _within(
         self, pid: int, enclaves: list[Enclave], own: Registers, tcs: int

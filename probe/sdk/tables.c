@@ -1,0 +1,109 @@
+/* Stands in for each entry of an enclave's table of OCALLs. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "sdk.h"
+
+/* No address in user space reaches this bit. */
+#define ENCLAVE_SHIFT 57
+
+/* What each stand-in does. All of it is private, so nothing in the shared memory can change which
+ * function an OCALL reaches. */
+static struct ocall {
+    uint64_t key;         /* the entry's address and its enclave's number; 0 while free */
+    bridge *const *entry; /* in the user's table, which the runtime too reads at each call */
+    struct sdk_call call;
+    uint32_t id;
+    uint32_t by_worker; /* the id + 1 for when no ECALL is running on the thread */
+} ocalls[SDK_CALLS];
+
+/* By the enclave's file. The runtime keeps the first table that it is given, so none is freed. */
+static struct replacement {
+    const struct table *users;
+    struct table *ours;
+} *replacements[SDK_ENCLAVES];
+
+__attribute__((used)) static int serve_entry(void *arguments, uint32_t number)
+{
+    struct ocall *ocall = &ocalls[number];
+    struct sdk_lane *lane = lanes_own();
+    uint32_t id = ocall->id;
+    if (lane && lane->place != SDK_INSIDE) {
+        struct sdk_call switchless = ocall->call;
+        switchless.kind = SDK_SWITCHLESS_OCALL;
+        id = registry_cached_call(&ocall->by_worker, switchless);
+    }
+    return crossing_serve(lane ? id : NO_CALL, *ocall->entry, arguments);
+}
+
+/* An entry is told nothing but its arguments, so each needs code of its own. */
+#define ENTRY_BYTES 16
+#define TEXT_(value) #value
+#define TEXT(value) TEXT_(value)
+extern const char stand_ins[] __attribute__((visibility("hidden")));
+__asm__(".text; .balign 16; .hidden stand_ins; stand_ins: .set call, 0;"
+        ".rept " TEXT(SDK_CALLS) "; endbr64; mov $call, %esi; jmp serve_entry; .balign 16;"
+                                 ".set call, call + 1; .endr");
+
+static struct ocall *claim_stand_in(uint64_t key)
+{
+    for (struct ocall *ocall = ocalls; ocall < ocalls + SDK_CALLS; ocall++)
+        if (SWAP_IF(ocall->key, 0, key) || LOAD(ocall->key) == key)
+            return ocall;
+    STORE(sdk->overflowed, true);
+    return NULL;
+}
+
+/* Returns the user's own function if the OCALL cannot be counted. */
+static bridge *stand_in(struct sdk_enclave *enclave, const struct table *users, size_t index)
+{
+    bridge *const *entry = &users->entries[index];
+    struct loaded_file file;
+    if (!*entry || !loaded_file_of(*entry, &file))
+        return *entry;
+    char path[PATH_MAX];
+    if (realpath(*file.name ? file.name : "/proc/self/exe", path))
+        snprintf(enclave->host, SDK_PATH_BYTES, "%.*s", SDK_PATH_BYTES - 1, path);
+    uint64_t number = enclave - sdk->enclaves;
+    struct sdk_call call = {number, SDK_OCALL, index, (uint64_t)*entry - file.bias};
+    uint32_t id = registry_call(call);
+    struct ocall *ocall =
+        id == NO_CALL ? NULL : claim_stand_in((uint64_t)entry | number << ENCLAVE_SHIFT);
+    if (!ocall)
+        return *entry;
+    ocall->entry = entry;
+    ocall->call = call;
+    ocall->id = id;
+    return (bridge *)(stand_ins + ENTRY_BYTES * (ocall - ocalls));
+}
+
+static void replace(struct sdk_enclave *enclave, const struct table *users)
+{
+    int saved_errno = errno;
+    struct replacement *made = malloc(sizeof(*made));
+    struct table *ours = malloc(sizeof(*ours) + users->count * sizeof(*ours->entries));
+    if (made && ours) {
+        *made = (struct replacement){users, ours};
+        ours->count = users->count;
+        for (size_t i = 0; i < users->count; i++)
+            ours->entries[i] = stand_in(enclave, users, i);
+    }
+    if (!made || !ours || !SWAP_IF(replacements[enclave - sdk->enclaves], NULL, made)) {
+        free(made);
+        free(ours);
+    }
+    errno = saved_errno;
+}
+
+/* The runtime's own ECALLs come with no table or the same. Any other is passed on as it is. */
+const struct table *tables_for(struct sdk_enclave *enclave, const struct table *users)
+{
+    size_t number = enclave - sdk->enclaves;
+    if (users && !LOAD(replacements[number]))
+        replace(enclave, users);
+    const struct replacement *known = LOAD(replacements[number]);
+    return known && known->users == users && known->ours->count == users->count ? known->ours
+                                                                                : users;
+}

@@ -1,0 +1,35 @@
+"""The C of the SDK's probe, under sanitizers and without the SDK."""
+
+import subprocess
+
+import pytest
+
+from sgxprof.collectors.running import preloading
+
+from ..builders import PROGRAMS
+from ..rig import ROOT, SANITIZED
+
+PROBE = ROOT / "probe"
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    program = tmp_path_factory.mktemp("probe") / "parts"
+    sources = [PROGRAMS / "sdk_probe_parts.c", PROBE / "sdk/registry.c", PROBE / "sdk/loaded.c"]
+    subprocess.run([*SANITIZED, f"-I{PROBE}", "-o", program, *sources, "-ldl"], check=True)
+    return program
+
+
+@pytest.mark.parametrize("part", ["records", "lanes", "functions"])
+def test_records_need_no_lock_lanes_are_used_again_and_functions_are_found(parts, part):
+    done = subprocess.run([parts, part], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("as expected\n", "")
+
+
+def test_the_probe_imports_nothing_that_waits_for_another_thread():
+    listing = ["nm", "--dynamic", "--undefined-only", preloading.library("_sdk_probe")]
+    words = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
+    imported = {word.partition("@")[0] for word in words}
+    waiting = {"dlopen", "dlsym", "dladdr", "dladdr1", "pthread_once", "pthread_mutex_lock"}
+    assert "dl_iterate_phdr" in imported
+    assert imported & waiting == set()

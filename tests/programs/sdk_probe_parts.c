@@ -1,0 +1,84 @@
+/* The parts of the SDK's probe that need no SDK. usage: sdk_probe_parts records | lanes | functions
+ */
+#include <assert.h>
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "sdk/sdk.h"
+
+enum { CALLS = 200, PROCESSES = 300 };
+
+struct sdk_shared *sdk;
+
+static void register_all(void)
+{
+    registry_enclave("/first.so");
+    registry_enclave("/second.so");
+    for (uint64_t index = 0; index < CALLS; index++)
+        registry_call((struct sdk_call){.index = index});
+}
+
+/* Processes race for the same records, and are stopped or killed in the middle of it. */
+static void race_for_records(void)
+{
+    pid_t children[4];
+    for (int i = 0; i < 4; i++)
+        if (!(children[i] = fork()))
+            for (alarm(60);;)
+                register_all();
+    usleep(10000);
+    for (int i = 0; i < 4; i++)
+        kill(children[i], i % 2 ? SIGSTOP : SIGKILL);
+    register_all();
+    for (int i = 0; i < 4; i++) {
+        kill(children[i], SIGKILL);
+        waitpid(children[i], NULL, 0);
+    }
+    assert(sdk->enclaves_used == 2 && sdk->calls_used == CALLS && !sdk->overflowed);
+    for (uint64_t index = 0; index < CALLS; index++)
+        assert(sdk->calls[registry_call((struct sdk_call){.index = index})].index == index);
+}
+
+/* Each process ends without freeing its lane, while this one keeps its own. */
+static void abandon_lanes(void)
+{
+    struct sdk_lane *kept = registry_lane();
+    for (int i = 0, status; i < PROCESSES; i++) {
+        if (!fork())
+            _exit(registry_lane() == NULL);
+        assert(wait(&status) > 0 && !status);
+    }
+    assert(sdk->lanes_used == 2 && sdk->lanes[1].threads == PROCESSES);
+    assert(kept->tid == (uint64_t)getpid() && kept->threads == 1);
+}
+
+static void find_functions(void)
+{
+    struct loaded_file file;
+    Dl_info expected;
+    void *function = dlsym(RTLD_NEXT, "getppid");
+    assert(loaded_next_function("getppid") == function);
+    assert(!loaded_next_function("no_such_function"));
+    assert(loaded_file_of(function, &file) && dladdr(function, &expected));
+    assert(!strcmp(file.name, expected.dli_fname) && file.bias == (uint64_t)expected.dli_fbase);
+    assert(!loaded_file_of(&file, &file));
+}
+
+int main(int argc, char **argv)
+{
+    sdk = mmap(NULL, sizeof(*sdk), PROT_READ | PROT_WRITE,
+               MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert(argc == 2 && sdk != MAP_FAILED);
+    if (!strcmp(argv[1], "records"))
+        race_for_records();
+    else if (!strcmp(argv[1], "lanes"))
+        abandon_lanes();
+    else
+        find_functions();
+    puts("as expected");
+    return 0;
+}

@@ -1,0 +1,100 @@
+"""The SDK's probe never hangs or ends a host, and goes on counting whatever the host does."""
+
+import contextlib
+import mmap
+import os
+import random
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from sgxprof.collectors.running import preloading
+from sgxprof.collectors.runtimes.sdk import memory
+from sgxprof.core.recording import Recording
+
+from .. import rig, sdk_rig
+
+HANG_S = 60
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return sdk_rig.unruly(tmp_path_factory.mktemp("sdk") / "unruly")
+
+
+@contextlib.contextmanager
+def probed(folder, *arguments, takes_stacks=False):
+    """Starts the host with the probe and its memory, and with no sgxprof that answers."""
+    shared, link = memory.Memory(takes_stacks), Path("probe.so").absolute()
+    link.symlink_to(preloading.library("_sdk_probe"))
+    Path(f"{link}.shared").symlink_to(f"/proc/{os.getpid()}/fd/{shared.fd}")
+    with subprocess.Popen(
+        ["./host", *arguments],
+        cwd=folder,
+        env=os.environ | sdk_rig.ENVIRONMENT | {"LD_PRELOAD": str(link)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as host:
+        try:
+            yield host, shared
+        finally:
+            if host.poll() is None:
+                os.killpg(host.pid, signal.SIGKILL)
+            shared.close()
+
+
+def ecall_count(shared):
+    ecalls = [number for number, call in enumerate(shared.calls) if call.kind == memory.ECALL]
+    return sum(lane.calls[number][0] for lane in shared.lanes for number in ecalls)
+
+
+@pytest.mark.parametrize(("case", "ecalls"), [("constructor-calls", 2), ("constructor-waits", 1)])
+def test_a_first_ecall_does_not_wait_for_another_threads_dlopen(folder, case, ecalls):
+    with probed(folder, case) as (host, shared):
+        assert host.communicate(timeout=HANG_S)[0] == f"finished {ecalls}\n"
+        assert ecall_count(shared) == ecalls
+
+
+def test_processes_that_are_killed_anywhere_hold_up_no_other(folder):
+    with probed(folder, "killed", "1500") as (host, shared):
+        assert host.communicate(timeout=HANG_S)[0] == "finished 1\n"
+        assert not shared.shared.overflowed
+
+
+@pytest.mark.parametrize("filling", ["zeros", "ones", "random"])
+def test_nothing_in_the_shared_memory_can_harm_the_host(folder, filling):
+    size = memory.Shared.lanes.offset + mmap.PAGESIZE
+    content = {
+        "zeros": bytes(size),
+        "ones": b"\xff" * size,
+        "random": random.Random(1).randbytes(size),
+    }
+    with probed(folder, "pause") as (host, shared):
+        assert host.stdout.readline() == "ready\n"
+        os.pwrite(shared.fd, content[filling], 0)
+        assert host.communicate("\n", timeout=HANG_S)[0] == "finished 4\n"
+
+
+def test_an_interval_timer_does_not_prolong_the_wait_for_sgxprof(folder):
+    with probed(folder, "busy", "100", takes_stacks=True) as (host, _):
+        assert "finished" in host.communicate(timeout=HANG_S)[0]
+
+
+def test_more_processes_than_lanes_or_descriptors_are_all_counted(folder, tmp_path):
+    record = [rig.SGXPROF, "record", "-o", tmp_path / "run", "--passes=stacks", "--repeat=1"]
+    done = subprocess.run(
+        ["prlimit", "--nofile=256", *record, "--", "./host", "processes", "1100"],
+        cwd=folder,
+        env=os.environ | sdk_rig.ENVIRONMENT,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    recording = Recording.load(tmp_path / "run")
+    assert recording.facts.runs[0].probe.whole.calls["ecall outer"].count == 1100
+    assert "not all of its calls" not in done.stderr
