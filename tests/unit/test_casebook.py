@@ -11,6 +11,7 @@ import pytest
 import tomli
 
 from .. import rig
+from ..casebook import Grade, grade
 
 CASEBOOK = rig.SHARED / "casebook"
 needs_casebook = pytest.mark.skipif(
@@ -69,6 +70,25 @@ PUBLIC = {
     "trusted-file-4g-open-hash": Outcome(),
 }
 
+# What each case must reach, by what its files show. A case that is not listed must stay open,
+# since its files hold nothing but times, sizes and settings that bear on no cause.
+REQUIRED = {
+    "ci-workloads-edmm-timeouts": Grade.NAMED,
+    "debug-build-with-trace-log": Grade.NAMED,
+    "enclave-load-kernel-profile": Grade.NAMED,
+    "fork-exec-4g-enclave": Grade.SIZED,
+    "mariadb-hammerdb-futex": Grade.NAMED,
+    "mmap-768m-on-128m-epc": Grade.NAMED,
+    "pytorch-translation-exitless-backfires": Grade.NAMED,
+    # The files of these three show a lesser cause, and nothing of the known one: a trace log, the
+    # size of the enclave, and the warning of a raw SYSCALL.
+    "go-web-server-raw-syscalls": Grade.OTHER_FIRST,
+    "pytorch-first-touch-faults": Grade.OTHER_FIRST,
+    "pytorch-training-thread-churn": Grade.OTHER_FIRST,
+}
+# The report's own notes accept this cause too, since its time includes building the parent.
+ALSO_FAIR = {"fork-exec-4g-enclave": ["startup"]}
+
 
 def explained(cli, *arguments):
     outcome = cli("import", *arguments)
@@ -101,8 +121,51 @@ def test_public_case(cli, name):
         return
     result = explained(cli, *options, *sorted(files))
     assert outcome_of(result) == PUBLIC[name]
-    assert case["cause"] in [one["id"] for one in result["causes"] + result["unjudged"]]
+    known_causes = [case["cause"], *ALSO_FAIR.get(name, [])]
+    assert grade(result, known_causes) == REQUIRED.get(name, Grade.OPEN)
     assert all(cause["high_s"] <= case.get("sgx_s", float("inf")) for cause in result["causes"])
+
+
+def answer(sized=(), signs=(), unjudged=()):
+    """Build the JSON for a run of 10 s. `sized` has each cause with the low end of its range."""
+    return {
+        "wall_s": {"sgx": 10},
+        "causes": [{"id": name, "low_s": low_s} for name, low_s in sized],
+        "unjudged": [
+            {"id": name, "command": "sgxprof record", "hint": "a sign" if name in signs else None}
+            for name in (*signs, *unjudged)
+        ],
+    }
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (answer(sized=[("fork", 6), ("startup", 1)]), Grade.SIZED),
+        (answer(signs=["fork", "edmm"]), Grade.NAMED),
+        (answer(unjudged=["edmm", "fork"]), Grade.OPEN),
+        (answer(signs=["edmm", "fork"]), Grade.OTHER_FIRST),
+        (answer(sized=[("startup", 0)], signs=["fork"]), Grade.OTHER_FIRST),
+        (answer(sized=[("startup", 6)], unjudged=["fork"]), Grade.WRONG),
+        (answer(unjudged=["edmm"]), Grade.WRONG),
+    ],
+)
+def test_leaving_a_cause_open_is_not_finding_it(result, expected):
+    assert grade(result, ["fork"]) == expected
+
+
+def test_the_manual_counts_the_cases_as_they_are_graded():
+    page = (rig.ROOT / "docs/measurements.md").read_text().partition("### Public reports")[2]
+    imported = [name for name, outcome in PUBLIC.items() if outcome is not NOTHING_TO_IMPORT]
+    grades = [REQUIRED.get(name, Grade.OPEN) for name in imported]
+    for title, wanted in (
+        ("Sized", Grade.SIZED),
+        ("Named first, without a size", Grade.NAMED),
+        ("A lesser cause comes first", Grade.OTHER_FIRST),
+        ("Left open, with what to collect", Grade.OPEN),
+        ("Wrong", Grade.WRONG),
+    ):
+        assert f"| {title} | {grades.count(wanted)} |" in page
 
 
 @needs_casebook
