@@ -15,7 +15,8 @@ from sgxprof.tools.main import main
 from . import rig, sdk_rig
 
 pytest_plugins = [
-    f"tests.{name}" for name in ("enclave_count", "goldens", "enclaves", "commands", "scenes")
+    f"tests.{name}"
+    for name in ("enclave_count", "goldens", "enclaves", "commands", "scenes", "packages")
 ]
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -24,10 +25,26 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "own_emulator(why): is skipped where SGXPROF_EMULATOR names another emulator"
+    )
+
+
+def pytest_report_header():
+    return f"emulator: {rig.OTHER_EMULATOR}" if rig.OTHER_EMULATOR else []
+
+
 @pytest.hookimpl(tryfirst=True)  # before -m chooses
 def pytest_collection_modifyitems(items):
     problem = rig.missing()
     for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.packages("chromium"))
+        if rig.OTHER_EMULATOR and (mark := item.get_closest_marker("own_emulator")):
+            reason = f"needs sgxprof's own emulator, since {mark.args[0]}"
+            item.add_marker(pytest.mark.skip(reason=reason))
+            item.add_marker(pytest.mark.optional)
         if item.path.resolve().parent == rig.ROOT / "tests/gramine":
             item.add_marker(pytest.mark.gramine)
             if problem:
@@ -96,13 +113,11 @@ def deny_seccomp(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
 
 

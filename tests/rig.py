@@ -1,5 +1,6 @@
 """Real Gramine for tests and benchmarks: where it is, and how to run things with it."""
 
+import functools
 import json
 import os
 import re
@@ -21,6 +22,8 @@ PREFIXES = {
 }
 # Optional: a release build of Gramine 1.7, the last with the older manifest syntax and trusted files.
 OLD_PREFIX = Path(os.environ.get("SGXPROF_GRAMINE_OLD", "/opt/gramine-old"))
+# Another emulator to run Gramine on: its library, or a launcher that preloads it into a command.
+OTHER_EMULATOR = os.environ.get("SGXPROF_EMULATOR", "")
 # The emulator's settings for `Rig.calibration`.
 CALIBRATED = {
     "ROUND_TRIP_NS": 8000,
@@ -43,6 +46,20 @@ def missing(*builds):
         if not (PREFIXES[build] / "bin" / "gramine-sgx").exists():
             return f"no {build} build of Gramine (set SGXPROF_GRAMINE_{build.upper()})"
     return emulator.problem()
+
+
+@functools.cache
+def emulator_library():
+    """Return the library that stands in for SGX hardware."""
+    if not OTHER_EMULATOR:
+        return emulator.library()
+    named = ROOT / OTHER_EMULATOR
+    assert named.is_file(), f"SGXPROF_EMULATOR names {named}, which is no file"
+    if ".so" in named.suffixes:
+        return named
+    variables = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    preloaded = subprocess.check_output([named, "printenv", "LD_PRELOAD"], env=variables, text=True)
+    return Path(preloaded.strip())
 
 
 def missing_old():
@@ -104,7 +121,7 @@ class Rig:
     def environment(self, knobs=None, emulated=True):
         found = self.env | {f"SOFTSGX_{name}": str(value) for name, value in (knobs or {}).items()}
         if emulated:
-            emulator.preload(found, emulator.library())
+            emulator.preload(found, emulator_library())
         return found
 
     def run(self, argv, cwd, *, knobs=None, emulated=True, check=False, timeout=600, **options):

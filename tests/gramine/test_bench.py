@@ -17,7 +17,20 @@ def run_bench(machine, *arguments, **options):
     return json.loads(machine.run(argv, Path(), check=True, **options).stdout)
 
 
-@pytest.mark.parametrize("suite", session.SUITES)
+PACKAGES = {
+    "crypto": ["libssl-dev"],
+    "servers": ["lighttpd", "apache2-utils", "memcached", "redis-server"],
+    "bowtie2": ["bowtie2", "bowtie2-examples"],
+}
+
+
+@pytest.mark.parametrize(
+    "suite",
+    [
+        pytest.param(suite, marks=pytest.mark.packages(*PACKAGES.get(suite, [])))
+        for suite in session.SUITES
+    ],
+)
 def test_every_suite_runs_under_every_runner(release, suite):
     fewer = {
         "memory": ["--sweep", "16K,8M"],
@@ -36,6 +49,7 @@ def test_every_suite_runs_under_every_runner(release, suite):
     runners = {}
     for one in summary["ratios"]:
         runners.setdefault((one["module"], one["parameters"]), set()).add(one["runner"])
+    assert runners
     for (module, _), found in runners.items():
         assert found == {"native", "gramine-direct", "gramine-sgx"} | extra.get(module, set())
 

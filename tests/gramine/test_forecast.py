@@ -23,7 +23,7 @@ def test_the_template_runs_a_program_that_spills_to_temporary_files(release, tmp
     assert release.run(["gramine-direct", "app"], tmp_path, timeout=120).stdout == "20000\n"
 
 
-@pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
+@pytest.mark.packages("redis-server")
 def test_the_template_runs_redis(release, tmp_path):
     load = ["--port", "16381", "--load", "redis-benchmark -p 16381 -t set,get -n 500"]
     server = shlex.split('redis-server --bind 127.0.0.1 --port 16381 --save ""')

@@ -328,9 +328,7 @@ def test_slower_code(release):
     assert "chain_length" in causes["memory_encryption"]["evidence"][0]
 
 
-@pytest.mark.skipif(
-    not Path("/usr/share/doc/bowtie2/examples/reads").exists(), reason="needs bowtie2-examples"
-)
+@pytest.mark.packages("bowtie2", "bowtie2-examples")
 def test_bowtie2_stalls_in_malloc(release):
     # In other layouts of its 256M it aborts instead, so this one is pinned.
     layout = {"loader.insecure__disable_aslr": True, "sys.brk.max_size": "24M"}

@@ -31,7 +31,7 @@ LOAD = ("--port", "18391", "--load", "ab -q -k -n 1500 -c 2 http://127.0.0.1:183
         ),
         pytest.param(
             *("go_quotes", "18391", {}, "main.loadRates", "rates.json", "main.signQuote"),
-            marks=needs("go"),
+            marks=[needs("go"), pytest.mark.packages("apache2-utils")],
         ),
         pytest.param(
             *("rust_csv", "20000", {}, "main::emit_row", "rows.csv", None), marks=needs("rustc")

@@ -15,6 +15,8 @@ from sgxprof.manifests.install import Install
 from .. import rig
 from ..builders import PROGRAMS
 
+pytestmark = pytest.mark.own_emulator("it tests that emulator")
+
 PAGES_IN_A_GIB = 1 << 18
 
 

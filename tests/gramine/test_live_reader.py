@@ -9,6 +9,7 @@ from .. import rig
 from ..enclaves import folded, newest, under
 
 INNER = ("--passes", "ocall_inner", "--", "gramine-sgx")
+DEAR_READS = pytest.mark.own_emulator("it sets WORD_READ_NS")
 
 
 TWO_CALLERS = """#include <sched.h>
@@ -18,6 +19,7 @@ int main(void) { int sum = 0; for (int i = 0; i < 40000; i++) sum += i % 4 ? oft
 """
 
 
+@DEAR_READS
 def test_dear_reads_give_weighted_stacks_and_an_exact_total(debug):
     folder = debug.example("callers", source=TWO_CALLERS)
     debug.record(folder, *INNER, "callers", knobs={"WORD_READ_NS": 10_000})
@@ -37,7 +39,9 @@ def test_dear_reads_give_weighted_stacks_and_an_exact_total(debug):
     assert under(paths, "main;seldom;") == pytest.approx(10_000, rel=0.15)
 
 
-@pytest.mark.parametrize("word_ns", [0, 100], ids=["by pages", "by words"])
+@pytest.mark.parametrize(
+    "word_ns", [0, pytest.param(100, marks=DEAR_READS)], ids=["by pages", "by words"]
+)
 def test_stacks_are_whole_with_edmm(debug, word_ns):
     folder = debug.example("small_writes", changes={"sgx.edmm_enable": True})
     debug.record(folder, *INNER, "small_writes", "2000", knobs={"WORD_READ_NS": word_ns})

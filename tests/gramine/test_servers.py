@@ -25,13 +25,6 @@ REDIS_LOAD = "redis-benchmark -p 16379 -q -t set,get -n {}"
 SERVING = ("--repeat", "1", "--passes", "timing,native,ocall_outer,aex,ocall_inner")
 
 
-def needs(*programs):
-    absent = [
-        name for name in programs if not shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
-    ]
-    return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
-
-
 @contextlib.contextmanager
 def started(machine, argv, folder, knobs=None, **env):
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -61,7 +54,7 @@ def redis_ledger(machine, folder, requests):
     return rig.read_ledger(path)["ocalls"]
 
 
-@needs("redis-server", "redis-benchmark")
+@pytest.mark.packages("redis-server")
 def test_redis(release):
     folder = release.example("redis")
     truth = (redis_ledger(release, folder, 11_000) - redis_ledger(release, folder, 1000)) / 20_000
@@ -84,7 +77,7 @@ def test_redis(release):
     assert min(under(paths, "readQueryFromClient"), under(paths, ";writeToClient;")) >= 20_000
 
 
-@needs("lighttpd", "ab")
+@pytest.mark.packages("lighttpd", "apache2-utils")
 def test_lighttpd_rehashes_what_it_serves(release):
     folder = release.example("lighttpd")
     load = ("--port", "18080", "--load", "ab -q -k -n 4000 -c 4 http://127.0.0.1:18080/page.txt")
@@ -104,7 +97,7 @@ def test_lighttpd_rehashes_what_it_serves(release):
     assert "cache_trusted_file" in [piece["id"] for piece in result["advice"]]
 
 
-@needs("memcached")
+@pytest.mark.packages("memcached")
 def test_memcached_with_four_threads(release):
     folder = release.example("memcached")
     load = ("--port", "11311", "--load", "python3 load.py 11311 8000", "--requests", "8000")
@@ -135,7 +128,7 @@ int main(void) {
 """
 
 
-@needs("ab")
+@pytest.mark.packages("apache2-utils")
 def test_a_prefork_server_that_swallows_sigterm(release):
     folder = release.example("prefork", source=PREFORK)
     load = ("--port", "18081", "--load", "ab -q -n 500 -c 4 http://127.0.0.1:18081/")
@@ -147,7 +140,7 @@ def test_a_prefork_server_that_swallows_sigterm(release):
     assert loaders(folder) == []
 
 
-@needs("redis-server", "redis-benchmark")
+@pytest.mark.packages("redis-server")
 def test_observing_a_production_enclave(release):
     folder = release.example("redis")
     with started(release, ["gramine-sgx", "redis"], folder, DELAYS) as server:

@@ -23,10 +23,10 @@ void clean_up(void *state) { sgxprof_require((long)state != 13, "the answer"); }
 """
 
 
-@pytest.mark.parametrize("program", ["probes", "cpu", "crypto"])
+@pytest.mark.parametrize(
+    "program", ["probes", "cpu", pytest.param("crypto", marks=pytest.mark.packages("libssl-dev"))]
+)
 def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
-    if program == "crypto" and not probes.has_header("openssl/evp.h"):
-        pytest.skip("needs libssl-dev")
     names, libraries = probes.PROGRAMS[program]
     sources = [probes.SOURCES / f"{name}.c" for name in ("harness", *names)]
     subprocess.run([*rig.SANITIZED, "-pthread", "-o", program, *sources, *libraries], check=True)

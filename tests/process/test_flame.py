@@ -13,8 +13,7 @@ from sgxprof.collectors.host import perf_stat
 from .. import rig
 from ..builders import HOSTILE, recording, saved, stack
 from ..commands import folded
-
-FLAMEGRAPH_PL = shutil.which("flamegraph.pl") or "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
+from ..packages import FLAMEGRAPH_PL
 
 
 @pytest.mark.skipif(perf_stat.problem() is not None, reason="needs a perf that may record")
@@ -30,7 +29,7 @@ def test_ordinary_perf_data(cli):
     assert max(paths, key=paths.get).endswith("main;chain_length")
 
 
-@pytest.mark.skipif(not Path(FLAMEGRAPH_PL).exists(), reason="needs flamegraph.pl")
+@pytest.mark.packages("libdevel-nytprof-perl")
 def test_flamegraph_pl_reads_our_folded_stacks(cli, hostile_stacks):
     wrapper = Path("flamegraph")
     wrapper.write_text(f'#!/bin/sh\nexec perl {FLAMEGRAPH_PL} "$@"\n')

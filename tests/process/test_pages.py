@@ -1,7 +1,6 @@
 """The report and the SVG as people use them: at a desk and on a phone, by mouse and by keyboard."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -189,7 +188,7 @@ def test_an_ending_that_would_lie(cli, deep, command):
     assert "writes no .pdf" in done.err
 
 
-@pytest.mark.skipif(not shutil.which("firefox-esr"), reason="needs firefox-esr")
+@pytest.mark.packages("firefox-esr")
 def test_firefox(cli, firefox):
     from marionette_driver.keys import Keys
 

@@ -41,7 +41,7 @@ def test_whole_stack_with_inline_frames_and_lines(tmp_path, flags):
     assert len(profile.build_ids[str(tmp_path / "program")]) == 40
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+@pytest.mark.packages("clang")
 def test_clang_has_no_address_index(tmp_path):
     profile = read(tmp_path, self_sampled(tmp_path, NESTED, compiler="clang")[1])
     assert names(profile)[1:] == ["main", "middle", "inlined", "take_sample"]
@@ -128,7 +128,7 @@ def test_a_stack_that_is_too_deep_is_told_from_one_that_leads_nowhere(tmp_path):
     ]
 
 
-@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang and its libFuzzer")
+@pytest.mark.packages("clang", "libclang-rt-dev")
 def test_fuzz_under_sanitizers(tmp_path):
     sources = list(rig.ROOT.glob("collectors/native/*/*.c"))
     flags = "-O1 -g -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror -fno-sanitize-recover=all"
