@@ -12,6 +12,7 @@
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
 # make loop       tune, diff and the report against planted delays (needs Gramine)
 # make pastes     import of long logs, and lint against Gramine's own verdict (needs Gramine)
+# make endings    how often an encrypted file survives the end of a run (needs Gramine, and root)
 # make harness    bench against planted delays (needs Gramine)
 
 PYTHON ?= python3
@@ -20,7 +21,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*.[ch] probe/sdk/*)
 
-.PHONY: demo test lint wheel benchmark probe accuracy languages advice timeline sdk forecasts loop pastes harness clean
+.PHONY: demo test lint wheel benchmark probe accuracy languages advice timeline sdk forecasts loop pastes endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -94,6 +95,9 @@ loop: .venv/installed-dev
 pastes: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.pastes
 	$(BIN)/python -m tests.benchmarks.lint
+
+endings: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.endings
 
 harness: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.harness

@@ -21,3 +21,7 @@ class RunError(SgxprofError):
         quoted = f" ({said})" if said else ""
         super().__init__(f"A run could not be made: {reason}{quoted}. {remedy}")
         self.reason, self.remedy, self.said = reason, remedy, said
+
+
+class Terminated(KeyboardInterrupt):
+    """sgxprof was told to end by SIGTERM or SIGHUP. Like Ctrl-C, that keeps what was recorded."""

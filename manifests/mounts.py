@@ -4,7 +4,9 @@ Under another key, sealed files look corrupt but can still be deleted or replace
 that repairs its state would destroy them.
 """
 
+import contextlib
 import copy
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -15,6 +17,7 @@ from .manifest import Manifest
 # Gramine 1.4's way to declare encrypted files: lists of URIs that lie inside other mounts.
 _OLD_SEALED_LISTS = ("sgx.protected_mrenclave_files", "sgx.protected_mrsigner_files")
 _OLD_KEYED_LIST = "sgx.protected_files"
+_SYSTEM_PATH = re.compile(r"/|/(?:bin|etc|lib|lib64|sbin|usr)(?:/.*)?|/.*/gramine/runtime/.*")
 
 
 def host_path(uri: object) -> str:
@@ -64,7 +67,7 @@ def _has_public_key(manifest: Manifest, name: str) -> bool:
     return name in keys and not name.startswith("_sgx")
 
 
-def _sealed_mounts(manifest: Manifest) -> list[dict[str, Any]]:
+def sealed_mounts(manifest: Manifest) -> list[dict[str, Any]]:
     return [
         mount
         for mount in mounts(manifest)
@@ -79,13 +82,13 @@ def _old_sealed_paths(manifest: Manifest) -> list[str]:
 
 
 def sealed_paths(manifest: Manifest) -> list[str]:
-    paths = [host_path(mount.get("uri")) for mount in _sealed_mounts(manifest)]
+    paths = [host_path(mount.get("uri")) for mount in sealed_mounts(manifest)]
     return paths + _old_sealed_paths(manifest)
 
 
 def bound_to_measurement(manifest: Manifest) -> list[str]:
     """Files whose key changes with every byte of the manifest."""
-    bound = (m for m in _sealed_mounts(manifest) if m.get("key_name") == "_sgx_mrenclave")
+    bound = (m for m in sealed_mounts(manifest) if m.get("key_name") == "_sgx_mrenclave")
     return [host_path(mount.get("uri")) for mount in bound] + _listed(
         manifest, _OLD_SEALED_LISTS[0]
     )
@@ -96,15 +99,47 @@ def encrypted_paths(manifest: Manifest) -> list[str]:
     return paths + _listed(manifest, *_OLD_SEALED_LISTS, _OLD_KEYED_LIST)
 
 
+def keys_of_encrypted_paths(manifest: Manifest) -> dict[str, bytes]:
+    """Maps the host path of each encrypted mount that is not sealed to its key."""
+    public_keys = {"default": manifest.find("sgx.insecure__protected_files_key")}
+    public_keys |= manifest.get("fs.insecure__keys", dict[str, Any]())
+    key_names = dict.fromkeys(_listed(manifest, _OLD_KEYED_LIST), "default")
+    for mount in mounts(manifest):
+        if mount.get("type") == "encrypted":
+            key_names[host_path(mount.get("uri"))] = str(mount.get("key_name", "default"))
+    found = {}
+    for path, name in key_names.items():
+        if _has_public_key(manifest, name):
+            with contextlib.suppress(ValueError):  # Gramine refuses such a key too
+                found[path] = bytes.fromhex(str(public_keys[name]))
+    return found
+
+
+def _unchecked_paths(manifest: Manifest) -> list[str]:
+    """Lists the mounts in which the program may write any file, without the manifest naming it."""
+    if manifest.find("sgx.file_check_policy") != "allow_all_but_log":
+        return []
+    paths = [
+        host_path(mount["uri"])
+        for mount in mounts(manifest)
+        if mount.get("type", "chroot") == "chroot" and "uri" in mount
+    ]
+    return paths if manifest.find("fs.root.uri") else [".", *paths]
+
+
 def writable_paths(manifest: Manifest) -> list[str]:
     paths = encrypted_paths(manifest) + _listed(manifest, "sgx.allowed_files")
-    if manifest.find("sgx.file_check_policy") == "allow_all_but_log":
-        paths += [
-            host_path(mount["uri"])
-            for mount in mounts(manifest)
-            if mount.get("type", "chroot") == "chroot" and "uri" in mount
-        ]
-    return list(dict.fromkeys(paths))
+    return list(dict.fromkeys(paths + _unchecked_paths(manifest)))
+
+
+def system_paths(manifest: Manifest) -> list[str]:
+    """Lists the paths that are writable only by a lax policy, and hold installed software."""
+    named = encrypted_paths(manifest) + _listed(manifest, "sgx.allowed_files")
+    return [
+        path
+        for path in _unchecked_paths(manifest)
+        if path not in named and _SYSTEM_PATH.fullmatch(path)
+    ]
 
 
 def can_use_scratch(manifest: Manifest) -> bool:
@@ -115,7 +150,7 @@ def can_use_scratch(manifest: Manifest) -> bool:
 def with_scratch_mounts(manifest: Manifest, folder: Path) -> Manifest:
     """A copy whose sealed mounts point into `folder`. Call `empty_scratch` before each run."""
     changed = Manifest({**manifest.data, "fs": copy.deepcopy(manifest.find("fs") or {})})
-    for index, mount in enumerate(_sealed_mounts(changed)):
+    for index, mount in enumerate(sealed_mounts(changed)):
         is_folder = Path(host_path(mount.get("uri"))).is_dir()
         mount["uri"] = f"file:{folder / str(index)}" + ("" if is_folder else "/file")
     return changed
@@ -123,5 +158,5 @@ def with_scratch_mounts(manifest: Manifest, folder: Path) -> Manifest:
 
 def empty_scratch(manifest: Manifest, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    for index in range(len(_sealed_mounts(manifest))):
+    for index in range(len(sealed_mounts(manifest))):
         (folder / str(index)).mkdir(parents=True)

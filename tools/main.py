@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..core.errors import SgxprofError
+from ..core.errors import SgxprofError, Terminated
 from ..core.units import printable
 from .commands import COMMANDS
 
@@ -65,6 +65,22 @@ def _fill_closed_streams() -> None:
             setattr(sys, name, os.fdopen(fd, mode))
 
 
+def _undo_locale_coercion() -> None:
+    """Where no locale is set, Python sets LC_CTYPE (PEP 538). Programs must not inherit that."""
+    if os.environ.get("LC_CTYPE") not in ("C.UTF-8", "C.utf8", "UTF-8"):
+        return
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    original = next((entry for entry in entries if entry.startswith(b"LC_CTYPE=")), None)
+    if original is None:
+        del os.environ["LC_CTYPE"]
+    else:
+        os.environb[b"LC_CTYPE"] = original.partition(b"=")[2]
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="sgxprof",
@@ -92,13 +108,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     _fill_closed_streams()
+    _undo_locale_coercion()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # or they are visited once more, just to end
     options = build_parser().parse_args(argv)
-    # Being told to end is like Ctrl-C: what has been recorded is kept.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, _terminate)
     try:
         status: int = options.run(options)
         sys.stdout.flush()

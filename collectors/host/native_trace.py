@@ -9,6 +9,7 @@ from ...core import storage
 from ...core.trace import Trace
 from ..running.execution import Instrument, Result
 from ..running.process import Process, Workspace, probe
+from . import call_effects
 
 REMEDY = "A container needs --cap-add SYS_PTRACE, and kernel.yama.ptrace_scope must be 0 or 1."
 
@@ -48,6 +49,7 @@ class NativeTrace(Instrument):
         result.run.max_rss_bytes = None
         if self._output.exists():
             result.trace = storage.read(self._output, Trace, "Record again.")
+            result.effects = call_effects.of_trace(result.trace)
         else:
             result.problem = result.problem or ("the tracer did not finish", "Record again.")
 

@@ -3,15 +3,19 @@
 from ..running.execution import Instrument, Job
 from ..running.passes import Pass, Plan, Problem, Turn
 from . import epc, perf_stat, strace
+from .call_effects import EffectWatcher
 from .perf_record import PerfRecord
 
 TRACED_CALL_S = 50e-6
 
 
 def counters(turn: Turn) -> list[Instrument]:
-    if turn.plan.perf_problem:
-        return []
-    return [perf_stat.PerfStat(turn.workspace, windowed=turn.windowed)]
+    instruments: list[Instrument] = []
+    if not turn.plan.perf_problem:
+        instruments.append(perf_stat.PerfStat(turn.workspace, windowed=turn.windowed))
+    if turn.watches_effects:
+        instruments.append(EffectWatcher(turn.workspace))
+    return instruments
 
 
 def nothing_to_compare(plan: Plan) -> Problem | None:

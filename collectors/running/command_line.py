@@ -13,12 +13,21 @@ _WRAPPER = re.compile(
     "bwrap|cgexec|chrt|env|flock|gdb|ionice|ltrace|nice|nohup|numactl|perf|prlimit|setarch|setpriv"
     "|setsid|stdbuf|strace|sudo|systemd-run|taskset|time|timeout|unshare"
 )
+_WRAPPERS_THAT_WRITE = ("gdb", "ltrace", "perf", "strace", "systemd-run")
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=")
 
 
 def only_wraps(words: list[str]) -> bool:
     programs = (word for index, word in enumerate(words) if not index or shutil.which(word))
     return all(_WRAPPER.fullmatch(Path(word).name) for word in programs)
+
+
+def wrappers_leave_nothing(words: list[str]) -> bool:
+    """Says whether the programs in front of a command are known to write no file of their own."""
+    names = {Path(word).name for word in words}
+    if "time" in names and any(re.match("-[a-z]*o|--o", word) for word in words):
+        return False
+    return only_wraps(words) and names.isdisjoint(_WRAPPERS_THAT_WRITE)
 
 
 def require_program(name: str) -> None:

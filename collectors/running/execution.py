@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -14,17 +13,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-import psutil
-
+from ...core.errors import Terminated
 from ...core.facts import Contention, EvidenceKind, Run, Stop
 from ...core.stacks import Profile
 from ...core.timeline import Timeline
 from ...core.trace import Trace
 from ...core.units import MIB
 from .contention import Meter
+from .effects import Effects
 from .last_output import LastOutput
 from .lines import Reading, lines_between, read_plain
 from .process import Process, Workspace
+from .suspension import Suspension
 
 POLL_S = 0.1
 FAST_POLL_S = 0.01
@@ -33,7 +33,8 @@ _STATUS_S = 1.0
 _LOOKING_SHARE = 0.01
 # Child enclaves finish a little after their parent, and print their statistics last.
 _STRAGGLERS_S = 5.0
-_WRAPPER_WAIT_S = 10  # for strace or perf to write what it has
+# A run that is seen to end this soon after sgxprof was resumed may have ended long before.
+_JUST_RESUMED_S = 0.5
 # Several of a profiler's buffers of 32 MiB can land between two checks.
 _DISK_RESERVE_BYTES = 256 * MIB
 
@@ -54,6 +55,9 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     problem: tuple[str, str] | None = None  # why the run is worthless, and the remedy
     blind: str | None = None  # why an instrument saw nothing of a run that is otherwise sound
+    effects: Effects | None = None  # what the run left behind, if an instrument could see all that
+    watched_calls: int = 0  # at each of which the program was stopped, to find its effects
+    was_suspended: bool = False  # sgxprof was, and so the run's times are not known
 
 
 class Instrument:
@@ -61,7 +65,6 @@ class Instrument:
 
     poll_s = POLL_S
     wraps = False  # `wrap` puts a program in front, which ends when the command does
-    writes_profiles = False
 
     @property
     def is_building(self) -> bool:
@@ -78,6 +81,10 @@ class Instrument:
     def set_environment(self, variables: dict[str, str]) -> None:
         pass
 
+    def inherited_fds(self) -> list[int]:
+        """Returns those of our descriptors that the command must be given."""
+        return []
+
     def before_exec(self) -> Callable[[], None] | None:
         """What to do in the child."""
         return None
@@ -92,7 +99,7 @@ class Instrument:
         """A server's load is about to begin, or has just ended."""
 
     def rescue(self, process: Process) -> None:
-        """The command is about to be killed."""
+        """The command is about to be stopped."""
 
     def finish(self, result: Result) -> None:
         """All of the command's processes have ended."""
@@ -101,11 +108,11 @@ class Instrument:
         pass
 
 
-class StandIn(Protocol):
-    """Files of ours that a run is given in place of the user's."""
+class ProgramCopy(Protocol):
+    """A copy of the program that runs on throwaway files, in place of the user's."""
 
     def reset(self) -> None:
-        """Remove what earlier runs left there."""
+        """Puts the throwaway files back as they were before any run."""
 
 
 @dataclass
@@ -119,7 +126,8 @@ class Job:
     log_file: Path | None = None  # where the runtime's log goes, besides stderr
     read_log: Callable[[Iterable[str]], Reading] = read_plain  # it may go over the lines twice
     unset: Sequence[str] = ()  # variables of the environment
-    copy: StandIn | None = None
+    copy: ProgramCopy | None = None
+    after_prepare: Callable[[], None] | None = None  # is called just before the run
     cwd: Path | None = None
     timeout_s: float | None = None
     in_enclave: bool = True
@@ -138,6 +146,7 @@ class Watch:
     def __init__(self, job: Job, process: Process, workspace: Workspace, logs: list[Path]) -> None:
         self.process = process
         self.output: LastOutput | None = None
+        self.was_asked_to_end = False
         self.marks: list[list[int]] = []  # each log's size when the window opened and closed
         self._job, self._logs = job, logs
         self._echo = logs[0].open("rb") if job.stdout is None else None
@@ -218,22 +227,11 @@ class Watch:
             self._in_window = self._meter.read()
         self.marks.append([_size(path) for path in self._logs])
 
-    def signal_program(self, number: int) -> None:
-        """Signal the command's processes, and spare an instrument that is in front of them."""
-        wrapped = any(instrument.wraps for instrument in self._job.instruments)
-        for member in self.process.members():
-            if not (wrapped and member.pid == self.process.pid):
-                with contextlib.suppress(psutil.Error):
-                    member.send_signal(number)
-
-    def end(self) -> None:
-        """Kill what is left, in a way that keeps what the instruments have gathered."""
+    def end(self, *, after_ctrl_c: bool) -> float:
+        """Stops what is left, and returns the seconds for which it worked on when asked."""
         for instrument in self._job.instruments:
             instrument.rescue(self.process)
-        deadline = time.monotonic() + _WRAPPER_WAIT_S
-        while self.process.members() and time.monotonic() < deadline:
-            self.signal_program(signal.SIGKILL)
-            time.sleep(FAST_POLL_S)
+        return self.process.stop(after_ctrl_c=after_ctrl_c, was_asked=self.was_asked_to_end)
 
     def _show_stderr(self) -> None:
         if self._echo and (piece := self._echo.read(1)):
@@ -269,15 +267,17 @@ def execute(job: Job, workspace: Workspace) -> Result:
             cleanup.callback(output.close)
         with (
             logs[0].open("wb") as sink,
+            Suspension() as suspension,
             Process(
                 workspace,
                 argv,
                 stdio=(job.stdin, output.fd if output else job.stdout, sink.fileno()),
                 env=variables,
                 cwd=job.cwd,
-                before_exec=next(filter(None, (i.before_exec() for i in job.instruments)), None),
+                pass_fds=[fd for tool in job.instruments for fd in tool.inherited_fds()],
+                before_exec=[step for tool in job.instruments if (step := tool.before_exec())],
                 held=True,
-                writes_profiles=any(instrument.writes_profiles for instrument in job.instruments),
+                has_tool=any(instrument.wraps for instrument in job.instruments),
             ) as process,
         ):
             for instrument in job.instruments:
@@ -286,18 +286,20 @@ def execute(job: Job, workspace: Workspace) -> Result:
             watch.output = output
             cleanup.callback(watch.close)
             process.release()
+            after_ctrl_c = False
             try:
                 run.stopped = job.driver(watch, result) if job.driver else watch.until_all_ended()
-            except KeyboardInterrupt:
-                run.stopped = "interrupted"
+            except KeyboardInterrupt as interruption:
+                run.stopped, after_ctrl_c = "interrupted", not isinstance(interruption, Terminated)
             waited_s, run.contention = time.monotonic() - process.started, watch.contention
-            if process.members():
+            left_processes = bool(process.members())
+            if left_processes:
                 if not run.stopped and not job.driver:
                     result.warnings.append(
                         "The command left processes running. They were ended, and what they did "
                         "after it exited is not in the times. If it is a server, use --load."
                     )
-                watch.end()
+                waited_s += watch.end(after_ctrl_c=after_ctrl_c)
 
         if not run.load:
             _read_usage(process, waited_s, run)
@@ -310,6 +312,14 @@ def execute(job: Job, workspace: Workspace) -> Result:
             run.log.load_times_s = run.log.load_times_s[:1] + inside.load_times_s
         for instrument in job.instruments:
             instrument.finish(result)
+    if result.effects and job.log_file and _size(job.log_file) != starts[-1]:
+        result.effects.note_file(str(job.log_file))
+    if left_processes and not (run.stopped or job.driver):
+        result.effects = None  # what they would have gone on to do is not known
+    if suspension.resumed is not None:
+        ended_unseen = process.ended < suspension.resumed + _JUST_RESUMED_S
+        # A load may have ended unseen too, and a thread that asked for its stack had to wait.
+        result.was_suspended = ended_unseen or bool(job.driver or result.profiles)
     # Under SGX neither means what it says: the driver's work is system time, and RSS leaves out
     # the enclave.
     result.in_enclave = result.in_enclave or log.saw_enclave

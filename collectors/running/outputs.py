@@ -1,18 +1,13 @@
 """Digests of what a run wrote, to tell whether two runs gave the same result."""
 
-import contextlib
 import hashlib
-import itertools
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...core.units import MIB
 
 STDOUT = "the standard output"
-_MOST_FILES = 10_000  # under each path; a manifest may allow a whole file system
-_PSEUDO_FOLDERS = ("/dev", "/proc", "/sys")
-
-Stamps = dict[Path, tuple[int, int]]
+_REMOVED = "removed"
 
 
 def digest(path: Path) -> str:
@@ -23,24 +18,13 @@ def digest(path: Path) -> str:
     return state.hexdigest()
 
 
-def stamps(places: Iterable[str]) -> Stamps:
-    """The time and size of each regular file among these files and folders."""
-    found = {}
-    for place in map(Path, places):
-        with contextlib.suppress(OSError):
-            for path in itertools.islice(
-                place.rglob("*") if place.is_dir() else [place], _MOST_FILES
-            ):
-                if path.is_file() and not any(map(path.resolve().is_relative_to, _PSEUDO_FOLDERS)):
-                    status = path.stat()
-                    found[path] = (status.st_mtime_ns, status.st_size)
-    return found
+def of_files(changes: Mapping[Path, Path | None]) -> dict[str, str]:
+    """Takes the throwaway copy of each file that a run changed, or None for one that it removed.
 
-
-def written(places: Iterable[str], before: Stamps) -> dict[str, str]:
-    digests = {}
-    for path, stamp in stamps(places).items():
-        if before.get(path) != stamp:
-            with contextlib.suppress(OSError):
-                digests[str(path)] = digest(path)
+    A file in the current folder is named by its relative path.
+    """
+    digests, here = {}, Path.cwd()
+    for path, copy in changes.items():
+        name = str(path.relative_to(here) if path.is_relative_to(here) else path)
+        digests[name] = digest(copy) if copy and copy.is_file() else _REMOVED
     return digests

@@ -12,6 +12,7 @@ import psutil
 from ...core.facts import EvidenceKind, Facts, Role, Run, Skipped
 from ...core.stacks import Owner
 from .command_line import split_command
+from .effects import Effects
 from .enclave import Enclave
 from .execution import Instrument, Job, Result
 from .lines import Reading, read_plain
@@ -103,6 +104,19 @@ class Launcher:
         """Why a pass that is not the user's own enclave could destroy their data."""
         return None
 
+    def runs_copy(self, plan: Plan, what: Pass) -> bool:
+        """Says whether a pass runs a copy of the program, which writes only to throwaway files."""
+        return False
+
+    def save_files(self, turn: Turn) -> None:
+        """Takes the snapshot that copies start from, if that is due before this run."""
+
+    def arrange_first_run(self, plan: Plan) -> None:
+        """Changes the passes so that the first run gives what it can, since it may be the only one.
+
+        It is called only where the user has asked neither for repeats nor for a single timed run.
+        """
+
     def job(self, turn: Turn, instruments: list[Instrument]) -> Job:
         """The recorded command, with whatever else this runtime has to watch."""
         return turn.job(self.command, instruments)
@@ -156,10 +170,14 @@ class Plan:
     native_cpu_s: float = 1.0  # of the latest timed run without an enclave
     passes: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    opening: Pass | None = None  # runs before the passes, to see whether they are harmless
+    first_effects: Effects | None = None  # what the user's own run left behind, once that is known
+    may_repeat_effects: bool = False  # the user has allowed further runs, whatever they do
     offered: dict[str, Pass] = field(init=False)
 
     def __post_init__(self) -> None:
         self.offered = {one.name: one for one in self.target.passes(self.options)}
+        self.may_repeat_effects |= self.options.requests_repeats
 
     @property
     def chosen(self) -> list[Pass]:
@@ -187,6 +205,7 @@ class Turn:
     first: bool
     timeout_s: float | None
     stdout: int
+    watches_effects: bool = False  # a native run is to show what it leaves behind
 
     @property
     def windowed(self) -> bool:
@@ -198,8 +217,6 @@ class Turn:
         instruments: list[Instrument],
         *,
         in_enclave: bool = True,
-        takes_sigterm: bool = True,
-        keeps_state: bool = False,
     ) -> Job:
         options, target = self.plan.options, self.plan.target
         shown = self.first and options.shows_output
@@ -215,11 +232,5 @@ class Turn:
             in_enclave=in_enclave,
         )
         if options.serving:
-            job.driver = ServerDriver(
-                options.serving,
-                self.workspace,
-                takes_sigterm=takes_sigterm,
-                keeps_state=keeps_state,
-                shown=shown,
-            )
+            job.driver = ServerDriver(options.serving, self.workspace, shown=shown)
         return job

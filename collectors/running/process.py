@@ -20,45 +20,73 @@ from pathlib import Path
 import psutil
 
 from ...core.errors import SgxprofError
+from .stopping import sequence
 
 _PR_SET_CHILD_SUBREAPER = 36
+# The package is imported by its own name, without sgxprof and the libraries that it needs.
+_GUARD_SCRIPT = (
+    "import sys; sys.path.append(sys.argv[1]); from stopping.guard import main; main(*sys.argv[2:])"
+)
+_PR_SET_PTRACER = 0x59616D61
+_YAMA_SETTING = Path("/proc/sys/kernel/yama/ptrace_scope")
 # The process waits for a line before it becomes the command, so that instruments can attach
 # first. If sgxprof dies meanwhile, it just ends.
-_HOLD = 'echo >&{0} && read -r <&{0} && exec "$@" {0}<&-'
-_GUARD = Path(__file__).with_name("guard.py")
-_KILL_WAIT_S = 60  # tearing down a large enclave takes seconds
+_HOLD = 'echo >&{fd} && read -r <&{fd} && {unset}exec "$@" {fd}<&-'
+_TOOL_WAIT_S = 10  # for strace or perf to write what it has
+_REAP_WAIT_S = 60
 
 
 class Workspace:
-    """A private temporary folder, and the guard that cleans up if sgxprof is killed."""
+    """Leaving the `with` block removes the folder."""
 
     def __init__(self) -> None:
-        self.folder = Path(tempfile.gettempdir(), f"sgxprof-{os.urandom(8).hex()}")
+        self.folder = Path(tempfile.gettempdir(), f"sgxprof-{os.urandom(8).hex()}").resolve()
         self.sessions: set[int] = set()
         self.numbers = itertools.count(1)  # for the names of files
+        arguments = [str(Path(__file__).parent), str(self.folder), str(os.getpgid(0))]
         self._guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", _GUARD, self.folder, str(os.getpgid(0))],
+            [sys.executable, "-I", "-S", "-c", _GUARD_SCRIPT, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,
         )
+        self.guard_pid = self._guard.pid
         self.folder.mkdir(mode=0o700)  # only now that the guard knows of it
         self.sessions |= {self._guard.pid, os.getsid(0)}
         # Orphans become our children, so that they can be found, read and reaped.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-    def tell_guard(self, sign: str, subject: int | str) -> None:
-        """guard.py lists the signs."""
+    def tell_guard(self, event: str, **details: int | str | None) -> None:
+        """Sends one of the messages that stopping/guard.py lists."""
         assert self._guard.stdin
-        self._guard.stdin.write(f"{json.dumps([sign, subject])}\n".encode())
+        self._guard.stdin.write(f"{json.dumps({'event': event, **details})}\n".encode())
 
     def __enter__(self) -> Workspace:
         return self
 
     def __exit__(self, *_: object) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
-        self._guard.communicate(f"{json.dumps(['.', 0])}\n".encode())
+        self._guard.communicate(f"{json.dumps({'event': 'finished'})}\n".encode())
+
+
+def _held_command(argv: Sequence[str], *, gate_fd: int, variables: Mapping[str, str]) -> list[str]:
+    """Puts a shell in front that waits for its release, and adds nothing to the environment."""
+    added = [name for name in ("PWD", "OLDPWD", "_") if name not in variables]
+    unset = f"unset {' '.join(added)} && " if added else ""
+    # bash exports SHLVL even after `unset`. `env` would take a name with = for a variable.
+    if "SHLVL" not in variables and "=" not in argv[0]:
+        argv = ["/usr/bin/env", "-u", "SHLVL", "--", *argv]
+    # With -p, bash does not run the file that BASH_ENV names.
+    return ["bash", "--norc", "-p", "-c", _HOLD.format(fd=gate_fd, unset=unset), "sgxprof", *argv]
+
+
+def _in_order(steps: Sequence[Callable[[], object]]) -> Callable[[], None] | None:
+    def run_steps() -> None:
+        for step in steps:
+            step()
+
+    return run_steps if steps else None
 
 
 class Process:
@@ -73,10 +101,12 @@ class Process:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         pass_fds: Sequence[int] = (),
-        before_exec: Callable[[], None] | None = None,
+        before_exec: Sequence[Callable[[], object]] = (),
         held: bool = False,
-        writes_profiles: bool = False,
+        has_tool: bool = False,
     ) -> None:
+        """With `has_tool`, `argv` begins with a tool, such as strace, that runs the program."""
+        self._has_tool = has_tool
         self.status: int | None = None  # as a shell reports it
         self.usage: resource.struct_rusage | None = None
         self.started = self.ended = time.monotonic()
@@ -89,8 +119,12 @@ class Process:
         self._strangers = {child.pid for child in psutil.Process().children()} if held else set()
         self._gate, theirs = socket.socketpair()
         if held:
-            argv = ["bash", "--norc", "-c", _HOLD.format(theirs.fileno()), "sgxprof", *argv]
+            argv = _held_command(argv, gate_fd=theirs.fileno(), variables=env or os.environ)
             pass_fds = [*pass_fds, theirs.fileno()]
+        if held and _YAMA_SETTING.exists():
+            # Yama lets only an ancestor use ptrace, which the guard needs to stop Gramine safely.
+            prctl, guard = ctypes.CDLL(None).prctl, workspace.guard_pid
+            before_exec = [lambda: prctl(_PR_SET_PTRACER, guard, 0, 0, 0), *before_exec]
         try:
             self._child = subprocess.Popen(
                 argv,
@@ -100,7 +134,7 @@ class Process:
                 env=env,
                 cwd=cwd,
                 pass_fds=pass_fds,
-                preexec_fn=before_exec,
+                preexec_fn=_in_order(before_exec),
                 start_new_session=True,
             )
         except OSError as error:
@@ -109,7 +143,7 @@ class Process:
             theirs.close()
         self.pid = self._child.pid
         workspace.sessions.add(self.pid)
-        workspace.tell_guard("*" if writes_profiles else "+", self.pid)
+        workspace.tell_guard("started", session=self.pid, has_tool=has_tool)
         if held:
             self._gate.recv(1)
         threading.Thread(target=self._reap, daemon=True).start()
@@ -159,27 +193,39 @@ class Process:
 
     def _report_daemons(self, sessions: set[int]) -> None:
         """The guard forgets one that has ended, since its number can be given out again."""
-        for session in sessions ^ self._daemons:
-            self._workspace.tell_guard("+" if session in sessions else "-", session)
+        for session in sessions - self._daemons:
+            self._workspace.tell_guard("started", session=session, has_tool=False)
+        for session in self._daemons - sessions:
+            self._workspace.tell_guard("ended", session=session)
         self._daemons = sessions
 
-    def kill(self) -> None:
-        deadline = time.monotonic() + _KILL_WAIT_S
-        while (members := self.members()) and time.monotonic() < deadline:
-            for process in members:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            time.sleep(0.005)
-        self.wait(_KILL_WAIT_S)
+    def _all_pids(self) -> list[int]:
+        return [member.pid for member in self.members()]
+
+    def program_pids(self) -> list[int]:
+        """Lists the living processes, without a tool that stands in front of them."""
+        return [pid for pid in self._all_pids() if not (self._has_tool and pid == self.pid)]
+
+    def stop(self, *, after_ctrl_c: bool = False, was_asked: bool = False) -> float:
+        """Stops whatever still runs, and returns the seconds for which it worked on when asked."""
+        waited_s = 0.0
+        if was_asked:
+            sequence.kill(self.program_pids)
+        elif self.program_pids():
+            waited_s = sequence.stop(self.program_pids, after_ctrl_c=after_ctrl_c)
+        if self._has_tool and not self.wait(_TOOL_WAIT_S):
+            sequence.kill(self._all_pids)
+        self.wait(_REAP_WAIT_S)
+        return waited_s
 
     def __enter__(self) -> Process:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._gate.close()
-        self.kill()
+        self.stop()
         self._workspace.sessions.discard(self.pid)
-        self._workspace.tell_guard("-", self.pid)
+        self._workspace.tell_guard("ended", session=self.pid)
 
 
 def probe(

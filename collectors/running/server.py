@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from ...core.facts import Load, Stop
 from . import load_output, usage
 from .execution import Result, Watch
 from .process import Process, Workspace
+from .stopping import sequence
 
 # Idle is under this share of one CPU, for this long. /proc counts in hundredths of a second.
 _IDLE_SHARE, _IDLE_S = 0.1, 0.2
@@ -22,8 +22,7 @@ _UNANNOUNCED_IDLE_S = 1.0  # without a port, only idleness shows that the server
 _SETTLE_LIMIT_S = 5  # a server that polls never falls idle
 _GIVE_UP_IDLE_S = 30
 _JOB_START_S = 5  # a program with no port and no load that is busy for this long is a job
-_STOP_WAIT_S, _BUSY_LIMIT_S = 10, 300
-_OUTPUT_BYTES = 1 << 20
+_STOP_WAIT_S, _STOP_COMMAND_S = 10, 300
 
 
 @dataclass(frozen=True)
@@ -70,17 +69,8 @@ class _Idleness:
 
 
 class ServerDriver:
-    def __init__(
-        self,
-        serving: Serving,
-        workspace: Workspace,
-        *,
-        takes_sigterm: bool,
-        keeps_state: bool,
-        shown: bool,
-    ) -> None:
-        self._serving, self._workspace = serving, workspace
-        self._takes_sigterm, self._keeps_state, self._shown = takes_sigterm, keeps_state, shown
+    def __init__(self, serving: Serving, workspace: Workspace, *, shown: bool) -> None:
+        self._serving, self._workspace, self._shown = serving, workspace, shown
         self._is_job = False
 
     def __call__(self, watch: Watch, result: Result) -> Stop | None:
@@ -91,7 +81,7 @@ class ServerDriver:
                 return self._serve(watch, result, ready_s)
             return ready_s
         finally:
-            # Even after Ctrl-C: a server that is killed in a write corrupts its encrypted files.
+            # Even after Ctrl-C, the server gets the chance to save its state.
             if process.members():
                 self._shut_down(watch, result)
 
@@ -207,8 +197,7 @@ class ServerDriver:
         ):
             stopped = watch.until(load.wait)
         with path.open(errors="replace") as output:
-            output.seek(max(path.stat().st_size - _OUTPUT_BYTES, 0))
-            text = output.read()
+            text = output.read(load_output.MAX_CHARACTERS + 1)  # one more shows that it is too long
         if self._shown:
             print(text, end="", flush=True)
         if load.status and not stopped:
@@ -220,26 +209,20 @@ class ServerDriver:
         return stopped, load.ended - load.started, text
 
     def _shut_down(self, watch: Watch, result: Result) -> None:
-        serving = self._serving
-        if serving.stop:
+        """Asks the server to end, and waits. Whatever is left after that is killed by the caller."""
+        process, stop_command = watch.process, self._serving.stop
+        if stop_command:
             quiet = (subprocess.DEVNULL,) * 3
-            with Process(self._workspace, ["sh", "-c", serving.stop], stdio=quiet) as stop:
-                stop.wait(_BUSY_LIMIT_S)
+            with Process(self._workspace, ["sh", "-c", stop_command], stdio=quiet) as stop:
+                stop.wait(_STOP_COMMAND_S)
             if stop.status:
                 result.warnings.append(f"--stop exited with status {stop.status}.")
-        elif self._is_job and not self._keeps_state:
-            return  # it would work on, so it is killed
-        else:
-            if not self._await_idle(watch, _BUSY_LIMIT_S if self._keeps_state else _SETTLE_LIMIT_S):
-                result.warnings.append("The server was still busy when it was stopped.")
-            if not self._takes_sigterm:
-                return  # the runtime would swallow it, so the server is killed
-            watch.signal_program(signal.SIGTERM)
-        # It may be saving its state, so it is left alone for as long as it works.
-        idle, deadline = _Idleness(watch.process), time.monotonic() + _BUSY_LIMIT_S
-        while watch.process.members():
-            if idle.seconds() > _STOP_WAIT_S or time.monotonic() > deadline:
-                result.warnings.append("The server did not end when asked to, and was killed.")
+            if sequence.wait_for_end(process.program_pids, meanwhile=watch.poll):
                 return
-            watch.poll()
-            time.sleep(0.01)
+            result.warnings.append("The server did not end after --stop, and was stopped.")
+        elif not self._is_job and not self._await_idle(watch, _SETTLE_LIMIT_S):
+            result.warnings.append("The server was still busy when it was stopped.")
+        watch.was_asked_to_end = True
+        was_heard = sequence.ask(process.program_pids)
+        if was_heard and not sequence.wait_for_end(process.program_pids, meanwhile=watch.poll):
+            result.warnings.append("The server did not end when asked to, and was killed.")

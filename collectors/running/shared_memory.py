@@ -62,9 +62,13 @@ def create_sealed(content: bytes) -> int:
     return fd
 
 
-def offer(fd: int, *, library: Path, suffix: str) -> None:
-    """Lets a probe open one of our descriptors, by a link beside the one it is preloaded from."""
-    Path(f"{library}{suffix}").symlink_to(f"/proc/{os.getpid()}/fd/{fd}")
+def offer(fd: int, *, library: Path, suffix: str, is_inherited: bool = False) -> None:
+    """Lets a probe open one of our descriptors, by a link beside the one it is preloaded from.
+
+    Landlock keeps a confined program from our /proc folder, so it must inherit the descriptor.
+    """
+    process = "self" if is_inherited else os.getpid()
+    Path(f"{library}{suffix}").symlink_to(f"/proc/{process}/fd/{fd}")
 
 
 def words(names: str) -> Fields:

@@ -13,7 +13,7 @@ from ..running.lines import Reading, read_plain
 from ..running.passes import Launcher, Pass, Plan
 from .gramine.launcher import GramineLauncher
 from .occlum import Occlum
-from .plain import Plain
+from .plain import Plain, keep_only_counts
 from .sdk.launcher import RUNTIME, Sdk
 
 # The first that recognises a command has it.
@@ -37,6 +37,8 @@ class Unknown(Plain):
     def settle(self, plan: Plan, first: Result) -> list[str]:
         if first.runtime != RUNTIME or plan.options.once:
             return super().settle(plan, first)
+        keep_only_counts(first)
+        first_pass = plan.offered[first.run.pass_name]
         plan.target, plan.assumed = Sdk(self.command, RUNTIME), None
         plan.offered = {one.name: one for one in plan.target.passes(plan.options)}
         named = plan.options.passes
@@ -45,12 +47,13 @@ class Unknown(Plain):
             for name, one in plan.offered.items()
             if (name in named if named else one.usual(plan))
         ]
-        plan.passes, first.run.role = [first.run.pass_name, *usual], "instrumented"
-        plan.offered[first.run.pass_name] = replace(
-            plan.offered[first.run.pass_name], role="instrumented"
-        )
+        plan.passes = usual if plan.opening else [first.run.pass_name, *usual]
+        first.run.role = "instrumented"
+        plan.offered[first.run.pass_name] = replace(first_pass, role="instrumented")
         plan.skipped = []
-        return ["The program loads the runtime of Intel's SDK, so it is recorded again for that."]
+        return [
+            "The program loads the runtime of Intel's SDK, which its first run did not look into."
+        ]
 
     @staticmethod
     def read_log(lines: Iterable[str]) -> Reading:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import re
+import shutil
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
-from ..host import enclaves, native_trace, strace
+from ..host import call_effects, enclaves, native_trace, strace
 from ..host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
 from ..running.command_line import require_program
 from ..running.execution import Instrument, Job, Result
@@ -28,6 +33,27 @@ def _trace(purpose: str, instructions: bool) -> Pass:
 
 
 TRACE = _trace("system calls, time queries, traps and memory, with their callers", True)
+_SCRIPT_BYTES = 1 << 16
+
+
+def _seems_to_start_enclave(command: list[str]) -> bool:
+    """Looks for a runtime's launcher in the command, and in the scripts that it names."""
+    texts = [" ".join(command).encode(errors="replace")]
+    for word in command[:2]:
+        path = shutil.which(word) or word
+        if os.path.isfile(path) and os.access(path, os.R_OK):  # noqa: PTH113  of any length
+            with Path(path).open("rb") as file:
+                texts.append(file.read(_SCRIPT_BYTES))
+    return any(b"\0" not in text and re.search(rb"gramine-sgx|occlum run", text) for text in texts)
+
+
+def keep_only_counts(first: Result) -> None:
+    """The trace of an enclave's host forecasts nothing, but it has the host's system calls."""
+    if first.trace:
+        counts: Counter[str] = Counter()
+        for call in first.trace.calls:
+            counts[call.name] += call.stack.samples
+        first.run.syscalls, first.trace = dict(counts), None
 
 
 class Plain(Launcher):
@@ -48,9 +74,17 @@ class Plain(Launcher):
         spotter = [enclaves.Spotter(self.inspect)] if turn.first else []
         return turn.job(self.command, [*instruments, *spotter], in_enclave=not self.is_plain)
 
+    def arrange_first_run(self, plan: Plan) -> None:
+        """Only a trace shows all that a program leaves behind. The first one leaves the program's
+        instructions alone, since not every program bears their being counted."""
+        can_trace = TRACE.name in plan.passes and not call_effects.needs_privileges(self.command)
+        if can_trace and not _seems_to_start_enclave(self.command):
+            plan.opening = TRACE.simpler
+
     def settle(self, plan: Plan, first: Result) -> list[str]:
         warnings = []
         if first.in_enclave:
+            keep_only_counts(first)
             unwanted = [NATIVE_PROFILE.name, TRACE.name]
             if (
                 TRACE.name in plan.passes
@@ -71,5 +105,6 @@ class Plain(Launcher):
                 "The command ran no enclave, so it is its own baseline and --native is not run."
             )
             plan.native = []
-        plan.passes = [n for n in plan.passes if n not in unwanted or n == first.run.pass_name]
+        has_run = None if plan.opening else first.run.pass_name
+        plan.passes = [name for name in plan.passes if name not in unwanted or name == has_run]
         return warnings

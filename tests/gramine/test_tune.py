@@ -46,6 +46,22 @@ def test_a_changed_file_rejects_a_change_unless_check_accepts_it(release, tmp_pa
     assert (wrong.returncode, "unchanged manifest" in wrong.stderr) == (1, True)
 
 
+def test_a_changed_file_is_found_among_thousands(release, tmp_path):
+    extra = 'sgx.allowed_files = ["file:many/"]\n'
+    source = SHRINKS.replace('"out"', '"many/z/out"')
+    folder = release.example(
+        "crowded", source=source, template=lambda text: text.replace("256M", "1G") + extra
+    )
+    (folder / "many/z").mkdir(parents=True)
+    for number in range(10_100):
+        (folder / f"many/{number}").touch()
+    command = ["--", "gramine-sgx", "crowded"]
+    done = tune(release, folder, tmp_path / "t", *command, knobs={"PAGE_ADD_NS": 2000})
+    result = json.loads(done.stdout)
+    assert (result["set"], result["trials"][0]["reason"]) == ({}, "it changed many/z/out")
+    assert not (folder / "many/z/out").exists()
+
+
 def test_sealed_data_is_never_touched(debug, tmp_path):
     folder, command = (
         repairing_example(debug),

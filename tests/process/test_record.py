@@ -138,7 +138,7 @@ def test_timeout_ends_the_whole_tree():
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_sgxprof(tmp_path, number):
     (tmp_path / "tmp").mkdir()
-    command = [rig.SGXPROF, "record", "--", "sh", "-c", "mkdir once || sleep 772"]
+    command = [rig.SGXPROF, "record", "--yes", "--", "sh", "-c", "mkdir once || sleep 772"]
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")}
     ) as process:

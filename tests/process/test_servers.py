@@ -31,6 +31,13 @@ def test_only_the_load_is_counted(cli, server):
     assert result["load"]["native"]["ready_s"] > 0
 
 
+def test_the_requests_are_found_before_megabytes_of_other_output(server):
+    port, load, command = server
+    noisy = f"{load}; yes 'no request here' | head -c 3000000"
+    assert record("--once", "--port", port, "--load", noisy, *command).returncode == 0
+    assert newest().facts.runs[0].load.requests == 500
+
+
 def test_duration_and_stop(server):
     _, _, command = server
     done = record(

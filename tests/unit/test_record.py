@@ -38,8 +38,8 @@ EVERYTHING = ["timing", "direct", "ocall_outer", "syscalls", "aex", "ocall_inner
             {"scratch_mounts": True},
             ["timing", "syscalls"],
         ),
-        ('sgx.remote_attestation = "dcap"', {}, ["timing", "syscalls"]),
-        ('sgx.remote_attestation = "dcap"', {"yes": True}, EVERYTHING),
+        (SEALED % "_sgx_mrsigner", {"yes": True}, ["timing", "syscalls"]),
+        ('sgx.remote_attestation = "dcap"', {}, EVERYTHING),
     ],
 )
 def test_which_passes_run(plan_for, manifest, options, passes):
@@ -78,7 +78,7 @@ def test_wrappers_are_kept(plan_for):
 
 def test_dear_passes_are_predicted(plan_for, monkeypatch):
     made = plan_for('sgx.allowed_files = ["file:out/"]')
-    assert "Each run can write to: out/" in plan.describe(made)
+    assert "Copies of the program get throwaway copies of: out/" in plan.describe(made)
     assert plan.out_of_proportion("ocall_inner", made, 3, 300_000) is None
     assert plan.out_of_proportion("ocall_inner", made, 600, 5_000_000) is None
     assert "--passes timing," in plan.out_of_proportion("ocall_inner", made, 5, 5_000_000).remedy

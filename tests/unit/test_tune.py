@@ -292,7 +292,7 @@ def test_bad_usage(cli, options):
 
 
 @pytest.fixture
-def whole_session(monkeypatch):
+def whole_session(monkeypatch, tmp_path):
     """All of `tune` around scripted runs of 2 s, with nothing to advise."""
 
     def run(command, **figures):
@@ -300,7 +300,8 @@ def whole_session(monkeypatch):
         target = GramineLauncher(
             command, "gramine-sgx", install=install, app="app", manifest=Manifest(manifest())
         )
-        plan = Plan(Options(command), target, [], None)
+        plan = Plan(Options(command), target.configured(Options(command)), [], None)
+        plan.target.files.save(tmp_path)
         monkeypatch.setattr(session, "_plan", lambda _: plan)
         monkeypatch.setattr(
             Runner, "run_pass", lambda *_: Result(run_of("timing", 2, 0, **figures))

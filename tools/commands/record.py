@@ -58,7 +58,17 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="give the instrumented copies empty folders in place of sealed mounts",
     )
-    parser.add_argument("--yes", action="store_true", help="go ahead without asking")
+    parser.add_argument(
+        "--copy-limit",
+        type=shared.size,
+        metavar="SIZE",
+        help="the most that is copied of the files that the program may write (default: 1G)",
+    )
+    parser.add_argument(
+        "--yes",
+        action="store_true",
+        help="run the program again even if it changes files or reaches other programs",
+    )
     parser.add_argument(
         "--keep-arguments",
         action="store_true",
@@ -110,6 +120,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read_options(options: argparse.Namespace) -> Options:
+    from ...collectors.running.options import DEFAULT_COPY_LIMIT_BYTES
     from ...collectors.running.server import Serving
     from ..workflows.plan import Options
 
@@ -137,6 +148,7 @@ def read_options(options: argparse.Namespace) -> Options:
         prepare=options.prepare,
         timeout_s=options.timeout,
         scratch_mounts=options.scratch_mounts,
+        copy_limit_bytes=options.copy_limit or DEFAULT_COPY_LIMIT_BYTES,
         yes=options.yes,
         keep_arguments=options.keep_arguments,
         debug_gramine=options.debug_gramine,

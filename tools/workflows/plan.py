@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 import shutil
-from pathlib import Path
+import tempfile
 
 from ...collectors.host import perf_stat
 from ...collectors.running.options import Options
@@ -37,6 +37,8 @@ def make_plan(options: Options) -> Plan:
         plan.assumed = found[0], found[1].redacted()
 
     choose_passes(plan)
+    if not (options.requests_repeats or options.once):
+        plan.target.arrange_first_run(plan)
     return plan
 
 
@@ -94,7 +96,8 @@ def out_of_proportion(name: str, plan: Plan, wall_s: float, ocalls: int) -> Skip
     seconds = one.expected_s(wall_s, ocalls)
     if seconds > max(_PATIENCE_S, _PATIENCE_RATIO * wall_s):
         return Skipped(name, f"with {load} it could take {format_time(seconds)}", remedy)
-    if (disk_bytes := one.disk_bytes(plan, ocalls)) > shutil.disk_usage(Path()).free / 2:
+    free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+    if (disk_bytes := one.disk_bytes(plan, ocalls)) > free_bytes / 2:
         reason = f"with {load} it needs {format_size(disk_bytes)}, over half the free space"
         return Skipped(name, reason, remedy)
     return None
@@ -106,6 +109,8 @@ def describe(plan: Plan) -> list[str]:
     known = launchers.all_passes() | plan.offered
     times = "once" if repeat == 1 else f"{repeat} times" if repeat else "repeated if short"
     lines = [f"Plan for {shlex.join(plan.target.command)}"]
+    if plan.opening:
+        lines.append(f"  {plan.opening.name:15}{plan.opening.purpose}, to see what a run changes")
     for one in plan.chosen:
         detail = f": {shlex.join(plan.native)}" if one.role == "native" else ""
         lines.append(
@@ -121,8 +126,19 @@ def describe(plan: Plan) -> list[str]:
         lines.append(str(Note("emulator")))
     if plan.assumed:
         lines.append(f"The forecast goes by the settings in {plan.assumed[0]}.")
-    if plan.target.writable:
-        lines.append(f"Each run can write to: {', '.join(plan.target.writable)}")
+    lines += _about_data(plan)
     if sealed and any(one.role == "native" for one in plan.chosen):
         lines.append(f"--native runs outside Gramine: it must keep out of {', '.join(sealed)}")
+    return lines
+
+
+def _about_data(plan: Plan) -> list[str]:
+    lines, writable = [], ", ".join(plan.target.writable)
+    own = [what for what in plan.chosen if not plan.target.runs_copy(plan, what)]
+    if writable and len(own) < len(plan.chosen):
+        lines.append(f"Copies of the program get throwaway copies of: {writable}")
+    if not (plan.may_repeat_effects or plan.options.once):
+        lines.append("The program runs again only if that repeats nothing that its first run did.")
+    elif writable and not all(what.baseline for what in own):
+        lines.append(f"Each run of your own program can write to: {writable}")
     return lines

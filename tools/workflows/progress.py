@@ -1,13 +1,17 @@
 """Messages and progress, on stderr."""
 
 import contextlib
+import os
+import select
 import shutil
 import sys
+import termios
 import time
 from collections.abc import Callable, Iterator
 
-from ...core.errors import SgxprofError
 from ...core.units import printable
+
+_ANSWER_S = 20
 
 
 def say(*lines: str) -> None:
@@ -15,13 +19,20 @@ def say(*lines: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
 
-def confirm(question: str) -> None:
-    """Ask, if someone is there to answer."""
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-        return
+def ask(question: str) -> bool:
+    """Returns True only if someone at the terminal answers yes, and does so soon."""
+    try:
+        is_attended = sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except (OSError, ValueError):  # the input is no terminal
+        return False
+    if not is_attended:
+        return False
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before was meant for the program
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise SgxprofError("Nothing was run. Add --yes to skip the question, or --once.")
+    if not select.select([sys.stdin], [], [], _ANSWER_S)[0]:
+        say("")
+        return False
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _time_left(seconds: float) -> str:

@@ -14,8 +14,10 @@ from pathlib import Path
 from ...analyzers.observations import busy
 from ...analyzers.runtimes.gramine.forecast import template
 from ...collectors.host import machine, perf_stat
+from ...collectors.host.passes import TRACED_CALL_S
 from ...collectors.imports import safe_text
 from ...collectors.running.execution import Result
+from ...collectors.running.passes import Pass
 from ...collectors.running.process import Workspace
 from ...core import storage
 from ...core.errors import RunError, SgxprofError
@@ -26,8 +28,9 @@ from ...core.secrets import public_command
 from ...core.trace import Trace
 from ...core.units import printable
 from . import calibrations, repeats, trust
+from .further_runs import FurtherRuns
 from .plan import Options, Plan, choose_passes, describe, make_plan, out_of_proportion
-from .progress import confirm, say, step
+from .progress import ask, say, step
 from .runner import Runner, interleave
 from .stated import public_options
 
@@ -35,6 +38,9 @@ _LONGEST_LABEL = 40
 _LAST_LINES = 6  # of a failed run's output, which are shown and not stored
 # An instrumented run that takes this much longer than expected is taken to hang.
 _HANG_RATIO, _HANG_S = 10, 120
+# A watched run gives no time if the watching may have added more than both of these.
+_WATCHING_SHARE, _WATCHING_S = 0.05, 0.025
+_SUSPENDED = "sgxprof was suspended during a run of {}, so that run's time is not known."
 TIMEOUT_STATUS = 124  # as timeout(1) has it
 
 
@@ -42,7 +48,7 @@ def record(options: Options, output: Path | None) -> int:
     """Returns the status to exit with."""
     require_unused(output)
     plan = make_plan(options)
-    announce(plan)
+    say(*describe(plan))
     with Workspace() as workspace:
         recorder = Recorder(plan, Runner(workspace, options.prepare, replay_input=True), output)
         status = recorder.record()
@@ -50,13 +56,6 @@ def record(options: Options, output: Path | None) -> int:
         where = "" if path.parent == RUNS_FOLDER else f" {shlex.quote(str(path))}"
         say(f"Recorded in {path}. Next: sgxprof explain{where}")
     return status
-
-
-def announce(plan: Plan) -> None:
-    say(*describe(plan))
-    runs_again = len(plan.passes) > 1 or plan.options.repeat != 1
-    if plan.target.writable and runs_again and not plan.options.yes:
-        confirm("The program will run several times. Go ahead?")
 
 
 def _duration_s(run: Run) -> float:
@@ -83,6 +82,8 @@ class Recorder:
         self._describe()
         self._reference: Run | None = None  # the first run, which the others must resemble
         self._queue: list[str] = []
+        self._further_runs = FurtherRuns(plan)
+        self._has_asked = False
         self._done = 0
         self._said_busy = False
         self.interrupted = False
@@ -95,8 +96,11 @@ class Recorder:
                 f"misses the end of each child enclave. {perf_stat.remedy(plan.perf_problem)}"
             )
         try:
-            self._queue = self._schedule(self._run_first())
-            while self._queue and time.monotonic() < plan.options.deadline:
+            if plan.opening:
+                self._run_opening(plan.opening)
+            if first := self._run_first():
+                self._queue = self._schedule(first)
+            while self._drop_refused_runs() and time.monotonic() < plan.options.deadline:
                 self._run_pass(self._queue.pop(0))
                 if not plan.options.repeat and repeats.are_enough(self.recording.facts.runs):
                     self._queue = [name for name in self._queue if not plan.offered[name].is_timed]
@@ -116,30 +120,77 @@ class Recorder:
         assert self._reference
         return TIMEOUT_STATUS if self._reference.stopped else self._reference.status or 0
 
-    def _run_first(self) -> Run:
+    def _run_opening(self, opening: Pass) -> None:
+        """Makes the user's own run, and leaves in the plan only the passes that may follow it."""
+        self._run_pass(opening.name, instead=opening)
+        self._queue = list(self._plan.passes)
+        self._plan.passes, self._queue = self._drop_refused_runs(), []
+
+    def _run_first(self) -> Run | None:
+        """Runs the first of the plan's passes that gives a run."""
         needless = None
-        for one in self._plan.chosen:
-            if run := self._run_pass(one.name):
+        for what in self._plan.chosen:
+            if run := self._run_pass(what.name):
                 return run
-            needless = one.needless(self._plan, [])
-            self._plan.passes.remove(one.name)
+            needless = what.needless(self._plan, [])
+            self._plan.passes.remove(what.name)
+        if self._reference:
+            return None
         raise SgxprofError(needless)
+
+    def _drop_refused_runs(self) -> list[str]:
+        """Takes the runs that could do harm out of the queue, and returns what is left."""
+        plan, recording = self._plan, self.recording
+        objections = {
+            name: objection
+            for name in self._queue
+            if (objection := self._further_runs.objection(plan.offered[name]))
+        }
+        lost = [name for name in objections if not self._has_given_all(name)]
+        if lost and not self._has_asked:
+            self._has_asked = True
+            gains = "; ".join(plan.offered[name].purpose for name in lost)
+            if ask(f"Note: {objections[lost[0]][0]}.\nFurther runs give {gains}. Make them?"):
+                plan.may_repeat_effects = True
+                return self._queue
+        self._queue = [name for name in self._queue if name not in objections]
+        for reason, remedy in dict.fromkeys(objections.values()):
+            if names := [name for name in lost if objections[name][0] == reason]:
+                recording.facts.skipped += [Skipped(name, reason, remedy) for name in names]
+                say(f"Without {', '.join(names)}: {reason}. {remedy}")
+            elif any(plan.offered[name].is_timed for name in objections):
+                self._warn(f"The timed runs were not repeated: {reason}. {remedy}")
+        if objections and not any(plan.offered[name].role == "timed" for name in self._queue):
+            # Repeats of a baseline alone would narrow nothing.
+            timed = [name for name in self._queue if plan.offered[name].is_timed]
+            needed = [name for name in dict.fromkeys(timed) if not self._has_given_all(name)]
+            self._queue = needed + [name for name in self._queue if name not in timed]
+        return self._queue
+
+    def _has_given_all(self, name: str) -> bool:
+        """Says whether another run of a pass would only be a repeat."""
+        runs = self.recording.runs_of(name)
+        if self._plan.offered[name].is_timed:
+            return any(run.role != "instrumented" for run in runs)
+        return bool(runs)
 
     def _schedule(self, first: Run) -> list[str]:
         passes = self._plan.passes
         timed = [one.name for one in self._plan.chosen if one.is_timed]
-        natural = 1 if first.stopped else repeats.most(_duration_s(first))
+        natural = 1 if first.stopped or first.wall_s is None else repeats.most(_duration_s(first))
         queue = list(interleave(timed, self._plan.options.repeat or natural))
         # The other passes go in between, so that a busy spell is less likely to cover all rounds.
         rounds = self._plan.options.repeat or min(natural, repeats.FIRST_LOOK)
         middle = (rounds + 1) // 2 * len(timed)
         queue[middle:middle] = [name for name in passes if name not in timed]
-        queue.remove(passes[0])
+        if self._has_given_all(passes[0]):
+            queue.remove(passes[0])
         return queue
 
     @property
     def _wall_s(self) -> float:
-        return _duration_s(self._reference) if self._reference else 0
+        runs = self.recording.runs_as("timed") or self.recording.facts.runs
+        return _duration_s(runs[0]) if runs else 0
 
     @property
     def _ocalls(self) -> int:
@@ -154,12 +205,14 @@ class Recorder:
         what = self._plan.offered[name]
         return what.expected_s(self._wall_s, self._ocalls) + what.setup_s
 
-    def _run_pass(self, name: str) -> Run | None:
+    def _run_pass(self, name: str, *, instead: Pass | None = None) -> Run | None:
         if skip := out_of_proportion(name, self._plan, self._wall_s, self._ocalls):
             self._skip(skip)
             return None
-        what = self._plan.offered[name]
-        if what.needless(self._plan, self.recording.facts.runs):
+        what = instead or self._plan.offered[name]
+        if what.needless(self._plan, self.recording.facts.runs) or self._further_runs.objection(
+            what
+        ):
             return None
         self._done += 1
         first = self._reference is None
@@ -167,19 +220,31 @@ class Recorder:
         left_s = None if first else sum(map(self._expected_s, [name, *self._queue]))
         try:
             with step(title, left_s, shares_terminal=first) as show:
-                timeout_s = self._timeout_s(name)
-                result = self._runner.run_pass(self._plan, name, first, timeout_s, show=show)
+                result = self._runner.run_pass(
+                    self._plan,
+                    name,
+                    first,
+                    self._timeout_s(name),
+                    show=show,
+                    what=what,
+                    watches_effects=self._further_runs.needs_watching(what, queue=self._queue),
+                )
         except RunError as error:
             if first:
                 raise
             self._skip(Skipped(name, error.reason, error.remedy), said=error.said)
             return None
         run = result.run
+        self._further_runs.note(what, result.effects)
+        self._discount_watching(result)
         if not self._reference:
             self._accept_start(result)
         elif run.stopped == "interrupted" and not (result.profiles and self._reference.stopped):
             self._queue.insert(0, name)
             raise KeyboardInterrupt
+        elif result.was_suspended:
+            self._warn(_SUSPENDED.format(name))
+            return None if self.recording.runs_of(name) else self._run_pass(name)
         elif problem := trust.distrust(result, self._reference, self._plan):
             if what.simpler:
                 self._warn(f"The {name} is made again, of {what.simpler.purpose}: {problem[0]}.")
@@ -192,6 +257,15 @@ class Recorder:
         if run.stopped == "interrupted":
             raise KeyboardInterrupt
         return run
+
+    def _discount_watching(self, result: Result) -> None:
+        """A run that strace has slowed noticeably gives no time, so it is made again if it may be."""
+        run = result.run
+        allowed_s = max(_WATCHING_SHARE * (run.wall_s or 0), _WATCHING_S)
+        if result.watched_calls * TRACED_CALL_S > allowed_s:
+            run.role = "instrumented"
+            if self._reference and run.pass_name not in self._queue:
+                self._queue.append(run.pass_name)
 
     def _timeout_s(self, name: str) -> float:
         options = self._plan.options
@@ -206,11 +280,15 @@ class Recorder:
     def _accept_start(self, result: Result) -> None:
         run, facts = result.run, self.recording.facts
         trust.require_started(result, self._plan)
-        self._note_busy([run])
+        self._note_busy([] if run.role == "instrumented" else [run])
         say(*(f"Note: {text}" for text in facts.warnings))
         self._reference = run
+        if result.was_suspended:
+            self._warn(_SUSPENDED.format(run.pass_name))
+            run.wall_s = run.busy_s = None
         for warning in self._target.settle(self._plan, result):
             self._warn(warning)
+        self._target = self._plan.target
         if result.blind:
             self._fall_back(result)
         self._describe()
@@ -221,7 +299,7 @@ class Recorder:
             facts.emulated = True
             self.recording.warn(Note("emulated_hardware"))
         self.recording.path = claim_folder(self._output, self._target.label)
-        self._runner.workspace.tell_guard(">", str(self.recording.path))
+        self._runner.workspace.tell_guard("recording", folder=str(self.recording.path))
         if self._target.sealed and self._plan.options.scratch_mounts:
             self.recording.warn(
                 "All but the program's own enclave ran with empty sealed mounts, so they may have "

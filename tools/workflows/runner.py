@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ...collectors.running.execution import Job, Result, execute
-from ...collectors.running.passes import Plan, Turn
+from ...collectors.running.passes import Pass, Plan, Turn
 from ...collectors.running.process import Workspace
 from ...collectors.running.replay import Input
 from ...core.errors import RunError, SgxprofError
@@ -50,10 +50,17 @@ class Runner:
         timeout_s: float | None,
         stdout: int = subprocess.DEVNULL,
         show: Callable[[str], None] | None = None,
+        *,
+        what: Pass | None = None,
+        watches_effects: bool = False,
     ) -> Result:
-        what = plan.offered[name]
-        turn = Turn(what, plan, self.workspace, first, timeout_s, stdout)
-        result = self.run(dataclasses.replace(what.job(turn), show=show))
+        """Runs the plan's pass of that name, or `what` in its place."""
+        what = what or plan.offered[name]
+        turn = Turn(what, plan, self.workspace, first, timeout_s, stdout, watches_effects)
+        job = dataclasses.replace(
+            what.job(turn), show=show, after_prepare=lambda: plan.target.save_files(turn)
+        )
+        result = self.run(job)
         result.run.role = plan.role_of(what)
         if what.is_timed and not result.in_enclave:
             plan.native_cpu_s = result.run.cpu_s or plan.native_cpu_s
@@ -65,6 +72,8 @@ class Runner:
             raise RunError(reason, _FROM_A_FILE)
         if self._prepare:
             self._run_prepare(self._prepare, job.timeout_s)
+        if job.after_prepare:
+            job.after_prepare()
         if job.copy:
             job.copy.reset()
         with self._input.opened() if self._input else contextlib.nullcontext(job.stdin) as stdin:

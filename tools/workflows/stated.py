@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ...collectors.running.options import DEFAULT_COPY_LIMIT_BYTES
 from ...core.secrets import public_command
 from ...core.units import manifest_size, printable
 from .plan import Options
@@ -51,6 +52,8 @@ def public_options(options: Options) -> dict[str, str]:
         "--timeout": options.timeout_s,
         "--epc": options.epc_bytes and manifest_size(options.epc_bytes),
         "--scratch-mounts": options.scratch_mounts,
+        "--copy-limit": options.copy_limit_bytes != DEFAULT_COPY_LIMIT_BYTES
+        and manifest_size(options.copy_limit_bytes),
         "--yes": options.yes,
         "--keep-arguments": options.keep_arguments,
         "--manifest": options.manifest,

@@ -54,7 +54,10 @@ void sgxprof_tracer_deinit(struct sgxprof_tracer *tracer)
 int sgxprof_tracer_attach(struct sgxprof_tracer *tracer, pid_t root, bool instructions)
 {
     long options = PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK |
-                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL;
+                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC;
+    /* A program whose instructions have been changed cannot go on alone. Any other must. */
+    if (instructions)
+        options |= PTRACE_O_EXITKILL;
     tracer->root = root;
     tracer->instructions = instructions;
     return ptrace(PTRACE_SEIZE, root, NULL, options) ? -errno : 0;

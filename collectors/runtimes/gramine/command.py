@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import SgxprofError, UsageError
+from ....core.errors import RunError, SgxprofError, UsageError
 from ....core.facts import Facts
 from ....manifests import mounts
 from ....manifests.install import BUILD_GUIDE, Install
@@ -16,14 +16,17 @@ from ....manifests.manifest import Manifest
 from ...host.enclaves import Spotter
 from ...host.epc import Reclaimer
 from ...running.command_line import only_wraps, require_program
+from ...running.confinement import Confinement
 from ...running.execution import Instrument, Job, Result
 from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, Turn
 from . import emulator, gramine_profiler, languages
-from .copies import Copy
+from .copies import Copy, RealPaths
 from .inside import Inside
 from .layout import Layout
 from .probe import Probe
+from .probe_effects import EffectsBesideTheEnclave
+from .throwaway_files import ThrowawayFiles
 
 _ENDINGS = {"gramine-sgx": ".manifest.sgx", "gramine-direct": ".manifest"}
 _SIGTERM = "sys.enable_sigterm_injection"
@@ -37,6 +40,10 @@ class Command(Launcher):
     arguments: list[str] = field(default_factory=list)
     debug: Install | None = None
     layout: Layout | str = "it runs no enclave"  # or why there is none
+    files: ThrowawayFiles | None = None  # it is set by `configured`
+    direct_runs_copies: bool = (
+        False  # a gramine-direct command has changed files, and may not again
+    )
     _copies: dict[Install | None, Copy] = field(default_factory=dict, init=False)  # by signer
 
     @classmethod
@@ -108,8 +115,10 @@ class Command(Launcher):
     def configured(self, options: Options) -> Command:
         own = self.install
         layout = Layout.of(own) if self.needs_sgx else self.layout
+        files = ThrowawayFiles(self.manifest, install=own, limit_bytes=options.copy_limit_bytes)
         if not options.debug_gramine:
-            return replace(self, debug=own if own.build == "debug" else None, layout=layout)
+            debug_build = own if own.build == "debug" else None
+            return replace(self, debug=debug_build, layout=layout, files=files)
         debug = Install.debug_at(options.debug_gramine)
         if own.version and debug.version and own.version != debug.version:
             raise SgxprofError(
@@ -117,20 +126,14 @@ class Command(Launcher):
                 f"so their counts would not be comparable. Build {own.version} with "
                 f"--buildtype=debugoptimized: {BUILD_GUIDE}"
             )
-        return replace(self, debug=debug, layout=layout)
+        return replace(self, debug=debug, layout=layout, files=files)
 
     def check(self, plan: Plan) -> None:
-        options, encrypted = plan.options, mounts.encrypted_paths(self.manifest)
+        options = plan.options
         if self.sealed and "gramine-direct" in (options.native or ""):
             raise UsageError(
                 f"gramine-direct could destroy the sealed files in {', '.join(self.sealed)}. Give "
                 "--native a command without Gramine."
-            )
-        if options.serving and encrypted and not (options.serving.stop or options.yes):
-            raise UsageError(
-                f"Killing the server during a write would corrupt its encrypted files in "
-                f"{', '.join(encrypted)}. Give --stop a command that shuts it down, or add --yes "
-                "to have it ended once it is idle."
             )
         if options.emulate and self.needs_sgx and (problem := emulator.problem()):
             raise SgxprofError(f"Cannot emulate: {problem}. Record the native program instead.")
@@ -140,6 +143,9 @@ class Command(Launcher):
 
     def settle(self, plan: Plan, first: Result) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
+        if not self.needs_sgx and not plan.may_repeat_effects:
+            changed_files = first.effects is not None and first.effects.changed_files
+            plan.target = replace(self, direct_runs_copies=changed_files)
         return []
 
     @property
@@ -151,18 +157,38 @@ class Command(Launcher):
             return self._sealed_in_reach(plan.options.native or "")
         if self.sealed:
             places = ", ".join(self.sealed)
-            reason = f"under another key the program could destroy its sealed files in {places}"
+            reason = f"a copy has another key, so it cannot read the sealed files in {places}"
             if not mounts.can_use_scratch(self.manifest):
                 return reason, "Declare them as encrypted mounts, and add --scratch-mounts."
             if not plan.options.scratch_mounts:
                 return reason, "Add --scratch-mounts to run with empty folders in their place."
-        if self.manifest.attests and not plan.options.yes and self.needs_sgx:
-            return (
-                "with sgx.remote_attestation the program may derive keys of its own, which differ "
-                "in a copy",
-                "Add --yes if it keeps no files sealed that way.",
-            )
         return None
+
+    def runs_copy(self, plan: Plan, what: Pass) -> bool:
+        if what.baseline or what.own_enclave:
+            return False
+        return self.needs_sgx or bool(self.sealed) or self.direct_runs_copies
+
+    def arrange_first_run(self, plan: Plan) -> None:
+        """The first run of a debug enclave takes the stacks itself, where no later pass does."""
+        if self.is_debug_enclave and not plan.options.emulate:
+            plan.passes = [
+                what.name for what in plan.chosen if not (what.own_enclave and what.gives)
+            ]
+
+    def save_files(self, turn: Turn) -> None:
+        assert self.files
+        plan, folder = turn.plan, turn.workspace.folder
+        if not self.runs_copy(plan, turn.what):
+            may_come = not (self.needs_sgx or plan.may_repeat_effects or plan.options.once)
+            is_planned = any(self.runs_copy(plan, what) for what in plan.chosen)
+            if (is_planned or may_come) and not self.files.is_saved:
+                self.files.save(folder)
+            return
+        if plan.options.prepare or not self.files.is_saved:
+            self.files.save(folder)
+        if problem := self.files.problem(plan.first_effects):
+            raise RunError(reason=problem[0], remedy=problem[1])
 
     def _sealed_in_reach(self, native: str) -> Problem | None:
         named = [Path(word).resolve() for word in re.split(r"""[\s='",;]+""", native) if word]
@@ -181,7 +207,7 @@ class Command(Launcher):
     def job(self, turn: Turn, instruments: list[Instrument], **cpu: Any) -> Job:
         """`cpu` is for the emulator."""
         if not self.needs_sgx:
-            if self.sealed:
+            if self.runs_copy(turn.plan, turn.what):
                 return self.direct_job(turn, instruments)
             return self._job(turn, self.command, instruments, None)
         if turn.what.own_enclave:
@@ -197,7 +223,13 @@ class Command(Launcher):
         assert isinstance(self.layout, Layout)
         # A repeat adds only its times.
         history = self.manifest if turn.first or (with_stacks and not turn.what.is_timed) else None
-        return Probe(turn.workspace, self.layout, self.manifest if with_stacks else None, history)
+        return Probe(
+            turn.workspace,
+            self.layout,
+            self.manifest if with_stacks else None,
+            history,
+            is_confined=self.runs_copy(turn.plan, turn.what),
+        )
 
     def readable_job(self, turn: Turn, instruments: list[Instrument], **cpu: Any) -> Job:
         """In a debug enclave of the same build."""
@@ -205,7 +237,7 @@ class Command(Launcher):
             return self.job(turn, instruments, **cpu)
         flags = languages.flags(self.manifest)
         manifest = self._for_copies(turn.plan.options).changed({"sgx.debug": True, **flags.keys})
-        copy = Copy.write(turn.workspace, manifest, self.install)
+        copy = Copy.write(turn.workspace, manifest, self.install, files=self.files)
         flagged = replace(self, arguments=[*flags.arguments, *self.arguments])
         instruments = [*instruments, *[flags] * bool(flags.words)]
         return flagged._sgx_job(turn, instruments, copy, self.install, **cpu)
@@ -217,7 +249,7 @@ class Command(Launcher):
         manifest = self._for_copies(turn.plan.options)
         if self.debug != self.install:
             manifest = self.debug.adopt(manifest)
-        copy = Copy.write(turn.workspace, manifest.changed(changes), self.debug)
+        copy = Copy.write(turn.workspace, manifest.changed(changes), self.debug, files=self.files)
         return self._sgx_job(turn, instruments, copy, self.debug, **cpu)
 
     def _for_copies(self, options: Options) -> Manifest:
@@ -230,7 +262,7 @@ class Command(Launcher):
     def _copy(self, turn: Turn, signer: Install | None) -> Copy:
         if signer not in self._copies:
             manifest = self._for_copies(turn.plan.options)
-            self._copies[signer] = Copy.write(turn.workspace, manifest, signer)
+            self._copies[signer] = Copy.write(turn.workspace, manifest, signer, files=self.files)
         return self._copies[signer]
 
     def _sgx_job(
@@ -246,6 +278,7 @@ class Command(Launcher):
         instruments = [*instruments, *([Spotter(self.inspect)] if in_doubt else [])]
         if all(isinstance(one, Reclaimer | Spotter) for one in instruments):  # none counts faults
             instruments.insert(0, Inside())
+        instruments.append(EffectsBesideTheEnclave(wrapper=self.wrapper, manifest=self.manifest))
         if turn.plan.options.emulate:
             # A tool in front would count the ticks as traps.
             instruments.append(emulator.Emulator(turn.workspace, ticks=not turn.what.tool, **cpu))
@@ -261,15 +294,30 @@ class Command(Launcher):
         in_enclave: bool = True,
     ) -> Job:
         manifest = copy.manifest if copy else self.manifest
-        job = turn.job(
-            argv,
-            instruments,
-            in_enclave=in_enclave,
-            takes_sigterm=manifest.get(_SIGTERM, False),
-            keeps_state=bool(mounts.encrypted_paths(manifest)),
+        job = turn.job(argv, instruments, in_enclave=in_enclave)
+        if log_file := manifest.get("loader.log_file", ""):
+            job.log_file = Path(log_file)
+        if copy:
+            job.copy, job.cwd = copy, self.folder_of_copies(turn)
+            job.instruments = [*instruments, *self._confining(turn)]
+        return job
+
+    @staticmethod
+    def folder_of_copies(turn: Turn) -> Path:
+        """Returns the folder in which copies run: the throwaway mirror of the current one."""
+        return ThrowawayFiles.root_in(turn.workspace.folder) / Path.cwd().relative_to("/")
+
+    def _confining(self, turn: Turn) -> list[Instrument]:
+        files, folder = self.files, turn.workspace.folder
+        assert files
+        # Under another key, a program may call for help that the user's own run did not need.
+        is_unasked = not (turn.first or turn.plan.may_repeat_effects)
+        confinement = Confinement(
+            folder,
+            refuses_writes=lambda: files.links_to_writable_files,
+            refuses_connections=is_unasked,
         )
-        log_file = manifest.get("loader.log_file", "")
-        return replace(job, copy=copy, log_file=Path(log_file) if log_file else None)
+        return [confinement, RealPaths(files.root_in(folder))]
 
 
 def command_of(plan: Plan) -> Command:

@@ -64,7 +64,7 @@ def punch_hole(fd: int, start: int, end: int) -> bool:
 
 
 def can_free_as_it_reads() -> bool:
-    with tempfile.TemporaryFile(dir=Path()) as file:
+    with tempfile.TemporaryFile() as file:
         return punch_hole(file.fileno(), 0, 4096)
 
 
@@ -76,9 +76,10 @@ class _File:
 
 
 class _Files:
-    """Takes this run's profiles out of the user's folder, and reads them as they grow."""
+    """Takes this run's profiles out of the folder in which it runs, and reads them as they grow."""
 
-    def __init__(self, unwinder: _native.Unwinder) -> None:
+    def __init__(self, unwinder: _native.Unwinder, *, folder: Path) -> None:
+        self._folder = folder
         self.all: list[_File] = []
         self.in_load = False  # whether files that appear now belong to a server's load
         self._unwinder = unwinder
@@ -92,7 +93,7 @@ class _Files:
 
     def adopt(self, session: int | None, names: list[str]) -> None:
         """Take the files of the session's processes, and those named in the run's log."""
-        for path in sorted(Path().glob("sgx-perf-*.data")):
+        for path in sorted(self._folder.glob("sgx-perf-*.data")):
             match = NAME.fullmatch(path.name)
             if not match or not match["pid"] or path.name in self._others:
                 continue
@@ -135,9 +136,9 @@ class GramineProfiler(Instrument):
     """With `live`, the copy must have `with_stack = false`: its file then only checks the count."""
 
     poll_s = FAST_POLL_S
-    writes_profiles = True
 
-    def __init__(self, mode: str, live: bool, manifest: Manifest) -> None:
+    def __init__(self, mode: str, live: bool, manifest: Manifest, *, folder: Path) -> None:
+        """`folder` is the one in which the program runs."""
         self._mode = mode
         self._counted = languages.unwinder(manifest)
         self._live = languages.unwinder(manifest) if live else None
@@ -145,7 +146,7 @@ class GramineProfiler(Instrument):
             self._live.thin(_READING_ALLOWANCE_NS, _READING_BUDGET_NS)
         elif self._live:
             self._live.sample_time()
-        self._files = _Files(self._counted)
+        self._files = _Files(self._counted, folder=folder)
         self._sockets = socket.socketpair()
         self._stop = threading.Event()
         self._server: threading.Thread | None = None

@@ -1,8 +1,6 @@
 """The passes that only Gramine has."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 from ....core.costs import Costs
 from ....core.facts import Run
@@ -45,12 +43,6 @@ def _lacks_debug_build(plan: Plan) -> Problem | None:
     )
 
 
-def _cannot_profile(plan: Plan) -> Problem | None:
-    read_only = "Gramine writes its profiles into this folder, which is read-only"
-    unwritable = None if os.access(Path(), os.W_OK) else (read_only, "Use a copy of it.")
-    return _lacks_debug_build(plan) or unwritable
-
-
 def _unsuited_to_vtune(plan: Plan) -> Problem | None:
     if plan.options.emulate:
         return "it needs real SGX", "Drop --emulate."
@@ -85,22 +77,24 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
         live = kind != "call_kinds" and not turn.plan.live_problem
         changes = dict(Manifest.overlay(mode).items())
         changes |= {"sgx.profile.with_stack": False} if live else {}
+        command = command_of(turn.plan)
+        folder = command.folder_of_copies(turn)
         found: list[Instrument] = [
-            gramine_profiler.GramineProfiler(mode, live, command_of(turn.plan).manifest)
+            gramine_profiler.GramineProfiler(mode, live, command.manifest, folder=folder)
         ]
         if kind == "time":
             found.append(Inside())
         counts_reloads = kind == "call_kinds" and not turn.plan.options.emulate
         if counts_reloads and (function := epc.find_reload_function()):
             found.append(epc.ReloadCounter(function))
-        return command_of(turn.plan).debug_job(turn, found, changes, traps_rdtsc=traps_rdtsc)
+        return command.debug_job(turn, found, changes, traps_rdtsc=traps_rdtsc)
 
     made = Pass(
         name,
         purpose,
         job,
         gives=(kind,),
-        obstacle=_cannot_profile,
+        obstacle=_lacks_debug_build,
         elsewhere=NEEDS_EMULATOR if traps_rdtsc else NEEDS_SGX,
         requires="Debug build",
         setup_s=SIGNING_S,
@@ -188,5 +182,4 @@ VTUNE = replace(
     gives=("hotspots",),
     on_request=True,
     unsuited=_unsuited_to_vtune,
-    obstacle=_lacks_debug_build,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 
 from ....core.errors import RunError
 from ....core.timeline import Ending
@@ -10,6 +11,7 @@ from ....manifests.manifest import Manifest
 from ...running import preloading, shared_memory, usage
 from ...running.execution import POLL_S, Instrument, Result
 from ...running.process import Process, Workspace
+from . import probe_effects
 from .layout import Layout
 from .probe_counts import Gatherer, Totals
 from .probe_memory import PERIOD_NS, TRAP, Memory
@@ -36,7 +38,11 @@ class Probe(Instrument):
         layout: Layout,
         debug: Manifest | None,
         history: Manifest | None = None,
+        *,
+        is_confined: bool = False,
     ) -> None:
+        self._is_confined = is_confined
+        self._started_ns = 0  # the time of day
         self._memory = Memory(layout, takes_stacks=debug is not None)
         self._gatherer = Gatherer(self._memory)
         self._unwinder = layout.unwinder(debug) if debug else None
@@ -68,14 +74,24 @@ class Probe(Instrument):
         )
         return f"{doing}: {counts} a second"
 
+    @property
+    def _fds_by_suffix(self) -> dict[str, int]:
+        return {".shared": self._memory.fd, ".setup": self._memory.setup_fd}
+
+    def inherited_fds(self) -> list[int]:
+        return list(self._fds_by_suffix.values()) if self._is_confined else []
+
     def set_environment(self, variables: dict[str, str]) -> None:
         self._link.symlink_to(preloading.library("_probe"))
-        shared_memory.offer(self._memory.fd, library=self._link, suffix=".shared")
-        shared_memory.offer(self._memory.setup_fd, library=self._link, suffix=".setup")
+        for suffix, fd in self._fds_by_suffix.items():
+            shared_memory.offer(
+                fd, library=self._link, suffix=suffix, is_inherited=self._is_confined
+            )
         # Last, as probe/environment.c needs it.
         preloading.put(variables, [*preloading.listed(variables), str(self._link)], self._link)
 
     def attach(self, process: Process) -> None:
+        self._started_ns = time.time_ns()
         if self._historian:
             self._historian.start()
         if self._unwinder:
@@ -144,6 +160,12 @@ class Probe(Instrument):
                 result.blind = self._memory.trouble or _NOT_LOADED
             return
         totals.fill(result.run)
+        result.effects = probe_effects.find(
+            totals.probed,
+            files=self._memory.files().values(),
+            started_ns=self._started_ns,
+            is_whole=self._in_window is None,
+        )
         result.run.threads = self._gatherer.most_threads or None
         stacks = self._keep_stacks(totals, result) if self._unwinder else {}
         result.timeline = self._historian.timeline(stacks) if self._historian else None

@@ -107,6 +107,13 @@ class Sdk(Launcher):
     def check(self, plan: Plan) -> None:
         plan.probe_problem = _STATIC if self.is_static else limit_problem()
 
+    def arrange_first_run(self, plan: Plan) -> None:
+        """The probe cannot see what the host program leaves behind, so the first run is the only
+        one. It takes the stacks too."""
+        if PROBE.name in plan.passes and STACKS.name in plan.passes:
+            others = [name for name in plan.passes if name not in (PROBE.name, STACKS.name)]
+            plan.passes = [STACKS.name, *others]
+
     def settle(self, plan: Plan, first: Result) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
         return []

@@ -145,13 +145,7 @@ class Lab:
             job = Job("bench", argv, stdout=sink.fileno(), cwd=self.folder, timeout_s=_TIMEOUT_S)
             job.read_log, job.unset = gramine_log.read, copies.UNSET
             if serving:
-                job.driver = ServerDriver(
-                    serving,
-                    self._runner.workspace,
-                    takes_sigterm=False,
-                    keeps_state=False,
-                    shown=False,
-                )
+                job.driver = ServerDriver(serving, self._runner.workspace, shown=False)
             result = self._runner.run(job)
         require_carrying_on(result)
         if not result.run.stopped and (

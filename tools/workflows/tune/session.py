@@ -25,7 +25,7 @@ from ....core.units import printable
 from ....manifests import mounts, patch
 from ....manifests.keys import version_tuple
 from ..plan import Options, Plan, make_plan
-from ..progress import confirm, say
+from ..progress import say
 from ..runner import Runner
 from .search import Search
 from .variant import Rules
@@ -42,7 +42,9 @@ def _plan(options: Options) -> Plan:
     if launchers.recognise(options.command).runtime != "gramine-sgx":
         raise UsageError("tune changes a manifest, and needs: sgxprof tune -- gramine-sgx APP ARGS")
     passes = options.passes and list(dict.fromkeys([TIMING.name, *options.passes]))
-    return make_plan(replace(options, passes=passes, only_copies=True, shows_output=False))
+    return make_plan(
+        replace(options, passes=passes, only_copies=True, yes=True, shows_output=False)
+    )
 
 
 def tune(
@@ -55,9 +57,7 @@ def tune(
     result, status = Tuning(1, command), 0
     say(f"Tuning {shlex.join(result.command)} on signed copies, for up to {budget_s:g} s.")
     if plan.target.writable:
-        say(f"Each run can write to: {', '.join(plan.target.writable)}")
-        if not options.yes:
-            confirm("The program will run many times. Go ahead?")
+        say(f"They get throwaway copies of: {', '.join(plan.target.writable)}")
     with Workspace() as workspace:
         runner = Runner(workspace, options.prepare, replay_input=True)
         timeout_s = options.timeout_s or max(budget_s / _RUNS_IN_BUDGET, _SHORTEST_TIMEOUT_S)
@@ -122,7 +122,7 @@ def _caveats(rules: Rules, result: Tuning) -> Iterator[str]:
         yield "The trials ran with empty sealed mounts. With your data it may need more memory."
     if not rules.check and result.before_s is None:
         yield "There was no output to compare with. Check the program's results, or use --check."
-    elif not rules.check and rules.varying:
+    elif rules.varying:
         names = ", ".join(rules.varying[:3])
         yield f"Not compared, as it varies from run to run: {names}. --check can verify it."
     if "sgx.enclave_size" in result.set:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from ....collectors.host.passes import TIMING
@@ -40,7 +41,13 @@ class Rules:
             self.seen[name] = self.seen.get(name, earlier) | {digests.get(name)}
 
     def difference(self, digests: dict[str, str]) -> str | None:
-        """An output that has always been the same, and now is not."""
+        """Names an output that has always been the same, or always been absent, and now is not."""
+        # A program whose outputs come and go makes up their names, as for temporary files.
+        has_steady_names = bool(self.seen) and not any(
+            None in known for known in self.seen.values()
+        )
+        if has_steady_names and (new := sorted(digests.keys() - self.seen.keys())):
+            return new[0]
         steady = (name for name, known in sorted(self.seen.items()) if len(known) == 1)
         return next((name for name in steady if digests.get(name) not in self.seen[name]), None)
 
@@ -74,12 +81,12 @@ class Variant:
         if left_s <= 0:
             raise OutOfTime
         stdout = rules.runner.workspace.folder / "stdout"
-        places = [path for path in self.plan.target.writable if path not in self.plan.target.sealed]
-        before = {} if rules.check else outputs.stamps(places)
         with stdout.open("wb") as sink:
             result = rules.runner.run_pass(
                 self.plan, TIMING.name, False, min(timeout_s, left_s), sink.fileno()
             )
+        if result.was_suspended and result.run.stopped != "interrupted":
+            return self.run(timeout_s)
         run, failure = result.run, _failure(result, timeout_s)
         rules.runs.append(run)
         if run.stopped == "timeout" and left_s < timeout_s:
@@ -91,15 +98,30 @@ class Variant:
         if run.load and run.load.requests:
             rules.requests = rules.requests or run.load.requests
             wall_s *= rules.requests / run.load.requests
+        files = command_of(self.plan).files
+        assert files
+        digests = outputs.of_files(files.tree.changes())
         if not rules.check:
-            digests = {outputs.STDOUT: outputs.digest(stdout)} | outputs.written(places, before)
-            return Attempt(wall_s, whole_s, digests=digests)
+            return Attempt(
+                wall_s, whole_s, digests={outputs.STDOUT: outputs.digest(stdout)} | digests
+            )
         with stdout.open("rb") as text:
             job = Job(
-                "check", ["sh", "-c", rules.check], stdin=text.fileno(), timeout_s=rules.timeout_s
+                "check",
+                ["sh", "-c", rules.check],
+                stdin=text.fileno(),
+                cwd=files.tree.inside(Path.cwd()),
+                timeout_s=rules.timeout_s,
             )
             checked = _failure(execute(job, rules.runner.workspace), rules.timeout_s)
-        return Attempt(wall_s, whole_s, checked and f"--check {checked}")
+        # By an absolute path, --check finds the user's own file and not what this run wrote.
+        absolute = [Path(path).resolve() for path in files.writable if path.startswith("/")]
+        out_of_reach = {
+            name: digest
+            for name, digest in digests.items()
+            if any(map(Path.cwd().joinpath(name).is_relative_to, absolute))
+        }
+        return Attempt(wall_s, whole_s, checked and f"--check {checked}", digests=out_of_reach)
 
 
 def _failure(result: Result, timeout_s: float) -> str | None:

@@ -1,0 +1,152 @@
+"""Finds what a native run left behind, from its system calls."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...core.trace import Trace
+from ..running.effects import Effects, is_harmless
+from ..running.execution import Instrument, Result
+from ..running.process import Workspace, probe
+
+# A file can be written only after one of these, so the writes themselves need no watching.
+_OPENS = ("open", "openat")
+_CHANGE_FILES = (
+    *("creat", "openat2", "open_by_handle_at", "truncate", "unlink", "unlinkat", "rmdir"),
+    *("mkdir", "mkdirat", "mknod", "mknodat", "rename", "renameat", "renameat2"),
+    *("link", "linkat", "symlink", "symlinkat", "chmod", "fchmod", "fchmodat", "fchmodat2"),
+    *("chown", "fchown", "lchown", "fchownat", "utime", "utimes", "utimensat", "futimesat"),
+    *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
+)
+_REACH_BEYOND_FILES = {
+    "signalled a process": "kill rt_sigqueueinfo pidfd_send_signal ptrace process_vm_writev",
+    "used message queues or shared memory": "msgsnd msgrcv semop semtimedop shmat mq_open "
+    "mq_unlink",
+    "used io_uring, whose work sgxprof cannot see": "io_uring_setup",
+    "changed the system's settings": "mount umount2 move_mount swapon swapoff settimeofday "
+    "clock_settime sethostname setdomainname init_module finit_module delete_module add_key bpf "
+    "reboot",
+}
+_ACTION_BY_CALL = {
+    call: action for action, calls in _REACH_BEYOND_FILES.items() for call in calls.split()
+}
+_SENDS = ("sendto", "sendmsg", "sendmmsg")
+# Netlink asks the kernel about the network. A stream was connected or accepted before it is used,
+# unless it is one of a pair within the program.
+_PRIVATE_PROTOCOLS = ("NETLINK", "UNIX-STREAM")
+
+
+def _note_change(effects: Effects, *, call: str, path: str) -> None:
+    if call in _CHANGE_FILES:
+        effects.note_file(path)
+    elif call in _ACTION_BY_CALL:
+        effects.note_beyond_files(_ACTION_BY_CALL[call])
+
+
+def _note_open(effects: Effects, *, path: str, for_writing: bool) -> None:
+    if for_writing:
+        effects.note_file(path)
+    elif os.path.exists(path) and Path(path).is_fifo() and not _is_standard_input(path):  # noqa: PTH110
+        effects.note_beyond_files("read from a named pipe")
+
+
+def _is_standard_input(path: str) -> bool:
+    return path in ("/dev/stdin", "/dev/fd/0") or is_harmless(path)
+
+
+def of_trace(trace: Trace) -> Effects:
+    """Reads the trace of a whole run."""
+    effects = Effects()
+    for call in trace.calls:
+        if call.name == "connect":
+            # Over the network, a connection that is still being made is reported as a failure.
+            # On a Unix socket, a failure means that nobody listens.
+            if not (call.failed and call.target.startswith("UNIX")):
+                effects.note_socket()
+        elif call.failed:
+            continue
+        elif call.name == "listen" or (
+            call.name in _SENDS and call.target not in _PRIVATE_PROTOCOLS
+        ):
+            effects.note_socket()
+        elif call.name in _OPENS:
+            for_writing = bool(call.detail & (os.O_ACCMODE | os.O_CREAT))
+            _note_open(effects, path=call.target, for_writing=for_writing)
+        elif call.name.startswith("syscall_"):
+            effects.note_beyond_files("made a system call that sgxprof does not know")
+        else:
+            _note_change(effects, call=call.name, path=call.target)
+    return effects
+
+
+_WATCHED = (*_OPENS, *_CHANGE_FILES, *_ACTION_BY_CALL, "socket", "bind", "connect")
+# With --seccomp-bpf the kernel stops the program at the watched calls alone. With ? in front of
+# it, a name that this strace does not know is no error. -y adds the path of each descriptor.
+_STRACE = ("strace", "-f", "--seccomp-bpf", "-qq", "-y", "-e", "signal=none", "-e")
+_TRACE_OPTION = "trace=" + ",".join(f"?{call}" for call in _WATCHED)
+_LINE = re.compile(r"\d+ +(?P<call>\w+)\((?P<rest>.*)")
+_LAST_STRING = re.compile(r'.*"((?:[^"\\]|\\.)+)"(?:, [^"]*|\).*| <unfinished \.\.\.>)$')
+_OPENED_PATH = re.compile(r" = \d+<(/.*)>$")
+_FAILURE = re.compile(r"\) += -1 (?!EINPROGRESS)E[A-Z]+ \([^\"]*\)$")
+# Gramine's pipes are abstract Unix sockets under this name.
+_OWN_ADDRESS = re.compile(r'AF_NETLINK|sun_path=@"/gramine/')
+
+
+def of_strace_lines(lines: Sequence[str]) -> Effects:
+    """Reads what `EffectWatcher` has strace write. A call without a result may have succeeded."""
+    effects = Effects()
+    for found in filter(None, map(_LINE.match, lines)):
+        call, rest = found["call"], found["rest"]
+        if _FAILURE.search(rest):
+            continue
+        named = _OPENED_PATH.search(rest) or _LAST_STRING.match(rest)
+        path = named[1] if named else ""
+        if call in _OPENS:
+            for_writing = re.search(r"\bO_(?:WRONLY|RDWR|CREAT|TRUNC)\b", rest) is not None
+            _note_open(effects, path=path, for_writing=for_writing)
+        elif call == "socket":  # one that is no stream can send without a connection
+            if not re.search("SOCK_STREAM|AF_NETLINK", rest):
+                effects.note_socket()
+        elif call in ("bind", "connect"):
+            if not _OWN_ADDRESS.search(rest):
+                effects.note_socket()
+        else:
+            _note_change(effects, call=call, path=path)
+    return effects
+
+
+def needs_privileges(argv: Sequence[str]) -> bool:
+    """Says whether a command names a program, such as sudo, that would lose its rights if traced."""
+    if os.geteuid() == 0:
+        return False
+    words = (word for argument in argv for word in re.findall(r"[\w./+-]{1,255}", argument))
+    programs = filter(None, map(shutil.which, words))
+    return any(Path(path).stat().st_mode & (stat.S_ISUID | stat.S_ISGID) for path in programs)
+
+
+def can_watch(argv: Sequence[str]) -> bool:
+    trial = probe(*_STRACE, _TRACE_OPTION, "-o", os.devnull, "true")
+    return trial is None and not needs_privileges(argv)
+
+
+class EffectWatcher(Instrument):
+    """Watches a native run that is also timed, so it stops the program as seldom as it can."""
+
+    wraps = True
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._output = workspace.folder / "effects.txt"
+
+    def wrap(self, argv: list[str]) -> list[str]:
+        self._output.write_text("")
+        return [*_STRACE, _TRACE_OPTION, "-o", str(self._output), "--", *argv]
+
+    def finish(self, result: Result) -> None:
+        lines = self._output.read_text(errors="replace").splitlines()
+        result.effects, result.watched_calls = of_strace_lines(lines), len(lines)
+
+    def close(self) -> None:
+        self._output.unlink(missing_ok=True)
