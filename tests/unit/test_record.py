@@ -1,11 +1,12 @@
 """`record` without Gramine: plain commands, the runner, and the plan."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
 import pytest
 
-from sgxprof.collectors.runtimes.gramine import gramine_profiler
+from sgxprof.collectors.runtimes.gramine import command, gramine_profiler
 from sgxprof.core import SgxprofError
 from sgxprof.manifests import mounts
 from sgxprof.manifests.manifest import Manifest
@@ -53,6 +54,14 @@ def test_gramine_direct_never_sees_sealed_files(plan_for):
         plan_for(SEALED % "_sgx_mrenclave", command="gramine-direct app")
     with pytest.raises(SgxprofError, match="could destroy"):
         plan_for(SEALED % "_sgx_mrenclave", native="sh -c 'gramine-direct app'")
+
+
+def test_an_old_gramine_direct_gets_no_copy_without_landlock(plan_for, monkeypatch):
+    target = plan_for("").target
+    old = dataclasses.replace(target, install=dataclasses.replace(target.install, version="1.7"))
+    monkeypatch.setattr(command, "landlock_version", lambda: 0)
+    with pytest.raises(SgxprofError, match="write anywhere"):
+        old.direct_job(None, [])
 
 
 def test_a_native_command_is_kept_from_sealed_files(plan_for):

@@ -12,11 +12,12 @@ from ....core.errors import RunError, SgxprofError, UsageError
 from ....core.facts import Facts
 from ....manifests import mounts
 from ....manifests.install import BUILD_GUIDE, Install
+from ....manifests.keys import version_tuple
 from ....manifests.manifest import Manifest
 from ...host.enclaves import Spotter
 from ...host.epc import Reclaimer
 from ...running.command_line import only_wraps, require_program
-from ...running.confinement import Confinement
+from ...running.confinement import Confinement, landlock_version
 from ...running.execution import Instrument, Job, Result
 from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, Turn
@@ -29,6 +30,7 @@ from .probe_effects import EffectsBesideTheEnclave
 from .throwaway_files import ThrowawayFiles
 
 _ENDINGS = {"gramine-sgx": ".manifest.sgx", "gramine-direct": ".manifest"}
+_FIRST_DIRECT_THAT_CHECKS_FILES = (1, 8)
 _SIGTERM = "sys.enable_sigterm_injection"
 
 
@@ -215,9 +217,17 @@ class Command(Launcher):
         return self._sgx_job(turn, instruments, self._copy(turn, self.install), self.install, **cpu)
 
     def direct_job(self, turn: Turn, instruments: list[Instrument]) -> Job:
+        version = self.install.version
+        checks_files = bool(version and version_tuple(version) >= _FIRST_DIRECT_THAT_CHECKS_FILES)
+        if not (checks_files or landlock_version()):
+            raise RunError(
+                reason="this gramine-direct lets a program write anywhere, and this kernel has no "
+                "Landlock to keep a copy from your files",
+                remedy="Use Gramine 1.8 or later, or Linux 5.13 or later.",
+            )
         copy = self._copy(turn, None)
         argv = self.running(self.install.tool("gramine-direct"), copy.prefix)
-        return self._job(turn, argv, instruments, copy)
+        return self._job(turn, argv, instruments, copy, checks_files=checks_files)
 
     def probe(self, turn: Turn, with_stacks: bool) -> Probe:
         assert isinstance(self.layout, Layout)
@@ -292,14 +302,17 @@ class Command(Launcher):
         instruments: list[Instrument],
         copy: Copy | None,
         in_enclave: bool = True,
+        *,
+        checks_files: bool = True,
     ) -> Job:
+        """`checks_files` says whether Gramine itself keeps the program to its allowed files."""
         manifest = copy.manifest if copy else self.manifest
         job = turn.job(argv, instruments, in_enclave=in_enclave)
         if log_file := manifest.get("loader.log_file", ""):
             job.log_file = Path(log_file)
         if copy:
             job.copy, job.cwd = copy, self.folder_of_copies(turn)
-            job.instruments = [*instruments, *self._confining(turn)]
+            job.instruments = [*instruments, *self._confining(turn, checks_files=checks_files)]
         return job
 
     @staticmethod
@@ -307,14 +320,14 @@ class Command(Launcher):
         """Returns the folder in which copies run: the throwaway mirror of the current one."""
         return ThrowawayFiles.root_in(turn.workspace.folder) / Path.cwd().relative_to("/")
 
-    def _confining(self, turn: Turn) -> list[Instrument]:
+    def _confining(self, turn: Turn, *, checks_files: bool) -> list[Instrument]:
         files, folder = self.files, turn.workspace.folder
         assert files
         # Under another key, a program may call for help that the user's own run did not need.
         is_unasked = not (turn.first or turn.plan.may_repeat_effects)
         confinement = Confinement(
             folder,
-            refuses_writes=lambda: files.links_to_writable_files,
+            refuses_writes=lambda: files.links_to_writable_files or not checks_files,
             refuses_connections=is_unasked,
         )
         return [confinement, RealPaths(files.root_in(folder))]
