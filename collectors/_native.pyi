@@ -67,7 +67,7 @@ class Unwinder:
     def forget_process(self, pid: int, /) -> None:
         """Close what `find_code` and `walk` keep open for a process that has ended."""
 
-    def stop_thread(self, tid: int, /) -> tuple[int, int, int, int, int, int]:
+    def stop_thread(self, pid: int, tid: int, /) -> tuple[int, int, int, int, int, int]:
         """Stop a thread of another process, and return its rip, rsp, rbp, rax, rbx and GS base.
 
         Call `resume_thread` next. native/live/stopper.h says for how long it stays stopped.
@@ -142,6 +142,9 @@ def start_relay(listener: int, /) -> tuple[int, int]:
 
 def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
     """EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks."""
+
+def locate_file(pid: int, name: bytes, /) -> bytes:
+    """The path by which sgxprof reaches what a process knows as `name`. Raises OSError."""
 
 def find_symbol(path: str, name: str, /) -> int | None:
     """A symbol's address in an ELF file."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,10 @@ BUILD_GUIDE = "https://gramine.readthedocs.io/en/stable/devel/building.html"
 _DEBUG_MARK = b"Profile data written to"
 _LAUNCHER_BYTES = 1 << 16
 
+# Turns a path of the install into one that sgxprof can open, which differs for an install in a
+# container. The result has no symbolic links. It may raise OSError.
+Locate = Callable[[Path], Path]
+
 
 @dataclass(frozen=True)
 class Install:
@@ -29,26 +35,26 @@ class Install:
     build: Build
 
     @classmethod
-    def at(cls, launcher: Path) -> Install | None:
+    def at(cls, launcher: Path, locate: Locate = Path.resolve) -> Install | None:
         """None unless the file is Gramine's launcher script."""
         try:
-            with launcher.open(errors="replace") as file:
+            with locate(launcher).open(errors="replace") as file:
                 script = file.read(_LAUNCHER_BYTES)
             command = re.search(r"^PAL_CMD=(.+)$", script, re.MULTILINE)
             if not command:
                 return None
             loader = Path(command[1].strip("'\""))
-            build = _build_of(loader)
+            build = _build_of(loader, locate)
+            launcher = locate(launcher)
         except OSError:
             return None
-        launcher = launcher.resolve()
         return cls(launcher, loader, _version(script, launcher), build)
 
     @classmethod
-    def of_loader(cls, loader: Path) -> Install | None:
+    def of_loader(cls, loader: Path, locate: Locate) -> Install | None:
         """The install that a running enclave came from."""
-        found = (cls.at(folder / "bin" / "gramine-sgx") for folder in loader.parents)
-        return next((one for one in found if one and one.loader == loader), None)
+        found = (cls.at(folder / "bin" / "gramine-sgx", locate) for folder in loader.parents)
+        return next((install for install in found if install and install.loader == loader), None)
 
     @classmethod
     def on_path(cls, name: str = "gramine-sgx", path: str | None = None) -> Install | None:
@@ -113,9 +119,12 @@ class Install:
         return manifest.changed({"loader.entrypoint": uri, "sgx.trusted_files": trusted})
 
 
-def _build_of(loader: Path) -> Build:
+def _build_of(loader: Path, locate: Locate) -> Build:
     sgx_loader = loader.parent.parent / "sgx" / loader.name
-    return "debug" if sgx_loader.exists() and _DEBUG_MARK in sgx_loader.read_bytes() else "release"
+    with contextlib.suppress(FileNotFoundError):
+        if _DEBUG_MARK in locate(sgx_loader).read_bytes():
+            return "debug"
+    return "release"
 
 
 def _python_packages(launcher: Path) -> list[Path]:

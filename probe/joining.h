@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -21,6 +22,14 @@ static inline int open_beside(const char *library, const char *suffix, int flags
     if (snprintf(path, sizeof(path), "%s%s", library, suffix) >= (int)sizeof(path))
         return -1;
     return open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+}
+
+/* In another PID namespace, the ids that a probe reports would name unrelated processes. A probe
+ * reaches sgxprof's descriptors through /proc, so that is the /proc of sgxprof's namespace. */
+static inline bool is_in_sgxprofs_pid_namespace(void)
+{
+    char pid[16] = "";
+    return readlink("/proc/self", pid, sizeof(pid) - 1) > 0 && atoi(pid) == getpid();
 }
 
 static inline bool is_limited(int resource)

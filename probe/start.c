@@ -1,6 +1,5 @@
 /* Recognises the loader that sgxprof described, and joins the shared memory. */
 #include <dlfcn.h>
-#include <stdlib.h>
 #include <sys/auxv.h>
 
 #include "joining.h"
@@ -21,13 +20,11 @@ static bool read_setup(const char *library)
     return is_whole;
 }
 
-/* In another namespace of pids, sgxprof would take the process for some other. */
 static bool is_described(void)
 {
-    char path[sizeof(setup.loader)] = "", pid[16] = "";
+    char path[sizeof(setup.loader)] = "";
     return readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 &&
-           !strcmp(path, setup.loader) &&
-           readlink("/proc/self", pid, sizeof(pid) - 1) > 0 && atoi(pid) == getpid();
+           !strcmp(path, setup.loader) && is_in_sgxprofs_pid_namespace();
 }
 
 static struct probe_process *claim_process(void)

@@ -420,6 +420,7 @@ static PyObject *cpuid(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyMethodDef functions[] = {
     {"find_offsets", find_offsets, METH_VARARGS, NULL},
+    {"locate_file", locate_file, METH_VARARGS, NULL},
     {"find_symbol", find_symbol, METH_VARARGS, NULL},
     {"list_symbols", list_symbols, METH_VARARGS, NULL},
     {"list_sections", list_sections, METH_VARARGS, NULL},

@@ -76,6 +76,7 @@ PyObject *Unwinder_resume_thread(PyObject *object, PyObject *unused);
 
 /* binding_files.c */
 PyObject *list_sections(PyObject *module, PyObject *args);
+PyObject *locate_file(PyObject *module, PyObject *args);
 PyObject *find_symbol(PyObject *module, PyObject *args);
 PyObject *list_symbols(PyObject *module, PyObject *args);
 PyObject *find_offsets(PyObject *module, PyObject *args);

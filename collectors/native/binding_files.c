@@ -1,6 +1,18 @@
-/* Symbols and debug info of ELF files. */
+/* Where files are, and the symbols and debug info of ELF files. */
 #include "binding.h"
 #include "unwind/debug_info.h"
+#include "unwind/paths.h"
+
+PyObject *locate_file(PyObject *Py_UNUSED(self), PyObject *args)
+{
+    uint32_t pid;
+    const char *name;
+    char path[PATH_MAX];
+    if (!PyArg_ParseTuple(args, "Iy", &pid, &name))
+        return NULL;
+    int error = sgxprof_locate_file(pid, name, path);
+    return error ? raise_error(error) : PyBytes_FromString(path);
+}
 
 PyObject *find_symbol(PyObject *Py_UNUSED(self), PyObject *args)
 {

@@ -104,10 +104,10 @@ PyObject *Unwinder_forget_process(PyObject *object, PyObject *args)
 PyObject *Unwinder_stop_thread(PyObject *object, PyObject *args)
 {
     struct user_regs_struct registers;
-    uint32_t tid;
-    if (!PyArg_ParseTuple(args, "I", &tid))
+    uint32_t pid, tid;
+    if (!PyArg_ParseTuple(args, "II", &pid, &tid))
         return NULL;
-    int error = sgxprof_stopper_stop(&((Unwinder *)object)->stopper, tid, &registers);
+    int error = sgxprof_stopper_stop(&((Unwinder *)object)->stopper, pid, tid, &registers);
     if (error)
         return raise_error(error);
     return Py_BuildValue("KKKKKK", registers.rip, registers.rsp, registers.rbp, registers.rax,

@@ -23,7 +23,7 @@ from .._native import Unwinder
 from .languages.helper import Languages
 from .languages.origins import Origins, module_of
 from .languages.reading import Place
-from .owners import Modules, owner_of
+from .owners import Modules, inner_path, owner_of
 
 # In the order of the C enums.
 _PHASES: tuple[Phase, ...] = ("startup", "run", "load")
@@ -145,7 +145,7 @@ class Namer:
         return self.described(profile)
 
     def described(self, profile: Profile) -> Profile:
-        profile.build_ids = {path: id_.hex() for path, _, id_ in self._modules if id_}
+        profile.build_ids = {inner_path(path): id_.hex() for path, _, id_ in self._modules if id_}
         profile.warnings = [*self._warnings(), *self._languages.notes]
         return profile
 
@@ -154,5 +154,5 @@ class Namer:
             paths = [path for path, state, _ in self._modules if state == problem]
             if problem == "stripped":  # a language's names come from elsewhere
                 paths = [path for path in paths if not self._languages.is_runtime(path)]
-            if paths := [path for path in paths if not path.startswith("[")]:
+            if paths := [inner_path(path) for path in paths if not path.startswith("[")]:
                 yield Note(problem, tuple(paths))

@@ -1,5 +1,6 @@
 """Whose code a file holds."""
 
+import re
 from collections.abc import Mapping
 
 from ...core.stacks import Owner
@@ -8,6 +9,12 @@ from ...core.stacks import Owner
 Modules = Mapping[str, Owner]
 
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
+_CONTAINER_ROOT = re.compile(r"^/proc/\d+/root(?=/)")
+
+
+def inner_path(path: str) -> str:
+    """Return the path that the program itself has for a file, which may be in a container."""
+    return _CONTAINER_ROOT.sub("", path)
 
 
 def owner_of(path: str, modules: Modules | None = None) -> Owner:
@@ -18,5 +25,5 @@ def owner_of(path: str, modules: Modules | None = None) -> Owner:
             return owner
     if name.startswith("[kernel"):
         return "host"
-    is_system = path.startswith(_SYSTEM_FOLDERS) or "-packages/" in path
+    is_system = inner_path(path).startswith(_SYSTEM_FOLDERS) or "-packages/" in path
     return "library" if name == "[vdso]" or (".so" in name and is_system) else "application"

@@ -10,12 +10,25 @@
 struct sdk_shared *sdk;
 static unsigned long tracer_pid;
 
+/* A parent in another PID namespace has no id in its child's. */
+static void notice_new_pid_namespace(void)
+{
+    if (!getppid())
+        has_foreign_ids = true;
+}
+
 bool join(void)
 {
     struct loaded_file library;
     if (!LOAD(sdk) && loaded_file_of(&sdk, &library)) {
         struct sdk_shared *memory = map_shared(library.name, sizeof(*sdk));
-        if (memory && !SWAP_IF(sdk, NULL, memory))
+        if (!memory)
+            return LOAD(sdk) != NULL;
+        if (!is_in_sgxprofs_pid_namespace())
+            STORE(has_foreign_ids, true);
+        if (SWAP_IF(sdk, NULL, memory))
+            pthread_atfork(NULL, NULL, notice_new_pid_namespace);
+        else
             munmap(memory, sizeof(*sdk));
     }
     return LOAD(sdk) != NULL;

@@ -4,6 +4,8 @@
 
 #include "sdk.h"
 
+bool has_foreign_ids;
+
 /* FNV-1a. It is never 0, which marks a free record. */
 static uint64_t key_of(const void *bytes, size_t size)
 {
@@ -66,7 +68,7 @@ static struct sdk_lane *take_lane(size_t index, uint64_t last_tid, uint64_t own_
     struct sdk_lane *lane = &sdk->lanes[index];
     if (!SWAP_IF(lane->tid, last_tid, own_tid))
         return NULL;
-    lane->pid = SYS(SYS_getpid);
+    lane->pid = has_foreign_ids ? 0 : SYS(SYS_getpid);
     lane->place = SDK_OUTSIDE;
     lane->asking = 0;
     memset(lane->site, 0, sizeof(lane->site));
@@ -76,10 +78,15 @@ static struct sdk_lane *take_lane(size_t index, uint64_t last_tid, uint64_t own_
 }
 
 /* A thread frees its lane as it ends, but it cannot if its process exits, execs or is killed. After
- * an exec, the lane has the very id of the thread that is now looking for one. */
+ * an exec, the lane has the very id of the thread that is now looking for one. An id from
+ * another PID namespace proves neither. */
 static bool is_abandoned(uint64_t tid, uint64_t own_tid)
 {
-    return !tid || tid == own_tid || SYS(SYS_sched_getscheduler, tid) == -ESRCH;
+    if (!tid)
+        return true;
+    if (LOAD(sdk->saw_foreign_ids))
+        return false;
+    return tid == own_tid || SYS(SYS_sched_getscheduler, tid) == -ESRCH;
 }
 
 static struct sdk_lane *take_free_lane(size_t count, uint64_t own_tid)
@@ -96,6 +103,8 @@ static struct sdk_lane *take_free_lane(size_t count, uint64_t own_tid)
 struct sdk_lane *registry_lane(void)
 {
     uint64_t own_tid = SYS(SYS_gettid), used = LOAD(sdk->lanes_used);
+    if (has_foreign_ids)
+        STORE(sdk->saw_foreign_ids, true);
     struct sdk_lane *lane = take_free_lane(MIN(used, SDK_LANES), own_tid);
     for (size_t i = 0; !lane && i < SDK_LANES; i++) {
         uint64_t tid = LOAD(sdk->lanes[i].tid);

@@ -37,6 +37,9 @@ uint32_t registry_call(struct sdk_call call);
 uint32_t registry_cached_call(uint32_t *cache, struct sdk_call call);
 /* A lane for the calling thread. */
 struct sdk_lane *registry_lane(void);
+/* Whether this process is in another PID namespace than sgxprof. Its calls are counted, but it has
+ * no stacks, since its ids would lead sgxprof to unrelated processes. */
+extern bool has_foreign_ids;
 
 /* lanes.c */
 struct own {

@@ -28,7 +28,7 @@ enum sdk_place { SDK_OUTSIDE, SDK_INSIDE, SDK_IN_OCALL };
 
 /* The threads that have had it, one after the other. */
 struct sdk_lane {
-    uint64_t pid, tid; /* the second is 0 while it is free */
+    uint64_t pid, tid; /* `pid` is 0 in another PID namespace, and `tid` while it is free */
     uint64_t threads, place, since_ns, inside_ns, held_ns;
     uint64_t site[3];         /* rip, rsp and rbp of the innermost ECALL's caller */
     uint32_t asking, call;    /* a futex; the call that is running, or that a stack is asked for */
@@ -42,6 +42,7 @@ struct sdk_lane {
 struct sdk_shared {
     uint64_t trouble; /* as in ../shared.h */
     uint64_t takes_stacks, overflowed, enclaves_used, calls_used, lanes_used;
+    uint64_t saw_foreign_ids;      /* a thread was in another PID namespace than sgxprof */
     uint32_t doorbell, unanswered; /* ../waiting.h explains these */
     /* A hash of what each record stands for, or 0 while it is free. */
     uint64_t enclave_keys[SDK_ENCLAVES], call_keys[SDK_CALLS];

@@ -21,7 +21,7 @@ STOPS_A_THREAD = """
 import sys
 from sgxprof.collectors import _native
 unwinder = _native.Unwinder()
-unwinder.stop_thread(int(sys.argv[1]))
+unwinder.stop_thread(int(sys.argv[1]), int(sys.argv[1]))
 print("held", flush=True)
 sys.stdin.readline()
 print(unwinder.resume_thread(), flush=True)
@@ -92,7 +92,7 @@ def stop_until_it_ends(pid):
     unwinder, stops = _native.Unwinder(), 0
     with contextlib.suppress(OSError):
         while True:
-            unwinder.stop_thread(pid)
+            unwinder.stop_thread(pid, pid)
             unwinder.resume_thread()
             stops += 1
     return stops
@@ -129,10 +129,15 @@ def test_a_stopped_thread_goes_on_without_sgxprof(ending):
 def test_a_program_that_is_killed_while_it_is_held_can_be_waited_for():
     unwinder = _native.Unwinder()
     with running("cat") as program:
-        unwinder.stop_thread(program.pid)
+        unwinder.stop_thread(program.pid, program.pid)
         program.kill()
         assert program.wait(HANG_S) == -signal.SIGKILL
         assert unwinder.resume_thread() is False
+
+
+def test_a_thread_of_another_process_is_not_stopped():
+    with running("cat") as program, running("cat") as unrelated, pytest.raises(ProcessLookupError):
+        _native.Unwinder().stop_thread(program.pid, unrelated.pid)
 
 
 def test_a_stop_does_not_interrupt_a_system_call():
@@ -140,7 +145,7 @@ def test_a_stop_does_not_interrupt_a_system_call():
     with running(sys.executable, "-c", WAITS_IN_EPOLL) as program:
         assert program.stdout.readline() == "ready\n"
         for _ in range(500):
-            unwinder.stop_thread(program.pid)
+            unwinder.stop_thread(program.pid, program.pid)
             unwinder.resume_thread()
         assert program.communicate("\n", timeout=HANG_S)[0] == "1\n"
 

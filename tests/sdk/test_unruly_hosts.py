@@ -14,7 +14,7 @@ from sgxprof.collectors.running import preloading
 from sgxprof.collectors.runtimes.sdk import memory
 from sgxprof.core.recording import Recording
 
-from .. import rig, sdk_rig
+from .. import containers, rig, sdk_rig
 
 HANG_S = 60
 
@@ -82,6 +82,26 @@ def test_nothing_in_the_shared_memory_can_harm_the_host(folder, filling):
 def test_an_interval_timer_does_not_prolong_the_wait_for_sgxprof(folder):
     with probed(folder, "busy", "100", takes_stacks=True) as (host, _):
         assert "finished" in host.communicate(timeout=HANG_S)[0]
+
+
+@containers.needed
+@pytest.mark.parametrize("command", ["unshare --pid --fork ./host processes 1", "./host unshares"])
+def test_the_ids_of_another_pid_namespace_are_not_taken_for_the_hosts(folder, tmp_path, command):
+    record = [rig.SGXPROF, "record", "-o", tmp_path / "run", "--repeat=1"]
+    done = subprocess.run(
+        ["unshare", "--map-root-user", *record, "--", *command.split()],
+        cwd=folder,
+        env=os.environ | sdk_rig.ENVIRONMENT,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    facts = Recording.load(tmp_path / "run").facts
+    probed_runs = [run.probe for run in facts.runs if run.probe]
+    assert {probe.whole.calls["ecall outer"].count for probe in probed_runs} == {1}
+    assert {lane.pid for probe in probed_runs for lane in probe.lanes if lane.calls} == {0}
+    assert "in a PID namespace of its own" in str(facts.warnings)
 
 
 def test_more_processes_than_lanes_or_descriptors_are_all_counted(folder, tmp_path):

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <sys/mman.h>
 
 #include "../kernel.h"
 #include "../unwind/cleanup.h"
+#include "../unwind/paths.h"
 
 #define MAX_VDSO_BYTES (1 << 16)
 
@@ -29,13 +29,13 @@ static void open_vdso(struct sgxprof_enclave *enclave, struct sgxprof_module *mo
 int sgxprof_gramine_open(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile,
                          const char *name, uint64_t base, struct sgxprof_module **module_ret)
 {
-    char relative[PATH_MAX + 64], path[PATH_MAX];
+    char path[PATH_MAX];
     bool is_vdso = !strcmp(name, SGXPROF_VDSO_NAME);
     *module_ret = NULL;
-    snprintf(relative, sizeof(relative), "/proc/%" PRIu32 "/cwd/%s", enclave->space.pid, name);
-    if (!is_vdso && !realpath(*name == '/' ? name : relative, path))
+    if (!is_vdso && sgxprof_locate_file(enclave->space.pid, name, path))
         return 0;
-    struct sgxprof_module *module = sgxprof_profile_module(profile, is_vdso ? name : path);
+    struct sgxprof_module *module =
+        is_vdso ? sgxprof_profile_module(profile, name) : sgxprof_profile_file(profile, path);
     if (!module)
         return -ENOMEM;
     if (is_vdso)

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "../unwind/cleanup.h"
+#include "../unwind/paths.h"
 
 #define STRING_PIECE_BYTES 64
 
@@ -28,9 +29,9 @@ static bool find_bias(uint32_t pid, struct sgxprof_module *program, uint64_t *bi
 
 static bool find_host(struct sgxprof_profile *profile, uint32_t pid, struct sgxprof_host *host_ret)
 {
-    char link[64], path[PATH_MAX];
-    snprintf(link, sizeof(link), "/proc/%" PRIu32 "/exe", pid);
-    return realpath(link, path) && (host_ret->module = sgxprof_profile_module(profile, path)) &&
+    char path[PATH_MAX];
+    return !sgxprof_locate_program(pid, path) &&
+           (host_ret->module = sgxprof_profile_file(profile, path)) &&
            sgxprof_module_open(host_ret->module, 0) &&
            find_bias(pid, host_ret->module, &host_ret->bias);
 }

@@ -150,7 +150,7 @@ int sgxprof_held_take_running(struct sgxprof_live *live, const struct sgxprof_re
     struct sgxprof_live_process *process = find_process(live, reader, profile, held.pid);
     if (!process)
         return -ENOMEM;
-    if (sgxprof_stopper_stop(stopper, held.tid, &registers))
+    if (sgxprof_stopper_stop(stopper, held.pid, held.tid, &registers))
         return -EIO;
     held.outside = SGXPROF_ANYWHERE;
     int error = read_stack(live, process, profile, &held, &sample);

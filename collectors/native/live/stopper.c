@@ -5,12 +5,17 @@
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 /* A thread in an uninterruptible wait, or a first thread that has ended before the others, may not
  * stop for a long time. Its deputy is then killed, which detaches it. */
 #define LONGEST_REPLY_MS 5000
 /* The kernel's own code for "make the call again, unless a signal handler runs first". */
 #define ERESTARTNOHAND 514
+
+struct request {
+    uint32_t pid, tid;
+};
 
 struct reply {
     int error;
@@ -31,12 +36,24 @@ static void restart_interrupted_call(pid_t tid, struct user_regs_struct register
 /* Until its tracer has waited for a thread that has ended, its parent cannot wait for the process. */
 static void hand_back_ended(pid_t tid) { waitpid(tid, NULL, __WALL); }
 
+/* Signal 0 is never sent. The kernel looks for the thread before it checks the caller's rights. */
+static bool is_thread_of(pid_t pid, pid_t tid)
+{
+    return !syscall(SYS_tgkill, pid, tid, 0) || errno == EPERM;
+}
+
 /* `signal_ret` is one that was on its way to the thread, and must be passed on. */
-static int attach(pid_t tid, struct user_regs_struct *registers_ret, int *signal_ret)
+static int attach(pid_t pid, pid_t tid, struct user_regs_struct *registers_ret, int *signal_ret)
 {
     siginfo_t seen;
+    if (!is_thread_of(pid, tid))
+        return -ESRCH;
     if (ptrace(PTRACE_SEIZE, tid, NULL, NULL))
         return -errno;
+    /* The id may just have passed to another process. Only the tracer's end detaches from a thread
+     * without stopping it. */
+    if (!is_thread_of(pid, tid))
+        _exit(0);
     ptrace(PTRACE_INTERRUPT, tid, NULL, NULL);
     /* With WNOWAIT the kernel itself passes the signal on, should the deputy be killed. */
     if (waitid(P_PID, tid, &seen, WEXITED | WNOWAIT | __WALL))
@@ -64,16 +81,16 @@ static bool detach(pid_t tid, int signal)
 static void stop_on_request(int channel, int unused_fd)
 {
     (void)unused_fd;
-    uint32_t tid;
-    while (!sgxprof_deputy_receive(channel, -1, sizeof(tid), &tid)) {
+    struct request request;
+    while (!sgxprof_deputy_receive(channel, -1, sizeof(request), &request)) {
         int signal = 0;
         struct reply reply = {0};
-        reply.error = attach(tid, &reply.registers, &signal);
+        reply.error = attach(request.pid, request.tid, &reply.registers, &signal);
         sgxprof_deputy_send(channel, &reply, sizeof(reply));
         if (reply.error)
             continue;
         bool is_in_time = sgxprof_deputy_await_release(channel, SGXPROF_LONGEST_STOP_MS);
-        bool was_held = detach(tid, signal) && is_in_time;
+        bool was_held = detach(request.tid, signal) && is_in_time;
         if (is_in_time || sgxprof_deputy_await_release(channel, -1))
             sgxprof_deputy_report(channel, was_held);
     }
@@ -84,15 +101,16 @@ void sgxprof_stopper_deinit(struct sgxprof_stopper *stopper)
     sgxprof_deputy_deinit(&stopper->deputy);
 }
 
-int sgxprof_stopper_stop(struct sgxprof_stopper *stopper, uint32_t tid,
+int sgxprof_stopper_stop(struct sgxprof_stopper *stopper, uint32_t pid, uint32_t tid,
                          struct user_regs_struct *registers_ret)
 {
     struct sgxprof_deputy *deputy = &stopper->deputy;
+    const struct request request = {pid, tid};
     struct reply reply;
     int error = deputy->pid ? 0 : sgxprof_deputy_init(deputy, stop_on_request, -1);
     if (error)
         return error;
-    sgxprof_deputy_send(deputy->channel, &tid, sizeof(tid));
+    sgxprof_deputy_send(deputy->channel, &request, sizeof(request));
     error = sgxprof_deputy_receive(deputy->channel, LONGEST_REPLY_MS, sizeof(reply), &reply);
     if (error) {
         sgxprof_deputy_deinit(deputy);

@@ -20,8 +20,9 @@ struct sgxprof_stopper {
 
 void sgxprof_stopper_deinit(struct sgxprof_stopper *stopper);
 
-/* After a success, the next call must be to sgxprof_stopper_resume. */
-int sgxprof_stopper_stop(struct sgxprof_stopper *stopper, uint32_t tid,
+/* Gives -ESRCH, and stops nothing, unless `tid` is a thread of the process `pid`. After a success,
+ * the next call must be to sgxprof_stopper_resume. */
+int sgxprof_stopper_stop(struct sgxprof_stopper *stopper, uint32_t pid, uint32_t tid,
                          struct user_regs_struct *registers_ret);
 /* False if the thread had gone on already, so that what was read may be no stack of its. */
 bool sgxprof_stopper_resume(struct sgxprof_stopper *stopper);

@@ -70,6 +70,8 @@ bool sgxprof_module_open(struct sgxprof_module *module, int64_t profiled_ns)
         module->state = SGXPROF_MODULE_CHANGED;
         return false;
     }
+    module->device = status.st_dev;
+    module->inode = status.st_ino;
     int fd = open(module->path, O_RDONLY | O_CLOEXEC);
     return fd >= 0 && sgxprof_module_open_fd(module, fd);
 }

@@ -7,6 +7,7 @@
 #include <elfutils/libdwfl.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 enum sgxprof_module_state {
     SGXPROF_MODULE_UNOPENED,
@@ -38,6 +39,8 @@ struct sgxprof_module {
     unsigned help;         /* enum sgxprof_help, once it is recognised */
     bool has_symbol_table; /* more than the dynamic symbols; known once a symbol was looked up */
 
+    dev_t device; /* with the inode, which file was opened by its path */
+    ino_t inode;
     Dwfl *dwfl;
     Dwfl_Module *handle;
     Elf *elf;

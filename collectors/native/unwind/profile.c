@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 void sgxprof_profile_init(struct sgxprof_profile *profile)
 {
@@ -68,6 +69,21 @@ struct sgxprof_module *sgxprof_profile_module(struct sgxprof_profile *profile, c
     if (!*module && (*module = sgxprof_module_create(path, id)))
         (*module)->role = role_of(profile, path);
     return *module;
+}
+
+struct sgxprof_module *sgxprof_profile_file(struct sgxprof_profile *profile, const char *path)
+{
+    struct stat status;
+    if (strncmp(path, "/proc/", strlen("/proc/")) || stat(path, &status))
+        return sgxprof_profile_module(profile, path);
+    for (uint32_t id = 0; id < profile->modules.count; id++) {
+        struct sgxprof_module *module =
+            *(struct sgxprof_module **)sgxprof_table_value(&profile->modules, id);
+        if (module && module->state == SGXPROF_MODULE_OPEN && module->device == status.st_dev &&
+            module->inode == status.st_ino)
+            return module;
+    }
+    return sgxprof_profile_module(profile, path);
 }
 
 static enum sgxprof_landmark find_landmark(const struct sgxprof_profile *profile,

@@ -109,6 +109,9 @@ void sgxprof_profile_deinit(struct sgxprof_profile *profile);
 
 /* These return NULL when out of memory. The profile owns the result. */
 struct sgxprof_module *sgxprof_profile_module(struct sgxprof_profile *profile, const char *path);
+/* The same for a result of paths.h. Each process of a container has its own path to a file, and
+ * they all get one module. */
+struct sgxprof_module *sgxprof_profile_file(struct sgxprof_profile *profile, const char *path);
 const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_profile *profile,
                                                              struct sgxprof_space *space,
                                                              uint64_t address, bool is_return);

@@ -6,12 +6,13 @@ import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ....manifests import mounts
 from ....manifests.manifest import Manifest
 from ..._native import Unwinder
+from ...running import namespaces
 from ...running.execution import Instrument, Result
 from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE, Binary
@@ -24,8 +25,16 @@ _JAVA_FLAGS = ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints")
 _V8_LIMITS, _SMALL_BYTECODE = ("max_inlined_bytecode_size", "max_maglev_inlined_bytecode_size"), 27
 
 
-def unwinder(manifest: Manifest) -> Unwinder:
-    return Unwinder(landmarks.TABLE, Languages(lambda path: mounts.on_host(manifest, path)))
+def unwinder(manifest: Manifest, attached_pid: int | None = None) -> Unwinder:
+    """`attached_pid` is a loader that sgxprof did not start, with its own folder and root."""
+
+    def on_host(path: str) -> str:
+        mounted = mounts.on_host(manifest, path)
+        if attached_pid is None:
+            return mounted
+        return str(namespaces.locate_path(attached_pid, Path(mounted)) or mounted)
+
+    return Unwinder(landmarks.TABLE, Languages(on_host))
 
 
 @dataclass

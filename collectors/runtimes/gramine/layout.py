@@ -11,9 +11,10 @@ from pathlib import Path
 
 import tomli
 
-from ....manifests.install import Install
+from ....manifests.install import Install, Locate
 from ....manifests.manifest import Manifest
 from ... import _native
+from ...stacks.owners import inner_path
 from . import languages
 
 # gdb_integration/sgx_gdb.h
@@ -40,20 +41,20 @@ def table() -> dict[str, dict[str, tuple[str, str, int]]]:
 
 @dataclass(frozen=True)
 class Layout:
-    loader: Path
+    loader: Path  # as sgxprof opens it
     entry: int
     symbols: Mapping[str, tuple[int, int]]  # address and size
     offsets: Mapping[str, int]
 
     @classmethod
-    def of(cls, install: Install) -> Layout | str:
+    def of(cls, install: Install, locate: Locate = Path.resolve) -> Layout | str:
         """Or why there is none."""
         known, release = table(), _RELEASE.fullmatch(install.version or "")
         if not release or release[1] not in known:
             first, *_, last = known
             version = install.version or "of unknown version"
             return f"sgxprof knows the inside of Gramine {first} to {last}, and this is {version}"
-        loader = install.loader.resolve()
+        loader = locate(install.loader)
         symbols = {name: (at, size) for name, at, size in _native.list_symbols(str(loader))}
         if missing := [name for name in _NEEDED if name not in symbols]:
             return f"Gramine's loader is stripped or altered (it has no {missing[0]})"
@@ -68,20 +69,24 @@ class Layout:
         names = (name for name in self.symbols if name.startswith(OCALL_PREFIX))
         return sorted(name.removeprefix(OCALL_PREFIX) for name in names if "." not in name)
 
-    def unwinder(self, manifest: Manifest) -> _native.Unwinder:
-        """One that can read this Gramine's debug enclaves."""
+    def unwinder(self, manifest: Manifest, attached_pid: int | None = None) -> _native.Unwinder:
+        """Return an unwinder that can read this Gramine's debug enclaves.
+
+        `attached_pid` is a loader that sgxprof did not start, and which may have other files.
+        """
+        loader = Path(inner_path(str(self.loader)))
         named = manifest.find("loader.entrypoint.uri") or manifest.find("loader.entrypoint")
-        libos = self.loader.parent.parent / "libsysdb.so"
+        libos = loader.parent.parent / "libsysdb.so"
         at = self.offsets
         words = (
             *(INFO_ADDRESS, at["info_base"], at["info_frame_bytes"]),
             *(_LIBOS_TCB_OFFSET + at["tcb_syscall_entry"], at["tcb_ocall_context"]),
             *(at["vma_file"], at["vma_offset"], at["vma_offset"] + 8, at["handle_uri"]),
         )
-        unwinder = languages.unwinder(manifest)
+        unwinder = languages.unwinder(manifest, attached_pid)
         unwinder.describe_stock(
             struct.pack(f"{len(words)}Q", *words),
-            os.fsencode(self.loader.with_name("libpal.so")),
+            os.fsencode(loader.with_name("libpal.so")),
             os.fsencode(named.removeprefix("file:") if isinstance(named, str) else libos),
         )
         return unwinder

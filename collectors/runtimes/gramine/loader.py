@@ -1,6 +1,7 @@
 """Recognises a process that is Gramine's untrusted loader."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,7 @@ from ....core.facts import Gramine
 from ....manifests.install import Install
 from ....manifests.manifest import Manifest
 from ...host import enclaves
+from ...running import namespaces
 from ...running.enclave import Enclave
 
 
@@ -25,14 +27,16 @@ def is_loader(command: list[str]) -> bool:
 def origin(process: psutil.Process) -> tuple[list[str], Manifest | None]:
     """The command and the manifest of a loader. A child gets them from its parent."""
     manifest, shown = None, ["gramine-sgx"]
-    with contextlib.suppress(psutil.Error, SgxprofError, StopIteration):
+    with contextlib.suppress(psutil.Error, OSError, SgxprofError, StopIteration):
         first = next(
             p
             for p in (process, *process.parents())
             if is_loader(p.cmdline()) and p.cmdline()[2] == "init"
         )
         shown += first.cmdline()[3:]
-        manifest = Manifest.load(Path(first.cwd(), f"{shown[1]}.manifest.sgx"))
+        manifest = Manifest.load(
+            namespaces.locate_file(first.pid, Path(f"{shown[1]}.manifest.sgx"))
+        )
     return shown, manifest
 
 
@@ -43,7 +47,8 @@ def inspect(process: psutil.Process) -> Enclave | None:
     except psutil.Error:
         return None
     shown, manifest = origin(process)
-    install, mapped = Install.of_loader(Path(command[0])), enclaves.inspect(process)
+    locate = functools.partial(namespaces.locate_file, process.pid)
+    install, mapped = Install.of_loader(Path(command[0]), locate), enclaves.inspect(process)
     return Enclave(
         process.pid,
         shown,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import random
 import struct
@@ -21,7 +22,7 @@ from ....core.timeline import Ending, ThreadEnd
 from ....manifests.install import Install
 from ....manifests.manifest import Manifest
 from ... import _native
-from ...running import usage
+from ...running import namespaces, usage
 from .ending import state_of
 from .layout import INFO_ADDRESS, INFO_THREADS, Layout
 from .loader import origin
@@ -36,8 +37,9 @@ _PARTS = 20
 
 
 class Thread(NamedTuple):
-    tid: int
+    tid: int  # in sgxprof's PID namespace
     tcs: int
+    own_tid: int  # in the loader's
 
 
 class Loader:
@@ -50,6 +52,7 @@ class Loader:
         self._bias = vector.get(_AT_ENTRY, 0) - layout.entry
         self._memory = Path(f"/proc/{pid}/mem").open("rb", buffering=0)  # noqa: SIM115
         self._tcbs: dict[Thread, int] = {}
+        self._thread_ids = namespaces.ThreadIds(pid)
         try:
             if self._word(INFO_ADDRESS + self._at["info_aep"]) != self._symbol(
                 "async_exit_pointer"
@@ -73,29 +76,37 @@ class Loader:
     def _symbol(self, name: str) -> int:
         return int(self._bias) + self._layout.symbols[name][0]
 
-    def threads(self) -> list[Thread]:
+    def _taken_slots(self) -> dict[int, int]:
+        """Return the loader's own id for the thread in each slot that has one."""
         tids = memoryview(self._read(INFO_ADDRESS + self._at["info_tids"], 4 * INFO_THREADS))
-        listed = {index: tid for index, tid in enumerate(tids.cast("i").tolist()) if tid}
+        return {index: tid for index, tid in enumerate(tids.cast("i").tolist()) if tid}
+
+    def threads(self) -> list[Thread]:
+        listed, living = self._taken_slots(), self._thread_ids.current()
         size = 8 * (max(listed, default=0) + 1)
         slots = memoryview(self._read(INFO_ADDRESS + self._at["info_tcs"], size)).cast("Q")
-        found = [Thread(tid, slots[index]) for index, tid in listed.items()]
+        found = [
+            Thread(tid=living[own_tid], tcs=slots[index], own_tid=own_tid)
+            for index, own_tid in listed.items()
+            if own_tid in living
+        ]
         self._tcbs = {thread: self._tcbs[thread] for thread in found if thread in self._tcbs}
         return found
 
     def has_free_slot(self) -> bool:
         slots = self._read(INFO_ADDRESS + self._at["info_tcs"], 8 * INFO_THREADS)
-        return sum(map(bool, memoryview(slots).cast("Q"))) > len(self.threads())
+        return sum(map(bool, memoryview(slots).cast("Q"))) > len(self._taken_slots())
 
     def _find_tcb(self, thread: Thread) -> int:
         """Before 1.8 only the thread's own register has it."""
         if (offset := self._at.get("thread_map_tcb")) is None:
-            *_, gs_base = self._stopper.stop_thread(thread.tid)
+            *_, gs_base = self._stopper.stop_thread(self.pid, thread.tid)
             self._stopper.resume_thread()
             return gs_base
         count = min(self._word(self._symbol("g_enclave_thread_num")), INFO_THREADS)
         entries = self._read(self._word(self._symbol("g_enclave_thread_map")), count * (offset + 8))
         tcbs = dict(struct.iter_unpack(f"I{offset - 4}xQ", entries))
-        return int(tcbs.get(thread.tid, 0))
+        return int(tcbs.get(thread.own_tid, 0))
 
     def counters(self, thread: Thread) -> tuple[int, ...] | None:
         """None for a thread that is just coming or going."""
@@ -112,10 +123,10 @@ class Loader:
 class Onlooker:
     """With the manifest of a debug enclave, it takes stacks too. Its first look starts the counts."""
 
-    def __init__(self, layout: Layout, debug: Manifest | None) -> None:
+    def __init__(self, layout: Layout, debug: Manifest | None, pid: int) -> None:
         self.ended_threads = 0  # whose last moments are in no count
         self._layout = layout
-        self._unwinder = layout.unwinder(debug) if debug else None
+        self._unwinder = layout.unwinder(debug, attached_pid=pid) if debug else None
         self._stopper = self._unwinder or _native.Unwinder()
         self._loaders: dict[int, Loader] = {}
         self._latest: dict[tuple[int, Thread], tuple[int, ...]] = {}
@@ -140,7 +151,7 @@ class Onlooker:
         self._generation += 1
         for pid in pids:
             with contextlib.suppress(OSError):
-                if Path(f"/proc/{pid}/exe").readlink() == self._layout.loader:
+                if Path(f"/proc/{pid}/exe").samefile(self._layout.loader):
                     self.join(pid)
 
     def look(self) -> float:
@@ -165,7 +176,9 @@ class Onlooker:
                 if now[_EEXITS] != then[_EEXITS]:
                     self._called[pid, thread] = started
                 if self._unwinder and is_running:
-                    taken = self._unwinder.take(pid, *thread, True, TICK, 1, self._generation)
+                    taken = self._unwinder.take(
+                        pid, thread.tid, thread.tcs, True, TICK, 1, self._generation
+                    )
                     self._last_stacks[pid, thread] = taken
                     held_s = max(time.monotonic() - started, held_s)
         self._looks += 1
@@ -187,7 +200,9 @@ class Onlooker:
             found.threads.append(ThreadEnd(pid, state, quiet_s, share, unmoved_s))
             stack = self._last_stacks.get((pid, thread))
             if self._unwinder and state != "running":
-                stack = self._unwinder.take(pid, *thread, False, 0, 0, self._generation)
+                stack = self._unwinder.take(
+                    pid, thread.tid, thread.tcs, False, 0, 0, self._generation
+                )
             self._stuck[state != "running"].extend([] if stack is None else [stack])
         with contextlib.suppress(OSError):
             found.has_free_slot = all(loader.has_free_slot() for loader in self._loaders.values())
@@ -218,11 +233,14 @@ class Onlooker:
 def watch(process: psutil.Process) -> Onlooker | str:
     """Of one of Gramine's loaders. Or why there is none."""
     pid, manifest = process.pid, origin(process)[1]
-    install = Install.of_loader(Path(process.cmdline()[0]))
-    layout = Layout.of(install) if install else "its loader is no part of an installed Gramine"
+    locate = functools.partial(namespaces.locate_file, pid)
+    if not (install := Install.of_loader(Path(process.cmdline()[0]), locate)):
+        return "its loader is no part of an installed Gramine"
+    layout = Layout.of(install, locate)
     if isinstance(layout, str):
         return layout
-    onlooker = Onlooker(layout, manifest if manifest and manifest.get("sgx.debug", False) else None)
+    debug = manifest if manifest and manifest.get("sgx.debug", False) else None
+    onlooker = Onlooker(layout, debug, pid)
     try:
         onlooker.join(pid)
     except PermissionError:

@@ -50,6 +50,7 @@ class Shared(Structure):
         *padded(
             [
                 *words("trouble takes_stacks overflowed enclaves_used calls_used lanes_used"),
+                *words("saw_foreign_ids"),
                 *(("doorbell", c_uint32), ("unanswered", c_uint32)),
                 ("enclave_keys", c_uint64 * _ENCLAVES),
                 ("call_keys", c_uint64 * CALLS),

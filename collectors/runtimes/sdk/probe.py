@@ -120,6 +120,11 @@ class Probe(Instrument):
             result.warnings.append(
                 f"The program has over {LIMITS}, so not all of its calls were counted."
             )
+        if self._taker and self._memory.shared.saw_foreign_ids:
+            result.warnings.append(
+                "A process of the program ran in a PID namespace of its own, so its calls were "
+                "counted without stacks. For those, run sgxprof inside that namespace."
+            )
         counted, lanes = self._counted(), []
         keys = self._keys(result, {call for calls in counted for call in calls})
         for number, (raw, calls) in enumerate(zip(self._memory.lanes, counted, strict=False), 1):

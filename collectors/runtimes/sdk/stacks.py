@@ -182,7 +182,7 @@ class Taker:
         if not (enclaves := self._current(lane.pid)):
             return
         pid, ids = lane.pid, b""
-        pc, sp, fp, leaf, tcs, _ = self._unwinder.stop_thread(lane.tid)
+        pc, sp, fp, leaf, tcs, _ = self._unwinder.stop_thread(pid, lane.tid)
         try:
             if lane.place == INSIDE:
                 inner = self._within(pid, enclaves, (pc, sp, fp), tcs if leaf == _ERESUME else 0)

@@ -4,6 +4,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sgx_urts.h>
 #include <signal.h>
 #include <stdio.h>
@@ -150,6 +151,8 @@ int main(int argc, char **argv)
         load_plugin();
     else if (!strcmp(chosen, "processes"))
         call_from_processes(count);
+    else if (!strcmp(chosen, "unshares") && !unshare(CLONE_NEWPID))
+        call_from_processes(1);
     else if (!strcmp(chosen, "killed"))
         kill_children(count);
     else if (!strcmp(chosen, "pause"))
