@@ -1,5 +1,8 @@
 """Expected failures. Any other exception is a bug and keeps its traceback."""
 
+import errno
+import resource
+
 
 class SgxprofError(Exception):
     """A failure whose message says what went wrong and what to do next."""
@@ -25,3 +28,11 @@ class RunError(SgxprofError):
 
 class Terminated(KeyboardInterrupt):
     """sgxprof was told to end by SIGTERM or SIGHUP. Like Ctrl-C, that keeps what was recorded."""
+
+
+def remedy_for(error: OSError, *, otherwise: str) -> str:
+    """Say what to do about a failed write. The system's own words never name a resource limit."""
+    limit_bytes, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if error.errno == errno.EFBIG and limit_bytes != resource.RLIM_INFINITY:
+        return f"Raise the limit on a file's size (`ulimit -f`), which is {limit_bytes:,} bytes."
+    return otherwise

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from .errors import SgxprofError
+from .errors import SgxprofError, remedy_for
 from .units import MIB
 
 T = TypeVar("T")
@@ -45,9 +45,8 @@ def require_writable(path: Path) -> None:
         with tempfile.TemporaryFile(dir=path if path.is_dir() else nearest, buffering=0) as file:
             file.write(b".")
     except OSError as error:
-        raise SgxprofError(
-            f"Cannot write {path}: {error.strerror}. Name another place with -o."
-        ) from None
+        remedy = remedy_for(error, otherwise="Name another place with -o.")
+        raise SgxprofError(f"Cannot write {path}: {error.strerror}. {remedy}") from None
 
 
 def _as_text(value: Any) -> Any:

@@ -41,13 +41,16 @@ def mounts(manifest: Manifest) -> Iterator[dict[str, Any]]:
     return (mount for mount in found if isinstance(mount, dict))
 
 
-def on_host(manifest: Manifest, path: str) -> str:
-    """Where a path in the enclave lies. One under no mount of the host's stays as it is."""
+def on_host(manifest: Manifest, path: str, *, loader_folder: Path | None = None) -> str:
+    """Return where a path in the enclave lies. One under no mount of the host's stays as it is.
+
+    A relative mount starts at `loader_folder`, which by default is the current one.
+    """
     places = {str(m.get("path", "/")): m["uri"] for m in mounts(manifest) if "uri" in m}
     inner = PurePosixPath(path)
     for place in (inner, *inner.parents):
         if uri := places.get(str(place)):
-            return str(Path(host_path(uri), inner.relative_to(place)).absolute())
+            return str(Path(loader_folder or Path.cwd(), host_path(uri), inner.relative_to(place)))
     return path
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..core.errors import SgxprofError, Terminated
+from ..core.errors import SgxprofError, Terminated, remedy_for
 from ..core.units import printable
 from .commands import COMMANDS
 
@@ -129,10 +129,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        _complain(
-            f"{where}{error.strerror or error}. Check the path, its permissions and the free "
-            "space, and try again."
+        remedy = remedy_for(
+            error, otherwise="Check the path, its permissions and the free space, and try again."
         )
+        _complain(f"{where}{error.strerror or error}. {remedy}")
         return 1
 
 

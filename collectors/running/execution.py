@@ -24,6 +24,7 @@ from .effects import Effects
 from .last_output import LastOutput
 from .lines import Reading, lines_between, read_plain
 from .process import Process, Workspace
+from .stderr_log import StderrLog
 from .suspension import Suspension
 
 POLL_S = 0.1
@@ -143,13 +144,15 @@ def _size(path: Path) -> int:
 class Watch:
     """The waiting that a run consists of."""
 
-    def __init__(self, job: Job, process: Process, workspace: Workspace, logs: list[Path]) -> None:
+    def __init__(
+        self, job: Job, process: Process, workspace: Workspace, logs: list[Path], *, echoes: bool
+    ) -> None:
         self.process = process
         self.output: LastOutput | None = None
         self.was_asked_to_end = False
         self.marks: list[list[int]] = []  # each log's size when the window opened and closed
         self._job, self._logs = job, logs
-        self._echo = logs[0].open("rb") if job.stdout is None else None
+        self._echo = logs[0].open("rb") if echoes else None
         self._meter, self._next_look = Meter(), 0.0
         self._next_status = time.monotonic() + _STATUS_S
         self._in_window: Contention | None = None
@@ -266,12 +269,12 @@ def execute(job: Job, workspace: Workspace) -> Result:
         if output:
             cleanup.callback(output.close)
         with (
-            logs[0].open("wb") as sink,
+            StderrLog(logs[0], is_shown=job.stdout is None) as stderr,
             Suspension() as suspension,
             Process(
                 workspace,
                 argv,
-                stdio=(job.stdin, output.fd if output else job.stdout, sink.fileno()),
+                stdio=(job.stdin, output.fd if output else job.stdout, stderr.fd),
                 env=variables,
                 cwd=job.cwd,
                 pass_fds=[fd for tool in job.instruments for fd in tool.inherited_fds()],
@@ -282,7 +285,8 @@ def execute(job: Job, workspace: Workspace) -> Result:
         ):
             for instrument in job.instruments:
                 instrument.attach(process)
-            watch = Watch(job, process, workspace, logs)
+            echoes = job.stdout is None and not stderr.is_relayed
+            watch = Watch(job, process, workspace, logs, echoes=echoes)
             watch.output = output
             cleanup.callback(watch.close)
             process.release()
@@ -301,6 +305,11 @@ def execute(job: Job, workspace: Workspace) -> Result:
                     )
                 waited_s += watch.end(after_ctrl_c=after_ctrl_c)
 
+        if stderr.is_cut:
+            result.warnings.append(
+                "The program's standard error outgrew the limit on a file's size (`ulimit -f`), so "
+                "whatever the runtime logged after that was not read."
+            )
         if not run.load:
             _read_usage(process, waited_s, run)
         log = job.read_log(_Lines(logs, starts, list(map(_size, logs))))

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ..commands import stored_bytes
+from ..rig import SGXPROF
 
 
 @pytest.mark.parametrize("build", ["debug", "release"])
@@ -24,6 +25,29 @@ def test_a_key_in_a_trace_log_stays_out_and_emulation_is_marked(debug):
     debug.record(folder, "--once", "-o", "r", "--", "gramine-sgx", "again")
     assert b"MARKSECRET" not in stored_bytes(folder / "r")
     assert debug.explain(folder, "r")["emulated"] is not Path("/dev/sgx_enclave").exists()
+
+
+@pytest.mark.parametrize(
+    ("limit", "named"), [("--fsize=100000000", "ulimit -f"), ("--data=100000000000", "ulimit -d")]
+)
+def test_a_limit_that_rules_the_probe_out_is_named_and_the_run_is_kept(
+    release, tmp_path, limit, named
+):
+    record = [
+        SGXPROF,
+        "record",
+        "--repeat=1",
+        "-o",
+        tmp_path / "r",
+        "--",
+        "gramine-sgx",
+        "healthy",
+        "1",
+    ]
+    done = release.run(["prlimit", limit, *record], release.example("healthy"), check=True)
+    assert named in done.stderr
+    assert "Record without that limit" in done.stderr
+    assert release.explain(tmp_path, "r")["wall_s"]["sgx"] > 0
 
 
 def test_an_only_pass_with_nothing_to_measure(debug):

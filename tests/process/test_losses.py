@@ -80,10 +80,33 @@ def test_input_that_cannot_be_kept_is_never_cut():
     done = record(
         *("--passes", "timing", "--repeat=3", "--", "wc", "-c"),
         input="x" * 3_000_000,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
+        preexec_fn=limit_file_size(1 << 20),
     )
     assert (done.returncode, done.stdout, len(newest().facts.runs)) == (0, "3000000\n", 1)
     assert "could not be kept for another run (File too large)" in done.stderr
+
+
+def limit_file_size(size_bytes):
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, size_bytes))
+
+
+def test_a_limit_on_file_size_does_not_kill_a_program_for_its_standard_error():
+    done = record(
+        *("--passes", "timing", "--repeat=2", "--", "sh", "-c", "seq 500000 >&2"),
+        preexec_fn=limit_file_size(1 << 20),
+    )
+    assert done.returncode == 0
+    assert "".join(f"{number}\n" for number in range(1, 500001)) in done.stderr
+    assert [run.status for run in newest().facts.runs] == [0, 0]
+    assert "outgrew the limit on a file's size" in str(newest().facts.warnings)
+
+
+@pytest.mark.parametrize("size_bytes", [0, 100])
+def test_a_limit_on_file_size_is_named(size_bytes, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would leave them cut short
+    done = record("--once", "--", "true", preexec_fn=limit_file_size(size_bytes))
+    assert done.returncode == 1
+    assert f"(`ulimit -f`), which is {size_bytes} bytes" in done.stderr
 
 
 def test_a_closed_pipe_is_not_the_programs_failure():

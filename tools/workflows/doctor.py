@@ -9,7 +9,7 @@ from ...collectors.host import epc, machine, native_trace, perf_stat, strace, vt
 from ...collectors.host.passes import NATIVE_PROFILE, TIMING
 from ...collectors.running.passes import Pass
 from ...collectors.runtimes import plain
-from ...collectors.runtimes.gramine import emulator_trial, gramine_profiler
+from ...collectors.runtimes.gramine import emulator_trial, gramine_profiler, probe_memory
 from ...collectors.runtimes.gramine.launcher import GramineLauncher
 from ...collectors.runtimes.gramine.layout import Layout
 from ...core.costs import differences
@@ -80,6 +80,8 @@ def _probe(install: Install | None) -> Check:
     layout = Layout.of(install) if install else "it needs Gramine"
     if isinstance(layout, str):
         return Check("Probe", False, layout, "Install an official package of a known version.")
+    if problem := probe_memory.limit_problem():
+        return Check("Probe", False, problem, "Lift that limit in the shell that runs sgxprof.")
     return Check("Probe", True, "knows this loader; `sgxprof doctor --self-test` tries it")
 
 

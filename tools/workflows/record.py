@@ -20,7 +20,7 @@ from ...collectors.running.execution import Result
 from ...collectors.running.passes import Pass
 from ...collectors.running.process import Workspace
 from ...core import storage
-from ...core.errors import RunError, SgxprofError
+from ...core.errors import RunError, SgxprofError, remedy_for
 from ...core.facts import FORMAT, Facts, Run, Skipped, Source
 from ...core.notes import Note, failed_run
 from ...core.recording import RUNS_FOLDER, Recording, claim_folder, require_unused
@@ -361,9 +361,10 @@ class Recorder:
             facts.profiles, facts.trace = profiles, trace
             facts.timelines = [one for one in facts.timelines if one != index]
             reason = f"its results could not be saved ({error.strerror})"
+            remedy = remedy_for(error, otherwise=trust.NO_SPACE)
             if not facts.runs:
-                raise SgxprofError(f"The program ran, but {reason}. {trust.NO_SPACE}") from None
-            self._skip(Skipped(name, reason, trust.NO_SPACE))
+                raise SgxprofError(f"The program ran, but {reason}. {remedy}") from None
+            self._skip(Skipped(name, reason, remedy))
         else:
             self._keep_texts(stem, result)
 

@@ -27,6 +27,7 @@ from .inside import Inside
 from .layout import Layout
 from .probe import Probe
 from .probe_effects import EffectsBesideTheEnclave
+from .probe_memory import limit_problem
 from .throwaway_files import ThrowawayFiles
 
 _ENDINGS = {"gramine-sgx": ".manifest.sgx", "gramine-direct": ".manifest"}
@@ -141,7 +142,7 @@ class Command(Launcher):
             raise SgxprofError(f"Cannot emulate: {problem}. Record the native program instead.")
         if self.debug and self.needs_sgx:
             plan.live_problem = gramine_profiler.live_problem()
-        plan.probe_problem = self.layout if isinstance(self.layout, str) else None
+        plan.probe_problem = self.layout if isinstance(self.layout, str) else limit_problem()
 
     def settle(self, plan: Plan, first: Result) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind

@@ -29,9 +29,9 @@ def unwinder(manifest: Manifest, attached_pid: int | None = None) -> Unwinder:
     """`attached_pid` is a loader that sgxprof did not start, with its own folder and root."""
 
     def on_host(path: str) -> str:
-        mounted = mounts.on_host(manifest, path)
         if attached_pid is None:
-            return mounted
+            return mounts.on_host(manifest, path)
+        mounted = mounts.on_host(manifest, path, loader_folder=Path())
         return str(namespaces.locate_path(attached_pid, Path(mounted)) or mounted)
 
     return Unwinder(landmarks.TABLE, Languages(on_host))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ...host import epc
 from ...host.passes import timers
+from ...running import shared_memory
 from ...running.execution import Instrument, Job
 from ...running.passes import Pass, Plan, Problem, Turn
 from .command import command_of
@@ -17,7 +18,11 @@ def has_probe(plan: Plan) -> bool:
 
 
 def _lacks_probe(plan: Plan) -> Problem | None:
-    return (plan.probe_problem, _FALLBACK) if plan.probe_problem else None
+    if not plan.probe_problem:
+        return None
+    if shared_memory.is_limit(plan.probe_problem):
+        return plan.probe_problem, shared_memory.LIMIT_REMEDY
+    return plan.probe_problem, _FALLBACK
 
 
 def _probe(turn: Turn) -> Job:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ....core.errors import RunError
+from ....core.errors import RunError, remedy_for
 from ....core.recording import RUNS_FOLDER
 from ....core.units import MIB, format_size
 from ....manifests import mounts, relocation
@@ -38,7 +38,7 @@ class ThrowawayFiles:
         sealed = mounts.sealed_paths(manifest)
         self.writable = [path for path in mounts.writable_paths(manifest) if path not in sealed]
         self._tree: ThrowawayTree | None = None
-        self._failure: str | None = None
+        self._failure: OSError | None = None
         self._too_large: list[str] = []  # the writable paths of which a copy has only a link
         self._has_uncopyable = False  # some are devices or system folders
         self._has_linked_trusted_files = False  # which become writable if they are renamed
@@ -59,9 +59,13 @@ class ThrowawayFiles:
     @property
     def tree(self) -> ThrowawayTree:
         if self._tree is None:
+            assert self._failure
             raise RunError(
-                f"the files that it may write could not be copied ({self._failure})",
-                "Free some space, or set TMPDIR to a folder that has more.",
+                f"the files that it may write could not be copied ({self._failure.strerror})",
+                remedy_for(
+                    self._failure,
+                    otherwise="Free some space, or set TMPDIR to a folder that has more.",
+                ),
             )
         return self._tree
 
@@ -78,7 +82,7 @@ class ThrowawayFiles:
             self._bind_encrypted_files(tree, scratch=workspace_folder)
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
-            self._tree, self._failure = None, error.strerror
+            self._tree, self._failure = None, error
         else:
             self._tree, self._failure = tree, None
 
