@@ -20,6 +20,7 @@ import psutil
 
 from ....core.stacks import NOT_JOINED, Frame, Profile, Stack
 from ....core.units import format_time
+from ....manifests.keys import version_tuple
 from ....manifests.manifest import Manifest
 from ... import _native
 from ...host.machine import kernel_version
@@ -31,6 +32,8 @@ from .profile_file import HEAD_BYTES, KINDS, NAME, Reader
 
 FREQUENCY_HZ = 250  # as in the aex overlay
 
+# An earlier LibOS does not subtract what is cut out of a mapping, so its peak grows without bound.
+_FIRST_WITH_SOUND_PEAK = (1, 4)
 _PUNCH_HOLE = 0x02 | 0x01  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _SERVE_MS = 50
 _RELAY_END_S = 1.0
@@ -137,9 +140,12 @@ class GramineProfiler(Instrument):
 
     poll_s = FAST_POLL_S
 
-    def __init__(self, mode: str, live: bool, manifest: Manifest, *, folder: Path) -> None:
-        """`folder` is the one in which the program runs."""
+    def __init__(
+        self, mode: str, live: bool, manifest: Manifest, *, folder: Path, version: str | None
+    ) -> None:
+        """`folder` is the one in which the program runs, and `version` is that of its Gramine."""
         self._mode = mode
+        self._has_sound_peak = version_tuple(version) >= _FIRST_WITH_SOUND_PEAK
         self._counted = languages.unwinder(manifest)
         self._live = languages.unwinder(manifest) if live else None
         if self._live and mode != "aex":  # whose samples are few, and are no count
@@ -276,9 +282,10 @@ class GramineProfiler(Instrument):
                 "with it."
             )
         result.profiles[KINDS[self._mode]] = profile
-        result.run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
-        if self._mode == "aex" and any(without for _, _, without in peaks):
-            result.run.without_arenas_bytes = sum(without or peak for _, peak, without in peaks)
+        if self._has_sound_peak:
+            result.run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
+            if self._mode == "aex" and any(without for _, _, without in peaks):
+                result.run.without_arenas_bytes = sum(without or peak for _, peak, without in peaks)
         result.run.threads = self._threads or None
 
     def close(self) -> None:

@@ -79,8 +79,11 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
         changes |= {"sgx.profile.with_stack": False} if live else {}
         command = command_of(turn.plan)
         folder = command.folder_of_copies(turn)
+        assert command.debug
         found: list[Instrument] = [
-            gramine_profiler.GramineProfiler(mode, live, command.manifest, folder=folder)
+            gramine_profiler.GramineProfiler(
+                mode, live, command.manifest, folder=folder, version=command.debug.version
+            )
         ]
         if kind == "time":
             found.append(Inside())
