@@ -52,7 +52,7 @@ def ecall_count(shared):
     return sum(lane.calls[number][0] for lane in shared.lanes for number in ecalls)
 
 
-@pytest.mark.parametrize(("case", "ecalls"), [("constructor-calls", 2), ("constructor-waits", 1)])
+@pytest.mark.parametrize(("case", "ecalls"), [("constructor-calls", 3), ("constructor-waits", 1)])
 def test_a_first_ecall_does_not_wait_for_another_threads_dlopen(folder, case, ecalls):
     with probed(folder, case) as (host, shared):
         assert host.communicate(timeout=HANG_S)[0] == f"finished {ecalls}\n"

@@ -62,9 +62,14 @@ void in_constructor(void)
 
 static void load_plugin(void)
 {
+    /* The probe then knows the runtime's functions already, and only the enclave is new to it. */
+    if (!strcmp(chosen, "constructor-calls")) {
+        call(NULL);
+        create("second.signed.so");
+    }
     if (!dlopen("./plugin.so", RTLD_NOW))
         exit(4);
-    while (!strcmp(chosen, "constructor-calls") && __atomic_load_n(&succeeded, __ATOMIC_RELAXED) < 2)
+    while (!strcmp(chosen, "constructor-calls") && __atomic_load_n(&succeeded, __ATOMIC_RELAXED) < 3)
         usleep(1000);
 }
 
