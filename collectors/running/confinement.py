@@ -70,6 +70,15 @@ def landlock_version() -> int:
     return 0
 
 
+def has_seccomp() -> bool:
+    """A kernel that would take a filter complains of a missing one as a bad address."""
+    try:
+        _system_call(_SYS_SECCOMP, _SET_MODE_FILTER, _KEEP_SPECULATION, 0)
+    except OSError as error:
+        return error.errno == errno.EFAULT
+    return False
+
+
 def _allow(ruleset: int, *, path: str | Path, rights: int) -> None:
     with contextlib.suppress(FileNotFoundError):
         fd = os.open(path, os.O_PATH | os.O_CLOEXEC)
@@ -132,12 +141,14 @@ class Confinement(Instrument):
             )
         else:
             errors_by_call |= dict.fromkeys(_CALLS_ON_ENTRIES, errno.EROFS)
-        program = _filter_program(errors_by_call)
+        program, can_filter = _filter_program(errors_by_call), has_seccomp()
 
         def confine() -> None:
             _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
             if self._ruleset is not None:
                 _system_call(_SYS_RESTRICT_SELF, self._ruleset, 0)
+            if self._ruleset is not None and not can_filter:
+                return
             instructions = ctypes.create_string_buffer(program)
             description = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
             _system_call(_SYS_SECCOMP, _SET_MODE_FILTER, _KEEP_SPECULATION, description)

@@ -144,6 +144,11 @@ class ThrowawayFiles:
         A path that is too large to copy is left read-only. That will do only if the user's own
         run is known to have changed nothing there.
         """
+        if not (confinement.landlock_version() or confinement.has_seccomp()):
+            return (
+                "neither Landlock nor seccomp is permitted here, to keep a copy from your files",
+                "Allow one of them in the container's policy, or sign your enclave with sgx.debug.",
+            )
         if self._has_uncopyable and not confinement.landlock_version():
             return (
                 "the manifest lets the program write to devices or system folders, and this kernel "
