@@ -166,6 +166,8 @@ class Facts(Struct, omit_defaults=True):
     simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX
     command: list[str] = []
     native_command: list[str] = []
+    # Of "command" and "loader.argv", where words of them are not stored. See fingerprints.py.
+    fingerprints: dict[str, str] = {}
     options: dict[str, str] | None = None  # of `record`, as far as they are safe to keep
     machine: Machine = field(default_factory=Machine)
     gramine: Gramine = field(default_factory=Gramine)  # the one that ran `timing`

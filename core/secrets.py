@@ -1,191 +1,365 @@
-"""Commands as they may be stored: without credentials and the values of environment variables."""
+"""The list of what a recording may keep of a command or an environment.
+
+A word is stored only if a rule here names it as safe. Every other run of words becomes REDACTED.
+docs/secrets.md gives the same list to users.
+"""
 
 import itertools
+import os
 import re
+import shlex
 from pathlib import PurePath
 
+from .shell_words import GRAMINE_LAUNCHERS, LAUNCHERS, REDACTED, TOKEN, base_name, unquoted
 from .units import printable
 
-REDACTED = "(redacted)"
+__all__ = [
+    "REDACTED",
+    "command_text",
+    "is_tuning_setting",
+    "is_tuning_variable",
+    "is_variable_name",
+    "lacks_words",
+    "program_name",
+    "public_command",
+    "public_line",
+    "public_title",
+]
 
-_TUNING_VARIABLE = re.compile(
-    r"(MALLOC|OMP|GOMP|KMP|MKL)_\w+|OPENBLAS_NUM_THREADS|GLIBC_TUNABLES|GOMAXPROCS"
-    r"|LD_PRELOAD|LD_LIBRARY_PATH|PYTHONDONTWRITEBYTECODE|PYTHONPYCACHEPREFIX"
-)
-# Also as an option's value: --setenv=NAME=value, -eNAME=value.
-_ASSIGNMENT = re.compile(r"(?:--[\w-]+=|-[A-Za-z])?(?P<name>\w[\w.-]*)(?:\[\w*\])?\+?=")
-_LAUNCHERS = ("gramine-sgx", "gramine-direct", "graphene-sgx", "pal_loader", "occlum")
-_SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
-_LINE_FOLLOWS = re.compile(r"-[a-z]{0,8}c")
+_NUMBER = r"\d{1,8}"
+_DURATION = r"\d{1,8}(?:\.\d{1,3})?[smhd]?"
+_CPUS = r"(?:all|\d{1,4}(?:[,:-]\d{1,4})*)"
+_LOCAL_HOST = r"(?:localhost|127\.0\.0\.1)"
+_LOCAL_URL = rf"https?://{_LOCAL_HOST}(?::\d{{1,5}})?(?:/(?:index\.html)?)?"
 
-_QUOTED = r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""
-_SHELL_TOKEN = re.compile(
-    r"(?:\\\n|(?!\(redacted\))[\s;&|<>()`])+"
-    rf"""|(?P<word>(?:\(redacted\)|[^\s;&|<>()`'"\\]|{_QUOTED})+)""",
-    re.DOTALL,
-)
-# Only a shell can tell where a word with one of these ends.
-_EXPANSION = re.compile(r"""\$[({']|`|=\((?!redacted\))|[<>]\(""")
-_DEEPEST_QUOTING = 4
-_COMMENT = re.compile(r"#.*")
-
-# How the name of a credential ends, as in --requirepass, apiKey and AWS_SECRET_ACCESS_KEY.
-_SECRET = (
-    r"(?i:(?<!by)pass(?:w(?:or)?d|phrase|in|out)?|pwd|secret|token|key|auth(?:orization)?"
-    r"|credentials?|cookie)"
-)
-_SECRET_OPTION = re.compile(rf"--?(?!-?no-)[\w.-]{{0,64}}{_SECRET}")
-_SECRET_FOLLOWS = re.compile(
-    rf"""{_SECRET}["']?[=:]|(?<!\S){_SECRET_OPTION.pattern}\s|://[^\s?]{{0,2048}}\?"""
-)
-# Where the part before an @ begins: in a URL, or as user:password.
-_USER = re.compile(r"://(?=[^/]{0,255}(?:[:@]|$))|(?<![^=\s])(?=[\w.%-]{1,64}:[^\s/])")
-_CLIENTS_OPTIONS = {
-    **dict.fromkeys(("redis-cli", "redis-benchmark", "memtier_benchmark"), ("-a",)),
-    **dict.fromkeys(("mysql", "mysqladmin", "mysqlslap", "mariadb", "sshpass"), ("-p",)),
-    "ab": ("-A", "-C", "-P"),
-    "curl": ("-u", "--user"),
+# The variables that tune a program, each with the values that it may keep.
+_TUNING_VARIABLES = {
+    r"MALLOC_(?:ARENA_MAX|ARENA_TEST|(?:MMAP_THRESHOLD|MMAP_MAX|TRIM_THRESHOLD|TOP_PAD)_)"
+    r"|(?:OMP|MKL|OPENBLAS)_NUM_THREADS|OMP_THREAD_LIMIT|(?:OMP|GOMP|KMP)_STACKSIZE|GOMAXPROCS"
+    r"|GOMP_(?:SPINCOUNT|CPU_AFFINITY)|KMP_(?:BLOCKTIME|AFFINITY)|(?:OMP|MKL)_DYNAMIC"
+    r"|OMP_(?:WAIT_POLICY|PROC_BIND|PLACES|SCHEDULE)|PYTHONDONTWRITEBYTECODE": (
+        r"(?i:(?:-?\d{1,12}(?!\d)[kmgb]?|true|false|active|passive|infinite|infinity|close|spread"
+        r"|cores|threads|sockets|static|dynamic|guided|auto|compact|scatter|none|verbose"
+        r"|granularity=fine)[, ]?){0,16}"
+    ),
+    "GLIBC_TUNABLES": r"(?:glibc\.[a-z_.]{1,60}=(?:0x[0-9a-f]{1,16}|\d{1,20}):?){0,32}",
+    "LD_PRELOAD|LD_LIBRARY_PATH|PYTHONPYCACHEPREFIX": r"[^=@?]*",  # paths
 }
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_PROGRAM_PATH = re.compile(r"[\w./+~][\w./+-]*")
+
+# Programs that run the rest of their command line, each with the options that it may keep.
+# A pattern matches one word, or two with a space between them.
+_WRAPPERS = {
+    "env": r"-i|-|--ignore-environment",
+    "exec": r"-c",
+    "nohup": r"--",
+    "setsid": r"-[cfw]",
+    "sudo": r"-[EHn]",
+    "nice": r"-n ?-?\d{1,2}|-\d{1,2}",
+    "ionice": r"-[cn] ?\d",
+    "chrt": r"-[bfior]",
+    "stdbuf": r"-[ioe] ?[L0]",
+    "setarch": r"-R",
+    "taskset": r"-a?c|--cpu-list",
+    "numactl": (
+        rf"-l|--localalloc|-[CNmip] ?{_CPUS}"
+        rf"|--(?:cpunodebind|physcpubind|membind|interleave|preferred)[= ]{_CPUS}"
+    ),
+    "timeout": rf"--foreground|--preserve-status|-k {_DURATION}|-s (?:SIG)?(?:INT|TERM|KILL)",
+    "time": r"-[pv]",
+    "perf": rf"-[adg]|-[rF] ?{_NUMBER}",
+    "strace": r"-[cCfqw]{1,5}",
+}
+# The one word that some wrappers take besides their options.
+_OPERANDS = {
+    "chrt": r"\d{1,2}",
+    "perf": r"stat|record",
+    "setarch": r"x86_64",
+    "taskset": rf"{_CPUS}|(?:0x)?[0-9a-f]{{1,16}}",
+    "timeout": _DURATION,
+}
+# A wrapper's options whose value is not kept, but after which the program can still be found.
+_OPTIONS_WITH_A_VALUE = {
+    "env": ("-u", "-C"),
+    "sudo": ("-u", "-g"),
+    "time": ("-f", "-o"),
+    "perf": ("-e", "-o"),
+    "strace": ("-e", "-o"),
+}
+_REDIS_ADDRESS = rf"-p \d{{1,5}}|-h {_LOCAL_HOST}"
+# Load generators and clients, with the options that say how much load there was.
+_CLIENTS = {
+    "wrk": rf"-[tcdR] ?{_DURATION}|--latency|{_LOCAL_URL}",
+    "hey": rf"-[ncqz] {_DURATION}|{_LOCAL_URL}",
+    "ab": rf"-[nct] ?{_NUMBER}|-[kq]|{_LOCAL_URL}",
+    "curl": rf"-[fsS]{{1,3}}|{_LOCAL_URL}",
+    "redis-benchmark": (
+        rf"{_REDIS_ADDRESS}|-[cdnPr] {_NUMBER}|-t (?:(?:[lr]?push|set|get),?)+|-q|--csv"
+    ),
+    "redis-cli": rf"{_REDIS_ADDRESS}|shutdown|nosave",
+    "memtier_benchmark": rf"-p \d{{1,5}}|-s {_LOCAL_HOST}|-[tcdn] {_NUMBER}",
+}
+# Interpreters, with the options that may stand before the script, and the script's name.
+_SHELL = r"(?:a|ba|da|k|z)?sh"
+_INTERPRETERS = {
+    r"python[\d.]*|pypy3?": (r"-[BEIOSsu]{1,4}", r"[\w./+-]+\.py|-m [A-Za-z_][\w.]*"),
+    r"node|nodejs": (r"--jitless", r"[\w./+-]+\.[cm]?js"),
+    r"java": (r"-Xm[sx]\d{1,6}[kKmMgG]|-Xss\d{1,6}[kKmM]", r"-jar [\w./+-]+\.jar"),
+    r"ruby|perl|php|lua|Rscript": (r"-w", r"[\w./+-]+\.(?:rb|pl|php|lua|R)"),
+    _SHELL: (r"-[eux]{1,3}", r"[\w./+-]+\.sh"),
+}
+_LINE_FOLLOWS = re.compile(r"-[elux]{0,4}c")
+_DEEPEST_SHELL = 4  # of `sh -c` inside `sh -c`
+_MOST_WORDS = 1000  # that are looked at; the rest of a command is not stored
+
+_SEPARATORS = ("&&", "||", ";", "|", "&")
+_REDIRECTIONS = ("<", ">", ">>", ">&", "&>")
+_STANDARD_STREAM = re.compile(r"/dev/null|[012]")
+# Only a shell can tell where a word with one of these ends.
+_EXPANSION = re.compile(r"\$[({'\[]|`")
 
 
-class _Credentials:
-    """Takes a command's words in order, since one can make the next a secret."""
-
-    def __init__(self) -> None:
-        self.is_next = False
-        self._options: tuple[str, ...] = ()
-
-    def hide(self, word: str) -> str:
-        is_value = self.is_next
-        self.is_next = word in self._options or bool(_SECRET_OPTION.fullmatch(word))
-        self._options = _CLIENTS_OPTIONS.get(_program(word), self._options)
-        if is_value:
-            return REDACTED
-        if not self.is_next and word[:2] in self._options:
-            return word[:2] + REDACTED
-        before, _, host = word.rpartition("@")
-        name = _SECRET_FOLLOWS.search(word)
-        if (user := _USER.search(before)) and not (name and name.end() <= user.end()):
-            word = f"{before[: user.end()]}{REDACTED}@{host}"
-            name = _SECRET_FOLLOWS.search(word)
-        return word[: name.end()] + REDACTED if name else word
+def is_variable_name(name: str) -> bool:
+    return _VARIABLE_NAME.fullmatch(name) is not None
 
 
 def is_tuning_variable(name: str) -> bool:
-    return _TUNING_VARIABLE.fullmatch(name) is not None
+    return any(re.fullmatch(names, name) for names in _TUNING_VARIABLES)
+
+
+def is_tuning_setting(name: str, value: str) -> bool:
+    """Says whether a variable of the environment may be stored with this value."""
+    return any(
+        re.fullmatch(names, name) and re.fullmatch(values, value)
+        for names, values in _TUNING_VARIABLES.items()
+    )
+
+
+def lacks_words(words: list[str]) -> bool:
+    return any(REDACTED in word for word in words)
+
+
+def command_text(words: list[str]) -> str:
+    """Returns a stored command as a line. REDACTED is not quoted, so that a shell refuses it."""
+    shown = []
+    for word in words:
+        is_bare = re.fullmatch(rf"(?:\w+=)?{re.escape(REDACTED)}", word)
+        shown.append(word if is_bare else shlex.quote(word))
+    return " ".join(shown)
 
 
 def program_name(command: list[str]) -> str:
-    """Return a short name for a stored command: the launcher's application, or its program."""
+    """Returns a short name for a stored command: the launcher's application, or its program."""
     for word, following in itertools.pairwise(command):
-        if _program(word) in _LAUNCHERS:
+        if base_name(word) in LAUNCHERS:
             return PurePath(following).name
     return PurePath(command[0]).name if command else "program"
 
 
 def public_command(words: list[str], keep_arguments: bool = False) -> list[str]:
-    """Printable words, in which each NAME=value has lost its value, unless NAME is for tuning.
+    """Returns the words of a command as they may be stored."""
+    if not keep_arguments:
+        words = _CommandFilter(words).public_words()
+    return [printable(word) for word in words]
 
-    Any program may be a wrapper, so only what follows an enclave's launcher counts as the
-    application's own arguments, which stay unless they look like credentials.
-    """
-    if keep_arguments:
-        return [printable(word) for word in words]
-    public, previous, credentials = [], "", _Credentials()
-    has_shell = are_arguments = False
-    for word in words:
-        if has_shell and _LINE_FOLLOWS.fullmatch(previous):
-            public.append(_public_line(word, 0))
-        else:
-            hidden = credentials.hide(word)
-            public.append(hidden if are_arguments else _public_word(hidden, 0))
-        program, previous = _program(word), word
-        has_shell = has_shell or program in _SHELLS
-        if program in (*_LAUNCHERS, *_SHELLS, "env"):
-            are_arguments = program in _LAUNCHERS
-    return list(map(printable, public))
+
+def public_line(line: str, keep_arguments: bool = False) -> str:
+    """Returns a line for the shell as it may be stored."""
+    return printable(line if keep_arguments else _public_line(line, depth=0))
 
 
 def public_title(text: str) -> str:
-    """The same for a command as perf and time quote it: its words, joined by spaces.
-
-    That hides where a value ends, so the words after one go too, up to an evident program.
-    """
-    public, in_value = [], False
-    for word in _public_line(text, 0).split():
-        assignment = _ASSIGNMENT.match(word)
-        if assignment and is_tuning_variable(assignment["name"]):
-            public.append(word)
-        elif not in_value or word.startswith("./") or _program(word) in _LAUNCHERS:
-            before, in_value = word.partition(REDACTED)[0], REDACTED in word
-            public.append(before + REDACTED if in_value else word)
-    return printable(main_command(" ".join(public)))
+    """Returns a command from a pasted text as it may be stored. perf and time print a command
+    without its quotes, so what follows a variable may still be a part of its value."""
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        words = text.split()
+    return printable(" ".join(_CommandFilter(words, quotes_are_lost=True).public_words()))
 
 
-def main_command(line: str) -> str:
-    """The one command of a shell's line that runs the program, without its input or a comment."""
-    commands: list[list[str]] = [[]]
-    at, is_redirection = 0, False
-    while (token := _SHELL_TOKEN.match(line, at)) and not token[0].startswith("#"):
-        text, at = token[0], token.end()
-        if not token["word"]:
-            if operator := text.strip():
-                is_redirection = bool(re.search(r"[<>][&(|]?$", operator))
-                commands.append([])
-        elif not (
-            is_redirection or text == "$" or (text.isdigit() and line.startswith(("<", ">"), at))
-        ):
-            commands[-1].append(text)
-    commands = list(filter(None, commands)) or [[""]]
-    launching = (one for one in commands if any(_program(word) in _LAUNCHERS for word in one))
-    by_path = (one for one in commands if one[0].startswith(("./", "/")))
-    # Where it cannot be told, the first may be `echo PASSWORD`.
-    unknown = commands[0] if len(commands) == 1 else commands[0][:1]
-    return " ".join([*launching, *by_path, unknown][0])
+def _is_program(word: str) -> bool:
+    """A process can put any text in place of its name, so an odd one has to be a real file."""
+    if _PROGRAM_PATH.fullmatch(word):
+        return True
+    files = [f"{word}.manifest", f"{word}.manifest.sgx"]
+    if "/" in word:
+        files.append(word)
+    return any(map(os.path.isfile, files))
 
 
-def _program(word: str) -> str:
-    return "" if "=" in word else PurePath(word).name
+def _interpreter(name: str) -> tuple[str, str] | None:
+    """Returns the patterns of an interpreter's options and of its script."""
+    return next(
+        (forms for names, forms in _INTERPRETERS.items() if re.fullmatch(names, name)), None
+    )
 
 
-def _public_word(word: str, depth: int) -> str:
-    assignment = _ASSIGNMENT.match(word)
-    if assignment and not is_tuning_variable(assignment["name"]):
-        return assignment[0] + REDACTED
-    # It may be a line for a shell that we do not know of, as ssh and `env -S` take.
-    shown = word.replace(REDACTED, "")
-    is_plain = not re.search(r"""[\s;&|(`'"\\]""" if "=" in word else r"\s", shown)
-    return word if is_plain else _public_line(word, depth + 1)
+class _CommandFilter:
+    """Reads a command from left to right. A word that no rule names may be an option that takes
+    the next word as its value, so after it only an enclave's launcher is still recognised."""
+
+    def __init__(self, words: list[str], depth: int = 0, quotes_are_lost: bool = False) -> None:
+        self._left = words[:_MOST_WORDS]
+        self._is_cut = len(words) > _MOST_WORDS
+        self._public: list[str] = []
+        self._depth = depth
+        self._quotes_are_lost = quotes_are_lost
+
+    def public_words(self) -> list[str]:
+        self._keep_wrappers()
+        if not self._keep_launcher():
+            self._keep_program()
+            while self._left and not self._keep_launcher(with_folder=False):
+                self._withhold()
+        while self._left:
+            self._withhold()
+        if self._is_cut:
+            self._mark_gap()
+        return self._public
+
+    def _keep(self, count: int = 1) -> None:
+        self._public += self._left[:count]
+        del self._left[:count]
+
+    def _mark_gap(self) -> None:
+        if self._public[-1:] != [REDACTED]:
+            self._public.append(REDACTED)
+
+    def _withhold(self) -> None:
+        del self._left[:1]
+        self._mark_gap()
+
+    def _keep_match(self, pattern: str) -> bool:
+        """Keeps the next two words, or the next one, if the pattern matches them."""
+        for count in (2, 1):
+            words = self._left[:count]
+            if len(words) == count and re.fullmatch(pattern, " ".join(words)):
+                self._keep(count)
+                return True
+        return False
+
+    def _keep_matches(self, pattern: str) -> None:
+        while self._keep_match(pattern):
+            pass
+
+    def _keep_wrappers(self) -> None:
+        while self._left:
+            name, equals, value = self._left[0].partition("=")
+            wrapper = base_name(self._left[0])
+            if equals and is_tuning_setting(name, value):
+                self._keep()
+            elif equals and is_variable_name(name):
+                self._left[0] = f"{name}={REDACTED}"
+                self._keep()
+                if self._quotes_are_lost:
+                    self._skip_rest_of_value()
+            elif wrapper in _WRAPPERS and _is_program(self._left[0]):
+                self._keep()
+                self._keep_options_of(wrapper)
+            else:
+                return
+
+    def _skip_rest_of_value(self) -> None:
+        while self._left:
+            word = self._left[0]
+            name, _, value = word.partition("=")
+            is_known = base_name(word) in LAUNCHERS or _interpreter(word) is not None
+            if is_known or word.startswith("./") or is_tuning_setting(name, value):
+                return
+            del self._left[0]
+
+    def _keep_options_of(self, wrapper: str) -> None:
+        self._keep_matches(_WRAPPERS[wrapper])
+        if wrapper in _OPERANDS and self._keep_match(_OPERANDS[wrapper]):
+            self._keep_matches(_WRAPPERS[wrapper])
+        while len(self._left) > 1 and self._left[0] in _OPTIONS_WITH_A_VALUE.get(wrapper, ()):
+            self._keep()
+            self._withhold()
+            self._keep_matches(_WRAPPERS[wrapper])
+        self._keep_match("--")
+
+    def _keep_launcher(self, with_folder: bool = True) -> bool:
+        """Keeps an enclave's launcher and its application, if they come next."""
+        name = base_name(self._left[0]) if self._left else ""
+        runs_occlum = name == "occlum" and self._left[1:2] in (["run"], ["exec"])
+        if name not in GRAMINE_LAUNCHERS and not runs_occlum:
+            return False
+        if not (with_folder and _is_program(self._left[0])):
+            self._left[0] = name
+        self._keep(2 if runs_occlum else 1)
+        self._keep_program()
+        return True
+
+    def _keep_program(self) -> None:
+        if not self._left or not _is_program(self._left[0]):
+            return
+        name = base_name(self._left[0])
+        self._keep()
+        if name in _CLIENTS:
+            self._keep_matches(_CLIENTS[name])
+        elif re.fullmatch(_SHELL, name) and self._has_shell_line():
+            self._left[1] = _public_line(self._left[1], self._depth + 1)
+            self._keep(2)
+        elif forms := _interpreter(name):
+            options, script = forms
+            self._keep_matches(options)
+            self._keep_match(rf"(?!-[^jm])(?:{script})")
+
+    def _has_shell_line(self) -> bool:
+        return len(self._left) > 1 and _LINE_FOLLOWS.fullmatch(self._left[0]) is not None
 
 
 def _public_line(line: str, depth: int) -> str:
-    """shlex would not do: it cannot give back the rest of a line as it was written."""
-    if depth > _DEEPEST_QUOTING:
+    """Filters each simple command of a line. The rest of the line is withheld from the first
+    construct in which a word at the start of a command need not be a program."""
+    if depth > _DEEPEST_SHELL:
         return REDACTED
-    public: list[str] = []
-    at, credentials = 0, _Credentials()
-    while token := _SHELL_TOKEN.match(line, at):
-        # Deeper down it may be another language, in which # and << mean something else.
-        if not depth and (comment := _COMMENT.match(line, at)):
-            at = comment.end()
-            continue
-        text, at = token[0], token.end()
-        if not token["word"]:
-            if given := re.search("<<<" if depth else "<<+", text):
-                return "".join(public) + f"{text[: given.end()]} {REDACTED}"
-            if credentials.is_next and "`" in text:
-                return "".join(public) + f" {REDACTED}"
-            public.append(text)
-            continue
-        word = re.sub(_QUOTED, lambda part: part[1] or part[2] or part[3] or "", text, flags=re.S)
-        changed = _public_word(credentials.hide(word), depth)
-        if changed == word:
-            public.append(text)
-            continue
-        public.append(f"'{changed}'" if " " in changed else changed)
-        with_next = line[token.start() : at + 2]
-        if _EXPANSION.search(with_next) or with_next[len(text) :].startswith(("'", '"', "\\")):
-            return "".join(public)
-    rest = line[at:]  # from a quote that is never closed
-    is_safe = "=" not in rest and (not rest or credentials.hide(rest) == rest)
-    return "".join(public) + (rest if is_safe else REDACTED)
+    parts: list[str] = []
+    words: list[str] = []
+    redirections: list[str] = []
+
+    def end_command() -> None:
+        if words:
+            parts.append(command_text(_CommandFilter(words, depth).public_words()))
+        parts.extend(redirections)
+        words.clear()
+        redirections.clear()
+
+    at, awaits_target = 0, False
+    line = line.strip()
+    while token := TOKEN.match(line, at):
+        text = token[0]
+        if token["word"]:
+            is_compound = text in ("case", "[[", "{", "function")
+            is_opening = line.startswith(("(", "`"), token.end())
+            if text.startswith("#") or _EXPANSION.search(text) or is_compound or is_opening:
+                break
+            if awaits_target:
+                redirections[-1] += text if _STANDARD_STREAM.fullmatch(text) else f" {REDACTED}"
+                awaits_target = False
+            elif text in ("1", "2") and line.startswith(">", token.end()):
+                redirections.append(text)
+            else:
+                words.append(unquoted(text))
+        else:
+            gap = text.replace("\\\n", "")
+            operator = gap.strip() or (";" if "\n" in gap else "")
+            if operator in _REDIRECTIONS:
+                descriptor = redirections.pop() if redirections[-1:] in (["1"], ["2"]) else ""
+                redirections.append(descriptor + operator)
+                awaits_target = True
+            elif operator in _SEPARATORS:
+                end_command()
+                parts.append(operator)
+            elif operator:
+                break
+        at = token.end()
+    end_command()
+    public = "".join(part if part == ";" else f" {part}" for part in parts).strip()
+    if at < len(line) and not line.startswith("#", at) and not public.endswith(REDACTED):
+        return f"{public} {REDACTED}".strip()
+    if line.startswith("#", at) and "\n" in line[at:]:
+        return f"{public}; {REDACTED}" if public else REDACTED
+    return public

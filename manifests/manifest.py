@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 import tomli
 
+from ..core import fingerprints
 from ..core.errors import SgxprofError
+from ..core.facts import Facts
 from ..core.text_files import read_text
 from ..core.units import GIB, MIB, parse_size, printable
 from . import redaction, syntax
@@ -106,6 +108,12 @@ class Manifest:
     def redacted(self) -> dict[str, Any]:
         """What may go into a bug report."""
         return redaction.public(self.data)
+
+    def store_in(self, facts: Facts) -> None:
+        """Gives a recording what is safe of this manifest, and a fingerprint of its arguments."""
+        facts.manifest = self.redacted()
+        stored = Manifest(facts.manifest).get("loader.argv", list[str]())
+        fingerprints.note(facts, "loader.argv", self.find("loader.argv"), stored=stored)
 
     def env(self, name: str) -> str | None:
         value = self.get("loader.env", dict[str, Any]()).get(name)

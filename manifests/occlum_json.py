@@ -9,6 +9,7 @@ from typing import Any
 
 from ..core.errors import SgxprofError
 from ..core.units import printable
+from . import key_names
 
 NAME = "Occlum.json"
 KEYS = (
@@ -43,6 +44,12 @@ def size_bytes(value: object) -> int | None:
 def _safe(key: str, value: object) -> object:
     is_plain = isinstance(value, int) or (isinstance(value, str) and _LIKE_A_SIZE.fullmatch(value))
     return value if key in KEYS and is_plain else None
+
+
+def public(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings with only the names that a recording may keep."""
+    known_words = key_names.words_of(KEYS)
+    return {key: value for key, value in settings.items() if key_names.is_made_of(key, known_words)}
 
 
 def parse(text: str, path: Path) -> dict[str, Any]:

@@ -1,13 +1,14 @@
-"""A manifest as it may be stored: the names of all its keys, and the values known to be safe.
+"""A manifest as it may be stored: the names and the values that are known to be safe.
 
 A value that is left out leaves a stand-in, on which the checks give the same verdict.
 """
 
+import functools
 import re
 from typing import Any
 
-from ..core.secrets import REDACTED, is_tuning_variable, public_command
-from . import keys
+from ..core.secrets import REDACTED, is_tuning_setting, is_variable_name, public_command
+from . import key_names, keys
 from .keys import Key
 
 UNRESOLVED = "(set by the template)"
@@ -37,20 +38,50 @@ _URI_LISTS = ("sgx.trusted_files", "sgx.allowed_files")
 # In Gramine 1.4 these may be tables too.
 _OLD_URI_LISTS = re.compile(r"sgx\.protected(?:_mrenclave|_mrsigner)?_files(?:\.[^.]+)?")
 _OLD_MOUNT_FIELD = re.compile(rf"fs\.mount\.[^.]+\.(?:{'|'.join(_MOUNT)})")
+# The tables whose keys the user names: variables, and labels of keys, mounts, files and layouts.
+_TABLES_OF_LABELS = re.compile(
+    r"(?:loader\.env|fs\.insecure__keys|fs\.mount|(?:sys|sgx)\.ioctl_structs"
+    r"|sgx\.(?:trusted|allowed|protected(?:_mrenclave|_mrsigner)?)_files)\."
+)
 _VARIABLE = re.compile(r"loader\.env\.([^.]+)(?:\.value)?")
 
 
-def public(table: dict[str, Any], guess: bool = False, prefix: str = "") -> dict[str, Any]:
-    """With `guess`, a misspelt key keeps whatever the key that it resembles would keep."""
-    return {
-        name: public(value, guess, f"{prefix}{name}.")
-        if isinstance(value, dict)
-        else _public_value(prefix + name, value, guess)
-        for name, value in table.items()
-    }
+@functools.cache
+def _known_words() -> frozenset[str]:
+    fields = [field for names in _FIELDS.values() for field in names]
+    return key_names.words_of([*keys.table(), *fields, "value", "passthrough"])
 
 
-def _public_value(name: str, value: Any, guess: bool) -> Any:
+def _public_name(prefix: str, name: str, position: int) -> str:
+    if _TABLES_OF_LABELS.fullmatch(prefix):
+        is_safe = is_variable_name(name.replace("-", "_").replace(".", "_"))
+    else:
+        is_safe = key_names.is_made_of(name, _known_words())
+    return name if is_safe else key_names.stand_in(position)
+
+
+def public(table: dict[str, Any]) -> dict[str, Any]:
+    """Returns a manifest's data with only the names and values that a recording may keep."""
+    return _public_table(table, prefix="")
+
+
+def keeps_value(name: str, value: Any) -> bool:
+    """Says whether a key, given by its dotted name, is stored with this value."""
+    return bool(_public_value(name, value) == value)
+
+
+def _public_table(table: dict[str, Any], prefix: str) -> dict[str, Any]:
+    kept = {}
+    for position, (name, value) in enumerate(table.items(), start=1):
+        stored_name = _public_name(prefix, name, position)
+        if isinstance(value, dict):
+            kept[stored_name] = _public_table(value, f"{prefix}{name}.")
+        else:
+            kept[stored_name] = _public_value(prefix + name, value)
+    return kept
+
+
+def _public_value(name: str, value: Any) -> Any:
     if isinstance(value, bool) or value == UNRESOLVED:
         return value
     if _OLD_URI_LISTS.fullmatch(name):
@@ -58,7 +89,7 @@ def _public_value(name: str, value: Any, guess: bool) -> Any:
     if key := keys.lookup(name):
         return _known(name, key, value)
     meant = keys.probably_meant(name, keys.table())
-    if meant and (guess or _is_a_setting(keys.table()[meant], value)):
+    if meant and _is_a_setting(keys.table()[meant], value):
         kept = _known(meant, keys.table()[meant], value)
         return kept if kept == value else REDACTED
     return REDACTED
@@ -85,7 +116,7 @@ def _known(name: str, key: Key, value: Any) -> Any:
 
 def _is_safe_text(name: str, key: Key, value: str) -> bool:
     if variable := _VARIABLE.fullmatch(name):
-        return is_tuning_variable(variable[1])
+        return is_tuning_setting(variable[1], value)
     if key.type == "size":
         return _SIZE.fullmatch(value) is not None
     if name.startswith("sgx.seal_key."):
@@ -102,16 +133,21 @@ def _public_list(name: str, entries: list[Any]) -> list[Any]:
         return public_command([word if isinstance(word, str) else REDACTED for word in entries])
     fields = _FIELDS.get(name, ())
     return [
-        {
-            field: value if field in fields and isinstance(value, (str, int)) else REDACTED
-            for field, value in entry.items()
-        }
+        _public_entry(entry, fields)
         if isinstance(entry, dict)
         else UNRESOLVED
         if entry == UNRESOLVED
         else REDACTED
         for entry in entries
     ]
+
+
+def _public_entry(entry: dict[str, Any], fields: tuple[str, ...]) -> dict[str, Any]:
+    kept = {}
+    for position, (field, value) in enumerate(entry.items(), start=1):
+        is_safe = field in fields and isinstance(value, (str, int))
+        kept[_public_name("", field, position)] = value if is_safe else REDACTED
+    return kept
 
 
 def _uri(entry: Any) -> str:

@@ -8,9 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...core import fingerprints
 from ...core.costs import Costs, contrast, identity
 from ...core.errors import UsageError
+from ...core.facts import Facts
 from ...core.recording import Recording
+from ...core.secrets import lacks_words, public_command
 from ...core.statistics import Estimate, mean, total
 from ...core.units import printable
 from ..causes import CAUSES
@@ -227,6 +230,13 @@ def _if_alike(change: Change, then: _Side, now: _Side) -> Change:
     return change
 
 
+def _differ_only_in_withheld_words(old: object, new: object) -> bool:
+    """An older recording has the arguments that a newer one leaves out."""
+    if not isinstance(old, list) or not isinstance(new, list):
+        return False
+    return _same_words(list(map(str, old)), list(map(str, new)), [None, None]) is None
+
+
 def _manifest(before: dict[str, Any] | None, after: dict[str, Any] | None) -> Iterator[KeyChange]:
     if before is None or after is None:
         return
@@ -237,11 +247,44 @@ def _manifest(before: dict[str, Any] | None, after: dict[str, Any] | None) -> It
 
     for key in sorted(before.keys() | after.keys()):
         old, new = before.get(key), after.get(key)
-        if old == new:
+        if old == new or (key == "loader.argv" and _differ_only_in_withheld_words(old, new)):
             continue
         if isinstance(old, list) and isinstance(new, list) and key != "loader.argv":
             old, new = only(old, new), only(new, old)
         yield KeyChange(key, old, new)
+
+
+def _same_words(first: list[str], second: list[str], prints: list[str | None]) -> bool | None:
+    """Says whether two stored commands were the same, or None if that cannot be told."""
+    if (same := fingerprints.are_same(prints[0], prints[1])) is not None:
+        return same
+    if not lacks_words(first) and not lacks_words(second):
+        return first == second
+    # One of them may have been stored with more of its words, as by --keep-arguments.
+    return None if public_command(first) == public_command(second) else False
+
+
+def _lacks_arguments(facts: Facts) -> bool:
+    loader = (facts.manifest or {}).get("loader")
+    return isinstance(loader, dict) and lacks_words([str(loader.get("argv"))])
+
+
+def _argument_warnings(first: Facts, second: Facts) -> Iterator[str]:
+    commands = [facts.fingerprints.get("command") for facts in (first, second)]
+    same = _same_words(first.command, second.command, commands)
+    if same is None:
+        yield (
+            "The commands' arguments were not stored, so they may differ. They can be compared if "
+            "one user records both on one machine, or with --keep-arguments."
+        )
+    elif not same:
+        yield "The commands differ."
+    arguments = [facts.fingerprints.get("loader.argv") for facts in (first, second)]
+    same = fingerprints.are_same(arguments[0], arguments[1])
+    if same is False:
+        yield "The arguments in loader.argv differ."
+    elif same is None and _lacks_arguments(first) and _lacks_arguments(second):
+        yield "The arguments in loader.argv were not stored, so they may differ."
 
 
 def _warnings(then: _Side, now: _Side, result: Comparison, scale: float) -> Iterator[str]:
@@ -257,8 +300,7 @@ def _warnings(then: _Side, now: _Side, result: Comparison, scale: float) -> Iter
     ]
     if different := "; ".join(contrast(*machines)):
         yield f"The machines differ, which can be the cause of any change in time: {different}."
-    if facts[0].command != facts[1].command:
-        yield "The commands differ."
+    yield from _argument_warnings(facts[0], facts[1])
     if then.seen.tally.source != now.seen.tally.source:
         yield "The counts come from different kinds of evidence. Record both in the same way."
     if then.model.is_forecast or now.model.is_forecast:

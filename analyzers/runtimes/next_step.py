@@ -3,7 +3,7 @@
 import shlex
 
 from ...core.facts import Facts
-from ...core.secrets import REDACTED
+from ...core.secrets import REDACTED, command_text
 
 _OF_A_DEBUG_BUILD = {"time", "calls", "call_kinds"}
 _BASELINES = ("native", "native_profile")
@@ -20,7 +20,7 @@ def given(facts: Facts) -> dict[str, str]:
     shown = {
         "--emulate": "" if facts.forecast else None,
         "--debug-gramine": "PREFIX" if _is_release(facts) and _has_stacks(facts) else None,
-        "--native": shlex.join(facts.native_command) or None,
+        "--native": command_text(facts.native_command) or None,
         "--timeout": "S" if any(run.stopped == "timeout" for run in facts.runs) else None,
         "--load": "CMD" if facts.window == "load" and not facts.imported else None,
     }
@@ -40,13 +40,15 @@ def _spell(options: dict[str, str], command: str) -> str:
     for flag, value in options.items():
         words += [flag, "'CMD'" if value == "CMD" else shlex.quote(value)] if value else [flag]
     line = " ".join(words if "--pid" in options else [*words, "--", command])
-    return line + f"  # put your own words in place of {REDACTED}" * (REDACTED in line)
+    if REDACTED in line:
+        return f"{line}  # put your own words in place of {REDACTED}"
+    return line
 
 
 def again(facts: Facts, changes: dict[str, str]) -> str:
     """The same recording, with these options."""
     usual = _USUAL_COMMANDS.get(facts.runtime, "gramine-sgx APP")
-    return _spell(given(facts) | changes, shlex.join(facts.command) or usual)
+    return _spell(given(facts) | changes, command_text(facts.command) or usual)
 
 
 def from_the_host(facts: Facts, wanted: dict[str, str]) -> str:
@@ -71,7 +73,7 @@ def fuller(facts: Facts, wanted: dict[str, str], needs_sgx: bool = False) -> str
     if lacks_probe and _is_release(facts) and not _has_stacks(facts):
         options.setdefault("--debug-gramine", "PREFIX")
     if facts.runtime == "native" and facts.command:
-        options["--native"] = shlex.join(facts.command)
+        options["--native"] = command_text(facts.command)
     # One that was made before there was a probe gains by being made again.
     is_current = lacks_probe or not _is_release(facts) or _has_stacks(facts)
     is_current |= any(run.probe for run in facts.runs)
@@ -85,7 +87,7 @@ def fuller(facts: Facts, wanted: dict[str, str], needs_sgx: bool = False) -> str
         skips = (s for s in facts.skipped if (s.pass_name in _BASELINES) == ("--native" in wanted))
         remedy = next((skip.remedy for skip in skips if skip.remedy), None)
         return remedy or "Give the program more work: this run was too short to show it."
-    command = shlex.join(facts.command) if in_gramine else "gramine-sgx APP"
+    command = command_text(facts.command) if in_gramine else "gramine-sgx APP"
     return "on a machine with SGX, " * needs_sgx + _spell(options, command)
 
 

@@ -26,7 +26,7 @@ from ...core.units import KIB, MIB
 from .._native import Unwinder
 from ..stacks.languages.helper import Languages
 from ..stacks.naming import Namer, storable
-from . import syscall_names
+from . import missing_paths, syscall_names
 
 _PR_SET_TSC, _PR_TSC_SIGSEGV = 26, 2
 _LOOK_S = 0.02
@@ -124,6 +124,7 @@ def _name_files(trace: Trace) -> None:
             call.target = opened.get(call.target, call.target)
     for image in trace.images:
         image.path = opened.get(image.path, image.path)
+    missing_paths.withhold_names(trace)
     listed = {call.target for call in trace.calls if call.name == "getdents64"}
     paths = {call.target for call in trace.calls} | {image.path for image in trace.images}
     trace.files = {p: _describe(p, p in listed) for p in sorted(paths) if p.startswith("/")}

@@ -6,7 +6,7 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ...core.secrets import main_command
+from ...core.shell_words import main_command
 from . import time_output
 
 _LAUNCHER = r"(?:gramine-(?:sgx|direct)|graphene-(?:sgx|direct)|pal_loader|occlum run)(?![\w-])"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...core.errors import SgxprofError
 from ...core.facts import Log, Run
-from ...core.secrets import is_tuning_variable, public_title
+from ...core.secrets import REDACTED, is_tuning_setting, public_title
 from ...core.stacks import Profile
 from ...core.units import format_time, printable
 from ..runtimes.launchers import mentioned_in
@@ -36,6 +36,11 @@ class Found:
     @property
     def title(self) -> str:
         return f"`{public_title(self.command.text)}`" if self.command else self.where
+
+    @property
+    def full_title(self) -> str:
+        """The title, with the place in the paste if it lacks the words that tell runs apart."""
+        return f"{self.title} ({self.where})" if REDACTED in self.title else self.title
 
     @property
     def taken_for(self) -> str:
@@ -87,8 +92,8 @@ def _by_comparison(found: list[Found]) -> list[str]:
     has_inside = any(o.side == "sgx" and (o.command or o.run.wall_s) for o in found)
     if len(plain) > 1 and not has_inside:
         raise SgxprofError(
-            f"Which of {plain[0][0].title} and {plain[1][0].title} ran under SGX? Import only that "
-            "one, and give the other's time with --native-seconds."
+            f"Which of {plain[0][0].full_title} and {plain[1][0].full_title} ran under SGX? "
+            "Import only that one, and give the other's time with --native-seconds."
         )
     for one in unsure:
         one.side = "native" if one.command and has_inside else "sgx"
@@ -108,8 +113,8 @@ def _one_command(inside: list[Found]) -> list[Found]:
     wanted = timed or counted or groups[-1:]
     if len(wanted) > 1:
         raise SgxprofError(
-            f"{wanted[0][0].title} and {wanted[1][0].title} are different runs under SGX. Import "
-            "each by itself; `sgxprof diff` compares them."
+            f"{wanted[0][0].full_title} and {wanted[1][0].full_title} are different runs under "
+            "SGX. Import each by itself; `sgxprof diff` compares them."
         )
     for one in (one for group in groups if group is not wanted[0] for one in group):
         one.left_out = f"it is another command than {wanted[0][0].title}"
@@ -122,7 +127,8 @@ def _work(command: Command | None) -> list[str]:
 
 def _settings(command: Command | None) -> set[str]:
     words = command.text.split() if command else []
-    return {word for word in words if "=" in word and is_tuning_variable(word.partition("=")[0])}
+    assignments = (word.partition("=") for word in words if "=" in word)
+    return {f"{name}={value}" for name, _, value in assignments if is_tuning_setting(name, value)}
 
 
 def _baseline(found: list[Found], inside: Command | None, side: str, stated: set[str]) -> list[str]:
@@ -153,7 +159,8 @@ def _baseline(found: list[Found], inside: Command | None, side: str, stated: set
         return []
     return [
         f"No {side} time is used: the commands do not show which run did the same work as the SGX "
-        f"run. If {groups[0][0].title} or another did, import again with --{side}-seconds."
+        f"run. If {groups[0][0].full_title} or another did, import again with "
+        f"--{side}-seconds."
     ]
 
 

@@ -56,7 +56,7 @@ class Occlum(Launcher):
         facts.simulated = _is_simulated()
         with contextlib.suppress(SgxprofError):
             path = Path(occlum_json.NAME)
-            facts.settings = occlum_json.parse(read_source(path), path)
+            facts.settings = occlum_json.public(occlum_json.parse(read_source(path), path))
 
     def job(self, turn: Turn, instruments: list[Instrument]) -> Job:
         """Only a look at the running enclave tells its size."""

@@ -21,7 +21,7 @@ from ...core.stacks import (
 )
 from .._native import Unwinder
 from .languages.helper import Languages
-from .languages.origins import Origins, module_of
+from .languages.origins import Origins, module_of, public_place
 from .languages.reading import Place
 from .owners import Modules, inner_path, owner_of
 
@@ -96,6 +96,7 @@ class Namer:
                 yield Frame(function, name, owner, file, line, depth > 0, package=package)
 
         def of_language(place: Place, module: str = "") -> Frame:
+            place = public_place(place, languages.on_host)
             package = origins.package(place)
             whose: Owner = "library" if package else "application"
             where = (place.file, place.line, place.inlined)

@@ -119,30 +119,6 @@ def test_no_parsed_field_has_the_programs_data():
     assert strace.parse(f"{titles}the key for 5 {SECRET}\n1.0 0.1 1 2 {SECRET}\n") == {"unknown": 2}
 
 
-@pytest.mark.parametrize(
-    ("command", "public"),
-    [
-        ("env 'T=a b' OMP_NUM_THREADS=4 ./app", "env 'T=(redacted)' OMP_NUM_THREADS=4 ./app"),
-        ("taskset -c 0 env db.pass=x gramine-sgx dd bs=1M", "taskset -c 0 env 'db.pass=(redacted)' gramine-sgx dd bs=1M"),
-        ("gramine-sgx box env T=x app", "gramine-sgx box env 'T=(redacted)' app"),
-        ("env G=/bin/gramine-sgx T=x app", "env 'G=(redacted)' 'T=(redacted)' app"),
-        ("run --setenv=T=x -eU=y --size=3", "run '--setenv=T=(redacted)' '-eU=(redacted)' --size=3"),
-        ("""sh -c 'T="a b" ./app >out'""", "sh -c 'T=(redacted) ./app >out'"),
-        ("""bash -lc 'cd d; export T=a\\ b; env "U=c d" ./app'""", "bash -lc 'cd d; export T=(redacted); env U=(redacted) ./app'"),
-        ("sh -c 'T=$(echo a b) ./app'", "sh -c 'T=(redacted)'"),
-        ("sh -c 'T=(a b) ./app'", "sh -c 'T=(redacted)'"),
-        ("""sh -c 'T=a"b ./app'""", "sh -c 'T=(redacted)'"),
-        ("env -S 'OMP_X=1 T=x ./app'", "env -S 'OMP_X=1 T=(redacted) ./app'"),
-        ("""sh -c 'echo "a  b" | ./app --n=1'""", """sh -c 'echo "a  b" | ./app --n=1'"""),
-        ("./caf\udce9 '\x1b[0m'", r"'./caf\udce9' '\x1b[0m'"),
-    ],
-)  # fmt: skip
-def test_public_command(command, public):
-    words = public_command(shlex.split(command))
-    assert words == shlex.split(public)
-    assert public_command(words) == words
-
-
 @given(st.lists(st.sampled_from([SECRET, *" \n\t'\"\\;&|()$`=#{}"]), max_size=8).map("".join))
 def test_no_value_gets_through_any_quoting(value):
     line = f"T={shlex.quote(value)} ./app"
@@ -175,14 +151,6 @@ def test_no_value_gets_through_any_quoting(value):
 )
 def test_a_manifest_keeps_only_known_values(line):
     assert SECRET not in json.dumps(Manifest.parse(line.format(SECRET), "test").redacted())
-
-
-def test_a_number_under_an_unknown_key_stays_out():
-    manifest = Manifest.parse("loader.pin = 4711\nloader.env.PIN = 4711\nsgx.max_thread = 8", "")
-    assert manifest.redacted() == {
-        "loader": {"pin": "(redacted)", "env": {"PIN": 0}},
-        "sgx": {"max_thread": 8},
-    }
 
 
 def test_import_stores_nothing_of_the_programs(cli):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 from ...analyzers.result import Cause, Explanation, Phase
 from ...analyzers.timeline.picture import Picture
 from ...analyzers.views import TITLES, Graph
+from ...core.secrets import command_text
 from ...core.units import format_time
 from . import svg, time_wording, wording
 from .guide import guide
@@ -160,7 +160,7 @@ def render(
     details = wording.details(result, _SHOWN_ROWS)
     page = svg.template("report.html", prose=prose, explained=Explainer()).render(
         result=result,
-        command=shlex.join(result.command),
+        command=command_text(result.command),
         budgets=[(steps, _placer(steps)) for steps in budgets],
         timeline=picture and _Timeline(picture),
         time_wording=time_wording,

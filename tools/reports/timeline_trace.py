@@ -1,7 +1,6 @@
 """The timeline as Trace Event JSON, which Perfetto opens."""
 
 import itertools
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ import msgspec
 
 from ...analyzers.result import Explanation
 from ...analyzers.timeline.picture import Picture
+from ...core.secrets import command_text
 from . import time_wording
 
 _US = 1e6
@@ -22,7 +22,7 @@ def _events(result: Explanation, picture: Picture) -> Iterator[dict[str, Any]]:
     edges = picture.edges_s
     stalls = [f"stall: {stall.function}" for stall in result.stalls]
     names = ["phases", *stalls, *(lane.name for lane in picture.lanes)]
-    yield {"ph": "M", "name": "process_name", "args": {"name": shlex.join(result.command)}}
+    yield {"ph": "M", "name": "process_name", "args": {"name": command_text(result.command)}}
     for number, name in enumerate(names, 1):
         yield {"ph": "M", "tid": number, "name": "thread_name", "args": {"name": name}}
     yield from (span(1, phase.name, phase.start_s, phase.end_s) for phase in result.phases)

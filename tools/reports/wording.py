@@ -1,13 +1,13 @@
 """Sentences that every format of the explanation uses."""
 
 import json
-import shlex
 from collections.abc import Iterator
 
 from ...analyzers.budget.culprits import describe
 from ...analyzers.budget.files import short_path
 from ...analyzers.observations import same_work
 from ...analyzers.result import Advice, Call, Cause, Explanation, File, Forecast, Hotspot, Port
+from ...core.secrets import command_text
 from ...core.stacks import short_name
 from ...core.units import counted, format_size, format_time
 from ...manifests.manifest import as_lines
@@ -40,7 +40,7 @@ def _is_stuck(result: Explanation) -> bool:
 
 
 def verdict(result: Explanation) -> str:
-    command = shlex.join(result.command) or "The program"
+    command = command_text(result.command) or "The program"
     if len(command) > _LONGEST_COMMAND:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     native, sgx, overhead = result.wall_s.native, result.wall_s.sgx, result.overhead_s

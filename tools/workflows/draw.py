@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from ...core import notes
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import FORMAT, Facts, Source
 from ...core.recording import Recording
+from ...core.secrets import command_text
 
 _NOTES = {
     "native_time": "This is the native run, not an enclave.",
@@ -59,7 +59,7 @@ def graph_of(
 ) -> Graph:
     folder = Folder(view, style)
     unit = "µs" if by_time or view == "waits" else "OCALLs" if view == "ocalls" else "samples"
-    title = f"{views.TITLES[view]}: {shlex.join(recording.facts.command)}".rstrip(": ")
+    title = f"{views.TITLES[view]}: {command_text(recording.facts.command)}".rstrip(": ")
     if before:
         old, new = (one.path.name if one.path else "a profile" for one in (before, recording))
         title = f"{views.TITLES[view]}: changes from {old} to {new}"

@@ -11,7 +11,7 @@ from ...collectors.imports import figures, pastes, readers, safe_text, sides
 from ...collectors.running.lines import LONGEST_LINE, note
 from ...collectors.runtimes.gramine import profile_file
 from ...collectors.runtimes.launchers import mentioned_in
-from ...core import format1, storage
+from ...core import fingerprints, format1, storage
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import FORMAT, Facts, Log, Run, Source
 from ...core.recording import Recording, claim_folder, require_unused
@@ -86,14 +86,14 @@ class _Importer:
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
         facts = self.recording.facts
         if occlum_json.is_one(text) and (other := other_runtimes.read(text, path)):
-            facts.settings = other.settings
+            facts.settings = occlum_json.public(other.settings)
             return [occlum_json.NAME]
         if not paste.manifest:
             return []
         if facts.manifest is not None:
             name = printable(str(path))
             raise UsageError(f"{name} is a second manifest. Import only the one that ran.")
-        facts.manifest = template.parse("\n".join(paste.manifest), path).redacted()
+        template.parse("\n".join(paste.manifest), path).store_in(facts)
         return ["manifest"]
 
     def sort_runs(self, stated: Stated) -> None:
@@ -122,7 +122,9 @@ class _Importer:
         facts = self.recording.facts
         commands = [one.command.text for one in self.found if one.command]
         under_sgx = list(filter(mentioned_in, commands))
-        facts.command = public_title(under_sgx[0]).split() if under_sgx else []
+        if under_sgx:
+            facts.command = public_title(under_sgx[0]).split()
+            fingerprints.note(facts, "command", under_sgx[0].split(), stored=facts.command)
         shows_occlum = facts.settings is not None or any(run.app_syscalls for run in facts.runs)
         named = sorted({*filter(None, map(mentioned_in, commands)), *["occlum"] * shows_occlum})
         if len(named) > 1:

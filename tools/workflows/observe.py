@@ -20,7 +20,7 @@ from ...collectors.runtimes.gramine.inside import Tracker
 from ...collectors.runtimes.gramine.loader import is_loader
 from ...collectors.runtimes.gramine.probe_passes import PROBE, STACKS
 from ...collectors.runtimes.launchers import Unknown
-from ...core import storage
+from ...core import fingerprints, storage
 from ...core.errors import SgxprofError
 from ...core.facts import FORMAT, Facts, Load, Run, Skipped, Source
 from ...core.notes import Note
@@ -123,6 +123,7 @@ def observe(
         calibration=calibrations.find(this, enclave.install),
         warnings=[] if this.sgx_device else [Note("emulated_hardware")],
     )
+    fingerprints.note(facts, "command", enclave.command, stored=facts.command)
 
     reclaimer, run = epc.find_reclaimer(), Run(TIMING.name, load=Load(None, requests), role="timed")
     names = host_calls_of_interest(facts.runtime)

@@ -15,6 +15,7 @@ from ...collectors.runtimes.gramine import sources
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Skipped
 from ...core.notes import Note
+from ...core.secrets import REDACTED
 from ...core.units import counted, format_size, format_time
 from ...manifests.install import Install
 
@@ -25,7 +26,20 @@ _PATIENCE_S, _PATIENCE_RATIO = 120, 10
 _HEADLINE = ("timed", "emulated")
 
 
+def _require_whole_commands(options: Options) -> None:
+    """A command that was copied from a report would run with the wrong arguments."""
+    lines = [*options.command, options.native, options.prepare]
+    if options.serving:
+        lines += [options.serving.load, options.serving.stop]
+    if any(REDACTED in line for line in lines if line):
+        raise UsageError(
+            f"The command has {REDACTED}, which stands for words that a recording did not keep. "
+            "Put your own words in its place."
+        )
+
+
 def make_plan(options: Options) -> Plan:
+    _require_whole_commands(options)
     target, known = launchers.recognise(options.command), launchers.all_passes()
     for name in options.passes or ():
         if name not in known:

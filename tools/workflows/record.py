@@ -19,7 +19,7 @@ from ...collectors.imports import safe_text
 from ...collectors.running.execution import Result
 from ...collectors.running.passes import Pass
 from ...collectors.running.process import Workspace
-from ...core import storage
+from ...core import fingerprints, storage
 from ...core.errors import RunError, SgxprofError, remedy_for
 from ...core.facts import FORMAT, Facts, Run, Skipped, Source
 from ...core.notes import Note, failed_run
@@ -292,6 +292,7 @@ class Recorder:
         if result.blind:
             self._fall_back(result)
         self._describe()
+        fingerprints.note(facts, "command", self._target.command, stored=facts.command)
         facts.enclave_bytes = result.enclave_bytes
         if facts.forecast:
             self.recording.warn(Note("emulator"))

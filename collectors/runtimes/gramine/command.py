@@ -113,7 +113,8 @@ class Command(Launcher):
         return silent if self.manifest.log_level == "none" else ""
 
     def describe(self, facts: Facts) -> None:
-        facts.gramine, facts.manifest = self.install.summary, self.manifest.redacted()
+        facts.gramine = self.install.summary
+        self.manifest.store_in(facts)
 
     def configured(self, options: Options) -> Command:
         own = self.install

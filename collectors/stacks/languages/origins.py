@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path, PurePosixPath
@@ -15,6 +16,19 @@ _INSTALLED = re.compile(r".*/(?:site|dist)-packages/([^/.]+)")
 _NODE_MODULE = re.compile(r".*/node_modules/((?:@[^/]+/)?[^/]+)")
 _GO_MODULE = re.compile(r"(?:.*/pkg/mod/)?([^@]+)@v\d|.*\bvendor/((?:[^/]+/){0,2}[^/]+)/")
 _JAVAS_OWN = ("java.", "javax.", "jdk.", "sun.", "com.sun.")
+
+GENERATED = "[generated code]"  # in place of a file's name
+_SOURCE_FILE = re.compile(
+    r"[\w./@+~ -]{1,1024}\.(?:py[cwx]?|[cm]?[jt]sx?)|node:[a-z0-9_/-]+|<frozen [\w.]+>"
+)
+# What the runtimes themselves call code that has no file.
+_FIXED_ORIGIN = re.compile(
+    r"<string>|<stdin>|\[(?:eval|stdin)\](?:-wrapper)?|evalmachine\.<anonymous>"
+)
+_FUNCTION_NAME = re.compile(
+    r"(?:(?:[^\W\d][\w$]{0,63}|<(?:module|lambda|locals|genexpr|\w{3,4}comp)>)(?:\.|$))+"
+    r"|\(top level\)"
+)
 
 
 @functools.cache
@@ -86,6 +100,23 @@ class Origins:
         if not place.file or place.file.startswith("node:"):
             return STANDARD
         return found[1] if (found := _NODE_MODULE.match(place.file)) else ""
+
+
+def public_place(place: Place, on_host: Callable[[str], str]) -> Place:
+    """Returns a place without the text that the program made up as it ran.
+
+    Python and Node let a program name a piece of code with any string, and Node names a module
+    from a data: URL by its whole source. Only what is known to be a file's name is kept.
+    """
+    if place.language not in ("python", "javascript") or not place.file:
+        return place
+    file = re.split(r"[?#]", place.file)[0] if place.language == "javascript" else place.file
+    if _SOURCE_FILE.fullmatch(file) or os.path.isfile(on_host(file)):  # noqa: PTH113
+        return place._replace(file=file)
+    function = place.function if _FUNCTION_NAME.fullmatch(place.function) else "(anonymous)"
+    if _FIXED_ORIGIN.fullmatch(file):
+        return place._replace(function=function, file=file)
+    return place._replace(function=function, file=GENERATED)
 
 
 def module_of(place: Place) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import signal
 import time
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from ....collectors.runtimes.gramine import sources
 from ....collectors.runtimes.gramine.command import command_of
 from ....core.errors import SgxprofError, UsageError
 from ....core.recording import claim_folder, require_unused
-from ....core.secrets import public_command
+from ....core.secrets import command_text, public_command
 from ....core.units import printable
 from ....manifests import mounts, patch
 from ....manifests.keys import version_tuple
@@ -55,7 +54,7 @@ def tune(
     plan = _plan(options)
     command = public_command(plan.target.command, keep_arguments=options.keep_arguments)
     result, status = Tuning(1, command), 0
-    say(f"Tuning {shlex.join(result.command)} on signed copies, for up to {budget_s:g} s.")
+    say(f"Tuning {command_text(result.command)} on signed copies, for up to {budget_s:g} s.")
     if plan.target.writable:
         say(f"They get throwaway copies of: {', '.join(plan.target.writable)}")
     with Workspace() as workspace:

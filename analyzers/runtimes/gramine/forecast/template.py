@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from .....core.secrets import REDACTED
+from .....core.secrets import REDACTED, lacks_words
 from .....core.trace import Trace
 from .....core.units import manifest_size
 from .....manifests.manifest import HELPER_THREADS, Manifest
@@ -32,6 +32,11 @@ loader.entrypoint = "file:{{ gramine.libos }}"
 def _quoted(text: str) -> str:
     quoted = json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+
+
+def _argument(word: str) -> str:
+    """A word that was not stored is left without quotes, so that gramine-manifest stops at it."""
+    return REDACTED if REDACTED in word else _quoted(word)
 
 
 def _uris(key: str, paths: Iterable[str], *first: str) -> list[str]:
@@ -72,12 +77,12 @@ def render(trace: Trace, program: str, command: list[str], is_server: bool) -> s
         "# A start, from what one native run did. Check the results: it may need other files or memory.",
         f"libos.entrypoint = {_quoted(program)}",
         "# To take arguments from the command line, set loader.insecure__use_cmdline_argv instead.",
-        f"loader.argv = [{', '.join(map(_quoted, command))}]",
+        f"loader.argv = [{', '.join(map(_argument, command))}]",
         f"loader.env.LD_LIBRARY_PATH = {_search_path(libraries, _RUNTIME)}",
         f"loader.env.PATH = {_search_path(programs)}",
     ]
-    if any(REDACTED in word for word in command):
-        lines.insert(3, f"# Put your own words in place of {REDACTED}: they may have been secret.")
+    if lacks_words(command):
+        lines.insert(3, f"# Put your arguments, each in quotes, in place of {REDACTED}.")
     if threads > 1:
         lines += [
             "# glibc would otherwise want 64 MiB of the enclave for each thread.",
