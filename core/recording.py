@@ -6,22 +6,24 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from . import format1, storage
+from . import format1, storage, validation
 from .errors import SgxprofError
 from .facts import Counters, EvidenceKind, Facts, Role, Run, Source
 from .notes import Note
-from .stacks import Profile, Stack
+from .stacks import Profile
 from .timeline import NONE, Timeline
 from .trace import Trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_T = TypeVar("_T")
 
 RUNS_FOLDER = Path("sgxprof-runs")
 FACTS_FILE = "recording.json"
@@ -58,9 +60,7 @@ class Recording:
                 "COMMAND`, or from logs and profiles with `sgxprof import -o DIR FILE...`."
             )
         facts = storage.read(folder / FACTS_FILE, Facts, _REMEDY, [format1.upgrade])
-        named = {facts.trace, *facts.timelines, *(one.run for one in facts.profiles.values())}
-        if not named <= {None, *range(len(facts.runs))}:
-            raise SgxprofError(f"{folder / FACTS_FILE} is damaged (it lacks a run). {_REMEDY}")
+        _validate(folder / FACTS_FILE, validation.check_facts, facts)
         return cls(facts, folder)
 
     @property
@@ -136,7 +136,7 @@ class Recording:
         if name not in self._profiles and name in self.facts.profiles:
             path = self._profile_path(name)
             profile = storage.read(path, Profile, _REMEDY)
-            _require_frames(path, profile, profile.stacks)
+            _validate(path, validation.check_profile, profile)
             profile.warnings = format1.notes(profile.warnings)
             self._profiles[name] = profile
         return self._profiles.get(name)
@@ -150,8 +150,7 @@ class Recording:
     def trace(self) -> Trace | None:
         if not self._trace and self.path and self.facts.trace is not None:
             trace = storage.read(self.path / _TRACE_FILE, Trace, _REMEDY)
-            stacks = [call.stack for call in trace.calls]
-            _require_frames(self.path / _TRACE_FILE, trace.profile, stacks)
+            _validate(self.path / _TRACE_FILE, validation.check_trace, trace)
             self._trace = trace
         return self._trace
 
@@ -163,9 +162,9 @@ class Recording:
     def timeline_of(self, run: int) -> Timeline | None:
         if run not in self._timelines and self.path and run in self.facts.timelines:
             path = self.path / "timelines" / f"{run}.json.gz"
-            self._timelines[run] = timeline = storage.read(path, Timeline, _REMEDY)
-            if any(track.thread >= len(timeline.threads) for track in timeline.tracks):
-                raise SgxprofError(f"{path} is damaged (it lacks a thread). {_REMEDY}")
+            timeline = storage.read(path, Timeline, _REMEDY)
+            _validate(path, validation.check_timeline, timeline)
+            self._timelines[run] = timeline
         return self._timelines.get(run)
 
     def add_timeline(self, timeline: Timeline, run: int) -> None:
@@ -191,10 +190,11 @@ class Recording:
         return self.path / "stacks" / f"{Path(name).name}.json.gz"
 
 
-def _require_frames(path: Path, profile: Profile, stacks: list[Stack]) -> None:
-    paths = [stack.frames for stack in stacks]
-    if not all(paths) or not set(range(len(profile.frames))).issuperset(itertools.chain(*paths)):
-        raise SgxprofError(f"{path} is damaged (a stack lacks its frames). {_REMEDY}")
+def _validate(path: Path, check: Callable[[_T], None], content: _T) -> None:
+    try:
+        check(content)
+    except validation.Damage as damage:
+        raise SgxprofError(f"{path} is damaged ({damage}). {_REMEDY}") from None
 
 
 def _table(rows: Sequence[tuple[object, ...]], columns: tuple[str, ...]) -> DataFrame:

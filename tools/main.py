@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,6 +22,7 @@ example, in the folder of app.manifest.sgx:
 """
 # A large profile becomes many objects that all stay, and Python's default visits them over and over.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_READERS_OF_RECORDINGS = ("explain", "flame", "timeline", "diff")
 
 
 class _Version(argparse.Action):
@@ -81,6 +83,20 @@ def _terminate(*_: object) -> NoReturn:
     raise Terminated
 
 
+def _unforeseen(error: Exception) -> str:
+    """Loading refuses impossible values, but edited values can also contradict each other in more
+    ways than can be listed. Since the cause may be a bug too, the message says where it failed."""
+    package = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    place = [frame for frame in frames if Path(frame.filename).is_relative_to(package)][-1]
+    return (
+        f"The input could not be analysed ({type(error).__name__}: {error}, in "
+        f"{Path(place.filename).relative_to(package)}, line {place.lineno}). If it was edited or "
+        "is damaged, copy it again or make a new recording. Otherwise this is a bug in sgxprof: "
+        "please report it, and attach the recording."
+    )
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="sgxprof",
@@ -101,7 +117,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, module in COMMANDS.items():
         summary = (module.__doc__ or "").strip()
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, reads_recordings=name in _READERS_OF_RECORDINGS)
         module.add_options(command)
     return parser
 
@@ -133,6 +149,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             error, otherwise="Check the path, its permissions and the free space, and try again."
         )
         _complain(f"{where}{error.strerror or error}. {remedy}")
+        return 1
+    except Exception as error:
+        if not options.reads_recordings:
+            raise
+        _complain(_unforeseen(error))
         return 1
 
 

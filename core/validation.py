@@ -1,0 +1,121 @@
+"""Refuses a recording whose values have the right types, but which no run could have given.
+
+Analysis relies on what is checked here. Nothing is refused that a released sgxprof could have
+written: a figure that is a difference of two readings may be negative, for example.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from .facts import Facts, Run
+from .stacks import Profile, Stack
+from .timeline import NONE, Timeline
+from .trace import Trace
+
+# No count, size or time is beyond these, and products of a few such numbers are still finite.
+_LARGEST_INTEGER = 1 << 64
+_LARGEST_FLOAT = 1e15
+_SMALLEST_FLOAT = 1e-60
+_LONGEST_RUN_S = 1e9  # over 30 years
+_MOST_BINS = 256  # of a histogram: four for each doubling of a 64-bit time
+_MOST_THREADS = 1 << 22  # Linux has no more process ids
+_ROUNDING_S = 1e-3  # by which a difference of two times may be below zero
+_CLOCKS_APART_S = 3600  # far more than a timeline's clock loses while stacks are read
+_FREE_FORM = ("manifest", "settings")  # the user's own values, which may be anything
+
+
+class Damage(Exception):
+    """Its text says what is wrong with a file, as in "a stack lacks its frames"."""
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Damage(problem)
+
+
+def _numbers(value: Any, name: str) -> Iterator[tuple[str, float]]:
+    """Yields every number in a structure, with the name of its field."""
+    if isinstance(value, int | float):
+        yield name, value
+    elif isinstance(value, Struct):
+        for field in value.__struct_fields__:
+            if field not in _FREE_FORM:
+                yield from _numbers(getattr(value, field), field)
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _numbers(inner, name)
+
+
+def _check_sizes(value: object, name: str = "a figure") -> None:
+    for field, number in _numbers(value, name):
+        largest = _LARGEST_INTEGER if isinstance(number, int) else _LARGEST_FLOAT
+        is_possible = number == 0 or _SMALLEST_FLOAT <= abs(number) <= largest
+        _require(is_possible, f"{field} is out of range")
+
+
+def _check_range(name: str, values: Iterable[float | None], low: float, high: float) -> None:
+    known = [value for value in values if value is not None]
+    _require(not known or low <= min(known) <= max(known) <= high, f"{name} is out of range")
+
+
+def _check_run(run: Run) -> None:
+    _check_range("wall_s", [run.wall_s], 0, _LONGEST_RUN_S)
+    _check_range("threads", [run.threads], 0, _MOST_THREADS)
+    for lane in run.probe.lanes if run.probe else ():
+        for calls in lane.calls.values():
+            _check_range("a bin of a histogram", calls.bins, 0, _MOST_BINS)
+
+
+def check_facts(facts: Facts) -> None:
+    named = {facts.trace, *facts.timelines, *(source.run for source in facts.profiles.values())}
+    _require(named <= {None, *range(len(facts.runs))}, "it lacks a run")
+    _check_sizes(facts)
+    _check_range("threads", [facts.threads], 0, _MOST_THREADS)
+    for run in facts.runs:
+        _check_run(run)
+
+
+def _check_stacks(profile: Profile, stacks: list[Stack]) -> None:
+    """A profile can have a million stacks, so each field is checked by its extremes."""
+    paths = [stack.frames for stack in stacks]
+    frames = set(range(len(profile.frames)))
+    is_whole = all(paths) and frames.issuperset(itertools.chain.from_iterable(paths))
+    _require(is_whole, "a stack lacks its frames")
+    _check_range("samples", [stack.samples for stack in stacks], 0, _LARGEST_INTEGER)
+    _check_range("request_bytes", [stack.request_bytes for stack in stacks], 0, _LARGEST_INTEGER**2)
+    _check_range("host_s", [stack.host_s for stack in stacks], -_ROUNDING_S, _LARGEST_FLOAT)
+    for name in ("pid", "syscall"):
+        values = {getattr(stack, name) for stack in stacks}
+        _check_range(name, values, -(1 << 63), (1 << 63) - 1)
+
+
+def check_profile(profile: Profile) -> None:
+    _check_stacks(profile, [*profile.stacks, *profile.stuck])
+    # A row of an imported report may have been rounded to zero, but not all of them.
+    _require(profile.samples or not profile.stacks, "it has no samples")
+    _check_sizes([profile.period_s, profile.sample_s], "the time of a sample")
+    _check_range("period_s", [profile.period_s], 0, _LONGEST_RUN_S)
+    _check_range("a line", [frame.line for frame in profile.frames], -(1 << 32), 1 << 32)
+
+
+def check_trace(trace: Trace) -> None:
+    _check_stacks(trace.profile, [call.stack for call in trace.calls])
+    _check_sizes([trace.stack_bytes, trace.files, trace.images, trace.processes])
+    _check_sizes([trace.busiest_share, trace.working_set_bytes])
+    _check_sizes([(call.detail, call.pieces) for call in trace.calls], "a call's detail")
+
+
+def check_timeline(timeline: Timeline) -> None:
+    _check_range("its length", [timeline.seconds], 0, _LONGEST_RUN_S)
+    _check_sizes([timeline.seconds, timeline.builds, timeline.load, timeline.threads], "a time")
+    for start_s, end_s in [*timeline.builds, *filter(None, [timeline.load])]:
+        latest_s = timeline.seconds + _CLOCKS_APART_S
+        _check_range("the time of a build or a load", [start_s, end_s], -_CLOCKS_APART_S, latest_s)
+    for track in timeline.tracks:
+        _require(NONE <= track.thread < len(timeline.threads), "it lacks a thread")
+        _check_range("an amount", track.amounts, -_ROUNDING_S, _LARGEST_FLOAT)
