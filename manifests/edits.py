@@ -15,6 +15,7 @@ class Put(NamedTuple):
 
 class Drop(NamedTuple):
     place: Place
+    instead: Place = ()  # the key that it would have been moved to, were that not set already
 
 
 class Move(NamedTuple):

@@ -10,6 +10,12 @@ from .keys import Version
 MAX_EDITS = 200  # the text is read again after each
 
 
+def _task(mistake: check.Mistake) -> str:
+    if not mistake.lost:
+        return mistake.text
+    return f"{mistake.text} The program may need what is set there, so move or remove it yourself."
+
+
 def fixed(text: str, origin: object, version: Version) -> str:
     """A text that Gramine accepts, or an error that lists what only the user can decide."""
     name, reading = printable(str(origin)), template.read(text, origin, version)
@@ -18,12 +24,13 @@ def fixed(text: str, origin: object, version: Version) -> str:
         raise SgxprofError(f"{name} needs over {MAX_EDITS} edits. Is it a Gramine manifest?")
     pieces = list(syntax.statements(reading.text))
     for mistake in mistakes:
-        pieces = (mistake.edits and patch.edited(pieces, mistake.edits, version)) or pieces
+        if mistake.edits and not mistake.lost:
+            pieces = patch.edited(pieces, mistake.edits, version) or pieces
     text = "".join(pieces)
     left = check.mistakes(template.parse(text, origin, version), version)
-    if left := [one for one in left if one.refused or one.edits]:
+    if left := [one for one in left if one.refused or (one.edits and not one.lost)]:
         raise SgxprofError(
             f"Nothing was written, since {name} has {counted(len(left), 'mistake')} for you to "
-            "mend first:\n" + "\n".join(f"  {one.text}" for one in left)
+            "mend first:\n" + "\n".join(f"  {_task(mistake)}" for mistake in left)
         )
     return text

@@ -16,7 +16,7 @@ from ..keys import Version
 from ..manifest import Manifest
 from ..redaction import UNRESOLVED
 from ..syntax import dotted
-from . import combinations, entries, names, outdated, prices, start, values
+from . import combinations, deletions, entries, names, outdated, prices, start, values
 from .mistake import Mistake
 
 __all__ = ["Mistake", "may_need_exinfo", "mistakes"]
@@ -58,7 +58,9 @@ def _run(checks: Any, manifest: Manifest, version: Version) -> tuple[list[Mistak
         current = Manifest(manifest.data)
         for mistake in check(current, version):
             before, current.data = current.data, applied(current.data, mistake.edits)
-            found.append(_shown(prices.added(mistake, before, current.data), before, current.data))
+            shown = _shown(prices.added(mistake, before, current.data), before, current.data)
+            lost = deletions.lost_settings(mistake, before, current.data)
+            found.append(replace(shown, lost=lost))
             if mistake.place and not mistake.edits:
                 current.data = applied(current.data, [Put(mistake.place, UNRESOLVED)])
         manifest = current
@@ -94,8 +96,4 @@ def _is_public(name: str, value: Any) -> bool:
     if isinstance(value, list) and len(value) > _MOST_SHOWN_ENTRIES:
         return False
     is_known = not any(mark in str(value) for mark in (UNRESOLVED, REDACTED))
-    return (
-        is_known
-        and not isinstance(value, dict)
-        and redaction.public({name: value}) == {name: value}
-    )
+    return is_known and not isinstance(value, dict) and redaction.keeps_value(name, value)

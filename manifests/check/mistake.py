@@ -16,6 +16,8 @@ class Mistake:
     price: str = ""  # what the edits give up
     refused: bool = True  # or else Gramine ignores it
     place: Place = ()  # of a value on which later checks must not rely
+    # The settings that the edits delete and the program may need. --fix leaves these to the user.
+    lost: tuple[Place, ...] = ()
     # The edits as advice shows them.
     set: dict[str, Any] = field(default_factory=dict)
     remove: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ def listed(places: list[Place]) -> str:
 
 def moved(manifest: Manifest, place: Place, to: Place) -> Edit:
     """A value that is there already is never overwritten."""
-    return Move(place, to) if find(manifest.data, to) is None else Drop(place)
+    return Move(place, to) if find(manifest.data, to) is None else Drop(place, instead=to)
 
 
 @functools.cache
@@ -83,6 +83,9 @@ def _meant(place: Place, unknown_at: int, version: Version) -> Place | None:
     ):
         if keys.lookup(dotted((*parent, table, *rest))):
             return (*parent, table, *rest)
+    for section in SECTIONS if rest else ():  # as sgx.ioctl_structs became sys.ioctl_structs
+        if keys.lookup(dotted((section, *place[1:]))):
+            return (section, *place[1:])
     current = [name for name, key in keys.table().items() if key.works_in(version)]
     older = [name for name, key in keys.table().items() if key.renamed]
     found = keys.probably_meant(dotted(place), current + older)
@@ -100,7 +103,9 @@ def unknown(manifest: Manifest, version: Version) -> Iterator[Mistake]:
         meant = {place: _meant(place, len(table) - 1, version) for place in places}
         first = {to: place for place, to in reversed(meant.items())}
         edits = tuple(
-            moved(manifest, place, to) if to and first[to] == place else Drop(place)
+            moved(manifest, place, to)
+            if to and first[to] == place
+            else Drop(place, instead=to or ())
             for place, to in meant.items()
         )
         text = f"There is no key {listed(places)}, so {fate(version, 'it' if len(places) == 1 else 'them')}."

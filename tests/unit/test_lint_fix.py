@@ -75,3 +75,42 @@ def test_graphenes_forms_and_a_mistake_in_one_branch(cli):
 def test_what_is_no_toml_is_named(cli, line, hint):
     Path("old").write_text(f"{OLD}{line}\n")
     assert hint in cli("lint", "old").err
+
+
+def test_a_table_that_moved_to_another_section_is_moved(cli):
+    layout = 'ioctl_structs.reading = [ { name = "count", size = 8, direction = "in" } ]\n'
+    Path("old").write_text(f"{OLD}sgx.{layout}")
+    done = cli("lint", "old", "--gramine=1.9", "--fix")
+    assert done.status == 0
+    assert f"sys.{layout}" in done.out
+
+
+@pytest.mark.parametrize(
+    ("lines", "version"),
+    [
+        ('loader.environment.DATABASE = "/data/shop.db"', "1.9"),
+        ('sgx.trusted_file = ["file:prices.csv"]', "1.9"),
+        ('[loader.env]\nsgx.trusted_files = ["file:prices.csv"]', "1.9"),
+        ('fs.mounts = [{ path = "/d", uri = "file:d", type = "encrypted", seal = "own" }]', "1.9"),
+        ('loader.argv0_override = "till"', "1.9"),
+        ('loader.preload = "file:libsysdb.so,file:libhooks.so"', "1.9"),
+        ("fs.root.enable_recovery = true", "1.8"),
+    ],
+)
+def test_a_setting_that_the_program_may_need_is_not_deleted(cli, lines, version):
+    Path("old").write_text(f"{OLD}{lines}\n")
+    done = cli("lint", "old", f"--gramine={version}", "--fix", "-o", "new")
+    assert (done.status, Path("new").exists()) == (1, False)
+    assert "move or remove it yourself" in done.err
+
+
+def test_an_unknown_key_that_gramine_ignores_stays(cli):
+    Path("old").write_text(f'{OLD}loader.entrypoint = "file:libsysdb.so"\nshop.colour = "red"\n')
+    assert 'shop.colour = "red"' in cli("lint", "old", "--gramine=1.7", "--fix").out
+
+
+def test_a_key_that_does_nothing_is_deleted(cli):
+    Path("old").write_text(f'{OLD}loader.argv0_override = "shop"\nsgx.nonpie_binary = true\n')
+    done = cli("lint", "old", "--gramine=1.9", "--fix")
+    assert done.status == 0
+    assert "argv0_override" not in done.out and "nonpie_binary" not in done.out

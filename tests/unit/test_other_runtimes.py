@@ -220,3 +220,19 @@ def test_occlums_interrupts_are_no_traps():
         8 * seconds(result)["emulation"], rel=0.01
     )
     assert advice(result)["io_uring"].set == {"feature.io_uring": 1}
+
+
+def heap_advice(cli, **settings):
+    tags = "".join(f"<{key}>{value:#x}</{key}>" for key, value in settings.items())
+    Path("Enclave.config.xml").write_text(f"<EnclaveConfiguration>{tags}</EnclaveConfiguration>")
+    found = cli("lint", "Enclave.config.xml", "--format", "json").json["advice"]
+    return {piece["id"]: piece["text"] for piece in found}
+
+
+def test_a_heap_grows_only_with_the_first_bit_of_misc_select(cli):
+    large = {"HeapMaxSize": 10 << 30}
+    assert "MiscSelect" in heap_advice(cli, **large, MiscSelect=0)["enclave_size"]
+    assert "MiscSelect" not in heap_advice(cli, **large, MiscSelect=1)["enclave_size"]
+    for misc_select, expected in ((0, ["heap_cannot_grow"]), (2, ["heap_cannot_grow"]), (1, [])):
+        found = heap_advice(cli, **large, HeapInitSize=1 << 20, MiscSelect=misc_select)
+        assert list(found) == expected

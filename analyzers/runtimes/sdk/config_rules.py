@@ -60,26 +60,42 @@ def _refused(given: Mapping[str, Any]) -> Iterator[Advice]:
 def check(given: Mapping[str, Any], threads: int | None, epc_bytes: int | None) -> Iterator[Advice]:
     yield from _refused(given)
     values = DEFAULTS | {key: value for key, value in given.items() if isinstance(value, int)}
-    slots = values.get("TCSMaxNum", values["TCSNum"]) if values["MiscSelect"] else values["TCSNum"]
+    # Without this bit sgx_sign writes only SGX1's metadata, and nothing grows after the start.
+    can_grow = bool(values["MiscSelect"] & 1)
+    slots = values.get("TCSMaxNum", values["TCSNum"]) if can_grow else values["TCSNum"]
     if threads and threads > slots:
         yield more_slots(threads, f"there are {slots} for {threads} threads")
     heap = values.get("HeapInitSize", values["HeapMaxSize"])
+    heap_key = "HeapInitSize" if "HeapInitSize" in values else "HeapMaxSize"
+    if heap < values["HeapMaxSize"] and not can_grow:
+        yield Advice(
+            "heap_cannot_grow",
+            startup.ID,
+            f"The heap ends at HeapInitSize, {format_size(heap)}, and never reaches HeapMaxSize. "
+            "To let it grow with SGX2, set MiscSelect to 1 and MiscMask to 0xFFFFFFFE.",
+            evidence="bit 0 of MiscSelect is not set",
+            price="without SGX2 it still cannot grow.",
+            file=FILE,
+        )
     size_bytes = heap + values["TCSNum"] * values["StackMaxSize"]
     if epc_bytes and size_bytes > epc_bytes:
         yield Advice(
             "larger_than_epc",
             epc_paging.ID,
-            f"Lower HeapMaxSize, StackMaxSize or TCSNum if you can: together they take "
+            f"Lower {heap_key}, StackMaxSize or TCSNum if you can: together they take "
             f"{format_size(size_bytes)}, and the EPC has {format_size(epc_bytes)}.",
             evidence="pages are evicted already while the enclave is built",
             file=FILE,
         )
     elif size_bytes >= _LARGE_ENCLAVE_BYTES:
+        on_demand = "a small HeapInitSize"
+        if not can_grow:
+            on_demand += " together with MiscSelect 1, without which the heap never grows beyond it"
         yield Advice(
             "enclave_size",
             startup.ID,
             f"Check that the enclave needs {format_size(size_bytes)}: all of it is built at each "
-            "start. Lower HeapMaxSize, or with SGX2 set a small HeapInitSize.",
+            f"start. Lower {heap_key}, or with SGX2 set {on_demand}.",
             evidence=f"the heap has {format_size(heap)}",
             price="too small a heap runs out of memory.",
             file=FILE,
