@@ -11,7 +11,7 @@ from .rig import SGXPROF
 def signed_template(machine, folder, *arguments):
     """Records a native command in an empty folder, and signs the template as it was written."""
     folder.mkdir(exist_ok=True)
-    argv = [rig.SGXPROF, "record", "-o", "run", "--passes", "trace", *arguments]
+    argv = [rig.SGXPROF, "record", "-o", "run", "--passes", "trace", "--keep-arguments", *arguments]
     machine.run(argv, folder, emulated=False, check=True)
     written = machine.explain(folder, "run")["forecast"]["template"]
     for command in (

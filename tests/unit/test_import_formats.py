@@ -51,7 +51,7 @@ def paste(cli):
 def test_only_the_timed_command_of_a_line_is_kept(paste, line):
     facts = paste(f"{line}\n{TIMES}")
     assert b"hunter2" not in stored_bytes("out")
-    assert facts.command == ["gramine-sgx", "app", "5"]
+    assert facts.command == ["gramine-sgx", "app", "(redacted)"]
 
 
 def test_a_comment_names_no_runtime(paste):

@@ -10,7 +10,7 @@ from sgxprof.collectors.runtimes import launchers
 from sgxprof.collectors.runtimes.gramine import refusals, sources
 from sgxprof.core import SgxprofError, storage
 from sgxprof.core.facts import Facts, Run
-from sgxprof.tools.workflows import stated
+from sgxprof.core.secrets import public_line
 
 from ..builders import saved, small_writes
 
@@ -18,17 +18,17 @@ from ..builders import saved, small_writes
 @pytest.mark.parametrize(
     ("line", "kept"),
     [
-        ("redis-benchmark -p 16379 -q -t set,get -n 20000", True),
-        ("wrk -t2 -c8 -d5s http://127.0.0.1:8080/quote", True),
-        ("python3 load.py 11311 8000", True),
-        ("redis-benchmark -a 123456", False),
-        ("curl -H 'Authorization: Bearer x' http://localhost/", False),
-        ("ab http://127.0.0.1/?token=x", False),
-        ("TOKEN=x ./load.sh", False),
+        ("redis-benchmark -p 16379 -q -t set,get -n 20000", None),
+        ("wrk -t2 -c8 -d5s http://127.0.0.1:8080/", None),
+        ("python3 load.py 11311 8000", "python3 load.py (redacted)"),
+        ("redis-benchmark -a 123456", "redis-benchmark (redacted)"),
+        ("curl -H 'Authorization: Bearer x' http://localhost/", "curl (redacted)"),
+        ("ab http://127.0.0.1/?token=x", "ab (redacted)"),
+        ("TOKEN=x ./load.sh", "TOKEN=(redacted) ./load.sh"),
     ],
 )
-def test_a_load_is_stored_only_if_every_word_is_harmless(line, kept):
-    assert stated._shell_line(line) == (line if kept else "CMD")
+def test_only_the_harmless_words_of_a_load_are_stored(line, kept):
+    assert public_line(line) == (kept or line)
 
 
 def test_switches_in_user_mode_are_no_count():
