@@ -1,16 +1,17 @@
 """Gives every run the same standard input."""
 
 import contextlib
+import json
 import os
-import select
+import socket
 import stat
 import subprocess
-import threading
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-_CHUNK_BYTES = 1 << 16
-_STOP_CHECK_S = 0.05
+_PUMP = Path(__file__).with_name("input_pump.py")
+_PUMP_WAS_KILLED = '{"unread": "the process that passes it on was killed"}'
 
 
 class Input:
@@ -19,7 +20,7 @@ class Input:
     def __init__(self, spool: Path, fd: int = 0) -> None:
         self._fd = fd
         self._spool = spool
-        self._ended = self._used = False
+        self._used = False
         self.unsaved: str | None = None  # why later runs cannot have the same input
         self.unread: str | None = None  # why a run did not get all of it
         try:
@@ -45,44 +46,29 @@ class Input:
                 else subprocess.DEVNULL
             )
         else:
-            reader, writer = os.pipe()
-            stop = threading.Event()
-            pump = threading.Thread(target=self._pump, args=(writer, stop), daemon=True)
-            pump.start()
-            try:
+            with self._pumped() as reader:
                 yield reader
+
+    @contextlib.contextmanager
+    def _pumped(self) -> Iterator[int]:
+        """Yields a pipe that input_pump.py fills, whose docstring describes the messages."""
+        channel, theirs = socket.socketpair()
+        with theirs:
+            pump = subprocess.Popen(
+                [sys.executable, "-I", "-S", _PUMP, self._spool, str(theirs.fileno())],
+                stdin=self._fd,
+                stdout=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        assert pump.stdout
+        with pump, channel, channel.makefile("rb") as messages:
+            try:
+                messages.readline()  # The pump's own start must not count as the program's time.
+                yield pump.stdout.fileno()
             finally:
-                stop.set()
-                os.close(reader)
-                pump.join()
-
-    def _pump(self, writer: int, stop: threading.Event) -> None:
-        try:
-            with contextlib.suppress(BrokenPipeError), os.fdopen(writer, "wb") as pipe:
-                for chunk in self._chunks(stop):
-                    pipe.write(chunk)
-                    pipe.flush()
-        except OSError as error:
-            self.unread = error.strerror
-
-    def _chunks(self, stop: threading.Event) -> Iterator[bytes]:
-        if self._spool.exists():
-            with self._spool.open("rb") as spool:
-                yield from iter(lambda: spool.read(_CHUNK_BYTES), b"")
-        while not (stop.is_set() or self._ended):
-            if select.select([self._fd], [], [], _STOP_CHECK_S)[0]:
-                chunk = os.read(self._fd, _CHUNK_BYTES)
-                self._ended = not chunk
-                self._save(chunk)
-                yield chunk
-
-    def _save(self, chunk: bytes) -> None:
-        """The run that is under way gets all of its input, even if no later one can."""
-        if self.unsaved:
-            return
-        try:
-            with self._spool.open("ab") as spool:
-                spool.write(chunk)
-        except OSError as error:
-            self.unsaved = error.strerror
-            self._spool.unlink(missing_ok=True)
+                pump.stdout.close()
+                with contextlib.suppress(ConnectionError):
+                    channel.send(b".")
+            errors = json.loads(messages.readline() or _PUMP_WAS_KILLED)
+        self.unsaved, self.unread = errors.get("unsaved"), errors.get("unread")

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import select
 import shutil
 import signal
 import subprocess
@@ -84,6 +85,35 @@ def test_input_that_cannot_be_kept_is_never_cut():
     )
     assert (done.returncode, done.stdout, len(newest().facts.runs)) == (0, "3000000\n", 1)
     assert "could not be kept for another run (File too large)" in done.stderr
+
+
+def test_piped_input_reaches_the_program_while_sgxprof_is_stopped():
+    with subprocess.Popen(
+        [
+            rig.SGXPROF,
+            "record",
+            "--passes=timing",
+            "--repeat=1",
+            "--",
+            "sh",
+            "-c",
+            "echo ready; cat",
+        ],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,
+    ) as sgxprof:
+        assert sgxprof.stdout.readline() == b"ready\n"
+        os.killpg(sgxprof.pid, signal.SIGSTOP)
+        try:
+            sgxprof.stdin.write(b"input\n")
+            assert select.select([sgxprof.stdout], [], [], 30)[0]
+            assert sgxprof.stdout.readline() == b"input\n"
+        finally:
+            os.killpg(sgxprof.pid, signal.SIGCONT)
+        sgxprof.communicate()
+    assert sgxprof.returncode == 0
 
 
 def limit_file_size(size_bytes):
