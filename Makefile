@@ -4,6 +4,7 @@
 # make wheel      wheels that need no compiler, in dist/ (needs micromamba)
 # make benchmark  the speed of reading profiles, beside perf (needs Gramine)
 # make probe      what recording costs the program (needs Gramine)
+# make hangs      whether a program outlasts a stopped or killed sgxprof (needs Gramine and the SDK)
 # make accuracy   the budget against planted delays (needs Gramine)
 # make languages  the frames of Python, Java and JavaScript (needs Gramine, a JDK, Maven and Node)
 # make advice     what following the advice really saves (needs Gramine, and each language)
@@ -21,7 +22,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*.[ch] probe/sdk/*)
 
-.PHONY: demo test lint wheel benchmark probe accuracy languages advice timeline sdk forecasts loop pastes endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice timeline sdk forecasts loop pastes endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -65,6 +66,9 @@ benchmark: .venv/installed-dev
 
 probe: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.probe
+
+hangs: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.hangs
 
 accuracy: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples
