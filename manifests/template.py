@@ -17,6 +17,7 @@ __all__ = ["UNRESOLVED", "Reading", "parse", "read"]
 _JINJA = re.compile(r"\{[{%#]")
 # What these stand for is Gramine's own, whatever the user's build sets.
 _OWN_EXPRESSION = re.compile(r"\{\{ \(?gramine\.[^{}]*\}\}")
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,40}[mK]")
 _OLD_NAME = re.compile(r"(\{\{ {0,4})graphene\.")
 # Their values are kept with the expressions in them, to be written again in another form.
 _OLD_PATHS = ("fs.mount.", "sgx.protected_", "sgx.trusted_files.", "sgx.allowed_files.")
@@ -39,6 +40,9 @@ def read(text: str, origin: object, version: keys.Version = keys.NEWEST) -> Read
     if str(origin).endswith(".manifest.sgx") and syntax.SETTING.search(text):
         return Reading(Manifest.parse(text, origin), [], text, [])  # braces are part of some name
     notes = list(filter(None, [syntax.odd_character(text)]))
+    text, coloured = _COLOUR.subn("", text)
+    if coloured:
+        notes.append("it has a terminal's colour codes")
     text, renamed = _OLD_NAME.subn(r"\1gramine.", text)
     notes += ["its expressions say graphene for gramine"] * bool(renamed)
     text, left_out, is_complete = _own_lines(syntax.without_odd_characters(text), origin)

@@ -60,7 +60,9 @@ def test_a_comment_names_no_runtime(paste):
 
 
 def test_a_warning_quotes_only_the_command(paste):
-    assert "`./app 5` was taken" in paste(f"$ time ./app 5 <<< hunter2\n{TIMES}").warnings[0]
+    assert (
+        "`./app (redacted)` was taken" in paste(f"$ time ./app 5 <<< hunter2\n{TIMES}").warnings[0]
+    )
 
 
 def test_an_occlum_run_keeps_its_ocalls(cli, paste):

@@ -114,3 +114,16 @@ def test_a_key_that_does_nothing_is_deleted(cli):
     done = cli("lint", "old", "--gramine=1.9", "--fix")
     assert done.status == 0
     assert "argv0_override" not in done.out and "nonpie_binary" not in done.out
+
+
+def test_a_setting_in_colour_is_kept(cli):
+    Path("old").write_text(f'{OLD}\x1b[32msys.stack.size = "2M"\x1b[0m\n')
+    assert '\nsys.stack.size = "2M"\n' in cli("lint", "old", "--gramine=1.9", "--fix").out
+
+
+@pytest.mark.parametrize("mark", ["+", "+ ", "> ", "12  "])
+def test_a_setting_behind_a_mark_does_not_become_a_comment(cli, mark):
+    Path("old").write_text(f'{OLD}{mark}sys.stack.size = "2M"\n')
+    done = cli("lint", "old", "--gramine=1.9", "--fix")
+    assert (done.status, done.out) == (1, "")
+    assert "line 12" in done.err

@@ -191,8 +191,8 @@ def test_it_says_what_each_part_was_taken_for(pasted):
     assert result["wall_s"] == {"native": 2, "direct": None, "sgx": 8.5}
     assert pasted.said.splitlines()[:3] == [
         "paste, lines 1-4: time of `make (redacted)` -> left out: it does not run the program",
-        "paste, lines 5-8: time of `./a small` -> left out: it may have done other work than the SGX run",
-        "paste, lines 9-12: time of `./a data/big` -> the native run",
+        "paste, lines 5-8: time of `./a (redacted)` -> left out: it may have done other work than the SGX run",
+        "paste, lines 9-12: time of `./a (redacted)` -> the native run",
     ]
 
 
