@@ -14,6 +14,7 @@ from ..running.process import Workspace, probe
 
 # A file can be written only after one of these, so the writes themselves need no watching.
 _OPENS = ("open", "openat")
+_WRITING_FLAGS = os.O_ACCMODE | os.O_CREAT
 _CHANGE_FILES = (
     *("creat", "openat2", "open_by_handle_at", "truncate", "unlink", "unlinkat", "rmdir"),
     *("mkdir", "mkdirat", "mknod", "mknodat", "rename", "renameat", "renameat2"),
@@ -73,12 +74,16 @@ def of_trace(trace: Trace) -> Effects:
         ):
             effects.note_socket()
         elif call.name in _OPENS:
-            for_writing = bool(call.detail & (os.O_ACCMODE | os.O_CREAT))
+            for_writing = bool(call.detail & _WRITING_FLAGS)
             _note_open(effects, path=call.target, for_writing=for_writing)
         elif call.name.startswith("syscall_"):
             effects.note_beyond_files("made a system call that sgxprof does not know")
         else:
             _note_change(effects, call=call.name, path=call.target)
+    opens = [call for call in trace.calls if call.name in _OPENS and not call.failed]
+    outputs = {call.target for call in opens if call.detail & _WRITING_FLAGS}
+    inputs = (path for path in {call.target for call in opens} - outputs if not is_harmless(path))
+    effects.removed_input = effects.changed_files and not all(map(os.path.lexists, inputs))
     return effects
 
 

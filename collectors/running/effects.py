@@ -25,6 +25,7 @@ class Effects:
 
     changed_files: bool = False
     paths: set[str] = field(default_factory=set)  # those of the changed files that are known
+    removed_input: bool = False  # a file that it had only read is gone
     # What it did that a throwaway copy of its files would not contain, in words that follow "it".
     beyond_files: str | None = None
 
@@ -48,4 +49,6 @@ class Effects:
     @property
     def action(self) -> str | None:
         """Says, in words that follow "it", why the run cannot be repeated as it is."""
-        return self.beyond_files or ("changed files" if self.changed_files else None)
+        return self.beyond_files or (
+            "changed files, or opened them for writing" if self.changed_files else None
+        )

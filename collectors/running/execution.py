@@ -109,6 +109,10 @@ class Instrument:
         pass
 
 
+# Runs the user's --prepare command, if there is one, in a folder. None is the current one.
+Prepare = Callable[[Path | None], None]
+
+
 class ProgramCopy(Protocol):
     """A copy of the program that runs on throwaway files, in place of the user's."""
 
@@ -128,7 +132,8 @@ class Job:
     read_log: Callable[[Iterable[str]], Reading] = read_plain  # it may go over the lines twice
     unset: Sequence[str] = ()  # variables of the environment
     copy: ProgramCopy | None = None
-    after_prepare: Callable[[], None] | None = None  # is called just before the run
+    # Takes the place of plain preparing. It is given a function that runs --prepare in a folder.
+    set_up: Callable[[Prepare], None] | None = None
     cwd: Path | None = None
     timeout_s: float | None = None
     in_enclave: bool = True

@@ -14,7 +14,7 @@ from ...core.stacks import Owner
 from .command_line import split_command
 from .effects import Effects
 from .enclave import Enclave
-from .execution import Instrument, Job, Result
+from .execution import Instrument, Job, Prepare, Result
 from .lines import Reading, read_plain
 from .options import Options
 from .process import Workspace
@@ -108,8 +108,9 @@ class Launcher:
         """Says whether a pass runs a copy of the program, which writes only to throwaway files."""
         return False
 
-    def save_files(self, turn: Turn) -> None:
-        """Takes the snapshot that copies start from, if that is due before this run."""
+    def set_up_files(self, turn: Turn, job: Job, prepare: Prepare) -> None:
+        """Brings the files that a run will use to the state in which it must find them."""
+        prepare(None)
 
     def arrange_first_run(self, plan: Plan) -> None:
         """Changes the passes so that the first run gives what it can, since it may be the only one.

@@ -91,6 +91,21 @@ def test_no_copy_repairs_a_file_that_the_program_sealed_itself(release, folder, 
     assert contents(folder / "data") == before
 
 
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_preparing_a_copys_run_leaves_the_real_output(release, folder, is_absolute):
+    prepare = f"rm -f {folder if is_absolute else '.'}/data/marker"
+    release.record(folder, "--repeat=1", "--prepare", prepare, "--", *PROGRAM, "create")
+    assert passes_in(folder) == ["probe", "stacks"]
+    assert "marker" in effects.data_in(folder)
+
+
+def test_tune_prepares_only_its_throwaway_files(release, folder):
+    (folder / "data/marker").write_text("precious")
+    options = ["--budget", "15", "--prepare", "rm data/marker"]
+    release.run([SGXPROF, "tune", *options, "--", *PROGRAM, "create"], folder, check=True)
+    assert effects.data_in(folder)["marker"] == b"precious"
+
+
 def test_a_native_baseline_that_writes_runs_once(release, folder):
     release.record(folder, "--native", "./effects append", "--", *PROGRAM, "read")
     assert effects.data_in(folder)["ledger"] == b"earlier\npaid\n"

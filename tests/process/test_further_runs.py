@@ -106,3 +106,37 @@ def test_the_environment_is_the_users_own():
     variables = {"PATH": os.environ["PATH"], "ONLY": "this"}
     done = record("--once", "--", "/usr/bin/env", env=variables)
     assert sorted(done.stdout.splitlines()) == ["ONLY=this", f"PATH={os.environ['PATH']}"]
+
+
+def in_bash(line):
+    script = line.replace("sgxprof", rig.SGXPROF)
+    done = subprocess.run(["bash", "-c", script], stdin=subprocess.DEVNULL, capture_output=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sgxprof record -- sort -o ledger.txt <(echo x)",
+        "sgxprof record -- sh -c 'echo x >&3' 3>> ledger.txt",
+        "echo 'echo x >&3' > script; sgxprof record -- sh script 3>> ledger.txt",
+    ],
+)
+def test_the_program_gets_the_descriptors_that_it_was_given(line):
+    in_bash(line)
+    assert (lines(), len(newest().facts.runs)) == (1, 1)
+
+
+def test_a_program_that_removes_its_input_is_told_how_to_repeat(program, tmp_path):
+    effects.fresh_data(tmp_path)
+    assert "--prepare" in record_by_default([program, "delete"], has_terminal=False)
+    assert "--prepare" not in record_by_default([program, "append"], has_terminal=False)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"), [("echo $0", ["a", "b", "c", "d"]), ("read y; echo $y", ["b", "d"])]
+)
+def test_piped_input_that_the_program_does_not_read_is_left(script, expected):
+    command = f"sgxprof record -- sh -c '{script} >> ledger.txt' $x"
+    in_bash(f"printf '%s\\n' a b c d | while read x; do {command}; done")
+    assert Path("ledger.txt").read_text().split() == expected

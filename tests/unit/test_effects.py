@@ -12,7 +12,8 @@ from sgxprof.core.probed import FURTHER_FILES, Calls, FileUse, Lane, Probed
 from sgxprof.manifests import relocation
 from sgxprof.manifests.manifest import Manifest
 
-FILES, SOCKET = "changed files", "used a socket to reach other programs"
+FILES = "changed files, or opened them for writing"
+SOCKET = "used a socket to reach other programs"
 
 
 @pytest.mark.parametrize(

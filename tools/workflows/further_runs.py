@@ -11,6 +11,9 @@ from ...collectors.running.effects import Effects
 from ...collectors.running.passes import Pass, Plan, Problem
 
 REMEDY = "If it is safe to run again, add --yes."
+_REMEDY_WITHOUT_INPUT = (
+    "If it is safe to run again, add --yes, and restore its input with --prepare."
+)
 _UNSEEN = "sgxprof could not see whether {} changes files or reaches other programs"
 
 
@@ -37,6 +40,11 @@ class FurtherRuns:
             known.note_beyond_files(effects.beyond_files)
         if effects.changed_files and not self._plan.target.runs_copy(self._plan, what):
             known.note_file()
+
+    @property
+    def written_paths(self) -> list[str]:
+        """Lists the files that the first runs are known to have written, or opened to write."""
+        return sorted({path for known in self._effects.values() if known for path in known.paths})
 
     def has_run(self, what: Pass) -> bool:
         return self._plan.is_baseline(what) in self._effects
@@ -68,5 +76,6 @@ class FurtherRuns:
         writes_to_copies = self._plan.target.runs_copy(self._plan, what)
         action = effects.beyond_files if writes_to_copies else effects.action
         if action:
-            return f"{subject} {action}, and another run would do that again", REMEDY
+            remedy = _REMEDY_WITHOUT_INPUT if effects.removed_input else REMEDY
+            return f"{subject} {action}, and another run would do that again", remedy
         return None

@@ -152,7 +152,9 @@ def _about_data(plan: Plan) -> list[str]:
     if writable and len(own) < len(plan.chosen):
         lines.append(f"Copies of the program get throwaway copies of: {writable}")
     if not (plan.may_repeat_effects or plan.options.once):
-        lines.append("The program runs again only if that repeats nothing that its first run did.")
+        lines.append("After the first run, only harmless runs are made. --yes allows the others.")
     elif writable and not all(what.baseline for what in own):
         lines.append(f"Each run of your own program can write to: {writable}")
+    if writable and any(map(plan.is_baseline, plan.chosen)):
+        lines.append("--native runs on your real files, so give it outputs of its own.")
     return lines

@@ -35,6 +35,7 @@ from .runner import Runner, interleave
 from .stated import public_options
 
 _LONGEST_LABEL = 40
+_NAMED_PATHS = 5
 _LAST_LINES = 6  # of a failed run's output, which are shown and not stored
 # An instrumented run that takes this much longer than expected is taken to hang.
 _HANG_RATIO, _HANG_S = 10, 120
@@ -149,6 +150,9 @@ class Recorder:
         lost = [name for name in objections if not self._has_given_all(name)]
         if lost and not self._has_asked:
             self._has_asked = True
+            if paths := self._further_runs.written_paths:
+                others = f", and {len(paths) - _NAMED_PATHS} more" if paths[_NAMED_PATHS:] else ""
+                say(f"Opened for writing, or changed: {', '.join(paths[:_NAMED_PATHS])}{others}")
             gains = "; ".join(plan.offered[name].purpose for name in lost)
             if ask(f"Note: {objections[lost[0]][0]}.\nFurther runs give {gains}. Make them?"):
                 plan.may_repeat_effects = True

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from ...collectors.running.execution import Job, Result, execute
+from ...collectors.running.given_descriptors import GivenDescriptors
 from ...collectors.running.passes import Pass, Plan, Turn
 from ...collectors.running.process import Workspace
 from ...collectors.running.replay import Input
@@ -57,9 +60,10 @@ class Runner:
         """Runs the plan's pass of that name, or `what` in its place."""
         what = what or plan.offered[name]
         turn = Turn(what, plan, self.workspace, first, timeout_s, stdout, watches_effects)
-        job = dataclasses.replace(
-            what.job(turn), show=show, after_prepare=lambda: plan.target.save_files(turn)
-        )
+        job = what.job(turn)
+        job.show, job.set_up = show, functools.partial(plan.target.set_up_files, turn, job)
+        if (first or plan.may_repeat_effects) and not (job.copy or plan.is_baseline(what)):
+            job.instruments = [*job.instruments, GivenDescriptors(plan.target.command)]
         result = self.run(job)
         result.run.role = plan.role_of(what)
         if what.is_timed and not result.in_enclave:
@@ -70,20 +74,21 @@ class Runner:
         if self._input and self._input.unsaved:
             reason = f"the piped input could not be kept for another run ({self._input.unsaved})"
             raise RunError(reason, _FROM_A_FILE)
-        if self._prepare:
-            self._run_prepare(self._prepare, job.timeout_s)
-        if job.after_prepare:
-            job.after_prepare()
-        if job.copy:
-            job.copy.reset()
+        prepare = functools.partial(self._run_prepare, timeout_s=job.timeout_s)
+        if job.set_up:
+            job.set_up(prepare)
+        else:
+            prepare(None)
         with self._input.opened() if self._input else contextlib.nullcontext(job.stdin) as stdin:
             result = execute(dataclasses.replace(job, stdin=stdin), self.workspace)
         if self._input and self._input.unread:
             raise RunError(f"its input could not be read ({self._input.unread})", _FROM_A_FILE)
         return result
 
-    def _run_prepare(self, command: str, timeout_s: float | None) -> None:
-        job = Job("prepare", ["sh", "-c", command], stdout=subprocess.DEVNULL, timeout_s=timeout_s)
+    def _run_prepare(self, folder: Path | None, *, timeout_s: float | None) -> None:
+        if not self._prepare:
+            return
+        job = Job("prepare", ["sh", "-c", self._prepare], cwd=folder, timeout_s=timeout_s)
         result = execute(job, self.workspace)
         require_carrying_on(result)
         if result.run.status or result.run.stopped:

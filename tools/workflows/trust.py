@@ -107,7 +107,9 @@ def _other_ending(run: Run, first: Run, plan: Plan) -> Problem:
         remedies.append("Check that the --native command works by itself.")
     elif what.hint:
         remedies.append(what.hint)
-    if plan.options.prepare:
+    if plan.target.sealed and plan.target.runs_copy(plan, what):
+        remedies.append("It had empty folders for the sealed mounts, and may need what they hold.")
+    elif plan.options.prepare:
         remedies.append("Check that --prepare restores all that a run changes.")
     else:
         remedies.append("If each run needs fresh files, restore them with --prepare 'CMD'.")

@@ -18,7 +18,7 @@ from ...host.enclaves import Spotter
 from ...host.epc import Reclaimer
 from ...running.command_line import only_wraps, require_program
 from ...running.confinement import Confinement, landlock_version
-from ...running.execution import Instrument, Job, Result
+from ...running.execution import Instrument, Job, Prepare, Result
 from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, Turn
 from . import emulator, gramine_profiler, languages
@@ -180,19 +180,28 @@ class Command(Launcher):
                 what.name for what in plan.chosen if not (what.own_enclave and what.gives)
             ]
 
-    def save_files(self, turn: Turn) -> None:
-        assert self.files
-        plan, folder = turn.plan, turn.workspace.folder
-        if not self.runs_copy(plan, turn.what):
+    def set_up_files(self, turn: Turn, job: Job, prepare: Prepare) -> None:
+        files, plan, folder = self.files, turn.plan, turn.workspace.folder
+        assert files
+        if not job.copy:
+            prepare(None)
             may_come = not (self.needs_sgx or plan.may_repeat_effects or plan.options.once)
             is_planned = any(self.runs_copy(plan, what) for what in plan.chosen)
-            if (is_planned or may_come) and not self.files.is_saved:
-                self.files.save(folder)
+            if (is_planned or may_come) and not files.is_saved:
+                files.save(folder)
             return
-        if plan.options.prepare or not self.files.is_saved:
-            self.files.save(folder)
-        if problem := self.files.problem(plan.first_effects):
+        # By absolute paths --prepare reaches the user's files, which this run will not write again.
+        # So it runs only before the snapshot, which then holds what it has prepared.
+        prepares_real_files = files.are_reached_by(plan.options.prepare or "")
+        if not files.is_saved:
+            if prepares_real_files:
+                prepare(None)
+            files.save(folder)
+        if problem := files.problem(plan.first_effects):
             raise RunError(reason=problem[0], remedy=problem[1])
+        job.copy.reset()
+        if not prepares_real_files:
+            prepare(job.cwd)
 
     def _sealed_in_reach(self, native: str) -> Problem | None:
         named = [Path(word).resolve() for word in re.split(r"""[\s='",;]+""", native) if word]

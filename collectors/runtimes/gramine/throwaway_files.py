@@ -69,6 +69,15 @@ class ThrowawayFiles:
             )
         return self._tree
 
+    def are_reached_by(self, shell_command: str) -> bool:
+        """Says whether a command could change the user's files even if it ran among the copies."""
+        sealed = mounts.sealed_paths(self._manifest)
+        names_absolute_path = any(
+            spelling in shell_command for spelling in (str(Path.cwd()), "~", "$HOME", "${HOME")
+        )
+        has_absolute_mount = any(path.startswith("/") for path in self.writable)
+        return bool(names_absolute_path or has_absolute_mount or sealed or self._too_large)
+
     def save(self, workspace_folder: Path) -> None:
         """Takes the snapshot. If that fails, only the runs that need it are lost."""
         folder = workspace_folder / "files"
