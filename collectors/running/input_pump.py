@@ -78,7 +78,8 @@ def _lend_first_chunk(waiter: _Waiter) -> bytes:
     while _unread_output_bytes() and not waiter.is_over:
         waited_ms = (time.monotonic() - started) * 1000
         waiter.pause(min(_PAUSE_SHARE * waited_ms + 1, _LONGEST_PAUSE_MS))
-    return os.read(_INPUT, lent_bytes - _unread_output_bytes())
+    # Saved input from an earlier run can be among the unread bytes.
+    return os.read(_INPUT, max(lent_bytes - _unread_output_bytes(), 0))
 
 
 def _save(chunk: bytes, *, spool: Path, errors: _Errors) -> None:

@@ -140,3 +140,10 @@ def test_piped_input_that_the_program_does_not_read_is_left(script, expected):
     command = f"sgxprof record -- sh -c '{script} >> ledger.txt' $x"
     in_bash(f"printf '%s\\n' a b c d | while read x; do {command}; done")
     assert Path("ledger.txt").read_text().split() == expected
+
+
+def test_a_later_run_may_read_less_of_the_input_than_the_first():
+    script = "test -e seen || read line; touch seen"
+    done = record("--repeat=2", "--passes=timing", "--", "sh", "-c", script, input="a\nb\n")
+    assert "Traceback" not in done.stderr
+    assert len(newest().facts.runs) == 2
