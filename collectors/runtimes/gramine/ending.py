@@ -12,6 +12,10 @@ from ....core.units import PAGE_BYTES
 from ...running import usage
 
 _FUTEX, _POLLS, _SLEEPS = 202, (7, 271), (35, 230)
+_PREAD = 17
+# Gramine's profiler reads a thread's registers with a pread of this size, in which
+# native/gramine/pread_trigger.c holds the thread until sgxprof has read its stack.
+_REGISTERS_BYTES = 184
 _MOST_POLLED = 64
 # With huge pages a fault stands for hundreds, and each for far more time than this.
 _LONGEST_FAULT_S = 200e-6
@@ -41,6 +45,24 @@ def state_of(pid: int, tid: int) -> Literal["running", "lock", "sleep", "io", "h
             return "helper" if all(_is_gramines_own(pid, fd) for fd in fds) else "io"
         return "sleep" if call in _SLEEPS else "running" if call < 0 else "io"
     return "running" if usage.is_running(pid, tid) else "io"
+
+
+def is_at_work(pid: int, tid: int) -> bool:
+    """Tell whether a thread under Gramine's profiler is busy, rather than blocked in an OCALL.
+
+    The scheduler's state cannot tell. A busy thread sleeps for as long as sgxprof holds it for its
+    stack, which is most of its time where the enclave is slow to read or the machine is busy.
+    """
+    try:
+        number, *arguments = Path(f"/proc/{pid}/task/{tid}/syscall").read_text().split()
+    except OSError:
+        return usage.is_running(pid, tid)
+    if number == "running":
+        return True
+    if number == "-1":
+        # It waits outside any system call, as in a page fault. One that has ended has no stack.
+        return int(arguments[0], 16) != 0
+    return int(number) == _PREAD and int(arguments[2], 16) == _REGISTERS_BYTES
 
 
 def built_share(used: usage.Usage | None, size_bytes: int | None) -> float | None:

@@ -27,7 +27,7 @@ from ...host.machine import kernel_version
 from ...running.execution import FAST_POLL_S, Instrument, Result
 from ...running.process import Process
 from ...stacks.naming import Namer
-from . import landmarks, languages, loader_memory, sample_worth
+from . import ending, landmarks, languages, loader_memory, sample_worth
 from .profile_file import HEAD_BYTES, KINDS, NAME, Reader
 
 FREQUENCY_HZ = 250  # as in the aex overlay
@@ -229,10 +229,9 @@ class GramineProfiler(Instrument):
 
     def rescue(self, process: Process) -> None:
         for member in process.members():
-            for task in Path(f"/proc/{member.pid}/task").glob("*/stat"):
-                with contextlib.suppress(OSError):
-                    state = task.read_bytes().rpartition(b")")[2].split()[0]
-                    self._running[int(task.parent.name)] = state == b"R"
+            with contextlib.suppress(psutil.Error):
+                for thread in member.threads():
+                    self._running[thread.id] = ending.is_at_work(member.pid, thread.id)
         self._files.adopt(process.pid, [])
         if self._live:
             self._stop_serving()
