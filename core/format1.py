@@ -27,8 +27,10 @@ KINDS: dict[str, EvidenceKind] = {
 
 
 def _note(text: Note | str) -> Note | str:
+    if isinstance(text, Note):
+        return text
     for kind, wording in TEXTS.items():
-        if match := re.fullmatch("(.*)".join(map(re.escape, wording.split("{}"))), str(text), re.S):
+        if match := re.fullmatch("(.*)".join(map(re.escape, wording.split("{}"))), text, re.S):
             return Note(kind, match.groups())
     return text
 
