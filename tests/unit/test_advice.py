@@ -56,7 +56,7 @@ def test_enclave_size_from_measured_peak():
         4.5,
         native_s=0.5,
         load_s=(4,),
-        peak_mib=140,
+        peak_mib=100,
         aex=[compute(0.5)],
         keys={"sgx.enclave_size": "4G"},
     )
@@ -69,6 +69,18 @@ def test_enclave_size_from_measured_peak():
     assert advice(made)["edmm_on"].set == {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
     made.facts.gramine.version = "1.7"
     assert advice(made)["edmm_on"].set == {"sgx.edmm_enable": True}
+
+
+@pytest.mark.parametrize(
+    ("peak_mib", "disables_aslr", "size"),
+    [(150, False, "512M"), (34, False, "128M"), (150, True, "256M"), (34, True, "64M")],
+)
+def test_a_smaller_enclave_has_a_hole_for_the_peak_in_any_layout(peak_mib, disables_aslr, size):
+    keys = {"sgx.enclave_size": "4G", "loader.insecure__disable_aslr": disables_aslr}
+    made = recording(
+        4.5, native_s=0.5, load_s=(4,), peak_mib=peak_mib, aex=[compute(0.5)], keys=keys
+    )
+    assert advice(made)["enclave_size"].set == {"sgx.enclave_size": size}
 
 
 def test_arenas_are_never_answered_by_shrinking():

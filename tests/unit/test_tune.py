@@ -35,7 +35,7 @@ EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
 def tuned(monkeypatch):
     """Searches from a 4G enclave. `behave` gives a run's changes from the usual, by manifest."""
 
-    def run(behave=lambda manifest: {}, peak_mib=8, most_runs=math.inf, keys=None, advice=None):
+    def run(behave=lambda manifest: {}, peak_mib=6, most_runs=math.inf, keys=None, advice=None):
         """`advice` stands for that of the first recording, and may be insecure."""
         runs = run.runs = []
         start = {SIZE: "4G"} | (keys or {})
@@ -121,7 +121,7 @@ def test_what_a_kept_change_makes_invalid_is_not_tried(tuned):
     assert "Gramine refuses to preheat" in result.trials[0].reason
 
 
-@pytest.mark.parametrize("peak_mib", [8, 0])
+@pytest.mark.parametrize("peak_mib", [6, 0])
 def test_no_size_is_tried_that_the_stack_does_not_fit(tuned, peak_mib):
     result = tuned(peak_mib=peak_mib, keys={"sys.stack.size": "64M"})
     assert result.set == {SIZE: "128M" if peak_mib else "256M"}
@@ -204,7 +204,7 @@ def either(smaller, edmm_s):
     )
 
 
-@pytest.mark.parametrize("peak_mib", [8, 0])
+@pytest.mark.parametrize("peak_mib", [6, 0])
 def test_the_smaller_price_goes_first(tuned, peak_mib):
     """Without a peak, the size is searched for after all advice."""
     advice = EITHER if peak_mib else EITHER[:1]

@@ -20,6 +20,20 @@ FIRM, LOOSE = Estimate(0.9, 1, 1.1), Estimate(0.5, 1, 1.5)
 GRAMINE_BYTES = 8 * MIB
 # Mappings need holes of their own size, and the next input may be larger.
 HEADROOM = 1.5
+# ASLR puts the brk area up to this far behind the executable (libos_brk.c).
+_MOST_BRK_OFFSET_BYTES = 32 * MIB
+
+
+def room_for(peak_bytes: int, *, has_aslr: bool = True) -> float:
+    """Return the address space in which a program with this peak finds room at every start.
+
+    ASLR loads the program at a random place, which cuts the enclave in two, and the brk area cuts
+    off a third piece. A mapping must fit into one piece, and all of the peak may be one mapping.
+    """
+    if not has_aslr:
+        return HEADROOM * peak_bytes
+    return 2 * peak_bytes + min(peak_bytes, _MOST_BRK_OFFSET_BYTES)
+
 
 Step = Literal["start", "exec", "fork"]
 

@@ -9,7 +9,7 @@ from .....core.trace import Call, Trace
 from .....core.units import KIB, MIB, power_of_two_above
 from .....manifests.manifest import Manifest
 from ....causes.malloc_arena import ARENA_BYTES
-from ..known import GRAMINE_BYTES, HEADROOM
+from ..known import GRAMINE_BYTES, room_for
 
 MAP_FIXED, MAP_NORESERVE, MAP_STACK = 0x10, 0x4000, 0x20000
 
@@ -54,4 +54,4 @@ def peaks(trace: Trace, manifest: Manifest) -> list[int]:
 
 def enclave_bytes(peak_bytes: int) -> int:
     """Gramine's default, or more where the program needs it."""
-    return max(_DEFAULT_ENCLAVE_BYTES, power_of_two_above(HEADROOM * peak_bytes + GRAMINE_BYTES))
+    return max(_DEFAULT_ENCLAVE_BYTES, power_of_two_above(room_for(peak_bytes) + GRAMINE_BYTES))

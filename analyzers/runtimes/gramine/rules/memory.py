@@ -24,7 +24,7 @@ from ....causes import (
 from ....observations.runs import mean_of
 from ....observations.tags import Tag
 from ....result import Advice
-from ..known import GRAMINE_BYTES, HEADROOM
+from ..known import GRAMINE_BYTES, room_for
 from .case import GramineCase
 
 # A thread slot's stacks and SSA frames, which the LibOS does not count.
@@ -44,9 +44,9 @@ def needed_bytes(case: GramineCase) -> int | None:
     # A program that was stopped, or that found no room for its arenas, has not shown its need.
     if not peak or case.seen.unfinished or case.seconds(malloc_arena.ID):
         return None
-    return power_of_two_above(
-        HEADROOM * peak + case.manifest.max_threads * _SLOT_BYTES + GRAMINE_BYTES
-    )
+    has_aslr = case.manifest.find("loader.insecure__disable_aslr") is not True
+    gramines_own = case.manifest.max_threads * _SLOT_BYTES + GRAMINE_BYTES
+    return power_of_two_above(room_for(peak, has_aslr=has_aslr) + gramines_own)
 
 
 def _building_s(case: GramineCase) -> float:
