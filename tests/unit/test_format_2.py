@@ -9,9 +9,9 @@ import pytest
 from sgxprof.core import Recording
 from sgxprof.core.notes import Note
 
-from ..goldens import FORMAT_1
+from ..goldens import FORMAT_1, FORMAT_2
 
-FORMAT_2 = FORMAT_1.with_name("2")
+RECORDINGS = sorted(path.parent.name for path in FORMAT_2.glob("*/recording.json"))
 
 
 def within(stored, read):
@@ -23,7 +23,7 @@ def within(stored, read):
     return stored == read
 
 
-@pytest.mark.parametrize("name", ["native", "timeline", "transitions"])
+@pytest.mark.parametrize("name", RECORDINGS)
 def test_format_2_opens_whole(name):
     loaded = Recording.load(FORMAT_2 / name)
     facts = loaded.facts

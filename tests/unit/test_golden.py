@@ -4,7 +4,6 @@
 """
 
 import gzip
-import hashlib
 import json
 
 import msgspec
@@ -14,25 +13,10 @@ from sgxprof.core import Recording
 from sgxprof.core.facts import Facts
 from sgxprof.core.trace import Trace
 
-from ..goldens import FORMAT_1, GOLDEN, check
+from ..goldens import FORMAT_1, GOLDEN, check, flame_summary, rounded
 
 RECORDINGS = sorted(path.parent.name for path in FORMAT_1.glob("*/recording.json"))
 MANIFESTS = sorted((GOLDEN / "lint").glob("*.template"))
-
-
-def rounded(outcome):
-    """To five digits, beyond which versions of scipy may differ. A top-level key has a line, and
-    so has each item of a list."""
-    data = json.loads(outcome.data, parse_float=lambda text: float(f"{float(text):.5g}"))
-
-    def line(value):
-        return json.dumps(value, ensure_ascii=False)
-
-    def entry(value):
-        tall = isinstance(value, list) and len(line(value)) > 80
-        return "[\n  " + ",\n  ".join(map(line, value)) + "\n ]" if tall else line(value)
-
-    return "{\n" + ",\n".join(f" {line(k)}: {entry(v)}" for k, v in data.items()) + "\n}\n"
 
 
 @pytest.fixture
@@ -89,21 +73,7 @@ def test_explain(cli, stored, name):
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_flame(cli, stored, name):
-    """The heaviest stacks for a reader, and a digest for the rest."""
-    text = ""
-    for view in ("time", "ocalls", "traps"):
-        for weight in ("samples", "time"):
-            outcome = cli("flame", name, "--format=folded", "--view", view, "--weight", weight)
-            rows = sorted((line.rpartition(" ") for line in outcome.out.splitlines()), key=_weight)
-            digest = hashlib.sha256(outcome.data).hexdigest()[:16]
-            whole = -sum(map(_weight, rows))
-            text += f"== {view} by {weight}: {len(rows)} stacks, {whole} in all, {digest}\n"
-            text += outcome.err + "".join(f"{''.join(row)}\n" for row in rows[:2])
-    check(f"flame/{name}.txt", text)
-
-
-def _weight(row):
-    return -int(row[2])
+    check(f"flame/{name}.txt", flame_summary(cli, name, ("time", "ocalls", "traps")))
 
 
 @pytest.mark.parametrize(
