@@ -2,6 +2,8 @@
 
 import hashlib
 
+import pytest
+
 from sgxprof.core import Recording
 
 from . import rig
@@ -23,6 +25,9 @@ def signed_template(machine, folder, *arguments):
 
 
 DELAYS = {"ROUND_TRIP_NS": 8000, "AEX_NS": 5000, "FIRST_TOUCH": 1}
+TRAPS_UNDER_RELEASE = pytest.mark.own_emulator(
+    "CPUID and RDTSC must trap in a program and its linker under a release build"
+)
 
 
 def folded(machine, folder, *arguments):

@@ -5,7 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from ..enclaves import DELAYS, contents, folded, newest, repairing_example, under
+from ..enclaves import (
+    DELAYS,
+    TRAPS_UNDER_RELEASE,
+    contents,
+    folded,
+    newest,
+    repairing_example,
+    under,
+)
 from ..rig import SGXPROF
 
 NO_TSC = {"TRAP_RDTSC": 1}
@@ -47,11 +55,11 @@ def test_the_main_job(release):
         ("debug", "forking", "3", {}),
         ("debug", "healthy", "1000", {}),
         ("debug", "python", "job.py 200", {}),
-        ("release", "hot_clock", "5000 clock", NO_TSC),
-        ("release", "hot_clock", "5000 rdtsc", NO_TSC),
-        ("release", "hot_cpuid", "5000", {}),
-        ("release", "raw_syscalls", "5000", {}),
-        ("release", "python", "job.py 200", {}),
+        pytest.param("release", "hot_clock", "5000 clock", NO_TSC, marks=TRAPS_UNDER_RELEASE),
+        pytest.param("release", "hot_clock", "5000 rdtsc", NO_TSC, marks=TRAPS_UNDER_RELEASE),
+        pytest.param("release", "hot_cpuid", "5000", {}, marks=TRAPS_UNDER_RELEASE),
+        pytest.param("release", "raw_syscalls", "5000", {}, marks=TRAPS_UNDER_RELEASE),
+        pytest.param("release", "python", "job.py 200", {}, marks=TRAPS_UNDER_RELEASE),
     ],
 )
 def test_counts_agree_with_the_ledger(request, build, example, arguments, knobs):
