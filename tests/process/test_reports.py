@@ -36,7 +36,7 @@ def test_lines_are_copied_from_the_keyboard(report):
     page.locator(".lines").filter(has_text="enclave_size").locator("button").focus()
     page.keyboard.press("Enter")
     page.get_by_text("Copied").wait_for()
-    assert page.evaluate("navigator.clipboard.readText()") == 'sgx.enclave_size = "32M"\n'
+    assert page.evaluate("navigator.clipboard.readText()") == 'sgx.enclave_size = "64M"\n'
 
 
 def test_each_graph_is_walked_and_searched_by_itself(report):
