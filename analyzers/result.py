@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ..core.costs import Basis
 from ..core.facts import Gramine, Machine
 
 Runtime = Literal["gramine", "sgx-sdk", "occlum", "other"]
+
+
+class ShareInterval(Struct):
+    """The 95% interval of a share, and the number of stacks that were read in its function."""
+
+    low: float
+    high: float
+    stacks: int
 
 
 class Culprit(Struct):
@@ -22,6 +30,7 @@ class Culprit(Struct):
     line: int | None = None
     caller: str | None = None  # the application's function, where this one is a library's
     package: str | None = None  # the installed one that it belongs to
+    interval: ShareInterval | UnsetType = UNSET  # absent if the recording has no counts of stacks
 
 
 class Cause(Struct):

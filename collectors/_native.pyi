@@ -3,7 +3,9 @@ from typing import Any, Literal
 from typing_extensions import Buffer
 
 _Role = Literal["program", "linker", "libos", "pal"]
-_Landmark = Literal["file", "socket", "syscall_entry", "false_frame", "no_cfi", "handler"]
+_Landmark = Literal[
+    "file", "timer_thread", "socket", "syscall_entry", "false_frame", "no_cfi", "handler"
+]
 
 class Unwinder:
     """Turns samples into distinct stacks. Not thread-safe; `feed` and `serve` release the GIL."""
@@ -127,9 +129,12 @@ class Unwinder:
 
     def stacks(
         self, first: int, count: int, /
-    ) -> list[tuple[bytes, tuple[int, int, bool, int, int, int, int, int], int, int, int]]:
+    ) -> list[
+        tuple[bytes, tuple[int, int, bool, int, int, int, int, int], tuple[int, int], int, int, int]
+    ]:
         """32-bit location indexes from the leaf outwards, (pid, phase, by_trap, trap, syscall,
-        why it is cut, event, file), samples, request bytes and the host's nanoseconds."""
+        why it is cut, event, file), (stacks read, the sum of their weights' squares), samples,
+        request bytes and the host's nanoseconds."""
 
 def install_filter() -> int:
     """Between fork and exec: hold this process's samples for `Unwinder.serve`."""

@@ -16,7 +16,7 @@ Trap = Literal["", "cpuid", "rdtsc", "syscall", "other"]
 
 GRAMINE_OWNERS = ("libos", "pal")
 UNKNOWN = "[unknown]"
-NOT_JOINED = "[no stack]"  # a sample that Gramine counted and the live reader missed
+NOT_JOINED = "[no stack]"  # stands for events that were counted, and whose stack was lost
 STANDARD = "[standard]"  # as a package: a language's runtime and its standard library
 MAX_DEPTH = 512  # as in collectors/native/unwind/profile.h
 TOO_DEEP = "[deeper frames]"  # the outermost frame of a stack that was cut at MAX_DEPTH
@@ -60,6 +60,43 @@ def short_name(function: str) -> str:
     return re.sub(r"^<(\S+) as \S+>(?=::)", r"\1", "".join(kept))
 
 
+class Support(Struct, frozen=True, array_like=True, gc=False):
+    """The stacks that were really read, where each stands for a number of events, its weight.
+
+    These sums stay as they are when `Stack.samples` is scaled to an exact count or to more work.
+    """
+
+    stacks: float
+    weight: float
+    weight_squares: float
+
+    def __add__(self, other: Support) -> Support:
+        return Support(
+            stacks=self.stacks + other.stacks,
+            weight=self.weight + other.weight,
+            weight_squares=self.weight_squares + other.weight_squares,
+        )
+
+    def part(self, share: float) -> Support:
+        """Returns what a part of the run that has this share of the events rests on."""
+        share = min(max(share, 1 / self.stacks), 1)
+        return Support(
+            stacks=self.stacks * share,
+            weight=self.weight * share,
+            weight_squares=self.weight_squares * share,
+        )
+
+    @property
+    def effective_stacks(self) -> float:
+        """Kish's effective sample size: a heavy stack and a light one are worth little over one."""
+        return max(self.weight**2 / self.weight_squares, 1)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether each stack stands for its own event alone."""
+        return self.weight == self.stacks
+
+
 class Stack(Struct, array_like=True, omit_defaults=True, gc=False):
     """Samples that share frames and circumstances."""
 
@@ -74,6 +111,7 @@ class Stack(Struct, array_like=True, omit_defaults=True, gc=False):
     request_bytes: int = 0  # the lengths passed to that system call, summed over samples
     host_s: float = 0  # that the host took for these OCALLs
     file: str = ""  # that the OCALL used, or the runtime was last working on
+    support: Support | None = None  # None where no stacks were chosen, and in earlier recordings
 
 
 class Profile(Struct):
@@ -124,6 +162,10 @@ class ProfileBuilder:
             known.samples += stack.samples
             known.request_bytes += stack.request_bytes
             known.host_s += stack.host_s
+            if known.support and stack.support:
+                known.support += stack.support
+            else:
+                known.support = known.support or stack.support
         return index
 
     def build(self) -> Profile:

@@ -6,7 +6,11 @@ void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64
 {
     struct probe_lane *lane = thread->lane;
     struct probe_request *request = &lane->request;
+    ADD(lane->asked[kind], weight);
     if (LOAD(shared->unanswered))
+        return;
+    /* Its waits are then made by workers, where timer_thread.c cannot make up for a delay. */
+    if (weight && LOAD(process->has_workers) && timer_thread_is(thread))
         return;
     thread->asking = true;
     uint64_t start_ns = now_ns(), index = lane - shared->lanes;

@@ -54,7 +54,7 @@ static void before_exit(struct thread *thread, const void *arguments)
     STORE(process->ended_ns, now_ns());
 }
 
-/* Before Linux 5.10 our timer's signal can end a wait, which the application must not notice. A
+/* Before Linux 5.10 the CPU-time timer's signal can end a wait, which the application must not notice. A
  * signal of Gramine's own stays noted in its TCB, and ends the second attempt at once. */
 static long call_through_ticks(const struct entry *entry, struct thread *thread, void *arguments)
 {
@@ -67,6 +67,29 @@ static long call_through_ticks(const struct entry *entry, struct thread *thread,
         if (result != -EINTR || !may_repeat || signals == thread->signals)
             return result;
     }
+}
+
+/* The timer of a run with stacks fires while the thread is blocked too. Its signal would end a wait
+ * or cut a write short, so it is held back until the call is over. */
+static long call_without_ticks(const struct entry *entry, struct thread *thread, void *arguments)
+{
+    /* A new thread would inherit the mask, and the kernel restarts clone() by itself. */
+    bool holds_back = entry->role != PROBE_STARTS_THREAD && ticks_hold_back();
+    long result = entry->role == PROBE_WAITS && timer_thread_is(thread)
+                      ? timer_thread_wait(thread, entry->function, arguments)
+                      : entry->function(arguments);
+    if (holds_back)
+        ticks_let_through();
+    return result;
+}
+
+static long call_host(const struct entry *entry, struct thread *thread, void *arguments)
+{
+    if (!thread)
+        return entry->function(arguments);
+    if (setup.takes_stacks)
+        return call_without_ticks(entry, thread, arguments);
+    return call_through_ticks(entry, thread, arguments);
 }
 
 static long serve(const struct entry *entry, void *arguments, uint64_t caller)
@@ -95,8 +118,7 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
             lane->has_limit = FIELD(uint64_t, arguments, setup.futex_timeout) != UINT64_MAX;
         STORE(lane->call, entry->kind + 1);
     }
-    long result =
-        thread ? call_through_ticks(entry, thread, arguments) : entry->function(arguments);
+    long result = call_host(entry, thread, arguments);
     uint64_t end_ns = now_ns(), host_ns = end_ns - start_ns;
 
     STORE(lane->call, 0);

@@ -4,6 +4,7 @@
  * constructor nothing here may use malloc, errno, thread-local data or a large frame. */
 #pragma once
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <string.h>
@@ -19,6 +20,8 @@
 #define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_RELAXED)
 #define SWAP_IF(place, old, new) __sync_bool_compare_and_swap(&(place), old, new)
 #define NS_PER_S UINT64_C(1000000000)
+#define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
+#define TICK_SIGNAL SIGPROF
 
 #ifndef SAMPLER_KINDS
 #define SAMPLER_KINDS PROBE_KINDS
@@ -44,6 +47,9 @@ struct thread {
     volatile bool asking;
     volatile uint64_t signals;
     uint64_t aexs_at_trap; /* + 1 */
+    /* In the thread's CPU time: its next tick, and the start of the period that this lies in. */
+    uint64_t tick_ns, period_start_ns;
+    bool has_looked_again; /* its last wait was ended by timer_thread.c */
     struct sampler sampler;
 };
 
@@ -117,6 +123,24 @@ void threads_adopt_new(void);
 void threads_copy_counters(const struct thread *thread);
 /* Returns whether the process ends with it. */
 bool threads_leave(struct thread *thread, bool with_all);
+
+/* ticks.c */
+/* Starts the thread's timer, whose signals carry `number`. False if the kernel gives none. */
+bool ticks_start(struct thread *thread, int number);
+void ticks_stop(struct thread *thread);
+/* The signal's handler calls the first for the ticks since its last call, which may be none, and
+ * the second as it ends. */
+uint64_t ticks_due(struct thread *thread, const siginfo_t *info);
+void ticks_schedule_next(const struct thread *thread);
+/* These block and unblock the signal for the calling thread. False if it was blocked already. */
+bool ticks_hold_back(void);
+void ticks_let_through(void);
+
+/* timer_thread.c */
+/* Whether sgxprof has seen that this thread serves the program's timers. */
+bool timer_thread_is(const struct thread *thread);
+/* Makes that thread's `poll` OCALL, and returns its result. */
+long timer_thread_wait(struct thread *thread, long (*poll)(void *), void *arguments);
 
 /* files.c */
 /* False if there is no memory for its table. */

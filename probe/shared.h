@@ -68,7 +68,7 @@ struct probe_setup {
     uint64_t entry, table, table_bytes, do_syscall, aep, aep_end, trap_handler, worker, worker_end;
     /* From layouts.toml. */
     uint64_t tcb_tcs, tcb_counters, info, info_aep, info_tids, info_tcs, info_threads, mmap_fd,
-        futex_timeout;
+        futex_timeout, poll_timeout;
     struct {
         uint64_t address, role;
     } kinds[PROBE_KINDS];
@@ -81,6 +81,7 @@ struct probe_process {
     uint64_t started_ns, built_ns, ended_ns;
     uint64_t built_faults, ended_faults, built_cpu_ns, ended_cpu_ns;
     uint64_t opens; /* a file can be mapped only after this has grown */
+    uint64_t has_workers; /* for exitless OCALLs */
 };
 
 enum { PROBE_IDLE, PROBE_ASKED, PROBE_TAKEN };
@@ -93,6 +94,7 @@ struct probe_request {
     uint64_t host_ns, file;
     /* sgxprof's own: the id + 1 of the last tick's stack, and of the last that has a caller. */
     uint64_t last_tick, last_deep;
+    uint64_t timer_tid; /* from sgxprof: the thread whose stack showed that it serves timers */
 };
 
 /* The threads that have had one TCS, one after the other; or all of a process's exitless workers.
@@ -113,6 +115,7 @@ struct probe_lane {
     struct {
         uint64_t count, bytes, ns;
     } calls[PROBE_KINDS];
+    uint64_t asked[PROBE_KINDS]; /* the weights of the stacks that were due, read or not */
     uint64_t bins[PROBE_KINDS][PROBE_BINS];
 } __attribute__((aligned(4096)));
 

@@ -1,15 +1,10 @@
-/* The enclave's threads: their lanes, their counters, and their timers of CPU time. */
-#include <signal.h>
+/* The enclave's threads: their lanes, their counters, and the signals that they get. */
 #include <ucontext.h>
 
 #include "probe.h"
 
-#define TICK_SIGNAL SIGPROF
 #define MAX_THREADS 4096
 #define HAS_RESTORER 0x04000000
-#define BIT(signal) (UINT64_C(1) << ((signal)-1))
-/* The kernel's MAKE_THREAD_CPUCLOCK, for its clock of scheduled time. */
-#define CPU_CLOCK_OF(tid) ((int)(~(unsigned)(tid) << 3 | 6))
 
 typedef void handler(int signal, siginfo_t *info, void *context);
 
@@ -87,24 +82,6 @@ static struct probe_lane *claim_lane(uint64_t slot)
     return NULL;
 }
 
-/* Its first period is random, so that short threads get their share of the ticks. */
-static void start_timer(struct thread *thread)
-{
-    uint64_t period_ns = setup.period_ns;
-    uint64_t first_ns = 1 + sampler_random(&thread->sampler, period_ns);
-    struct itimerspec schedule = {{0, period_ns}, {0, first_ns}};
-    struct sigevent event = {.sigev_value.sival_int = thread - threads,
-                             .sigev_signo = TICK_SIGNAL,
-                             .sigev_notify = SIGEV_THREAD_ID};
-    event._sigev_un._tid = thread->tid;
-    if (SYS(SYS_timer_create, CPU_CLOCK_OF(thread->tid), &event, &thread->timer)) {
-        thread->timer = -1;
-        STORE(shared->trouble, PROBE_NO_TIMER);
-    } else {
-        SYS(SYS_timer_settime, thread->timer, 0, &schedule);
-    }
-}
-
 /* With the lock. A thread that has left stays in the loader's list for a moment. */
 static void adopt(size_t index)
 {
@@ -116,7 +93,9 @@ static void adopt(size_t index)
     thread->lane->threads++;
     thread->aexs_at_trap = 0;
     thread->sampler.random += now_ns();
-    start_timer(thread);
+    thread->has_looked_again = false;
+    if (!ticks_start(thread, index))
+        STORE(shared->trouble, PROBE_NO_TIMER);
 }
 
 /* A thread that only computes would never come by itself. */
@@ -160,6 +139,7 @@ struct probe_lane *threads_workers(void)
     if (!LOAD(workers)) {
         lock();
         STORE(workers, workers ?: claim_lane(0));
+        STORE(process->has_workers, true);
         unlock();
     }
     return workers;
@@ -175,8 +155,7 @@ bool threads_leave(struct thread *thread, bool with_all)
 {
     struct probe_lane *lane = thread->lane;
     bool is_last = true;
-    if (thread->timer >= 0)
-        SYS(SYS_timer_delete, thread->timer);
+    ticks_stop(thread);
     lock();
     for (size_t i = 0; i < PROBE_COUNTERS; i++) {
         lane->current[i] = 0;
@@ -218,11 +197,16 @@ static void on_tick(int signal, siginfo_t *info, void *context)
     STORE(thread->tcb, own_tcb());
     thread->signals++;
     threads_copy_counters(thread);
-    uint64_t ticks = 1 + info->si_overrun, weight;
+    uint64_t ticks = ticks_due(thread, info);
     ADD(thread->lane->ticks[place_of(thread, context)], ticks);
-    if (was_inside(context) && setup.takes_stacks &&
-        (weight = sampler_tick(&thread->sampler, ticks, setup.period_ns)))
-        ask_for_stack(thread, PROBE_TICK, weight, 0, thread->lane->file);
+    if (ticks && was_inside(context) && setup.takes_stacks) {
+        uint64_t weight = sampler_tick(&thread->sampler, ticks, setup.period_ns);
+        if (weight) {
+            ask_for_stack(thread, PROBE_TICK, weight, 0, thread->lane->file);
+            ADD(thread->lane->ticks[PROBE_ASKING], ticks_due(thread, info));
+        }
+    }
+    ticks_schedule_next(thread);
 }
 
 static void on_trap(int signal, siginfo_t *info, void *context)
@@ -262,9 +246,9 @@ static void install(int signal, handler *function, unsigned long flags, uint64_t
 void threads_install_handlers(void)
 {
     /* Gramine tells "inside" by the address too, so its signals must not find a thread in ours. */
-    uint64_t mask = BIT(SIGTERM) | BIT(SIGCONT) | BIT(TICK_SIGNAL), tick = BIT(TICK_SIGNAL);
+    uint64_t mask = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(TICK_SIGNAL);
     install(TICK_SIGNAL, on_tick, SA_RESTART, mask);
     install(SIGILL, on_trap, 0, mask);
     install(SIGSEGV, on_trap, 0, mask);
-    SYS(SYS_rt_sigprocmask, SIG_UNBLOCK, &tick, NULL, sizeof(tick));
+    ticks_let_through();
 }

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..budget import culprits
+from ..budget import culprits, support
 from ..budget.stages import Budget
 from ..observations.observed import Observations
 from ..observations.samples import Samples, distinct_frames, is_pythons_own
@@ -69,10 +69,14 @@ class Case:
         return [(row, seconds * scale) for row, seconds in found if scale]
 
     def by_function(self, *wanted: Wanted) -> dict[str, Weighted]:
-        """By the one that the user can change, or else under the empty name."""
+        """By the one that the user can change, or else under the empty name. So is a function
+        that was seen in one stack."""
         found: dict[str, list[tuple[Samples, float]]] = defaultdict(list)
         for row, seconds in (part for one in wanted for part in self.shares(one)):
             found[frame.function if (frame := row.changeable) else ""].append((row, seconds))
+        for function in [name for name in found if name]:
+            if support.rests_on_one_stack(found[function]):
+                found[""].extend(found.pop(function))
         return dict(found)
 
     def culprit(self, *wanted: Wanted) -> Culprit | None:

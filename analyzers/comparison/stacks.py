@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from ...core.stacks import GRAMINE_OWNERS, Frame
-from ..budget import culprits
+from ..budget import culprits, support
 from ..observations.observed import Observations
 from ..observations.samples import Samples
 from .result import GrownStack
@@ -48,6 +48,9 @@ class _Grouped:
             {name: round(sum(weight for _, weight in own)) for name, own in self._rows.items()}
         )
 
+    def rests_on_one_stack(self, name: str) -> bool:
+        return support.rests_on_one_stack(self._rows[name])
+
     def place(self, name: str) -> str:
         frame = _culprit(self._rows[name][-1][0])
         return culprits.place(frame) if frame.named else name
@@ -64,6 +67,8 @@ def _grown(view: Literal["ocalls", "time"], then: _Grouped, now: _Grouped) -> It
     for name, growth in (now.totals - then.totals).most_common(_MOST_STACKS) if then.totals else ():
         before, after = then.totals[name], now.totals[name]
         noise = _DEVIATIONS * math.sqrt(before + after) if view == "time" else _FEWEST_OCALLS
+        if now.rests_on_one_stack(name):
+            continue
         if growth > max(noise, _SMALLEST_SHARE * now.totals.total()):
             earlier = then.paths(name)
             gains = {path: n - earlier.get(path, 0) for path, n in now.paths(name).items()}

@@ -38,7 +38,12 @@ def _profile(course: Course, kind: EvidenceKind, start_s: float, end_s: float) -
             phase = "run" if stack.phase == "load" else stack.phase
             stacks.append(
                 replace(
-                    stack, samples=samples, request_bytes=request_bytes, host_s=host_s, phase=phase
+                    stack,
+                    samples=samples,
+                    request_bytes=request_bytes,
+                    host_s=host_s,
+                    phase=phase,
+                    support=stack.support.part(share) if stack.support else None,
                 )
             )
     return replace(whole, stacks=stacks, stuck=[]) if whole and stacks else None

@@ -65,7 +65,10 @@ def find(course: Course, seen: Observations) -> list[Wait]:
     for row in seen.call_rows if course.has("calls") else ():
         if (tracks := of_workers(course, row)) and (kind := kind_of(row)):
             parts[kind].append((row, sum(course.within(track, *course.work) for track in tracks)))
-    found = [Wait(kind, sum(s for _, s in own), culprits.of(own)) for kind, own in parts.items()]
+    found = [
+        Wait(kind, sum(s for _, s in own), culprits.of_timed_calls(own))
+        for kind, own in parts.items()
+    ]
     if not course.has("calls"):
         sums, kinds = _without_stacks(course), list[Kind](("lock", "sleep", "io"))
         found = [Wait(kind, sums[kind], []) for kind in kinds]

@@ -23,7 +23,8 @@ static bool read_known(PyObject *row, struct sgxprof_known *known_ret)
     /* In the order of the enums. */
     static const char *const roles[] = {"program", "linker", "libos", "pal", NULL};
     static const char *const landmarks[] = {
-        "file", "socket", "syscall_entry", "false_frame", "no_cfi", "handler", NULL};
+        "file",        "timer_thread", "socket",  "syscall_entry",
+        "false_frame", "no_cfi",       "handler", NULL};
     const char *role_word, *landmark_word, *name;
     int role, landmark;
     if (!PyArg_Parse(row, "(sss)", &role_word, &landmark_word, &name) ||
@@ -333,10 +334,12 @@ static PyObject *Unwinder_stacks(PyObject *object, PyObject *args)
     for (size_t id = first; list && id < stacks->count && id - first < count; id++) {
         const struct sgxprof_stack *stack = sgxprof_table_key(stacks, id);
         const struct sgxprof_counts *counts = sgxprof_table_value(stacks, id);
-        append(&list, Py_BuildValue("y#(IBNBhBHH)KKK", stack->locations,
+        append(&list, Py_BuildValue("y#(IBNBhBHH)(KK)KKK", stack->locations,
                                     (Py_ssize_t)(stack->depth * sizeof(uint32_t)), stack->pid,
                                     stack->phase, PyBool_FromLong(stack->by_trap), stack->trap,
                                     stack->syscall, stack->cut, stack->event, stack->file,
+                                    (unsigned long long)counts->stacks_read,
+                                    (unsigned long long)counts->weight_squares,
                                     (unsigned long long)counts->samples,
                                     (unsigned long long)counts->request_bytes,
                                     (unsigned long long)counts->host_ns));

@@ -79,11 +79,12 @@ PyObject *Unwinder_count(PyObject *object, PyObject *args)
     stack.depth = MIN(bytes / sizeof(uint32_t), (size_t)SGXPROF_MAX_DEPTH);
     memcpy(stack.locations, ids, stack.depth * sizeof(uint32_t));
     struct sgxprof_tracee *process = process_of(self, pid);
+    struct sgxprof_counts counts = sgxprof_counts_weighted(weight, 0, 0);
+    counts.host_ns = host_ns;
     int error = !stack.depth ? -EINVAL
                 : !process
                     ? -ENOMEM
-                    : sgxprof_profile_count(&self->profile, &process->space, &stack,
-                                            (struct sgxprof_counts){weight, 0, host_ns}, &id);
+                    : sgxprof_profile_count(&self->profile, &process->space, &stack, counts, &id);
     return error ? raise_error(error) : PyLong_FromUnsignedLong(id);
 }
 

@@ -17,6 +17,7 @@ from ...core.stacks import (
     Profile,
     ProfileBuilder,
     Stack,
+    Support,
     Trap,
 )
 from .._native import Unwinder
@@ -118,7 +119,8 @@ class Namer:
             self._frames[number] = tuple(map(self.builder.frame, frames))
 
     def stacks(self, first: int, count: int) -> Iterator[Named]:
-        for packed, details, samples, request_bytes, host_ns in self._unwinder.stacks(first, count):
+        for counted in self._unwinder.stacks(first, count):
+            packed, details, (stacks_read, squares), samples, request_bytes, host_ns = counted
             pid, phase, by_trap, trap, syscall, cut, event, file = details
             locations = memoryview(packed).cast("I")[::-1].tolist()
             frames = tuple(chain.from_iterable(map(self._frames.__getitem__, locations)))
@@ -126,6 +128,8 @@ class Namer:
                 frames = (self.builder.frame(Frame(TOO_DEEP, "", "unknown")), *frames)
             kind = (_PHASES[phase], by_trap, _TRAPS[trap], syscall, bool(cut))
             stack = Stack(frames, samples, pid, *kind, request_bytes, host_ns / 1e9)
+            if stacks_read:
+                stack.support = Support(stacks=stacks_read, weight=samples, weight_squares=squares)
             yield Named(stack, len(locations), event, file)
 
     def every_stack(self) -> Iterator[Named]:

@@ -61,6 +61,7 @@ struct sdk_lane *lanes_own(void)
 
 void lanes_ask(struct sdk_lane *lane, uint32_t call, uint64_t weight, uint64_t self_ns)
 {
+    lane->asked[call] += weight;
     if (LOAD(sdk->unanswered) || has_foreign_ids)
         return;
     uint64_t start_ns = now_ns();

@@ -36,6 +36,7 @@ struct sdk_lane {
     struct {
         uint64_t count, self_ns;
     } calls[SDK_CALLS];
+    uint64_t asked[SDK_CALLS]; /* the weights of the stacks that were due, read or not */
     uint64_t bins[SDK_CALLS][SDK_BINS];
 } __attribute__((aligned(4096)));
 

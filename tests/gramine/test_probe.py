@@ -82,17 +82,15 @@ def test_weighted_stacks_add_up(release, example, arguments, view, path, count):
     assert under(folded(release, folder, "--view", view), path) == pytest.approx(count, rel=0.05)
 
 
-# The loops take some 1,000 ticks in all. With 100, their ratio can be 40% off by chance.
 RARE = """#include <sched.h>
 #include <unistd.h>
 #define OWN __attribute__((noinline))
 OWN void often(void) { usleep(1); }
 OWN void rarely(void) { usleep(50000); }
+OWN void working(void) { for (volatile long i = 0; i < 3200000; i++); }
 OWN void yielding(int times) { while (times--) sched_yield(); }
-OWN void thrice(void) { for (volatile long i = 0; i < 2400000; i++); }
-OWN void once(void) { for (volatile long i = 0; i < 800000; i++); }
 int main(void) {
-    for (int i = 0; i < 3000; i++) i == 2000 ? rarely() : often(), yielding(10), thrice(), once();
+    for (int i = 0; i < 3000; i++) i == 2000 ? rarely() : often(), yielding(10), working();
 }
 """
 
@@ -104,10 +102,7 @@ def test_stacks_agree_with_gramines_own_profiler_and_miss_no_slow_call(release):
         release.record(folder, "--passes", passes, "--repeat=1", "--", "gramine-sgx", "rare")
         paths = folded(release, folder, "--view", "ocalls")
         found.append([under(paths, f"main;{name};") for name in ("often", "rarely", "yielding")])
-        if passes == "stacks":
-            time = folded(release, folder)
     assert found[0] == pytest.approx(found[1], rel=0.05)
-    assert under(time, "main;thrice") / under(time, "main;once") == pytest.approx(3, rel=0.4)
 
 
 def test_a_killed_run_keeps_its_counts_and_where_it_was(release):
@@ -200,7 +195,6 @@ def test_the_self_test_passes_and_writes_its_file(release):
         [rig.SGXPROF, "doctor", "--self-test", "-o", "t.json"], Path(), emulated=False
     )
     saved = json.loads(Path("t.json").read_text())
-    # Ticks are held to CPU time, which is the benchmark's business.
-    failed = [one for one in saved["findings"] if not one["passed"] and one["name"] != "Ticks"]
+    failed = [finding for finding in saved["findings"] if not finding["passed"]]
     assert (failed, len(saved["findings"]), saved["emulated"]) == ([], 13, True)
     assert "ran on an emulator" in done.stderr

@@ -97,6 +97,7 @@ def test_any_other_program_runs_as_it_would():
 def waits(tmp_path_factory):
     program = tmp_path_factory.mktemp("probe") / "waits"
     sources = [PROGRAMS / "probe_waits.c", PROBE / "asking.c", PROBE / "sampler.c"]
+    sources.append(PROBE / "timer_thread.c")
     output(*SANITIZED, f"-I{PROBE}", "-DPATIENCE_NS=200000000", "-pthread", "-o", program, *sources)
     return program
 

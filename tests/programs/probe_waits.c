@@ -42,6 +42,7 @@ int main(int argc, char **argv)
     pthread_t writer;
     if (argc != 2 || !(shared = map_private(sizeof(*shared))))
         return 2;
+    process = &shared->processes[0];
     thread.lane = &shared->lanes[0];
     if (!strcmp(argv[1], "signals"))
         start_interval_timer();

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...analyzers.budget.culprits import describe
+from ...analyzers.budget.culprits import describe, describe_share
 from ...analyzers.result import Explanation
 from ...analyzers.timeline.picture import Rate
 from ...analyzers.timeline.stretches import BUILDING, LOADING
@@ -57,7 +57,7 @@ def waits(result: Explanation) -> Iterator[str]:
     for wait in result.waits:
         if wait.seconds >= _NOTABLE * (result.wall_s.sgx or 0):
             first = wait.culprits[0] if wait.culprits else None
-            where = f", {first.share:.0%} in {describe(first)}" if first else ""
+            where = f", {describe_share(first)} in {describe(first)}" if first else ""
             yield f"{format_time(wait.seconds)} {_WAITS[wait.kind]}{where}"
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from ...analyzers.budget.culprits import describe
+from ...analyzers.budget.culprits import describe, describe_share
 from ...analyzers.budget.files import short_path
 from ...analyzers.observations import same_work
 from ...analyzers.result import Advice, Call, Cause, Explanation, File, Forecast, Hotspot, Port
@@ -93,7 +93,7 @@ def span(low_s: float, high_s: float) -> str:
 
 def blame(cause: Cause) -> list[str]:
     notable = (one for one in cause.culprits[:2] if one.share >= _NOTABLE_CULPRIT)
-    return [f"{culprit.share:.0%} from {describe(culprit)}" for culprit in notable]
+    return [f"{describe_share(culprit)} from {describe(culprit)}" for culprit in notable]
 
 
 def unexplained(result: Explanation) -> list[str]:

@@ -74,7 +74,9 @@ def table(named: list[Named]) -> list[Call]:
         Call(
             *(one.kind, one.name, one.calls.count, one.calls.host_s if one.calls.bins else None),
             *(one.calls.quantile_s(0.5), one.calls.quantile_s(0.99)),
-            [] if one.is_of_workers else culprits.of((row, row.stack.host_s) for row in one.rows),
+            []
+            if one.is_of_workers
+            else culprits.of_timed_calls((row, row.stack.host_s) for row in one.rows),
             round(one.by_workers),
         )
         for one in named

@@ -68,7 +68,7 @@ static int read_sample(struct sgxprof_profile *profile, struct sgxprof_space *sp
     int error = sgxprof_unwind(profile, space, &sgxprof_gramine_contexts, registers,
                                body.left ? &memory : NULL, &sample);
     *lines_read_ret = memory.lines_read;
-    const struct sgxprof_counts counts = {1, sample.request_bytes, 0};
+    const struct sgxprof_counts counts = {.samples = 1, .request_bytes = sample.request_bytes};
     return error ?: sgxprof_profile_count(profile, space, &sample.stack, counts, &id);
 }
 

@@ -123,8 +123,8 @@ static int count(struct sgxprof_live_process *process, struct sgxprof_profile *p
                  const struct sgxprof_held *held, struct sgxprof_sample *sample,
                  uint32_t *stack_ret)
 {
-    const struct sgxprof_counts counts = {held->weight, held->weight * sample->request_bytes,
-                                          held->weight * held->host_ns};
+    const struct sgxprof_counts counts =
+        sgxprof_counts_weighted(held->weight, sample->request_bytes, held->host_ns);
     return sgxprof_profile_count(profile, &process->enclave->space, &sample->stack, counts,
                                  stack_ret);
 }
@@ -176,6 +176,15 @@ static bool release(struct probe_request *request)
     return waited;
 }
 
+static bool serves_timers(const struct sgxprof_profile *profile, const struct sgxprof_stack *stack)
+{
+    for (size_t i = 0; i < stack->depth; i++)
+        if (sgxprof_profile_location(profile, stack->locations[i])->landmark ==
+            SGXPROF_LANDMARK_TIMER_THREAD)
+            return true;
+    return false;
+}
+
 static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader,
                   struct sgxprof_profile *profile, struct probe_shared *shared, size_t index)
 {
@@ -206,6 +215,10 @@ static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader
         sgxprof_live_read_peak(process, profile);
         forget(process);
     }
+    /* A thread that gave up waiting may have ended, and the stack be that of its successor. */
+    if (!error && serves_timers(profile, &sample.stack) &&
+        __atomic_load_n(&request->state, __ATOMIC_ACQUIRE) == PROBE_TAKEN)
+        request->timer_tid = held.tid;
     if (release(request) && !error && !(error = count(process, profile, &held, &sample, &stack))) {
         add_event(live, (struct sgxprof_event){asked_ns, held.weight, held.host_ns, stack,
                                                index * PROBE_KINDS + held.event});

@@ -44,7 +44,9 @@ static void count_as_stand_in(struct sgxprof_live *live, struct sgxprof_profile 
                               struct sgxprof_live_process *process)
 {
     struct sgxprof_counts *counts = sgxprof_table_value(&profile->stacks, process->stand_in.stack);
+    uint64_t weight = ++process->stand_in.weight;
     counts->samples++;
+    counts->weight_squares += weight * weight - (weight - 1) * (weight - 1);
     counts->request_bytes += process->stand_in.request_bytes;
     process->stand_in.gap--;
     live->thinning.skipped++;
@@ -97,13 +99,14 @@ static int serve_one(struct sgxprof_live *live, const struct sgxprof_reader *rea
         return 0;
     }
 
-    const struct sgxprof_counts counts = {1, sample.request_bytes, 0};
+    const struct sgxprof_counts counts = sgxprof_counts_weighted(1, sample.request_bytes, 0);
     error = sgxprof_profile_count(profile, &enclave->space, &sample.stack, counts, &id);
     if (error)
         return error;
     thread->last_stack = id + 1;
     uint64_t cost_ns = (enclave->remote.words_read - words_before) * enclave->word_ns;
     process->stand_in.stack = id;
+    process->stand_in.weight = 1;
     process->stand_in.gap = sgxprof_thinning_gap(&live->thinning, cost_ns);
     process->stand_in.request_bytes = sample.request_bytes;
     process->stand_in.in_load = sample.stack.phase == SGXPROF_PHASE_LOAD;

@@ -16,7 +16,7 @@ struct sgxprof_live_process {
     bool is_loader;
     /* The last stack that was taken, and how many more OCALLs it is to stand for. */
     struct {
-        uint32_t stack, gap;
+        uint32_t stack, gap, weight;
         uint64_t request_bytes;
         bool in_load;
     } stand_in;

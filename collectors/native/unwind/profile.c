@@ -202,5 +202,7 @@ int sgxprof_profile_count(struct sgxprof_profile *profile, struct sgxprof_space 
     sum->samples += counts.samples;
     sum->request_bytes += counts.request_bytes;
     sum->host_ns += counts.host_ns;
+    sum->stacks_read += counts.stacks_read;
+    sum->weight_squares += counts.weight_squares;
     return 0;
 }

@@ -26,6 +26,7 @@ enum sgxprof_cut { SGXPROF_CUT_NONE, SGXPROF_CUT_NO_WAY, SGXPROF_CUT_TOO_DEEP };
 /* Functions of a runtime that CFI alone does not lead through, or that say what a sample is. */
 enum sgxprof_landmark {
     SGXPROF_LANDMARK_NONE,
+    SGXPROF_LANDMARK_TIMER_THREAD, /* the loop that serves the timers of the program */
     SGXPROF_LANDMARK_SOCKET, /* sends or receives a whole vector at once */
     SGXPROF_LANDMARK_SYSCALL_ENTRY,
     SGXPROF_LANDMARK_FALSE_FRAME, /* exists only for a debugger */
@@ -65,7 +66,21 @@ struct sgxprof_counts {
     uint64_t samples;
     uint64_t request_bytes; /* sum of the lengths passed to read, write, mmap and the like */
     uint64_t host_ns;       /* sum of the time that the host took for these OCALLs */
+    /* Where only some events get a stack: how many were read, and the sum of their weights'
+     * squares. Both are 0 where every event has its own. */
+    uint64_t stacks_read, weight_squares;
 };
+
+/* The counts of one stack that stands for `weight` events, each with these bytes and this time. */
+static inline struct sgxprof_counts sgxprof_counts_weighted(uint64_t weight, uint64_t request_bytes,
+                                                            uint64_t host_ns)
+{
+    return (struct sgxprof_counts){.samples = weight,
+                                   .request_bytes = weight * request_bytes,
+                                   .host_ns = weight * host_ns,
+                                   .stacks_read = weight > 0,
+                                   .weight_squares = weight * weight};
+}
 
 struct sgxprof_profile;
 

@@ -17,6 +17,8 @@ TABLE: Final = (
     # libos/src/sys/libos_socket.c
     ("libos", "socket", "do_sendmsg"),
     ("libos", "socket", "do_recvmsg"),
+    # libos/src/libos_async.c
+    ("libos", "timer_thread", "libos_async_worker"),
     ("pal", "file", "libpal.so"),
     # pal/src/host/linux-sgx/enclave_entry.S
     ("pal", "false_frame", "__morestack"),

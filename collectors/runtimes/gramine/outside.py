@@ -8,7 +8,7 @@ import os
 import random
 import struct
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -136,6 +136,7 @@ class Onlooker:
             tuple[int, Thread], float
         ] = {}  # when each was last seen to have made an OCALL
         self._ran_ns: dict[tuple[int, Thread], int] = {}  # before it was first seen
+        self._asked = Counter[tuple[int, int]]()  # stacks, by pid and event
         self._last_stacks: dict[tuple[int, Thread], int | None] = {}
         self._stuck: tuple[list[int], list[int]] = [], []
         if self._unwinder:
@@ -180,6 +181,7 @@ class Onlooker:
                         pid, thread.tid, thread.tcs, True, TICK, 1, self._generation
                     )
                     self._last_stacks[pid, thread] = taken
+                    self._asked[pid, TICK] += 1
                     held_s = max(time.monotonic() - started, held_s)
         self._looks += 1
         self.ended_threads += len(before.keys() - self._latest.keys())
@@ -219,7 +221,10 @@ class Onlooker:
 
     def profiles(self, cpu_s: float) -> dict[EvidenceKind, Profile]:
         """Only running threads were sampled, so the samples share the CPU time out."""
-        found = Profiles(self._unwinder, {}).build(*self._stuck) if self._unwinder else {}
+        if not (self._unwinder and (profiles := Profiles(self._unwinder, {}))):
+            return {}
+        profiles.complete(exact={}, asked=self._asked, kinds=[], in_load=True)
+        found = profiles.build(*self._stuck)
         if (sampled := found.get("time")) and sampled.samples:
             sampled.period_s = max(cpu_s, _SHORTEST_PAUSE_S) / sampled.samples
             sampled.sample_s = Estimate.exact(sampled.period_s)

@@ -186,7 +186,14 @@ class Probe(Instrument):
             for kind, count in counts.items()
         }
         exact |= {(one.pid, TRAP): one.sync_signals or 0 for one in totals.counters}
-        profiles.complete(exact, kinds, in_load=self._in_window is not None)
+        asked = {
+            (pid, event): weight
+            for pid, weights in totals.asked.items()
+            for event, weight in weights.items()
+        }
+        profiles.complete(
+            exact=exact, asked=asked, kinds=kinds, in_load=self._in_window is not None
+        )
         stuck = (profiles.places(self._running), self._blocked) if run.stopped else ([], [])
         result.profiles |= profiles.build(*stuck)
         peaks, run.heap_bytes = self._unwinder.peaks(), self._unwinder.languages().heap_bytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 from msgspec.structs import astuple
@@ -29,6 +30,9 @@ class _Enclave:
     lanes_before: dict[int, Lane] = field(default_factory=dict)
     counters: Counters | None = None
     kinds: dict[str, int] = field(default_factory=dict)
+    # By event, the weights of the stacks that were asked for: in the window, and before it.
+    asked: Counter[int] = field(default_factory=Counter)
+    asked_before: Counter[int] = field(default_factory=Counter)
 
 
 class Gatherer:
@@ -74,6 +78,13 @@ class Gatherer:
         now_ns = record.ended_ns or time.monotonic_ns()
         return {slot: self._memory.read(own[slot], record.pid, now_ns) for slot in sorted(own)}
 
+    def _read_asked(self, number: int) -> Counter[int]:
+        asked = Counter[int]()
+        for _, raw in self._memory.lanes():
+            if raw.process == number:
+                asked.update(dict(enumerate(raw.asked[:])))
+        return asked
+
     def _count(self, enclave: _Enclave, number: int, record: Process) -> list[Lane]:
         before, now = enclave.lanes_before, self._read(number, record)
         lanes = [lane.since(before[slot]) if slot in before else lane for slot, lane in now.items()]
@@ -81,6 +92,7 @@ class Gatherer:
         signals = whole.sync_signals, whole.async_signals
         enclave.counters = Counters(enclave.pid, whole.eenter, whole.ocalls, whole.aex, *signals)
         enclave.kinds = {kind: calls.count for kind, calls in whole.calls.items()}
+        enclave.asked = self._read_asked(number) - enclave.asked_before
         return lanes
 
     def _keep(self, lanes: list[Lane]) -> None:
@@ -99,6 +111,7 @@ class Gatherer:
             if enclave := self._living.get(number):
                 enclave.faults_before = enclave.faults
                 enclave.lanes_before = self._read(number, record)
+                enclave.asked_before = self._read_asked(number)
 
     def _files(self) -> list[FileUse]:
         sums: dict[str, list[int]] = {}
@@ -124,6 +137,7 @@ class Gatherer:
             sum(one.faults - one.faults_before for one in built),
             sum(one.cpu_s for one in built if one.is_child),
             {one.pid: one.kinds for one in built},
+            {enclave.pid: enclave.asked for enclave in built},
         )
 
 
@@ -135,6 +149,7 @@ class Totals:
     faults: int
     children_cpu_s: float
     kinds: dict[int, dict[str, int]]  # the OCALLs of each process
+    asked: dict[int, Counter[int]]  # by process and event, the weights of the stacks that were due
 
     def fill(self, run: Run) -> None:
         run.probe, run.faults_inside = self.probed, Estimate.exact(self.faults)

@@ -54,7 +54,7 @@ class Setup(Structure):
     _fields_ = (
         *words("period_ns takes_stacks entry table table_bytes do_syscall aep aep_end"),
         *words("trap_handler worker worker_end tcb_tcs tcb_counters info info_aep info_tids"),
-        *words("info_tcs info_threads mmap_fd futex_timeout"),
+        *words("info_tcs info_threads mmap_fd futex_timeout poll_timeout"),
         ("kinds", c_uint64 * 2 * KINDS),
         ("loader", c_char * 4096),
     )
@@ -63,7 +63,7 @@ class Setup(Structure):
 class Process(Structure):
     _fields_ = words(
         "pid is_child started_ns built_ns ended_ns built_faults ended_faults built_cpu_ns "
-        "ended_cpu_ns opens"
+        "ended_cpu_ns opens has_workers"
     )
 
 
@@ -71,7 +71,7 @@ class Request(Structure):
     _fields_ = (
         ("state", c_uint32),
         ("kind", c_uint32),
-        *words("weight host_ns file last_tick last_deep"),
+        *words("weight host_ns file last_tick last_deep timer_tid"),
     )
 
 
@@ -83,6 +83,7 @@ class RawLane(Structure):
             *words("held_ns asked_ns host_ns has_limit call call_ns file"),
             ("request", Request),
             ("calls", c_uint64 * 3 * KINDS),
+            ("asked", c_uint64 * KINDS),
             ("bins", c_uint64 * _BINS * KINDS),
         ]
     )

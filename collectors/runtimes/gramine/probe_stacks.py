@@ -12,7 +12,7 @@ from ....core.stacks import GRAMINE_OWNERS, NOT_JOINED, Frame, Profile, ProfileB
 from ....core.statistics import Estimate
 from ..._native import Unwinder
 from ...stacks.naming import Named, Namer
-from ...stacks.weights import top_up
+from ...stacks.weights import lost_weight, top_up
 from . import landmarks
 from .probe_memory import PERIOD_NS, TICK, TRAP
 
@@ -35,24 +35,41 @@ class Profiles:
         return self._taken > 0
 
     def complete(
-        self, exact: Mapping[tuple[int, int], int], kinds: list[str], in_load: bool
+        self,
+        *,
+        exact: Mapping[tuple[int, int], int],
+        asked: Mapping[tuple[int, int], int],
+        kinds: list[str],
+        in_load: bool,
     ) -> None:
-        """Makes the weights add up to the exact counts, which are by pid and event."""
+        """Adds the stacks that were lost as unknown, and makes the weights add up to the exact
+        counts. Those and the weights that were asked for are by pid and event."""
         groups = defaultdict(list)
         for stack, _, event, _ in self._named:
             if stack.samples and (stack.phase == "load") == in_load:
                 groups[stack.pid, event].append(stack)
-        for (pid, event), count in exact.items():
-            if stacks := groups.get((pid, event)):
-                top_up(stacks, max(count, sum(stack.samples for stack in stacks)))
-            elif count and event != TRAP:  # as for `exit`, which saves no registers
-                frames = (
-                    Frame(NOT_JOINED, "", "unknown"),
-                    Frame(f"ocall_{kinds[event]}", "libpal.so", "pal"),
+        for pid, event in sorted(exact.keys() | asked.keys()):
+            stacks, count = groups[pid, event], exact.get((pid, event), 0)
+            lost = lost_weight(stacks, asked=asked.get((pid, event), 0))
+            if not stacks and event != TRAP:  # as for `exit`, which saves no registers
+                lost = max(lost, count)
+            if lost:
+                unknown = Stack(
+                    frames=self._unknown_frames(event, kinds),
+                    samples=lost,
+                    pid=pid,
+                    phase="load" if in_load else "run",
+                    by_trap=event == TRAP,
                 )
-                indexes = tuple(map(self._namer.builder.frame, frames))
-                stack = Stack(indexes, count, pid, "load" if in_load else "run")
-                self._named.append(Named(stack, len(frames), event, 0))
+                self._named.append(Named(unknown, len(unknown.frames), event, 0))
+                stacks.append(unknown)
+            top_up(stacks, count)
+
+    def _unknown_frames(self, event: int, kinds: list[str]) -> tuple[int, ...]:
+        frames = [Frame(NOT_JOINED, "", "unknown")]
+        if event < len(kinds):
+            frames.append(Frame(f"ocall_{kinds[event]}", "libpal.so", "pal"))
+        return tuple(map(self._namer.builder.frame, frames))
 
     def places(self, last: Iterable[tuple[int, int]]) -> list[int]:
         """Of each thread's last tick and its last stack with a caller, the one that says where it is.

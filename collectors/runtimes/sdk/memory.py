@@ -40,6 +40,7 @@ class Lane(Structure):
             *(("asking", c_uint32), ("call", c_uint32)),
             *words("weight self_ns"),
             ("calls", c_uint64 * 2 * CALLS),
+            ("asked", c_uint64 * CALLS),
             ("bins", c_uint64 * _BINS * CALLS),
         ]
     )

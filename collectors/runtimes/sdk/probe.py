@@ -13,7 +13,7 @@ from ...running.process import Process, Workspace
 from . import files
 from .history import Historian
 from .memory import ECALL, LIMITS, SWITCHLESS_ECALL, Enclave, Memory
-from .stacks import PERIOD_S, Taker
+from .stacks import PERIOD_S, TICK, Taker
 
 _KINDS = ("ecall", "ocall", "switchless ecall", "switchless ocall")
 _NOTHING = (
@@ -30,6 +30,7 @@ class Probe(Instrument):
         self._taker = Taker(self._memory, self._historian.note) if with_stacks else None
         self._link = workspace.folder / f"libsgxprof{next(workspace.numbers)}.so"
         self._window: list[list[dict[int, Calls]]] = []
+        self._asked_at_window: list[Counter[int]] = []
 
     def set_environment(self, variables: dict[str, str]) -> None:
         self._link.symlink_to(preloading.library("_sdk_probe"))
@@ -50,6 +51,7 @@ class Probe(Instrument):
 
     def window(self, process: Process, is_open: bool) -> None:
         self._window.append(self._read())
+        self._asked_at_window.append(self._read_asked())
         self._historian.load.append(self._historian.clock_s)
         if self._taker:
             self._taker.set_in_load(is_open)
@@ -70,6 +72,20 @@ class Probe(Instrument):
             }
             for lane in self._memory.lanes
         ]
+
+    def _read_asked(self) -> Counter[int]:
+        """The weights of the stacks that were due so far, by event."""
+        used, asked = len(self._memory.calls), Counter[int]()
+        for lane in self._memory.lanes:
+            asked.update(dict(enumerate(lane.asked[:used])))
+        if self._taker:
+            asked[TICK] = self._taker.ticks_asked
+        return asked
+
+    def _asked(self) -> Counter[int]:
+        if len(self._asked_at_window) < 2:
+            return self._read_asked() - sum(self._asked_at_window, Counter[int]())
+        return self._asked_at_window[1] - self._asked_at_window[0]
 
     def _counted(self) -> list[dict[int, Calls]]:
         if len(self._window) < 2:
@@ -138,7 +154,9 @@ class Probe(Instrument):
             exact = Counter[int]()
             for calls in counted:
                 exact.update({call: one.count for call, one in calls.items()})
-            result.profiles |= self._taker.profiles(keys, exact, bool(self._window))
+            result.profiles |= self._taker.profiles(
+                keys, exact=exact, asked=self._asked(), in_load=bool(self._window)
+            )
         if self._has_history:
             result.timeline = self._historian.timeline(
                 keys, self._taker.indexes if self._taker else {}

@@ -12,14 +12,14 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from ....core.facts import EvidenceKind
-from ....core.stacks import STANDARD, Frame, Profile, ProfileBuilder, Stack
+from ....core.stacks import NOT_JOINED, STANDARD, Frame, Profile, ProfileBuilder, Stack
 from ....core.statistics import Estimate
 from ... import _native
 from ...running import usage
 from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE
-from ...stacks.naming import Namer
-from ...stacks.weights import top_up
+from ...stacks.naming import Named, Namer
+from ...stacks.weights import lost_weight, top_up
 from . import files
 from .debugger import Debugger, Enclave, Registers
 from .memory import CALLS, INSIDE, OCALL, Lane, Memory
@@ -53,6 +53,7 @@ class Taker:
     def __init__(self, memory: Memory, note: Note) -> None:
         self.peaks: dict[bytes, int] = defaultdict(int)  # of the heap, by the enclave's file
         self.indexes: dict[int, int] = {}  # of the unwinder's stacks, in the profiles
+        self.ticks_asked = 0  # the weights of the ticks that found a thread inside
         self._memory, self._note = memory, note
         self._unwinder = _native.Unwinder((), Languages())
         self._debuggers: dict[int, Debugger] = {}
@@ -185,6 +186,7 @@ class Taker:
         pc, sp, fp, leaf, tcs, _ = self._unwinder.stop_thread(pid, lane.tid)
         try:
             if lane.place == INSIDE:
+                self.ticks_asked += weight
                 inner = self._within(pid, enclaves, (pc, sp, fp), tcs if leaf == _ERESUME else 0)
                 ids = self._walk(lane, inner)
         finally:
@@ -206,17 +208,29 @@ class Taker:
         return own if own[0] - enclave.base < files.opened(enclave.path).image_bytes else None
 
     def profiles(
-        self, keys: list[str], exact: Mapping[int, int], in_load: bool
+        self, keys: list[str], *, exact: Mapping[int, int], asked: Mapping[int, int], in_load: bool
     ) -> dict[EvidenceKind, Profile]:
-        """`keys` has each call's kind and name, and `exact` its count."""
+        """`keys` has each call's kind and name, `exact` its count, and `asked` the weights of the
+        stacks that were due. Those that were lost are added as unknown."""
         namer = Namer(self._unwinder, with_lines=True)
-        named, frames = list(namer.every_stack()), namer.builder.build().frames
+        named = list(namer.every_stack())
         groups = defaultdict(list)
         for stack, _, event, _ in named:
-            if event != TICK and (stack.phase == "load") == in_load:
+            if (stack.phase == "load") == in_load:
                 groups[event].append(stack)
-        for event, stacks in groups.items():
-            top_up(stacks, max(exact.get(event, 0), sum(stack.samples for stack in stacks)))
+        # Where no stack could be read at all, as in a production enclave, there is no profile.
+        for event in sorted(groups.keys() | asked.keys()) if named else ():
+            if lost := lost_weight(groups[event], asked=asked.get(event, 0)):
+                unknown = Stack(
+                    frames=(namer.builder.frame(Frame(NOT_JOINED, "", "unknown")),),
+                    samples=lost,
+                    pid=named[0].stack.pid,
+                    phase="load" if in_load else "run",
+                )
+                named.append(Named(unknown, 1, event, 0))
+                groups[event].append(unknown)
+            top_up(groups[event], exact.get(event, 0))
+        frames = namer.builder.build().frames
         proxies = {key.rpartition(" ")[2].rpartition(":")[2] for key in keys}
         enclaves = {files.base_name(one.path) for one in self._memory.enclaves}
         builders: dict[EvidenceKind, ProfileBuilder] = defaultdict(ProfileBuilder)
@@ -224,7 +238,7 @@ class Taker:
             own = _marked([frames[index] for index in stack.frames], proxies, enclaves)
             if event != TICK:
                 own.append(Frame(keys[event], "", "pal"))
-            elif own[-1].module not in enclaves:
+            elif own[-1].module not in enclaves and own[-1].function != NOT_JOINED:
                 own.append(Frame("[transition]", "", "pal"))
             builder = builders["time" if event == TICK else "calls"]
             moved: Stack = replace(stack, frames=tuple(map(builder.frame, own)), cut=False)
