@@ -46,21 +46,20 @@ def looping(machine):
 
 
 def loop(machine, passes, calls, knobs):
-    """The seconds of an OCALL in the median block, which a spell of the machine does not move, and in
-    the fastest."""
+    """The seconds of an OCALL in the median block, which a spell of the machine does not move."""
     folder, command = looping(machine), ["gramine-sgx", "loop", calls]
     debug = ["--debug-gramine", rig.PREFIXES["debug"]] * (passes == "ocall_inner")
     options = [rig.SGXPROF, "record", *debug, "--repeat=1", "--passes", passes, "--"] * bool(passes)
     done = machine.run([*options, *command], folder, knobs=knobs, check=True)
     blocks = [float(text) / 10_000 for text in re.findall(r"block (\S+)", done.stdout)]
-    return statistics.median(blocks), min(blocks)
+    return statistics.median(blocks)
 
 
 def each_ocall(machine, _):
     times = {"": [], "probe": []}
-    for passes in interleave(list(times), 5):
-        times[passes].append(loop(machine, passes, 200_000, {})[1])
-    added_us = (min(times["probe"]) - min(times[""])) * 1e6
+    for passes in interleave(list(times), 15):
+        times[passes].append(loop(machine, passes, 200_000, {}))
+    added_us = (statistics.median(times["probe"]) - statistics.median(times[""])) * 1e6
     report("`probe` adds to an OCALL", f"{added_us:.2f} µs", "under 0.2 µs", added_us < 0.2)
 
 
@@ -70,14 +69,14 @@ def whole_run(machine, _):
     cases += [("stacks", slow_words, 0.15)]
     times = [[] for _ in cases]
     for index in interleave(range(len(cases)), 7):
-        times[index].append(loop(machine, cases[index][0], 200_000, cases[index][1])[0])
+        times[index].append(loop(machine, cases[index][0], 200_000, cases[index][1]))
     report("The loop's OCALLs a second", f"{1 / statistics.median(times[0]):,.0f}")
     for (passes, knobs, most), own in zip(cases[1:], times[1:], strict=True):
         found, words = ratio(own, times[0]), ", 1 µs a word" * (knobs is slow_words)
         figure = f"{found.value - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})"
         report(f"`{passes}`{words}", figure, f"under {most:.0%}", found.value - 1 < most)
     for knobs in () if rig.missing("debug") else (DELAYS, slow_words):
-        slower = loop(machine, "ocall_inner", 200_000, knobs)[0] / statistics.median(times[0]) - 1
+        slower = loop(machine, "ocall_inner", 200_000, knobs) / statistics.median(times[0]) - 1
         report("`ocall_inner`" + ", 1 µs a word" * (knobs is slow_words), f"{slower:+.0%}")
 
 

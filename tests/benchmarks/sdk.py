@@ -58,7 +58,7 @@ def each_call(scratch):
             record(folder, scratch / f"r{number}", passes, "./app", "calls", CALLS)
         )
     bare_s = statistics.median(times["timing"])
-    added_us = (min(times["probe"]) - min(times["timing"])) / CALLS * 1e6
+    added_us = (statistics.median(times["probe"]) - bare_s) / CALLS * 1e6
     report("A simulated ECALL", f"{bare_s / CALLS * 1e6:.2f} µs")
     report("`probe` adds to a call", f"{added_us:.2f} µs", "under 0.2 µs", added_us < 0.2)
     slower = statistics.median(times["stacks"]) / bare_s - 1
