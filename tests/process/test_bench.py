@@ -84,7 +84,7 @@ def test_without_gramine_it_runs_natively_and_says_so(cli, without_gramine):
 
 def test_a_module_with_threads_a_sweep_and_a_prefix(cli):
     Path("=my kernel.c").write_text(MODULE)
-    runners = ["--runner", "again=env A=1", "--runner", "native"]
+    runners = ["--runner", "again=env A=hunter2", "--runner", "native"]
     options = ["--threads", "1,3", "--sweep", "0,13,1K", "--window", "1", "--rounds", "2"]
     outcome = cli("bench", "-o", "out", "--module", "=my kernel.c", *runners, *options)
     assert outcome.status == 1
@@ -96,6 +96,8 @@ def test_a_module_with_threads_a_sweep_and_a_prefix(cli):
     assert {(r["module"], r["parameters"], r["threads"]) for r in rows} == {
         ("my_kernel", f"parameter={value}", threads) for value in (0, 1024) for threads in "13"
     }
+    assert "env A=(redacted) ./" in rows[2]["record"]
+    assert not any("hunter2" in row["record"] for row in rows)
     assert [r["runner"] for r in rows[:8:2]] == ["native", "again", "again", "native"]
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ....collectors.running.execution import Job, Result
 from ....collectors.running.server import ServerDriver, Serving
 from ....collectors.runtimes.gramine import copies, gramine_log, refusals
+from ....core.secrets import command_text, public_command
 from ....core.units import GIB, manifest_size, power_of_two_above
 from ....manifests import signing
 from .. import probes
@@ -165,7 +166,9 @@ class Lab:
         own = f"./{program.path.name}" if program.path.parent == self.folder else str(program.path)
         command = self.command(way, program) if way.install else [*way.prefix, own]
         baseline = ["--native", shlex.join([own, *arguments])] if command != [own] else []
-        return shlex.join(["sgxprof", "record", *options, *baseline, "--", *command, *arguments])
+        # The prefix is the user's own command. The other words are sgxprof's.
+        stored = [*public_command(list(way.prefix)), *command[len(way.prefix) :]]
+        return command_text(["sgxprof", "record", *options, *baseline, "--", *stored, *arguments])
 
 
 def failure(result: Result, output: str) -> str | None:
