@@ -12,7 +12,15 @@ from sgxprof.collectors.runtimes.gramine import layout
 from sgxprof.manifests.install import Install
 
 from .. import rig
-from ..enclaves import DELAYS, WAITS_THEN_WORKS, contents, folded, newest, under
+from ..enclaves import (
+    DELAYS,
+    TRAPS_UNDER_RELEASE,
+    WAITS_THEN_WORKS,
+    contents,
+    folded,
+    newest,
+    under,
+)
 
 NO_TSC = {"TRAP_RDTSC": 1}
 EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
@@ -71,8 +79,17 @@ def test_once_takes_stacks_of_a_debug_enclave(release):
     ("example", "arguments", "view", "path", "count"),
     [
         ("thread_pool", "20000", "ocalls", "log_item;write;", 40000),
-        ("hot_cpuid", "20000", "traps", "main;has_wide_registers", 20000),
-        ("hot_clock", "20000 rdtsc", "traps", "RDTSC;_start", 20000),
+        pytest.param(
+            "hot_cpuid",
+            "20000",
+            "traps",
+            "main;has_wide_registers",
+            20000,
+            marks=TRAPS_UNDER_RELEASE,
+        ),
+        pytest.param(
+            "hot_clock", "20000 rdtsc", "traps", "RDTSC;_start", 20000, marks=TRAPS_UNDER_RELEASE
+        ),
         ("raw_syscalls", "20000", "traps", "main;current_thread", 20000),
     ],
 )
