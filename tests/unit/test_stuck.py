@@ -1,6 +1,7 @@
 """Where the threads of a stopped run were, in recordings that are built here."""
 
 from sgxprof.analyzers import explain
+from sgxprof.core.facts import Counters
 from sgxprof.core.timeline import Ending, ThreadEnd
 
 from ..builders import SYSCALL, compute, recording, saved, stack
@@ -64,3 +65,12 @@ def test_idle_workers_do_not_push_a_deadlock_off_the_screen(cli):
     places = cli("explain", saved(made, "run")).out.partition("Where it was stuck")[2]
     assert "called by debit" in places and "called by credit" in places
     assert "and 3 more" in places
+
+
+def test_a_pass_that_was_stopped_before_the_hang_is_said_to_have_fallen_behind():
+    made = recording(5, timing={"stopped": "timeout"}, ocalls=[stack(f"run;{IN_MUTEX}", 2000)])
+    (counting,) = made.runs_of("ocall_outer")
+    counting.log.counters = [Counters(1, 3700, 3700, 0, 0, 0)]
+    (check,) = (check for check in explain(made).checks if check.id == "ocall_count")
+    assert not check.passed
+    assert "2,000 of 3,700 OCALLs at the timeout" in check.text

@@ -79,6 +79,16 @@ def _compare(ocalls: int, other: int, tolerance: float) -> Check:
     return Check("ocall_count", False, text)
 
 
+def _fell_behind(ocalls: int, *, with_stacks: int) -> Check:
+    """Taking a stack at each OCALL slows a run, so it gets less far within the same time limit."""
+    text = (
+        f"The pass that takes the OCALLs' stacks is slower, and had made {with_stacks:,} of "
+        f"{ocalls:,} OCALLs at the timeout. If the program hangs after those, its blocked threads "
+        "are missing or shown at earlier places. Record with a longer --timeout."
+    )
+    return Check("ocall_count", False, text)
+
+
 def take(span: Span, aex: list[Samples], inner: list[Samples]) -> Tally:
     facts = span.recording.facts
     straced = next((run for run in span.runs if run.syscalls), None)
@@ -153,7 +163,11 @@ def _from_gramine(span: Span, inner: list[Samples]) -> tuple[Tally, int | None]:
     ocalls = sum(tally.by_kind.values()) + max((reported or 0) - sampled, 0)
     others = [sum(of_timed_build(inner_kinds).values())] if inner and not facts.imported else []
     if others and (outer or reported):
-        tally.checks.append(_compare(ocalls, others[0], tolerance))
+        check = _compare(ocalls, others[0], tolerance)
+        timed_out = any(run.stopped == "timeout" for run in span.runs)
+        if timed_out and not check.passed and others[0] < ocalls:
+            check = _fell_behind(ocalls, with_stacks=others[0])
+        tally.checks.append(check)
     tally.source, tally.ocalls = "runtime", Estimate.spanning(ocalls, *others)
     return tally, kinds["debug_describe_location"] if kinds else None
 
