@@ -12,7 +12,7 @@ from .observations.observed import Observations
 from .observations.runs import mean_of
 from .result import Cause
 from .runtimes import next_step
-from .runtimes.model import Model
+from .runtimes.model import RuntimeModel
 
 # Repeats whose interval is wider than this share of the overhead cannot carry a budget.
 _NOISY = 0.25
@@ -24,7 +24,7 @@ def is_faster(seen: Observations, overhead: Estimate | None) -> bool:
     return bool(overhead and seen.wall and -overhead.value > _FASTER * seen.wall.value)
 
 
-def _stripped_culprits(model: Model, causes: list[Cause]) -> Iterator[str]:
+def _stripped_culprits(model: RuntimeModel, causes: list[Cause]) -> Iterator[str]:
     first = (one for cause in causes for one in cause.culprits[:1])
     unnamed = {one.module for one in first if one.function.startswith(f"{one.module}+0x")}
     paths = {
@@ -40,7 +40,11 @@ def _stripped_culprits(model: Model, causes: list[Cause]) -> Iterator[str]:
 
 
 def warnings(
-    model: Model, seen: Observations, budget: Budget, causes: list[Cause], overhead: Estimate | None
+    model: RuntimeModel,
+    seen: Observations,
+    budget: Budget,
+    causes: list[Cause],
+    overhead: Estimate | None,
 ) -> Iterator[str]:
     facts, calibration = model.facts, model.costs.calibration
     yield from filter(None, [model.disturbance])

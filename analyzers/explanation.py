@@ -12,7 +12,7 @@ from ..core.recording import Recording
 from ..core.statistics import ZERO, Estimate, difference, total
 from ..core.units import format_time
 from . import caveats, tables, unexplained
-from .advice.case import Case
+from .advice.case import AdviceContext
 from .advice.ranking import rank
 from .budget import culprits, files
 from .budget.stages import Budget, draw_up
@@ -22,7 +22,7 @@ from .observations.runs import idle_s, mean_of, values
 from .observations.uses import OWN_TIME, Charge
 from .result import Cause, Culprit, Explanation, Interval, Times
 from .runtimes import models, span
-from .runtimes.model import Model
+from .runtimes.model import RuntimeModel
 from .runtimes.split import Split
 from .timeline import stuck
 
@@ -34,21 +34,23 @@ _MOST_EVIDENCE, _NOTABLE, _NOTABLE_FILE = 4, 0.1, 0.05
 
 
 @dataclass(frozen=True)
-class Reading:
+class PricedRecording:
     """A recording, read and priced."""
 
-    model: Model
+    model: RuntimeModel
     seen: Observations
     budget: Budget
 
 
-def read(recording: Recording, costs: Costs | None = None) -> Reading:
+def read(recording: Recording, costs: Costs | None = None) -> PricedRecording:
     model = models.read(recording, costs)
     seen = model.observe()
-    return Reading(model, seen, draw_up(seen, model.causes))
+    return PricedRecording(model, seen, draw_up(seen, model.causes))
 
 
-def explain(reading: Reading, split: Split | None = None, brief: bool = False) -> Explanation:
+def explain(
+    reading: PricedRecording, split: Split | None = None, brief: bool = False
+) -> Explanation:
     """A `brief` one lacks all that names functions: culprits, advice and hotspots."""
     model, seen, budget = reading.model, reading.seen, reading.budget
     facts, tally, costs = model.facts, seen.tally, model.costs
@@ -78,7 +80,7 @@ def explain(reading: Reading, split: Split | None = None, brief: bool = False) -
         unjudged += unexplained.waiting(model, seen, overhead)
     if caveats.is_faster(seen, overhead):  # the two runs did different work, which is said instead
         checks = tally.checks
-    case = Case(seen, budget, {cause.id: cause for cause in causes})
+    case = AdviceContext(seen, budget, {cause.id: cause for cause in causes})
 
     pieces = [] if brief else list(model.advise(case))
     if facts.is_stretch:  # a suspicion is about the whole program
@@ -126,7 +128,7 @@ def explain(reading: Reading, split: Split | None = None, brief: bool = False) -
     )
 
 
-def _per_request(reading: Reading, overhead: Estimate | None) -> dict[str, float] | None:
+def _per_request(reading: PricedRecording, overhead: Estimate | None) -> dict[str, float] | None:
     if not (requests := span.requests(reading.model.recording)):
         return None
     seen = reading.seen
@@ -139,7 +141,7 @@ def _per_request(reading: Reading, overhead: Estimate | None) -> dict[str, float
     return {name: one.value * unit / requests for name, (one, unit) in totals.items() if one}
 
 
-def _estimate_native(reading: Reading) -> Estimate | None:
+def _estimate_native(reading: PricedRecording) -> Estimate | None:
     """The application's own time inside, its host calls, and the time in which nothing ran."""
     runs, budget = reading.model.enclave_runs, reading.budget
     wall, waiting_s = mean_of(runs, "wall_s"), idle_s(runs)
@@ -151,7 +153,7 @@ def _estimate_native(reading: Reading) -> Estimate | None:
 
 
 def _causes(
-    reading: Reading, overhead: Estimate | None, brief: bool
+    reading: PricedRecording, overhead: Estimate | None, brief: bool
 ) -> tuple[list[Cause], list[str]]:
     model, seen, budget = reading.model, reading.seen, reading.budget
     by_cause: dict[str, list[Charge]] = defaultdict(list)
@@ -230,7 +232,7 @@ def _evidence(charges: list[Charge]) -> list[str]:
     ]
 
 
-def _intervals(model: Model) -> dict[str, Interval]:
+def _intervals(model: RuntimeModel) -> dict[str, Interval]:
     def interval(runs: list[Run]) -> Interval:
         count, wall = len(values(runs, "wall_s")), mean_of(runs, "wall_s") or ZERO
         return Interval(count, wall.low, wall.high) if count > 1 else Interval(count, None, None)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ..core.facts import EvidenceKind, Gramine, Machine, Run
-from ..core.probed import Calls, Lane, Probed
+from ..core.probed import Calls, Probed, ThreadSlot
 from ..core.stacks import Profile
 from ..core.units import format_size, format_time
 
@@ -40,7 +40,7 @@ class SelfTest(Struct):
     runs: dict[str, Run]
 
 
-class Trial(NamedTuple):
+class SelfTestRun(NamedTuple):
     run: Run
     profiles: dict[EvidenceKind, Profile]
 
@@ -55,10 +55,12 @@ class Trial(NamedTuple):
         return sum(n for n, frames in stacks if any(f.function == function for f in frames))
 
 
-class Case(NamedTuple):
+class SelfTestCase(NamedTuple):
     arguments: str  # of kernels/known.c
     with_stacks: bool
-    judge: Callable[[Trial, Trial], Iterator[Finding]]  # is also given a run without any work
+    judge: Callable[
+        [SelfTestRun, SelfTestRun], Iterator[Finding]
+    ]  # is also given a run without any work
 
 
 def _near(name: str, found: float, known: int, what: str, stake: str, share: float = 0) -> Finding:
@@ -66,11 +68,11 @@ def _near(name: str, found: float, known: int, what: str, stake: str, share: flo
     return Finding(name, passed, f"{found:,.0f} of {known:,} {what}", stake)
 
 
-def _writes_of(lane: Lane) -> int:
+def _writes_of(lane: ThreadSlot) -> int:
     return lane.calls.get("pwrite", Calls()).count
 
 
-def _ocalls(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _ocalls(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     whole, stake = trial.probe.whole, "counts of OCALLs, and the size of transitions"
     yield _near("OCALLs", _writes_of(whole), WRITES, "writes", stake)
     written = sum(use.written_bytes for use in trial.probe.files if use.path.endswith("known"))
@@ -79,7 +81,7 @@ def _ocalls(trial: Trial, idle: Trial) -> Iterator[Finding]:
     yield _near("EENTERs", entries, WRITES, "entries", "the loader's own counters", 0.01)
 
 
-def _traps(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _traps(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     whole, before = trial.probe.whole, idle.probe.whole
     traps, exits = whole.sync_signals - before.sync_signals, whole.aex - before.aex
     yield _near("Traps", traps, TRAPS, "raw SYSCALLs", "the size of emulation")
@@ -87,7 +89,7 @@ def _traps(trial: Trial, idle: Trial) -> Iterator[Finding]:
     yield Finding("AEXs", exits >= TRAPS * (1 - _FAULT_TOLERANCE), text, "the size of interrupts")
 
 
-def _faults(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _faults(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     late, early = (
         one.run.faults_inside.value if one.run.faults_inside else 0 for one in (trial, idle)
     )
@@ -95,18 +97,18 @@ def _faults(trial: Trial, idle: Trial) -> Iterator[Finding]:
     yield _near("Faults", late - early, PAGES, "new pages", stake, _FAULT_TOLERANCE)
 
 
-def _threads(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _threads(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     exact = sum(_writes_of(lane) == WRITES for lane in trial.probe.lanes)
     yield _near("Threads", exact, THREADS, "with their own writes", "the figures of threads")
 
 
-def _fork(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _fork(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     parent = trial.run.log.counters[0].pid
     writes = sum(_writes_of(lane) for lane in trial.probe.lanes if lane.pid != parent)
     yield _near("Fork", writes, WRITES, "writes of a child", "the figures of child processes")
 
 
-def _ticks(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _ticks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     inside_s = (
         trial.probe.whole.ticks.inside - idle.probe.whole.ticks.inside
     ) * trial.probe.period_s
@@ -116,7 +118,7 @@ def _ticks(trial: Trial, idle: Trial) -> Iterator[Finding]:
     yield Finding("Ticks", passed, text, "unit costs that are marked as measured")
 
 
-def _stacks(trial: Trial, idle: Trial) -> Iterator[Finding]:
+def _stacks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     three, one = (trial.under("time", f"known_{name}") for name in ("three_parts", "one_part"))
     share = three / (three + one or 1)
     text = f"{share:.0%} in a function that has 75% of the work"
@@ -137,11 +139,11 @@ _WRITING, _TRAPPING = f"known_writes:{WRITES}", f"known_traps:{TRAPS}"
 _TOUCHING, _SPINNING = f"known_pages:{PAGES}", f"known_spin:{SPINS}"
 IDLE = "known_writes:0"
 CASES = {
-    "OCALLs": Case(_WRITING, False, _ocalls),
-    "Traps": Case(_TRAPPING, False, _traps),
-    "Faults": Case(_TOUCHING, False, _faults),
-    "Threads": Case(f"-t {THREADS} {_WRITING}", False, _threads),
-    "Fork": Case(f"known_fork:{WRITES}", False, _fork),
-    "Ticks": Case(_SPINNING, False, _ticks),
-    "Stacks": Case(f"{_SPINNING} {_WRITING} {_TRAPPING} {_TOUCHING}", True, _stacks),
+    "OCALLs": SelfTestCase(_WRITING, False, _ocalls),
+    "Traps": SelfTestCase(_TRAPPING, False, _traps),
+    "Faults": SelfTestCase(_TOUCHING, False, _faults),
+    "Threads": SelfTestCase(f"-t {THREADS} {_WRITING}", False, _threads),
+    "Fork": SelfTestCase(f"known_fork:{WRITES}", False, _fork),
+    "Ticks": SelfTestCase(_SPINNING, False, _ticks),
+    "Stacks": SelfTestCase(f"{_SPINNING} {_WRITING} {_TRAPPING} {_TOUCHING}", True, _stacks),
 }

@@ -8,12 +8,12 @@ from ..core.costs import Costs
 from ..core.errors import UsageError
 from ..core.recording import Recording
 from .budget.culprits import place
-from .explanation import Reading, explain, read
+from .explanation import PricedRecording, explain, read
 from .result import Explanation, OnPlatform, Phase, Stall
-from .runtimes.course import Course
+from .runtimes.course import AlignedTimeline
 from .runtimes.split import Split
 from .timeline import last_words, narrowing, stalls, stretches, threads, verdict, waits
-from .timeline.activity import Activity
+from .timeline.activity import FunctionActivity
 
 _STUCK = (
     "building",
@@ -50,8 +50,8 @@ def build(
     return result
 
 
-def _add_time(result: Explanation, reading: Reading, course: Course) -> None:
-    activity, seen = Activity(course, reading.seen), reading.seen
+def _add_time(result: Explanation, reading: PricedRecording, course: AlignedTimeline) -> None:
+    activity, seen = FunctionActivity(course, reading.seen), reading.seen
     work = stretches.work_of(activity)
     found = stalls.find(activity, *work)
     result.phases = list(_phases(reading, course, stretches.divide(activity, work, found)))
@@ -69,7 +69,7 @@ def _add_time(result: Explanation, reading: Reading, course: Course) -> None:
 
 
 def _phases(
-    reading: Reading, course: Course, found: Iterator[stretches.Stretch]
+    reading: PricedRecording, course: AlignedTimeline, found: Iterator[stretches.Stretch]
 ) -> Iterator[Phase]:
     for name, start_s, end_s in found:
         if end_s - start_s >= _SHORTEST_PHASE_S:

@@ -15,7 +15,7 @@ from .observations.observed import Observations, Tally, sum_of
 from .observations.processes import in_start_order, pair
 from .observations.runs import settled
 from .result import File, Hotspot, OcallKind, ProcessRow, Served
-from .runtimes.model import Model
+from .runtimes.model import RuntimeModel
 from .runtimes.span import Span
 
 _MOST_HOTSPOTS, _FEWEST_SAMPLES, _MOST_FILES = 10, 5, 100
@@ -29,7 +29,7 @@ def ocalls_by_kind(tally: Tally) -> list[OcallKind]:
     return [OcallKind(*entry) for entry in ranked]
 
 
-def files(model: Model, seen: Observations, budget: Budget) -> list[File]:
+def files(model: RuntimeModel, seen: Observations, budget: Budget) -> list[File]:
     parts = by_file(budget.by_stack(budget.charges))
 
     def seconds(use: FileUse) -> float:

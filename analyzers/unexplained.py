@@ -12,7 +12,7 @@ from .observations.observed import Observations
 from .observations.runs import idle_s, mean_of, values
 from .result import Cause, Check, Unexplained, Unjudged
 from .runtimes import next_step
-from .runtimes.model import Model
+from .runtimes.model import RuntimeModel
 
 # Large is this share of the overhead, if it also matters to the run and is more than a few samples.
 _SHARE_OF_OVERHEAD, _SHARE_OF_RUN, _SHORTEST_S = 0.15, 0.05, 0.03
@@ -57,7 +57,7 @@ def checks(seen: Observations, overhead: Estimate, rest_s: float) -> Iterator[Ch
         yield Check("adds_up", abs(rest_s) <= max(large_s, _spread_s(seen)), text)
 
 
-def waiting(model: Model, seen: Observations, overhead: Estimate) -> Iterator[Unjudged]:
+def waiting(model: RuntimeModel, seen: Observations, overhead: Estimate) -> Iterator[Unjudged]:
     """All causes are CPU time."""
     if (more_s := _more_idle_s(seen) or 0) > _large_s(seen, overhead) and not model.disturbance:
         hint = f"nothing ran for {format_time(more_s)} longer than natively"
@@ -65,7 +65,7 @@ def waiting(model: Model, seen: Observations, overhead: Estimate) -> Iterator[Un
 
 
 def diagnose(
-    model: Model,
+    model: RuntimeModel,
     seen: Observations,
     overhead: Estimate,
     causes: list[Cause],
@@ -77,7 +77,7 @@ def diagnose(
     return next(_reasons(model, seen, overhead, rest_s, causes, unjudged))
 
 
-def _find_the_waits(model: Model, seen: Observations) -> str:
+def _find_the_waits(model: RuntimeModel, seen: Observations) -> str:
     if not seen.call_rows:
         return seen.record_command({})
     folder = f" {shlex.quote(str(model.recording.path))}" if model.recording.path else ""
@@ -85,7 +85,7 @@ def _find_the_waits(model: Model, seen: Observations) -> str:
 
 
 def _reasons(
-    model: Model,
+    model: RuntimeModel,
     seen: Observations,
     overhead: Estimate,
     rest_s: float,

@@ -66,7 +66,7 @@ class Ticks(Struct, array_like=True):
         return self.inside + self.trapping + self.crossing + self.host + self.asking
 
 
-class Lane(Struct, omit_defaults=True):
+class ThreadSlot(Struct, omit_defaults=True):
     """The threads that had one of an enclave's thread slots, one after the other."""
 
     pid: int
@@ -85,7 +85,7 @@ class Lane(Struct, omit_defaults=True):
     def ocalls(self) -> int:
         return sum(calls.count for calls in self.calls.values())
 
-    def since(self, then: Lane) -> Lane:
+    def since(self, then: ThreadSlot) -> ThreadSlot:
         calls = {kind: now - then.calls.get(kind, Calls()) for kind, now in self.calls.items()}
         ticks = zip(astuple(self.ticks), astuple(then.ticks), strict=True)
         return replace(
@@ -96,8 +96,8 @@ class Lane(Struct, omit_defaults=True):
         )
 
 
-def summed(lanes: Iterable[Lane], pid: int = 0) -> Lane:
-    whole = Lane(pid, threads=0)
+def summed(lanes: Iterable[ThreadSlot], pid: int = 0) -> ThreadSlot:
+    whole = ThreadSlot(pid, threads=0)
     for lane in lanes:
         whole.exitless, whole.ticks = lane.exitless, whole.ticks + lane.ticks
         for name in ("threads", *_AMOUNTS):
@@ -141,16 +141,16 @@ class SdkEnclave(Struct, omit_defaults=True):
 
 class Probed(Struct, omit_defaults=True):
     period_s: float
-    lanes: list[Lane] = []
+    lanes: list[ThreadSlot] = []
     files: list[FileUse] = []
 
     @property
-    def whole(self) -> Lane:
+    def whole(self) -> ThreadSlot:
         """All enclave threads."""
         return summed(lane for lane in self.lanes if not lane.exitless)
 
     @property
-    def workers(self) -> Lane:
+    def workers(self) -> ThreadSlot:
         return summed(lane for lane in self.lanes if lane.exitless)
 
     def scaled(self, factor: float) -> Probed:

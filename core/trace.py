@@ -11,7 +11,7 @@ from .stacks import Profile, Stack
 CHUNK_BYTES = 16 << 10  # Gramine hashes trusted files in pieces of this size
 
 
-class Call(Struct, array_like=True):
+class TracedCall(Struct, array_like=True):
     """Events that share a stack, a target and an outcome. The stack has their number and bytes."""
 
     name: str  # of a system call, or `cpuid`, `rdtsc` or `malloc`
@@ -23,7 +23,7 @@ class Call(Struct, array_like=True):
     pieces: int = 0  # chunks of a file, or elements of vectors
 
 
-class File(Struct, omit_defaults=True):
+class TracedFile(Struct, omit_defaults=True):
     """A path, as it was when the run had ended."""
 
     kind: Literal["file", "folder", "other", "missing"]
@@ -55,8 +55,8 @@ class Trace(Struct):
     stack_bytes: int  # the limit, which is also each thread's size
     instructions: bool  # whether time queries, CPUID, RDTSC and mallocs were counted
     profile: Profile  # the frames of the calls' stacks
-    calls: list[Call] = []
-    files: dict[str, File] = {}
+    calls: list[TracedCall] = []
+    files: dict[str, TracedFile] = {}
     images: list[Image] = []
     processes: list[TracedProcess] = []  # the first one first
     busiest_share: float = 1  # of the events, for any one thread

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 Place = tuple[str | int, ...]
 
 
-class Put(NamedTuple):
+class SetKey(NamedTuple):
     place: Place
     value: Any
 
@@ -18,7 +18,7 @@ class Drop(NamedTuple):
     instead: Place = ()  # the key that it would have been moved to, were that not set already
 
 
-class Move(NamedTuple):
+class MoveKey(NamedTuple):
     place: Place
     to: Place
 
@@ -31,7 +31,7 @@ class Add(NamedTuple):
     in_front: bool = False
 
 
-Edit = Put | Drop | Move | Add
+Edit = SetKey | Drop | MoveKey | Add
 
 
 def at(key: str) -> Place:
@@ -70,7 +70,7 @@ def _with(data: Any, place: Place, value: Any) -> Any:
 def applied(data: dict[str, Any], edits: Iterable[Edit]) -> dict[str, Any]:
     for edit in edits:
         old = find(data, edit.place)
-        if isinstance(edit, Move):
+        if isinstance(edit, MoveKey):
             data = _with(_with(data, edit.place, None), edit.to, old)
         elif isinstance(edit, Add):
             old = old if isinstance(old, list) else []
@@ -78,5 +78,5 @@ def applied(data: dict[str, Any], edits: Iterable[Edit]) -> dict[str, Any]:
                 data, edit.place, edit.entries + old if edit.in_front else old + edit.entries
             )
         else:
-            data = _with(data, edit.place, edit.value if isinstance(edit, Put) else None)
+            data = _with(data, edit.place, edit.value if isinstance(edit, SetKey) else None)
     return data or {}

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..core.errors import SgxprofError
 from . import keys, rewriting, syntax, template
-from .edits import Drop, Edit, Put, applied, at, leaves
+from .edits import Drop, Edit, SetKey, applied, at, leaves
 from .manifest import MAX_BYTES
 from .redaction import UNRESOLVED, is_unknown
 
@@ -65,7 +65,7 @@ def edited(
 def _changed(original: list[str], changes: Mapping[str, Any]) -> list[str] | None:
     is_marked = bool(original) and original[0].startswith(_MARK)
     start = [original[0].removeprefix(_MARK), *original[1:]] if is_marked else original
-    edits = (Drop(at(k)) if value is None else Put(at(k), value) for k, value in changes.items())
+    edits = (Drop(at(k)) if value is None else SetKey(at(k), value) for k, value in changes.items())
     if (pieces := edited(start, edits)) and is_marked:
         pieces = [original[0] if pieces[0] is start[0] else _MARK + pieces[0], *pieces[1:]]
     return pieces

@@ -15,7 +15,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from . import syntax
-from .edits import Add, Drop, Edit, Move, Place, Put, find
+from .edits import Add, Drop, Edit, MoveKey, Place, SetKey, find
 from .manifest import MAX_KEY_CHARACTERS
 
 _NAME = rf"""[\w."' \t-]{{1,{MAX_KEY_CHARACTERS}}}"""
@@ -95,7 +95,7 @@ def _within(value: str, edit: Edit, inner: Place) -> str | None:
         if isinstance(edit, Add):
             for index, entry in enumerate(edit.entries):
                 table[name].insert(index if edit.in_front else len(table[name]), item(entry))
-        elif isinstance(edit, Put):
+        elif isinstance(edit, SetKey):
             table[name] = item(edit.value)
         elif isinstance(edit, Drop):
             del table[name]
@@ -146,24 +146,24 @@ def attempts(pieces: list[str], edit: Edit, data: dict[str, Any]) -> Iterator[li
         if one.value and (is_around or (one in own and isinstance(edit, Add))):
             value = _within(one.value, edit, edit.place[len(one.place) :]) or one.value
             edited[one.number] = one.before + value + one.after
-        elif isinstance(edit, Put) and one in own:
+        elif isinstance(edit, SetKey) and one in own:
             line = one.before + syntax.written(edit.value) + one.after
             edited[one.number] = (
                 pieces[one.number] if str.__eq__(line, pieces[one.number]) else line
             )
-        elif isinstance(edit, Move) and one in own and _is_under(edit.to[:-1], one.table):
+        elif isinstance(edit, MoveKey) and one in own and _is_under(edit.to[:-1], one.table):
             indent = one.before[: len(one.before) - len(one.before.lstrip())]
             name = syntax.dotted(edit.to[len(one.table) :])
             edited[one.number] = f"{indent}{name} = {one.value}{one.after}"
         elif _is_under(one.place, edit.place) and not isinstance(edit, Add):
             edited[one.number] = _comments(pieces[one.number], newline)
     yield edited
-    if isinstance(edit, Move):
+    if isinstance(edit, MoveKey):
         text = f"{own[0].value}" if own else syntax.written(find(data, edit.place))
         for one in own:
             edited[one.number] = _comments(one.after, newline)
         yield from _inserted(edited, edit.to, text + newline, newline)
-    elif isinstance(edit, Put):
+    elif isinstance(edit, SetKey):
         is_list = isinstance(edit.value, list)
         text = _as_list(edit.value, newline) if is_list else syntax.written(edit.value)
         yield from _inserted(edited, edit.place, text + newline, newline)

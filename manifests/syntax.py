@@ -71,7 +71,7 @@ def without_odd_characters(text: str) -> str:
     return text if text.isascii() else TOKEN.sub(plain, text)
 
 
-class Picker:
+class TomlLineFilter:
     """Is shown each line of a paste, and says whether it is the manifest's."""
 
     def __init__(self) -> None:

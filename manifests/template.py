@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from ..core.errors import SgxprofError
 from ..core.units import printable
 from . import keys, syntax
-from .edits import Drop, Place, Put, applied, leaves
+from .edits import Drop, Place, SetKey, applied, leaves
 from .manifest import Manifest
 from .redaction import UNRESOLVED, is_unknown
 
-__all__ = ["UNRESOLVED", "Reading", "parse", "read"]
+__all__ = ["UNRESOLVED", "ExpandedTemplate", "parse", "read"]
 
 _JINJA = re.compile(r"\{[{%#]")
 # What these stand for is Gramine's own, whatever the user's build sets.
@@ -23,7 +23,7 @@ _OLD_NAME = re.compile(r"(\{\{ {0,4})graphene\.")
 _OLD_PATHS = ("fs.mount.", "sgx.protected_", "sgx.trusted_files.", "sgx.allowed_files.")
 
 
-class Reading(NamedTuple):
+class ExpandedTemplate(NamedTuple):
     manifest: Manifest
     unresolved: list[str]  # keys that depend on a template's variables, wholly or in part
     text: str  # with each line that is not the manifest's as a comment
@@ -34,11 +34,13 @@ def parse(text: str, origin: object, version: keys.Version = keys.NEWEST) -> Man
     return read(text, origin, version).manifest
 
 
-def read(text: str, origin: object, version: keys.Version = keys.NEWEST) -> Reading:
+def read(text: str, origin: object, version: keys.Version = keys.NEWEST) -> ExpandedTemplate:
     """A value that depends on a template's variables becomes `UNRESOLVED`, as does an entry that
     a list may or may not have. In a list's strings, an expression stays `{{ as it was }}`."""
     if str(origin).endswith(".manifest.sgx") and syntax.SETTING.search(text):
-        return Reading(Manifest.parse(text, origin), [], text, [])  # braces are part of some name
+        return ExpandedTemplate(
+            Manifest.parse(text, origin), [], text, []
+        )  # braces are part of some name
     notes = list(filter(None, [syntax.odd_character(text)]))
     text, coloured = _COLOUR.subn("", text)
     if coloured:
@@ -53,19 +55,19 @@ def read(text: str, origin: object, version: keys.Version = keys.NEWEST) -> Read
         is_complete &= has_all
     data, conditional = _merged(branches or [Manifest.parse(text, origin).data], is_complete)
     found = {".".join(map(str, place)): (place, value) for place, value in leaves(data)}
-    edits: list[Put | Drop] = []
+    edits: list[SetKey | Drop] = []
     for name, (place, value) in found.items():
         key = keys.lookup(name)
         if is_unknown(name) or (place in conditional and not (key and key.works_in(version))):
             edits.append(Drop(place))
         elif branches and is_unknown(value) and not name.startswith(_OLD_PATHS):
-            edits.append(Put(place, UNRESOLVED))
+            edits.append(SetKey(place, UNRESOLVED))
     unresolved = [
         name
         for name, (_, value) in found.items()
         if (branches or not is_complete) and _depends_on_the_user(f"{name} {value}")
     ]
-    return Reading(Manifest(applied(data, edits)), unresolved, text, notes)
+    return ExpandedTemplate(Manifest(applied(data, edits)), unresolved, text, notes)
 
 
 def _depends_on_the_user(text: str) -> bool:
@@ -74,7 +76,7 @@ def _depends_on_the_user(text: str) -> bool:
 
 def _own_lines(text: str, origin: object) -> tuple[str, int | None, bool]:
     """The text with all other lines as comments, the first of those, and whether none is `...`."""
-    picker, lines, first, is_complete = syntax.Picker(), text.split("\n"), None, True
+    picker, lines, first, is_complete = syntax.TomlLineFilter(), text.split("\n"), None, True
     picker.is_open = True
     for index, line in enumerate(lines):
         is_elision = bool(syntax.ELISION.fullmatch(line.strip()))
@@ -154,5 +156,5 @@ def _merged(branches: list[dict[str, Any]], is_complete: bool) -> tuple[dict[str
             value = next(one for one in values if one is not None)
         elif not is_same:
             value = UNRESOLVED
-        puts.append(Put(place, value))
+        puts.append(SetKey(place, value))
     return applied({}, puts), conditional

@@ -16,7 +16,7 @@ from sgxprof.core.facts import (
     Run,
     Source,
 )
-from sgxprof.core.probed import Calls, Lane, Probed, Ticks
+from sgxprof.core.probed import Calls, Probed, ThreadSlot, Ticks
 from sgxprof.core.recording import Recording
 from sgxprof.core.stacks import STANDARD, Frame, ProfileBuilder, Stack
 from sgxprof.core.statistics import Estimate
@@ -270,7 +270,7 @@ def probed(with_stacks=True, **options):
 
     def fill(run, asking=0):
         ticks = Ticks(inside=125 + half, crossing=half, asking=asking)
-        lane = Lane(1, 1, calls={"pwrite": Calls(count, 19 * count)}, ticks=ticks, aex=425)
+        lane = ThreadSlot(1, 1, calls={"pwrite": Calls(count, 19 * count)}, ticks=ticks, aex=425)
         lane.eenter, lane.held_s = count, 3 * asking * 0.004
         run.probe, run.faults_inside = Probed(0.004, [lane]), Estimate.exact(0)
         run.log = Log([0.25], [Counters(1, count, count, 425, 0, 0)])

@@ -46,7 +46,10 @@ def _patch(text):
 # With each reader, openings that lead it as far into its patterns as they can. `{}` is the shape.
 READERS = {
     "log": (gramine_log.parse, ["{}", "# of EEXITs: {}", "SGX stats for thread {}", "] ---- {}"]),
-    "pastes": (lambda text: pastes.Paste("", [text], syntax.Picker()), ["{}", "$ {}", "real{}"]),
+    "pastes": (
+        lambda text: pastes.Paste("", [text], syntax.TomlLineFilter()),
+        ["{}", "$ {}", "real{}"],
+    ),
     "strace": (strace.parse, ["{}", "calls syscall\n{} read"]),
     "time": (
         lambda text: time_output.read(text, Run("")),

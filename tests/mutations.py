@@ -5,7 +5,7 @@ import random
 import shutil
 
 from sgxprof.manifests import check, fixing, keys, template
-from sgxprof.manifests.edits import Drop, Move, Put, applied, at, find, leaves
+from sgxprof.manifests.edits import Drop, MoveKey, SetKey, applied, at, find, leaves
 from sgxprof.manifests.syntax import dotted, written
 
 LIBOS, RUNTIME = "file:{{ gramine.libos }}", "file:{{ gramine.runtimedir() }}"
@@ -135,16 +135,16 @@ def _misspelt(chance, name):
 
 def _any_value(chance, data):
     names = [n for n in keys.table() if "*" not in n and not n.startswith(_NOT_THE_MANIFESTS)]
-    return [Put(at(chance.choice(names)), chance.choice(_VALUES))]
+    return [SetKey(at(chance.choice(names)), chance.choice(_VALUES))]
 
 
 def _setting(chance, data):
-    return [Put(at(name), value) for name, value in chance.choice(_SETTINGS).items()]
+    return [SetKey(at(name), value) for name, value in chance.choice(_SETTINGS).items()]
 
 
 def _spelling(chance, data):
     place = chance.choice([place for place, _ in leaves(data) if "env" not in place])
-    return [Move(place, (*place[:-1], _misspelt(chance, place[-1])))]
+    return [MoveKey(place, (*place[:-1], _misspelt(chance, place[-1])))]
 
 
 def _mount(chance, data):
@@ -153,32 +153,36 @@ def _mount(chance, data):
     return chance.choice(
         [
             [Drop((*place, field))],
-            [Move((*place, field), (*place, _misspelt(chance, field)))],
+            [MoveKey((*place, field), (*place, _misspelt(chance, field)))],
             [
-                Put(
+                SetKey(
                     (*place, field),
                     chance.choice([1, True, "x", "/"] if field != "key_name" else [1]),
                 )
             ],
-            [Put((*place, "type"), chance.choice(["encrypt", "tmpfs", "chroot", "Chroot", "nfs"]))],
-            [Put((*place, chance.choice(["readonly", "enable_recovery"])), True)],
-            [Put(place, "file:data")],
+            [
+                SetKey(
+                    (*place, "type"), chance.choice(["encrypt", "tmpfs", "chroot", "Chroot", "nfs"])
+                )
+            ],
+            [SetKey((*place, chance.choice(["readonly", "enable_recovery"])), True)],
+            [SetKey(place, "file:data")],
         ]
     )
 
 
 def _trust(chance, data):
     first, listed = ("sgx", "trusted_files", 0), data["sgx"]["trusted_files"]
-    without = Put(first[:2], listed[1:])
+    without = SetKey(first[:2], listed[1:])
     return chance.choice(
         [
             [without],
-            [without, Put(at("sgx.allowed_files"), ["file:app"])],
-            [without, Put(at("sgx.file_check_policy"), "allow_all_but_log")],
-            [Put(first[:2], [one for one in listed if one != LIBOS])],
-            [Put(first[:2], {f"f{n}": one for n, one in enumerate(listed)})],
+            [without, SetKey(at("sgx.allowed_files"), ["file:app"])],
+            [without, SetKey(at("sgx.file_check_policy"), "allow_all_but_log")],
+            [SetKey(first[:2], [one for one in listed if one != LIBOS])],
+            [SetKey(first[:2], {f"f{n}": one for n, one in enumerate(listed)})],
             *(
-                [Put(first, one)]
+                [SetKey(first, one)]
                 for one in ("app", "file:./app", {"uri": "file:app"}, {"url": "file:app"}, 7)
             ),
         ]
@@ -188,7 +192,10 @@ def _trust(chance, data):
 def _old_mounts(chance, data):
     kept = chance.choice([0, 2])
     old = {f"m{n}": one for n, one in enumerate(data["fs"]["mounts"][kept:])}
-    return [Put(at("fs.mount"), old), Put(at("fs.mounts"), data["fs"]["mounts"][:kept] or None)]
+    return [
+        SetKey(at("fs.mount"), old),
+        SetKey(at("fs.mounts"), data["fs"]["mounts"][:kept] or None),
+    ]
 
 
 _KINDS = (

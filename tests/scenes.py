@@ -5,7 +5,7 @@ import pytest
 from sgxprof.analyzers import explain
 from sgxprof.core.facts import Contention, Facts, Machine
 from sgxprof.core.recording import Recording
-from sgxprof.core.trace import Call, Image, Trace, TracedProcess
+from sgxprof.core.trace import Image, Trace, TracedCall, TracedProcess
 from sgxprof.core.units import MIB
 
 from .builders import (
@@ -97,7 +97,7 @@ def native(*calls, files=None, keys=None, working_mib=1, threads=1):
     """A second's native run."""
     frames = profile(*(one[1] for one in calls))
     made = [
-        Call(name, found, target, **details)
+        TracedCall(name, found, target, **details)
         for (name, _, target, details), found in zip(calls, frames.stacks, strict=True)
     ]
     frames.stacks, frames.root_pid = [], 1

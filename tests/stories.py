@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 from sgxprof.core.facts import Counters, Log, Source
-from sgxprof.core.probed import Calls, Lane, Probed, Ticks
+from sgxprof.core.probed import Calls, Probed, ThreadSlot, Ticks
 from sgxprof.core.statistics import Estimate
 from sgxprof.core.timeline import NONE, Thread, Timeline, Tracks
 
@@ -68,7 +68,7 @@ class Story:
     def recording(self, with_stacks=True, **details):
         made, wall_s = recording(1, load_s=()), max(self.now)
         calls = {kind: Calls(count) for kind, count in self.ocalls.items()}
-        lane = Lane(1, 1, calls=calls, ticks=Ticks(**self.ticks))
+        lane = ThreadSlot(1, 1, calls=calls, ticks=Ticks(**self.ticks))
         cpu_s = BUILT_S + lane.ticks.total * TICK_S
         log = Log([BUILT_S], [Counters(1, 0, lane.ocalls)])
         figures = {"cpu_s": cpu_s, "log": log, "faults_inside": Estimate.exact(0)} | details

@@ -25,7 +25,7 @@ def total(shares: Weighted) -> float:
 
 
 @dataclass(frozen=True)
-class Case:
+class AdviceContext:
     seen: Observations
     budget: Budget
     causes: dict[str, Cause]

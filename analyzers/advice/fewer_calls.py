@@ -18,7 +18,7 @@ from ..observations.samples import Samples
 from ..observations.samples import count as count_of
 from ..observations.uses import Weighted
 from ..result import Advice
-from .case import Case, Wanted, place, total
+from .case import AdviceContext, Wanted, place, total
 
 _BUFFER_BYTES = 64 * KIB
 _SMALL_BYTES = 16 * KIB
@@ -69,13 +69,15 @@ def main_file(rows: list[Samples]) -> str:
     return path if count >= _MOSTLY * files.total() and not path.startswith("[") else ""
 
 
-def opens_of(case: Case, path: str, sampled: int) -> int:
+def opens_of(case: AdviceContext, path: str, sampled: int) -> int:
     """The probe's exact count, unless other functions open the file too."""
     exact = next((use.opens for use in case.seen.files if use.path == path), 0)
     return exact if 0 < _MOSTLY * exact <= sampled else sampled
 
 
-def _reopening(case: Case, kinds: Counter[str], rows: list[Samples], each_s: float) -> Advice:
+def _reopening(
+    case: AdviceContext, kinds: Counter[str], rows: list[Samples], each_s: float
+) -> Advice:
     """`kinds` are those that it would save."""
     if path := main_file(rows):
         times = opens_of(case, path, kinds["open"])
@@ -100,19 +102,19 @@ def _reopening(case: Case, kinds: Counter[str], rows: list[Samples], each_s: flo
     )
 
 
-def _are_different_files(case: Case, rows: list[Samples]) -> bool:
+def _are_different_files(case: AdviceContext, rows: list[Samples]) -> bool:
     """Whether the opens are mostly of files that are not opened again."""
     seldom = {use.path for use in case.seen.files if use.opens < _REOPENED}
     named = [row for row in rows if row.stack.file != FURTHER_FILES]
     return count_of(row for row in named if row.stack.file in seldom) > _MOSTLY * count_of(named)
 
 
-def _is_reread(case: Case, path: str) -> bool:
+def _is_reread(case: AdviceContext, path: str) -> bool:
     uses = (use for use in case.seen.files if use.path == path and use.opens >= _REOPENED)
     return any(use.read_bytes and not use.written_bytes for use in uses)
 
 
-def _for_opening(case: Case, kinds: Counter[str], rows: list[Samples]) -> Counter[str]:
+def _for_opening(case: AdviceContext, kinds: Counter[str], rows: list[Samples]) -> Counter[str]:
     path = main_file([row for row in rows if row.ocall == "open"])
     # Sockets are closed too.
     saved = Counter({kind: min(kinds[kind], kinds["open"]) for kind in OF_OPENING})
@@ -148,7 +150,7 @@ def _batching(kind: str, count: int, rows: list[Samples], each_s: float) -> Advi
 
 
 def _by_kind(
-    case: Case, kinds: Counter[str], rows: list[Samples], each_s: float
+    case: AdviceContext, kinds: Counter[str], rows: list[Samples], each_s: float
 ) -> Iterator[Advice]:
     def of(*wanted: str) -> list[Samples]:
         return [row for row in rows if row.ocall in wanted]
@@ -202,7 +204,7 @@ def _joined(pieces: list[Advice], where: str) -> Advice | None:
     )
 
 
-def ocalls(case: Case) -> Iterator[Advice]:
+def ocalls(case: AdviceContext) -> Iterator[Advice]:
     """A function that makes several kinds gets one piece, since it is mended in one go."""
     rows, seconds = case.stacks(transitions.OCALLS), case.seconds(transitions.OCALLS)
     counted = case.seen.tally.by_kind.items()
@@ -240,7 +242,7 @@ def ocalls(case: Case) -> Iterator[Advice]:
     yield from _by_kind(case, _kinds(rest) if rows else kinds, rest, each_s)
 
 
-def _serving_files(case: Case) -> dict[str, Weighted]:
+def _serving_files(case: AdviceContext) -> dict[str, Weighted]:
     """The traps and the LibOS's work that go with a function's OCALLs on files, and go away with them."""
     rows = case.stacks(transitions.OCALLS)
     users = {r.changeable.function for r in rows if r.changeable and r.stack.syscall in _FILE_CALLS}
@@ -251,7 +253,7 @@ def _serving_files(case: Case) -> dict[str, Weighted]:
     }
 
 
-def without_files(case: Case, *wanted: Wanted) -> Iterator[tuple[str, Weighted]]:
+def without_files(case: AdviceContext, *wanted: Wanted) -> Iterator[tuple[str, Weighted]]:
     """By function, less what the advice on its OCALLs covers."""
     covered = {row for shares in _serving_files(case).values() for row, _ in shares}
     for function, shares in case.by_function(*wanted).items():
@@ -259,7 +261,7 @@ def without_files(case: Case, *wanted: Wanted) -> Iterator[tuple[str, Weighted]]
             yield function, left
 
 
-def system_calls(case: Case) -> Iterator[Advice]:
+def system_calls(case: AdviceContext) -> Iterator[Advice]:
     """Those that the LibOS serves by itself, for each function that makes them."""
     whole_s = case.seconds(libos.OTHER, libos.LOCKS)
     for function, shares in without_files(case, libos.OTHER, libos.LOCKS):

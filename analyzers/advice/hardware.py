@@ -9,10 +9,10 @@ from ..causes import (
     memory_encryption,
 )
 from ..result import Advice
-from .case import Case
+from .case import AdviceContext
 
 
-def working_set(case: Case) -> Iterator[Advice]:
+def working_set(case: AdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(epc_paging.ID):
         epc = case.seen.machine.epc_bytes
         limit = f"the EPC's {format_size(epc)}" if epc else "the EPC"
@@ -26,7 +26,7 @@ def working_set(case: Case) -> Iterator[Advice]:
         )
 
 
-def slower_code(case: Case) -> Iterator[Advice]:
+def slower_code(case: AdviceContext) -> Iterator[Advice]:
     if not (seconds := case.seconds(memory_encryption.ID)):
         return
     yield Advice(
@@ -39,7 +39,7 @@ def slower_code(case: Case) -> Iterator[Advice]:
     )
 
 
-def cpuid(case: Case) -> Iterator[Advice]:
+def cpuid(case: AdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(emulation.CPUID):
         yield Advice(
             "cache_cpuid",

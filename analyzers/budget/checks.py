@@ -22,14 +22,14 @@ _MOST_ERROR, _MOST_ERROR_UNMEASURED = 5, 2.5
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CrossCheck:
     check: Check
     gap_s: float  # by which subtraction exceeds the samples, where unit costs are to blame
 
 
 def compare(
     charges: list[Charge], seen: Observations, claims: Claims, host: Estimate
-) -> Comparison | None:
+) -> CrossCheck | None:
     """By samples, which need no unit cost, and by taking all that was priced from the CPU time."""
     is_mixed = seen.enclave.exitless_workers or seen.has_host_code
     if not (seen.time_rows and seen.cpu and seen.cpu.value) or is_mixed or seen.unfinished:
@@ -56,7 +56,7 @@ def compare(
     )
     apart = left.low > sampled.high or left.high < sampled.low
     if not apart or abs(gap_s) < max(_SHARE_OF_CPU * cpu_s, _SHORTEST_S):
-        return Comparison(Check("inside_time", True, f"The time inside is {figures}."), 0)
+        return CrossCheck(Check("inside_time", True, f"The time inside is {figures}."), 0)
 
     most_error = _MOST_ERROR if seen.sample_s else _MOST_ERROR_UNMEASURED
     if -priced_s < gap_s < (most_error - 1) * priced_s:
@@ -64,8 +64,8 @@ def compare(
             f"The time inside is {figures}. So the unit costs are probably too "
             f"{'low' if gap_s > 0 else 'high'} here, and the budget goes by the samples."
         )
-        return Comparison(Check("inside_time", False, text), gap_s)
+        return CrossCheck(Check("inside_time", False, text), gap_s)
     if not seen.sample_s:  # then it is the worth of a sample that is in doubt
         return None
     text = f"The time inside is {figures}. The runs probably did different work."
-    return Comparison(Check("inside_time", False, text), 0)
+    return CrossCheck(Check("inside_time", False, text), 0)

@@ -24,7 +24,7 @@ Weights = dict[Samples, float]
 
 
 @dataclass(frozen=True)
-class Inside:
+class TimeInside:
     cpu: Estimate
     own: Estimate  # the application's part of it
     weights: Weights  # the samples that stand for it
@@ -90,7 +90,7 @@ def _untrapped(own: Charge) -> Charge:
 
 def split(
     charges: list[Charge], seen: Observations, claims: Claims, host: Estimate, by_samples: bool
-) -> Inside | None:
+) -> TimeInside | None:
     """With `by_samples`, what the charges leave over is known to be too much."""
     if not seen.time_rows or seen.has_host_code:
         return None
@@ -109,4 +109,4 @@ def split(
             every, charge = charge.cpu, _untrapped(charge)
             own = Estimate(charge.cpu.low, every.value, every.high)
         parts.append(charge)
-    return Inside(cpu, own, weights, parts)
+    return TimeInside(cpu, own, weights, parts)

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 from ...core.statistics import ZERO, Estimate, total
 from ...core.units import format_time
-from ..causes.cause import Cause
+from ..causes.cause import CauseDefinition
 from ..observations.observed import Observations
 from ..observations.runs import mean_of, overlap
 from ..observations.uses import OWN_TIME, Charge, Claims, Use, Weighted
 from ..result import Check
 from . import checks, inside, retries
-from .inside import Inside
+from .inside import TimeInside
 from .pricing import price
 
 # A unit cost that must shrink below this to fit into the measured time is reported.
@@ -29,7 +29,7 @@ _MOST_STRETCH = 2  # beyond that, the sampled run hardly shows when threads over
 class Budget:
     charges: list[Charge]
     parallelism: Estimate  # apart from serial charges, while anything ran
-    inside: Inside | None
+    inside: TimeInside | None
     host: Estimate  # CPU time in host calls that the native program makes too
     checks: list[Check]
     sampled_at_once: float | None = None
@@ -56,7 +56,7 @@ class Budget:
         return cpu * Estimate(1 / threads.high, 1 / threads.value, 1 / threads.low)
 
 
-def draw_up(seen: Observations, causes: Sequence[Cause]) -> Budget:
+def draw_up(seen: Observations, causes: Sequence[CauseDefinition]) -> Budget:
     claims = _classify(seen, causes)
     uses = [*seen.uses, *(use for c in causes if c.uses for use in c.uses(seen, claims))]
     host = _host_time(seen, uses)
@@ -75,7 +75,7 @@ def draw_up(seen: Observations, causes: Sequence[Cause]) -> Budget:
     )
 
 
-def _classify(seen: Observations, causes: Sequence[Cause]) -> Claims:
+def _classify(seen: Observations, causes: Sequence[CauseDefinition]) -> Claims:
     claimers, claims = [cause.claim for cause in causes if cause.claim], {}
     for row in (*seen.time_rows, *seen.call_rows):
         for claim in claimers:
@@ -183,7 +183,7 @@ def _overhead(charges: list[Charge], seen: Observations) -> Iterator[Charge]:
             yield replace(charge, serial=charge.serial or charge.account.cause in seen.serial)
 
 
-def _parallelism(charges: list[Charge], seen: Observations, within: Inside | None) -> Estimate:
+def _parallelism(charges: list[Charge], seen: Observations, within: TimeInside | None) -> Estimate:
     if seen.parallelism:
         return seen.parallelism
     cpu = seen.cpu

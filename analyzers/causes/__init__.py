@@ -15,10 +15,10 @@ from . import (
     startup,
     transitions,
 )
-from .cause import Cause
+from .cause import CauseDefinition
 
 # A stack goes to the first that claims it.
-CAUSES: tuple[Cause, ...] = (
+CAUSES: tuple[CauseDefinition, ...] = (
     debug_build.CAUSE,
     fork.CAUSE,
     startup.CAUSE,

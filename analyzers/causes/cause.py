@@ -10,7 +10,7 @@ from ..result import Unjudged
 
 
 @dataclass(frozen=True)
-class Cause:
+class CauseDefinition:
     id: str
     # The account that a stack belongs to. Its OCALLs and its samples are charged to that.
     claim: Callable[[Samples, Observations], Account | None] | None = None

@@ -4,7 +4,7 @@ from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..observations.uses import Account
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "crypto"
 FIRST_HASHING = Account(ID, "first_hashing")
@@ -21,4 +21,4 @@ def claim(row: Samples, seen: Observations) -> Account | None:
     return PIPES if row.has(Tag.PIPE) else None
 
 
-CAUSE = Cause(ID, claim=claim)
+CAUSE = CauseDefinition(ID, claim=claim)

@@ -5,7 +5,7 @@ from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..observations.uses import Account
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "debug_build"
 DEBUG_OCALLS = Account(ID, "debug_ocalls")
@@ -22,4 +22,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return seen.open(ID) if ID in seen.signs and not seen.time_rows else None
 
 
-CAUSE = Cause(ID, claim=claim, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, unjudged=unjudged)

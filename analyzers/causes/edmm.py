@@ -11,7 +11,7 @@ from ..observations.tags import Tag
 from ..observations.uses import Account, Claims, Use, by_count
 from ..result import Unjudged
 from . import first_touch
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "edmm"
 PAGES = Account(ID, "pages")
@@ -37,4 +37,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return seen.open(ID) if seen.enclave.edmm and not paging.judge(seen) else None
 
 
-CAUSE = Cause(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

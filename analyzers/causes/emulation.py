@@ -8,7 +8,7 @@ from ..observations.samples import Samples
 from ..observations.uses import Account, Claims, Use, by_count
 from ..result import Unjudged
 from . import edmm
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "emulation"
 CPUID = Account(ID, "cpuid")
@@ -41,4 +41,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return seen.open(ID) if seen.tally.traps is None and not seen.tally.traps_by_kind else None
 
 
-CAUSE = Cause(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

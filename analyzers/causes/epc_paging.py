@@ -6,7 +6,7 @@ from ..observations import paging
 from ..observations.observed import Observations
 from ..observations.uses import Account, Claims, Use, by_count
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "epc_paging"
 RELOADS = Account(ID, "reloads")
@@ -41,4 +41,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return seen.open(ID, hint, {} if epc_bytes else {"--epc": "SIZE"})
 
 
-CAUSE = Cause(ID, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, uses=uses, unjudged=unjudged)

@@ -8,7 +8,7 @@ from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..observations.uses import Account, Claims, Use, by_count
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "first_touch"
 FAULTS = Account(ID, "faults")
@@ -46,4 +46,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return None if seen.enclave.edmm or paging.judge(seen) else seen.open(ID)
 
 
-CAUSE = Cause(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

@@ -10,7 +10,7 @@ from ..observations.tags import Tag
 from ..observations.uses import Account, Claims, Use, by_count
 from ..result import Unjudged
 from . import startup
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "fork"
 BUILDING = Account(ID, "building")
@@ -48,4 +48,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return None if seen.tally.processes and sized else seen.open(ID)
 
 
-CAUSE = Cause(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

@@ -6,7 +6,7 @@ from ...core.statistics import Estimate
 from ..observations.observed import Observations
 from ..observations.uses import Account, Claims, Use
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "interrupts"
 TICKS = Account(ID, "ticks")
@@ -24,4 +24,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return None if seen.running else seen.open(ID)
 
 
-CAUSE = Cause(ID, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, uses=uses, unjudged=unjudged)

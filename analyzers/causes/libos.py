@@ -4,7 +4,7 @@ from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..observations.uses import Account
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "libos"
 THREADS = Account(ID, "threads")
@@ -23,4 +23,4 @@ def claim(row: Samples, seen: Observations) -> Account | None:
     return LOCKS if row.has(Tag.LOCK) else OTHER
 
 
-CAUSE = Cause(ID, claim=claim)
+CAUSE = CauseDefinition(ID, claim=claim)

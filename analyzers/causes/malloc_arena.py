@@ -12,7 +12,7 @@ from ..observations.tags import Tag
 from ..observations.uses import Account, Charge
 from ..result import Unjudged
 from . import first_touch
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "malloc_arena"
 CREATING = Account(ID, "creating")
@@ -79,4 +79,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return None if seen.time_rows or seen.threads == 1 else seen.open(ID)
 
 
-CAUSE = Cause(ID, claim=claim, unjudged=unjudged, adjust=adjust)
+CAUSE = CauseDefinition(ID, claim=claim, unjudged=unjudged, adjust=adjust)

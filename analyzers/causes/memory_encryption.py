@@ -9,7 +9,7 @@ from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.uses import OWN_TIME, Account, Charge, Weighted, by_count
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "memory_encryption"
 SLOWER_CODE = Account(ID, "slower_code")
@@ -88,4 +88,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return None if seen.native_runs else seen.open(ID, options={"--native": "CMD"})
 
 
-CAUSE = Cause(ID, unjudged=unjudged, adjust=adjust)
+CAUSE = CauseDefinition(ID, unjudged=unjudged, adjust=adjust)

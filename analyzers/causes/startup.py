@@ -9,7 +9,7 @@ from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..observations.uses import Account, Claims, Use, Weighted
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "startup"
 BUILDING = Account(ID, "building")
@@ -80,4 +80,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return None if seen.in_load or sized else seen.open(ID)
 
 
-CAUSE = Cause(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

@@ -10,7 +10,7 @@ from ..observations.runs import mean_of
 from ..observations.samples import Samples
 from ..observations.uses import Account, Claims, Use, by_count
 from ..result import Unjudged
-from .cause import Cause
+from .cause import CauseDefinition
 
 ID = "transitions"
 OCALLS = Account(ID, "ocalls")
@@ -61,4 +61,4 @@ def unjudged(seen: Observations) -> Unjudged | None:
     return seen.open(ID) if uncounted or not seen.tally.ocalls else None
 
 
-CAUSE = Cause(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

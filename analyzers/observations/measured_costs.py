@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...core.costs import Cost, Costs
-from ...core.probed import Lane
+from ...core.probed import ThreadSlot
 from ...core.statistics import Estimate, poisson
 from ...core.units import format_time
 from ..result import Check
@@ -30,7 +30,7 @@ class Bounds:
     is_firm: bool  # its middle is a measurement, and not only its ends
 
 
-def of_ocall(timed: Lane, rows: Sequence[Samples], sampled: int, period_s: float) -> Bounds:
+def of_ocall(timed: ThreadSlot, rows: Sequence[Samples], sampled: int, period_s: float) -> Bounds:
     """`rows` are of a run with `sampled` OCALLs. Copying their data has a cost of its own."""
     outside = poisson(timed.ticks.crossing) * (period_s / timed.ocalls)
     if not (rows and sampled):
@@ -41,7 +41,7 @@ def of_ocall(timed: Lane, rows: Sequence[Samples], sampled: int, period_s: float
 
 
 def of_traps(
-    timed: Lane, rows: Sequence[Samples], by_kind: Mapping[str, float], period_s: float
+    timed: ThreadSlot, rows: Sequence[Samples], by_kind: Mapping[str, float], period_s: float
 ) -> Iterator[Bounds]:
     """Getting to the handler is measured in the timed runs, and the handler by the samples."""
     if not timed.sync_signals:

@@ -46,7 +46,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Enclave:
+class EnclaveFacts:
     size_bytes: int | None = None
     peaks: Sequence[int] = ()  # each process's memory, the first process first
     edmm: bool = False
@@ -66,7 +66,7 @@ class Enclave:
 class Observations:
     costs: Costs
     machine: Machine
-    enclave: Enclave
+    enclave: EnclaveFacts
     tally: Tally
     threads: int | None  # of the application
     children: int  # enclaves that were forked within the span

@@ -24,7 +24,7 @@ _PARALLEL_CELL_S, _MOST_CELLS = 0.05, 2000
 IDLE_SHARE = 0.02
 
 
-class Course:
+class AlignedTimeline:
     """That of the run with the stacks. Times are stretched to those of the run whose output the user
     saw, apart from a server's, whose runs need not be alike."""
 
@@ -39,7 +39,7 @@ class Course:
             self._reported = [0, min(shown.builds[0][1], shown.seconds), shown.seconds]
 
     @classmethod
-    def of(cls, recording: Recording) -> Course | None:
+    def of(cls, recording: Recording) -> AlignedTimeline | None:
         """An emulator's times mean nothing."""
         facts = recording.facts
         sources = facts.profiles.values()

@@ -17,23 +17,23 @@ from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
 from ...core.units import format_time
 from ..advice import fewer_calls, hardware
-from ..advice.case import Case
+from ..advice.case import AdviceContext
 from ..budget import culprits
 from ..causes import CAUSES, startup, transitions
 from ..observations import busy, measured_costs, same_work, samples
-from ..observations.observed import Enclave, Observations, Tally
+from ..observations.observed import EnclaveFacts, Observations, Tally
 from ..observations.runs import mean_of, settled
 from ..observations.samples import Samples
 from ..observations.tags import Symbols
 from ..observations.uses import Use, by_count
 from ..result import Advice, Call, Check, Counts, Forecast, Runtime, Unjudged
 from . import host, next_step
-from .course import Course
+from .course import AlignedTimeline
 from .span import Span
 from .split import Split
 
 
-class Model:
+class RuntimeModel:
     """Reads one span of one recording. A runtime that shows more overrides what it knows."""
 
     causes, symbols = CAUSES, Symbols()
@@ -62,8 +62,8 @@ class Model:
         return Span(self.recording)
 
     @cached_property
-    def course(self) -> Course | None:
-        return Course.of(self.recording)
+    def course(self) -> AlignedTimeline | None:
+        return AlignedTimeline.of(self.recording)
 
     def logged(self, *messages: str) -> int:
         return sum(
@@ -132,8 +132,8 @@ class Model:
         return self.facts.machine
 
     @cached_property
-    def enclave(self) -> Enclave:
-        return Enclave(self.facts.enclave_bytes)
+    def enclave(self) -> EnclaveFacts:
+        return EnclaveFacts(self.facts.enclave_bytes)
 
     @cached_property
     def time_rows(self) -> list[Samples]:
@@ -285,7 +285,7 @@ class Model:
             record_command=self.record_command,
         )
 
-    def advise(self, case: Case) -> Iterator[Advice]:
+    def advise(self, case: AdviceContext) -> Iterator[Advice]:
         for rule in (hardware.working_set, fewer_calls.ocalls):
             yield from rule(case)
 

@@ -4,16 +4,23 @@ from ...core.costs import Costs, default_platform
 from ...core.facts import Calibration
 from ...core.recording import Recording
 from .gramine.forecast.model import Forecasting, Replaying
-from .gramine.model import Gramine
-from .model import Model
-from .occlum.model import Occlum
-from .sdk.model import Sdk
+from .gramine.model import GramineModel
+from .model import RuntimeModel
+from .occlum.model import OcclumModel
+from .sdk.model import SdkModel
 
 # The first that recognises a recording reads it.
-MODELS: tuple[type[Model], ...] = (Replaying, Forecasting, Gramine, Sdk, Occlum, Model)
+MODELS: tuple[type[RuntimeModel], ...] = (
+    Replaying,
+    Forecasting,
+    GramineModel,
+    SdkModel,
+    OcclumModel,
+    RuntimeModel,
+)
 
 
-def read(recording: Recording, costs: Costs | None = None) -> Model:
+def read(recording: Recording, costs: Costs | None = None) -> RuntimeModel:
     model = next(model for model in MODELS if model.recognises(recording.facts))
     return model(recording, costs or choose_costs(recording))
 

@@ -10,7 +10,7 @@ from ...core.stacks import Frame
 from ...core.timeline import Track
 from ..observations.observed import Observations
 from ..observations.samples import Samples
-from ..runtimes.course import Course
+from ..runtimes.course import AlignedTimeline
 from . import waits
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 Weighted = list[tuple[Track, float]]  # with the seconds that a unit of each stands for
 
 
-class Activity:
+class FunctionActivity:
     """A function's time includes its callees, its OCALLs, and its waits."""
 
-    def __init__(self, course: Course, seen: Observations) -> None:
+    def __init__(self, course: AlignedTimeline, seen: Observations) -> None:
         self.course = course
         self.every: Weighted = []
         self.starting: Weighted = []

@@ -8,19 +8,21 @@ from msgspec.structs import replace
 
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Counters, EvidenceKind, Log, Run, Source
-from ...core.probed import Calls, Lane, Probed, SdkEnclave, Ticks
+from ...core.probed import Calls, Probed, SdkEnclave, ThreadSlot, Ticks
 from ...core.recording import Recording
 from ...core.stacks import Profile
 from ...core.statistics import Estimate
 from ...core.timeline import NONE, RUNNING, STATES, TICKS
 from ...core.units import format_time
-from ..runtimes.course import Course
+from ..runtimes.course import AlignedTimeline
 
 _KINDS: tuple[EvidenceKind, ...] = ("time", "calls", "traps")
 _BUSY_CELL_S = 0.05
 
 
-def _profile(course: Course, kind: EvidenceKind, start_s: float, end_s: float) -> Profile | None:
+def _profile(
+    course: AlignedTimeline, kind: EvidenceKind, start_s: float, end_s: float
+) -> Profile | None:
     whole = (
         course.recording.profile(course.recording.names_of(kind)[0]) if course.has(kind) else None
     )
@@ -63,7 +65,7 @@ def _part_of(enclave: SdkEnclave, calls: dict[str, Calls], building_s: float) ->
     )
 
 
-def _run(course: Course, start_s: float, end_s: float) -> Run:
+def _run(course: AlignedTimeline, start_s: float, end_s: float) -> Run:
     import numpy as np
 
     run, sums = course.run, Counter[str]()
@@ -73,7 +75,7 @@ def _run(course: Course, start_s: float, end_s: float) -> Run:
             sums[track.name] += round(course.within(track, start_s, end_s))
     calls = {name[6:]: Calls(n) for name, n in sums.items() if name.startswith("ocall ") and n}
     ticks = Ticks(*(sums[name] for name in TICKS))
-    lane = Lane(0, calls=calls, ticks=ticks, aex=sums["aex"], sync_signals=sums["traps"])
+    lane = ThreadSlot(0, calls=calls, ticks=ticks, aex=sums["aex"], sync_signals=sums["traps"])
     wall_s = course.reported(end_s) - course.reported(start_s)
     stretch = wall_s / (end_s - start_s)
     builds = [max(min(to, end_s) - max(since, start_s), 0) for since, to in course.timeline.builds]
@@ -97,7 +99,7 @@ def _run(course: Course, start_s: float, end_s: float) -> Run:
     )
 
 
-def narrowed(course: Course, start_s: float, end_s: float) -> Recording:
+def narrowed(course: AlignedTimeline, start_s: float, end_s: float) -> Recording:
     """The times are on the timeline's own clock."""
     runs = [_run(course, start_s, end_s)]
     facts = replace(
@@ -111,8 +113,8 @@ def narrowed(course: Course, start_s: float, end_s: float) -> Recording:
     return part
 
 
-def require_course(recording: Recording) -> Course:
-    if not (course := Course.of(recording)):
+def require_course(recording: Recording) -> AlignedTimeline:
+    if not (course := AlignedTimeline.of(recording)):
         why = (
             "A forecast has no timeline."
             if recording.facts.forecast

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ...core.timeline import RUNNING, STATES, Track
 from ...core.units import PAGE_BYTES
-from ..runtimes.course import Course
+from ..runtimes.course import AlignedTimeline
 
 _PAGES = "memory touched"
 
 
 @dataclass(frozen=True)
-class Lane:
+class ThreadRow:
     name: str
     cells: list[str]  # the state that has most of each, or nothing while there is no thread
 
@@ -28,12 +28,12 @@ class Rate:
 @dataclass(frozen=True)
 class Picture:
     edges_s: list[float]
-    lanes: list[Lane]
+    lanes: list[ThreadRow]
     rates: list[Rate]
     hidden: int  # threads, which worked least
 
 
-def draw(course: Course, names: list[str], cells: int, most_lanes: int) -> Picture:
+def draw(course: AlignedTimeline, names: list[str], cells: int, most_lanes: int) -> Picture:
     import numpy as np
     import pandas
 
@@ -53,7 +53,7 @@ def draw(course: Course, names: list[str], cells: int, most_lanes: int) -> Pictu
             {t.name: t.between(edges, timeline.seconds) for t in by_thread[thread]}
         )
         lanes.append(
-            Lane(names[thread], table.idxmax(axis=1).where(table.max(axis=1) > 0, "").tolist())
+            ThreadRow(names[thread], table.idxmax(axis=1).where(table.max(axis=1) > 0, "").tolist())
         )
     kinds = [track.name for track in timeline.tracks if track.name.startswith("ocall ")]
     title = "ECALLs, OCALLs" if course.run.enclaves else "OCALLs"

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ...core.timeline import FINEST_S, RUNNING, TICKS
-from ..runtimes.course import Course
-from .activity import Activity, Weighted, total_s
+from ..runtimes.course import AlignedTimeline
+from .activity import FunctionActivity, Weighted, total_s
 
 _SHORTEST_S, _SHORTEST_ALONE_S = 0.02, 0.1
 _GAP_S = 2.5 * FINEST_S  # a tick or two may be missed within one
@@ -36,7 +36,7 @@ class Episodes:
         return statistics.median(gaps) if gaps else None
 
 
-def _lost(course: Course) -> Callable[[float, float], float]:
+def _lost(course: AlignedTimeline) -> Callable[[float, float], float]:
     """The time between two moments in which the program had work, and the machine ran none of it."""
     import numpy as np
 
@@ -90,7 +90,7 @@ def _is_only_interrupted(one: Episodes, stalls: Iterable[Episodes]) -> bool:
     return filled > _HOLDS * len(gaps)
 
 
-def find(activity: Activity, start_s: float, end_s: float) -> list[Episodes]:
+def find(activity: FunctionActivity, start_s: float, end_s: float) -> list[Episodes]:
     """The longest first. Of a function and those that only it calls, the function is named."""
     found: dict[str, Episodes] = {}
     work_s, lost_s = end_s - start_s, _lost(activity.course)

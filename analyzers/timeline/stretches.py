@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.stacks import short_name
 from ...core.timeline import RUNNING
-from ..runtimes.course import Course
-from .activity import Activity, total_s
+from ..runtimes.course import AlignedTimeline
+from .activity import FunctionActivity, total_s
 from .stalls import Episodes
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Stretch(NamedTuple):
     end_s: float
 
 
-def _end_of_loading(activity: Activity) -> float:
+def _end_of_loading(activity: FunctionActivity) -> float:
     """Up to there, loading is most ahead of all else."""
     start_s, end_s = activity.course.work
     edges = activity.course.edges(start_s, end_s, 0, 10 * _CELLS)
@@ -44,7 +44,7 @@ def _end_of_loading(activity: Activity) -> float:
     return float(edges[lead.argmax() + 1]) if lead.max() > 0 else start_s
 
 
-def work_of(activity: Activity) -> tuple[float, float]:
+def work_of(activity: FunctionActivity) -> tuple[float, float]:
     course = activity.course
     return course.work if course.timeline.load else (_end_of_loading(activity), course.work[1])
 
@@ -96,7 +96,7 @@ def _cuts(amounts: DataFrame, whole: Amounts, shortest: int, apart: float) -> li
     return cuts
 
 
-def _by_function(activity: Activity, edges: Amounts, stalled: Collection[str]) -> DataFrame:
+def _by_function(activity: FunctionActivity, edges: Amounts, stalled: Collection[str]) -> DataFrame:
     """A stall is a part of the phase that it interrupts."""
     import pandas
 
@@ -111,7 +111,7 @@ def _by_function(activity: Activity, edges: Amounts, stalled: Collection[str]) -
     return pandas.DataFrame({name: activity.over(activity.functions[name], edges) for name in kept})
 
 
-def _by_state(course: Course, edges: Amounts) -> DataFrame:
+def _by_state(course: AlignedTimeline, edges: Amounts) -> DataFrame:
     import pandas
 
     places = {
@@ -123,7 +123,7 @@ def _by_state(course: Course, edges: Amounts) -> DataFrame:
     return pandas.DataFrame({name: course.amounts(edges, *own) for name, own in ticks.items()})
 
 
-def _function(activity: Activity, shares: dict[str, float]) -> str:
+def _function(activity: FunctionActivity, shares: dict[str, float]) -> str:
     """The innermost one that has most of the time. An inlined helper is named only in place of `main`."""
     least = max(_APART, 0.75 * max(shares.values()))
     most = {name for name, share in shares.items() if share >= least}
@@ -164,7 +164,7 @@ def _without_cycles(found: list[Stretch]) -> Iterator[Stretch]:
 
 
 def divide(
-    activity: Activity, work: tuple[float, float], stalls: list[Episodes]
+    activity: FunctionActivity, work: tuple[float, float], stalls: list[Episodes]
 ) -> Iterator[Stretch]:
     course, (start_s, end_s) = activity.course, work
     if not course.timeline.load:

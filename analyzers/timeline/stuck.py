@@ -13,7 +13,7 @@ from ..budget.culprits import place
 from ..observations.samples import Frames, Samples
 from ..observations.tags import Symbols
 from ..result import Stuck
-from ..runtimes.model import Model
+from ..runtimes.model import RuntimeModel
 
 State = Literal["running", "blocked"]
 
@@ -34,7 +34,7 @@ class _Group:
     callees: list[str]
 
 
-def find(model: Model) -> list[Stuck]:
+def find(model: RuntimeModel) -> list[Stuck]:
     """Return a row for each distinct stack, with a text that tells it from the other rows."""
     rows = []
     for kind, state in _STATE_OF_PROFILE.items():
@@ -110,7 +110,7 @@ def _add_if_different(groups: list[_Group], phrases: list[list[str]]) -> None:
         group.where = ", ".join([group.where, *phrase])
 
 
-def _from_imported_trace(model: Model) -> Iterator[Stuck]:
+def _from_imported_trace(model: RuntimeModel) -> Iterator[Stuck]:
     """A trace log has no stacks. It shows only the call in which each thread is at its end."""
     logs = [run.log for run in model.span.runs if run.log.waiting]
     if not model.facts.imported or not logs:

@@ -9,10 +9,10 @@ from ...core.stacks import GRAMINE_OWNERS
 from ...core.timeline import BLOCKED, STATES
 from ..observations.observed import Observations
 from ..result import ThreadTimes
-from ..runtimes.course import Course
+from ..runtimes.course import AlignedTimeline
 
 
-def _names(course: Course, seen: Observations) -> Iterator[str]:
+def _names(course: AlignedTimeline, seen: Observations) -> Iterator[str]:
     """After the outermost function of the user's in one of its ticks, or else in its longest wait."""
     ticked = {row.index: row for row in seen.time_rows if course.has("time")}
     called = {row.index: row for row in seen.call_rows if course.has("calls")}
@@ -29,7 +29,7 @@ def _names(course: Course, seen: Observations) -> Iterator[str]:
         yield f"thread {number + 1}{process}" + f" ({what})" * bool(what)
 
 
-def times(course: Course, seen: Observations) -> list[ThreadTimes]:
+def times(course: AlignedTimeline, seen: Observations) -> list[ThreadTimes]:
     sums: dict[tuple[int, str], float] = defaultdict(float)
     for track in course.timeline.named(*STATES):
         sums[track.thread, track.name] += course.within(track, *course.work)

@@ -12,7 +12,7 @@ from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..result import Advice, Concurrency, Wait
-from ..runtimes.course import Course
+from ..runtimes.course import AlignedTimeline
 
 Kind = Literal["lock", "sleep", "io"]
 
@@ -38,7 +38,7 @@ def kind_of(row: Samples) -> Kind | None:
     return "lock" if is_gramines or (row.stack.syscall == _FUTEX and row.has(Tag.MUTEX)) else None
 
 
-def of_workers(course: Course, row: Samples) -> list[Track]:
+def of_workers(course: AlignedTimeline, row: Samples) -> list[Track]:
     tracks = course.tracks_of("waiting", row)
     kind = kind_of(row) if tracks else None
     return [
@@ -46,7 +46,7 @@ def of_workers(course: Course, row: Samples) -> list[Track]:
     ]
 
 
-def _without_stacks(course: Course) -> dict[str, float]:
+def _without_stacks(course: AlignedTimeline) -> dict[str, float]:
     """A thread that also ran at about that time, or for which all others waited too."""
     edges = course.edges(*course.work, _CELL_S)
     timeline, sums = course.timeline, dict.fromkeys(BLOCKED, 0.0)
@@ -59,7 +59,7 @@ def _without_stacks(course: Course) -> dict[str, float]:
     return sums
 
 
-def find(course: Course, seen: Observations) -> list[Wait]:
+def find(course: AlignedTimeline, seen: Observations) -> list[Wait]:
     """In seconds of all threads together."""
     parts: dict[Kind, list[tuple[Samples, float]]] = defaultdict(list)
     for row in seen.call_rows if course.has("calls") else ():
@@ -82,7 +82,7 @@ def find(course: Course, seen: Observations) -> list[Wait]:
 
 
 def concurrency(
-    course: Course, seen: Observations, waits: list[Wait], work: tuple[float, float]
+    course: AlignedTimeline, seen: Observations, waits: list[Wait], work: tuple[float, float]
 ) -> Concurrency | None:
     if (threads := len(course.working(*work))) < 2:
         return None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...core.trace import Trace
 from ..running.effects import Effects, is_harmless
-from ..running.execution import Instrument, Result
+from ..running.execution import Instrument, RunResult
 from ..running.process import Workspace, probe
 
 # A file can be written only after one of these, so the writes themselves need no watching.
@@ -149,7 +149,7 @@ class EffectWatcher(Instrument):
         self._output.write_text("")
         return [*_STRACE, _TRACE_OPTION, "-o", str(self._output), "--", *argv]
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         lines = self._output.read_text(errors="replace").splitlines()
         result.effects, result.watched_calls = of_strace_lines(lines), len(lines)
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from ..running.execution import Instrument, Result
-from ..running.process import Process
+from ..running.execution import Instrument, RunResult
+from ..running.process import ProcessTree
 
 _RECLAIMERS = ("ksgxd", "ksgxswapd")
 # Called once for each page that is reloaded, unless the compiler inlined it into the next.
@@ -42,13 +42,13 @@ class Reclaimer(Instrument):
         self._reclaimer = reclaimer
         self._readings: list[float] = []
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         self._readings = [cpu_seconds(self._reclaimer)]
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         self._readings = [*([] if is_open else self._readings), cpu_seconds(self._reclaimer)]
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         start, end, *_ = *self._readings, cpu_seconds(self._reclaimer)
         result.run.ksgxd_cpu_s = end - start
 
@@ -72,7 +72,7 @@ class ReloadCounter(Instrument):
         self._counters: list[int] = []
         self._readings = [0]
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         with contextlib.suppress(OSError):
             kind = int(_KPROBE_TYPE.read_text())
             packed = _ATTR.pack(kind, _ATTR.size, ctypes.addressof(self._function))
@@ -86,10 +86,10 @@ class ReloadCounter(Instrument):
     def _total(self) -> int:
         return sum(int.from_bytes(os.read(fd, 8), "little") for fd in self._counters)
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         self._readings = [*([] if is_open else self._readings), self._total()]
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         start, end, *_ = *self._readings, self._total()
         result.run.reloads = end - start if self._counters else None
 

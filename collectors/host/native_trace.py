@@ -7,8 +7,8 @@ import time
 
 from ...core import storage
 from ...core.trace import Trace
-from ..running.execution import Instrument, Result
-from ..running.process import Process, Workspace, probe
+from ..running.execution import Instrument, RunResult
+from ..running.process import ProcessTree, Workspace, probe
 from . import call_effects
 
 REMEDY = "A container needs --cap-add SYS_PTRACE, and kernel.yama.ptrace_scope must be 0 or 1."
@@ -39,11 +39,11 @@ class NativeTrace(Instrument):
     def wrap(self, argv: list[str]) -> list[str]:
         return [sys.executable, "-c", _SCRIPT, str(self._output), self._options, *argv]
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         process.send(signal.SIGUSR1 if is_open else signal.SIGUSR2)
         time.sleep(_NOTICE_S)
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         # The tracer's own use of the machine is in these.
         result.run.cpu_s = result.run.system_s = result.run.faults = None
         result.run.max_rss_bytes = None

@@ -1,7 +1,7 @@
 """The passes that watch any command from outside, for launchers to offer."""
 
 from ..running.execution import Instrument, Job
-from ..running.passes import Pass, Plan, Problem, Turn
+from ..running.passes import Pass, Plan, Problem, RunContext
 from . import epc, perf_stat, strace
 from .call_effects import EffectWatcher
 from .perf_record import PerfRecord
@@ -9,12 +9,12 @@ from .perf_record import PerfRecord
 TRACED_CALL_S = 50e-6
 
 
-def counters(turn: Turn) -> list[Instrument]:
+def counters(context: RunContext) -> list[Instrument]:
     instruments: list[Instrument] = []
-    if not turn.plan.perf_problem:
-        instruments.append(perf_stat.PerfStat(turn.workspace, windowed=turn.windowed))
-    if turn.watches_effects:
-        instruments.append(EffectWatcher(turn.workspace))
+    if not context.plan.perf_problem:
+        instruments.append(perf_stat.PerfStat(context.workspace, windowed=context.windowed))
+    if context.watches_effects:
+        instruments.append(EffectWatcher(context.workspace))
     return instruments
 
 
@@ -24,26 +24,26 @@ def nothing_to_compare(plan: Plan) -> Problem | None:
     return None
 
 
-def timers(turn: Turn) -> list[Instrument]:
+def timers(context: RunContext) -> list[Instrument]:
     """What a timed run of an enclave has, beside what its runtime adds."""
     reclaimer = epc.find_reclaimer()
-    return [*counters(turn), *([epc.Reclaimer(reclaimer)] if reclaimer else [])]
+    return [*counters(context), *([epc.Reclaimer(reclaimer)] if reclaimer else [])]
 
 
-def _timing(turn: Turn) -> Job:
-    return turn.plan.target.job(turn, timers(turn))
+def _timing(context: RunContext) -> Job:
+    return context.plan.target.job(context, timers(context))
 
 
-def _without_runtime(turn: Turn, instruments: list[Instrument]) -> Job:
-    if turn.plan.native:
-        return turn.job(turn.plan.native, instruments, in_enclave=False)
-    return turn.plan.target.job(turn, instruments)
+def _without_runtime(context: RunContext, instruments: list[Instrument]) -> Job:
+    if context.plan.native:
+        return context.job(context.plan.native, instruments, in_enclave=False)
+    return context.plan.target.job(context, instruments)
 
 
-def _native_profile(turn: Turn) -> Job:
-    plan = turn.plan
-    perf = PerfRecord(turn.workspace, plan.native_cpu_s, turn.windowed, plan.target.modules)
-    return _without_runtime(turn, [perf])
+def _native_profile(context: RunContext) -> Job:
+    plan = context.plan
+    perf = PerfRecord(context.workspace, plan.native_cpu_s, context.windowed, plan.target.modules)
+    return _without_runtime(context, [perf])
 
 
 def _lacks_command(plan: Plan) -> Problem | None:
@@ -60,7 +60,7 @@ TIMING = Pass("timing", "wall and CPU time", _timing, role="timed", own_enclave=
 NATIVE = Pass(
     "native",
     "the time without Gramine",
-    lambda turn: _without_runtime(turn, counters(turn)),
+    lambda context: _without_runtime(context, counters(context)),
     role="native",
     baseline=True,
     unsuited=nothing_to_compare,
@@ -69,7 +69,9 @@ NATIVE = Pass(
 SYSCALLS = Pass(
     "syscalls",
     "the host's system calls",
-    lambda turn: turn.plan.target.job(turn, [strace.Strace(turn.workspace, turn.windowed)]),
+    lambda context: context.plan.target.job(
+        context, [strace.Strace(context.workspace, context.windowed)]
+    ),
     own_enclave=True,
     obstacle=lambda _: (problem, strace.REMEDY) if (problem := strace.problem()) else None,
     requires="strace",

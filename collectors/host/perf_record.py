@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ...core.errors import SgxprofError
 from ...core.stacks import UNKNOWN, Frame, Profile, ProfileBuilder, Stack
-from ..running.execution import Instrument, Result
-from ..running.process import Process, Workspace
+from ..running.execution import Instrument, RunResult
+from ..running.process import ProcessTree, Workspace
 from ..stacks.naming import plain_symbol
 from ..stacks.owners import Modules, owner_of
 from . import perf_stat
@@ -111,12 +111,12 @@ class PerfRecord(Instrument):
             *(*paused, "-o", str(self._output), "--", *argv),
         ]
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         assert self._control
         with os.fdopen(os.open(self._control, os.O_RDWR), "w") as control:
             control.write("enable\n" if is_open else "disable\n")
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         if result.run.stopped:
             return
         try:

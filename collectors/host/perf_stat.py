@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ...core.facts import Run
 from ..running import numbers
-from ..running.execution import Instrument, Result
-from ..running.process import Process, Workspace, probe
+from ..running.execution import Instrument, RunResult
+from ..running.process import ProcessTree, Workspace, probe
 
 _INSTALL = (
     "Install perf 5.9 or later: linux-perf on Debian, linux-tools-$(uname -r) on Ubuntu, or perf "
@@ -81,13 +81,13 @@ _SWITCHES = ("context-switches", "cs")
 _TITLE = "Performance counter stats for"
 
 
-class Reading(NamedTuple):
+class EventCount(NamedTuple):
     event: str
     value: float  # times are in seconds
     time_s: float | None  # the end of its interval
 
 
-def readings(text: str) -> Iterator[Reading]:
+def readings(text: str) -> Iterator[EventCount]:
     """Events that were not supported or not counted are absent, not zero."""
     for line in text.splitlines():
         match = next(filter(None, (pattern.search(line) for pattern in _FORMATS)), None)
@@ -104,7 +104,7 @@ def readings(text: str) -> Iterator[Reading]:
             value = (numbers.decimal if is_json else numbers.count)(match["value"])
             if event in ("task-clock", "cpu-clock", "duration_time"):
                 value /= 1e9
-        yield Reading(event, value, numbers.decimal(match["time"]) if match["time"] else None)
+        yield EventCount(event, value, numbers.decimal(match["time"]) if match["time"] else None)
 
 
 def read(text: str, run: Run) -> bool:
@@ -162,12 +162,12 @@ class PerfStat(Instrument):
         self._workspace, self._events, self._windowed = workspace, ",".join(events), windowed
         self._output = workspace.folder / f"perf-stat-{id(self)}.txt"
         self._resources = contextlib.ExitStack()
-        self._perf: Process | None = None
+        self._perf: ProcessTree | None = None
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         self.watch([process.pid], enabled=not self._windowed)
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         if self._perf:
             self._command("enable" if is_open else "disable")
 
@@ -179,7 +179,7 @@ class PerfStat(Instrument):
         argv = ["perf", "stat", "-x;", "-e", self._events, "-I", str(_INTERVAL_MS), "-D", "-1"]
         argv += ["--control", f"fd:{command_in},{ack_out}", "-p", ",".join(map(str, pids))]
         try:
-            perf = Process(
+            perf = ProcessTree(
                 self._workspace,
                 [*argv, "-o", str(self._output)],
                 stdio=(subprocess.DEVNULL,) * 3,
@@ -200,7 +200,7 @@ class PerfStat(Instrument):
             return bool(ready and os.read(self._acks, 16))
         return False
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         if not self._perf:
             result.warnings.append(
                 "perf could not attach, so CPU time leaves out child enclaves. `sgxprof doctor` "

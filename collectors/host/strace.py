@@ -5,9 +5,9 @@ from collections import Counter
 
 from ...core.facts import Run
 from ..running import numbers
-from ..running.execution import Instrument, Result
+from ..running.execution import Instrument, RunResult
 from ..running.lines import lines_between
-from ..running.process import Process, Workspace, probe
+from ..running.process import ProcessTree, Workspace, probe
 from . import syscall_names
 
 REMEDY = "Install strace; a container also needs --cap-add SYS_PTRACE."
@@ -85,10 +85,10 @@ class Strace(Instrument):
         mode = ["-qq", "-e", "raw=all", "-e", "signal=none"] if self._windowed else ["-c"]
         return ["strace", "-f", *mode, "-o", str(self._output), "--", *argv]
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         self._marks.append(self._output.stat().st_size)
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         if not self._windowed:
             result.raw["strace.txt"] = text = self._output.read_text(errors="replace")
             read(text, result.run)

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from ...core import storage
 from ...core.stacks import Profile
-from ...core.trace import CHUNK_BYTES, Call, File, Image, Trace, TracedProcess
+from ...core.trace import CHUNK_BYTES, Image, Trace, TracedCall, TracedFile, TracedProcess
 from ...core.units import KIB, MIB
 from .._native import Unwinder
 from ..stacks.languages.helper import Languages
@@ -94,18 +94,18 @@ class _Memory:
         self.look(pid)
 
 
-def _describe(path: str, listed: bool) -> File:
+def _describe(path: str, listed: bool) -> TracedFile:
     try:
         status = Path(path).stat()
         if stat.S_ISREG(status.st_mode):
-            return File("file", status.st_size)
+            return TracedFile("file", status.st_size)
         if not stat.S_ISDIR(status.st_mode):
-            return File("other")
+            return TracedFile("other")
         entries = list(os.scandir(path)) if listed else []
         sizes = (entry.stat().st_size for entry in entries if entry.is_file())
-        return File("folder", 0, len(entries), sum(-(-size // CHUNK_BYTES) for size in sizes))
+        return TracedFile("folder", 0, len(entries), sum(-(-size // CHUNK_BYTES) for size in sizes))
     except OSError:
-        return File("missing")
+        return TracedFile("missing")
 
 
 def _name_files(trace: Trace) -> None:
@@ -146,7 +146,7 @@ def _collect(unwinder: Unwinder, memory: _Memory, trace: Trace, windowed: bool) 
         stack = next(namer.stacks(index, 1)).stack
         stack = replace(stack, samples=calls, request_bytes=size)
         name = names.get(number, f"syscall_{number}")
-        trace.calls.append(Call(name, stack, target, detail, failed, pieces))
+        trace.calls.append(TracedCall(name, stack, target, detail, failed, pieces))
     trace.profile = namer.profile()
     trace.profile.root_pid, trace.profile.stacks = next(iter(memory.processes), None), []
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ..running.process import Process, Workspace, probe
+from ..running.process import ProcessTree, Workspace, probe
 from . import perf_stat, strace
 
 _ANY = "raw_syscalls:sys_enter"
@@ -66,7 +66,7 @@ def counting(
         yield counted
         return
     argv = ["strace", "-f", "-c", "-o", str(output), *(f"-p{pid}" for pid in pids)]
-    with Process(workspace, argv, stdio=(subprocess.DEVNULL,) * 3) as tracer:
+    with ProcessTree(workspace, argv, stdio=(subprocess.DEVNULL,) * 3) as tracer:
         yield counted
         counted.slowed = not tracer.wait(0)  # it ends at once if it may not attach
         tracer.send(signal.SIGINT)

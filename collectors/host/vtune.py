@@ -7,7 +7,7 @@ import subprocess
 
 from ...core.stacks import Frame, Profile, ProfileBuilder, Stack
 from ..running import numbers
-from ..running.execution import Instrument, Result
+from ..running.execution import Instrument, RunResult
 from ..running.process import Workspace, probe
 from ..stacks.owners import Modules, owner_of
 
@@ -94,7 +94,7 @@ class Vtune(Instrument):
     def wrap(self, argv: list[str]) -> list[str]:
         return ["vtune", "-collect", ANALYSIS, "-result-dir", str(self._results), "--", *argv]
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         refusal = re.search(r"vtune: Error: (.*?)\.?$", result.log_text, re.MULTILINE)
         failure = (
             refusal[1]

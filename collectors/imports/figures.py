@@ -12,7 +12,7 @@ from ..runtimes.gramine import refusals
 from ..runtimes.launchers import Unknown
 from . import endings, occlum_log, readers
 from .pastes import Part, Paste, side_named
-from .prompts import Command
+from .prompts import PastedCommand
 from .sides import Found
 
 # A heading or a sentence that introduces the next run.
@@ -61,7 +61,7 @@ def of(paste: Paste, name: str, label: str | None) -> Iterator[Found]:
         raise SgxprofError(f"{name} is the log of a program that did not start. {refusal}")
 
 
-def _read(part: Part, text: str, command: Command | None, where: str) -> Found:
+def _read(part: Part, text: str, command: PastedCommand | None, where: str) -> Found:
     log = part.log.log
     is_log = is_gramines(log)
     run = Run("timing", role="timed", log=log if is_log else Log())

@@ -16,7 +16,7 @@ from ..host import strace, vtune
 from ..running.lines import LONGEST_LINE
 from ..runtimes.gramine import gramine_log
 from . import endings, hyperfine_table, occlum_log, paste_lines, prompts
-from .prompts import Command
+from .prompts import PastedCommand
 
 MAX_LINES = 5_000_000  # a trace of 256 MiB has about half as many
 MAX_RUNS = 1_000
@@ -52,7 +52,7 @@ _SIDES = {
 _TOOLS_COMMENT = re.compile(r"\s*#\s*(?:of |Overhead|Children|Samples)")
 
 
-class Picker(Protocol):
+class ManifestLineFilter(Protocol):
     """Knows the lines of a manifest."""
 
     has_setting: bool
@@ -66,7 +66,7 @@ class Part:
     """What one command printed."""
 
     first: int
-    command: Command | None = None
+    command: PastedCommand | None = None
     last: int = 0
     label: str | None = None  # the side that a heading gives it
     lines: list[str] = field(default_factory=list)  # without debug and trace lines
@@ -100,7 +100,7 @@ def side_named(words: str) -> str | None:
 
 
 class Paste:
-    def __init__(self, name: str, pieces: Iterable[str], picker: Picker) -> None:
+    def __init__(self, name: str, pieces: Iterable[str], picker: ManifestLineFilter) -> None:
         self.parts: list[Part] = []
         self.manifest: list[str] = []
         self.lines = self.too_long = self._kept = self._timed = 0
@@ -189,7 +189,7 @@ class Paste:
             raise SgxprofError(f"{self._name} has over {MAX_RUNS:,} timed runs. Import fewer.")
         return part
 
-    def _titled(self, command: Command, part: Part, result: str | None) -> Part:
+    def _titled(self, command: PastedCommand, part: Part, result: str | None) -> Part:
         typed = part.command
         is_same = bool(typed and typed.words == command.words)
         if typed and typed.is_piped and result == "zsh" and not is_same:
@@ -199,7 +199,7 @@ class Paste:
         part.command = typed._replace(text=command.text) if typed else command
         return part
 
-    def _begin(self, command: Command | None) -> Part:
+    def _begin(self, command: PastedCommand | None) -> Part:
         part, outer = Part(self.lines or 1, command, self.lines), self._open.get("")
         if self._source and outer:
             outer.started.append(part)

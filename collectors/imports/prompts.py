@@ -57,7 +57,7 @@ _BUILD_STEP = re.compile(
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
-class Command(NamedTuple):
+class PastedCommand(NamedTuple):
     text: str  # without the tools that measure it; it may hold secrets
     tools: frozenset[str] = frozenset()
     is_repeated: bool = False  # by a loop of the shell
@@ -92,7 +92,7 @@ class Command(NamedTuple):
         return self.words[:1] in (["docker"], ["docker-compose"], ["kubectl"], ["ssh"], ["podman"])
 
 
-def _command(line: str) -> Command:
+def _command(line: str) -> PastedCommand:
     parts, at, tools, limit_s = [], 0, set(), None
     for found in _WRAPPER.finditer(line):
         if found["program"]:
@@ -106,16 +106,16 @@ def _command(line: str) -> Command:
     text = main_command("".join(parts) + line[at:])
     read = re.search(r"(?<!<)< {0,4}([\w./-]{1,255})", line)
     name = PurePath(read[1]).name if read else ""
-    return Command(text, frozenset(tools), is_repeated, "|" in line, limit_s, name)
+    return PastedCommand(text, frozenset(tools), is_repeated, "|" in line, limit_s, name)
 
 
-def typed(line: str) -> Command | None:
+def typed(line: str) -> PastedCommand | None:
     """At a prompt."""
     found = _PROMPT.match(line) or _WEAK_PROMPT.match(line) or _NO_PROMPT.match(line)
     return _command(found["command"].rstrip("` ")) if found else None
 
 
-def titled(line: str) -> Command | None:
+def titled(line: str) -> PastedCommand | None:
     """In the output of perf stat, `time -v`, hyperfine or zsh's `time`."""
     if title := _TITLE.search(line):
         return _command(next(filter(None, title.groups()), "").strip())

@@ -11,7 +11,7 @@ from ...core.secrets import REDACTED, is_tuning_setting, public_title
 from ...core.stacks import Profile
 from ...core.units import format_time, printable
 from ..runtimes.launchers import mentioned_in
-from .prompts import Command
+from .prompts import PastedCommand
 
 _SAME_COMMAND = 1.25  # repeats of one command differ by less than this factor
 _SAME_RUN = 1.05  # and two tools' times of one run by less than this
@@ -24,7 +24,7 @@ class Found:
     """The figures in one part of a paste."""
 
     where: str
-    command: Command | None
+    command: PastedCommand | None
     run: Run
     kinds: list[str]
     profiles: dict[str, Profile]  # by the name to store it under
@@ -121,17 +121,19 @@ def _one_command(inside: list[Found]) -> list[Found]:
     return _of(inside, "sgx")
 
 
-def _work(command: Command | None) -> list[str]:
+def _work(command: PastedCommand | None) -> list[str]:
     return [*command.application, *filter(None, [command.input])] if command else []
 
 
-def _settings(command: Command | None) -> set[str]:
+def _settings(command: PastedCommand | None) -> set[str]:
     words = command.text.split() if command else []
     assignments = (word.partition("=") for word in words if "=" in word)
     return {f"{name}={value}" for name, _, value in assignments if is_tuning_setting(name, value)}
 
 
-def _baseline(found: list[Found], inside: Command | None, side: str, stated: set[str]) -> list[str]:
+def _baseline(
+    found: list[Found], inside: PastedCommand | None, side: str, stated: set[str]
+) -> list[str]:
     """It must have done the same work, as far as the arguments tell."""
     for one in found:
         one.run.syscalls = one.run.failed_syscalls = None

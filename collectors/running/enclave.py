@@ -7,7 +7,7 @@ from ...core.facts import Gramine
 
 
 @dataclass(frozen=True)
-class Enclave:
+class RunningEnclave:
     pid: int
     command: list[str]
     size_bytes: int | None

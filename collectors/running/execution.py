@@ -22,8 +22,8 @@ from ...core.units import MIB
 from .contention import Meter
 from .effects import Effects
 from .last_output import LastOutput
-from .lines import Reading, lines_between, read_plain
-from .process import Process, Workspace
+from .lines import ParsedLog, lines_between, read_plain
+from .process import ProcessTree, Workspace
 from .stderr_log import StderrLog
 from .suspension import Suspension
 
@@ -41,7 +41,7 @@ _DISK_RESERVE_BYTES = 256 * MIB
 
 
 @dataclass
-class Result:
+class RunResult:
     run: Run
     in_enclave: bool = True
     enclave_bytes: int | None = None  # where it was seen rather than read from a manifest
@@ -90,19 +90,19 @@ class Instrument:
         """What to do in the child."""
         return None
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         """The process exists, and has not yet become the command."""
 
-    def poll(self, process: Process) -> None:
+    def poll(self, process: ProcessTree) -> None:
         pass
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         """A server's load is about to begin, or has just ended."""
 
-    def rescue(self, process: Process) -> None:
+    def rescue(self, process: ProcessTree) -> None:
         """The command is about to be stopped."""
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         """All of the command's processes have ended."""
 
     def close(self) -> None:
@@ -129,7 +129,7 @@ class Job:
     stdout: int | None = subprocess.DEVNULL  # None shows the program's output, and its stderr
     keeps_last_output: bool = False  # in place of `stdout`
     log_file: Path | None = None  # where the runtime's log goes, besides stderr
-    read_log: Callable[[Iterable[str]], Reading] = read_plain  # it may go over the lines twice
+    read_log: Callable[[Iterable[str]], ParsedLog] = read_plain  # it may go over the lines twice
     unset: Sequence[str] = ()  # variables of the environment
     copy: ProgramCopy | None = None
     # Takes the place of plain preparing. It is given a function that runs --prepare in a folder.
@@ -139,18 +139,24 @@ class Job:
     in_enclave: bool = True
     show: Callable[[str], None] | None = None  # is given the status now and then
     # In place of waiting for the end. It fills in the run's times.
-    driver: Callable[[Watch, Result], Stop | None] | None = None
+    driver: Callable[[RunMonitor, RunResult], Stop | None] | None = None
 
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
 
 
-class Watch:
+class RunMonitor:
     """The waiting that a run consists of."""
 
     def __init__(
-        self, job: Job, process: Process, workspace: Workspace, logs: list[Path], *, echoes: bool
+        self,
+        job: Job,
+        process: ProcessTree,
+        workspace: Workspace,
+        logs: list[Path],
+        *,
+        echoes: bool,
     ) -> None:
         self.process = process
         self.output: LastOutput | None = None
@@ -255,7 +261,7 @@ class Watch:
             self._echo.close()
 
 
-def execute(job: Job, workspace: Workspace) -> Result:
+def execute(job: Job, workspace: Workspace) -> RunResult:
     """Run to the end. Ctrl-C ends the run and is reported in the result, not raised."""
     argv = job.argv
     variables = {name: value for name, value in os.environ.items() if name not in job.unset}
@@ -264,7 +270,7 @@ def execute(job: Job, workspace: Workspace) -> Result:
         instrument.set_environment(variables)
     logs = [workspace.folder / "stderr", *([job.log_file] if job.log_file else [])]
     starts = [0, *map(_size, logs[1:])]
-    result = Result(Run(job.pass_name), job.in_enclave)
+    result = RunResult(Run(job.pass_name), job.in_enclave)
     run = result.run
 
     with contextlib.ExitStack() as cleanup:
@@ -276,7 +282,7 @@ def execute(job: Job, workspace: Workspace) -> Result:
         with (
             StderrLog(logs[0], is_shown=job.stdout is None) as stderr,
             Suspension() as suspension,
-            Process(
+            ProcessTree(
                 workspace,
                 argv,
                 stdio=(job.stdin, output.fd if output else job.stdout, stderr.fd),
@@ -291,7 +297,7 @@ def execute(job: Job, workspace: Workspace) -> Result:
             for instrument in job.instruments:
                 instrument.attach(process)
             echoes = job.stdout is None and not stderr.is_relayed
-            watch = Watch(job, process, workspace, logs, echoes=echoes)
+            watch = RunMonitor(job, process, workspace, logs, echoes=echoes)
             watch.output = output
             cleanup.callback(watch.close)
             process.release()
@@ -354,7 +360,7 @@ class _Lines:
                 yield from lines_between(path, start, end)
 
 
-def _read_usage(process: Process, waited_s: float, run: Run) -> None:
+def _read_usage(process: ProcessTree, waited_s: float, run: Run) -> None:
     """What the kernel says. perf replaces the CPU time and faults, as it also sees children."""
     run.wall_s, run.status = min(process.ended - process.started, waited_s), process.status
     if usage := process.usage:

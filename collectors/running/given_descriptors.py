@@ -6,7 +6,7 @@ import re
 import stat
 from collections.abc import Sequence
 
-from .execution import Instrument, Result
+from .execution import Instrument, RunResult
 
 _FIRST_AFTER_STANDARD_STREAMS = 3
 
@@ -42,7 +42,7 @@ class GivenDescriptors(Instrument):
     def inherited_fds(self) -> list[int]:
         return list(self._states)
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         for fd, state in self._states.items():
             if result.effects and (fd in self._named or _state(fd) != state):
                 result.effects.note_beyond_files("used a descriptor that it was started with")

@@ -54,7 +54,7 @@ class Ends:
         return "".join([*self._head, note(between) if between else "", *self._tail])
 
 
-class Reading(NamedTuple):
+class ParsedLog(NamedTuple):
     """What a run's standard error and log file say."""
 
     log: Log
@@ -62,8 +62,8 @@ class Reading(NamedTuple):
     saw_enclave: bool = False
 
 
-def read_plain(lines: Iterable[str]) -> Reading:
+def read_plain(lines: Iterable[str]) -> ParsedLog:
     ends = Ends()
     for line in lines:
         ends.add(line)
-    return Reading(Log(), ends.text)
+    return ParsedLog(Log(), ends.text)

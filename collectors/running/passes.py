@@ -13,9 +13,9 @@ from ...core.facts import EvidenceKind, Facts, Role, Run, Skipped
 from ...core.stacks import Owner
 from .command_line import split_command
 from .effects import Effects
-from .enclave import Enclave
-from .execution import Instrument, Job, Prepare, Result
-from .lines import Reading, read_plain
+from .enclave import RunningEnclave
+from .execution import Instrument, Job, Prepare, RunResult
+from .lines import ParsedLog, read_plain
 from .options import Options
 from .process import Workspace
 from .server import ServerDriver
@@ -29,7 +29,7 @@ class Pass:
 
     name: str
     purpose: str
-    job: Callable[[Turn], Job]
+    job: Callable[[RunContext], Job]
     role: Role = "instrumented"
     gives: tuple[EvidenceKind, ...] = ()  # a profile of each
     # It runs the user's own signed enclave. Any other pass is put to the launcher's `danger`.
@@ -53,7 +53,9 @@ class Pass:
     keeps_last_output: bool = False  # writing to a file would add to the time of a timed run
     tool: str = ""  # in front of the program, which gives evidence however that ends
     hint: str = ""  # for when it ends otherwise than the first run
-    redo: Callable[[Turn, Result], bool] = lambda *_: False  # it changed the plan, to run again
+    redo: Callable[[RunContext, RunResult], bool] = lambda *_: (
+        False
+    )  # it changed the plan, to run again
     simpler: Pass | None = None  # takes its place if its run cannot be trusted
 
     @property
@@ -83,12 +85,12 @@ class Launcher:
         return None
 
     @staticmethod
-    def inspect(process: psutil.Process) -> Enclave | None:
+    def inspect(process: psutil.Process) -> RunningEnclave | None:
         """If the process runs an enclave of this runtime."""
         return None
 
     @staticmethod
-    def read_log(lines: Iterable[str]) -> Reading:
+    def read_log(lines: Iterable[str]) -> ParsedLog:
         return read_plain(lines)
 
     def configured(self, options: Options) -> Launcher:
@@ -108,7 +110,7 @@ class Launcher:
         """Says whether a pass runs a copy of the program, which writes only to throwaway files."""
         return False
 
-    def set_up_files(self, turn: Turn, job: Job, prepare: Prepare) -> None:
+    def set_up_files(self, context: RunContext, job: Job, prepare: Prepare) -> None:
         """Brings the files that a run will use to the state in which it must find them."""
         prepare(None)
 
@@ -118,14 +120,14 @@ class Launcher:
         It is called only where the user has asked neither for repeats nor for a single timed run.
         """
 
-    def job(self, turn: Turn, instruments: list[Instrument]) -> Job:
+    def job(self, context: RunContext, instruments: list[Instrument]) -> Job:
         """The recorded command, with whatever else this runtime has to watch."""
-        return turn.job(self.command, instruments)
+        return context.job(self.command, instruments)
 
     def describe(self, facts: Facts) -> None:
         """Adds what is known before any run."""
 
-    def settle(self, plan: Plan, first: Result) -> list[str]:
+    def settle(self, plan: Plan, first: RunResult) -> list[str]:
         """Changes the plan by what the first run showed. Returns warnings."""
         return []
 
@@ -197,7 +199,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Turn:
+class RunContext:
     """A run that is about to be made."""
 
     what: Pass

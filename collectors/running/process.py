@@ -89,7 +89,7 @@ def _in_order(steps: Sequence[Callable[[], object]]) -> Callable[[], None] | Non
     return run_steps if steps else None
 
 
-class Process:
+class ProcessTree:
     """A command in a session of its own. Leaving the `with` block ends all that it started."""
 
     def __init__(
@@ -218,7 +218,7 @@ class Process:
         self.wait(_REAP_WAIT_S)
         return waited_s
 
-    def __enter__(self) -> Process:
+    def __enter__(self) -> ProcessTree:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -12,8 +12,8 @@ import psutil
 
 from ...core.facts import Load, Stop
 from . import load_output, usage
-from .execution import Result, Watch
-from .process import Process, Workspace
+from .execution import RunMonitor, RunResult
+from .process import ProcessTree, Workspace
 from .stopping import sequence
 
 # Idle is under this share of one CPU, for this long. /proc counts in hundredths of a second.
@@ -54,7 +54,7 @@ def port_is_taken(port: int) -> bool:
 class _Idleness:
     """For how long a process tree has done next to nothing."""
 
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: ProcessTree) -> None:
         self._process = process
         self._since, self._used = time.monotonic(), self._read()
 
@@ -73,7 +73,7 @@ class ServerDriver:
         self._serving, self._workspace, self._shown = serving, workspace, shown
         self._is_job = False
 
-    def __call__(self, watch: Watch, result: Result) -> Stop | None:
+    def __call__(self, watch: RunMonitor, result: RunResult) -> Stop | None:
         process = watch.process
         try:
             ready_s = self._await_ready(watch, result)
@@ -85,7 +85,7 @@ class ServerDriver:
             if process.members():
                 self._shut_down(watch, result)
 
-    def _await_ready(self, watch: Watch, result: Result) -> float | Stop | None:
+    def _await_ready(self, watch: RunMonitor, result: RunResult) -> float | Stop | None:
         """Returns the seconds that it took. The port is watched, not connected to."""
         process, port = watch.process, self._serving.port
         idle, built = _Idleness(process), process.started
@@ -124,7 +124,7 @@ class ServerDriver:
             )
         return None if result.problem else ready_s
 
-    def _await_idle(self, watch: Watch, limit_s: float) -> bool:
+    def _await_idle(self, watch: RunMonitor, limit_s: float) -> bool:
         idle, deadline = _Idleness(watch.process), time.monotonic() + limit_s
         while idle.seconds() < _IDLE_S:
             if time.monotonic() > deadline:
@@ -133,7 +133,7 @@ class ServerDriver:
             time.sleep(0.02)
         return True
 
-    def _serve(self, watch: Watch, result: Result, ready_s: float) -> Stop | None:
+    def _serve(self, watch: RunMonitor, result: RunResult, ready_s: float) -> Stop | None:
         process, serving, run = watch.process, self._serving, result.run
         if serving.warm_up:
             self._run_load(watch, result, serving.warm_up)
@@ -167,7 +167,7 @@ class ServerDriver:
         return stopped
 
     def _pass_time(
-        self, watch: Watch, before: dict[int, usage.Usage]
+        self, watch: RunMonitor, before: dict[int, usage.Usage]
     ) -> tuple[Stop | None, float, dict[int, usage.Usage]]:
         """Returns why it was stopped, how long it took, and each process's latest usage."""
         duration_s, latest, started = self._serving.duration_s or 0, dict(before), time.monotonic()
@@ -184,12 +184,12 @@ class ServerDriver:
         return watch.until(has_passed), time.monotonic() - started, latest
 
     def _run_load(
-        self, watch: Watch, result: Result, command: str
+        self, watch: RunMonitor, result: RunResult, command: str
     ) -> tuple[Stop | None, float, str]:
         path = self._workspace.folder / "load-output"
         with (
             path.open("wb") as sink,
-            Process(
+            ProcessTree(
                 self._workspace,
                 ["sh", "-c", command],
                 stdio=(subprocess.DEVNULL, sink.fileno(), sink.fileno()),
@@ -208,12 +208,12 @@ class ServerDriver:
             )
         return stopped, load.ended - load.started, text
 
-    def _shut_down(self, watch: Watch, result: Result) -> None:
+    def _shut_down(self, watch: RunMonitor, result: RunResult) -> None:
         """Asks the server to end, and waits. Whatever is left after that is killed by the caller."""
         process, stop_command = watch.process, self._serving.stop
         if stop_command:
             quiet = (subprocess.DEVNULL,) * 3
-            with Process(self._workspace, ["sh", "-c", stop_command], stdio=quiet) as stop:
+            with ProcessTree(self._workspace, ["sh", "-c", stop_command], stdio=quiet) as stop:
                 stop.wait(_STOP_COMMAND_S)
             if stop.status:
                 result.warnings.append(f"--stop exited with status {stop.status}.")

@@ -7,17 +7,17 @@ import psutil
 
 from ...core.facts import Log
 from ..host import enclaves
-from ..running.enclave import Enclave
-from ..running.execution import Result
-from ..running.lines import Reading, read_plain
+from ..running.enclave import RunningEnclave
+from ..running.execution import RunResult
+from ..running.lines import ParsedLog, read_plain
 from ..running.passes import Launcher, Pass, Plan
 from .gramine.launcher import GramineLauncher
-from .occlum import Occlum
+from .occlum import OcclumLauncher
 from .plain import Plain, keep_only_counts
-from .sdk.launcher import RUNTIME, Sdk
+from .sdk.launcher import RUNTIME, SdkLauncher
 
 # The first that recognises a command has it.
-LAUNCHERS: tuple[type[Launcher], ...] = (GramineLauncher, Occlum, Sdk)
+LAUNCHERS: tuple[type[Launcher], ...] = (GramineLauncher, OcclumLauncher, SdkLauncher)
 
 
 class Unknown(Plain):
@@ -27,19 +27,19 @@ class Unknown(Plain):
     unset = tuple(name for one in LAUNCHERS for name in one.unset)
 
     @staticmethod
-    def inspect(process: psutil.Process) -> Enclave | None:
+    def inspect(process: psutil.Process) -> RunningEnclave | None:
         known = filter(None, (one.inspect(process) for one in LAUNCHERS))
         found, mapped = next(known, None), enclaves.inspect(process)
         if found and mapped and not found.size_bytes:
             return replace(found, size_bytes=mapped.size_bytes)
         return found or mapped
 
-    def settle(self, plan: Plan, first: Result) -> list[str]:
+    def settle(self, plan: Plan, first: RunResult) -> list[str]:
         if first.runtime != RUNTIME or plan.options.once:
             return super().settle(plan, first)
         keep_only_counts(first)
         first_pass = plan.offered[first.run.pass_name]
-        plan.target, plan.assumed = Sdk(self.command, RUNTIME), None
+        plan.target, plan.assumed = SdkLauncher(self.command, RUNTIME), None
         plan.offered = {one.name: one for one in plan.target.passes(plan.options)}
         named = plan.options.passes
         usual = [
@@ -56,7 +56,7 @@ class Unknown(Plain):
         ]
 
     @staticmethod
-    def read_log(lines: Iterable[str]) -> Reading:
+    def read_log(lines: Iterable[str]) -> ParsedLog:
         readings = (one.read_log(lines) for one in LAUNCHERS)
         return next((one for one in readings if one.log != Log()), None) or read_plain(lines)
 

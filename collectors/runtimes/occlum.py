@@ -13,7 +13,7 @@ from ...manifests.manifest import read_source
 from ..host import enclaves, passes
 from ..running.command_line import only_wraps, require_program
 from ..running.execution import Instrument, Job
-from ..running.passes import Launcher, Turn
+from ..running.passes import Launcher, RunContext
 
 # `occlum build` writes HW into this file of the instance, or else the mode that it was given.
 _MODE_FILE = Path(".sgx_mode")
@@ -27,12 +27,12 @@ def _is_simulated() -> bool:
         return False
 
 
-class Occlum(Launcher):
+class OcclumLauncher(Launcher):
     all_passes = (passes.TIMING, passes.NATIVE, passes.SYSCALLS)
     mentions = {"occlum": "occlum"}  # noqa: RUF012
 
     @classmethod
-    def recognise(cls, command: list[str]) -> Occlum | None:
+    def recognise(cls, command: list[str]) -> OcclumLauncher | None:
         """Behind an unknown program it is a plain command, until it is seen to map an enclave."""
         names = [Path(word).name for word in command]
         if "occlum" not in names:
@@ -58,6 +58,8 @@ class Occlum(Launcher):
             path = Path(occlum_json.NAME)
             facts.settings = occlum_json.public(occlum_json.parse(read_source(path), path))
 
-    def job(self, turn: Turn, instruments: list[Instrument]) -> Job:
+    def job(self, context: RunContext, instruments: list[Instrument]) -> Job:
         """Only a look at the running enclave tells its size."""
-        return turn.job(self.command, [*instruments, *([enclaves.Spotter()] if turn.first else [])])
+        return context.job(
+            self.command, [*instruments, *([enclaves.EnclaveDetector()] if context.first else [])]
+        )

@@ -12,14 +12,14 @@ from pathlib import Path
 from ..host import call_effects, enclaves, native_trace, strace
 from ..host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
 from ..running.command_line import require_program
-from ..running.execution import Instrument, Job, Result
-from ..running.passes import Launcher, Pass, Plan, Turn
+from ..running.execution import Instrument, Job, RunResult
+from ..running.passes import Launcher, Pass, Plan, RunContext
 
 
 def _trace(purpose: str, instructions: bool) -> Pass:
-    def job(turn: Turn) -> Job:
-        tracer = native_trace.NativeTrace(turn.workspace, instructions, turn.windowed)
-        return turn.plan.target.job(turn, [tracer])
+    def job(context: RunContext) -> Job:
+        tracer = native_trace.NativeTrace(context.workspace, instructions, context.windowed)
+        return context.plan.target.job(context, [tracer])
 
     return Pass(
         "trace",
@@ -47,7 +47,7 @@ def _seems_to_start_enclave(command: list[str]) -> bool:
     return any(b"\0" not in text and re.search(rb"gramine-sgx|occlum run", text) for text in texts)
 
 
-def keep_only_counts(first: Result) -> None:
+def keep_only_counts(first: RunResult) -> None:
     """The trace of an enclave's host forecasts nothing, but it has the host's system calls."""
     if first.trace:
         counts: Counter[str] = Counter()
@@ -70,9 +70,9 @@ class Plain(Launcher):
         require_program(command[0])
         return cls(command, "native")
 
-    def job(self, turn: Turn, instruments: list[Instrument]) -> Job:
-        spotter = [enclaves.Spotter(self.inspect)] if turn.first else []
-        return turn.job(self.command, [*instruments, *spotter], in_enclave=not self.is_plain)
+    def job(self, context: RunContext, instruments: list[Instrument]) -> Job:
+        spotter = [enclaves.EnclaveDetector(self.inspect)] if context.first else []
+        return context.job(self.command, [*instruments, *spotter], in_enclave=not self.is_plain)
 
     def arrange_first_run(self, plan: Plan) -> None:
         """Only a trace shows all that a program leaves behind. The first one leaves the program's
@@ -81,7 +81,7 @@ class Plain(Launcher):
         if can_trace and not _seems_to_start_enclave(self.command):
             plan.opening = TRACE.simpler
 
-    def settle(self, plan: Plan, first: Result) -> list[str]:
+    def settle(self, plan: Plan, first: RunResult) -> list[str]:
         warnings = []
         if first.in_enclave:
             keep_only_counts(first)

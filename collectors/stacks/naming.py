@@ -65,7 +65,7 @@ def demangle(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(mangled, done.stdout.splitlines(), strict=False))
 
 
-class Named(NamedTuple):
+class NamedStack(NamedTuple):
     stack: Stack
     depth: int  # before inlining
     event: int  # these two are the numbers that the stack was counted with
@@ -118,7 +118,7 @@ class Namer:
                 frames = native(module, offset, sources)
             self._frames[number] = tuple(map(self.builder.frame, frames))
 
-    def stacks(self, first: int, count: int) -> Iterator[Named]:
+    def stacks(self, first: int, count: int) -> Iterator[NamedStack]:
         for counted in self._unwinder.stacks(first, count):
             packed, details, (stacks_read, squares), samples, request_bytes, host_ns = counted
             pid, phase, by_trap, trap, syscall, cut, event, file = details
@@ -130,9 +130,9 @@ class Namer:
             stack = Stack(frames, samples, pid, *kind, request_bytes, host_ns / 1e9)
             if stacks_read:
                 stack.support = Support(stacks=stacks_read, weight=samples, weight_squares=squares)
-            yield Named(stack, len(locations), event, file)
+            yield NamedStack(stack, len(locations), event, file)
 
-    def every_stack(self) -> Iterator[Named]:
+    def every_stack(self) -> Iterator[NamedStack]:
         first = 0
         while batch := list(self.stacks(first, _BATCH_STACKS)):
             first += len(batch)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.secrets import REDACTED
 from .. import redaction
-from ..edits import Drop, Move, Put, applied, find, leaves
+from ..edits import Drop, MoveKey, SetKey, applied, find, leaves
 from ..keys import Version
 from ..manifest import Manifest
 from ..redaction import UNRESOLVED
@@ -62,7 +62,7 @@ def _run(checks: Any, manifest: Manifest, version: Version) -> tuple[list[Mistak
             lost = deletions.lost_settings(mistake, before, current.data)
             found.append(replace(shown, lost=lost))
             if mistake.place and not mistake.edits:
-                current.data = applied(current.data, [Put(mistake.place, UNRESOLVED)])
+                current.data = applied(current.data, [SetKey(mistake.place, UNRESOLVED)])
         manifest = current
     return found, manifest
 
@@ -72,7 +72,7 @@ def _shown(mistake: Mistake, before: dict[str, Any], after: dict[str, Any]) -> M
     changes, removed = {}, list[str]()
     for edit in mistake.edits:
         is_in_list = any(isinstance(part, int) for part in edit.place)
-        if isinstance(edit, Drop | Move) and not is_in_list:
+        if isinstance(edit, Drop | MoveKey) and not is_in_list:
             removed += (dotted(p) for p, _ in leaves(find(before, edit.place), edit.place))
         for place in _written(edit, is_in_list):
             name, value = dotted(place), find(after, place)
@@ -84,7 +84,7 @@ def _shown(mistake: Mistake, before: dict[str, Any], after: dict[str, Any]) -> M
 
 
 def _written(edit: Any, is_in_list: bool) -> Iterator[tuple[str | int, ...]]:
-    if isinstance(edit, Move) and all(isinstance(part, str) for part in edit.to):
+    if isinstance(edit, MoveKey) and all(isinstance(part, str) for part in edit.to):
         yield edit.to
     elif is_in_list:
         yield edit.place[: [isinstance(part, int) for part in edit.place].index(True)]

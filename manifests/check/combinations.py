@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.units import KIB, MIB, PAGE_BYTES, manifest_size, power_of_two_above
-from ..edits import Drop, Edit, Put, at
+from ..edits import Drop, Edit, SetKey, at
 from ..keys import Version
 from ..manifest import HELPER_THREADS, Manifest
 from ..redaction import is_unknown
@@ -29,8 +29,8 @@ def _invalid(text: str, *edits: Edit, price: str = "") -> Mistake:
     return Mistake("invalid_combination", text, edits, price)
 
 
-def _put(key: str, value: Any) -> Put:
-    return Put(at(key), value)
+def _put(key: str, value: Any) -> SetKey:
+    return SetKey(at(key), value)
 
 
 def find_all(manifest: Manifest, version: Version) -> Iterator[Mistake]:

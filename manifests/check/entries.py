@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core.secrets import REDACTED
 from .. import keys
-from ..edits import Drop, Move, Place, Put, at, find
+from ..edits import Drop, MoveKey, Place, SetKey, at, find
 from ..keys import Key, Version
 from ..manifest import Manifest
 from ..redaction import is_unknown
@@ -73,13 +73,13 @@ def find_all(manifest: Manifest, version: Version) -> Iterator[Mistake]:
 
 
 def _as_string(place: Place, value: Any) -> Mistake:
-    edits = [Put(place, str(value).lower())] if isinstance(value, int) else []
+    edits = [SetKey(place, str(value).lower())] if isinstance(value, int) else []
     return _invalid(place, "it must be a string in quotes", *edits)
 
 
 def _uri(place: Place, value: Any, *schemes: str) -> Iterator[Mistake]:
     if isinstance(value, str) and not value.startswith((*schemes, "{{", "(set by", REDACTED)):
-        edits = [Put(place, schemes[0] + value)] if value and ":" not in value else []
+        edits = [SetKey(place, schemes[0] + value)] if value and ":" not in value else []
         yield _invalid(place, f'it must begin with "{schemes[0]}"', *edits)
 
 
@@ -96,7 +96,7 @@ def _fields(
             "unknown_key",
             f"There is no key {dotted((*place, name))}, so {fate(version)}."
             + "".join(f" Did you mean {one}?" for one in meant),
-            (Move((*place, name), (*place, meant[0])) if meant else Drop((*place, name)),),
+            (MoveKey((*place, name), (*place, meant[0])) if meant else Drop((*place, name)),),
             refused=bool(version >= keys.FIRST_WITH_SCHEMA or is_needed or "sha256" in fields),
         )
     entry = find(manifest.data, place)
@@ -118,7 +118,7 @@ def _mount(manifest: Manifest, place: Place, version: Version) -> Iterator[Mista
         is_tmpfs = difflib.get_close_matches(kind.lower(), types, 1) == ["tmpfs"]
         where = (*place, "type")
         must = f'it must be "tmpfs", or with a uri one of {", ".join(t for t in types if t != "tmpfs")}'
-        yield _invalid(where, must, *[Put(where, "tmpfs")] * is_tmpfs)
+        yield _invalid(where, must, *[SetKey(where, "tmpfs")] * is_tmpfs)
     yield from _fields(manifest, place, fields, "path", version)
     if not isinstance(mount := find(manifest.data, place), dict):
         return
@@ -127,7 +127,7 @@ def _mount(manifest: Manifest, place: Place, version: Version) -> Iterator[Mista
         return
     if not path.startswith(("/", "{{", "(set by")):
         where = (*place, "path")
-        yield _invalid(where, "it must be absolute", *[Put(where, f"/{path}")] * bool(path))
+        yield _invalid(where, "it must be absolute", *[SetKey(where, f"/{path}")] * bool(path))
     yield from _source(manifest, place, version)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import keys
-from ..edits import Drop, Edit, Move, Place, at, find, leaves
+from ..edits import Drop, Edit, MoveKey, Place, at, find, leaves
 from ..keys import Version
 from ..manifest import Manifest
 from ..syntax import SECTIONS, dotted
@@ -33,7 +33,7 @@ def listed(places: list[Place]) -> str:
 
 def moved(manifest: Manifest, place: Place, to: Place) -> Edit:
     """A value that is there already is never overwritten."""
-    return Move(place, to) if find(manifest.data, to) is None else Drop(place, instead=to)
+    return MoveKey(place, to) if find(manifest.data, to) is None else Drop(place, instead=to)
 
 
 @functools.cache
@@ -109,7 +109,7 @@ def unknown(manifest: Manifest, version: Version) -> Iterator[Mistake]:
             for place, to in meant.items()
         )
         text = f"There is no key {listed(places)}, so {fate(version, 'it' if len(places) == 1 else 'them')}."
-        if targets := [edit.to for edit in edits if isinstance(edit, Move)]:
+        if targets := [edit.to for edit in edits if isinstance(edit, MoveKey)]:
             text += f" Did you mean {listed(targets)}?"
         elif taken := list(filter(None, meant.values())):
             text += f" {listed(taken)} is set already, and keeps its value."

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from .. import keys, mounts
-from ..edits import Add, Drop, Edit, Move, Place, Put, at, leaves
+from ..edits import Add, Drop, Edit, MoveKey, Place, SetKey, at, leaves
 from ..keys import Key, Version
 from ..manifest import Manifest
 from ..redaction import UNRESOLVED
@@ -105,7 +105,7 @@ def _attestation(manifest: Manifest, version: Version) -> Iterator[Mistake]:
         yield Mistake(
             "invalid_value",
             f'{name} must be "none"' + ', "epid"' * has_epid + ' or "dcap".',
-            (Put(at(name), new), *map(Drop, gone)),
+            (SetKey(at(name), new), *map(Drop, gone)),
             "quotes are then DCAP's, which an EPID verifier cannot check."
             * (was_epid and not has_epid),
         )
@@ -121,7 +121,7 @@ def _libos_as_a_table(manifest: Manifest, version: Version) -> Iterator[Mistake]
         yield Mistake(
             "key_too_new",
             "loader.entrypoint.uri needs Gramine 1.8. Before that, the key is loader.entrypoint.",
-            (*(Drop((*place, n)) for n in libos if n != "uri"), Move((*place, "uri"), place)),
+            (*(Drop((*place, n)) for n in libos if n != "uri"), MoveKey((*place, "uri"), place)),
         )
 
 
@@ -142,7 +142,9 @@ def _one_key(manifest: Manifest, place: Place, value: Any, key: Key, version: Ve
     elif key.renamed and "cpu_features" in key.renamed:
         text += f" Use {key.renamed}."
         edits = (
-            () if value == UNRESOLVED else (Put(at(key.renamed), "required"),) * bool(value) + edits
+            ()
+            if value == UNRESOLVED
+            else (SetKey(at(key.renamed), "required"),) * bool(value) + edits
         )
     elif key.renamed:
         text += f" Rename it to {key.renamed}."

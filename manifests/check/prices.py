@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...core.units import KIB, format_size
-from ..edits import Drop, Move, find
+from ..edits import Drop, MoveKey, find
 from ..manifest import Manifest
 from ..syntax import dotted
 from .mistake import Mistake
@@ -34,7 +34,7 @@ def _losses(mistake: Mistake, before: dict[str, Any], after: dict[str, Any]) -> 
             show = format_size if name.endswith("size") else str
             yield f"it lowers {name} from {show(old)} to {show(new)}."
     for edit in mistake.edits:
-        place = edit.to if isinstance(edit, Move) else edit.place
+        place = edit.to if isinstance(edit, MoveKey) else edit.place
         is_on = not isinstance(edit, Drop) and find(after, place) not in (False, "strict", None)
         if is_on and any(mark in dotted(place) for mark in _INSECURE):
             yield f"it puts {dotted(place)} into effect, which is insecure."

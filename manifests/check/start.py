@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import keys, mounts
-from ..edits import Add, Put, at
+from ..edits import Add, SetKey, at
 from ..keys import Version
 from ..manifest import Manifest
 from ..redaction import UNRESOLVED, is_unknown
@@ -33,7 +33,7 @@ def find_all(manifest: Manifest, version: Version) -> Iterator[Mistake]:
     if isinstance(entry, str) and entry.startswith("file:"):
         entry = mounts.host_path(entry)
         text = 'libos.entrypoint is a path inside the enclave, and must not begin with "file:".'
-        yield Mistake("invalid_value", text, (Put(at("libos.entrypoint"), entry),))
+        yield Mistake("invalid_value", text, (SetKey(at("libos.entrypoint"), entry),))
     if not is_whole(manifest):
         return
     if version >= keys.FIRST_WITH_SCHEMA and manifest.find("fs.mounts") is None:
@@ -70,7 +70,10 @@ def _libos(manifest: Manifest, version: Version) -> Iterator[Mistake]:
             "missing_key",
             "Gramine {}.{} does not start without loader.entrypoint. ".format(*version)
             + f'Set it in the template, with "{_LIBOS}" among sgx.trusted_files.',
-            (Put(at("loader.entrypoint"), _LIBOS), *[Add(_TRUSTED, [_LIBOS])] * (not is_trusted)),
+            (
+                SetKey(at("loader.entrypoint"), _LIBOS),
+                *[Add(_TRUSTED, [_LIBOS])] * (not is_trusted),
+            ),
         )
     elif is_whole(manifest) and not is_unknown(libos):
         yield from _untrusted(manifest, libos, "loader.entrypoint")

@@ -11,7 +11,7 @@ from ...core.errors import SgxprofError
 from ...core.secrets import REDACTED
 from ...core.units import manifest_size, parse_size
 from .. import keys
-from ..edits import Place, Put, at, find, leaves
+from ..edits import Place, SetKey, at, find, leaves
 from ..keys import Key, Version
 from ..manifest import Manifest
 from ..redaction import is_unknown
@@ -92,7 +92,7 @@ def checked(place: Place, value: Any, key: Key, refused: bool = True) -> Mistake
     return Mistake(
         "invalid_value",
         f"Gramine {'refuses' if refused else 'ignores'} {dotted(place)}: it must be {problem}.",
-        (Put(place, meant),) * is_mended,
+        (SetKey(place, meant),) * is_mended,
         refused=refused,
         place=place,
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sgxprof.collectors.host import native_trace, perf_stat, strace
-from sgxprof.collectors.running.execution import Result
+from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.running.process import Workspace
 from sgxprof.collectors.runtimes.gramine import gramine_profiler
 from sgxprof.core.facts import Run
@@ -52,7 +52,7 @@ class Rehearsal(Runner):
         for key, value in copy.manifest.items() if copy else ():
             if value != self.manifest.find(key) and not key.endswith("sha256"):
                 self.lines.append(f"    {key} = {value}")
-        return Result(Run(job.pass_name))
+        return RunResult(Run(job.pass_name))
 
 
 @pytest.mark.parametrize("name", TARGETS)

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from sgxprof.core.units import MIB
-from sgxprof.tools.workflows import probes
+from sgxprof.tools.workflows import kernel_programs
 from sgxprof.tools.workflows.bench import kernels
 
 from .. import rig
@@ -27,10 +27,10 @@ void clean_up(void *state) { sgxprof_require((long)state != 13, "the answer"); }
     "program", ["probes", "cpu", pytest.param("crypto", marks=pytest.mark.packages("libssl-dev"))]
 )
 def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
-    names, libraries = probes.PROGRAMS[program]
-    sources = [probes.SOURCES / f"{name}.c" for name in ("harness", *names)]
+    names, libraries = kernel_programs.PROGRAMS[program]
+    sources = [kernel_programs.SOURCES / f"{name}.c" for name in ("harness", *names)]
     subprocess.run([*rig.SANITIZED, "-pthread", "-o", program, *sources, *libraries], check=True)
-    probes.furnish(tmp_path)
+    kernel_programs.furnish(tmp_path)
     modules = [m for own, found in kernels.SUITES.values() if own == program for m in found]
     labels = [f"{m.kernel or m.name}:{m.values[0]}:{m.file}" for m in modules]
     if program == "probes":
@@ -38,27 +38,27 @@ def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
         labels += [f"{name}:65536" for name in ("map_fresh", "map_again", "scan")]
     done = subprocess.run([f"./{program}", "-w1", "-t2", *labels], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert list(probes.parse(done.stdout)) == labels
+    assert list(kernel_programs.parse(done.stdout)) == labels
 
 
 def test_threads_that_outnumber_the_batches_still_have_work_to_check(tmp_path):
-    argv = [probes.build(tmp_path, "probes"), "-b1", "-t3", "memory_zero:16384"]
+    argv = [kernel_programs.build(tmp_path, "probes"), "-b1", "-t3", "memory_zero:16384"]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 def test_a_kernel_notices_wrong_data(tmp_path):
-    probes.furnish(tmp_path)
-    Path(probes.TRUSTED_FILE).write_bytes(bytes(4 * MIB))
-    argv = [probes.build(tmp_path, "probes"), "random_read:4096:trusted"]
+    kernel_programs.furnish(tmp_path)
+    Path(kernel_programs.TRUSTED_FILE).write_bytes(bytes(4 * MIB))
+    argv = [kernel_programs.build(tmp_path, "probes"), "random_read:4096:trusted"]
     done = subprocess.run(argv, capture_output=True, text=True)
-    assert (done.returncode, probes.parse(done.stdout)) == (1, {})
+    assert (done.returncode, kernel_programs.parse(done.stdout)) == (1, {})
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_the_window_holds_no_call_of_the_harness(tmp_path):
     def calls(batches):
-        argv = ["strace", "-f", probes.build(tmp_path, "cpu"), f"-b{batches}", "lu:8"]
+        argv = ["strace", "-f", kernel_programs.build(tmp_path, "cpu"), f"-b{batches}", "lu:8"]
         return subprocess.run(argv, capture_output=True, text=True).stderr.count("\n")
 
     assert calls(1) == calls(5000) > 10

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from sgxprof.collectors import _native
-from sgxprof.collectors.running.process import Process, Workspace
+from sgxprof.collectors.running.process import ProcessTree, Workspace
 from sgxprof.collectors.runtimes.gramine import gramine_profiler
 
 HANG_S = 60
@@ -101,7 +101,7 @@ def stop_until_it_ends(pid):
 def test_neither_a_stop_nor_the_status_goes_to_the_wrong_waiter():
     stops = []
     command = ["sh", "-c", "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; exit 7"]
-    with Workspace() as workspace, Process(workspace, command, stdio=(None,) * 3) as process:
+    with Workspace() as workspace, ProcessTree(workspace, command, stdio=(None,) * 3) as process:
         stopper = threading.Thread(
             target=lambda: stops.append(stop_until_it_ends(process.pid)), daemon=True
         )

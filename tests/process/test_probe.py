@@ -30,7 +30,12 @@ def parts(tmp_path_factory):
 
 def test_python_lays_the_sdks_shared_memory_out_as_c_does():
     lines = ['#include <stddef.h>\n#include "sdk/shared.h"']
-    for twin in (sdk_memory.Enclave, sdk_memory.Call, sdk_memory.Lane, sdk_memory.Shared):
+    for twin in (
+        sdk_memory.EnclaveRecord,
+        sdk_memory.CallRecord,
+        sdk_memory.SdkSlotRecord,
+        sdk_memory.SdkSharedRecord,
+    ):
         name = f"struct sdk_{twin.__name__.lower()}"
         lines.append(f'_Static_assert(sizeof({name}) == {sizeof(twin)}, "{name}");')
         lines += [

@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 @contextlib.contextmanager
 def probed(folder, *arguments, takes_stacks=False):
     """Starts the host with the probe and its memory, and with no sgxprof that answers."""
-    shared, link = memory.Memory(takes_stacks), Path("probe.so").absolute()
+    shared, link = memory.SdkProbeMemory(takes_stacks), Path("probe.so").absolute()
     link.symlink_to(preloading.library("_sdk_probe"))
     Path(f"{link}.shared").symlink_to(f"/proc/{os.getpid()}/fd/{shared.fd}")
     with subprocess.Popen(
@@ -67,7 +67,7 @@ def test_processes_that_are_killed_anywhere_hold_up_no_other(folder):
 
 @pytest.mark.parametrize("filling", ["zeros", "ones", "random"])
 def test_nothing_in_the_shared_memory_can_harm_the_host(folder, filling):
-    size = memory.Shared.lanes.offset + mmap.PAGESIZE
+    size = memory.SdkSharedRecord.lanes.offset + mmap.PAGESIZE
     content = {
         "zeros": bytes(size),
         "ones": b"\xff" * size,

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sgxprof.analyzers.runtimes.gramine.unit_costs import STREAMS, Measurements, derive
-from sgxprof.collectors.running.execution import Result
+from sgxprof.collectors.running.execution import RunResult
 from sgxprof.core import storage
 from sgxprof.core.errors import SgxprofError
 from sgxprof.core.facts import Calibration, Contention, Gramine, Machine, Run
@@ -38,7 +38,7 @@ class Script:
         self.made += 1
         with open(job.stdout, "w", closefd=False) as output:
             print(f"result yield {self.made:e} {self.made:e}", file=output)
-        return Result(self.runs[self.made - 1])
+        return RunResult(self.runs[self.made - 1])
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from sgxprof.collectors.host import call_effects
 from sgxprof.collectors.running.command_line import wrappers_leave_nothing
 from sgxprof.collectors.runtimes.gramine import probe_effects
-from sgxprof.core.probed import FURTHER_FILES, Calls, FileUse, Lane, Probed
+from sgxprof.core.probed import FURTHER_FILES, Calls, FileUse, Probed, ThreadSlot
 from sgxprof.manifests import relocation
 from sgxprof.manifests.manifest import Manifest
 
@@ -42,7 +42,7 @@ def test_a_line_of_strace(line, action):
 
 
 def effects_of(*, kind="read", path="input", opens=1, written_bytes=0, exitless=False):
-    lane = Lane(pid=1, exitless=exitless, calls={kind: Calls(count=1)})
+    lane = ThreadSlot(pid=1, exitless=exitless, calls={kind: Calls(count=1)})
     use = FileUse(path=path, opens=opens, ocalls=2, read_bytes=0, written_bytes=written_bytes)
     return probe_effects.find(
         Probed(period_s=0.001, lanes=[lane]), files=[use], started_ns=time.time_ns(), is_whole=True

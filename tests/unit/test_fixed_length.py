@@ -4,7 +4,7 @@ import pytest
 
 from sgxprof.analyzers import explain
 from sgxprof.core.facts import Load
-from sgxprof.core.probed import Calls, Lane, Probed
+from sgxprof.core.probed import Calls, Probed, ThreadSlot
 
 from ..builders import WRITE, recording, saved, stack
 
@@ -21,7 +21,7 @@ def served(wall_s, native_s=None, requests=None, replies=(), options=None):
     for run in made.facts.runs:
         run.load = Load(0.9, requests)
     for run, count in zip(made.runs_as("timed"), replies, strict=False):
-        run.probe = Probed(0.004, [Lane(1, calls={"send": Calls(count, 5 * count)})])
+        run.probe = Probed(0.004, [ThreadSlot(1, calls={"send": Calls(count, 5 * count)})])
     return made
 
 

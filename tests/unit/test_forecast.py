@@ -8,7 +8,7 @@ from sgxprof.analyzers.runtimes.split import Split
 from sgxprof.analyzers.story import build, side_by_side
 from sgxprof.core.costs import Costs
 from sgxprof.core.facts import Calibration, Gramine, Machine
-from sgxprof.core.trace import File
+from sgxprof.core.trace import TracedFile
 from sgxprof.core.units import MIB
 from sgxprof.manifests import template as manifests
 from sgxprof.tools.reports import wording
@@ -62,7 +62,7 @@ def test_a_syscall_traps_only_outside_the_c_library():
 
 def test_a_small_read_of_a_trusted_file_hashes_a_whole_chunk():
     reads = call("pread64", "main;look_up;c:pread", 10_000, "/srv/table", 640_000, pieces=10_000)
-    files = {"/srv/table": File("file", MIB)}
+    files = {"/srv/table": TracedFile("file", MIB)}
     hashing = causes(native(reads, files=files))["crypto"]
     assert hashing.seconds == pytest.approx(10_000 * (16384 * 7.4e-9 + 4.1e-6), rel=0.01)
     allowed = native(reads, files=files, keys={"sgx.allowed_files": ["file:table"]})
@@ -77,7 +77,7 @@ def for_gramine(recording, version, build_type="release"):
 
 def test_before_1_8_a_trusted_file_is_read_without_ocalls():
     reads = call("pread64", "main;c:pread", 10_000, "/srv/table", 640_000, pieces=10_000)
-    recordings = native(reads, files={"/srv/table": File("file", MIB)}), native()
+    recordings = native(reads, files={"/srv/table": TracedFile("file", MIB)}), native()
     for version, ocalls in (("1.7", 0), ("1.9", 10_000)):
         reading, idle = (for_gramine(one, version) for one in recordings)
         assert reading.counts.ocalls - idle.counts.ocalls == ocalls
@@ -172,7 +172,9 @@ def test_a_newer_cpu_may_take_the_same_cycles_at_a_slower_clock():
 
 def test_hostile_paths_stay_text_in_the_template():
     path = '/srv/{{ 7 * 7 }}"\n{% raw %}'
-    trace = native(call("openat", "main;c:open", 1, path), files={path: File("file", 1)}).trace()
+    trace = native(
+        call("openat", "main;c:open", 1, path), files={path: TracedFile("file", 1)}
+    ).trace()
     parsed = manifests.parse(template.render(trace, "/srv/app", ["app", path], False), "test")
     assert f"file:{path}" in parsed.trusted_files
     assert parsed.find("loader.argv") == ["app", path]

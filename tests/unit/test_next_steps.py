@@ -8,7 +8,7 @@ from sgxprof.analyzers import explain
 from sgxprof.core.facts import Skipped
 from sgxprof.tools.commands.record import read_options
 from sgxprof.tools.main import build_parser
-from sgxprof.tools.workflows.stated import public_options
+from sgxprof.tools.workflows.recorded_options import public_options
 
 from ..builders import add_profile, compute, profile, recording, saved, stack
 

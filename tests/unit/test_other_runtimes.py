@@ -8,7 +8,7 @@ import pytest
 from sgxprof.analyzers import explain, story
 from sgxprof.core.costs import Costs
 from sgxprof.core.facts import FORMAT, Calibration, Facts, Gramine, Machine, Run, Source
-from sgxprof.core.probed import Calls, Lane, Probed, SdkEnclave
+from sgxprof.core.probed import Calls, Probed, SdkEnclave, ThreadSlot
 from sgxprof.core.recording import Recording
 from sgxprof.core.stacks import Frame, ProfileBuilder, Stack
 from sgxprof.core.statistics import Estimate
@@ -26,7 +26,7 @@ def calls(count, each_s=6e-6, number=ABOUT_6_US):
 def sdk(made, wall_s=3.0, simulated=False, callers=None, **enclave):
     sizes = {"built_bytes": 66 * MIB, "heap_bytes": 64 * MIB, "stack_bytes": MIB, "slots": 1}
     own = SdkEnclave("e.so", simulated, True, 1, 0.5, **sizes | enclave)
-    probe = Probed(0.005, [Lane(1, 1, calls=made)])
+    probe = Probed(0.005, [ThreadSlot(1, 1, calls=made)])
     timed = Run("probe", wall_s, 0, cpu_s=wall_s, role="timed", probe=probe, enclaves=[own])
     runs = [timed, Run("native", 0.4, 0, cpu_s=0.4, role="native")]
     recording = Recording(

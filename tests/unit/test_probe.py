@@ -9,7 +9,7 @@ from sgxprof.analyzers.explanation import read
 from sgxprof.analyzers.observations import paging
 from sgxprof.collectors.runtimes.gramine.layout import Layout
 from sgxprof.collectors.stacks.weights import top_up
-from sgxprof.core.probed import Calls, FileUse, Lane, Probed, Ticks, bin_s
+from sgxprof.core.probed import Calls, FileUse, Probed, ThreadSlot, Ticks, bin_s
 from sgxprof.core.stacks import Stack
 from sgxprof.core.statistics import Estimate
 from sgxprof.tools.workflows import repeats
@@ -66,9 +66,9 @@ def test_host_time_beyond_the_native_runs_is_part_of_the_transitions():
 
 
 def test_a_window_is_the_difference_of_two_readings():
-    early = Lane(1, calls={"read": Calls(2, 10, 1.0, {40: 2}), "open": Calls(1)}, aex=5)
-    late = Lane(1, calls={"read": Calls(5, 40, 4.0, {40: 2, 80: 3}), "open": Calls(1)}, aex=9)
-    assert late.since(early) == Lane(1, calls={"read": Calls(3, 30, 3.0, {80: 3})}, aex=4)
+    early = ThreadSlot(1, calls={"read": Calls(2, 10, 1.0, {40: 2}), "open": Calls(1)}, aex=5)
+    late = ThreadSlot(1, calls={"read": Calls(5, 40, 4.0, {40: 2, 80: 3}), "open": Calls(1)}, aex=9)
+    assert late.since(early) == ThreadSlot(1, calls={"read": Calls(3, 30, 3.0, {80: 3})}, aex=4)
 
 
 def test_quantiles_come_from_the_histogram():
@@ -101,10 +101,12 @@ def test_no_offset_is_guessed_for_an_unknown_version(version):
 
 
 def trial(writes=0, traps=0, faults=0, **profiles):
-    lane = Lane(1, calls={"pwrite": Calls(writes)}, eenter=writes, aex=traps, sync_signals=traps)
+    lane = ThreadSlot(
+        1, calls={"pwrite": Calls(writes)}, eenter=writes, aex=traps, sync_signals=traps
+    )
     use = FileUse("allowed/known", 1, writes, 0, writes * self_test.RECORD_BYTES)
     run = run_of("probe", probe=Probed(0.004, [lane], [use]), faults_inside=Estimate.exact(faults))
-    return self_test.Trial(run, profiles)
+    return self_test.SelfTestRun(run, profiles)
 
 
 @pytest.mark.parametrize(

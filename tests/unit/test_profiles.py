@@ -59,7 +59,7 @@ def test_a_growing_file_is_read_once(tmp_path):
     path, whole = tmp_path / "growing.data", profile_bytes(RECORDS)
     unwinder = _native.Unwinder()
     with path.open("w+b", buffering=0) as file:
-        reader = profile_file.Reader(file.fileno(), unwinder)
+        reader = profile_file.ProfileFileReader(file.fileno(), unwinder)
         for piece in (b"", bytes(248), RECORDS[:100], RECORDS[100:]):
             file.write(piece)
             while reader.advance():

@@ -10,7 +10,7 @@ import pytest
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.runtimes.gramine import tuning
 from sgxprof.analyzers.runtimes.gramine.tuning import Candidate, Tuning
-from sgxprof.collectors.running.execution import Result
+from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.running.outputs import STDOUT
 from sgxprof.collectors.runtimes.gramine.launcher import GramineLauncher
 from sgxprof.core.facts import Contention
@@ -304,7 +304,7 @@ def whole_session(monkeypatch, tmp_path):
         plan.target.files.save(tmp_path)
         monkeypatch.setattr(session, "_plan", lambda _: plan)
         monkeypatch.setattr(
-            Runner, "run_pass", lambda *_: Result(run_of("timing", 2, 0, **figures))
+            Runner, "run_pass", lambda *_: RunResult(run_of("timing", 2, 0, **figures))
         )
         monkeypatch.setattr(search.Search, "_record", lambda *_: explain(recording(2)))
         return session.tune(plan.options, None, False, None, 600)[0]

@@ -75,7 +75,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflows.bench.lab import Settings
+    from ..workflows.bench.folder import Settings
     from ..workflows.bench.session import bench
 
     settings = Settings(options.threads, options.sweep, options.window, options.rounds, options.epc)

@@ -31,14 +31,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..workflows.importing import Stated, import_files
+    from ..workflows.importing import ImportOverrides, import_files
 
     seconds = {
         "native": options.native_seconds,
         "direct": options.direct_seconds,
         "timing": options.sgx_seconds,
     }
-    stated = Stated(
+    stated = ImportOverrides(
         *(seconds, options.threads, options.epc, options.trust_binaries),
         *(options.ram, options.after_start),
     )

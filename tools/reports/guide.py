@@ -15,7 +15,7 @@ from ...core.costs import SDK
 _UNDER = {"gramine": "With Gramine", SDK: "With Intel's SDK"}
 
 
-class Cause(msgspec.Struct):
+class CauseEntry(msgspec.Struct):
     what: str
     shows: str
     helps: str
@@ -38,7 +38,7 @@ class Term(msgspec.Struct):
 
 
 class Guide(msgspec.Struct):
-    causes: dict[str, Cause]
+    causes: dict[str, CauseEntry]
     terms: dict[str, Term]
 
 

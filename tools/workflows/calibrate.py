@@ -17,7 +17,7 @@ from ...analyzers.runtimes.gramine.unit_costs import (
     derive,
 )
 from ...collectors.host import machine
-from ...collectors.running.execution import Job, Result
+from ...collectors.running.execution import Job, RunResult
 from ...collectors.running.process import Workspace
 from ...collectors.runtimes.gramine import gramine_log, refusals
 from ...collectors.runtimes.gramine.copies import UNSET, Copy
@@ -26,7 +26,7 @@ from ...core.errors import SgxprofError
 from ...core.facts import CALIBRATION_FORMAT, Calibration, Run
 from ...core.units import GIB, MIB, manifest_size, power_of_two_above
 from ...manifests.install import Install
-from . import calibrations, probes
+from . import calibrations, kernel_programs
 from .progress import step
 from .runner import Runner, interleave, require_carrying_on
 
@@ -64,20 +64,20 @@ class _Probes:
     def __init__(self, runner: Runner, install: Install) -> None:
         self._runner, self._install = runner, install
         self._folder = runner.workspace.folder / "probes"
-        probes.furnish(self._folder)
-        self._program = probes.build(self._folder, "probes")
+        kernel_programs.furnish(self._folder)
+        self._program = kernel_programs.build(self._folder, "probes")
         self._spare_s: float = _SPARE_S
         self._used: list[Run] = []
 
     def enclave(self, size_bytes: int, edmm: bool = False) -> Copy:
         keys = {"sgx.enclave_size": manifest_size(size_bytes), "sgx.edmm_enable": edmm}
         keys["sgx.use_exinfo"] = edmm  # for pages that are added on first use
-        manifest = probes.manifest(
-            self._program, self._folder, [probes.TRUSTED_FILE], self._install
+        manifest = kernel_programs.manifest(
+            self._program, self._folder, [kernel_programs.TRUSTED_FILE], self._install
         )
         return Copy.write(self._runner.workspace, manifest.changed(keys), self._install)
 
-    def run(self, copy: Copy | None, kernels: list[str], into: Times) -> Result:
+    def run(self, copy: Copy | None, kernels: list[str], into: Times) -> RunResult:
         """Without a copy, natively. A run that was disturbed is repeated while that is cheap."""
         result, text = self._run_once(copy, kernels)
         for _ in range(_TRIES - 1):
@@ -87,7 +87,7 @@ class _Probes:
             self._spare_s -= wall_s
             result, text = self._run_once(copy, kernels)
         self._used.append(result.run)
-        for label, readings in probes.parse(text).items():
+        for label, readings in kernel_programs.parse(text).items():
             name = label.partition(":")[0]
             into.setdefault(name if name in _SIZED else label, []).extend(
                 one.operation_s for one in readings
@@ -99,7 +99,7 @@ class _Probes:
         disturbed = [run for run in self._used if busy.warning([run])]
         return busy.warning(self._used) or (busy.warning(disturbed) if disturbed else None)
 
-    def _run_once(self, copy: Copy | None, kernels: list[str]) -> tuple[Result, str]:
+    def _run_once(self, copy: Copy | None, kernels: list[str]) -> tuple[RunResult, str]:
         program = [str(self._install.launcher), str(copy.prefix)] if copy else [str(self._program)]
         output = self._folder / "output"
         with output.open("wb") as sink:
@@ -110,7 +110,7 @@ class _Probes:
         require_carrying_on(result)
         text = output.read_text(errors="replace")
         if result.run.status:
-            said = probes.complaint(text, result.log_text)
+            said = kernel_programs.complaint(text, result.log_text)
             remedy = refusals.diagnose(result.log_text, result.run.status)
             raise _ProbeError(
                 remedy or f"A calibration program failed ({said}). Check `sgxprof doctor`."

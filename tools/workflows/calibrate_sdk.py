@@ -13,20 +13,22 @@ from ...core import storage
 from ...core.costs import SDK
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import CALIBRATION_FORMAT, Calibration, Gramine, Run
-from . import calibrations, probes
+from . import calibrations, kernel_programs
 from .calibrate import Calibrated
 from .progress import step
 from .runner import Runner, interleave, require_carrying_on
-from .sdk_kernels import TRUSTED, Sdk
+from .sdk_kernels import TRUSTED, SdkInstall
 
 _PASSES, _TIMEOUT_S = 5, 180
 
 
-def _measure(sdk: Sdk, runner: Runner) -> tuple[unit_costs.Times, unit_costs.Times, list[Run]]:
+def _measure(
+    sdk: SdkInstall, runner: Runner
+) -> tuple[unit_costs.Times, unit_costs.Times, list[Run]]:
     """In the enclave, and natively."""
     folder, heap_bytes = runner.workspace.folder, 2 * unit_costs.MISSING_BYTES
     enclave = sdk.build(folder / "sdk", TRUSTED["memory"], heap_bytes, 1)
-    native = probes.build(folder, "probes")
+    native = kernel_programs.build(folder, "probes")
     kernels = {enclave: unit_costs.KERNELS, native: (unit_costs.MISSES,)}
     times: dict[Path, unit_costs.Times] = {enclave: {}, native: {}}
     runs, output = [], folder / "output"
@@ -40,11 +42,11 @@ def _measure(sdk: Sdk, runner: Runner) -> tuple[unit_costs.Times, unit_costs.Tim
         text = output.read_text(errors="replace")
         if result.run.status:
             raise SgxprofError(
-                f"A calibration program failed ({probes.complaint(text, result.log_text)}). Check "
+                f"A calibration program failed ({kernel_programs.complaint(text, result.log_text)}). Check "
                 "that the SDK's own samples run here."
             )
         runs.append(result.run)
-        for label, readings in probes.parse(text).items():
+        for label, readings in kernel_programs.parse(text).items():
             times[program].setdefault(label, []).extend(one.operation_s for one in readings)
     return times[enclave], times[native], runs
 
@@ -54,7 +56,7 @@ def calibrate(output: Path | None, epc_bytes: int | None, simulated: bool) -> Ca
         raise UsageError(
             "The simulation's costs are not those of SGX, so they are not stored. Drop -o."
         )
-    sdk, this = Sdk.find(simulated), machine.describe(epc_bytes)
+    sdk, this = SdkInstall.find(simulated), machine.describe(epc_bytes)
     if not (simulated or this.sgx_device):
         raise SgxprofError(
             "This machine has no SGX device. Calibrate on the target machine; `--sdk simulated` shows "

@@ -20,21 +20,21 @@ from . import calibrations
 from .plan import Options
 
 
-class Check(NamedTuple):
+class DoctorCheck(NamedTuple):
     name: str
     ok: bool
     finding: str
     remedy: str = ""
 
 
-def _hardware(this: Machine) -> Iterator[Check]:
-    yield Check(
+def _hardware(this: Machine) -> Iterator[DoctorCheck]:
+    yield DoctorCheck(
         "SGX",
         bool(this.sgx_level),
         f"{this.cpu}: " + (f"SGX{this.sgx_level}" if this.sgx_level else "no SGX"),
         "Enable SGX in the firmware, or rent a machine that has it. Forecasts work without.",
     )
-    yield Check(
+    yield DoctorCheck(
         "EPC",
         bool(this.epc_bytes),
         format_size(this.epc_bytes) if this.epc_bytes else "none found",
@@ -42,7 +42,7 @@ def _hardware(this: Machine) -> Iterator[Check]:
     )
     device = this.sgx_device
     usable = bool(device and os.access(device, os.R_OK | os.W_OK))
-    yield Check(
+    yield DoctorCheck(
         "Driver",
         usable,
         (device if usable else f"no permission for {device}") if device else "no SGX device",
@@ -54,7 +54,7 @@ def _hardware(this: Machine) -> Iterator[Check]:
         *(["ksgxd's CPU time"] if epc.find_reclaimer() else []),
         *(["the kernel's reload count"] if epc.find_reload_function() else []),
     ]
-    yield Check(
+    yield DoctorCheck(
         "Paging",
         bool(sources),
         " and ".join(sources) or "judged from page faults alone",
@@ -62,30 +62,36 @@ def _hardware(this: Machine) -> Iterator[Check]:
     )
 
 
-def _tool(name: str, problem: str | None, gives: str, remedy: str) -> Check:
-    return Check(name, problem is None, problem or gives, remedy)
+def _tool(name: str, problem: str | None, gives: str, remedy: str) -> DoctorCheck:
+    return DoctorCheck(name, problem is None, problem or gives, remedy)
 
 
-def _emulator(install: Install | None) -> Check:
+def _emulator(install: Install | None) -> DoctorCheck:
     outcome, reason = emulator_trial.start_enclave(install)
     if outcome == "works":
-        return Check("Emulator", True, "started an enclave, so record --emulate works")
+        return DoctorCheck("Emulator", True, "started an enclave, so record --emulate works")
     if outcome == "untried":
         remedy = "Install or repair Gramine, and run `sgxprof doctor` again."
-        return Check("Emulator", False, f"not tried, so it may or may not work: {reason}", remedy)
-    return Check("Emulator", False, reason, "Record the native program instead.")
+        return DoctorCheck(
+            "Emulator", False, f"not tried, so it may or may not work: {reason}", remedy
+        )
+    return DoctorCheck("Emulator", False, reason, "Record the native program instead.")
 
 
-def _probe(install: Install | None) -> Check:
+def _probe(install: Install | None) -> DoctorCheck:
     layout = Layout.of(install) if install else "it needs Gramine"
     if isinstance(layout, str):
-        return Check("Probe", False, layout, "Install an official package of a known version.")
+        return DoctorCheck(
+            "Probe", False, layout, "Install an official package of a known version."
+        )
     if problem := probe_memory.limit_problem():
-        return Check("Probe", False, problem, "Lift that limit in the shell that runs sgxprof.")
-    return Check("Probe", True, "knows this loader; `sgxprof doctor --self-test` tries it")
+        return DoctorCheck(
+            "Probe", False, problem, "Lift that limit in the shell that runs sgxprof."
+        )
+    return DoctorCheck("Probe", True, "knows this loader; `sgxprof doctor --self-test` tries it")
 
 
-def examine(debug_prefix: Path | None) -> list[Check]:
+def examine(debug_prefix: Path | None) -> list[DoctorCheck]:
     this, own = machine.describe(), Install.on_path()
     debug = Install.debug_at(debug_prefix) if debug_prefix else own
     debug = debug if debug and debug.build == "debug" else None
@@ -96,7 +102,7 @@ def examine(debug_prefix: Path | None) -> list[Check]:
     probe = _probe(own)
     checks = [
         *_hardware(this),
-        Check(
+        DoctorCheck(
             "Gramine",
             bool(own),
             f"{own.version or 'unknown version'}, {own.build} build, {own.launcher}"
@@ -105,7 +111,7 @@ def examine(debug_prefix: Path | None) -> list[Check]:
             "Install it: https://gramine.readthedocs.io/en/stable/installation.html",
         ),
         probe,
-        Check(
+        DoctorCheck(
             "Debug build",
             bool(debug),
             str(debug.launcher) if debug else "none; only Gramine's own profiler needs one",
@@ -132,7 +138,7 @@ def examine(debug_prefix: Path | None) -> list[Check]:
     ]
     failed = {check.name for check in checks if not check.ok}
     has_enclaves = failed.isdisjoint(("Driver", "Gramine"))
-    calibrated = Check(
+    calibrated = DoctorCheck(
         "Calibration",
         bool(calibration and not stale),
         ("stale: " + "; ".join(stale) if stale else f"made {calibration.created}")
@@ -145,17 +151,17 @@ def examine(debug_prefix: Path | None) -> list[Check]:
     return [*checks, calibrated, _passes(failed, has_enclaves)]
 
 
-def _passes(failed: set[str], has_enclaves: bool) -> Check:
+def _passes(failed: set[str], has_enclaves: bool) -> DoctorCheck:
     def possible(offered: Sequence[Pass]) -> list[str]:
         return [one.name for one in offered if one.requires not in failed]
 
     if has_enclaves:
         usual = [one for one in GramineLauncher.offer(Options([])) if not one.on_request]
         names = possible(usual)
-        return Check(
+        return DoctorCheck(
             "Passes", any("calls" in p.gives for p in usual if p.name in names), ", ".join(names)
         )
     names = possible([TIMING, *([] if "Tracing" in failed else [plain.TRACE]), NATIVE_PROFILE])
     emulated = "" if "Emulator" in failed else "; and those of record --emulate"
     finding = f"for forecasts only: {', '.join(names)}{emulated}"
-    return Check("Passes", not {"Tracing", "Emulator"} <= failed, finding)
+    return DoctorCheck("Passes", not {"Tracing", "Emulator"} <= failed, finding)

@@ -125,10 +125,10 @@ def every_view(recording: Recording) -> dict[str, Graph | str]:
 
 def in_time(recording: Recording, result: Explanation) -> tuple[Picture, list[Graphs]] | None:
     """The timeline, and the views of each phase."""
-    from ...analyzers.runtimes.course import Course
+    from ...analyzers.runtimes.course import AlignedTimeline
     from ...analyzers.timeline import narrowing, picture
 
-    if not (course := Course.of(recording)):
+    if not (course := AlignedTimeline.of(recording)):
         return None
     drawn = picture.draw(course, [thread.name for thread in result.threads], _CELLS, _MOST_LANES)
     spans = ((course.own(one.start_s), course.own(one.end_s)) for one in result.phases)

@@ -32,7 +32,7 @@ _KINDS = "Gramine's logs, profiles and manifests, what hyperfine prints, and the
 
 
 @dataclass(frozen=True)
-class Stated:
+class ImportOverrides:
     """What the user says, which overrides the files."""
 
     seconds: dict[str, float | None]  # by pass
@@ -55,7 +55,7 @@ class _Importer:
         """Whether anything in it was recognised. One file may have several kinds of output."""
         facts, name = self.recording.facts, printable(str(path))
         pieces = read_pieces(path, MAX_TEXT_BYTES, pastes.TOO_MUCH, LONGEST_LINE)
-        paste = pastes.Paste(name, pieces, syntax.Picker())
+        paste = pastes.Paste(name, pieces, syntax.TomlLineFilter())
         lines = [line for part in paste.parts for line in part.lines]
         text = "\n".join(lines)
         settings = self._read_settings(paste, text, path)
@@ -96,7 +96,7 @@ class _Importer:
         template.parse("\n".join(paste.manifest), path).store_in(facts)
         return ["manifest"]
 
-    def sort_runs(self, stated: Stated) -> None:
+    def sort_runs(self, stated: ImportOverrides) -> None:
         facts = self.recording.facts
         given = {"sgx" if name == "timing" else name for name, s in stated.seconds.items() if s}
         for warning in sides.settle(self.found, given):
@@ -145,7 +145,7 @@ class _Importer:
                 "another's, put a line such as `$ time occlum run APP` above it."
             )
 
-    def apply(self, stated: Stated) -> None:
+    def apply(self, stated: ImportOverrides) -> None:
         facts = self.recording.facts
         facts.threads = stated.threads
         facts.window = "load" if stated.after_start else "whole"
@@ -158,7 +158,7 @@ class _Importer:
                 facts.runs.append(Run(pass_name, wall_s=seconds, role=format1.ROLES[pass_name]))
 
 
-def import_files(paths: list[Path], output: Path | None, stated: Stated) -> None:
+def import_files(paths: list[Path], output: Path | None, stated: ImportOverrides) -> None:
     if not paths and not stated.seconds["timing"]:
         raise UsageError(f"Name the files to import: {_KINDS}.")
     require_unused(output)

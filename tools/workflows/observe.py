@@ -45,7 +45,7 @@ def _watch(
     duration_s: float,
     run: Run,
     size_bytes: int | None,
-    onlooker: outside.Onlooker | None,
+    onlooker: outside.AttachedSampler | None,
 ) -> None:
     meter, tracker = Meter(), Tracker()
 
@@ -82,7 +82,7 @@ def _watch(
         run.ending = Ending(None, built_share=ending.built_share(after[process.pid], size_bytes))
 
 
-def _keep(onlooker: outside.Onlooker, run: Run, recording: Recording) -> None:
+def _keep(onlooker: outside.AttachedSampler, run: Run, recording: Recording) -> None:
     run.log.counters, run.peak_bytes = onlooker.counters, onlooker.peaks
     for kind, profile in onlooker.profiles(run.cpu_s or 0).items():
         recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind, 0))

@@ -16,7 +16,7 @@ from ...analyzers.runtimes.gramine.forecast import template
 from ...collectors.host import machine, perf_stat
 from ...collectors.host.passes import TRACED_CALL_S
 from ...collectors.imports import safe_text
-from ...collectors.running.execution import Result
+from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass
 from ...collectors.running.process import Workspace
 from ...core import fingerprints, storage
@@ -27,12 +27,12 @@ from ...core.recording import RUNS_FOLDER, Recording, claim_folder, require_unus
 from ...core.secrets import public_command
 from ...core.trace import Trace
 from ...core.units import printable
-from . import calibrations, repeats, trust
+from . import calibrations, repeats, run_checks
 from .further_runs import FurtherRuns
 from .plan import Options, Plan, choose_passes, describe, make_plan, out_of_proportion
 from .progress import ask, say, step
+from .recorded_options import public_options
 from .runner import Runner, interleave
-from .stated import public_options
 
 _LONGEST_LABEL = 40
 _NAMED_PATHS = 5
@@ -249,7 +249,7 @@ class Recorder:
         elif result.was_suspended:
             self._warn(_SUSPENDED.format(name))
             return None if self.recording.runs_of(name) else self._run_pass(name)
-        elif problem := trust.distrust(result, self._reference, self._plan):
+        elif problem := run_checks.distrust(result, self._reference, self._plan):
             if what.simpler:
                 self._warn(f"The {name} is made again, of {what.simpler.purpose}: {problem[0]}.")
                 self._plan.offered[name] = what.simpler
@@ -262,7 +262,7 @@ class Recorder:
             raise KeyboardInterrupt
         return run
 
-    def _discount_watching(self, result: Result) -> None:
+    def _discount_watching(self, result: RunResult) -> None:
         """A run that strace has slowed noticeably gives no time, so it is made again if it may be."""
         run = result.run
         allowed_s = max(_WATCHING_SHARE * (run.wall_s or 0), _WATCHING_S)
@@ -281,9 +281,9 @@ class Recorder:
             return math.inf
         return _HANG_S + _HANG_RATIO * self._expected_s(name)
 
-    def _accept_start(self, result: Result) -> None:
+    def _accept_start(self, result: RunResult) -> None:
         run, facts = result.run, self.recording.facts
-        trust.require_started(result, self._plan)
+        run_checks.require_started(result, self._plan)
         self._note_busy([] if run.role == "instrumented" else [run])
         say(*(f"Note: {text}" for text in facts.warnings))
         self._reference = run
@@ -315,7 +315,7 @@ class Recorder:
         if run.status and not run.stopped:
             self._warn(f"{failed_run(run.status)} {self._target.failure_hint}".strip())
 
-    def _fall_back(self, first: Result) -> None:
+    def _fall_back(self, first: RunResult) -> None:
         """The run still gives a time. Passes that were named are kept, and each says what it lacks."""
         self._warn(f"The first run gave only its time: {first.blind}.")
         if not (self._plan.options.passes or self._plan.options.once):
@@ -338,7 +338,7 @@ class Recorder:
         plan.target.describe(facts)
         facts.calibration = calibrations.for_recording(facts)
 
-    def _keep(self, result: Result) -> None:
+    def _keep(self, result: RunResult) -> None:
         """recording.json is replaced last, so it never lists a file that is not there."""
         run, recording = result.run, self.recording
         name, facts = run.pass_name, recording.facts
@@ -366,7 +366,7 @@ class Recorder:
             facts.profiles, facts.trace = profiles, trace
             facts.timelines = [one for one in facts.timelines if one != index]
             reason = f"its results could not be saved ({error.strerror})"
-            remedy = remedy_for(error, otherwise=trust.NO_SPACE)
+            remedy = remedy_for(error, otherwise=run_checks.NO_SPACE)
             if not facts.runs:
                 raise SgxprofError(f"The program ran, but {reason}. {remedy}") from None
             self._skip(Skipped(name, reason, remedy))
@@ -383,7 +383,7 @@ class Recorder:
         storage.write_whole(folder / name, text.encode())
         self.recording.facts.template = name
 
-    def _keep_texts(self, stem: str, result: Result) -> None:
+    def _keep_texts(self, stem: str, result: RunResult) -> None:
         """Nothing is explained from these, so a recording can do without them."""
         log = {"log": result.log_text} if result.in_enclave and self._target.keeps_log else {}
         try:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ...collectors.running.execution import Job, Result, execute
+from ...collectors.running.execution import Job, RunResult, execute
 from ...collectors.running.given_descriptors import GivenDescriptors
-from ...collectors.running.passes import Pass, Plan, Turn
+from ...collectors.running.passes import Pass, Plan, RunContext
 from ...collectors.running.process import Workspace
 from ...collectors.running.replay import Input
 from ...core.errors import RunError, SgxprofError
@@ -29,7 +29,7 @@ def interleave(variants: Sequence[T], rounds: int) -> Iterator[T]:
         yield from (*variants[shift:], *variants[:shift])
 
 
-def require_carrying_on(result: Result) -> None:
+def require_carrying_on(result: RunResult) -> None:
     """Ctrl-C and a full disk end the whole workflow, rather than count against one run."""
     if result.run.stopped == "interrupted":
         raise KeyboardInterrupt
@@ -56,21 +56,21 @@ class Runner:
         *,
         what: Pass | None = None,
         watches_effects: bool = False,
-    ) -> Result:
+    ) -> RunResult:
         """Runs the plan's pass of that name, or `what` in its place."""
         what = what or plan.offered[name]
-        turn = Turn(what, plan, self.workspace, first, timeout_s, stdout, watches_effects)
-        job = what.job(turn)
-        job.show, job.set_up = show, functools.partial(plan.target.set_up_files, turn, job)
+        context = RunContext(what, plan, self.workspace, first, timeout_s, stdout, watches_effects)
+        job = what.job(context)
+        job.show, job.set_up = show, functools.partial(plan.target.set_up_files, context, job)
         if (first or plan.may_repeat_effects) and not (job.copy or plan.is_baseline(what)):
             job.instruments = [*job.instruments, GivenDescriptors(plan.target.command)]
         result = self.run(job)
         result.run.role = plan.role_of(what)
         if what.is_timed and not result.in_enclave:
             plan.native_cpu_s = result.run.cpu_s or plan.native_cpu_s
-        return self.run_pass(plan, name, False, timeout_s) if what.redo(turn, result) else result
+        return self.run_pass(plan, name, False, timeout_s) if what.redo(context, result) else result
 
-    def run(self, job: Job) -> Result:
+    def run(self, job: Job) -> RunResult:
         if self._input and self._input.unsaved:
             reason = f"the piped input could not be kept for another run ({self._input.unsaved})"
             raise RunError(reason, _FROM_A_FILE)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...core.errors import SgxprofError
 from ...core.units import MIB, PAGE_BYTES
-from . import probes
+from . import kernel_programs
 
 # The sources of those programs' kernels that need no operating system.
 TRUSTED = {"cpu": ("cpu",), "memory": ("memory",), "crossing": ()}
@@ -21,16 +21,16 @@ _STACK_BYTES = MIB
 
 
 @dataclass(frozen=True)
-class Sdk:
+class SdkInstall:
     prefix: Path
     simulated: bool
 
     @classmethod
-    def find(cls, simulated: bool) -> Sdk:
+    def find(cls, simulated: bool) -> SdkInstall:
         prefix = Path(os.environ.get("SGX_SDK") or _USUAL_PREFIX).absolute()
         if not (prefix / "bin/x64/sgx_edger8r").is_file():
             raise SgxprofError(f"Intel's SDK is not in {prefix}. Set SGX_SDK to its folder.")
-        if not (probes.compiler() and shutil.which("openssl")):
+        if not (kernel_programs.compiler() and shutil.which("openssl")):
             raise SgxprofError(
                 "Building an enclave needs a compiler and openssl. Install gcc and openssl."
             )
@@ -56,8 +56,15 @@ class Sdk:
         return program
 
     def _steps(self, program: Path, trusted: Sequence[str]) -> list[list[str]]:
-        own, sdk, sim = probes.SOURCES, self.prefix, "_sim" * self.simulated
-        compile_ = [str(probes.compiler()), "-O2", "-g", f"-I{own}", "-I.", f"-I{sdk}/include"]
+        own, sdk, sim = kernel_programs.SOURCES, self.prefix, "_sim" * self.simulated
+        compile_ = [
+            str(kernel_programs.compiler()),
+            "-O2",
+            "-g",
+            f"-I{own}",
+            "-I.",
+            f"-I{sdk}/include",
+        ]
         inside = [f"{own}/{name}.c" for name in ("sdk/trusted", "state", *trusted)]
         outside = [f"{own}/{name}.c" for name in ("sdk/untrusted", "state", "harness")]
         # The SDK's own libsgx_urts.so is a stub, so only the simulation's libraries are loaded from there.

@@ -6,7 +6,7 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
-from ...analyzers.self_test import CASES, IDLE, Finding, SelfTest, Trial
+from ...analyzers.self_test import CASES, IDLE, Finding, SelfTest, SelfTestRun
 from ...collectors.host import machine
 from ...collectors.running.process import Workspace
 from ...collectors.runtimes.gramine import refusals
@@ -15,7 +15,7 @@ from ...core import storage
 from ...core.errors import SgxprofError
 from ...manifests import signing
 from ...manifests.install import Install
-from . import probes
+from . import kernel_programs
 from .plan import Options, make_plan
 from .progress import step
 from .runner import Runner, require_carrying_on
@@ -30,11 +30,13 @@ class _Subject:
     def __init__(self, install: Install, workspace: Workspace) -> None:
         self.emulate = False
         self._launcher, self._runner, folder = install.launcher, Runner(workspace), Path.cwd()
-        probes.furnish(folder)
-        manifest = probes.manifest(probes.build(folder, "known"), folder, (), install)
+        kernel_programs.furnish(folder)
+        manifest = kernel_programs.manifest(
+            kernel_programs.build(folder, "known"), folder, (), install
+        )
         signing.sign_copy(manifest.changed(_KEYS), folder / "known", install, workspace.folder)
 
-    def record(self, arguments: str, with_stacks: bool) -> Trial | str:
+    def record(self, arguments: str, with_stacks: bool) -> SelfTestRun | str:
         """Or why that failed."""
         command = [str(self._launcher), "known", "-b", "1", *arguments.split()]
         passes = [(STACKS if with_stacks else PROBE).name]
@@ -52,7 +54,7 @@ class _Subject:
             return refusals.diagnose(result.log_text, run.status) or ending
         if result.blind or not run.probe:
             return result.blind or plan.probe_problem or "the probe counted nothing"
-        return Trial(run, result.profiles)
+        return SelfTestRun(run, result.profiles)
 
 
 def _examine(subject: _Subject, result: SelfTest) -> None:

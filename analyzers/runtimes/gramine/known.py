@@ -38,7 +38,7 @@ def room_for(peak_bytes: int, *, has_aslr: bool = True) -> float:
 Step = Literal["start", "exec", "fork"]
 
 
-class Runtime(msgspec.Struct):
+class LibcFootprint(msgspec.Struct):
     mapped_kib: int
     file_kib: dict[str, Estimate]  # by build
 
@@ -64,13 +64,13 @@ class Boot(NamedTuple):
     hashed_bytes: Estimate
 
 
-class Model(msgspec.Struct):
+class GramineKnowledge(msgspec.Struct):
     supported: set[str]
     optional: set[str]
     runtime_files: set[str]
     pseudo_folders: set[str]
     uncached_leaves: set[int]
-    runtime: Runtime
+    runtime: LibcFootprint
     linker_cpuids: Cpuids
     since_1_8: Generation
     before_1_8: Generation
@@ -86,11 +86,11 @@ def _expanded(value: object) -> object:
 
 
 @functools.cache
-def model() -> Model:
+def model() -> GramineKnowledge:
     table = tomli.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     lists = {key: value.split() for key, value in table.items() if isinstance(value, str)}
     figures = {key: _expanded(value) for key, value in table.items() if isinstance(value, dict)}
-    return msgspec.convert(table | lists | figures, Model)
+    return msgspec.convert(table | lists | figures, GramineKnowledge)
 
 
 def generation(gramine: Gramine) -> Generation:

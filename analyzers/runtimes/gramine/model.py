@@ -17,9 +17,9 @@ from ....core.units import counted
 from ....manifests import mounts
 from ....manifests.keys import newest_for, version_tuple
 from ....manifests.manifest import Manifest
-from ...advice.case import Case
+from ...advice.case import AdviceContext
 from ...causes import debug_build, edmm, emulation, first_touch, malloc_arena, transitions
-from ...observations.observed import Enclave, Tally
+from ...observations.observed import EnclaveFacts, Tally
 from ...observations.processes import in_start_order
 from ...observations.runs import values
 from ...observations.samples import Samples
@@ -27,7 +27,7 @@ from ...observations.tags import Tag
 from ...observations.uses import Use
 from ...result import Advice, Runtime, Unjudged
 from .. import next_step
-from ..model import Model
+from ..model import RuntimeModel
 from . import little_evidence, rules, tally
 from .known import FIRM, boot, generation
 from .rules.case import VERBOSE_LEVELS, GramineCase
@@ -36,7 +36,7 @@ from .symbols import SYMBOLS
 _OWN_THREADS = 2  # that are there for the whole run
 
 
-class Gramine(Model):
+class GramineModel(RuntimeModel):
     symbols, is_gramine = SYMBOLS, True
 
     def __init__(self, recording: Recording, costs: Costs) -> None:
@@ -84,8 +84,8 @@ class Gramine(Model):
         return manifest.size("sgx.enclave_size")
 
     @cached_property
-    def enclave(self) -> Enclave:
-        return Enclave(
+    def enclave(self) -> EnclaveFacts:
+        return EnclaveFacts(
             *(self.size_bytes, self.peaks, self.manifest.edmm),
             preheated=self.manifest.get("sgx.preheat_enclave", False),
             logs=self.manifest.log_level in VERBOSE_LEVELS,
@@ -220,7 +220,7 @@ class Gramine(Model):
             signs |= little_evidence.fault_sign(max(faults, default=0), self.machine.epc_bytes)
         return signs | (little_evidence.hotspot_signs(profile) if profile else {})
 
-    def advise(self, case: Case) -> Iterator[Advice]:
+    def advise(self, case: AdviceContext) -> Iterator[Advice]:
         version = version_tuple(self.facts.gramine.version)
         if self.facts.imported and self.facts.runs and not self.facts.gramine.version:
             version = newest_for(key for key, _ in self.manifest.items())  # since it ran

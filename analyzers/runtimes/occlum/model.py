@@ -11,12 +11,12 @@ from ....core.facts import Facts, Run
 from ....core.recording import Recording
 from ....core.statistics import Estimate
 from ....core.units import MIB, PAGE_BYTES
-from ...advice.case import Case
+from ...advice.case import AdviceContext
 from ...causes import interrupts
-from ...observations.observed import Enclave, Tally
+from ...observations.observed import EnclaveFacts, Tally
 from ...observations.uses import Account, Use
 from ...result import Advice, Runtime
-from ..model import Model
+from ..model import RuntimeModel
 from . import rules
 
 SIGNALS = Account(interrupts.ID, "signals")
@@ -41,7 +41,7 @@ _PERHAPS = frozenset(
 )
 
 
-class Occlum(Model):
+class OcclumModel(RuntimeModel):
     def __init__(self, recording: Recording, costs: Costs) -> None:
         super().__init__(recording, costs)
         self.is_forecast = self.facts.simulated or self._shows_simulation()
@@ -89,10 +89,10 @@ class Occlum(Model):
         return self._own_calls.get("handle_interrupt", 0)
 
     @cached_property
-    def enclave(self) -> Enclave:
+    def enclave(self) -> EnclaveFacts:
         settings = self.facts.settings or {}
         size_bytes = rules.built_bytes(settings) or self.facts.enclave_bytes
-        return Enclave(size_bytes, edmm=settings.get("feature.enable_edmm") is True)
+        return EnclaveFacts(size_bytes, edmm=settings.get("feature.enable_edmm") is True)
 
     @cached_property
     def tally(self) -> Tally:
@@ -125,7 +125,7 @@ class Occlum(Model):
         signals = [Use(SIGNALS, "trap", count, noun="interrupt by Occlum")] if count.value else []
         return [*super().uses(), *signals]
 
-    def advise(self, case: Case) -> Iterator[Advice]:
+    def advise(self, case: AdviceContext) -> Iterator[Advice]:
         yield from super().advise(case)
         if (settings := self.facts.settings) is not None:
             yield from rules.check(settings, self.threads, self.machine.epc_bytes)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....core.units import format_size
 from ....manifests.occlum_json import KEYS, NAME, size_bytes
-from ...advice.case import Case
+from ...advice.case import AdviceContext
 from ...causes import epc_paging, startup, transitions
 from ...result import Advice
 
@@ -91,7 +91,9 @@ def check(settings: Settings, threads: int | None, epc_bytes: int | None) -> Ite
         )
 
 
-def from_a_run(case: Case, settings: Settings, calls: Mapping[str, int]) -> Iterator[Advice]:
+def from_a_run(
+    case: AdviceContext, settings: Settings, calls: Mapping[str, int]
+) -> Iterator[Advice]:
     """No saving is promised, since none has been measured."""
     if case.is_large(case.seconds(startup.BUILDING)) and not settings.get(_EDMM):
         yield Advice(

@@ -2,14 +2,14 @@
 
 from ...causes import transitions
 from ...observations.uses import Account
-from .calls import Named
+from .calls import NamedCall
 
 ECALLS = Account(transitions.ID, "ecalls")
 SWITCHLESS = Account(transitions.ID, "switchless")
 MUTEXES = Account(transitions.ID, "mutexes")
 
 
-def of(call: Named) -> Account:
+def of(call: NamedCall) -> Account:
     if call.is_of_mutexes:
         return MUTEXES
     return ECALLS if call.kind == "ecall" else transitions.OCALLS

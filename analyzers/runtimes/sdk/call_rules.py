@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 from ....core.probed import bin_s
 from ....core.units import format_time
-from ...advice.case import Case, place
+from ...advice.case import AdviceContext, place
 from ...budget import culprits
 from ...causes import transitions
 from ...result import Advice, Culprit
 from . import accounts
-from .calls import Named
+from .calls import NamedCall
 from .symbols import WAITS
 
 BATCH = 64
@@ -27,22 +27,22 @@ _PRICES = {
 }
 
 
-def _caller(call: Named) -> Culprit | None:
+def _caller(call: NamedCall) -> Culprit | None:
     return next((one for one in culprits.among(call.rows) if one.share >= _MOSTLY), None)
 
 
-def _each_s(case: Case, call: Named) -> float:
+def _each_s(case: AdviceContext, call: NamedCall) -> float:
     account = accounts.of(call)
     return case.seconds(account) / (case.events(account) or 1)
 
 
-def _evidence(call: Named) -> str:
+def _evidence(call: NamedCall) -> str:
     median_s = call.calls.quantile_s(0.5)
     took = f", half of them under {format_time(median_s)}" if median_s else ""
     return f"{round(call.crossings):,} {call.kind.upper()}s of {call.name}{took}"
 
 
-def _batch(case: Case, call: Named) -> Advice:
+def _batch(case: AdviceContext, call: NamedCall) -> Advice:
     caller, fewer = _caller(call), round(call.crossings * (1 - 1 / BATCH))
     moving = (
         "move the loop that calls it into the enclave"
@@ -62,7 +62,7 @@ def _batch(case: Case, call: Named) -> Advice:
     )
 
 
-def _merge(case: Case, group: list[Named], caller: Culprit) -> Advice:
+def _merge(case: AdviceContext, group: list[NamedCall], caller: Culprit) -> Advice:
     fewer = round(sum(call.crossings for call in group[1:]))
     return Advice(
         "merge_calls",
@@ -77,9 +77,9 @@ def _merge(case: Case, group: list[Named], caller: Culprit) -> Advice:
     )
 
 
-def _fewer(case: Case, short: list[Named]) -> Iterator[Advice]:
+def _fewer(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]:
     """`short` has the most frequent first."""
-    groups: dict[tuple[str, str], list[Named]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[NamedCall]] = defaultdict(list)
     for call in short:
         caller = _caller(call)
         groups[call.kind, caller.function if caller else ""].append(call)
@@ -91,7 +91,7 @@ def _fewer(case: Case, short: list[Named]) -> Iterator[Advice]:
         yield from (_batch(case, call) for call in group)
 
 
-def _switchless(case: Case, short: list[Named]) -> Iterator[Advice]:
+def _switchless(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]:
     """A worker that has no core of its own makes each call wait for the scheduler."""
     costs, spare = case.seen.costs, (case.seen.machine.cores or 0) - (case.seen.threads or 1)
     if not short or spare < 1:
@@ -110,7 +110,7 @@ def _switchless(case: Case, short: list[Named]) -> Iterator[Advice]:
     )
 
 
-def _spinning(case: Case, named: list[Named]) -> Iterator[Advice]:
+def _spinning(case: AdviceContext, named: list[NamedCall]) -> Iterator[Advice]:
     """A thread that gets the lock without sleeping also needs no wake-up."""
     for call in (one for one in named if one.name.endswith(WAITS[0])):
         brief = sum(n for number, n in call.calls.bins.items() if bin_s(number) <= _SHORT_WAIT_S)
@@ -129,8 +129,8 @@ def _spinning(case: Case, named: list[Named]) -> Iterator[Advice]:
         )
 
 
-def advise(case: Case, named: list[Named]) -> Iterator[Advice]:
-    def is_short(call: Named) -> bool:
+def advise(case: AdviceContext, named: list[NamedCall]) -> Iterator[Advice]:
+    def is_short(call: NamedCall) -> bool:
         longest_s = _SHORT * case.seen.costs[call.kind].seconds.high
         return (call.calls.quantile_s(0.5) or 0) <= longest_s
 

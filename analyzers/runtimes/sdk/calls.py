@@ -20,7 +20,7 @@ _OF_WORKERS = ("sl_init_switchless", "sl_run_switchless_tworker")
 
 
 @dataclass
-class Named:
+class NamedCall:
     kind: Kind
     name: str
     calls: Calls = field(default_factory=Calls)
@@ -46,7 +46,7 @@ class Named:
         return self._bare_name in _OF_WORKERS
 
 
-def read(run: Run, rows: list[Samples]) -> list[Named]:
+def read(run: Run, rows: list[Samples]) -> list[NamedCall]:
     """The runtime tells only how many of all switchless ECALLs fell back, so each gets its share."""
     by_key = defaultdict(list)
     for row in rows:
@@ -56,11 +56,11 @@ def read(run: Run, rows: list[Samples]) -> list[Named]:
     has_workers = any(sum(one.switchless_ocalls) for one in run.enclaves)
     whole = run.probe.whole.calls if run.probe else {}
     asked = sum(one.count for key, one in whole.items() if key.startswith(f"{_SWITCHLESS}ecall"))
-    found: dict[tuple[Kind, str], Named] = {}
+    found: dict[tuple[Kind, str], NamedCall] = {}
     for key, calls in whole.items():
         word, _, name = key.removeprefix(_SWITCHLESS).partition(" ")
         kind: Kind = "ecall" if word == "ecall" else "ocall"
-        one = found.setdefault((kind, name), Named(kind, name))
+        one = found.setdefault((kind, name), NamedCall(kind, name))
         one.calls, one.rows = one.calls + calls, one.rows + by_key[key]
         if key.startswith(_SWITCHLESS) and (kind == "ecall" or has_workers):
             share = 1 if kind == "ocall" else max(1 - missed / asked, 0) if served else 0
@@ -68,7 +68,7 @@ def read(run: Run, rows: list[Samples]) -> list[Named]:
     return sorted(found.values(), key=lambda one: (-one.calls.count, one.name))
 
 
-def table(named: list[Named]) -> list[Call]:
+def table(named: list[NamedCall]) -> list[Call]:
     """Callers are weighed by the time of their calls."""
     return [
         Call(

@@ -14,7 +14,7 @@ from ....core.recording import Recording
 from ....core.statistics import Estimate, mean
 from ....core.units import format_size, format_time
 from ...advice import hardware
-from ...advice.case import Case
+from ...advice.case import AdviceContext
 from ...causes import (
     emulation,
     epc_paging,
@@ -24,15 +24,15 @@ from ...causes import (
     startup,
     transitions,
 )
-from ...causes.cause import Cause
-from ...observations.observed import Enclave, Observations, Tally
+from ...causes.cause import CauseDefinition
+from ...observations.observed import EnclaveFacts, Observations, Tally
 from ...observations.runs import mean_of
 from ...observations.uses import Use, by_count
 from ...result import Advice, Call, Check, Counts, Runtime, Unjudged
 from .. import next_step
-from ..model import Model
+from ..model import RuntimeModel
 from . import accounts, call_rules, calls, config_rules, size_rules
-from .calls import Named
+from .calls import NamedCall
 from .symbols import SYMBOLS
 
 # The host's own code faults too, so a count of faults says nothing about the enclave.
@@ -41,13 +41,13 @@ _WARM_CALLS = 1000  # an ECALL that is made this often shows what one can cost a
 _ON_HARDWARE = "build it with SGX_MODE=HW, and record it on a machine with SGX"
 
 
-class Sdk(Model):
+class SdkModel(RuntimeModel):
     symbols = SYMBOLS
     causes = (
-        Cause(transitions.ID, unjudged=lambda _: None),
+        CauseDefinition(transitions.ID, unjudged=lambda _: None),
         startup.CAUSE,
         interrupts.CAUSE,
-        *map(Cause, (epc_paging.ID, *_OPEN)),
+        *map(CauseDefinition, (epc_paging.ID, *_OPEN)),
     )
 
     def __init__(self, recording: Recording, costs: Costs) -> None:
@@ -72,7 +72,7 @@ class Sdk(Model):
         return self._counted.enclaves if self._counted else []
 
     @cached_property
-    def named(self) -> list[Named]:
+    def named(self) -> list[NamedCall]:
         """Counted in a timed run, since taking stacks changes how often threads collide."""
         run = next((run for run in self.timed_runs if run.enclaves), self._counted)
         return calls.read(run, self.call_rows) if run else []
@@ -97,11 +97,11 @@ class Sdk(Model):
         return self.facts.threads or max(counts, default=None)
 
     @cached_property
-    def enclave(self) -> Enclave:
+    def enclave(self) -> EnclaveFacts:
         sizes = [one.built_bytes and one.built_bytes * one.created for one in self.enclaves]
         size_bytes = sum(filter(None, sizes)) if all(sizes) else None
         times = [sum(e.creating_s for e in run.enclaves) for run in self.sgx_runs if run.enclaves]
-        return Enclave(size_bytes or None, building=mean(times).clipped() if times else None)
+        return EnclaveFacts(size_bytes or None, building=mean(times).clipped() if times else None)
 
     def _crossings(self, kind: str) -> int:
         return round(sum(one.crossings for one in self.named if one.kind == kind))
@@ -209,7 +209,7 @@ class Sdk(Model):
         at_once = cpu.value / wall.value if wall and cpu and wall.value else 1
         return Estimate.exact(min(max(at_once, 1), most))
 
-    def advise(self, case: Case) -> Iterator[Advice]:
+    def advise(self, case: AdviceContext) -> Iterator[Advice]:
         if self.facts.settings is not None:
             yield from config_rules.check(self.facts.settings, self.threads, self.machine.epc_bytes)
         yield from call_rules.advise(case, self.named)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ....core.probed import SdkEnclave
 from ....core.units import MIB, counted, format_size, power_of_two_above
-from ...advice.case import Case
+from ...advice.case import AdviceContext
 from ...causes import startup
 from ...result import Advice
 from .config_rules import FILE, more_slots
@@ -16,7 +16,7 @@ _MUCH_OF_IT = 0.25  # of the enclave
 _NEW_IDENTITY = "MRENCLAVE changes, so what is sealed to it cannot be read."
 
 
-def _shrinking(case: Case, enclave: SdkEnclave, whole_bytes: int) -> Iterator[Advice]:
+def _shrinking(case: AdviceContext, enclave: SdkEnclave, whole_bytes: int) -> Iterator[Advice]:
     def saving_s(freed_bytes: int) -> float:
         return case.seconds(startup.BUILDING) * freed_bytes * enclave.created / whole_bytes
 
@@ -59,7 +59,9 @@ def _shrinking(case: Case, enclave: SdkEnclave, whole_bytes: int) -> Iterator[Ad
         )
 
 
-def advise(case: Case, enclaves: list[SdkEnclave], refused: Mapping[str, int]) -> Iterator[Advice]:
+def advise(
+    case: AdviceContext, enclaves: list[SdkEnclave], refused: Mapping[str, int]
+) -> Iterator[Advice]:
     """`refused` has the ECALLs that found no TCS, by enclave."""
     for enclave in enclaves:
         if count := refused.get(enclave.name):

@@ -14,18 +14,18 @@ from ....manifests import mounts
 from ....manifests.install import BUILD_GUIDE, Install
 from ....manifests.keys import version_tuple
 from ....manifests.manifest import Manifest
-from ...host.enclaves import Spotter
+from ...host.enclaves import EnclaveDetector
 from ...host.epc import Reclaimer
 from ...running.command_line import only_wraps, require_program
 from ...running.confinement import Confinement, landlock_version
-from ...running.execution import Instrument, Job, Prepare, Result
+from ...running.execution import Instrument, Job, Prepare, RunResult
 from ...running.options import Options
-from ...running.passes import Launcher, Pass, Plan, Problem, Turn
+from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
 from . import emulator, gramine_profiler, languages
 from .copies import Copy, RealPaths
-from .inside import Inside
+from .inside import FaultCounter
 from .layout import Layout
-from .probe import Probe
+from .probe import GramineProbe
 from .probe_effects import EffectsBesideTheEnclave
 from .probe_memory import limit_problem
 from .throwaway_files import ThrowawayFiles
@@ -36,7 +36,7 @@ _SIGTERM = "sys.enable_sigterm_injection"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command(Launcher):
+class GramineCommand(Launcher):
     install: Install
     app: str
     manifest: Manifest
@@ -50,7 +50,7 @@ class Command(Launcher):
     _copies: dict[Install | None, Copy] = field(default_factory=dict, init=False)  # by signer
 
     @classmethod
-    def recognise(cls, command: list[str]) -> Command | None:
+    def recognise(cls, command: list[str]) -> GramineCommand | None:
         names = [Path(word).name for word in command]
         at = next((index for index, name in enumerate(names) if name in _ENDINGS), None)
         if at is None:
@@ -116,7 +116,7 @@ class Command(Launcher):
         facts.gramine = self.install.summary
         self.manifest.store_in(facts)
 
-    def configured(self, options: Options) -> Command:
+    def configured(self, options: Options) -> GramineCommand:
         own = self.install
         layout = Layout.of(own) if self.needs_sgx else self.layout
         files = ThrowawayFiles(self.manifest, install=own, limit_bytes=options.copy_limit_bytes)
@@ -145,7 +145,7 @@ class Command(Launcher):
             plan.live_problem = gramine_profiler.live_problem()
         plan.probe_problem = self.layout if isinstance(self.layout, str) else limit_problem()
 
-    def settle(self, plan: Plan, first: Result) -> list[str]:
+    def settle(self, plan: Plan, first: RunResult) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
         if not self.needs_sgx and not plan.may_repeat_effects:
             changed_files = first.effects is not None and first.effects.changed_files
@@ -180,8 +180,8 @@ class Command(Launcher):
                 what.name for what in plan.chosen if not (what.own_enclave and what.gives)
             ]
 
-    def set_up_files(self, turn: Turn, job: Job, prepare: Prepare) -> None:
-        files, plan, folder = self.files, turn.plan, turn.workspace.folder
+    def set_up_files(self, context: RunContext, job: Job, prepare: Prepare) -> None:
+        files, plan, folder = self.files, context.plan, context.workspace.folder
         assert files
         if not job.copy:
             prepare(None)
@@ -217,17 +217,19 @@ class Command(Launcher):
         """The same command with another launcher and manifest."""
         return [*self.wrapper, str(launcher), str(prefix), *self.arguments]
 
-    def job(self, turn: Turn, instruments: list[Instrument], **cpu: Any) -> Job:
+    def job(self, context: RunContext, instruments: list[Instrument], **cpu: Any) -> Job:
         """`cpu` is for the emulator."""
         if not self.needs_sgx:
-            if self.runs_copy(turn.plan, turn.what):
-                return self.direct_job(turn, instruments)
-            return self._job(turn, self.command, instruments, None)
-        if turn.what.own_enclave:
-            return self._sgx_job(turn, instruments, None, self.install, **cpu)
-        return self._sgx_job(turn, instruments, self._copy(turn, self.install), self.install, **cpu)
+            if self.runs_copy(context.plan, context.what):
+                return self.direct_job(context, instruments)
+            return self._job(context, self.command, instruments, None)
+        if context.what.own_enclave:
+            return self._sgx_job(context, instruments, None, self.install, **cpu)
+        return self._sgx_job(
+            context, instruments, self._copy(context, self.install), self.install, **cpu
+        )
 
-    def direct_job(self, turn: Turn, instruments: list[Instrument]) -> Job:
+    def direct_job(self, context: RunContext, instruments: list[Instrument]) -> Job:
         version = self.install.version
         checks_files = bool(version and version_tuple(version) >= _FIRST_DIRECT_THAT_CHECKS_FILES)
         if not (checks_files or landlock_version()):
@@ -236,42 +238,50 @@ class Command(Launcher):
                 "Landlock to keep a copy from your files",
                 remedy="Use Gramine 1.8 or later, or Linux 5.13 or later.",
             )
-        copy = self._copy(turn, None)
+        copy = self._copy(context, None)
         argv = self.running(self.install.tool("gramine-direct"), copy.prefix)
-        return self._job(turn, argv, instruments, copy, checks_files=checks_files)
+        return self._job(context, argv, instruments, copy, checks_files=checks_files)
 
-    def probe(self, turn: Turn, with_stacks: bool) -> Probe:
+    def probe(self, context: RunContext, with_stacks: bool) -> GramineProbe:
         assert isinstance(self.layout, Layout)
         # A repeat adds only its times.
-        history = self.manifest if turn.first or (with_stacks and not turn.what.is_timed) else None
-        return Probe(
-            turn.workspace,
+        history = (
+            self.manifest if context.first or (with_stacks and not context.what.is_timed) else None
+        )
+        return GramineProbe(
+            context.workspace,
             self.layout,
             self.manifest if with_stacks else None,
             history,
-            is_confined=self.runs_copy(turn.plan, turn.what),
+            is_confined=self.runs_copy(context.plan, context.what),
         )
 
-    def readable_job(self, turn: Turn, instruments: list[Instrument], **cpu: Any) -> Job:
+    def readable_job(self, context: RunContext, instruments: list[Instrument], **cpu: Any) -> Job:
         """In a debug enclave of the same build."""
         if self.is_debug_enclave:
-            return self.job(turn, instruments, **cpu)
+            return self.job(context, instruments, **cpu)
         flags = languages.flags(self.manifest)
-        manifest = self._for_copies(turn.plan.options).changed({"sgx.debug": True, **flags.keys})
-        copy = Copy.write(turn.workspace, manifest, self.install, files=self.files)
+        manifest = self._for_copies(context.plan.options).changed({"sgx.debug": True, **flags.keys})
+        copy = Copy.write(context.workspace, manifest, self.install, files=self.files)
         flagged = replace(self, arguments=[*flags.arguments, *self.arguments])
         instruments = [*instruments, *[flags] * bool(flags.words)]
-        return flagged._sgx_job(turn, instruments, copy, self.install, **cpu)
+        return flagged._sgx_job(context, instruments, copy, self.install, **cpu)
 
     def debug_job(
-        self, turn: Turn, instruments: list[Instrument], changes: dict[str, Any], **cpu: Any
+        self,
+        context: RunContext,
+        instruments: list[Instrument],
+        changes: dict[str, Any],
+        **cpu: Any,
     ) -> Job:
         assert self.debug
-        manifest = self._for_copies(turn.plan.options)
+        manifest = self._for_copies(context.plan.options)
         if self.debug != self.install:
             manifest = self.debug.adopt(manifest)
-        copy = Copy.write(turn.workspace, manifest.changed(changes), self.debug, files=self.files)
-        return self._sgx_job(turn, instruments, copy, self.debug, **cpu)
+        copy = Copy.write(
+            context.workspace, manifest.changed(changes), self.debug, files=self.files
+        )
+        return self._sgx_job(context, instruments, copy, self.debug, **cpu)
 
     def _for_copies(self, options: Options) -> Manifest:
         # A copy of a server can be asked to stop, whatever the user's own manifest says.
@@ -280,35 +290,39 @@ class Command(Launcher):
             manifest = manifest.changed({"sgx.remote_attestation": None})
         return manifest
 
-    def _copy(self, turn: Turn, signer: Install | None) -> Copy:
+    def _copy(self, context: RunContext, signer: Install | None) -> Copy:
         if signer not in self._copies:
-            manifest = self._for_copies(turn.plan.options)
-            self._copies[signer] = Copy.write(turn.workspace, manifest, signer, files=self.files)
+            manifest = self._for_copies(context.plan.options)
+            self._copies[signer] = Copy.write(context.workspace, manifest, signer, files=self.files)
         return self._copies[signer]
 
     def _sgx_job(
         self,
-        turn: Turn,
+        context: RunContext,
         instruments: list[Instrument],
         copy: Copy | None,
         install: Install,
         **cpu: Any,
     ) -> Job:
         # Only a run can show that an unknown program in front starts Gramine at all.
-        in_doubt = turn.first and not only_wraps(self.wrapper)
-        instruments = [*instruments, *([Spotter(self.inspect)] if in_doubt else [])]
-        if all(isinstance(one, Reclaimer | Spotter) for one in instruments):  # none counts faults
-            instruments.insert(0, Inside())
+        in_doubt = context.first and not only_wraps(self.wrapper)
+        instruments = [*instruments, *([EnclaveDetector(self.inspect)] if in_doubt else [])]
+        if all(
+            isinstance(one, Reclaimer | EnclaveDetector) for one in instruments
+        ):  # none counts faults
+            instruments.insert(0, FaultCounter())
         instruments.append(EffectsBesideTheEnclave(wrapper=self.wrapper, manifest=self.manifest))
-        if turn.plan.options.emulate:
+        if context.plan.options.emulate:
             # A tool in front would count the ticks as traps.
-            instruments.append(emulator.Emulator(turn.workspace, ticks=not turn.what.tool, **cpu))
+            instruments.append(
+                emulator.Emulator(context.workspace, ticks=not context.what.tool, **cpu)
+            )
         argv = self.running(install.launcher, copy.prefix) if copy else self.command
-        return self._job(turn, argv, instruments, copy, in_enclave=not in_doubt)
+        return self._job(context, argv, instruments, copy, in_enclave=not in_doubt)
 
     def _job(
         self,
-        turn: Turn,
+        context: RunContext,
         argv: list[str],
         instruments: list[Instrument],
         copy: Copy | None,
@@ -318,24 +332,24 @@ class Command(Launcher):
     ) -> Job:
         """`checks_files` says whether Gramine itself keeps the program to its allowed files."""
         manifest = copy.manifest if copy else self.manifest
-        job = turn.job(argv, instruments, in_enclave=in_enclave)
+        job = context.job(argv, instruments, in_enclave=in_enclave)
         if log_file := manifest.get("loader.log_file", ""):
             job.log_file = Path(log_file)
         if copy:
-            job.copy, job.cwd = copy, self.folder_of_copies(turn)
-            job.instruments = [*instruments, *self._confining(turn, checks_files=checks_files)]
+            job.copy, job.cwd = copy, self.folder_of_copies(context)
+            job.instruments = [*instruments, *self._confining(context, checks_files=checks_files)]
         return job
 
     @staticmethod
-    def folder_of_copies(turn: Turn) -> Path:
+    def folder_of_copies(context: RunContext) -> Path:
         """Returns the folder in which copies run: the throwaway mirror of the current one."""
-        return ThrowawayFiles.root_in(turn.workspace.folder) / Path.cwd().relative_to("/")
+        return ThrowawayFiles.root_in(context.workspace.folder) / Path.cwd().relative_to("/")
 
-    def _confining(self, turn: Turn, *, checks_files: bool) -> list[Instrument]:
-        files, folder = self.files, turn.workspace.folder
+    def _confining(self, context: RunContext, *, checks_files: bool) -> list[Instrument]:
+        files, folder = self.files, context.workspace.folder
         assert files
         # Under another key, a program may call for help that the user's own run did not need.
-        is_unasked = not (turn.first or turn.plan.may_repeat_effects)
+        is_unasked = not (context.first or context.plan.may_repeat_effects)
         confinement = Confinement(
             folder,
             refuses_writes=lambda: files.links_to_writable_files or not checks_files,
@@ -344,6 +358,6 @@ class Command(Launcher):
         return [confinement, RealPaths(files.root_in(folder))]
 
 
-def command_of(plan: Plan) -> Command:
-    assert isinstance(plan.target, Command)
+def command_of(plan: Plan) -> GramineCommand:
+    assert isinstance(plan.target, GramineCommand)
     return plan.target

@@ -9,7 +9,7 @@ from ....core.notes import Note
 from ....manifests import mounts, relocation, signing
 from ....manifests.install import Install
 from ....manifests.manifest import Manifest
-from ...running.execution import Instrument, Result
+from ...running.execution import Instrument, RunResult
 from ...running.process import Workspace
 from .throwaway_files import ThrowawayFiles
 
@@ -68,7 +68,7 @@ class RealPaths(Instrument):
     def _real(self, path: str) -> str:
         return path.removeprefix(self._root) or path
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         for use in result.run.probe.files if result.run.probe else ():
             use.path = self._real(use.path)
         for profile in result.profiles.values():

@@ -9,8 +9,8 @@ import psutil
 from ....core.units import MIB
 from ...host.machine import kernel_version
 from ...running import preloading
-from ...running.execution import FAST_POLL_S, Instrument, Result
-from ...running.process import Process, Workspace
+from ...running.execution import FAST_POLL_S, Instrument, RunResult
+from ...running.process import ProcessTree, Workspace
 from . import loader_memory
 from .loader import is_loader
 
@@ -63,7 +63,7 @@ class Emulator(Instrument):
             del variables[name]
         variables |= {_PREFIX + name: str(value) for name, value in self._settings.items()}
 
-    def poll(self, process: Process) -> None:
+    def poll(self, process: ProcessTree) -> None:
         """A loader takes far longer than a poll to reach its program's first thread."""
         for member in process.members():
             with contextlib.suppress(psutil.Error):
@@ -71,6 +71,6 @@ class Emulator(Instrument):
                     loader_memory.silence_location_lookup(member.pid)
                     self._mended.add(member.pid)
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         result.run.epc_bytes = self._epc_bytes
         result.run.traps_rdtsc = bool(self._settings["TRAP_RDTSC"])

@@ -20,7 +20,7 @@ _TIMEOUT_S = 60
 _LOG_BYTES = 4096
 
 
-class Trial(NamedTuple):
+class EmulatorCheck(NamedTuple):
     outcome: Literal["works", "fails", "untried"]
     reason: str = ""
 
@@ -47,20 +47,20 @@ def _complaint(log: Path) -> str:
     return next(errors, lines[-1] if lines else "no message").strip()
 
 
-def start_enclave(install: Install | None) -> Trial:
+def start_enclave(install: Install | None) -> EmulatorCheck:
     if problem := emulator.problem():
-        return Trial("fails", problem)
+        return EmulatorCheck("fails", problem)
     if not install:
-        return Trial("untried", "Gramine is not installed")
+        return EmulatorCheck("untried", "Gramine is not installed")
     runtime = install.loader.parent.parent / "runtime" / "glibc"
     if not all((runtime / name).is_file() for name in (_LINKER, _PROGRAM)):
-        return Trial("untried", "this Gramine was built without its glibc")
+        return EmulatorCheck("untried", "this Gramine was built without its glibc")
     with Workspace() as workspace:
         prefix, output = workspace.folder / "trial", workspace.folder / "stdout"
         try:
             signing.sign_copy(_manifest(runtime, install), prefix, install)
         except (SgxprofError, OSError) as error:
-            return Trial("untried", str(error).rstrip("."))
+            return EmulatorCheck("untried", str(error).rstrip("."))
         with output.open("wb") as sink:
             job = Job(
                 "emulated",
@@ -76,10 +76,10 @@ def start_enclave(install: Install | None) -> Trial:
         if run.stopped == "interrupted":
             raise KeyboardInterrupt
         if run.stopped == "timeout":
-            return Trial("fails", f"an enclave did not finish in {_TIMEOUT_S} s")
+            return EmulatorCheck("fails", f"an enclave did not finish in {_TIMEOUT_S} s")
         if run.stopped:
-            return Trial("untried", "the disk is full")
+            return EmulatorCheck("untried", "the disk is full")
         if run.status == 0 and _GREETING in output.read_text(errors="replace"):
-            return Trial("works")
+            return EmulatorCheck("works")
         said = _complaint(workspace.folder / "stderr")
-        return Trial("fails", f"an enclave ended with status {run.status} ({said})")
+        return EmulatorCheck("fails", f"an enclave ended with status {run.status} ({said})")

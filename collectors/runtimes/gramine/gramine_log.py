@@ -12,7 +12,7 @@ from ....core.facts import Counters, Log
 from ....core.units import power_of_two_above
 from ...host import syscall_names
 from ...running import numbers
-from ...running.lines import Ends, Reading
+from ...running.lines import Ends, ParsedLog
 
 _BLOCK = re.compile(rf"(Total )?SGX stats for (?:process|thread)\s+({numbers.DIGITS})")
 _COUNTER = re.compile(
@@ -168,10 +168,10 @@ def _add(counts: dict[str, int], key: str, number: int = 1) -> None:
         counts[key] = counts.get(key, 0) + number
 
 
-def read(lines: Iterable[str]) -> Reading:
+def read(lines: Iterable[str]) -> ParsedLog:
     reader = LogReader()
     reader.read_lines(lines)
-    return Reading(reader.log, reader.text, "starting" in reader.log.messages)
+    return ParsedLog(reader.log, reader.text, "starting" in reader.log.messages)
 
 
 def parse(text: str) -> Log:

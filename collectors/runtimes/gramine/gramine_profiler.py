@@ -24,11 +24,11 @@ from ....manifests.keys import version_tuple
 from ....manifests.manifest import Manifest
 from ... import _native
 from ...host.machine import kernel_version
-from ...running.execution import FAST_POLL_S, Instrument, Result
-from ...running.process import Process
+from ...running.execution import FAST_POLL_S, Instrument, RunResult
+from ...running.process import ProcessTree
 from ...stacks.naming import Namer
 from . import ending, landmarks, languages, loader_memory, sample_worth
-from .profile_file import HEAD_BYTES, KINDS, NAME, Reader
+from .profile_file import HEAD_BYTES, KINDS, NAME, ProfileFileReader
 
 FREQUENCY_HZ = 250  # as in the aex overlay
 
@@ -74,7 +74,7 @@ def can_free_as_it_reads() -> bool:
 @dataclass
 class _File:
     pid: int
-    reader: Reader
+    reader: ProfileFileReader
     in_load: bool
 
 
@@ -112,7 +112,7 @@ class _Files:
                 fd = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
                 os.fchmod(fd, 0o600)
                 path.unlink()
-                self.all.append(_File(pid, Reader(fd, self._unwinder), self.in_load))
+                self.all.append(_File(pid, ProfileFileReader(fd, self._unwinder), self.in_load))
 
     def expect(self, pid: int) -> None:
         self._pids.add(pid)
@@ -168,7 +168,7 @@ class GramineProfiler(Instrument):
     def _hand_over_listener(self) -> None:
         socket.send_fds(self._sockets[1], [b"."], [_native.install_filter()])
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         self._files.expect(process.pid)
         self._files.seen = process.seen
         if self._live:
@@ -196,7 +196,7 @@ class GramineProfiler(Instrument):
         if self._server:
             self._server.join()
 
-    def poll(self, process: Process) -> None:
+    def poll(self, process: ProcessTree) -> None:
         if self._failure:
             raise self._failure
         self._files.adopt(process.pid, [])
@@ -207,7 +207,7 @@ class GramineProfiler(Instrument):
                 with contextlib.suppress(psutil.Error):
                     self._threads = max(self._threads, member.num_threads())
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         if self._live:
             self._live.set_in_load(is_open)
             return
@@ -227,7 +227,7 @@ class GramineProfiler(Instrument):
         time.sleep(FAST_POLL_S)
         self.poll(process)
 
-    def rescue(self, process: Process) -> None:
+    def rescue(self, process: ProcessTree) -> None:
         for member in process.members():
             with contextlib.suppress(psutil.Error):
                 for thread in member.threads():
@@ -252,7 +252,7 @@ class GramineProfiler(Instrument):
         ]
         return [named.stack for index in indexes for named in namer.stacks(index, 1)]
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         self._stop_serving()
         peaks = self._live.peaks() if self._live else []
         for pid, _, _ in peaks:

@@ -15,8 +15,8 @@ import psutil
 
 from ....core.statistics import Estimate, total
 from ...running import usage
-from ...running.execution import FAST_POLL_S, POLL_S, Instrument, Result
-from ...running.process import Process
+from ...running.execution import FAST_POLL_S, POLL_S, Instrument, RunResult
+from ...running.process import ProcessTree
 from ...running.usage import Usage
 from .loader import is_loader
 
@@ -87,17 +87,17 @@ class Tracker:
         return total(counts) if counts else None
 
 
-class Inside(Instrument):
+class FaultCounter(Instrument):
     poll_s = FAST_POLL_S / 2
 
     def __init__(self) -> None:
         self._tracker, self._next_listing = Tracker(), 0.0
         self._in_window: Estimate | None = None
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         process.at_exit.append(self._tracker.look)
 
-    def poll(self, process: Process) -> None:
+    def poll(self, process: ProcessTree) -> None:
         if time.monotonic() > self._next_listing:
             spent_s = time.thread_time()
             self._tracker.find(process.members())
@@ -105,7 +105,7 @@ class Inside(Instrument):
         self._tracker.look()
         self.poll_s = FAST_POLL_S / 2 if self._tracker.is_changing else POLL_S / 4
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         self._tracker.find(process.members())
         self._tracker.look()
         if is_open:
@@ -113,7 +113,7 @@ class Inside(Instrument):
         else:
             self._in_window = self._tracker.faults
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         run = result.run
         run.faults_inside = self._in_window or self._tracker.faults
         if run.cpu_s is not None and not run.load:

@@ -13,7 +13,7 @@ from ....manifests import mounts
 from ....manifests.manifest import Manifest
 from ..._native import Unwinder
 from ...running import namespaces
-from ...running.execution import Instrument, Result
+from ...running.execution import Instrument, RunResult
 from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE, Binary
 from . import landmarks
@@ -45,7 +45,7 @@ class Flags(Instrument):
     keys: Mapping[str, Any] = field(default_factory=dict)
     arguments: tuple[str, ...] = ()  # before the user's own
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         if self.words:
             result.warnings.append(
                 f"So that inlined functions get their names, the copy that gave the stacks ran with "

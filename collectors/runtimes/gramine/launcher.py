@@ -7,7 +7,7 @@ from ...host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
 from ...running.options import Options
 from ...running.passes import Pass
 from . import copies, gramine_log, loader, probe_passes
-from .command import Command, command_of
+from .command import GramineCommand, command_of
 from .landmarks import MODULES
 from .passes import (
     AEX,
@@ -30,7 +30,7 @@ def _fallback(one: Pass) -> Pass:
     return replace(one, usual=lambda plan: not has_probe(plan) and one.usual(plan))
 
 
-class GramineLauncher(Command):
+class GramineLauncher(GramineCommand):
     # The count of OCALL_OUTER predicts what the later ones will cost.
     all_passes = (
         PROBE,

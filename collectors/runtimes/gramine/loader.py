@@ -12,7 +12,7 @@ from ....manifests.install import Install
 from ....manifests.manifest import Manifest
 from ...host import enclaves
 from ...running import namespaces
-from ...running.enclave import Enclave
+from ...running.enclave import RunningEnclave
 
 
 def is_loader(command: list[str]) -> bool:
@@ -40,7 +40,7 @@ def origin(process: psutil.Process) -> tuple[list[str], Manifest | None]:
     return shown, manifest
 
 
-def inspect(process: psutil.Process) -> Enclave | None:
+def inspect(process: psutil.Process) -> RunningEnclave | None:
     try:
         if not is_loader(command := process.cmdline()):
             return None
@@ -49,7 +49,7 @@ def inspect(process: psutil.Process) -> Enclave | None:
     shown, manifest = origin(process)
     locate = functools.partial(namespaces.locate_file, process.pid)
     install, mapped = Install.of_loader(Path(command[0]), locate), enclaves.inspect(process)
-    return Enclave(
+    return RunningEnclave(
         process.pid,
         shown,
         manifest.enclave_bytes if manifest else mapped.size_bytes if mapped else None,

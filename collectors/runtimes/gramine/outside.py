@@ -36,7 +36,7 @@ _SHORTEST_PAUSE_S = 0.005
 _PARTS = 20
 
 
-class Thread(NamedTuple):
+class HostThread(NamedTuple):
     tid: int  # in sgxprof's PID namespace
     tcs: int
     own_tid: int  # in the loader's
@@ -51,7 +51,7 @@ class Loader:
         vector = dict(struct.iter_unpack("2Q", Path(f"/proc/{pid}/auxv").read_bytes()))
         self._bias = vector.get(_AT_ENTRY, 0) - layout.entry
         self._memory = Path(f"/proc/{pid}/mem").open("rb", buffering=0)  # noqa: SIM115
-        self._tcbs: dict[Thread, int] = {}
+        self._tcbs: dict[HostThread, int] = {}
         self._thread_ids = namespaces.ThreadIds(pid)
         try:
             if self._word(INFO_ADDRESS + self._at["info_aep"]) != self._symbol(
@@ -81,12 +81,12 @@ class Loader:
         tids = memoryview(self._read(INFO_ADDRESS + self._at["info_tids"], 4 * INFO_THREADS))
         return {index: tid for index, tid in enumerate(tids.cast("i").tolist()) if tid}
 
-    def threads(self) -> list[Thread]:
+    def threads(self) -> list[HostThread]:
         listed, living = self._taken_slots(), self._thread_ids.current()
         size = 8 * (max(listed, default=0) + 1)
         slots = memoryview(self._read(INFO_ADDRESS + self._at["info_tcs"], size)).cast("Q")
         found = [
-            Thread(tid=living[own_tid], tcs=slots[index], own_tid=own_tid)
+            HostThread(tid=living[own_tid], tcs=slots[index], own_tid=own_tid)
             for index, own_tid in listed.items()
             if own_tid in living
         ]
@@ -97,7 +97,7 @@ class Loader:
         slots = self._read(INFO_ADDRESS + self._at["info_tcs"], 8 * INFO_THREADS)
         return sum(map(bool, memoryview(slots).cast("Q"))) > len(self._taken_slots())
 
-    def _find_tcb(self, thread: Thread) -> int:
+    def _find_tcb(self, thread: HostThread) -> int:
         """Before 1.8 only the thread's own register has it."""
         if (offset := self._at.get("thread_map_tcb")) is None:
             *_, gs_base = self._stopper.stop_thread(self.pid, thread.tid)
@@ -108,7 +108,7 @@ class Loader:
         tcbs = dict(struct.iter_unpack(f"I{offset - 4}xQ", entries))
         return int(tcbs.get(thread.own_tid, 0))
 
-    def counters(self, thread: Thread) -> tuple[int, ...] | None:
+    def counters(self, thread: HostThread) -> tuple[int, ...] | None:
         """None for a thread that is just coming or going."""
         with contextlib.suppress(OSError):
             tcb = self._tcbs.get(thread) or self._find_tcb(thread)
@@ -120,7 +120,7 @@ class Loader:
         return None
 
 
-class Onlooker:
+class AttachedSampler:
     """With the manifest of a debug enclave, it takes stacks too. Its first look starts the counts."""
 
     def __init__(self, layout: Layout, debug: Manifest | None, pid: int) -> None:
@@ -129,15 +129,15 @@ class Onlooker:
         self._unwinder = layout.unwinder(debug, attached_pid=pid) if debug else None
         self._stopper = self._unwinder or _native.Unwinder()
         self._loaders: dict[int, Loader] = {}
-        self._latest: dict[tuple[int, Thread], tuple[int, ...]] = {}
+        self._latest: dict[tuple[int, HostThread], tuple[int, ...]] = {}
         self._sums: dict[int, list[int]] = defaultdict(lambda: [0] * 5)
         self._looks, self._generation, self._started = 0, 0, time.monotonic()
         self._called: dict[
-            tuple[int, Thread], float
+            tuple[int, HostThread], float
         ] = {}  # when each was last seen to have made an OCALL
-        self._ran_ns: dict[tuple[int, Thread], int] = {}  # before it was first seen
+        self._ran_ns: dict[tuple[int, HostThread], int] = {}  # before it was first seen
         self._asked = Counter[tuple[int, int]]()  # stacks, by pid and event
-        self._last_stacks: dict[tuple[int, Thread], int | None] = {}
+        self._last_stacks: dict[tuple[int, HostThread], int | None] = {}
         self._stuck: tuple[list[int], list[int]] = [], []
         if self._unwinder:
             self._unwinder.set_in_load(True)
@@ -235,7 +235,7 @@ class Onlooker:
             loader.close()
 
 
-def watch(process: psutil.Process) -> Onlooker | str:
+def watch(process: psutil.Process) -> AttachedSampler | str:
     """Of one of Gramine's loaders. Or why there is none."""
     pid, manifest = process.pid, origin(process)[1]
     locate = functools.partial(namespaces.locate_file, pid)
@@ -245,7 +245,7 @@ def watch(process: psutil.Process) -> Onlooker | str:
     if isinstance(layout, str):
         return layout
     debug = manifest if manifest and manifest.get("sgx.debug", False) else None
-    onlooker = Onlooker(layout, debug, pid)
+    onlooker = AttachedSampler(layout, debug, pid)
     try:
         onlooker.join(pid)
     except PermissionError:

@@ -9,11 +9,11 @@ from ....manifests.install import BUILD_GUIDE
 from ....manifests.manifest import Manifest
 from ...host import epc, vtune
 from ...host.passes import counters, nothing_to_compare
-from ...running.execution import Instrument, Job, Result
-from ...running.passes import Pass, Plan, Problem, Turn
+from ...running.execution import Instrument, Job, RunResult
+from ...running.passes import Pass, Plan, Problem, RunContext
 from . import gramine_profiler
 from .command import command_of
-from .inside import Inside
+from .inside import FaultCounter
 from .landmarks import MODULES
 from .profile_file import KINDS
 
@@ -56,8 +56,8 @@ def _profile_bytes(plan: Plan, ocalls: int) -> int:
     return min(whole, _MOST_UNREAD_BYTES) if gramine_profiler.can_free_as_it_reads() else whole
 
 
-def _redo_without_live_stacks(turn: Turn, result: Result) -> bool:
-    plan = turn.plan
+def _redo_without_live_stacks(context: RunContext, result: RunResult) -> bool:
+    plan = context.plan
     if plan.live_problem:
         result.warnings.append(
             f"Stacks could not be read from the running enclave ({plan.live_problem}), so "
@@ -73,12 +73,12 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
     """With Gramine's profiler in one of its modes, on a copy for the debug build."""
     kind = KINDS[mode]
 
-    def job(turn: Turn) -> Job:
-        live = kind != "call_kinds" and not turn.plan.live_problem
+    def job(context: RunContext) -> Job:
+        live = kind != "call_kinds" and not context.plan.live_problem
         changes = dict(Manifest.overlay(mode).items())
         changes |= {"sgx.profile.with_stack": False} if live else {}
-        command = command_of(turn.plan)
-        folder = command.folder_of_copies(turn)
+        command = command_of(context.plan)
+        folder = command.folder_of_copies(context)
         assert command.debug
         found: list[Instrument] = [
             gramine_profiler.GramineProfiler(
@@ -86,11 +86,11 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
             )
         ]
         if kind == "time":
-            found.append(Inside())
-        counts_reloads = kind == "call_kinds" and not turn.plan.options.emulate
+            found.append(FaultCounter())
+        counts_reloads = kind == "call_kinds" and not context.plan.options.emulate
         if counts_reloads and (function := epc.find_reload_function()):
             found.append(epc.ReloadCounter(function))
-        return command.debug_job(turn, found, changes, traps_rdtsc=traps_rdtsc)
+        return command.debug_job(context, found, changes, traps_rdtsc=traps_rdtsc)
 
     made = Pass(
         name,
@@ -109,23 +109,27 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
     return made if kind == "call_kinds" else replace(made, redo=_redo_without_live_stacks)
 
 
-def _vtune(turn: Turn) -> Job:
+def _vtune(context: RunContext) -> Job:
     changes = dict(Manifest.overlay("vtune").items())
-    return command_of(turn.plan).debug_job(turn, [vtune.Vtune(turn.workspace, MODULES)], changes)
+    return command_of(context.plan).debug_job(
+        context, [vtune.Vtune(context.workspace, MODULES)], changes
+    )
 
 
-def _emulated(turn: Turn) -> Job:
-    command = command_of(turn.plan)
-    probe = [] if turn.plan.probe_problem else [command.probe(turn, with_stacks=False)]
-    return command.job(turn, [*counters(turn), *probe])
+def _emulated(context: RunContext) -> Job:
+    command = command_of(context.plan)
+    probe = [] if context.plan.probe_problem else [command.probe(context, with_stacks=False)]
+    return command.job(context, [*counters(context), *probe])
 
 
 def _small_epc_bytes(plan: Plan) -> int:
     return plan.options.epc_bytes or Costs("skylake").epc_bytes
 
 
-def _small_epc(turn: Turn) -> Job:
-    return command_of(turn.plan).job(turn, counters(turn), epc_bytes=_small_epc_bytes(turn.plan))
+def _small_epc(context: RunContext) -> Job:
+    return command_of(context.plan).job(
+        context, counters(context), epc_bytes=_small_epc_bytes(context.plan)
+    )
 
 
 def _fits_small_epc(plan: Plan, runs: list[Run]) -> str | None:
@@ -149,7 +153,7 @@ EMULATED = Pass(
 DIRECT = Pass(
     "direct",
     "the time under gramine-direct",
-    lambda turn: command_of(turn.plan).direct_job(turn, counters(turn)),
+    lambda context: command_of(context.plan).direct_job(context, counters(context)),
     role="direct",
     # Beside the emulator it is only the last resort for a baseline.
     usual=lambda plan: not (plan.options.emulate and (plan.native or command_of(plan).debug)),

@@ -9,14 +9,14 @@ from ....core.errors import RunError
 from ....core.timeline import Ending
 from ....manifests.manifest import Manifest
 from ...running import preloading, shared_memory, usage
-from ...running.execution import POLL_S, Instrument, Result
-from ...running.process import Process, Workspace
+from ...running.execution import POLL_S, Instrument, RunResult
+from ...running.process import ProcessTree, Workspace
 from . import probe_effects
 from .layout import Layout
-from .probe_counts import Gatherer, Totals
-from .probe_memory import PERIOD_NS, TRAP, Memory
+from .probe_counts import CountCollector, Totals
+from .probe_memory import PERIOD_NS, TRAP, GramineProbeMemory
 from .probe_stacks import Profiles
-from .probe_timeline import Historian
+from .probe_timeline import GramineTimelineRecorder
 
 _UPKEEP_MS = 250
 _IDLE_CORES = 0.05
@@ -26,7 +26,7 @@ _NOT_LOADED = (
 )
 
 
-class Probe(Instrument):
+class GramineProbe(Instrument):
     """With a manifest, which must be that of a debug enclave, it takes stacks too. With
     `history`, the enclave's own, it keeps a timeline."""
 
@@ -43,11 +43,13 @@ class Probe(Instrument):
     ) -> None:
         self._is_confined = is_confined
         self._started_ns = 0  # the time of day
-        self._memory = Memory(layout, takes_stacks=debug is not None)
-        self._gatherer = Gatherer(self._memory)
+        self._memory = GramineProbeMemory(layout, takes_stacks=debug is not None)
+        self._gatherer = CountCollector(self._memory)
         self._unwinder = layout.unwinder(debug) if debug else None
         size_bytes = history.enclave_bytes if history and not history.edmm else None
-        self._historian = Historian(self._memory, self._unwinder, size_bytes) if history else None
+        self._historian = (
+            GramineTimelineRecorder(self._memory, self._unwinder, size_bytes) if history else None
+        )
         self._ending: Ending | None = None
         self._link = workspace.folder / f"libsgxprof{next(workspace.numbers)}.so"
         self._server: threading.Thread | None = None
@@ -90,7 +92,7 @@ class Probe(Instrument):
         # Last, as probe/environment.c needs it.
         preloading.put(variables, [*preloading.listed(variables), str(self._link)], self._link)
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         self._started_ns = time.time_ns()
         if self._historian:
             self._historian.start()
@@ -110,12 +112,12 @@ class Probe(Instrument):
             self._unwinder.stop_answering(self._memory.bytes)
             self._server.join()
 
-    def poll(self, process: Process) -> None:
+    def poll(self, process: ProcessTree) -> None:
         if self._failure:
             raise RunError(f"its stacks could not be read ({self._failure!r})", "Record again.")
         self._gatherer.look()
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         if self._historian:
             self._historian.mark_load()
         if self._unwinder:
@@ -126,7 +128,7 @@ class Probe(Instrument):
             self._gatherer.look()
             self._in_window = self._gatherer.totals()
 
-    def rescue(self, process: Process) -> None:
+    def rescue(self, process: ProcessTree) -> None:
         """A blocked thread is in its OCALL, and a busy one is where its last tick found it."""
         self._gatherer.look()
         self._stop_serving()
@@ -147,7 +149,7 @@ class Probe(Instrument):
                 deep = lane.request.last_deep or tick
                 self._running.append((tick - 1, deep - 1))
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         self._stop_serving()
         if self._historian:
             self._historian.stop()
@@ -170,7 +172,7 @@ class Probe(Instrument):
         stacks = self._keep_stacks(totals, result) if self._unwinder else {}
         result.timeline = self._historian.timeline(stacks) if self._historian else None
 
-    def _keep_stacks(self, totals: Totals, result: Result) -> dict[int, int]:
+    def _keep_stacks(self, totals: Totals, result: RunResult) -> dict[int, int]:
         assert self._unwinder
         run, kinds = result.run, self._memory.kinds
         files = {number: use.path for number, use in self._memory.files().items()}

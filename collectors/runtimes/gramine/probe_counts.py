@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import astuple
 
 from ....core.facts import Counters, Run
-from ....core.probed import FileUse, Lane, Probed, summed
+from ....core.probed import FileUse, Probed, ThreadSlot, summed
 from ....core.statistics import Estimate
 from ...running import usage
-from .probe_memory import PERIOD_NS, Memory, Process
+from .probe_memory import PERIOD_NS, GramineProbeMemory, ProcessRecord
 
 # Beyond this many, the lanes of processes that have ended are kept as one sum.
 _MOST_LANES = 1024
@@ -27,7 +27,7 @@ class _Enclave:
     faults: int = 0  # since it was built
     cpu_s: float = 0
     faults_before: int = 0  # the window
-    lanes_before: dict[int, Lane] = field(default_factory=dict)
+    lanes_before: dict[int, ThreadSlot] = field(default_factory=dict)
     counters: Counters | None = None
     kinds: dict[str, int] = field(default_factory=dict)
     # By event, the weights of the stacks that were asked for: in the window, and before it.
@@ -35,16 +35,16 @@ class _Enclave:
     asked_before: Counter[int] = field(default_factory=Counter)
 
 
-class Gatherer:
+class CountCollector:
     """Frees the records of processes that have ended, so that a server may fork without end."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: GramineProbeMemory) -> None:
         self.most_threads, self.was_loaded = 0, False
         self._memory = memory
         self._living: dict[int, _Enclave] = {}  # by the number of their record
         self._ended: list[_Enclave] = []
-        self._lanes: list[Lane] = []
-        self._rest: dict[bool, Lane] = {}  # by whether they are exitless workers
+        self._lanes: list[ThreadSlot] = []
+        self._rest: dict[bool, ThreadSlot] = {}  # by whether they are exitless workers
         self._files_before: dict[int, FileUse] = {}
 
     @property
@@ -72,7 +72,7 @@ class Gatherer:
                 self._ended.append(self._living.pop(number))
                 self._memory.free(number)
 
-    def _read(self, number: int, record: Process) -> dict[int, Lane]:
+    def _read(self, number: int, record: ProcessRecord) -> dict[int, ThreadSlot]:
         """By their slots."""
         own = {raw.slot: raw for _, raw in self._memory.lanes() if raw.process == number}
         now_ns = record.ended_ns or time.monotonic_ns()
@@ -85,7 +85,7 @@ class Gatherer:
                 asked.update(dict(enumerate(raw.asked[:])))
         return asked
 
-    def _count(self, enclave: _Enclave, number: int, record: Process) -> list[Lane]:
+    def _count(self, enclave: _Enclave, number: int, record: ProcessRecord) -> list[ThreadSlot]:
         before, now = enclave.lanes_before, self._read(number, record)
         lanes = [lane.since(before[slot]) if slot in before else lane for slot, lane in now.items()]
         whole = summed(lane for lane in lanes if not lane.exitless)
@@ -95,7 +95,7 @@ class Gatherer:
         enclave.asked = self._read_asked(number) - enclave.asked_before
         return lanes
 
-    def _keep(self, lanes: list[Lane]) -> None:
+    def _keep(self, lanes: list[ThreadSlot]) -> None:
         if len(self._lanes) < _MOST_LANES:
             self._lanes += lanes
             return

@@ -12,7 +12,7 @@ from ....core.probed import FURTHER_FILES, FileUse, Probed
 from ....manifests.manifest import Manifest
 from ...running.command_line import wrappers_leave_nothing
 from ...running.effects import Effects, is_harmless
-from ...running.execution import Instrument, Result
+from ...running.execution import Instrument, RunResult
 
 # These OCALLs change files, and the probe does not note which.
 _CHANGE_FILES = ("delete", "rename", "mkdir", "ftruncate", "fchmod")
@@ -73,7 +73,7 @@ class EffectsBesideTheEnclave(Instrument):
     def __init__(self, *, wrapper: list[str], manifest: Manifest) -> None:
         self._wrapper, self._manifest = wrapper, manifest
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         if not wrappers_leave_nothing(self._wrapper):
             result.effects = None
         elif result.effects and self._manifest.get("sgx.profile.enable", "none") != "none":

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from ctypes import Structure, c_char, c_uint16, c_uint32, c_uint64, sizeof
 
-from ....core.probed import FURTHER_FILES, Calls, FileUse, Lane, Ticks
+from ....core.probed import FURTHER_FILES, Calls, FileUse, ThreadSlot, Ticks
 from ...running import shared_memory
 from ...running.shared_memory import padded, words
 from ...stacks.naming import storable
@@ -60,7 +60,7 @@ class Setup(Structure):
     )
 
 
-class Process(Structure):
+class ProcessRecord(Structure):
     _fields_ = words(
         "pid is_child started_ns built_ns ended_ns built_faults ended_faults built_cpu_ns "
         "ended_cpu_ns opens has_workers"
@@ -89,11 +89,11 @@ class RawLane(Structure):
     )
 
 
-class File(Structure):
+class FileRecord(Structure):
     _fields_ = (*words("opens calls read_bytes written_bytes"), ("name", c_char * _NAME_BYTES))
 
 
-class Shared(Structure):
+class GramineSharedRecord(Structure):
     _fields_ = (
         *padded(
             [
@@ -101,8 +101,8 @@ class Shared(Structure):
                 *(("doorbell", c_uint32), ("unanswered", c_uint32)),
                 ("asking", c_uint64 * (_LANES // 64)),
                 ("files_by_hash", c_uint16 * (2 * _FILES)),
-                ("processes", Process * _PROCESSES),
-                ("files", File * _FILES),
+                ("processes", ProcessRecord * _PROCESSES),
+                ("files", FileRecord * _FILES),
             ]
         ),
         ("lanes", RawLane * _LANES),
@@ -111,16 +111,16 @@ class Shared(Structure):
 
 def limit_problem() -> str | None:
     """Says which resource limit rules the probe out, if any does."""
-    return shared_memory.limit_problem(sizeof(Shared))
+    return shared_memory.limit_problem(sizeof(GramineSharedRecord))
 
 
-class Memory:
+class GramineProbeMemory:
     """Reading a page makes it take up memory, so only what is in use is ever read."""
 
     def __init__(self, layout: Layout, takes_stacks: bool) -> None:
-        self.fd = shared_memory.create(sizeof(Shared))
-        self.bytes = mmap.mmap(self.fd, sizeof(Shared))
-        self.shared = Shared.from_buffer(self.bytes)
+        self.fd = shared_memory.create(sizeof(GramineSharedRecord))
+        self.bytes = mmap.mmap(self.fd, sizeof(GramineSharedRecord))
+        self.shared = GramineSharedRecord.from_buffer(self.bytes)
         self.kinds = layout.kinds[:TRAP]
         self.setup_fd = shared_memory.create_sealed(bytes(self._describe(layout, takes_stacks)))
 
@@ -146,11 +146,11 @@ class Memory:
     def trouble(self) -> str | None:
         return _TROUBLES[min(int(self.shared.trouble), len(_TROUBLES) - 1)]
 
-    def processes(self) -> Iterator[tuple[int, Process]]:
+    def processes(self) -> Iterator[tuple[int, ProcessRecord]]:
         """Those in use, by their number."""
-        start = Shared.processes.offset
-        with memoryview(self.bytes)[start : start + Shared.processes.size] as view:
-            pids = view.cast("Q")[:: sizeof(Process) // 8].tolist()
+        start = GramineSharedRecord.processes.offset
+        with memoryview(self.bytes)[start : start + GramineSharedRecord.processes.size] as view:
+            pids = view.cast("Q")[:: sizeof(ProcessRecord) // 8].tolist()
         for index in (index for index, pid in enumerate(pids) if pid):
             if (process := self.shared.processes[index]).started_ns:
                 yield index + 1, process
@@ -164,15 +164,15 @@ class Memory:
         """Of a process that has ended. What marks a record as taken is cleared last."""
         for index, lane in self.lanes():
             if lane.process == number:
-                start = Shared.lanes.offset + index * sizeof(RawLane)
+                start = GramineSharedRecord.lanes.offset + index * sizeof(RawLane)
                 rest = sizeof(RawLane) - mmap.PAGESIZE
                 self.bytes.madvise(mmap.MADV_REMOVE, start + mmap.PAGESIZE, rest)
                 self.bytes[start + 8 : start + mmap.PAGESIZE] = bytes(mmap.PAGESIZE - 8)
                 lane.process = 0
-        for name, *_ in reversed(Process._fields_):
+        for name, *_ in reversed(ProcessRecord._fields_):
             setattr(self.shared.processes[number - 1], name, 0)
 
-    def read(self, raw: RawLane, pid: int, now_ns: int) -> Lane:
+    def read(self, raw: RawLane, pid: int, now_ns: int) -> ThreadSlot:
         """So far, with the time of an OCALL that has not returned."""
         calls = {}
         for number, kind in enumerate(self.kinds):
@@ -183,7 +183,7 @@ class Memory:
                 calls[kind] = Calls(count, moved, host_ns / 1e9, bins)
         eenter, _, aex, sync, other = map(sum, zip(raw.ended, raw.current, strict=True))
         ticks, held_s = Ticks(*raw.ticks), raw.held_ns / 1e9
-        return Lane(
+        return ThreadSlot(
             pid, raw.slot, raw.threads, not raw.tcs, calls, ticks, eenter, aex, sync, other, held_s
         )
 

@@ -6,7 +6,7 @@ from ...host import epc
 from ...host.passes import timers
 from ...running import shared_memory
 from ...running.execution import Instrument, Job
-from ...running.passes import Pass, Plan, Problem, Turn
+from ...running.passes import Pass, Plan, Problem, RunContext
 from .command import command_of
 from .passes import NEEDS_EMULATOR, NEEDS_SGX, SIGNING_S
 
@@ -25,19 +25,19 @@ def _lacks_probe(plan: Plan) -> Problem | None:
     return plan.probe_problem, _FALLBACK
 
 
-def _probe(turn: Turn) -> Job:
-    command, plan = command_of(turn.plan), turn.plan
+def _probe(context: RunContext) -> Job:
+    command, plan = command_of(context.plan), context.plan
     others = any(one.gives for one in plan.chosen)
-    with_stacks = command.is_debug_enclave and turn.first and not others
-    return command.job(turn, [*timers(turn), command.probe(turn, with_stacks)])
+    with_stacks = command.is_debug_enclave and context.first and not others
+    return command.job(context, [*timers(context), command.probe(context, with_stacks)])
 
 
-def _stacks(turn: Turn, traps_rdtsc: bool = False) -> Job:
-    command = command_of(turn.plan)
-    instruments: list[Instrument] = [*timers(turn), command.probe(turn, with_stacks=True)]
-    if not turn.plan.options.emulate and (function := epc.find_reload_function()):
+def _stacks(context: RunContext, traps_rdtsc: bool = False) -> Job:
+    command = command_of(context.plan)
+    instruments: list[Instrument] = [*timers(context), command.probe(context, with_stacks=True)]
+    if not context.plan.options.emulate and (function := epc.find_reload_function()):
         instruments.append(epc.ReloadCounter(function))
-    return command.readable_job(turn, instruments, traps_rdtsc=traps_rdtsc)
+    return command.readable_job(context, instruments, traps_rdtsc=traps_rdtsc)
 
 
 PROBE = Pass(
@@ -66,7 +66,7 @@ NO_TSC = replace(
     STACKS,
     name="no_tsc",
     purpose="the same on a CPU whose enclaves may not read the clock",
-    job=lambda turn: _stacks(turn, traps_rdtsc=True),
+    job=lambda context: _stacks(context, traps_rdtsc=True),
     times_alone=False,
     elsewhere=NEEDS_EMULATOR,
 )

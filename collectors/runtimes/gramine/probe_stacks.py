@@ -11,7 +11,7 @@ from ....core.facts import EvidenceKind
 from ....core.stacks import GRAMINE_OWNERS, NOT_JOINED, Frame, Profile, ProfileBuilder, Stack
 from ....core.statistics import Estimate
 from ..._native import Unwinder
-from ...stacks.naming import Named, Namer
+from ...stacks.naming import NamedStack, Namer
 from ...stacks.weights import lost_weight, top_up
 from . import landmarks
 from .probe_memory import PERIOD_NS, TICK, TRAP
@@ -61,7 +61,7 @@ class Profiles:
                     phase="load" if in_load else "run",
                     by_trap=event == TRAP,
                 )
-                self._named.append(Named(unknown, len(unknown.frames), event, 0))
+                self._named.append(NamedStack(unknown, len(unknown.frames), event, 0))
                 stacks.append(unknown)
             top_up(stacks, count)
 
@@ -76,7 +76,7 @@ class Profiles:
         A tick in Gramine's code for crossing has no caller."""
         frames = self._namer.builder.build().frames
 
-        def is_crossing(named: Named) -> bool:
+        def is_crossing(named: NamedStack) -> bool:
             return named.depth == 1 and frames[named.stack.frames[-1]].owner in GRAMINE_OWNERS
 
         return [deep if is_crossing(self._named[tick]) else tick for tick, deep in last]

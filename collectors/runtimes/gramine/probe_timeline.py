@@ -17,7 +17,7 @@ from ....core.timeline import FINEST_S, NONE, Ending, Thread, ThreadEnd, Timelin
 from ..._native import Unwinder
 from ...running import usage
 from . import ending
-from .probe_memory import KINDS, PERIOD_NS, TICK, TRAP, Memory, RawLane
+from .probe_memory import KINDS, PERIOD_NS, TICK, TRAP, GramineProbeMemory, RawLane
 
 _LOOKING_SHARE = 0.02  # of one CPU
 _MOST_THREADS = 256  # later ones share the last
@@ -45,10 +45,12 @@ class _Lane:
     cpu_share: float = 0
 
 
-class Historian:
+class GramineTimelineRecorder:
     """It looks from a thread of its own, as often as that stays cheap."""
 
-    def __init__(self, memory: Memory, unwinder: Unwinder | None, size_bytes: int | None) -> None:
+    def __init__(
+        self, memory: GramineProbeMemory, unwinder: Unwinder | None, size_bytes: int | None
+    ) -> None:
         self.rates = Counter[str]()  # a second, of late
         self._memory, self._unwinder, self._size_bytes = memory, unwinder, size_bytes
         self._tracks, self._threads = Tracks(), list[Thread]()

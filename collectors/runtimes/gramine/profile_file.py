@@ -41,7 +41,7 @@ _PID_AND_PERIOD = struct.Struct("<16xI4xQ")
 _WINDOW_BYTES = 16 << 20
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     end: int | None  # None while the header is unwritten
 
@@ -51,16 +51,16 @@ class Sampling(NamedTuple):
     period_s: float
 
 
-def find_records(head: bytes) -> Span | None:
+def find_records(head: bytes) -> ByteRange | None:
     """Where the records are, from a file's first bytes. None unless it is one of Gramine's."""
     if head.startswith(MAGIC) and len(head) >= _HEADER.size:
         _, _, attr_size, _, attrs_size, start, size = _HEADER.unpack_from(head)
         # perf counts the ids section into attr_size; Gramine does not.
         is_gramine = attrs_size == attr_size + _IDS_SECTION_BYTES and start in _PROLOGUE_BYTES
-        return Span(start, start + size) if is_gramine else None
+        return ByteRange(start, start + size) if is_gramine else None
     start = len(head) - len(head.lstrip(b"\0"))
     if start in _PROLOGUE_BYTES and (start == len(head) or head[start] in (_MMAP, _COMM)):
-        return Span(start, None)
+        return ByteRange(start, None)
     return None
 
 
@@ -74,13 +74,13 @@ def read_head(path: Path) -> bytes:
         raise SgxprofError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-class Reader:
+class ProfileFileReader:
     """Feeds one open file to an unwinder, as far as it has been written."""
 
     def __init__(self, fd: int, unwinder: Unwinder, profiled_ns: int = 0) -> None:
         self.fd = fd
         self.position = 0
-        self.span: Span | None = None
+        self.span: ByteRange | None = None
         self.junk = self.closed = False
         self._unwinder = unwinder
         self._profiled_ns = profiled_ns
@@ -154,7 +154,7 @@ def read_files(paths: Iterable[Path], with_lines: bool, trust_binaries: bool = F
     profiled_ns = 0 if trust_binaries else min(map(_profiled_ns, paths))
     for path in paths:
         reader, name = (
-            Reader(os.open(path, os.O_RDONLY), unwinder, profiled_ns),
+            ProfileFileReader(os.open(path, os.O_RDONLY), unwinder, profiled_ns),
             storable(str(path)),
         )
         try:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...stacks.languages.reading import GARBAGE, Binary, Fields, Memory
+from ...stacks.languages.reading import GARBAGE, Binary, Fields, ProcessMemory
 
 # common/inc/internal/se_debugger_lib.h, arch.h, thread_data.h and rts.h
 _ENCLAVE = Fields((0, "Q"), (8, "Q"), (16, "Q"), (24, "I"), (32, "Q"), (40, "Q"), (76, "I"))
@@ -24,7 +24,7 @@ _MOST_LISTED = 4096
 Registers = tuple[int, int, int]  # rip, rsp and rbp
 
 
-class Enclave(NamedTuple):
+class LoadedEnclave(NamedTuple):
     base: int
     threads: int  # the address of their list
     path: bytes
@@ -35,7 +35,7 @@ class Debugger:
     """Its methods raise GARBAGE where the list changes under them."""
 
     def __init__(self, pid: int, runtime: bytes) -> None:
-        self._pid, self._runtime, self._memory = pid, os.path.realpath(runtime), Memory(pid)
+        self._pid, self._runtime, self._memory = pid, os.path.realpath(runtime), ProcessMemory(pid)
         self._head: int | None = None
 
     def _is_entry(self, address: int) -> bool:
@@ -64,7 +64,7 @@ class Debugger:
                 return address
         return None
 
-    def enclaves(self) -> Iterator[Enclave]:
+    def enclaves(self) -> Iterator[LoadedEnclave]:
         self._head = self._head or self._find_head()
         entry = self._memory.word(self._head) if self._head else 0
         for _ in range(_MOST_LISTED):
@@ -73,15 +73,15 @@ class Debugger:
             entry, base, threads, kind, name, peak, version = self._memory.fields(entry, _ENCLAVE)
             if version == _VERSION and kind & _IS_DEBUG and name:
                 path = Path(f"/proc/{self._pid}/cwd", self._memory.string(name)).resolve()
-                yield Enclave(base, threads, os.fsencode(path), peak)
+                yield LoadedEnclave(base, threads, os.fsencode(path), peak)
 
-    def peak_heap_bytes(self, enclave: Enclave) -> int | None:
+    def peak_heap_bytes(self, enclave: LoadedEnclave) -> int | None:
         return self._memory.word(enclave.peak_heap) if enclave.peak_heap else None
 
-    def _data_of(self, enclave: Enclave, tcs: int) -> int:
+    def _data_of(self, enclave: LoadedEnclave, tcs: int) -> int:
         return enclave.base + self._memory.fields(tcs, _TCS)[2]
 
-    def in_ocall(self, enclave: Enclave, thread: int) -> Registers | None:
+    def in_ocall(self, enclave: LoadedEnclave, thread: int) -> Registers | None:
         """Of the caller of the OCALL that this thread is in."""
         entry = enclave.threads
         for _ in range(_MOST_LISTED):
@@ -95,7 +95,7 @@ class Debugger:
                 return pc - 1, frame + 16, link
         return None
 
-    def after_aex(self, enclave: Enclave, tcs: int) -> Registers:
+    def after_aex(self, enclave: LoadedEnclave, tcs: int) -> Registers:
         saved = self._memory.word(self._data_of(enclave, tcs) + _FIRST_REGISTERS)
         pc, sp, fp = self._memory.fields(saved, _SAVED)
         return pc, sp, fp

@@ -21,7 +21,7 @@ _ENTRY, _IS_GROUP, _ENTRY_BYTES = struct.Struct("<HHI"), 1 << 12, 32
 _HEAP, _TCS, _STACK, _THREADS = (1, 2), 4, (7, 8), _IS_GROUP | 9
 
 
-class File:
+class ElfFile:
     """One that cannot be read says nothing."""
 
     def __init__(self, path: str) -> None:
@@ -95,11 +95,11 @@ def _plain(symbol: str) -> str:
 
 
 @cache
-def _opened(path: bytes, modified_ns: int) -> File:
-    return File(os.fsdecode(path))
+def _opened(path: bytes, modified_ns: int) -> ElfFile:
+    return ElfFile(os.fsdecode(path))
 
 
-def opened(path: bytes) -> File:
+def opened(path: bytes) -> ElfFile:
     modified_ns = 0
     with contextlib.suppress(OSError):
         modified_ns = os.stat(path).st_mtime_ns  # noqa: PTH116

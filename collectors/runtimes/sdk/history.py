@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ....core.timeline import FINEST_S, NONE, Thread, Timeline, Tracks
 from ...running import usage
-from .memory import INSIDE, OCALL, Lane, Memory
+from .memory import INSIDE, OCALL, SdkProbeMemory, SdkSlotRecord
 from .stacks import PERIOD_S, TICK
 
 _LOOKING_SHARE = 0.02
@@ -19,10 +19,10 @@ _WAITS = {202: "lock", 35: "sleep", 230: "sleep"}  # futex, nanosleep and clock_
 _SHORTEST_WAIT_S = 50e-6
 
 
-class Historian:
+class SdkTimelineRecorder:
     """Only threads that call an enclave, or serve one, are seen."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: SdkProbeMemory) -> None:
         self.load: list[float] = []
         self._memory, self._tracks = memory, Tracks()
         self._started_ns, self._looked_s = 0, 0.0
@@ -81,7 +81,7 @@ class Historian:
                 )
         self._looked_s = span[1]
 
-    def _follow(self, number: int, lane: Lane, span: tuple[float, float]) -> None:
+    def _follow(self, number: int, lane: SdkSlotRecord, span: tuple[float, float]) -> None:
         if not (tid := lane.tid):
             return
         so_far_ns = max(time.monotonic_ns() - lane.since_ns, 0) * (lane.place == INSIDE)

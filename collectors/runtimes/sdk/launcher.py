@@ -12,21 +12,21 @@ import psutil
 
 from ...host.passes import NATIVE, SYSCALLS, TIMING, timers
 from ...running import shared_memory
-from ...running.enclave import Enclave
-from ...running.execution import Instrument, Job, Result
-from ...running.passes import Launcher, Pass, Plan, Problem, Turn
+from ...running.enclave import RunningEnclave
+from ...running.execution import Instrument, Job, RunResult
+from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
 from ...stacks.languages.reading import GARBAGE, Binary
 from .memory import limit_problem
-from .probe import Probe
+from .probe import SdkProbe
 
 RUNTIME = "sgx-sdk"
 _LIBRARY, _FUNCTION = "libsgx_urts", "sgx_ecall"
 _STATIC = "the SDK's runtime is linked statically, so no library can stand in front of it"
 
 
-def _job(turn: Turn, with_stacks: bool) -> Job:
-    probe = Probe(turn.workspace, with_stacks, with_history=turn.first)
-    return turn.plan.target.job(turn, [*timers(turn), probe])
+def _job(context: RunContext, with_stacks: bool) -> Job:
+    probe = SdkProbe(context.workspace, with_stacks, with_history=context.first)
+    return context.plan.target.job(context, [*timers(context), probe])
 
 
 def _lacks_probe(plan: Plan) -> Problem | None:
@@ -40,7 +40,7 @@ def _lacks_probe(plan: Plan) -> Problem | None:
 PROBE = Pass(
     "probe",
     "the time, and each ECALL and OCALL by its name",
-    lambda turn: _job(turn, False),
+    lambda context: _job(context, False),
     role="timed",
     own_enclave=True,
     obstacle=_lacks_probe,
@@ -49,7 +49,7 @@ STACKS = replace(
     PROBE,
     name="stacks",
     purpose="who makes each call, and where the time in a debug enclave goes",
-    job=lambda turn: _job(turn, True),
+    job=lambda context: _job(context, True),
     role="instrumented",
     gives=("time", "calls"),
     times_alone=True,
@@ -74,7 +74,7 @@ def _linking(program: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class Sdk(Launcher):
+class SdkLauncher(Launcher):
     is_static: bool = False
 
     all_passes = (
@@ -86,17 +86,17 @@ class Sdk(Launcher):
     )
 
     @classmethod
-    def recognise(cls, command: list[str]) -> Sdk | None:
+    def recognise(cls, command: list[str]) -> SdkLauncher | None:
         """A runtime that comes by dlopen, or behind a script, shows only in the first run."""
         program = shutil.which(command[0])
         linking = _linking(program) if program else None
         return cls(command, RUNTIME, is_static=linking == "static") if linking else None
 
     @staticmethod
-    def inspect(process: psutil.Process) -> Enclave | None:
+    def inspect(process: psutil.Process) -> RunningEnclave | None:
         with contextlib.suppress(psutil.Error, OSError):
             if f"/{_LIBRARY}".encode() in Path(f"/proc/{process.pid}/maps").read_bytes():
-                return Enclave(process.pid, process.cmdline(), None, RUNTIME)
+                return RunningEnclave(process.pid, process.cmdline(), None, RUNTIME)
         return None
 
     @property
@@ -114,9 +114,9 @@ class Sdk(Launcher):
             others = [name for name in plan.passes if name not in (PROBE.name, STACKS.name)]
             plan.passes = [STACKS.name, *others]
 
-    def settle(self, plan: Plan, first: Result) -> list[str]:
+    def settle(self, plan: Plan, first: RunResult) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
         return []
 
-    def job(self, turn: Turn, instruments: list[Instrument]) -> Job:
-        return turn.job(self.command, instruments, in_enclave=False)
+    def job(self, context: RunContext, instruments: list[Instrument]) -> Job:
+        return context.job(self.command, instruments, in_enclave=False)

@@ -20,7 +20,7 @@ _FUTEX, _WAIT, _WAKE = 202, 0, 1
 _libc = ctypes.CDLL(None)
 
 
-class Enclave(Structure):
+class EnclaveRecord(Structure):
     _fields_ = (
         *words("is_debug created creating_ns first_ns out_of_tcs"),
         ("switchless", c_uint64 * 2 * 2),
@@ -28,11 +28,11 @@ class Enclave(Structure):
     )
 
 
-class Call(Structure):
+class CallRecord(Structure):
     _fields_ = words("enclave kind index bridge")
 
 
-class Lane(Structure):
+class SdkSlotRecord(Structure):
     _fields_ = padded(
         [
             *words("pid tid threads place since_ns inside_ns held_ns"),
@@ -46,7 +46,7 @@ class Lane(Structure):
     )
 
 
-class Shared(Structure):
+class SdkSharedRecord(Structure):
     _fields_ = (
         *padded(
             [
@@ -55,47 +55,49 @@ class Shared(Structure):
                 *(("doorbell", c_uint32), ("unanswered", c_uint32)),
                 ("enclave_keys", c_uint64 * _ENCLAVES),
                 ("call_keys", c_uint64 * CALLS),
-                ("enclaves", Enclave * _ENCLAVES),
-                ("calls", Call * CALLS),
+                ("enclaves", EnclaveRecord * _ENCLAVES),
+                ("calls", CallRecord * CALLS),
             ]
         ),
-        ("lanes", Lane * _LANES),
+        ("lanes", SdkSlotRecord * _LANES),
     )
 
 
 def limit_problem() -> str | None:
     """Says which resource limit rules the probe out, if any does."""
-    return shared_memory.limit_problem(sizeof(Shared))
+    return shared_memory.limit_problem(sizeof(SdkSharedRecord))
 
 
-class Memory:
+class SdkProbeMemory:
     def __init__(self, takes_stacks: bool) -> None:
-        self.fd = shared_memory.create(sizeof(Shared))
-        self._bytes = mmap.mmap(self.fd, sizeof(Shared))
-        self.shared = Shared.from_buffer(self._bytes)
+        self.fd = shared_memory.create(sizeof(SdkSharedRecord))
+        self._bytes = mmap.mmap(self.fd, sizeof(SdkSharedRecord))
+        self.shared = SdkSharedRecord.from_buffer(self._bytes)
         self.shared.takes_stacks = takes_stacks
 
     @property
-    def enclaves(self) -> list[Enclave]:
+    def enclaves(self) -> list[EnclaveRecord]:
         return list(self.shared.enclaves[: min(self.shared.enclaves_used, _ENCLAVES)])
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[CallRecord]:
         return list(self.shared.calls[: min(self.shared.calls_used, CALLS)])
 
     @property
-    def lanes(self) -> list[Lane]:
+    def lanes(self) -> list[SdkSlotRecord]:
         return list(self.shared.lanes[: min(self.shared.lanes_used, _LANES)])
 
     def wait(self, rung: int, seconds: float) -> None:
         """Until the doorbell has another value."""
         limit = (ctypes.c_long * 2)(0, int(min(max(seconds, 0), 0.9) * 1e9))
-        _libc.syscall(_FUTEX, ctypes.byref(self.shared, Shared.doorbell.offset), _WAIT, rung, limit)
+        _libc.syscall(
+            _FUTEX, ctypes.byref(self.shared, SdkSharedRecord.doorbell.offset), _WAIT, rung, limit
+        )
 
     @staticmethod
-    def release(lane: Lane) -> None:
+    def release(lane: SdkSlotRecord) -> None:
         lane.asking = 0
-        _libc.syscall(_FUTEX, ctypes.byref(lane, Lane.asking.offset), _WAKE, 1)
+        _libc.syscall(_FUTEX, ctypes.byref(lane, SdkSlotRecord.asking.offset), _WAKE, 1)
 
     def dismiss(self) -> None:
         """Releases every thread that waits, and tells the probe not to ask again."""

@@ -6,14 +6,14 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from ....core.probed import Calls, Lane, Probed, SdkEnclave
+from ....core.probed import Calls, Probed, SdkEnclave, ThreadSlot
 from ...running import preloading, shared_memory
-from ...running.execution import Instrument, Result
-from ...running.process import Process, Workspace
+from ...running.execution import Instrument, RunResult
+from ...running.process import ProcessTree, Workspace
 from . import files
-from .history import Historian
-from .memory import ECALL, LIMITS, SWITCHLESS_ECALL, Enclave, Memory
-from .stacks import PERIOD_S, TICK, Taker
+from .history import SdkTimelineRecorder
+from .memory import ECALL, LIMITS, SWITCHLESS_ECALL, EnclaveRecord, SdkProbeMemory
+from .stacks import PERIOD_S, TICK, SdkStackSampler
 
 _KINDS = ("ecall", "ocall", "switchless ecall", "switchless ocall")
 _NOTHING = (
@@ -22,12 +22,12 @@ _NOTHING = (
 )
 
 
-class Probe(Instrument):
+class SdkProbe(Instrument):
     def __init__(self, workspace: Workspace, with_stacks: bool, with_history: bool) -> None:
-        self._memory = Memory(with_stacks)
-        self._historian = Historian(self._memory)
+        self._memory = SdkProbeMemory(with_stacks)
+        self._historian = SdkTimelineRecorder(self._memory)
         self._has_history = with_history or with_stacks
-        self._taker = Taker(self._memory, self._historian.note) if with_stacks else None
+        self._taker = SdkStackSampler(self._memory, self._historian.note) if with_stacks else None
         self._link = workspace.folder / f"libsgxprof{next(workspace.numbers)}.so"
         self._window: list[list[dict[int, Calls]]] = []
         self._asked_at_window: list[Counter[int]] = []
@@ -43,13 +43,13 @@ class Probe(Instrument):
             f"{variables.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0".lstrip(":")
         )
 
-    def attach(self, process: Process) -> None:
+    def attach(self, process: ProcessTree) -> None:
         if self._has_history:
             self._historian.start()
         if self._taker:
             self._taker.start()
 
-    def window(self, process: Process, is_open: bool) -> None:
+    def window(self, process: ProcessTree, is_open: bool) -> None:
         self._window.append(self._read())
         self._asked_at_window.append(self._read_asked())
         self._historian.load.append(self._historian.clock_s)
@@ -96,7 +96,7 @@ class Probe(Instrument):
             for early, late in zip(before, after, strict=False)
         ]
 
-    def _keys(self, result: Result, made: set[int]) -> list[str]:
+    def _keys(self, result: RunResult, made: set[int]) -> list[str]:
         """Such as `ecall add`. One without a name has its index, and namesakes their files."""
         enclaves, keys, stripped = self._memory.enclaves, [], dict[str, None]()
         for number, call in enumerate(self._memory.calls):
@@ -123,7 +123,7 @@ class Probe(Instrument):
             self._taker.stop()
         self._historian.stop()
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: RunResult) -> None:
         self._stop()
         run, made = result.run, [one for one in self._memory.enclaves if one.created]
         if self._memory.shared.trouble == shared_memory.MEMORY_LIMIT_TROUBLE:
@@ -144,7 +144,7 @@ class Probe(Instrument):
         counted, lanes = self._counted(), []
         keys = self._keys(result, {call for calls in counted for call in calls})
         for number, (raw, calls) in enumerate(zip(self._memory.lanes, counted, strict=False), 1):
-            lanes.append(lane := Lane(raw.pid, number, raw.threads, held_s=raw.held_ns / 1e9))
+            lanes.append(lane := ThreadSlot(raw.pid, number, raw.threads, held_s=raw.held_ns / 1e9))
             for call, one in calls.items():
                 lane.calls[keys[call]] = lane.calls.get(keys[call], Calls()) + one
         run.probe, peaks = Probed(PERIOD_S, lanes), self._taker.peaks if self._taker else {}
@@ -167,7 +167,7 @@ class Probe(Instrument):
         self._memory.close()
 
 
-def _described(one: Enclave, peak_heap_bytes: int | None) -> SdkEnclave:
+def _described(one: EnclaveRecord, peak_heap_bytes: int | None) -> SdkEnclave:
     found = SdkEnclave(
         files.base_name(one.path),
         simulated=b"_sim" in one.runtime.rpartition(b"/")[2],

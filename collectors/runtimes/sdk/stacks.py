@@ -18,11 +18,11 @@ from ... import _native
 from ...running import usage
 from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE
-from ...stacks.naming import Named, Namer
+from ...stacks.naming import NamedStack, Namer
 from ...stacks.weights import lost_weight, top_up
 from . import files
-from .debugger import Debugger, Enclave, Registers
-from .memory import CALLS, INSIDE, OCALL, Lane, Memory
+from .debugger import Debugger, LoadedEnclave, Registers
+from .memory import CALLS, INSIDE, OCALL, SdkProbeMemory, SdkSlotRecord
 
 TICK = CALLS
 PERIOD_S = 0.005
@@ -49,15 +49,15 @@ Note = Callable[
 ]  # the lane, the stack, its event, weight and nanoseconds
 
 
-class Taker:
-    def __init__(self, memory: Memory, note: Note) -> None:
+class SdkStackSampler:
+    def __init__(self, memory: SdkProbeMemory, note: Note) -> None:
         self.peaks: dict[bytes, int] = defaultdict(int)  # of the heap, by the enclave's file
         self.indexes: dict[int, int] = {}  # of the unwinder's stacks, in the profiles
         self.ticks_asked = 0  # the weights of the ticks that found a thread inside
         self._memory, self._note = memory, note
         self._unwinder = _native.Unwinder((), Languages())
         self._debuggers: dict[int, Debugger] = {}
-        self._enclaves: dict[int, list[Enclave]] = {}
+        self._enclaves: dict[int, list[LoadedEnclave]] = {}
         self._created = 0
         self._stop = threading.Event()
         self._server = threading.Thread(target=self._serve, daemon=True)
@@ -131,7 +131,7 @@ class Taker:
                 self._unwinder.find_code(pid, one.path, one.base)
         self._created = sum(one.created for one in self._memory.enclaves)
 
-    def _current(self, pid: int) -> list[Enclave]:
+    def _current(self, pid: int) -> list[LoadedEnclave]:
         if pid not in self._enclaves or self._created != sum(
             e.created for e in self._memory.enclaves
         ):
@@ -144,7 +144,7 @@ class Taker:
             if (peak_bytes := self._debuggers[pid].peak_heap_bytes(one)) is not None:
                 self.peaks[one.path] = max(self.peaks[one.path], peak_bytes)
 
-    def _walk(self, lane: Lane, inner: Registers | None) -> bytes:
+    def _walk(self, lane: SdkSlotRecord, inner: Registers | None) -> bytes:
         """Reads the stack of a thread that is held, in the enclave and outside it."""
         pid, (pc, sp, fp) = lane.pid, lane.site
         ids = self._unwinder.walk(pid, *inner, True) if inner else b""
@@ -162,7 +162,7 @@ class Taker:
             stack = self._unwinder.count(pid, ids, event, weight, self_ns)
             self._note(number, stack, event, weight, self_ns)
 
-    def _answer(self, number: int, lane: Lane) -> None:
+    def _answer(self, number: int, lane: SdkSlotRecord) -> None:
         if not lane.weight:
             self._read_peaks(lane.pid)
             return
@@ -177,7 +177,7 @@ class Taker:
         if lane.asking:
             self._count(number, pid, ids, event=event, weight=weight, self_ns=self_ns)
 
-    def _sample(self, number: int, lane: Lane, weight: int) -> None:
+    def _sample(self, number: int, lane: SdkSlotRecord, weight: int) -> None:
         if not (lane.tid and lane.place == INSIDE and usage.is_running(lane.pid, lane.tid)):
             return
         if not (enclaves := self._current(lane.pid)):
@@ -195,7 +195,7 @@ class Taker:
             self._count(number, pid, ids, event=TICK, weight=weight, self_ns=0)
 
     def _within(
-        self, pid: int, enclaves: list[Enclave], own: Registers, tcs: int
+        self, pid: int, enclaves: list[LoadedEnclave], own: Registers, tcs: int
     ) -> Registers | None:
         """Hardware shows only the TCS. In simulation mode the registers are the enclave's own."""
         is_simulated = b"_sim" in self._memory.enclaves[0].runtime.rpartition(b"/")[2]
@@ -227,7 +227,7 @@ class Taker:
                     pid=named[0].stack.pid,
                     phase="load" if in_load else "run",
                 )
-                named.append(Named(unknown, 1, event, 0))
+                named.append(NamedStack(unknown, 1, event, 0))
                 groups[event].append(unknown)
             top_up(groups[event], exact.get(event, 0))
         frames = namer.builder.build().frames

@@ -13,7 +13,7 @@ import tomli
 
 from ....core.stacks import MAX_DEPTH
 from . import cpython_lines
-from .reading import GARBAGE, Binary, Fields, Memory, Number, Place, UnknownVersion, bounded
+from .reading import GARBAGE, Binary, Fields, Number, Place, ProcessMemory, UnknownVersion, bounded
 
 _MOST_THREADS, _MOST_TABLE_BYTES = 4096, 1 << 20
 _IS_FUNCTION = 1  # CO_OPTIMIZED
@@ -30,7 +30,7 @@ def layouts() -> dict[str, dict[str, int]]:
     return tomli.loads(Path(__file__).with_name("cpython.toml").read_text(encoding="utf-8"))
 
 
-class Runtime:
+class CPythonRuntime:
     def __init__(self, binary: Binary) -> None:
         names = ("_PyRuntime", "PyCode_Type", "Py_Version", "_PyEval_EvalFrameDefault")
         self.symbols = symbols = binary.symbols(*names)
@@ -73,8 +73,10 @@ class _Code:
     ids: dict[int, int] = field(default_factory=dict)
 
 
-class Reader:
-    def __init__(self, runtime: Runtime, memory: Memory, base: int, number: Number) -> None:
+class CPythonFrameReader:
+    def __init__(
+        self, runtime: CPythonRuntime, memory: ProcessMemory, base: int, number: Number
+    ) -> None:
         self._memory, self._number, self._minor = memory, number, runtime.minor
         self._at = at = dict(runtime.offsets)
         self._root, self._code_type = (

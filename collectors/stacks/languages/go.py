@@ -42,7 +42,7 @@ class _Function(NamedTuple):
     end: int  # of these fields, in the file
 
 
-class Runtime:
+class GoRuntime:
     def __init__(self, binary: Binary) -> None:
         self._binary, self._bytes = binary, binary.bytes
         info = binary.sections.get(".go.buildinfo", (0, 0, 0))[1]

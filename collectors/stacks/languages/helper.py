@@ -13,7 +13,7 @@ from typing import Any
 from ....core.notes import Note
 from ....core.stacks import STANDARD
 from . import origins
-from .reading import GARBAGE, Binary, Memory, Place, UnknownVersion
+from .reading import GARBAGE, Binary, Place, ProcessMemory, UnknownVersion
 
 NAMED = 1 << 31
 _RULES, _STEPS, _SPLICES = 1, 2, 4
@@ -69,7 +69,7 @@ class Languages:
             alive = (key for key in self._readers if os.path.exists(f"/proc/{key[0]}"))  # noqa: PTH110
             self._readers = {key: self._readers[key] for key in alive}
         with contextlib.suppress(*GARBAGE):
-            self._readers[pid, help_] = code.Reader(runtime, Memory(pid), base, self._number)
+            self._readers[pid, help_] = code.Reader(runtime, ProcessMemory(pid), base, self._number)
 
     def step(
         self, pid: int, pc: int, sp: int, fp: int, is_return: int

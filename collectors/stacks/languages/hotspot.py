@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ....core.stacks import MAX_DEPTH
 from .hotspot_structures import Methods, Structures, heap_counters
-from .reading import GARBAGE, Binary, Fields, Memory, Number, Step, bounded
+from .reading import GARBAGE, Binary, Fields, Number, ProcessMemory, Step, bounded
 
 # cpu/x86/frame_x86.hpp, from the frame pointer: the bytecode, the method, and the caller's registers.
 _INTERPRETED = Fields((-64, "Q"), (-24, "Q"), (8, "Q"), (-8, "Q"), (0, "Q"))
@@ -23,7 +23,7 @@ _SCOPE_BYTES = 15  # three numbers
 _PUSH_RBP, _POP_RBP, _RETURN, _POLL = b"\x55", b"\x5d", b"\xc3", b"\x49\x3b"
 
 
-class Runtime:
+class HotSpotRuntime:
     def __init__(self, binary: Binary) -> None:
         self.exported = {name: at for name, (at, _) in binary.symbols("gHotSpotVM").items()}
 
@@ -41,8 +41,10 @@ class _Blob:
     ids: dict[int, list[int]] = field(default_factory=dict)
 
 
-class Reader:
-    def __init__(self, runtime: Runtime, memory: Memory, base: int, number: Number) -> None:
+class HotSpotFrameReader:
+    def __init__(
+        self, runtime: HotSpotRuntime, memory: ProcessMemory, base: int, number: Number
+    ) -> None:
         self._memory, self._number = memory, number
         self._exported = {name: base + at for name, at in runtime.exported.items()}
         self._interpreter = range(0)

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .reading import Fields, Memory, Place, UnknownVersion, bounded
+from .reading import Fields, Place, ProcessMemory, UnknownVersion, bounded
 
 VERSIONS = (17, 21, 25)
 _MOST_ENTRIES, _MOST_METHOD_BYTES = 10_000, 1 << 20
@@ -25,7 +25,7 @@ _TYPES = {
 class Structures:
     """Offsets, and the addresses of static members, as `Type.member`. Sizes are under `Type`."""
 
-    def __init__(self, memory: Memory, exported: dict[str, int]) -> None:
+    def __init__(self, memory: ProcessMemory, exported: dict[str, int]) -> None:
         """`exported` has the addresses of the gHotSpotVM variables."""
         self._memory, self._found = memory, dict[str, int]()
         self._exported = {name: memory.word(address) for name, address in exported.items()}
@@ -73,7 +73,7 @@ class Structures:
             yield value
 
 
-def heap_counters(memory: Memory, at: Structures) -> list[int]:
+def heap_counters(memory: ProcessMemory, at: Structures) -> list[int]:
     """The addresses of what the generations have committed, among the counters that jstat reads."""
     start, top = (memory.word(at[f"PerfMemory._{end}"]) for end in ("start", "top"))
     data = memory.read(start, bounded(top - start, _MOST_METHOD_BYTES)) if start else bytes(32)
@@ -99,7 +99,7 @@ class Method:
 
 
 class Methods:
-    def __init__(self, memory: Memory, at: Structures) -> None:
+    def __init__(self, memory: ProcessMemory, at: Structures) -> None:
         self._memory, self._at, self._known = memory, at, dict[tuple[int, int], Method]()
         flags = "ConstMethod._flags" if "ConstMethod._flags" in at else "ConstMethod._flags._flags"
         self._fields = Fields(

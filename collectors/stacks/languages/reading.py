@@ -89,7 +89,7 @@ class Fields:
         self.layout, self.order = struct.Struct(layout), [ordered.index(one) for one in members]
 
 
-class Memory:
+class ProcessMemory:
     """In an enclave each word is slow to read, so nothing is read ahead."""
 
     def __init__(self, pid: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 
-from .reading import Binary, Fields, Memory, Number, Place, Step, UnknownVersion, bounded
+from .reading import Binary, Fields, Number, Place, ProcessMemory, Step, UnknownVersion, bounded
 
 VERSIONS = (11, 12, 13)  # of V8, as in Node 20, 22 and 24
 _PREFIX = "v8dbg_"
@@ -39,7 +39,7 @@ _NEEDED = {
 }
 
 
-class Runtime:
+class V8Runtime:
     def __init__(self, binary: Binary) -> None:
         at = binary.find(".rodata", b"-node.")
         while at > 0 and not binary.bytes[at - 1 : at].isdigit():
@@ -58,10 +58,12 @@ class Runtime:
             raise UnknownVersion(f"Node with V8 {version}" if version else "this build of V8")
 
 
-class Reader:
+class V8FrameReader:
     """A pointer to an object is its address plus one. Any other word is a number, in its top half."""
 
-    def __init__(self, runtime: Runtime, memory: Memory, base: int, number: Number) -> None:
+    def __init__(
+        self, runtime: V8Runtime, memory: ProcessMemory, base: int, number: Number
+    ) -> None:
         self._memory, self._number, self._at = memory, number, runtime.at
         # What kind of frame it is, its function, and its caller's address and frame.
         self._frame = Fields((-8, "Q"), (self._at["function"], "Q"), (8, "Q"), (0, "Q"))

@@ -10,8 +10,18 @@ from pathlib import Path
 
 from ....core.errors import SgxprofError
 from ....core.units import MIB
-from .lab import Case, Experiment, Lab, Measured, Missing, Program, Settings, failure, find_program
-from .runners import Way
+from .folder import (
+    BenchmarkCase,
+    BenchmarkFolder,
+    BenchmarkGroup,
+    Measured,
+    Missing,
+    Program,
+    Settings,
+    failure,
+    find_program,
+)
+from .runners import BenchmarkRunner
 
 _DATA = Path("/usr/share/doc/bowtie2/examples")
 _COPIES = {"small": 1, "large": 5}  # of the example's reads
@@ -20,15 +30,18 @@ _KEYS = {"sys.stack.size": "8M", "loader.env.MALLOC_ARENA_MAX": "1"}
 _SUMMARY = re.compile(r"^(\d+) reads; of these:.*?^([\d.]+%) overall", re.MULTILINE | re.DOTALL)
 
 
-class _Alignment(Experiment):
-    def __init__(self, threads: int, program: Program, lab: Lab, summaries: dict[str, str]) -> None:
+class _Alignment(BenchmarkGroup):
+    def __init__(
+        self, threads: int, program: Program, lab: BenchmarkFolder, summaries: dict[str, str]
+    ) -> None:
         cases = [
-            Case("bowtie2", f"input={name}", threads, argument=f"{name}.fq") for name in _COPIES
+            BenchmarkCase("bowtie2", f"input={name}", threads, argument=f"{name}.fq")
+            for name in _COPIES
         ]
         super().__init__("bowtie2", cases, ("edmm",))
         self._program, self._lab, self._summaries = program, lab, summaries
 
-    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
         """An operation is a read. The time of a run with one read is taken off, as start-up."""
         for case in cases:
             arguments = [
@@ -60,13 +73,15 @@ def _example(name: str) -> bytes:
     return gzip.decompress(path.read_bytes())
 
 
-def suite(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+def suite(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, builder = (find_program(f"bowtie2-{name}-s", "bowtie2") for name in ("align", "build"))
     reads = _example("reads/reads_1.fq")
     (lab.folder / "lambda.fa").write_bytes(_example("reference/lambda_virus.fa"))
     for name, copies in _COPIES.items():
         (lab.folder / f"{name}.fq").write_bytes(reads * copies)
-    if problem := failure(*lab.run(Way(""), Program("", builder, 0, 1), ["lambda.fa", "lambda"])):
+    if problem := failure(
+        *lab.run(BenchmarkRunner(""), Program("", builder, 0, 1), ["lambda.fa", "lambda"])
+    ):
         raise SgxprofError(f"bowtie2 could not index its example: {problem}. Install it again.")
     trusted = sorted(file.name for end in ("bt2", "fq") for file in lab.folder.glob(f"*.{end}"))
     most, summaries = 2 * len(os.sched_getaffinity(0)), dict[str, str]()

@@ -14,10 +14,19 @@ from ....analyzers.runtimes.gramine.forecast.memory import CHECKPOINT_BYTES
 from ....analyzers.runtimes.gramine.known import HEADROOM
 from ....core.errors import SgxprofError
 from ....core.units import GIB, KIB, MIB, PAGE_BYTES, manifest_size
-from .. import probes
+from .. import kernel_programs
 from ..sdk_kernels import TRUSTED
-from .lab import Case, Experiment, Lab, Measured, Missing, Program, Settings, failure
-from .runners import Way
+from .folder import (
+    BenchmarkCase,
+    BenchmarkFolder,
+    BenchmarkGroup,
+    Measured,
+    Missing,
+    Program,
+    Settings,
+    failure,
+)
+from .runners import BenchmarkRunner
 
 _OWN_BYTES = 40 * MIB  # Gramine, the libraries and the kernels' small buffers
 _LARGEST_EXCEEDED_EPC_BYTES = 2 * GIB
@@ -115,11 +124,16 @@ SUITES = {
 }
 
 
-class Kernels(Experiment):
+class Kernels(BenchmarkGroup):
     """Cases with the same number of threads, which one process runs in turn."""
 
     def __init__(
-        self, suite: str, cases: list[Case], program: Program, lab: Lab, window_ms: int
+        self,
+        suite: str,
+        cases: list[BenchmarkCase],
+        program: Program,
+        lab: BenchmarkFolder,
+        window_ms: int,
     ) -> None:
         super().__init__(suite, cases)
         self._program, self._lab, self._window_ms = program, lab, window_ms
@@ -128,12 +142,12 @@ class Kernels(Experiment):
     def is_portable(self) -> bool:
         return self._program.portable is not None
 
-    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
         threads = f"-t{cases[0].threads}"
         while cases:
             arguments = [f"-w{self._window_ms}", threads, *(case.argument for case in cases)]
             result, output = self._lab.run(way, self._program, arguments)
-            readings = probes.parse(output)
+            readings = kernel_programs.parse(output)
             for case in (case for case in cases if case.argument in readings):
                 operation_s, batch_s = readings[case.argument][0]
                 fixed = [
@@ -165,7 +179,7 @@ def _values(module: Module, suite: str, settings: Settings) -> Sequence[int]:
     return module.values
 
 
-def _case(module: Module, value: int, threads: int) -> Case:
+def _case(module: Module, value: int, threads: int) -> BenchmarkCase:
     shown = manifest_size(value) if module.parameter == "size" and value else value
     parts = (
         f"file={module.file}" * bool(module.file),
@@ -173,12 +187,12 @@ def _case(module: Module, value: int, threads: int) -> Case:
     )
     argument = f"{module.kernel or module.name}:{value}:{module.file}".rstrip(":")
     size = value if module.bytes_per_op is None else module.bytes_per_op
-    return Case(module.name, " ".join(filter(None, parts)), threads, size, argument)
+    return BenchmarkCase(module.name, " ".join(filter(None, parts)), threads, size, argument)
 
 
 def _experiments(
-    suite: str, path: Path, modules: list[Module], settings: Settings, lab: Lab
-) -> Iterator[Experiment]:
+    suite: str, path: Path, modules: list[Module], settings: Settings, lab: BenchmarkFolder
+) -> Iterator[BenchmarkGroup]:
     for threads in settings.threads or [1]:
         chosen = [
             (module, value)
@@ -195,15 +209,20 @@ def _experiments(
             needed += CHECKPOINT_BYTES
         name = f"{path.name if suite == 'module' else suite}-t{threads}"
         program = Program(
-            name, path, needed, 2 * threads, [probes.TRUSTED_FILE], portable=TRUSTED.get(suite)
+            name,
+            path,
+            needed,
+            2 * threads,
+            [kernel_programs.TRUSTED_FILE],
+            portable=TRUSTED.get(suite),
         )
         cases = [_case(module, value, threads) for module, value in chosen]
         yield Kernels(suite, cases, program, lab, settings.window_ms)
 
 
-def suite(name: str, settings: Settings, lab: Lab) -> Iterator[Experiment]:
+def suite(name: str, settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     program, modules = SUITES[name]
-    if name == "crypto" and not probes.has_header("openssl/evp.h"):
+    if name == "crypto" and not kernel_programs.has_header("openssl/evp.h"):
         raise Missing("OpenSSL's headers are missing. Install libssl-dev.")
     return _experiments(name, lab.build(program), modules, settings, lab)
 
@@ -214,11 +233,13 @@ def build_modules(sources: list[Path], folder: Path) -> dict[str, Path]:
         name = re.sub(r"[^A-Za-z0-9]+", "_", source.stem).strip("_")[:40] or "module"
         if name in built:
             raise SgxprofError(f"Two modules are called {name}. Rename one.")
-        built[name] = probes.build_module(source, folder / f"module-{name}")
+        built[name] = kernel_programs.build_module(source, folder / f"module-{name}")
     return built
 
 
-def own_modules(built: dict[str, Path], settings: Settings, lab: Lab) -> Iterator[Experiment]:
+def own_modules(
+    built: dict[str, Path], settings: Settings, lab: BenchmarkFolder
+) -> Iterator[BenchmarkGroup]:
     for name, program in built.items():
         path = Path(shutil.copy(program, lab.folder))
         module = Module(name, "parameter" * bool(settings.sweep), kernel="module")

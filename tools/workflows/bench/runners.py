@@ -10,7 +10,7 @@ from pathlib import Path
 from ....collectors.running.command_line import require_program
 from ....core.errors import SgxprofError, UsageError
 from ....manifests.install import Install
-from ..sdk_kernels import Sdk
+from ..sdk_kernels import SdkInstall
 
 NATIVE, SGX, DIRECT = "native", "gramine-sgx", "gramine-direct"
 SDKS = {"sdk": False, "sdk-sim": True}  # whether it is simulated
@@ -19,20 +19,20 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")  # it also names files, an
 
 
 @dataclass(frozen=True)
-class Way:
+class BenchmarkRunner:
     """A runner, as the user calls it."""
 
     name: str
     prefix: tuple[str, ...] = ()
     install: Install | None = None
     variant: str = ""
-    sdk: Sdk | None = None
+    sdk: SdkInstall | None = None
 
     @property
     def in_enclave(self) -> bool:
         return bool(self.install and self.install.launcher.name == SGX)
 
-    def varied(self, variant: str) -> Way:
+    def varied(self, variant: str) -> BenchmarkRunner:
         name = variant if self.name == SGX else f"{self.name}-{variant}"
         return replace(self, name=name, variant=variant)
 
@@ -46,12 +46,12 @@ def _install(launcher: str) -> Install:
     return install
 
 
-def _parse(text: str) -> Way:
+def _parse(text: str) -> BenchmarkRunner:
     name, has_command, command = text.partition("=")
     if not NAME.fullmatch(name):
         raise UsageError(f"{name!r} cannot name a runner. Use up to 40 letters, digits and ._-")
     if not has_command and name in SDKS:
-        return Way(name, sdk=Sdk.find(SDKS[name]))
+        return BenchmarkRunner(name, sdk=SdkInstall.find(SDKS[name]))
     if not has_command:
         if name not in (NATIVE, DIRECT, SGX, *VARIANTS):
             known = ", ".join((NATIVE, DIRECT, SGX, *VARIANTS, *SDKS))
@@ -67,15 +67,17 @@ def _parse(text: str) -> Way:
     if words:
         require_program(words[0])
         words[0] = str(Path(words[0]).absolute()) if "/" in words[0] else words[0]
-    return Way(name, tuple(words), install, name if install and name in VARIANTS else "")
+    return BenchmarkRunner(
+        name, tuple(words), install, name if install and name in VARIANTS else ""
+    )
 
 
-def choose(texts: list[str]) -> list[Way]:
+def choose(texts: list[str]) -> list[BenchmarkRunner]:
     """The baseline is first: native if it is named, and also if there is nothing else."""
     installed = [name for name in (DIRECT, SGX) if Install.on_path(name)]
     ways = [_parse(text) for text in texts or [NATIVE, *installed]]
     if len(ways) == 1 and ways[0].name != NATIVE:
-        ways.append(Way(NATIVE))
+        ways.append(BenchmarkRunner(NATIVE))
     names = [way.name for way in ways]
     numbered = [
         replace(way, name=f"{way.name}-{earlier + 1}")

@@ -8,12 +8,22 @@ import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ....collectors.running.execution import Result
+from ....collectors.running.execution import RunResult
 from ....collectors.running.server import Serving
 from ....core.units import KIB, MIB, manifest_size
-from .. import probes
-from .lab import Case, Experiment, Lab, Measured, Missing, Program, Settings, failure, find_program
-from .runners import Way
+from .. import kernel_programs
+from .folder import (
+    BenchmarkCase,
+    BenchmarkFolder,
+    BenchmarkGroup,
+    Measured,
+    Missing,
+    Program,
+    Settings,
+    failure,
+    find_program,
+)
+from .runners import BenchmarkRunner
 
 _REQUESTS, _MOST_BYTES = 10_000, 50 * MIB
 _WARM_UP_SHARE = 10
@@ -37,16 +47,18 @@ class _Server:
     program: Program
     arguments: list[str]
     port: int
-    load: Callable[[Case, int], list[str]]  # the command for so many requests
-    rate: Callable[[Case, Result], float | None]  # None if the answers were not right
+    load: Callable[[BenchmarkCase, int], list[str]]  # the command for so many requests
+    rate: Callable[[BenchmarkCase, RunResult], float | None]  # None if the answers were not right
 
 
-class _Served(Experiment):
-    def __init__(self, cases: list[Case], server: _Server, lab: Lab, *variants: str) -> None:
+class _Served(BenchmarkGroup):
+    def __init__(
+        self, cases: list[BenchmarkCase], server: _Server, lab: BenchmarkFolder, *variants: str
+    ) -> None:
         super().__init__("servers", cases, variants)
         self._server, self._lab = server, lab
 
-    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
         server = self._server
         for case in cases:
             requests = min(_REQUESTS, _MOST_BYTES // max(case.bytes_per_op, 1))
@@ -73,7 +85,7 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def lighttpd(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+def lighttpd(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, ab = find_program("lighttpd", "lighttpd"), find_program("ab", "apache2-utils")
     port, sizes = _free_port(), settings.sweep or (100, 10 * KIB, MIB)
     if max(sizes) > _MOST_BYTES:
@@ -83,17 +95,19 @@ def lighttpd(settings: Settings, lab: Lab) -> Iterator[Experiment]:
     for size in sizes:
         (lab.folder / "www" / str(size)).write_bytes(b"x" * size)
     cases = [
-        Case("lighttpd", f"clients={clients} size={manifest_size(size)}", 1, size, str(clients))
+        BenchmarkCase(
+            "lighttpd", f"clients={clients} size={manifest_size(size)}", 1, size, str(clients)
+        )
         for clients in (1, 8, 32)
         for size in sizes
     ]
 
-    def load(case: Case, requests: int) -> list[str]:
+    def load(case: BenchmarkCase, requests: int) -> list[str]:
         count = str(max(requests, int(case.argument)))
         url = f"http://127.0.0.1:{port}/{case.bytes_per_op}"
         return [str(ab), "-q", "-k", "-n", count, "-c", case.argument, url]
 
-    def rate(case: Case, result: Result) -> float | None:
+    def rate(case: BenchmarkCase, result: RunResult) -> float | None:
         whole = rf"Document Length:\s+{case.bytes_per_op} bytes.*Failed requests:\s+0\n(?!Non-2xx)"
         found = re.search(rf"{whole}.*Requests per second:\s+([\d.]+)", result.load_text, re.DOTALL)
         return float(found[1]) if found else None
@@ -103,15 +117,16 @@ def lighttpd(settings: Settings, lab: Lab) -> Iterator[Experiment]:
     yield _Served(cases, _Server(program, ["-D", "-f", "lighttpd.conf"], port, load, rate), lab)
 
 
-def memcached(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+def memcached(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, client, port = find_program("memcached", "memcached"), lab.build("client"), _free_port()
 
-    def load(case: Case, requests: int) -> list[str]:
+    def load(case: BenchmarkCase, requests: int) -> list[str]:
         return [str(client), f"-b{requests}", f"-t{case.argument}", f"memcached_get:{port}"]
 
-    def rate(case: Case, result: Result) -> float | None:
+    def rate(case: BenchmarkCase, result: RunResult) -> float | None:
         return next(
-            (1 / one[0].operation_s for one in probes.parse(result.load_text).values()), None
+            (1 / one[0].operation_s for one in kernel_programs.parse(result.load_text).values()),
+            None,
         )
 
     # As root it would look for a user to become, and the enclave has no /etc/passwd.
@@ -130,15 +145,17 @@ def memcached(settings: Settings, lab: Lab) -> Iterator[Experiment]:
             "nobody",
         ]
         program = Program(f"memcached-t{threads}", path, 256 * MIB, threads + 6, keys=keys)
-        cases = [Case("memcached", f"clients={n}", threads, argument=str(n)) for n in (1, 4, 16)]
+        cases = [
+            BenchmarkCase("memcached", f"clients={n}", threads, argument=str(n)) for n in (1, 4, 16)
+        ]
         yield _Served(cases, _Server(program, arguments, port, load, rate), lab)
 
 
-def redis(settings: Settings, lab: Lab) -> Iterator[Experiment]:
+def redis(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, port = find_program("redis-server", "redis-server"), _free_port()
     benchmark = find_program("redis-benchmark", "redis-tools")
 
-    def load(case: Case, requests: int) -> list[str]:
+    def load(case: BenchmarkCase, requests: int) -> list[str]:
         target = ["-h", "127.0.0.1", "-p", str(port)]
         return [
             str(benchmark),
@@ -152,12 +169,12 @@ def redis(settings: Settings, lab: Lab) -> Iterator[Experiment]:
             "--csv",
         ]
 
-    def rate(case: Case, result: Result) -> float | None:
+    def rate(case: BenchmarkCase, result: RunResult) -> float | None:
         """An error from the server ends redis-benchmark."""
         found = re.search(rf'^"{case.argument.upper()}","([\d.]+)"', result.load_text, re.MULTILINE)
         return float(found[1]) if found else None
 
     arguments = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     program = Program("redis", path, 512 * MIB, 5, keys=_STOPPABLE | {"sgx.max_threads": 10})
-    cases = [Case("redis", "command=set", argument="set")]
+    cases = [BenchmarkCase("redis", "command=set", argument="set")]
     yield _Served(cases, _Server(program, arguments, port, load, rate), lab, "exitless")

@@ -22,10 +22,10 @@ from ....core.units import format_size
 from ..progress import say, step
 from ..runner import Runner, interleave
 from . import bowtie2, kernels, runners, servers
-from .lab import Case, Experiment, Lab, Missing, NotStarted, Settings
-from .runners import Way
+from .folder import BenchmarkCase, BenchmarkFolder, BenchmarkGroup, Missing, NotStarted, Settings
+from .runners import BenchmarkRunner
 
-Part = Callable[[Settings, Lab], Iterator[Experiment]]
+Part = Callable[[Settings, BenchmarkFolder], Iterator[BenchmarkGroup]]
 SUITES: dict[str, list[Part]] = {
     **{name: [functools.partial(kernels.suite, name)] for name in kernels.SUITES},
     "servers": [servers.lighttpd, servers.memcached, servers.redis],
@@ -37,7 +37,7 @@ _DECIMALS = 5  # three could be taken for a group of thousands, once a spreadshe
 
 
 class _Session:
-    def __init__(self, ways: list[Way], settings: Settings, folder: Path) -> None:
+    def __init__(self, ways: list[BenchmarkRunner], settings: Settings, folder: Path) -> None:
         self.rows: list[Row] = []
         self.warnings: list[str] = []
         self.failed = False
@@ -49,13 +49,13 @@ class _Session:
             say(text)
             self.warnings.append(text)
 
-    def _with_variants(self, experiment: Experiment) -> list[Way]:
+    def _with_variants(self, experiment: BenchmarkGroup) -> list[BenchmarkRunner]:
         plain = [way for way in self._ways if way.in_enclave and not way.variant][:1]
         named = {way.variant for way in self._ways}
         missing = [variant for variant in experiment.variants if variant not in named]
         return [*self._ways, *(way.varied(variant) for way in plain for variant in missing)]
 
-    def run(self, experiment: Experiment, named: bool) -> None:
+    def run(self, experiment: BenchmarkGroup, named: bool) -> None:
         """With `named`, the user asked for these runners, and one that cannot start is a failure."""
         ways, most = self._with_variants(experiment), self._settings.most_rounds
         for way in [way for way in ways if way.sdk and not experiment.is_portable]:
@@ -88,7 +88,9 @@ class _Session:
                     self.failed |= named and way in self._ways
                     self._ways[1:] = [one for one in self._ways[1:] if one != way]
 
-    def _drop_settled(self, experiment: Experiment, pending: dict[Way, list[Case]]) -> None:
+    def _drop_settled(
+        self, experiment: BenchmarkGroup, pending: dict[BenchmarkRunner, list[BenchmarkCase]]
+    ) -> None:
         times = results.times(self.rows)
         for case in {case for cases in pending.values() for case in cases}:
             by_runner = times.get((experiment.suite, case.module, case.parameters, case.threads))
@@ -96,7 +98,13 @@ class _Session:
                 for cases in pending.values():
                     cases[:] = [other for other in cases if other != case]
 
-    def _measure(self, experiment: Experiment, way: Way, cases: list[Case], number: int) -> None:
+    def _measure(
+        self,
+        experiment: BenchmarkGroup,
+        way: BenchmarkRunner,
+        cases: list[BenchmarkCase],
+        number: int,
+    ) -> None:
         modules = ", ".join(dict.fromkeys(case.module for case in cases))
         gramine = way.install and f"{way.install.version} {way.install.build}"
         this = self._machine
@@ -159,7 +167,7 @@ def bench(
         folder = claim_folder(output, "bench")
         session, lab = (
             _Session(ways, settings, folder),
-            Lab(folder.resolve() / "work", Runner(workspace)),
+            BenchmarkFolder(folder.resolve() / "work", Runner(workspace)),
         )
         if not named and len(ways) == 1:
             session.warn(

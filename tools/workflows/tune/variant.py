@@ -9,7 +9,7 @@ from typing import Any
 
 from ....collectors.host.passes import TIMING
 from ....collectors.running import outputs
-from ....collectors.running.execution import Job, Result, execute
+from ....collectors.running.execution import Job, RunResult, execute
 from ....collectors.runtimes.gramine.command import command_of
 from ....core.facts import Run
 from ....core.units import format_time
@@ -124,7 +124,7 @@ class Variant:
         return Attempt(wall_s, whole_s, checked and f"--check {checked}", digests=out_of_reach)
 
 
-def _failure(result: Result, timeout_s: float) -> str | None:
+def _failure(result: RunResult, timeout_s: float) -> str | None:
     run = result.run
     require_carrying_on(result)
     if run.stopped:

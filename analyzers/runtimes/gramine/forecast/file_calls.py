@@ -7,7 +7,7 @@ import math
 from pathlib import PurePath
 
 from .....core.statistics import Estimate
-from .....core.trace import CHUNK_BYTES, Call
+from .....core.trace import CHUNK_BYTES, TracedCall
 from .....core.units import PAGE_BYTES
 from ....causes import (
     crypto,
@@ -83,7 +83,7 @@ class FileCalls:
             self._hashed.add((pid, path))
             self._hash_whole(self._files.facts(path).size_bytes, usual, row)
 
-    def add(self, call: Call, usual: Account, row: Samples) -> None:
+    def add(self, call: TracedCall, usual: Account, row: Samples) -> None:
         name, path, pid, count = call.name, call.target, call.stack.pid, call.stack.samples
         if self._files.kind(path) in ("runtime", "internal"):
             return
@@ -106,7 +106,7 @@ class FileCalls:
                 self._ocalls(usual, _CHANGING[name], FIRM * count, row)
                 self._ocalls(usual, "open", FIRM * ((_LOOKUP_OCALLS + 1) * count), row)
 
-    def _open(self, call: Call, usual: Account, row: Samples) -> None:
+    def _open(self, call: TracedCall, usual: Account, row: Samples) -> None:
         mapped = self._maps_trusted and self._is_trusted(call.target)
         for kind in ("open", "fstat", *("mmap_untrusted", "munmap_untrusted") * mapped):
             self._ocalls(usual, kind, FIRM * call.stack.samples, row)
@@ -121,7 +121,7 @@ class FileCalls:
             self.hash(hashing(usual, crypto.TRUSTED_READS), chunks, size_bytes, row)
             self._demand.add(account, "compile_byte", FIRM * size_bytes, row)
 
-    def _read(self, call: Call, usual: Account, row: Samples) -> None:
+    def _read(self, call: TracedCall, usual: Account, row: Samples) -> None:
         kind, count, size_bytes = (
             self._files.kind(call.target),
             call.stack.samples,
@@ -139,7 +139,7 @@ class FileCalls:
             hashed = min(chunks * CHUNK_BYTES, max(count * file_bytes, size_bytes))
             self.hash(hashing(usual, crypto.TRUSTED_READS), chunks, hashed, row)
 
-    def _write(self, call: Call, usual: Account, row: Samples) -> None:
+    def _write(self, call: TracedCall, usual: Account, row: Samples) -> None:
         if self._files.kind(call.target) == "encrypted":
             self._encrypted("pwrite", "encrypt_byte", call.stack.request_bytes, row)
             return
@@ -154,7 +154,7 @@ class FileCalls:
         ocalls = Estimate(1, 2, 2.5) if kind == "pwrite" else LOOSE
         self._demand.add(account, "ocall", ocalls * nodes, row, kind=kind, within=cost)
 
-    def _list(self, call: Call, usual: Account, row: Samples) -> None:
+    def _list(self, call: TracedCall, usual: Account, row: Samples) -> None:
         """Gramine looks up every entry, and with that hashes the trusted ones."""
         pid, folder = call.stack.pid, self._files.facts(call.target)
         batches = folder.entries // _ENTRIES_AT_A_TIME + 2

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Literal
 
-from .....core.trace import Call, File, Trace
+from .....core.trace import Trace, TracedCall, TracedFile
 from .....manifests import mounts
 from .....manifests.manifest import Manifest
 from ..known import model
@@ -23,7 +23,7 @@ def is_under(path: str, folders: Iterable[str]) -> bool:
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
-def changes_file(call: Call) -> bool:
+def changes_file(call: TracedCall) -> bool:
     opened_to_write = call.name in OPENS and call.detail & (os.O_ACCMODE | os.O_CREAT)
     return bool(opened_to_write or call.name in _CHANGES) and not call.failed
 
@@ -56,8 +56,8 @@ class Files:
             return "encrypted"
         return "allowed" if path in self.written or is_under(path, self._allowed) else "trusted"
 
-    def facts(self, path: str) -> File:
-        return self._trace.files.get(path) or File("missing")
+    def facts(self, path: str) -> TracedFile:
+        return self._trace.files.get(path) or TracedFile("missing")
 
     def trusts_all_in(self, folder: str) -> bool:
         """Whether listing it would hash its files. A signed manifest names each of them."""

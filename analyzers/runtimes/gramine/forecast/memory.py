@@ -5,7 +5,7 @@ from __future__ import annotations
 import mmap
 from collections import Counter
 
-from .....core.trace import Call, Trace
+from .....core.trace import Trace, TracedCall
 from .....core.units import KIB, MIB, power_of_two_above
 from .....manifests.manifest import Manifest
 from ....causes.malloc_arena import ARENA_BYTES
@@ -18,7 +18,7 @@ _DEFAULT_ENCLAVE_BYTES, _DEFAULT_STACK_BYTES = 256 * MIB, 256 * KIB
 _LIBOS_BYTES, CHECKPOINT_BYTES = 2 * MIB, 96 * MIB
 
 
-def reserves_arena(call: Call) -> bool:
+def reserves_arena(call: TracedCall) -> bool:
     """glibc asks for twice the size, to align it, or else for the size at a hinted address."""
     flags = mmap.MAP_ANONYMOUS | MAP_NORESERVE
     each = call.stack.request_bytes / call.stack.samples

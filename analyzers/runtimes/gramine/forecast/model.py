@@ -21,7 +21,7 @@ from ....result import Forecast, Unjudged
 from ... import next_step
 from ...span import Span
 from ...split import Split
-from ..model import Gramine
+from ..model import GramineModel
 from . import memory, summary
 from .native import Replay
 
@@ -30,7 +30,7 @@ _SAME_EPC = 0.1
 _EMULATE = "sgxprof record --emulate -- gramine-sgx APP"
 
 
-class Forecasting(Gramine):
+class Forecasting(GramineModel):
     """From the emulator, from gramine-direct, or from a native run without its trace."""
 
     is_forecast = True

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from .....core.costs import Costs
 from .....core.facts import Gramine
 from .....core.statistics import Estimate
-from .....core.trace import CHUNK_BYTES, Call, Trace
+from .....core.trace import CHUNK_BYTES, Trace, TracedCall
 from .....core.units import KIB, PAGE_BYTES
 from .....manifests.manifest import Manifest
 from ....causes import (
@@ -72,7 +72,7 @@ class Replay:
         files = Files(trace, manifest)
         self._files = FileCalls(self.demand, files, self._known.maps_trusted_files)
         self._mapped: list[tuple[Account, float, Samples | None]] = []
-        self._rows: list[tuple[Call, Samples]] = []
+        self._rows: list[tuple[TracedCall, Samples]] = []
 
         frames = Frames(trace.profile, SYMBOLS)
         if not load_scale:
@@ -114,7 +114,7 @@ class Replay:
             stack_bytes = memory.stack_bytes(self._trace, self._manifest)
             self._mapped.append((account, image.mapped_bytes + stack_bytes, None))
 
-    def _replay(self, call: Call, row: Samples) -> None:
+    def _replay(self, call: TracedCall, row: Samples) -> None:
         name, count = call.name, call.stack.samples
         starting = call.stack.phase == "startup" or (row.loads_code and call.stack.phase != "load")
         usual = self._starting(row.in_child) if starting else transitions.OCALLS
@@ -161,14 +161,14 @@ class Replay:
             kind = "poll" if name in _POLLS else "futex" if name in _SLEEPS else name
             self._ocalls(usual, kind, Estimate(*rate) * count, row)
 
-    def _instruction(self, call: Call, row: Samples) -> None:
+    def _instruction(self, call: TracedCall, row: Samples) -> None:
         account, count = emulation.BY_TRAP[call.name], FIRM * call.stack.samples
         if call.name == "cpuid" or self._costs.traps_rdtsc:
             self.demand.add(account, f"trap_{call.name}", count, row)
             if call.name == "rdtsc" or call.detail in model().uncached_leaves:
                 self._ocalls(account, "gettime" if call.name == "rdtsc" else "cpuid", count, row)
 
-    def _stream(self, call: Call, usual: Account, row: Samples) -> None:
+    def _stream(self, call: TracedCall, usual: Account, row: Samples) -> None:
         count, size_bytes, sending = (
             call.stack.samples,
             call.stack.request_bytes,
@@ -186,7 +186,7 @@ class Replay:
         self._ocalls(usual, kind, FIRM * (count if on_socket else max(call.pieces, count)), row)
         self.demand.add(usual, "ocall_byte", FIRM * size_bytes)
 
-    def _clone(self, call: Call, row: Samples) -> None:
+    def _clone(self, call: TracedCall, row: Samples) -> None:
         count = call.stack.samples
         if call.detail:
             ocalls = LOOSE * self._known.thread * count
@@ -225,7 +225,7 @@ class Replay:
             and PurePath(call.target).name not in model().runtime_files
         )
 
-    def _map(self, call: Call, usual: Account, row: Samples) -> None:
+    def _map(self, call: TracedCall, usual: Account, row: Samples) -> None:
         size_bytes: float = call.stack.request_bytes
         if call.name == "madvise":
             if call.detail == mmap.MADV_DONTNEED and not row.under("start_thread"):

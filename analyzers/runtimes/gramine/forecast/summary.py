@@ -7,7 +7,7 @@ from collections import defaultdict
 from .....core.costs import Costs
 from .....core.trace import Trace
 from ....budget import culprits
-from ....observations.observed import Enclave
+from ....observations.observed import EnclaveFacts
 from ....observations.samples import Frames, Samples
 from ....result import Forecast, Unsupported
 from ...span import Span
@@ -45,7 +45,7 @@ def _unsupported(trace: Trace) -> list[Unsupported]:
 
 
 def describe(
-    span: Span, costs: Costs, enclave: Enclave, threads: int | None, split: Split
+    span: Span, costs: Costs, enclave: EnclaveFacts, threads: int | None, split: Split
 ) -> Forecast:
     recording = span.recording
     trace = recording.trace()

@@ -6,7 +6,7 @@ import select
 import signal
 import sys
 
-from ...collectors.running.execution import Result
+from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass, Plan, Problem
 from ...collectors.runtimes.gramine import refusals
 from ...core.errors import SgxprofError
@@ -32,7 +32,7 @@ def _output_is_closed() -> bool:
     return any(events & select.POLLERR for _, events in watcher.poll(0))
 
 
-def require_started(result: Result, plan: Plan) -> None:
+def require_started(result: RunResult, plan: Plan) -> None:
     """Only a program that really ran gets a recording."""
     run, target, what = result.run, plan.target, plan.offered[result.run.pass_name]
     if run.stopped == "disk":
@@ -55,7 +55,7 @@ def require_started(result: Result, plan: Plan) -> None:
         raise SgxprofError("Nothing was recorded: {}. {}".format(*problem))
 
 
-def _tools_failure(result: Result, what: Pass) -> Problem | None:
+def _tools_failure(result: RunResult, what: Pass) -> Problem | None:
     """A tool in front of the program gives its evidence however the program ends."""
     run = result.run
     if not what.tool or result.profiles or result.trace or run.syscalls is not None:
@@ -64,7 +64,7 @@ def _tools_failure(result: Result, what: Pass) -> Problem | None:
     return reason, "`sgxprof doctor` says whether it works here."
 
 
-def distrust(result: Result, first: Run, plan: Plan) -> Problem | None:
+def distrust(result: RunResult, first: Run, plan: Plan) -> Problem | None:
     """Why a later run is not a measurement of the same work as the first."""
     run, what = result.run, plan.offered[result.run.pass_name]
     if run.stopped == "disk":

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ....collectors.running.execution import Job, Result
+from ....collectors.running.execution import Job, RunResult
 from ....collectors.running.server import ServerDriver, Serving
 from ....collectors.runtimes.gramine import copies, gramine_log, refusals
 from ....core.secrets import command_text, public_command
 from ....core.units import GIB, manifest_size, power_of_two_above
 from ....manifests import signing
-from .. import probes
+from .. import kernel_programs
 from ..runner import Runner, require_carrying_on
-from .runners import Way
+from .runners import BenchmarkRunner
 
 _TIMEOUT_S = 600
 
@@ -41,7 +41,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchmarkCase:
     module: str
     parameters: str
     threads: int = 1
@@ -50,7 +50,7 @@ class Case:
 
 
 class Measured(NamedTuple):
-    case: Case
+    case: BenchmarkCase
     ops_per_s: float | None
     note: str  # the command that records it, or else why it failed
 
@@ -67,9 +67,9 @@ class Program:
 
 
 @dataclass
-class Experiment:
+class BenchmarkGroup:
     suite: str
-    cases: list[Case]
+    cases: list[BenchmarkCase]
     variants: tuple[str, ...] = ()  # of gramine-sgx's manifest, which it always includes
 
     @property
@@ -77,7 +77,7 @@ class Experiment:
         """Whether it can run in an enclave of the SDK."""
         return False
 
-    def measure(self, way: Way, cases: list[Case]) -> Iterator[Measured]:
+    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
         """One run of each case."""
         raise NotImplementedError
 
@@ -88,20 +88,20 @@ def find_program(name: str, package: str) -> Path:
     return Path(path)
 
 
-class Lab:
+class BenchmarkFolder:
     """Programs and signed manifests stay in the folder, so that any result can be recorded."""
 
     def __init__(self, folder: Path, runner: Runner) -> None:
         self.folder, self._runner = folder, runner
         self._signed: set[str] = set()
-        probes.furnish(folder)
+        kernel_programs.furnish(folder)
 
     def build(self, name: str) -> Path:
-        if not probes.compiler():
+        if not kernel_programs.compiler():
             raise Missing("There is no C compiler. Install gcc.")
-        return probes.build(self.folder, name)
+        return kernel_programs.build(self.folder, name)
 
-    def command(self, way: Way, program: Program) -> list[str]:
+    def command(self, way: BenchmarkRunner, program: Program) -> list[str]:
         name = f"{program.name}-{way.name}"
         if way.sdk:
             path, sources = self.folder / name, program.portable or ()
@@ -115,7 +115,7 @@ class Lab:
             self._signed.add(name)
         return [*way.prefix, str(way.install.launcher), name]
 
-    def _sign(self, way: Way, program: Program, prefix: Path) -> None:
+    def _sign(self, way: BenchmarkRunner, program: Program, prefix: Path) -> None:
         assert way.install
         # Gramine has helpers of its own, and a thread that ends gives up its slot a little later.
         slots = 2 * program.threads + 6
@@ -129,7 +129,7 @@ class Lab:
             keys |= {"sgx.edmm_enable": True, "sgx.use_exinfo": True, "sgx.enclave_size": size}
         if way.variant == "exitless":
             keys["sgx.insecure__rpc_thread_num"] = keys["sgx.max_threads"]
-        manifest = probes.manifest(program.path, self.folder, program.trusted, way.install)
+        manifest = kernel_programs.manifest(program.path, self.folder, program.trusted, way.install)
         if way.in_enclave:
             key_folder = self._runner.workspace.folder
             signing.sign_copy(manifest.changed(keys), prefix, way.install, key_folder)
@@ -137,8 +137,12 @@ class Lab:
             signing.write_copy(manifest.changed(keys), prefix)
 
     def run(
-        self, way: Way, program: Program, arguments: list[str], serving: Serving | None = None
-    ) -> tuple[Result, str]:
+        self,
+        way: BenchmarkRunner,
+        program: Program,
+        arguments: list[str],
+        serving: Serving | None = None,
+    ) -> tuple[RunResult, str]:
         """Returns the result and what the program, or a server's load, printed."""
         output = self._runner.workspace.folder / "output"
         with output.open("wb") as sink:
@@ -156,7 +160,7 @@ class Lab:
         return result, result.load_text if serving else output.read_text(errors="replace")
 
     def record_command(
-        self, way: Way, program: Program, arguments: list[str], *options: str
+        self, way: BenchmarkRunner, program: Program, arguments: list[str], *options: str
     ) -> str:
         """Natively it gives a forecast."""
         if way.sdk:  # an ECALL runs many batches, so no native command does the same work
@@ -171,11 +175,11 @@ class Lab:
         return command_text(["sgxprof", "record", *options, *baseline, "--", *stored, *arguments])
 
 
-def failure(result: Result, output: str) -> str | None:
+def failure(result: RunResult, output: str) -> str | None:
     run = result.run
     if run.stopped:
         return f"it had not finished after {_TIMEOUT_S} s"
     if result.problem:
         return result.problem[0]
-    said = probes.complaint(output, result.log_text)
+    said = kernel_programs.complaint(output, result.log_text)
     return f"it exited with status {run.status}" + f" ({said})" * bool(said) if run.status else None

@@ -38,7 +38,7 @@ _RESULT = re.compile(r"^result (\S+) (\S+e[-+]\d+) (\S+e[-+]\d+)$", re.MULTILINE
 _LINKER = "ld-linux-x86-64.so.2"
 
 
-class Reading(NamedTuple):
+class KernelTiming(NamedTuple):
     operation_s: float
     batch_s: float
 
@@ -145,11 +145,11 @@ def manifest(program: Path, folder: Path, trusted: Iterable[str], install: Insta
     return install.adopt(Manifest({}).changed(keys))
 
 
-def parse(output: str) -> dict[str, list[Reading]]:
+def parse(output: str) -> dict[str, list[KernelTiming]]:
     """By kernel and parameter, a reading for each round."""
     readings = defaultdict(list)
     for label, operation_s, batch_s in _RESULT.findall(output):
-        readings[label].append(Reading(float(operation_s), float(batch_s)))
+        readings[label].append(KernelTiming(float(operation_s), float(batch_s)))
     return dict(readings)
 
 
