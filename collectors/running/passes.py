@@ -53,9 +53,6 @@ class Pass:
     keeps_last_output: bool = False  # writing to a file would add to the time of a timed run
     tool: str = ""  # in front of the program, which gives evidence however that ends
     hint: str = ""  # for when it ends otherwise than the first run
-    redo: Callable[[RunContext, RunResult], bool] = lambda *_: (
-        False
-    )  # it changed the plan, to run again
     simpler: Pass | None = None  # takes its place if its run cannot be trusted
 
     @property
@@ -168,7 +165,6 @@ class Plan:
     native: list[str]
     perf_problem: str | None
     probe_problem: str | None = None  # why the runtime cannot be watched from within
-    live_problem: str | None = None  # why stacks cannot be read from a running enclave
     assumed: tuple[Path, dict[str, Any]] | None = None  # the settings that a forecast goes by
     native_cpu_s: float = 1.0  # of the latest timed run without an enclave
     passes: list[str] = field(default_factory=list)

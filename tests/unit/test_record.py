@@ -96,7 +96,6 @@ def test_dear_passes_are_predicted(plan_for, monkeypatch):
         is None
     )
 
-    made.live_problem = "not permitted"
     usage = shutil.disk_usage(".")._replace(free=4 << 30)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     monkeypatch.setattr(gramine_profiler, "can_free_as_it_reads", lambda: False)

@@ -9,7 +9,7 @@ from ...collectors.host import epc, machine, native_trace, perf_stat, strace, vt
 from ...collectors.host.passes import NATIVE_PROFILE, TIMING
 from ...collectors.running.passes import Pass
 from ...collectors.runtimes import plain
-from ...collectors.runtimes.gramine import emulator_trial, gramine_profiler, probe_memory
+from ...collectors.runtimes.gramine import emulator_trial, probe_memory
 from ...collectors.runtimes.gramine.launcher import GramineLauncher
 from ...collectors.runtimes.gramine.layout import Layout
 from ...core.costs import differences
@@ -124,12 +124,6 @@ def examine(debug_prefix: Path | None) -> list[DoctorCheck]:
             perf_stat.remedy(perf_problem or ""),
         ),
         _tool("strace", strace_problem, "the host's system calls", strace.REMEDY),
-        _tool(
-            "Live stacks",
-            gramine_profiler.live_problem(),
-            "the callers of each OCALL, in the passes of a debug build",
-            "Run outside the sandbox that forbids it. Until then, stacks stop at the C library.",
-        ),
         _tool(
             "Tracing", native_trace.problem(), "forecasts from a plain command", native_trace.REMEDY
         ),

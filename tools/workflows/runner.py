@@ -68,7 +68,7 @@ class Runner:
         result.run.role = plan.role_of(what)
         if what.is_timed and not result.in_enclave:
             plan.native_cpu_s = result.run.cpu_s or plan.native_cpu_s
-        return self.run_pass(plan, name, False, timeout_s) if what.redo(context, result) else result
+        return result
 
     def run(self, job: Job) -> RunResult:
         if self._input and self._input.unsaved:

@@ -21,7 +21,7 @@ from ...running.confinement import Confinement, landlock_version
 from ...running.execution import Instrument, Job, Prepare, RunResult
 from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
-from . import emulator, gramine_profiler, languages
+from . import emulator, languages
 from .copies import Copy, RealPaths
 from .inside import FaultCounter
 from .layout import Layout
@@ -141,8 +141,6 @@ class GramineCommand(Launcher):
             )
         if options.emulate and self.needs_sgx and (problem := emulator.problem()):
             raise SgxprofError(f"Cannot emulate: {problem}. Record the native program instead.")
-        if self.debug and self.needs_sgx:
-            plan.live_problem = gramine_profiler.live_problem()
         plan.probe_problem = self.layout if isinstance(self.layout, str) else limit_problem()
 
     def settle(self, plan: Plan, first: RunResult) -> list[str]:

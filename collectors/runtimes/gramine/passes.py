@@ -9,7 +9,7 @@ from ....manifests.install import BUILD_GUIDE
 from ....manifests.manifest import Manifest
 from ...host import epc, vtune
 from ...host.passes import counters, nothing_to_compare
-from ...running.execution import Instrument, Job, RunResult
+from ...running.execution import Instrument, Job
 from ...running.passes import Pass, Plan, Problem, RunContext
 from . import gramine_profiler
 from .command import command_of
@@ -17,7 +17,7 @@ from .inside import FaultCounter
 from .landmarks import MODULES
 from .profile_file import KINDS
 
-# For each OCALL: holding the thread, and the most that gramine_profiler.py lets its words cost.
+# The time that is allowed for Gramine to copy the stack of an OCALL and write it to its profile.
 STACK_SAMPLE_S = 100e-6
 _STACK_SAMPLE_BYTES, _PLAIN_SAMPLE_BYTES = 8400, 32
 _MOST_UNREAD_BYTES = 200 * MIB
@@ -51,38 +51,24 @@ def _unsuited_to_vtune(plan: Plan) -> Problem | None:
     return (problem, vtune.REMEDY) if (problem := vtune.problem()) else None
 
 
-def _profile_bytes(plan: Plan, ocalls: int) -> int:
-    whole = ocalls * (_STACK_SAMPLE_BYTES if plan.live_problem else _PLAIN_SAMPLE_BYTES)
+def _profile_bytes(ocalls: int, *, sample_bytes: int) -> int:
+    whole = ocalls * sample_bytes
     return min(whole, _MOST_UNREAD_BYTES) if gramine_profiler.can_free_as_it_reads() else whole
-
-
-def _redo_without_live_stacks(context: RunContext, result: RunResult) -> bool:
-    plan = context.plan
-    if plan.live_problem:
-        result.warnings.append(
-            f"Stacks could not be read from the running enclave ({plan.live_problem}), so "
-            "those of system calls stop at the C library."
-        )
-    elif not (result.run.stopped or all(one.live for one in result.profiles.values())):
-        plan.live_problem = "the loader has no debug info, or its memory may not be read"
-        return True
-    return False
 
 
 def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> Pass:
     """With Gramine's profiler in one of its modes, on a copy for the debug build."""
     kind = KINDS[mode]
+    sample_bytes = _STACK_SAMPLE_BYTES if kind == "calls" else _PLAIN_SAMPLE_BYTES
 
     def job(context: RunContext) -> Job:
-        live = kind != "call_kinds" and not context.plan.live_problem
         changes = dict(Manifest.overlay(mode).items())
-        changes |= {"sgx.profile.with_stack": False} if live else {}
         command = command_of(context.plan)
         folder = command.folder_of_copies(context)
         assert command.debug
         found: list[Instrument] = [
             gramine_profiler.GramineProfiler(
-                mode, live, command.manifest, folder=folder, version=command.debug.version
+                mode, False, command.manifest, folder=folder, version=command.debug.version
             )
         ]
         if kind == "time":
@@ -92,7 +78,7 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
             found.append(epc.ReloadCounter(function))
         return command.debug_job(context, found, changes, traps_rdtsc=traps_rdtsc)
 
-    made = Pass(
+    return Pass(
         name,
         purpose,
         job,
@@ -102,11 +88,10 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
         requires="Debug build",
         setup_s=SIGNING_S,
         each_ocall_s=STACK_SAMPLE_S if kind == "calls" else 0,
-        disk_bytes=_profile_bytes,
+        disk_bytes=lambda plan, ocalls: _profile_bytes(ocalls, sample_bytes=sample_bytes),
         keeps_last_output=True,
         hint="This copy runs on a debug build, which is slower and needs more memory.",
     )
-    return made if kind == "call_kinds" else replace(made, redo=_redo_without_live_stacks)
 
 
 def _vtune(context: RunContext) -> Job:
