@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import tomli_w
-
 from ....analyzers.observations import busy
 from ....analyzers.runtimes.gramine.tuning import EXINFO, EXINFO_PRICE, Tuning
 from ....collectors.host.passes import TIMING
@@ -21,7 +19,7 @@ from ....core.errors import SgxprofError, UsageError
 from ....core.recording import claim_folder, require_unused
 from ....core.secrets import command_text, public_command
 from ....core.units import printable
-from ....manifests import mounts, patch
+from ....manifests import mounts, patch, signing
 from ....manifests.keys import version_tuple
 from ..plan import Options, Plan, make_plan
 from ..progress import say
@@ -86,7 +84,7 @@ def _write_private(path: Path, data: bytes) -> str:
 
 
 def _write(folder: Path, search: Search, plan: Plan, result: Tuning) -> None:
-    text = tomli_w.dumps(search.best.manifest.data)
+    text = signing.as_toml(search.best.manifest)
     result.manifest = _write_private(folder / f"{plan.target.label}.manifest", text.encode())
     if not result.set:
         return
