@@ -12,7 +12,7 @@ from ..core.recording import Recording
 from ..core.statistics import ZERO, Estimate, difference, total
 from ..core.units import format_time
 from . import caveats, tables, unexplained
-from .advice.case import AdviceContext
+from .advice.context import AdviceContext
 from .advice.ranking import rank
 from .budget import culprits, files
 from .budget.stages import Budget, draw_up

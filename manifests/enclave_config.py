@@ -22,7 +22,7 @@ KEYS = frozenset(
 _NUMBERS = ((r"0[xX][0-9a-fA-F]{1,16}", 16), (r"0[0-7]{0,22}", 8), (r"[1-9][0-9]{0,19}", 10))
 
 
-def is_one(text: str) -> bool:
+def is_recognised(text: str) -> bool:
     return bool(re.search(rf"<{_ROOT}[\s>]", text))
 
 

@@ -30,7 +30,7 @@ _OPENING = re.compile(r'\{\s*"')
 _LIKE_A_SIZE = re.compile(r"[\d. ]{1,20}[A-Za-z]{0,3} ?")
 
 
-def is_one(text: str) -> bool:
+def is_recognised(text: str) -> bool:
     return bool(re.search(r'"resource_limits"\s*:', text))
 
 

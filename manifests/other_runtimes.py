@@ -20,7 +20,7 @@ class Configured(NamedTuple):
 
 def read(text: str, path: Path) -> Configured | None:
     for runtime, module in ((SDK, enclave_config), ("occlum", occlum_json)):
-        if not module.is_one(text):
+        if not module.is_recognised(text):
             continue
         if len(text) > MAX_CHARACTERS or len(settings := module.parse(text, path)) > MAX_KEYS:
             raise SgxprofError(

@@ -18,7 +18,7 @@ from ..observations.samples import Samples
 from ..observations.samples import count as count_of
 from ..observations.uses import Weighted
 from ..result import Advice
-from .case import AdviceContext, Wanted, place, total
+from .context import AdviceContext, Wanted, place, total
 
 _BUFFER_BYTES = 64 * KIB
 _SMALL_BYTES = 16 * KIB
@@ -71,7 +71,7 @@ def main_file(rows: list[Samples]) -> str:
 
 def opens_of(case: AdviceContext, path: str, sampled: int) -> int:
     """The probe's exact count, unless other functions open the file too."""
-    exact = next((use.opens for use in case.seen.files if use.path == path), 0)
+    exact = next((use.opens for use in case.observations.files if use.path == path), 0)
     return exact if 0 < _MOSTLY * exact <= sampled else sampled
 
 
@@ -93,7 +93,7 @@ def _reopening(
             else f"Open files less often{_where(rows)}: each time takes three OCALLs, and a file "
             "that is missing is looked for again."
         )
-        files = [use for use in case.seen.files if not use.path.startswith("[")]
+        files = [use for use in case.observations.files if not use.path.startswith("[")]
         if not files or any(use.written_bytes for use in files):
             text += " Scratch files can go on a tmpfs mount, which makes none."
     because = f"{kinds.total():,} open, fstat and close OCALLs"
@@ -104,13 +104,13 @@ def _reopening(
 
 def _are_different_files(case: AdviceContext, rows: list[Samples]) -> bool:
     """Whether the opens are mostly of files that are not opened again."""
-    seldom = {use.path for use in case.seen.files if use.opens < _REOPENED}
+    seldom = {use.path for use in case.observations.files if use.opens < _REOPENED}
     named = [row for row in rows if row.stack.file != FURTHER_FILES]
     return count_of(row for row in named if row.stack.file in seldom) > _MOSTLY * count_of(named)
 
 
 def _is_reread(case: AdviceContext, path: str) -> bool:
-    uses = (use for use in case.seen.files if use.path == path and use.opens >= _REOPENED)
+    uses = (use for use in case.observations.files if use.path == path and use.opens >= _REOPENED)
     return any(use.read_bytes and not use.written_bytes for use in uses)
 
 
@@ -159,7 +159,7 @@ def _by_kind(
     if kinds["open"]:
         yield _reopening(case, saved := _for_opening(case, kinds, rows), of("open"), each_s)
         done |= {kind for kind in saved if saved[kind] >= _MOSTLY * kinds[kind]}
-    if case.seen.in_load and kinds["accept"]:
+    if case.observations.in_load and kinds["accept"]:
         done |= set(_BESIDE_ACCEPT)
         count = kinds["accept"] + sum(
             row.count for row in of(*_BESIDE_ACCEPT[1:]) if "[" in row.stack.file
@@ -173,7 +173,7 @@ def _by_kind(
             evidence=f"{kinds['accept']:,} accept OCALLs",
             price="an idle connection keeps a descriptor.",
         )
-    if case.seen.in_load and (count := kinds["send"] + kinds["recv"]):
+    if case.observations.in_load and (count := kinds["send"] + kinds["recv"]):
         done |= {"send", "recv"}
         yield Advice(
             "pipeline",
@@ -207,10 +207,14 @@ def _joined(pieces: list[Advice], where: str) -> Advice | None:
 def ocalls(case: AdviceContext) -> Iterator[Advice]:
     """A function that makes several kinds gets one piece, since it is mended in one go."""
     rows, seconds = case.stacks(transitions.OCALLS), case.seconds(transitions.OCALLS)
-    counted = case.seen.tally.by_kind.items()
+    counted = case.observations.tally.by_kind.items()
     # Without stacks, the kinds that other accounts pay for are all that can be left out.
     kinds = _kinds(rows) or Counter(
-        {kind: n for kind, n in counted if kind != "gettime" and kind not in case.seen.debug_kinds}
+        {
+            kind: n
+            for kind, n in counted
+            if kind != "gettime" and kind not in case.observations.debug_kinds
+        }
     )
     if not (seconds and kinds.total()):
         return
@@ -218,7 +222,7 @@ def ocalls(case: AdviceContext) -> Iterator[Advice]:
     by_function: dict[str, list[Samples]] = defaultdict(list)
 
     def is_clients(row: Samples) -> bool:
-        return case.seen.in_load and row.ocall in ("send", "recv")
+        return case.observations.in_load and row.ocall in ("send", "recv")
 
     for row in rows:
         own_frame = None if is_clients(row) else row.changeable

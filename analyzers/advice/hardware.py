@@ -9,12 +9,12 @@ from ..causes import (
     memory_encryption,
 )
 from ..result import Advice
-from .case import AdviceContext
+from .context import AdviceContext
 
 
 def working_set(case: AdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(epc_paging.ID):
-        epc = case.seen.machine.epc_bytes
+        epc = case.observations.machine.epc_bytes
         limit = f"the EPC's {format_size(epc)}" if epc else "the EPC"
         yield Advice(
             "working_set",

@@ -17,7 +17,7 @@ from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
 from ...core.units import format_time
 from ..advice import fewer_calls, hardware
-from ..advice.case import AdviceContext
+from ..advice.context import AdviceContext
 from ..budget import culprits
 from ..causes import CAUSES, startup, transitions
 from ..observations import busy, measured_costs, same_work, samples

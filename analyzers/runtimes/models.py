@@ -3,7 +3,7 @@
 from ...core.costs import Costs, default_platform
 from ...core.facts import Calibration
 from ...core.recording import Recording
-from .gramine.forecast.model import Forecasting, Replaying
+from .gramine.forecast.model import ForecastModel, TraceForecastModel
 from .gramine.model import GramineModel
 from .model import RuntimeModel
 from .occlum.model import OcclumModel
@@ -11,8 +11,8 @@ from .sdk.model import SdkModel
 
 # The first that recognises a recording reads it.
 MODELS: tuple[type[RuntimeModel], ...] = (
-    Replaying,
-    Forecasting,
+    TraceForecastModel,
+    ForecastModel,
     GramineModel,
     SdkModel,
     OcclumModel,

@@ -85,7 +85,7 @@ class _Importer:
 
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
         facts = self.recording.facts
-        if occlum_json.is_one(text) and (other := other_runtimes.read(text, path)):
+        if occlum_json.is_recognised(text) and (other := other_runtimes.read(text, path)):
             facts.settings = occlum_json.public(other.settings)
             return [occlum_json.NAME]
         if not paste.manifest:

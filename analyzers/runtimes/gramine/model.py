@@ -17,7 +17,7 @@ from ....core.units import counted
 from ....manifests import mounts
 from ....manifests.keys import newest_for, version_tuple
 from ....manifests.manifest import Manifest
-from ...advice.case import AdviceContext
+from ...advice.context import AdviceContext
 from ...causes import debug_build, edmm, emulation, first_touch, malloc_arena, transitions
 from ...observations.observed import EnclaveFacts, Tally
 from ...observations.processes import in_start_order
@@ -30,7 +30,7 @@ from .. import next_step
 from ..model import RuntimeModel
 from . import little_evidence, rules, tally
 from .known import FIRM, boot, generation
-from .rules.case import VERBOSE_LEVELS, GramineCase
+from .rules.context import VERBOSE_LEVELS, GramineAdviceContext
 from .symbols import SYMBOLS
 
 _OWN_THREADS = 2  # that are there for the whole run
@@ -225,8 +225,14 @@ class GramineModel(RuntimeModel):
         if self.facts.imported and self.facts.runs and not self.facts.gramine.version:
             version = newest_for(key for key, _ in self.manifest.items())  # since it ran
         return rules.apply(
-            GramineCase(
-                case.seen, case.budget, case.causes, self.facts, self.manifest, version, self.logged
+            GramineAdviceContext(
+                case.observations,
+                case.budget,
+                case.causes,
+                self.facts,
+                self.manifest,
+                version,
+                self.logged,
             )
         )
 

@@ -11,7 +11,7 @@ from ....core.facts import Facts, Run
 from ....core.recording import Recording
 from ....core.statistics import Estimate
 from ....core.units import MIB, PAGE_BYTES
-from ...advice.case import AdviceContext
+from ...advice.context import AdviceContext
 from ...causes import interrupts
 from ...observations.observed import EnclaveFacts, Tally
 from ...observations.uses import Account, Use

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....core.units import format_size
 from ....manifests.occlum_json import KEYS, NAME, size_bytes
-from ...advice.case import AdviceContext
+from ...advice.context import AdviceContext
 from ...causes import epc_paging, startup, transitions
 from ...result import Advice
 
@@ -105,7 +105,7 @@ def from_a_run(
             price="each page that is added later costs more than one that is built at the start.",
             file=NAME,
         )
-    ocalls, count = case.seen.tally.ocalls, sum(calls.get(name, 0) for name in NETWORK)
+    ocalls, count = case.observations.tally.ocalls, sum(calls.get(name, 0) for name in NETWORK)
     share = min(count / ocalls.value, 1) if ocalls and ocalls.value else 0
     if case.is_large(share * case.seconds(transitions.OCALLS)) and not settings.get(_RINGS):
         yield Advice(

@@ -9,7 +9,7 @@ SWITCHLESS = Account(transitions.ID, "switchless")
 MUTEXES = Account(transitions.ID, "mutexes")
 
 
-def of(call: NamedCall) -> Account:
-    if call.is_of_mutexes:
+def account_of(call: NamedCall) -> Account:
+    if call.is_mutex_call:
         return MUTEXES
     return ECALLS if call.kind == "ecall" else transitions.OCALLS

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ....core.probed import bin_s
 from ....core.units import format_time
-from ...advice.case import AdviceContext, place
+from ...advice.context import AdviceContext, place
 from ...budget import culprits
 from ...causes import transitions
 from ...result import Advice, Culprit
@@ -32,7 +32,7 @@ def _caller(call: NamedCall) -> Culprit | None:
 
 
 def _each_s(case: AdviceContext, call: NamedCall) -> float:
-    account = accounts.of(call)
+    account = accounts.account_of(call)
     return case.seconds(account) / (case.events(account) or 1)
 
 
@@ -93,7 +93,10 @@ def _fewer(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]:
 
 def _switchless(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]:
     """A worker that has no core of its own makes each call wait for the scheduler."""
-    costs, spare = case.seen.costs, (case.seen.machine.cores or 0) - (case.seen.threads or 1)
+    costs, spare = (
+        case.observations.costs,
+        (case.observations.machine.cores or 0) - (case.observations.threads or 1),
+    )
     if not short or spare < 1:
         return
     call = short[0]
@@ -131,10 +134,10 @@ def _spinning(case: AdviceContext, named: list[NamedCall]) -> Iterator[Advice]:
 
 def advise(case: AdviceContext, named: list[NamedCall]) -> Iterator[Advice]:
     def is_short(call: NamedCall) -> bool:
-        longest_s = _SHORT * case.seen.costs[call.kind].seconds.high
+        longest_s = _SHORT * case.observations.costs[call.kind].seconds.high
         return (call.calls.quantile_s(0.5) or 0) <= longest_s
 
-    own = (one for one in named if not (one.is_of_mutexes or one.is_of_workers))
+    own = (one for one in named if not (one.is_mutex_call or one.is_worker_loop))
     short = [call for call in own if call.crossings >= BATCH and is_short(call)]
     short.sort(key=lambda call: -call.crossings)
     yield from _fewer(case, short)

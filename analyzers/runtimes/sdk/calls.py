@@ -25,28 +25,28 @@ class NamedCall:
     name: str
     calls: Calls = field(default_factory=Calls)
     is_switchless: bool = False
-    by_workers: float = 0  # so many of them crossed no boundary
+    served_by_workers: float = 0  # so many of them crossed no boundary
     rows: list[Samples] = field(default_factory=list)
 
     @property
     def crossings(self) -> float:
-        return self.calls.count - self.by_workers
+        return self.calls.count - self.served_by_workers
 
     @property
     def _bare_name(self) -> str:
         return self.name.rpartition(":")[2]
 
     @property
-    def is_of_mutexes(self) -> bool:
+    def is_mutex_call(self) -> bool:
         return self._bare_name.startswith(_OF_MUTEXES)
 
     @property
-    def is_of_workers(self) -> bool:
+    def is_worker_loop(self) -> bool:
         """Its time is that of a switchless worker, which spins."""
         return self._bare_name in _OF_WORKERS
 
 
-def read(run: Run, rows: list[Samples]) -> list[NamedCall]:
+def named_calls(run: Run, rows: list[Samples]) -> list[NamedCall]:
     """The runtime tells only how many of all switchless ECALLs fell back, so each gets its share."""
     by_key = defaultdict(list)
     for row in rows:
@@ -64,20 +64,20 @@ def read(run: Run, rows: list[Samples]) -> list[NamedCall]:
         one.calls, one.rows = one.calls + calls, one.rows + by_key[key]
         if key.startswith(_SWITCHLESS) and (kind == "ecall" or has_workers):
             share = 1 if kind == "ocall" else max(1 - missed / asked, 0) if served else 0
-            one.is_switchless, one.by_workers = True, share * calls.count
+            one.is_switchless, one.served_by_workers = True, share * calls.count
     return sorted(found.values(), key=lambda one: (-one.calls.count, one.name))
 
 
-def table(named: list[NamedCall]) -> list[Call]:
+def call_table(named: list[NamedCall]) -> list[Call]:
     """Callers are weighed by the time of their calls."""
     return [
         Call(
             *(one.kind, one.name, one.calls.count, one.calls.host_s if one.calls.bins else None),
             *(one.calls.quantile_s(0.5), one.calls.quantile_s(0.99)),
             []
-            if one.is_of_workers
+            if one.is_worker_loop
             else culprits.of_timed_calls((row, row.stack.host_s) for row in one.rows),
-            round(one.by_workers),
+            round(one.served_by_workers),
         )
         for one in named
         if one.calls.count

@@ -14,7 +14,7 @@ from ....core.recording import Recording
 from ....core.statistics import Estimate, mean
 from ....core.units import format_size, format_time
 from ...advice import hardware
-from ...advice.case import AdviceContext
+from ...advice.context import AdviceContext
 from ...causes import (
     emulation,
     epc_paging,
@@ -75,7 +75,7 @@ class SdkModel(RuntimeModel):
     def named(self) -> list[NamedCall]:
         """Counted in a timed run, since taking stacks changes how often threads collide."""
         run = next((run for run in self.timed_runs if run.enclaves), self._counted)
-        return calls.read(run, self.call_rows) if run else []
+        return calls.named_calls(run, self.call_rows) if run else []
 
     @property
     def name(self) -> Runtime:
@@ -122,12 +122,12 @@ class SdkModel(RuntimeModel):
             for p in (e.switchless_ecalls, e.switchless_ocalls)
         ]
         if any(one.is_switchless for one in self.named) or any(map(sum, pairs)):
-            found.switchless = round(sum(one.by_workers for one in self.named))
+            found.switchless = round(sum(one.served_by_workers for one in self.named))
             found.fallbacks = sum(missed for _, missed in pairs)
         return found
 
     def calls(self) -> list[Call]:
-        return calls.table(self.named)
+        return calls.call_table(self.named)
 
     @cached_property
     def own_costs(self) -> tuple[Costs, list[Check]]:
@@ -153,11 +153,11 @@ class SdkModel(RuntimeModel):
     def uses(self) -> Sequence[Use]:
         found = []
         for one in self.named:
-            rows = [] if one.is_of_workers else by_count(one.rows)
+            rows = [] if one.is_worker_loop else by_count(one.rows)
             scale = 1 / (sum(weight for _, weight in rows) or 1)
             for account, cost, count in (
-                (accounts.of(one), one.kind, one.crossings),
-                (accounts.SWITCHLESS, "switchless", one.by_workers),
+                (accounts.account_of(one), one.kind, one.crossings),
+                (accounts.SWITCHLESS, "switchless", one.served_by_workers),
             ):
                 shared = [(row, weight * scale * count) for row, weight in rows]
                 found += [Use(account, cost, Estimate.exact(count), shared)] if count else []
@@ -191,7 +191,7 @@ class SdkModel(RuntimeModel):
         return next_step.again(self.facts, wanted)
 
     def observe(self) -> Observations:
-        inside = (one for one in self.named if one.kind == "ecall" and not one.is_of_workers)
+        inside = (one for one in self.named if one.kind == "ecall" and not one.is_worker_loop)
         inside_s = sum(one.calls.host_s for one in inside)
         cpu = mean_of(self.timed_runs, "cpu_s")
         return dataclasses.replace(
@@ -204,7 +204,7 @@ class SdkModel(RuntimeModel):
     def _parallelism(self) -> Estimate:
         """Only threads that make calls share their cost, whatever else runs beside them."""
         wall, cpu = (mean_of(self.timed_runs, name) for name in ("wall_s", "cpu_s"))
-        working = sum(one.is_of_workers and one.calls.count for one in self.named)
+        working = sum(one.is_worker_loop and one.calls.count for one in self.named)
         most = max((self.threads or 1) - working, 1)
         at_once = cpu.value / wall.value if wall and cpu and wall.value else 1
         return Estimate.exact(min(max(at_once, 1), most))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ....core.probed import SdkEnclave
 from ....core.units import MIB, counted, format_size, power_of_two_above
-from ...advice.case import AdviceContext
+from ...advice.context import AdviceContext
 from ...causes import startup
 from ...result import Advice
 from .config_rules import FILE, more_slots
@@ -33,7 +33,11 @@ def _shrinking(case: AdviceContext, enclave: SdkEnclave, whole_bytes: int) -> It
             price=f"a larger input may not fit. {_NEW_IDENTITY}",
             file=FILE,
         )
-    slots, stack, threads = enclave.slots or 0, enclave.stack_bytes or 0, case.seen.threads or 0
+    slots, stack, threads = (
+        enclave.slots or 0,
+        enclave.stack_bytes or 0,
+        case.observations.threads or 0,
+    )
     if 0 < threads < slots and not enclave.out_of_tcs:
         yield Advice(
             "fewer_tcs",
@@ -65,10 +69,10 @@ def advise(
     """`refused` has the ECALLs that found no TCS, by enclave."""
     for enclave in enclaves:
         if count := refused.get(enclave.name):
-            needed = max(case.seen.threads or 0, (enclave.slots or 0) + 1)
+            needed = max(case.observations.threads or 0, (enclave.slots or 0) + 1)
             because = (
                 f"{counted(count, 'ECALL')} to {enclave.name} failed with SGX_ERROR_OUT_OF_TCS"
             )
             yield more_slots(needed, because)
-        elif whole_bytes := case.seen.enclave.size_bytes:
+        elif whole_bytes := case.observations.enclave.size_bytes:
             yield from _shrinking(case, enclave, whole_bytes)

@@ -30,7 +30,7 @@ _SAME_EPC = 0.1
 _EMULATE = "sgxprof record --emulate -- gramine-sgx APP"
 
 
-class Forecasting(GramineModel):
+class ForecastModel(GramineModel):
     """From the emulator, from gramine-direct, or from a native run without its trace."""
 
     is_forecast = True
@@ -121,7 +121,7 @@ class Forecasting(GramineModel):
         return summary.describe(self.span, self.costs, self.enclave, self.threads, split)
 
 
-class Replaying(Forecasting):
+class TraceForecastModel(ForecastModel):
     """From the trace of a native run."""
 
     @staticmethod

@@ -8,9 +8,9 @@ from .....manifests import mounts
 from ....advice import fewer_calls, hardware
 from ....result import Advice
 from . import calls, files, instructions, languages, memory, settings, threads
-from .case import GramineCase
+from .context import GramineAdviceContext
 
-RULES: tuple[Callable[[GramineCase], Iterable[Advice]], ...] = (
+RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     settings.mistakes,
     settings.logging,
     settings.release_build,
@@ -70,7 +70,7 @@ def _gathered(pieces: list[Advice]) -> Iterator[Advice]:
             yield one
 
 
-def apply(case: GramineCase) -> Iterator[Advice]:
+def apply(case: GramineAdviceContext) -> Iterator[Advice]:
     bound = ", ".join(mounts.bound_to_measurement(case.manifest))
     for advice in _gathered([advice for rule in RULES for advice in rule(case)]):
         in_force = all(case.manifest.find(key) == value for key, value in advice.set.items())

@@ -7,7 +7,7 @@ from ....causes import (
     transitions,
 )
 from ....result import Advice
-from .case import GramineCase
+from .context import GramineAdviceContext
 
 # An exitless call took 0.9 µs where an OCALL took 7.3 µs (docs/costs.md, source 7).
 _EXITLESS_SAVES = 1 - 0.88 / 7.3
@@ -16,9 +16,9 @@ _NEVER_EXITLESS = ("futex", "sched_yield", "cpuid", "clone_thread", "exit")
 _MOST_RPC_THREADS = 256
 
 
-def time_queries(case: GramineCase) -> Iterator[Advice]:
+def time_queries(case: GramineAdviceContext) -> Iterator[Advice]:
     seconds = case.seconds(transitions.TIME_QUERIES)
-    if not seconds and not (case.logged("no_tsc") and not case.seen.tally.ocalls):
+    if not seconds and not (case.logged("no_tsc") and not case.observations.tally.ocalls):
         return
     because = case.because(transitions.TIME_QUERIES) or "Gramine could not set up the TSC"
     if seconds:
@@ -42,8 +42,8 @@ def time_queries(case: GramineCase) -> Iterator[Advice]:
     )
 
 
-def exitless_on(case: GramineCase) -> Iterator[Advice]:
-    seen, slots = case.seen, case.manifest.max_threads
+def exitless_on(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, slots = case.observations, case.manifest.max_threads
     by_kind, seconds = seen.tally.by_kind, case.seconds(transitions.ID)
     if not (seconds and by_kind and case.knows()) or case.manifest.rpc_threads:
         return
@@ -66,8 +66,8 @@ def exitless_on(case: GramineCase) -> Iterator[Advice]:
     )
 
 
-def exitless_off(case: GramineCase) -> Iterator[Advice]:
-    seen, workers, slots = case.seen, case.manifest.rpc_threads, case.manifest.max_threads
+def exitless_off(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, workers, slots = case.observations, case.manifest.rpc_threads, case.manifest.max_threads
     cores, threads = seen.machine.cores, seen.threads or 1
     if not workers:
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .....core.units import format_time
-from ....advice.case import place, total
+from ....advice.context import place, total
 from ....advice.fewer_calls import OF_OPENING, main_file
 from ....budget import culprits
 from ....budget.files import by_file, short_path
@@ -14,21 +14,21 @@ from ....causes import (
 from ....observations.samples import count
 from ....observations.uses import Account, Weighted
 from ....result import Advice
-from .case import GramineCase
+from .context import GramineAdviceContext
 
 
 def _excess(own: float, other: float) -> float:
     return max(1 - other / own, 0) if own else 1
 
 
-def _chunks(case: GramineCase, account: Account) -> float:
+def _chunks(case: GramineAdviceContext, account: Account) -> float:
     """The OCALLs that bring data. Opening takes others too, which hash nothing."""
     rows = case.stacks(account)
     opening = count(row for row in rows if row.ocall in OF_OPENING)
     return case.events(account) * (1 - opening / (count(rows) or 1))
 
 
-def _caching(case: GramineCase, function: str, shares: Weighted, seconds: float) -> Advice:
+def _caching(case: GramineAdviceContext, function: str, shares: Weighted, seconds: float) -> Advice:
     path = main_file([row for row, _ in shares])
     return Advice(
         "cache_trusted_file",
@@ -43,7 +43,7 @@ def _caching(case: GramineCase, function: str, shares: Weighted, seconds: float)
     )
 
 
-def trusted_files(case: GramineCase) -> Iterator[Advice]:
+def trusted_files(case: GramineAdviceContext) -> Iterator[Advice]:
     """A file is hashed when it is opened, and again as it is read. Only the excess can be saved."""
     opened, read = _chunks(case, crypto.FIRST_HASHING), _chunks(case, crypto.TRUSTED_READS)
     by_function = case.by_function(crypto.TRUSTED_READS)
@@ -63,7 +63,7 @@ def trusted_files(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def large_at_start(case: GramineCase) -> Iterator[Advice]:
+def large_at_start(case: GramineAdviceContext) -> Iterator[Advice]:
     """How much smaller a file can get is not known, so nothing is promised."""
     path, shares = next(iter(by_file(case.shares(startup.HASHING)).items()), ("", ()))
     if not case.is_large(total(shares)):
@@ -82,7 +82,7 @@ def large_at_start(case: GramineCase) -> Iterator[Advice]:
     )
 
 
-def encryption(case: GramineCase) -> Iterator[Advice]:
+def encryption(case: GramineAdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(crypto.ENCRYPTED_FILES):
         yield Advice(
             "encrypted_files",
@@ -104,7 +104,7 @@ def encryption(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def python_bytecode(case: GramineCase) -> Iterator[Advice]:
+def python_bytecode(case: GramineAdviceContext) -> Iterator[Advice]:
     seconds = case.seconds(startup.RECOMPILING)
     is_python = "python" in case.manifest.get("libos.entrypoint", "")
     if seconds or (is_python and not case.profiled):

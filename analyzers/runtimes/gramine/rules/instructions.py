@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ....advice.case import place, total
+from ....advice.context import place, total
 from ....advice.fewer_calls import without_files
 from ....budget import culprits
 from ....causes import (
@@ -10,7 +10,7 @@ from ....causes import (
 )
 from ....observations.samples import distinct_frames, is_gos_own
 from ....result import Advice
-from .case import GramineCase
+from .context import GramineAdviceContext
 
 _LIBGOMP = (
     "Use Gramine's patched libgomp (build it with -Dlibgomp=enabled, and put its runtime folder "
@@ -18,7 +18,7 @@ _LIBGOMP = (
 )
 
 
-def rdtsc(case: GramineCase) -> Iterator[Advice]:
+def rdtsc(case: GramineAdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(emulation.RDTSC):
         yield Advice(
             "avoid_rdtsc",
@@ -38,7 +38,7 @@ def rdtsc(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def _in_go(case: GramineCase) -> Iterator[Advice]:
+def _in_go(case: GramineAdviceContext) -> Iterator[Advice]:
     """Go makes every system call so, and only the program's own can be avoided."""
     for function, shares in without_files(case, emulation.SYSCALL):
         yield Advice(
@@ -52,7 +52,7 @@ def _in_go(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def raw_syscalls(case: GramineCase) -> Iterator[Advice]:
+def raw_syscalls(case: GramineAdviceContext) -> Iterator[Advice]:
     seconds, culprit = case.seconds(emulation.SYSCALL), case.culprit(emulation.SYSCALL)
     where, because = case.where(emulation.SYSCALL), case.because(emulation.SYSCALL)
     rows = case.stacks(emulation.SYSCALL)
@@ -93,7 +93,7 @@ def raw_syscalls(case: GramineCase) -> Iterator[Advice]:
             yield Advice(
                 "find_traps",
                 "emulation",
-                f"Find out which function traps: {case.seen.record_command({})}",
+                f"Find out which function traps: {case.observations.record_command({})}",
                 saving_s=seconds,
                 evidence=case.because(emulation.ID),
             )

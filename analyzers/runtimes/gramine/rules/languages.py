@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from .....core.units import GIB, MIB, format_size, format_time, power_of_two_above
-from ....advice.case import total
+from ....advice.context import total
 from ....budget import culprits
 from ....causes import first_touch, libos, startup, transitions
 from ....observations.samples import Samples
 from ....observations.uses import Weighted
 from ....result import Advice
-from .case import GramineCase
+from .context import GramineAdviceContext
 
 # Each takes about 1 KiB for a class, and some 10 KiB for a hot method.
 _CLASS_SPACE_BYTES = _CODE_CACHE_BYTES = 64 * MIB
@@ -26,7 +26,7 @@ def _under(shares: Weighted, *starts: str) -> Weighted:
     return [(row, seconds) for row, seconds in shares if is_under(row)]
 
 
-def python_imports(case: GramineCase) -> Iterator[Advice]:
+def python_imports(case: GramineAdviceContext) -> Iterator[Advice]:
     """Only the user knows whether a run needs the module, so nothing is promised."""
     cause = case.causes.get(startup.ID)
     first = next((one for one in cause.culprits if one.file), None) if cause else None
@@ -40,15 +40,20 @@ def python_imports(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def blas_threads(case: GramineCase) -> Iterator[Advice]:
+def blas_threads(case: GramineAdviceContext) -> Iterator[Advice]:
     """OpenBLAS starts a thread for each core as it is loaded, and maps a buffer for each."""
-    cores, every = case.seen.machine.cores or 1, [p for c in case.causes for p in case.shares(c)]
+    cores, every = (
+        case.observations.machine.cores or 1,
+        [p for c in case.causes for p in case.shares(c)],
+    )
     if cores == 1 or any(map(case.manifest.env, ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"))):
         return
     saving_s = total(_under(every, "blas_thread_init")) * (1 - 1 / cores)
     saving_s += total(_under(every, "blas_thread_server"))
     rows = [
-        (row, row.count * case.seen.period_s) for row in case.seen.time_rows if not row.in_runtime
+        (row, row.count * case.observations.period_s)
+        for row in case.observations.time_rows
+        if not row.in_runtime
     ]
     at_work = [(row, seconds) for row, seconds in rows if "blas_" not in row.leaf.function]
     helped_s = total(_under(at_work, "blas_thread_server"))
@@ -75,10 +80,12 @@ def _reservation(row: Samples) -> str:
     return "-Xmx" if "::reserve_heap" in names else ""
 
 
-def jvm_reservations(case: GramineCase) -> Iterator[Advice]:
-    heap_bytes = max((run.heap_bytes or 0 for run in case.seen.runs), default=0)
+def jvm_reservations(case: GramineAdviceContext) -> Iterator[Advice]:
+    heap_bytes = max((run.heap_bytes or 0 for run in case.observations.runs), default=0)
     wanted = {
-        "-Xmx": power_of_two_above(heap_bytes) if heap_bytes and not case.seen.unfinished else 0,
+        "-Xmx": power_of_two_above(heap_bytes)
+        if heap_bytes and not case.observations.unfinished
+        else 0,
         "-XX:CompressedClassSpaceSize=": _CLASS_SPACE_BYTES,
         "-XX:ReservedCodeCacheSize=": _CODE_CACHE_BYTES,
     }
@@ -102,13 +109,13 @@ def jvm_reservations(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def jvm_threads(case: GramineCase) -> Iterator[Advice]:
+def jvm_threads(case: GramineAdviceContext) -> Iterator[Advice]:
     if "java" not in case.languages:
         return
     shares = case.shares(transitions.ID, libos.ID, first_touch.ID)
     collecting = [part for part in _under(shares, *_COLLECTORS) if not part[0].blamed]
     # Up to three cores, the JVM has only the two compiler threads that it needs.
-    many = (case.seen.machine.cores or 1) > 3 and _under(shares, "CompileBroker::")
+    many = (case.observations.machine.cores or 1) > 3 and _under(shares, "CompileBroker::")
     flags = ["-XX:+UseSerialGC", *["-XX:CICompilerCount=2"] * bool(many)]
     if seconds := total(collecting):
         yield Advice(
@@ -123,7 +130,7 @@ def jvm_threads(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def v8_heap(case: GramineCase) -> Iterator[Advice]:
+def v8_heap(case: GramineAdviceContext) -> Iterator[Advice]:
     """A small young generation is collected often, and what survives that moves to fresh pages."""
     shares = case.shares(first_touch.ID) if "javascript" in case.languages else ()
     if seconds := total(_under(shares, "v8::internal::Heap::Scavenge", "v8::internal::Scavenge")):
@@ -140,7 +147,7 @@ def v8_heap(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def go_reservations(case: GramineCase) -> Iterator[Advice]:
+def go_reservations(case: GramineAdviceContext) -> Iterator[Advice]:
     if "go" in case.languages and case.is_large(seconds := case.seconds(startup.RESERVING)):
         yield Advice(
             "go_reservations",

@@ -25,7 +25,7 @@ from ....observations.runs import mean_of
 from ....observations.tags import Tag
 from ....result import Advice
 from ..known import GRAMINE_BYTES, room_for
-from .case import GramineCase
+from .context import GramineAdviceContext
 
 # A thread slot's stacks and SSA frames, which the LibOS does not count.
 _SLOT_BYTES = 384 * KIB
@@ -38,23 +38,23 @@ _LARGE_ENCLAVE_BYTES = 4 * GIB
 _LARGE_BLOCK_BYTES = 32 * MIB  # the most that glibc will take from its heap rather than from mmap
 
 
-def needed_bytes(case: GramineCase) -> int | None:
+def needed_bytes(case: GramineAdviceContext) -> int | None:
     """The enclave size for the measured peak."""
-    peak = case.seen.enclave.peak_bytes
+    peak = case.observations.enclave.peak_bytes
     # A program that was stopped, or that found no room for its arenas, has not shown its need.
-    if not peak or case.seen.unfinished or case.seconds(malloc_arena.ID):
+    if not peak or case.observations.unfinished or case.seconds(malloc_arena.ID):
         return None
     has_aslr = case.manifest.find("loader.insecure__disable_aslr") is not True
     gramines_own = case.manifest.max_threads * _SLOT_BYTES + GRAMINE_BYTES
     return power_of_two_above(room_for(peak, has_aslr=has_aslr) + gramines_own)
 
 
-def _building_s(case: GramineCase) -> float:
+def _building_s(case: GramineAdviceContext) -> float:
     return case.seconds(startup.BUILDING, startup.PREHEATING) + case.seconds(fork.BUILDING)
 
 
-def enclave_size(case: GramineCase) -> Iterator[Advice]:
-    seen, size, needed = case.seen, case.seen.enclave.size_bytes, needed_bytes(case)
+def enclave_size(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, size, needed = case.observations, case.observations.enclave.size_bytes, needed_bytes(case)
     if case.logged("out_of_memory") or case.logged("refused_memory"):
         yield Advice(
             "enclave_size",
@@ -93,8 +93,8 @@ def enclave_size(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def edmm_on(case: GramineCase) -> Iterator[Advice]:
-    seen, costs = case.seen, case.seen.costs
+def edmm_on(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, costs = case.observations, case.observations.costs
     supported = seen.machine.sgx_level == 2 or costs["edmm_page"].basis == "calibrated"
     size = seen.enclave.size_bytes
     if case.manifest.edmm or not (supported and size and seen.enclave.peaks and case.knows()):
@@ -127,8 +127,8 @@ def edmm_on(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def edmm_off(case: GramineCase) -> Iterator[Advice]:
-    seen, needed = case.seen, needed_bytes(case)
+def edmm_off(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, needed = case.observations, needed_bytes(case)
     if not (seconds := case.seconds(edmm.ID)):
         return
     saving_s = None
@@ -148,9 +148,9 @@ def edmm_off(case: GramineCase) -> Iterator[Advice]:
     )
 
 
-def _outweighs_the_work(case: GramineCase, size_bytes: int) -> str | None:
+def _outweighs_the_work(case: GramineAdviceContext, size_bytes: int) -> str | None:
     """Without samples, what touching each page costs is all there is to go by."""
-    seen = case.seen
+    seen = case.observations
     touching_s = seen.costs["first_touch"].seconds.value * size_bytes / PAGE_BYTES
     native, left_s = mean_of(seen.native_runs, "wall_s"), touching_s
     if seen.wall:
@@ -162,8 +162,8 @@ def _outweighs_the_work(case: GramineCase, size_bytes: int) -> str | None:
     return text + (f", and the native run {format_time(work_s)}" if native else "")
 
 
-def preheating(case: GramineCase) -> Iterator[Advice]:
-    seen, size = case.seen, case.seen.enclave.size_bytes
+def preheating(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, size = case.observations, case.observations.enclave.size_bytes
     if case.manifest.edmm or not size:
         return
     if not case.manifest.get("sgx.preheat_enclave", False):
@@ -202,7 +202,7 @@ def preheating(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def large_allocations(case: GramineCase) -> Iterator[Advice]:
+def large_allocations(case: GramineAdviceContext) -> Iterator[Advice]:
     """Memory that is zeroed again and again, rather than once."""
     seconds, touches_s = (
         case.seconds(first_touch.ZEROING),
@@ -211,7 +211,8 @@ def large_allocations(case: GramineCase) -> Iterator[Advice]:
     rows = case.stacks(first_touch.ZEROING)
     small = (
         rows
-        and max(row.mean_request_bytes for row in rows) < (case.seen.enclave.peak_bytes or 0) / 4
+        and max(row.mean_request_bytes for row in rows)
+        < (case.observations.enclave.peak_bytes or 0) / 4
     )
     # With one large block, the samples could also be faults that cost more than was assumed.
     most_s = sum(charge.cpu.high for charge in case.charges(first_touch.FAULTS))
@@ -236,7 +237,7 @@ def large_allocations(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def numa(case: GramineCase) -> Iterator[Advice]:
+def numa(case: GramineAdviceContext) -> Iterator[Advice]:
     facts = case.facts
     if not case.seconds(memory_encryption.ID):
         return

@@ -11,7 +11,7 @@ from ....causes import (
     transitions,
 )
 from ....result import Advice
-from .case import VERBOSE_LEVELS, GramineCase
+from .context import VERBOSE_LEVELS, GramineAdviceContext
 
 # Parsing takes seconds from about here, in every process.
 _MANY_TRUSTED_FILES = 20_000
@@ -19,7 +19,7 @@ _FATAL = ("missing_key", "untrusted_file")
 _CPU_FLAGS = {"avx": "avx", "avx512": "avx512f"}
 
 
-def mistakes(case: GramineCase) -> Iterator[Advice]:
+def mistakes(case: GramineAdviceContext) -> Iterator[Advice]:
     for found in check.mistakes(case.manifest, case.version):
         if case.facts.runs and found.id in _FATAL and not case.facts.imported:
             continue  # it ran
@@ -32,10 +32,10 @@ def mistakes(case: GramineCase) -> Iterator[Advice]:
     yield from _exinfo(case)
 
 
-def _exinfo(case: GramineCase) -> Iterator[Advice]:
+def _exinfo(case: GramineAdviceContext) -> Iterator[Advice]:
     """It sets nothing, since the price is the user's to weigh. A run that worked settles it."""
     facts = case.facts
-    runs = case.seen.sgx_runs + [run for run in facts.runs if run.role == "emulated"]
+    runs = case.observations.sgx_runs + [run for run in facts.runs if run.role == "emulated"]
     has_worked = any(run.status == 0 or (facts.imported and run.wall_s) for run in runs)
     if check.may_need_exinfo(case.manifest, case.version) and not has_worked:
         yield Advice(
@@ -50,7 +50,7 @@ def _exinfo(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def logging(case: GramineCase) -> Iterator[Advice]:
+def logging(case: GramineAdviceContext) -> Iterator[Advice]:
     level = case.manifest.log_level
     seconds = case.seconds(debug_build.LOGGING)
     suspect = level in VERBOSE_LEVELS[1:] or case.logged("trace") or case.logged("debug")
@@ -75,7 +75,7 @@ def logging(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def release_build(case: GramineCase) -> Iterator[Advice]:
+def release_build(case: GramineAdviceContext) -> Iterator[Advice]:
     if case.facts.gramine.build == "debug" and (seconds := case.seconds(debug_build.DEBUG_OCALLS)):
         yield Advice(
             "release_build",
@@ -86,8 +86,8 @@ def release_build(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def cpu_features(case: GramineCase) -> Iterator[Advice]:
-    flags, manifest = case.seen.machine.cpu_flags, case.manifest
+def cpu_features(case: GramineAdviceContext) -> Iterator[Advice]:
+    flags, manifest = case.observations.machine.cpu_flags, case.manifest
     if case.version < (1, 6):
         return
     for feature, flag in _CPU_FLAGS.items():
@@ -114,7 +114,7 @@ def cpu_features(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def huge_manifest(case: GramineCase) -> Iterator[Advice]:
+def huge_manifest(case: GramineAdviceContext) -> Iterator[Advice]:
     entries, seconds = len(case.manifest.trusted_files), case.seconds(startup.MANIFEST)
     if seconds or (entries >= _MANY_TRUSTED_FILES and not case.profiled):
         yield Advice(
@@ -128,7 +128,7 @@ def huge_manifest(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def pointer_checks(case: GramineCase) -> Iterator[Advice]:
+def pointer_checks(case: GramineAdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(libos.POINTER_CHECKS):
         yield Advice(
             "check_invalid_pointers",

@@ -13,7 +13,7 @@ from ....causes import (
 from ....causes.malloc_arena import ARENA_BYTES
 from ....observations import samples
 from ....result import Advice
-from .case import GramineCase
+from .context import GramineAdviceContext
 
 _ARENA_MAX = "loader.env.MALLOC_ARENA_MAX"
 # Gramine 1.9 starts this many threads for an empty program (1.7 starts 4), and two for each of the
@@ -22,8 +22,8 @@ _OWN_CLONES = 6
 _DEFAULT_DESCRIPTORS = 900
 
 
-def arenas(case: GramineCase) -> Iterator[Advice]:
-    seen, manifest = case.seen, case.manifest
+def arenas(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, manifest = case.observations, case.manifest
     size, limited = seen.enclave.size_bytes or 0, manifest.arena_limit is not None
     threads = seen.threads or manifest.max_threads - HELPER_THREADS
     # The main thread needs none, but making one takes twice its size for a moment.
@@ -73,8 +73,8 @@ def arenas(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def thread_slots(case: GramineCase) -> Iterator[Advice]:
-    seen, slots = case.seen, case.manifest.max_threads
+def thread_slots(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen, slots = case.observations, case.manifest.max_threads
     refused = case.logged("no_thread_slot") or case.logged("refused_thread")
     slots = max([slots * case.knows(), *(run.log.thread_slots or 0 for run in case.facts.runs)])
     is_set = case.manifest.find("sgx.max_threads") or case.manifest.find("sgx.thread_num")
@@ -100,7 +100,7 @@ def thread_slots(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def descriptors(case: GramineCase) -> Iterator[Advice]:
+def descriptors(case: GramineAdviceContext) -> Iterator[Advice]:
     if case.logged("no_descriptor"):
         limit = case.manifest.get("sys.fds.limit", _DEFAULT_DESCRIPTORS)
         is_known = case.version >= (1, 8) and case.knows("sys.fds.limit")
@@ -115,8 +115,8 @@ def descriptors(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def openmp_threads(case: GramineCase) -> Iterator[Advice]:
-    seen = case.seen
+def openmp_threads(case: GramineAdviceContext) -> Iterator[Advice]:
+    seen = case.observations
     waits_s = case.seconds(emulation.SYSCALL) + case.seconds(libos.LOCKS, libos.THREADS)
     if not waits_s or (seen.threads or 0) <= 2 or case.manifest.env("OMP_NUM_THREADS"):
         return
@@ -133,9 +133,9 @@ def openmp_threads(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def churn(case: GramineCase) -> Iterator[Advice]:
+def churn(case: GramineAdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(libos.THREADS):
-        started = case.seen.tally.by_kind.get("clone_thread", 0) // 2  # each has a helper
+        started = case.observations.tally.by_kind.get("clone_thread", 0) // 2  # each has a helper
         yield Advice(
             "thread_churn",
             "libos",
@@ -146,7 +146,7 @@ def churn(case: GramineCase) -> Iterator[Advice]:
         )
 
 
-def forks(case: GramineCase) -> Iterator[Advice]:
+def forks(case: GramineAdviceContext) -> Iterator[Advice]:
     if seconds := case.seconds(fork.ID):
         yield Advice(
             "avoid_fork",

@@ -26,18 +26,18 @@ def total(shares: Weighted) -> float:
 
 @dataclass(frozen=True)
 class AdviceContext:
-    seen: Observations
+    observations: Observations
     budget: Budget
     causes: dict[str, Cause]
 
     @property
     def profiled(self) -> bool:
         """With samples at hand, a mere suspicion is no advice."""
-        return bool(self.seen.time_rows)
+        return bool(self.observations.time_rows)
 
     @cached_property
     def languages(self) -> set[str]:
-        frames = distinct_frames([*self.seen.time_rows, *self.seen.call_rows])
+        frames = distinct_frames([*self.observations.time_rows, *self.observations.call_rows])
         return {frame.language for frame in frames if frame.language}
 
     def seconds(self, *wanted: Wanted) -> float:
@@ -51,7 +51,9 @@ class AdviceContext:
 
     def is_large(self, seconds: float) -> bool:
         """Enough to be worth a word, where no saving can be promised."""
-        run_s = self.seen.wall.value if self.seen.wall else self.seconds(*self.causes)
+        run_s = (
+            self.observations.wall.value if self.observations.wall else self.seconds(*self.causes)
+        )
         return seconds >= max(_LARGE_SHARE * run_s, _LARGE_S)
 
     def charges(self, *wanted: Wanted) -> list[Charge]:

@@ -7,13 +7,13 @@ from .....core.facts import Facts
 from .....manifests.keys import Version
 from .....manifests.manifest import Manifest
 from .....manifests.redaction import UNRESOLVED
-from ....advice.case import AdviceContext
+from ....advice.context import AdviceContext
 
 VERBOSE_LEVELS = ("warning", "debug", "trace", "all")
 
 
 @dataclass(frozen=True)
-class GramineCase(AdviceContext):
+class GramineAdviceContext(AdviceContext):
     facts: Facts
     manifest: Manifest
     version: Version
