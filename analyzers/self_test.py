@@ -98,13 +98,13 @@ def _faults(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
 
 
 def _threads(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    exact = sum(_writes_of(lane) == WRITES for lane in trial.probe.lanes)
+    exact = sum(_writes_of(lane) == WRITES for lane in trial.probe.thread_slots)
     yield _near("Threads", exact, THREADS, "with their own writes", "the figures of threads")
 
 
 def _fork(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     parent = trial.run.log.counters[0].pid
-    writes = sum(_writes_of(lane) for lane in trial.probe.lanes if lane.pid != parent)
+    writes = sum(_writes_of(lane) for lane in trial.probe.thread_slots if lane.pid != parent)
     yield _near("Fork", writes, WRITES, "writes of a child", "the figures of child processes")
 
 

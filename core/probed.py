@@ -141,17 +141,17 @@ class SdkEnclave(Struct, omit_defaults=True):
 
 class Probed(Struct, omit_defaults=True):
     period_s: float
-    lanes: list[ThreadSlot] = []
+    thread_slots: list[ThreadSlot] = field(default_factory=list, name="lanes")
     files: list[FileUse] = []
 
     @property
     def whole(self) -> ThreadSlot:
         """All enclave threads."""
-        return summed(lane for lane in self.lanes if not lane.exitless)
+        return summed(lane for lane in self.thread_slots if not lane.exitless)
 
     @property
     def workers(self) -> ThreadSlot:
-        return summed(lane for lane in self.lanes if lane.exitless)
+        return summed(lane for lane in self.thread_slots if lane.exitless)
 
     def scaled(self, factor: float) -> Probed:
         """For so many times the work. Histograms stay, since only their shape is used."""
@@ -169,7 +169,7 @@ class Probed(Struct, omit_defaults=True):
                 ticks=times(lane.ticks, Ticks.__struct_fields__),
                 calls={k: times(c, ("count", "bytes", "host_s")) for k, c in lane.calls.items()},
             )
-            for lane in self.lanes
+            for lane in self.thread_slots
         ]
         files = [times(use, FileUse.__struct_fields__[1:]) for use in self.files]
         return Probed(self.period_s, lanes, files)

@@ -66,7 +66,7 @@ def _check_range(name: str, values: Iterable[float | None], low: float, high: fl
 def _check_run(run: Run) -> None:
     _check_range("wall_s", [run.wall_s], 0, _LONGEST_RUN_S)
     _check_range("threads", [run.threads], 0, _MOST_THREADS)
-    for lane in run.probe.lanes if run.probe else ():
+    for lane in run.probe.thread_slots if run.probe else ():
         for calls in lane.calls.values():
             _check_range("a bin of a histogram", calls.bins, 0, _MOST_BINS)
 

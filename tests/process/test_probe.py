@@ -7,7 +7,7 @@ from ctypes import sizeof
 import pytest
 
 from sgxprof.collectors.running import preloading
-from sgxprof.collectors.runtimes.gramine import probe_memory
+from sgxprof.collectors.runtimes.gramine.probing import memory as probe_memory
 from sgxprof.collectors.runtimes.sdk import memory as sdk_memory
 
 from ..builders import PROGRAMS

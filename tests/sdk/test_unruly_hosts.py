@@ -100,7 +100,7 @@ def test_the_ids_of_another_pid_namespace_are_not_taken_for_the_hosts(folder, tm
     facts = Recording.load(tmp_path / "run").facts
     probed_runs = [run.probe for run in facts.runs if run.probe]
     assert {probe.whole.calls["ecall outer"].count for probe in probed_runs} == {1}
-    assert {lane.pid for probe in probed_runs for lane in probe.lanes if lane.calls} == {0}
+    assert {lane.pid for probe in probed_runs for lane in probe.thread_slots if lane.calls} == {0}
     assert "in a PID namespace of its own" in str(facts.warnings)
 
 

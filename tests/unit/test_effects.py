@@ -7,7 +7,7 @@ import pytest
 
 from sgxprof.collectors.host import call_effects
 from sgxprof.collectors.running.command_line import wrappers_leave_nothing
-from sgxprof.collectors.runtimes.gramine import probe_effects
+from sgxprof.collectors.runtimes.gramine.probing import effects as probe_effects
 from sgxprof.core.probed import FURTHER_FILES, Calls, FileUse, Probed, ThreadSlot
 from sgxprof.manifests import relocation
 from sgxprof.manifests.manifest import Manifest
@@ -45,7 +45,10 @@ def effects_of(*, kind="read", path="input", opens=1, written_bytes=0, exitless=
     lane = ThreadSlot(pid=1, exitless=exitless, calls={kind: Calls(count=1)})
     use = FileUse(path=path, opens=opens, ocalls=2, read_bytes=0, written_bytes=written_bytes)
     return probe_effects.find(
-        Probed(period_s=0.001, lanes=[lane]), files=[use], started_ns=time.time_ns(), is_whole=True
+        Probed(period_s=0.001, thread_slots=[lane]),
+        files=[use],
+        started_ns=time.time_ns(),
+        is_whole=True,
     )
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from sgxprof.collectors.running import usage
 from sgxprof.collectors.running.usage import Usage
-from sgxprof.collectors.runtimes.gramine import inside
+from sgxprof.collectors.runtimes.gramine import fault_counter
 from sgxprof.core.statistics import Estimate
 from sgxprof.core.units import MIB
 
@@ -53,7 +53,7 @@ def test_faults_are_counted_from_the_end_of_building(monkeypatch):
         {1: Usage(faults=264_000, catches_sigcont=True), 2: Usage(0.7, 0, 263_500, True)},
         {1: Usage(faults=273_000, catches_sigcont=True)},
     ]
-    tracker = inside.Tracker()
+    tracker = fault_counter.Tracker()
     for look in looks:
         monkeypatch.setattr(usage, "read", lambda _, look=look: look)
         tracker.find(loader(pid, "init" if pid == 1 else "child") for pid in look)

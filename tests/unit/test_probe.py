@@ -59,7 +59,7 @@ def test_host_time_beyond_the_native_runs_is_part_of_the_transitions():
     made = probed()
     for run in made.runs_as("timed"):
         run.wall_s = run.cpu_s = run.busy_s = 4.15
-        run.probe.lanes[0].ticks.host = 250
+        run.probe.thread_slots[0].ticks.host = 250
     result = explain(made)
     assert sizes(result)["transitions"] == pytest.approx(3.4, rel=0.02)
     assert abs(result.unexplained_s) < 0.05
@@ -128,13 +128,13 @@ def test_the_self_test_fails_stacks_that_lack_their_callers():
     findings = self_test.CASES["Stacks"].judge(trial(time=cut, calls=cut), trial())
     assert not any(finding.passed for finding in findings)
     lost = trial()
-    lost.run.cpu_s, lost.probe.lanes[0].ticks = 2.0, Ticks(crossing=500)
+    lost.run.cpu_s, lost.probe.thread_slots[0].ticks = 2.0, Ticks(crossing=500)
     assert not next(self_test.CASES["Ticks"].judge(lost, trial())).passed
 
 
 def test_faults_on_mappings_outside_are_no_first_touches():
     made = probed(native_s=None)
     for run in made.facts.runs:
-        run.probe.lanes[0].calls["mmap_untrusted"] = Calls(20_000)
+        run.probe.thread_slots[0].calls["mmap_untrusted"] = Calls(20_000)
         run.faults_inside = Estimate.exact(2048 + 2 * 20_000)
     assert paging.judge(read(made).seen).touches.value == 2048

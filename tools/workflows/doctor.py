@@ -9,9 +9,10 @@ from ...collectors.host import epc, machine, native_trace, perf_stat, strace, vt
 from ...collectors.host.passes import NATIVE_PROFILE, TIMING
 from ...collectors.running.passes import Pass
 from ...collectors.runtimes import plain
-from ...collectors.runtimes.gramine import emulator_trial, probe_memory
+from ...collectors.runtimes.gramine import emulator_trial
 from ...collectors.runtimes.gramine.launcher import GramineLauncher
 from ...collectors.runtimes.gramine.layout import Layout
+from ...collectors.runtimes.gramine.probing import memory as probe_memory
 from ...core.costs import differences
 from ...core.facts import Machine
 from ...core.units import format_size

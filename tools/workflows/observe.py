@@ -15,10 +15,10 @@ from ...collectors.host.passes import SYSCALLS, TIMING
 from ...collectors.running import usage
 from ...collectors.running.contention import Meter
 from ...collectors.running.process import Workspace
-from ...collectors.runtimes.gramine import ending, outside
-from ...collectors.runtimes.gramine.inside import Tracker
+from ...collectors.runtimes.gramine.fault_counter import Tracker
 from ...collectors.runtimes.gramine.loader import is_loader
 from ...collectors.runtimes.gramine.probe_passes import PROBE, STACKS
+from ...collectors.runtimes.gramine.probing import attached_session, thread_states
 from ...collectors.runtimes.launchers import Unknown
 from ...core import fingerprints, storage
 from ...core.errors import SgxprofError
@@ -45,7 +45,7 @@ def _watch(
     duration_s: float,
     run: Run,
     size_bytes: int | None,
-    onlooker: outside.AttachedSampler | None,
+    onlooker: attached_session.AttachedSampler | None,
 ) -> None:
     meter, tracker = Meter(), Tracker()
 
@@ -79,10 +79,12 @@ def _watch(
     if onlooker:
         run.ending = onlooker.ending()
     elif is_loader(process.cmdline()) and not after[process.pid].catches_sigcont:
-        run.ending = Ending(None, built_share=ending.built_share(after[process.pid], size_bytes))
+        run.ending = Ending(
+            None, built_share=thread_states.built_share(after[process.pid], size_bytes)
+        )
 
 
-def _keep(onlooker: outside.AttachedSampler, run: Run, recording: Recording) -> None:
+def _keep(onlooker: attached_session.AttachedSampler, run: Run, recording: Recording) -> None:
     run.log.counters, run.peak_bytes = onlooker.counters, onlooker.peaks
     for kind, profile in onlooker.profiles(run.cpu_s or 0).items():
         recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind, 0))
@@ -128,7 +130,7 @@ def observe(
     reclaimer, run = epc.find_reclaimer(), Run(TIMING.name, load=Load(None, requests), role="timed")
     names = host_calls_of_interest(facts.runtime)
     pids = [member.pid for member in _family(process)]
-    found = outside.watch(process) if facts.runtime == "gramine-sgx" else ""
+    found = attached_session.watch(process) if facts.runtime == "gramine-sgx" else ""
     onlooker = None if isinstance(found, str) else found
     with (
         Workspace() as workspace,

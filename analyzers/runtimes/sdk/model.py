@@ -92,7 +92,7 @@ class SdkModel(RuntimeModel):
     @property
     def threads(self) -> int | None:
         """That were in an ECALL, or had been and still lived."""
-        lanes = (run.probe.lanes for run in self.span.runs if run.probe)
+        lanes = (run.probe.thread_slots for run in self.span.runs if run.probe)
         counts = (sum(any("ecall " in key for key in one.calls) for one in own) for own in lanes)
         return self.facts.threads or max(counts, default=None)
 

@@ -23,11 +23,11 @@ from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
 from . import emulator, languages
 from .copies import Copy, RealPaths
-from .inside import FaultCounter
+from .fault_counter import FaultCounter
 from .layout import Layout
-from .probe import GramineProbe
-from .probe_effects import EffectsBesideTheEnclave
-from .probe_memory import limit_problem
+from .probing.effects import EffectsBesideTheEnclave
+from .probing.launched_session import GramineProbe
+from .probing.memory import limit_problem
 from .throwaway_files import ThrowawayFiles
 
 _ENDINGS = {"gramine-sgx": ".manifest.sgx", "gramine-direct": ".manifest"}

@@ -13,7 +13,7 @@ from ...running.execution import Instrument, Job
 from ...running.passes import Pass, Plan, Problem, RunContext
 from . import gramine_profiler
 from .command import command_of
-from .inside import FaultCounter
+from .fault_counter import FaultCounter
 from .landmarks import MODULES
 from .profile_file import KINDS
 

@@ -7,11 +7,11 @@ import os
 from collections.abc import Iterator
 from ctypes import Structure, c_char, c_uint16, c_uint32, c_uint64, sizeof
 
-from ....core.probed import FURTHER_FILES, Calls, FileUse, ThreadSlot, Ticks
-from ...running import shared_memory
-from ...running.shared_memory import padded, words
-from ...stacks.naming import storable
-from .layout import INFO_ADDRESS, INFO_THREADS, OCALL_PREFIX, Layout
+from .....core.probed import FURTHER_FILES, Calls, FileUse, ThreadSlot, Ticks
+from ....running import shared_memory
+from ....running.shared_memory import padded, words
+from ....stacks.naming import storable
+from ..layout import INFO_ADDRESS, INFO_THREADS, OCALL_PREFIX, Layout
 
 KINDS = 64
 TRAP, TICK = KINDS - 2, KINDS - 1

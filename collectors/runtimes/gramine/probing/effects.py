@@ -8,11 +8,11 @@ import os
 import stat
 from collections.abc import Iterable
 
-from ....core.probed import FURTHER_FILES, FileUse, Probed
-from ....manifests.manifest import Manifest
-from ...running.command_line import wrappers_leave_nothing
-from ...running.effects import Effects, is_harmless
-from ...running.execution import Instrument, RunResult
+from .....core.probed import FURTHER_FILES, FileUse, Probed
+from .....manifests.manifest import Manifest
+from ....running.command_line import wrappers_leave_nothing
+from ....running.effects import Effects, is_harmless
+from ....running.execution import Instrument, RunResult
 
 # These OCALLs change files, and the probe does not note which.
 _CHANGE_FILES = ("delete", "rename", "mkdir", "ftruncate", "fchmod")

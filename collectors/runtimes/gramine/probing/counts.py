@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import astuple
 
-from ....core.facts import Counters, Run
-from ....core.probed import FileUse, Probed, ThreadSlot, summed
-from ....core.statistics import Estimate
-from ...running import usage
-from .probe_memory import PERIOD_NS, GramineProbeMemory, ProcessRecord
+from .....core.facts import Counters, Run
+from .....core.probed import FileUse, Probed, ThreadSlot, summed
+from .....core.statistics import Estimate
+from ....running import usage
+from .memory import PERIOD_NS, GramineProbeMemory, ProcessRecord
 
 # Beyond this many, the lanes of processes that have ended are kept as one sum.
 _MOST_LANES = 1024

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ....core.probed import Ticks
-from ....core.timeline import FINEST_S, NONE, Ending, Thread, ThreadEnd, Timeline, Tracks
-from ..._native import Unwinder
-from ...running import usage
-from . import ending
-from .probe_memory import KINDS, PERIOD_NS, TICK, TRAP, GramineProbeMemory, RawLane
+from .....core.probed import Ticks
+from .....core.timeline import FINEST_S, NONE, Ending, Thread, ThreadEnd, Timeline, Tracks
+from ...._native import Unwinder
+from ....running import usage
+from . import thread_states
+from .memory import KINDS, PERIOD_NS, TICK, TRAP, GramineProbeMemory, RawLane
 
 _LOOKING_SHARE = 0.02  # of one CPU
 _MOST_THREADS = 256  # later ones share the last
@@ -211,7 +211,9 @@ class GramineTimelineRecorder:
     @property
     def built_share(self) -> float | None:
         pids = [record.pid for _, record in self._memory.processes()][:1]
-        return ending.built_share(next(iter(usage.read(pids).values()), None), self._size_bytes)
+        return thread_states.built_share(
+            next(iter(usage.read(pids).values()), None), self._size_bytes
+        )
 
     def ending(self) -> Ending:
         """While the threads are still there."""
@@ -225,7 +227,7 @@ class GramineTimelineRecorder:
             if raw.tid and index in self._lanes:
                 pid, lane = self._lanes[index]
                 quiet_s = (now_ns - raw.call_ns) / 1e9 if raw.call_ns else found.age_s or 0
-                state = ending.state_of(pid, raw.tid) if raw.call else "running"
+                state = thread_states.state_of(pid, raw.tid) if raw.call else "running"
                 unmoved_s = self._unwinder.unmoved_s(raw.tid) if self._unwinder else None
                 found.threads.append(ThreadEnd(pid, state, quiet_s, lane.cpu_share, unmoved_s))
         return found

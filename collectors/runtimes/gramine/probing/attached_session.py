@@ -15,19 +15,19 @@ from typing import NamedTuple
 
 import psutil
 
-from ....core.facts import Counters, EvidenceKind
-from ....core.stacks import Profile
-from ....core.statistics import Estimate
-from ....core.timeline import Ending, ThreadEnd
-from ....manifests.install import Install
-from ....manifests.manifest import Manifest
-from ... import _native
-from ...running import namespaces, usage
-from .ending import state_of
-from .layout import INFO_ADDRESS, INFO_THREADS, Layout
-from .loader import origin
-from .probe_memory import TICK
-from .probe_stacks import Profiles
+from .....core.facts import Counters, EvidenceKind
+from .....core.stacks import Profile
+from .....core.statistics import Estimate
+from .....core.timeline import Ending, ThreadEnd
+from .....manifests.install import Install
+from .....manifests.manifest import Manifest
+from .... import _native
+from ....running import namespaces, usage
+from ..layout import INFO_ADDRESS, INFO_THREADS, Layout
+from ..loader import origin
+from .memory import TICK
+from .profiles import Profiles
+from .thread_states import state_of
 
 _AT_ENTRY = 9
 _COUNTERS, _EEXITS = struct.Struct("5Q"), 1

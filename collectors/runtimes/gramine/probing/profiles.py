@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from ....core.facts import EvidenceKind
-from ....core.stacks import GRAMINE_OWNERS, NOT_JOINED, Frame, Profile, ProfileBuilder, Stack
-from ....core.statistics import Estimate
-from ..._native import Unwinder
-from ...stacks.naming import NamedStack, Namer
-from ...stacks.weights import lost_weight, top_up
-from . import landmarks
-from .probe_memory import PERIOD_NS, TICK, TRAP
+from .....core.facts import EvidenceKind
+from .....core.stacks import GRAMINE_OWNERS, NOT_JOINED, Frame, Profile, ProfileBuilder, Stack
+from .....core.statistics import Estimate
+from ...._native import Unwinder
+from ....stacks.naming import NamedStack, Namer
+from ....stacks.weights import lost_weight, top_up
+from .. import landmarks
+from .memory import PERIOD_NS, TICK, TRAP
 
 _OF_EVENT: dict[int, EvidenceKind] = {TICK: "time", TRAP: "traps"}
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import threading
 import time
 
-from ....core.errors import RunError
-from ....core.timeline import Ending
-from ....manifests.manifest import Manifest
-from ...running import preloading, shared_memory, usage
-from ...running.execution import POLL_S, Instrument, RunResult
-from ...running.process import ProcessTree, Workspace
-from . import probe_effects
-from .layout import Layout
-from .probe_counts import CountCollector, Totals
-from .probe_memory import PERIOD_NS, TRAP, GramineProbeMemory
-from .probe_stacks import Profiles
-from .probe_timeline import GramineTimelineRecorder
+from .....core.errors import RunError
+from .....core.timeline import Ending
+from .....manifests.manifest import Manifest
+from ....running import preloading, shared_memory, usage
+from ....running.execution import POLL_S, Instrument, RunResult
+from ....running.process import ProcessTree, Workspace
+from ..layout import Layout
+from . import effects
+from .counts import CountCollector, Totals
+from .memory import PERIOD_NS, TRAP, GramineProbeMemory
+from .profiles import Profiles
+from .timeline import GramineTimelineRecorder
 
 _UPKEEP_MS = 250
 _IDLE_CORES = 0.05
@@ -162,7 +162,7 @@ class GramineProbe(Instrument):
                 result.blind = self._memory.trouble or _NOT_LOADED
             return
         totals.fill(result.run)
-        result.effects = probe_effects.find(
+        result.effects = effects.find(
             totals.probed,
             files=self._memory.files().values(),
             started_ns=self._started_ns,

@@ -1,0 +1,5 @@
+"""Counts and stacks of a Gramine program, which can be read while it runs.
+
+`launched_session` follows a program that sgxprof starts, with the probe preloaded into its loader.
+`attached_session` follows one that is running already. The other modules serve those two.
+"""
