@@ -36,7 +36,7 @@ def _stripped_culprits(model: RuntimeModel, causes: list[Cause]) -> Iterator[str
         if path.rpartition("/")[2] in unnamed
     }
     if paths:
-        yield str(notes.Note("stripped", tuple(sorted(paths))))
+        yield str(notes.Note(kind="stripped", values=tuple(sorted(paths))))
 
 
 def warnings(

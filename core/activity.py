@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class EnclaveActivity(Struct):
+class EnclaveActivity(Struct, kw_only=True):
     pid: int
     command: str
     cpu: float  # in CPUs, so 1 is one busy thread
@@ -14,7 +14,7 @@ class EnclaveActivity(Struct):
     size_bytes: int | None
 
 
-class Activity(Struct):
+class Activity(Struct, kw_only=True):
     schema: Literal[1]
     epc_bytes: int | None
     ksgxd_cpu: float | None

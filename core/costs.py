@@ -30,19 +30,19 @@ _OF_ANY_RUNTIME = (
 )
 
 
-class Cost(Struct, frozen=True):
+class Cost(Struct, kw_only=True, frozen=True):
     seconds: Estimate
     basis: Basis
     upper_bound: bool = False  # measured on an older generation of CPU
 
 
-class _Published(Struct):
+class _Published(Struct, kw_only=True):
     range_s: tuple[float, float, float]
     source: str
     any_cpu: bool = False
 
 
-class Platform(Struct):
+class Platform(Struct, kw_only=True):
     title: str
     epc_mib: int
     cache_mib: int  # the working set up to which memory encryption costs nothing
@@ -84,9 +84,11 @@ class Costs:
         for table in (older, self.platform.costs):
             for name, entry in table.items():
                 is_bound = table is older and not entry.any_cpu
-                self._costs[name] = Cost(Estimate(*entry.range_s), "published", is_bound)
+                self._costs[name] = Cost(
+                    seconds=Estimate(*entry.range_s), basis="published", upper_bound=is_bound
+                )
         for name, seconds in (calibration.costs if calibration else {}).items():
-            self._costs[name] = Cost(seconds * _TRANSFER, "calibrated")
+            self._costs[name] = Cost(seconds=seconds * _TRANSFER, basis="calibrated")
 
     def __getitem__(self, name: str) -> Cost:
         return self._costs[name]
@@ -99,7 +101,7 @@ class Costs:
         firm = copy.copy(self)
         firm.is_fixed = True
         firm._costs = {
-            name: Cost(Estimate.exact(cost.seconds.value), cost.basis)
+            name: Cost(seconds=Estimate.exact(cost.seconds.value), basis=cost.basis)
             for name, cost in self._costs.items()
         }
         return firm
@@ -115,7 +117,9 @@ class Costs:
         slower = Estimate(1, 1, max(older.clock_ghz / self.platform.clock_ghz, 1))
         wide = copy.copy(self)
         wide._costs = {
-            name: Cost(cost.seconds * slower, cost.basis, True) if cost.upper_bound else cost
+            name: Cost(seconds=cost.seconds * slower, basis=cost.basis, upper_bound=True)
+            if cost.upper_bound
+            else cost
             for name, cost in self._costs.items()
         }
         return wide

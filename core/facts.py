@@ -27,7 +27,7 @@ Stop = Literal["timeout", "disk", "interrupted", "killed"]
 Build = Literal["debug", "release"]
 
 
-class Machine(Struct, omit_defaults=True):
+class Machine(Struct, kw_only=True, omit_defaults=True):
     cpu: str | None = None
     microcode: str | None = None
     kernel: str | None = None
@@ -41,12 +41,12 @@ class Machine(Struct, omit_defaults=True):
     ram_bytes: int | None = None
 
 
-class Gramine(Struct, omit_defaults=True):
+class Gramine(Struct, kw_only=True, omit_defaults=True):
     version: str | None = None
     build: Build | None = None
 
 
-class Counters(Struct, omit_defaults=True):
+class Counters(Struct, kw_only=True, omit_defaults=True):
     """One block of `sgx.enable_stats`. A process that is sent SIGUSR1 prints several, as deltas."""
 
     pid: int
@@ -57,7 +57,7 @@ class Counters(Struct, omit_defaults=True):
     async_signals: int | None = None
 
 
-class Log(Struct, omit_defaults=True):
+class Log(Struct, kw_only=True, omit_defaults=True):
     """What Gramine printed during one run."""
 
     load_times_s: list[float] = []  # one for each enclave, in order
@@ -73,7 +73,7 @@ class Log(Struct, omit_defaults=True):
     waiting: dict[str, str] = {}  # by thread, the call that has not returned where it ends
 
 
-class Load(Struct, omit_defaults=True):
+class Load(Struct, kw_only=True, omit_defaults=True):
     """A server's run. The run's other figures then cover the load alone."""
 
     ready_s: float | None
@@ -81,7 +81,7 @@ class Load(Struct, omit_defaults=True):
     latency_s: float | None = None  # the mean, as the load generator reports it
 
 
-class Contention(Struct):
+class Contention(Struct, kw_only=True):
     """The scheduler's figures during a run, in seconds over all threads or CPUs."""
 
     running_s: float  # the program's threads, as far as they were seen
@@ -91,7 +91,7 @@ class Contention(Struct):
     throttled_s: float  # by a cgroup's quota
 
 
-class Run(Struct, omit_defaults=True):
+class Run(Struct, kw_only=True, omit_defaults=True):
     """One execution of the program."""
 
     pass_name: str  # for people; analysis goes by `role`, and by what the run gave
@@ -126,14 +126,14 @@ class Run(Struct, omit_defaults=True):
     heap_bytes: int | None = None  # the most that a JVM had committed for its objects
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, kw_only=True, frozen=True):
     """Where a profile came from. A run can give several."""
 
     kind: EvidenceKind
     run: int | None = None  # an index into the runs; an imported profile has none
 
 
-class Skipped(Struct):
+class Skipped(Struct, kw_only=True):
     """A pass that gave nothing."""
 
     pass_name: str
@@ -141,7 +141,7 @@ class Skipped(Struct):
     remedy: str = ""
 
 
-class Calibration(Struct, omit_defaults=True):
+class Calibration(Struct, kw_only=True, omit_defaults=True):
     """Unit costs in seconds, measured on one machine with one runtime."""
 
     format: int
@@ -154,7 +154,7 @@ class Calibration(Struct, omit_defaults=True):
     runtime: str = "gramine"  # or sgx-sdk
 
 
-class Facts(Struct, omit_defaults=True):
+class Facts(Struct, kw_only=True, omit_defaults=True):
     format: int
     created: str
     runtime: str  # gramine-sgx, gramine-direct, native, occlum, sgx-sdk, or sgx for any other

@@ -45,7 +45,7 @@ def _fingerprint(words: object) -> str | None:
     return ":".join(digest[:_DIGITS] for digest in digests)
 
 
-def note(facts: Facts, name: str, words: object, stored: list[str]) -> None:
+def add_to_facts(facts: Facts, name: str, words: object, stored: list[str]) -> None:
     """Adds the fingerprint of a command to a recording that lacks some of its words."""
     if lacks_words(stored) and (made := _fingerprint(words)):
         facts.fingerprints[name] = made

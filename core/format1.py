@@ -31,7 +31,7 @@ def _note(text: Note | str) -> Note | str:
         return text
     for kind, wording in TEXTS.items():
         if match := re.fullmatch("(.*)".join(map(re.escape, wording.split("{}"))), text, re.S):
-            return Note(kind, match.groups())
+            return Note(kind=kind, values=match.groups())
     return text
 
 
@@ -52,7 +52,7 @@ def upgrade(facts: dict[str, Any]) -> dict[str, Any]:
     return facts | {
         "format": FORMAT,
         "runtime": "occlum" if is_occlum and facts["runtime"] == "sgx" else facts["runtime"],
-        "emulated": facts.get("emulated", False) or Note("emulated_hardware") in warnings,
+        "emulated": facts.get("emulated", False) or Note(kind="emulated_hardware") in warnings,
         "runs": runs,
         "profiles": {
             name: {"kind": KINDS[name], "run": first.get(name)}

@@ -26,7 +26,7 @@ TEXTS: dict[Kind, str] = {
 OF_EMULATION: tuple[Kind, ...] = ("emulated_hardware", "emulator")
 
 
-class Note(Struct, frozen=True, omit_defaults=True):
+class Note(Struct, kw_only=True, frozen=True, omit_defaults=True):
     kind: Kind
     values: tuple[str, ...] = ()
 

@@ -14,7 +14,7 @@ _AMOUNTS = ("eenter", "aex", "sync_signals", "async_signals", "held_s")
 _S = TypeVar("_S", bound=Struct)
 
 
-class Calls(Struct, omit_defaults=True):
+class Calls(Struct, kw_only=True, omit_defaults=True):
     """OCALLs of one kind."""
 
     count: int = 0
@@ -25,13 +25,19 @@ class Calls(Struct, omit_defaults=True):
     def __sub__(self, other: Calls) -> Calls:
         bins = dict(Counter(self.bins) - Counter(other.bins))
         return Calls(
-            self.count - other.count, self.bytes - other.bytes, self.host_s - other.host_s, bins
+            count=self.count - other.count,
+            bytes=self.bytes - other.bytes,
+            host_s=self.host_s - other.host_s,
+            bins=bins,
         )
 
     def __add__(self, other: Calls) -> Calls:
         bins = dict(Counter(self.bins) + Counter(other.bins))
         return Calls(
-            self.count + other.count, self.bytes + other.bytes, self.host_s + other.host_s, bins
+            count=self.count + other.count,
+            bytes=self.bytes + other.bytes,
+            host_s=self.host_s + other.host_s,
+            bins=bins,
         )
 
     def quantile_s(self, share: float) -> float | None:
@@ -66,7 +72,7 @@ class Ticks(Struct, array_like=True):
         return self.inside + self.trapping + self.crossing + self.host + self.asking
 
 
-class ThreadSlot(Struct, omit_defaults=True):
+class ThreadSlot(Struct, kw_only=True, omit_defaults=True):
     """The threads that had one of an enclave's thread slots, one after the other."""
 
     pid: int
@@ -97,7 +103,7 @@ class ThreadSlot(Struct, omit_defaults=True):
 
 
 def summed(lanes: Iterable[ThreadSlot], pid: int = 0) -> ThreadSlot:
-    whole = ThreadSlot(pid, threads=0)
+    whole = ThreadSlot(pid=pid, threads=0)
     for lane in lanes:
         whole.exitless, whole.ticks = lane.exitless, whole.ticks + lane.ticks
         for name in ("threads", *_AMOUNTS):
@@ -120,7 +126,7 @@ class FileUse(Struct, array_like=True):
     written_bytes: int
 
 
-class SdkEnclave(Struct, omit_defaults=True):
+class SdkEnclave(Struct, kw_only=True, omit_defaults=True):
     """All that were made from one file. Their calls are in the lanes, under names like `ecall add`."""
 
     name: str
@@ -139,7 +145,7 @@ class SdkEnclave(Struct, omit_defaults=True):
     switchless_ecalls: tuple[int, int] = (0, 0)
 
 
-class Probed(Struct, omit_defaults=True):
+class Probed(Struct, kw_only=True, omit_defaults=True):
     period_s: float
     thread_slots: list[ThreadSlot] = field(default_factory=list, name="lanes")
     files: list[FileUse] = []
@@ -172,8 +178,11 @@ class Probed(Struct, omit_defaults=True):
             for lane in self.thread_slots
         ]
         files = [times(use, FileUse.__struct_fields__[1:]) for use in self.files]
-        return Probed(self.period_s, lanes, files)
+        return Probed(period_s=self.period_s, thread_slots=lanes, files=files)
 
     def condensed(self) -> Probed:
         """All that a repeat of a run has to add."""
-        return Probed(self.period_s, [lane for lane in (self.whole, self.workers) if lane.calls])
+        return Probed(
+            period_s=self.period_s,
+            thread_slots=[lane for lane in (self.whole, self.workers) if lane.calls],
+        )

@@ -114,7 +114,7 @@ class Recording:
                 *(None if track.thread == NONE else track.thread + 1, track.name, amount),
             )
             for run in self.facts.timelines
-            for track in (self.timeline_of(run) or Timeline(0)).tracks
+            for track in (self.timeline_of(run) or Timeline(seconds=0)).tracks
             if track.stack == NONE
             for step, amount in zip(track.steps, track.amounts, strict=True)
         ]

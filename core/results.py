@@ -15,7 +15,7 @@ from . import storage
 FILE = "results.csv"
 
 
-class Row(msgspec.Struct):
+class Row(msgspec.Struct, kw_only=True):
     suite: str
     module: str
     parameters: str  # such as `file=trusted size=4K`; the last one is swept

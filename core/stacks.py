@@ -114,7 +114,7 @@ class Stack(Struct, array_like=True, omit_defaults=True, gc=False):
     support: Support | None = None  # None where no stacks were chosen, and in earlier recordings
 
 
-class Profile(Struct):
+class Profile(Struct, kw_only=True):
     frames: list[Frame] = []
     stacks: list[Stack] = []
     period_s: float | None = None  # of CPU time between samples; None where a sample is an OCALL
@@ -169,4 +169,6 @@ class ProfileBuilder:
         return index
 
     def build(self) -> Profile:
-        return Profile(list(self._frames), [stack for _, stack in self._stacks.values()])
+        return Profile(
+            frames=list(self._frames), stacks=[stack for _, stack in self._stacks.values()]
+        )

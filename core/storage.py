@@ -28,7 +28,7 @@ _DAMAGE = (
 )
 
 
-class _Versioned(msgspec.Struct):
+class _Versioned(msgspec.Struct, kw_only=True):
     format: int | None = None
 
 

@@ -70,7 +70,7 @@ class Thread(Struct, array_like=True):
     stack: int = NONE  # of one of its ticks
 
 
-class Timeline(Struct, omit_defaults=True):
+class Timeline(Struct, kw_only=True, omit_defaults=True):
     """Its clock starts with the run, and stands still while the program waits for stacks to be read."""
 
     seconds: float
@@ -86,7 +86,7 @@ class Timeline(Struct, omit_defaults=True):
         return sum((track.between(edges, self.seconds) for track in tracks), edges[1:] * 0)
 
 
-class ThreadEnd(Struct, omit_defaults=True):
+class ThreadEnd(Struct, kw_only=True, omit_defaults=True):
     """A thread at the moment when its run was stopped."""
 
     pid: int
@@ -98,7 +98,7 @@ class ThreadEnd(Struct, omit_defaults=True):
     )
 
 
-class Ending(Struct, omit_defaults=True):
+class Ending(Struct, kw_only=True, omit_defaults=True):
     age_s: (
         float | None
     )  # since the first enclave was built, or was first seen; None if it is not built

@@ -23,7 +23,7 @@ class TracedCall(Struct, array_like=True):
     pieces: int = 0  # chunks of a file, or elements of vectors
 
 
-class TracedFile(Struct, omit_defaults=True):
+class TracedFile(Struct, kw_only=True, omit_defaults=True):
     """A path, as it was when the run had ended."""
 
     kind: Literal["file", "folder", "other", "missing"]
@@ -32,7 +32,7 @@ class TracedFile(Struct, omit_defaults=True):
     entry_chunks: int = 0  # of the files in it
 
 
-class Image(Struct):
+class Image(Struct, kw_only=True):
     """A program that was executed."""
 
     pid: int
@@ -41,7 +41,7 @@ class Image(Struct):
     dynamic: bool
 
 
-class TracedProcess(Struct, omit_defaults=True):
+class TracedProcess(Struct, kw_only=True, omit_defaults=True):
     pid: int
     threads: int = 1  # the most at once
     mapped_bytes: int = 0  # these three are peaks
@@ -50,7 +50,7 @@ class TracedProcess(Struct, omit_defaults=True):
     forked_bytes: int = 0  # its writable memory, summed over its forks
 
 
-class Trace(Struct):
+class Trace(Struct, kw_only=True):
     folder: str  # in which the command began
     stack_bytes: int  # the limit, which is also each thread's size
     instructions: bool  # whether time queries, CPUID, RDTSC and mallocs were counted

@@ -79,7 +79,7 @@ class Install:
 
     @property
     def summary(self) -> Gramine:
-        return Gramine(self.version, self.build)
+        return Gramine(version=self.version, build=self.build)
 
     def tool(self, name: str) -> Path:
         return self.launcher.with_name(name)

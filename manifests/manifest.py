@@ -113,7 +113,7 @@ class Manifest:
         """Gives a recording what is safe of this manifest, and a fingerprint of its arguments."""
         facts.manifest = self.redacted()
         stored = Manifest(facts.manifest).get("loader.argv", list[str]())
-        fingerprints.note(facts, "loader.argv", self.find("loader.argv"), stored=stored)
+        fingerprints.add_to_facts(facts, "loader.argv", self.find("loader.argv"), stored=stored)
 
     def env(self, name: str) -> str | None:
         value = self.get("loader.env", dict[str, Any]()).get(name)

@@ -134,20 +134,27 @@ SERVER = {"cpu": "Xeon", "cores": 8, "tick_s": 0.004, "sgx_level": 1, "epc_bytes
 HOST_FAULTS = 1500
 
 
-def run_of(name, *figures, **details):
+def run_of(name, wall_s=None, status=None, stopped=None, **details):
     """As that pass would record it."""
-    return Run(name, *figures, role=format1.ROLES.get(name, "instrumented"), **details)
+    return Run(
+        pass_name=name,
+        wall_s=wall_s,
+        status=status,
+        stopped=stopped,
+        role=format1.ROLES.get(name, "instrumented"),
+        **details,
+    )
 
 
 def add_profile(made, name, found):
     names = [run.pass_name for run in made.facts.runs]
     run = names.index(name) if name in names else None
-    made.add_profile(name, found, Source(format1.KINDS[name], run))
+    made.add_profile(name, found, Source(kind=format1.KINDS[name], run=run))
 
 
 def add_run(made, name, **details):
     """The run that gave the profile of that name."""
-    made.facts.profiles[name] = Source(format1.KINDS[name], len(made.facts.runs))
+    made.facts.profiles[name] = Source(kind=format1.KINDS[name], run=len(made.facts.runs))
     made.facts.runs.append(run_of(name, **details))
 
 
@@ -180,17 +187,21 @@ def recording(
     messages=None,
 ):
     """A run with hardware's signature: faults in the enclave are AEXs, and no emulator's signals."""
-    this, gramine = Machine(**(SERVER | (machine or {}))), Gramine(version, build)
+    this, gramine = Machine(**(SERVER | (machine or {}))), Gramine(version=version, build=build)
     exact = {name: Estimate.exact(value) for name, value in (costs or {}).items()}
     facts = Facts(
-        FORMAT,
-        "2026-01-01T00:00:00+00:00",
-        "gramine-sgx",
+        format=FORMAT,
+        created="2026-01-01T00:00:00+00:00",
+        runtime="gramine-sgx",
         command=["gramine-sgx", "app"],
         machine=this,
         gramine=gramine,
         manifest=manifest(keys),
-        calibration=Calibration(1, "2026-01-01", this, gramine, exact) if costs else None,
+        calibration=Calibration(
+            format=1, created="2026-01-01", machine=this, gramine=gramine, costs=exact
+        )
+        if costs
+        else None,
     )
     cpu_s = wall_s if cpu_s is None else cpu_s
     for jitter in (0.999, 1, 1.001):
@@ -216,11 +227,28 @@ def recording(
         facts.runs.append(run_of("syscalls", syscalls=syscalls))
     if load_s:
         count, ticks = sum(samples for _, samples, _ in ocalls), round(cpu_s * 250)
-        blocks = [Counters(1, count + traps, count, faults + traps + ticks, traps, 0)]
-        blocks += [Counters(pid, 0, 0, 0, 0, 0) for pid in range(2, len(load_s) + 1)]
+        blocks = [
+            Counters(
+                pid=1,
+                eenter=count + traps,
+                eexit=count,
+                aex=faults + traps + ticks,
+                sync_signals=traps,
+                async_signals=0,
+            )
+        ]
+        blocks += [
+            Counters(pid=pid, eenter=0, eexit=0, aex=0, sync_signals=0, async_signals=0)
+            for pid in range(2, len(load_s) + 1)
+        ]
         peaks = {block.pid: peak_mib * MIB for block in blocks} if peak_mib else {}
         facts.runs.append(
-            run_of("ocall_outer", threads=threads, peak_bytes=peaks, log=Log(list(load_s), blocks))
+            run_of(
+                "ocall_outer",
+                threads=threads,
+                peak_bytes=peaks,
+                log=Log(load_times_s=list(load_s), counters=blocks),
+            )
         )
     if aex:
         add_profile(made, "aex", profile(*aex, period_s=0.004))
@@ -270,10 +298,24 @@ def probed(with_stacks=True, **options):
 
     def fill(run, asking=0):
         ticks = Ticks(inside=125 + half, crossing=half, asking=asking)
-        lane = ThreadSlot(1, 1, calls={"pwrite": Calls(count, 19 * count)}, ticks=ticks, aex=425)
+        lane = ThreadSlot(
+            pid=1,
+            slot=1,
+            calls={"pwrite": Calls(count=count, bytes=19 * count)},
+            ticks=ticks,
+            aex=425,
+        )
         lane.eenter, lane.held_s = count, 3 * asking * 0.004
-        run.probe, run.faults_inside = Probed(0.004, [lane]), Estimate.exact(0)
-        run.log = Log([0.25], [Counters(1, count, count, 425, 0, 0)])
+        run.probe, run.faults_inside = (
+            Probed(period_s=0.004, thread_slots=[lane]),
+            Estimate.exact(0),
+        )
+        run.log = Log(
+            load_times_s=[0.25],
+            counters=[
+                Counters(pid=1, eenter=count, eexit=count, aex=425, sync_signals=0, async_signals=0)
+            ],
+        )
 
     for run in made.runs_as("timed"):
         run.pass_name = "probe"
@@ -287,5 +329,7 @@ def probed(with_stacks=True, **options):
         time.sample_s = Estimate.exact(0.004)
         calls = profile(stack(WRITE, count, request_bytes=19 * count))
         for kind, found in (("time", time), ("calls", calls)):
-            made.add_profile(f"stacks-{kind}", found, Source(kind, len(made.facts.runs) - 1))
+            made.add_profile(
+                f"stacks-{kind}", found, Source(kind=kind, run=len(made.facts.runs) - 1)
+            )
     return made

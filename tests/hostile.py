@@ -52,7 +52,7 @@ READERS = {
     ),
     "strace": (strace.parse, ["{}", "calls syscall\n{} read"]),
     "time": (
-        lambda text: time_output.read(text, Run("")),
+        lambda text: time_output.read(text, Run(pass_name="")),
         ["{}x real user sys elapsed system % cpu", "real {}", "1s user {}\n% cpu"],
     ),
     "perf report": (perf_report.parse, ["{}%", "1.00% a b [.] f{}x", "1.00% {}"]),

@@ -68,7 +68,9 @@ def on_a_busy_machine():
         ocalls=[stack(WRITE, 80_000, request_bytes=80_000)],
     )
     for one in made.runs_of("timing"):
-        one.contention = Contention(7.7, 32.3, 80, 0, 0)
+        one.contention = Contention(
+            running_s=7.7, queued_s=32.3, machine_s=80, stolen_s=0, throttled_s=0
+        )
     return made
 
 
@@ -103,13 +105,33 @@ def native(*calls, files=None, keys=None, working_mib=1, threads=1):
     frames.stacks, frames.root_pid = [], 1
     size = working_mib * MIB
     trace = Trace(
-        *("/srv", 8 * MIB, True, frames, made, files or {}),
-        [Image(1, "/srv/app", 16384, True)],
-        [TracedProcess(1, threads, size + 2 * MIB, size, size)],
+        folder="/srv",
+        stack_bytes=8 * MIB,
+        instructions=True,
+        profile=frames,
+        calls=made,
+        files=files or {},
+        images=[Image(pid=1, path="/srv/app", mapped_bytes=16384, dynamic=True)],
+        processes=[
+            TracedProcess(
+                pid=1,
+                threads=threads,
+                mapped_bytes=size + 2 * MIB,
+                data_bytes=size,
+                resident_bytes=size,
+            )
+        ],
         working_set_bytes=size,
     )
     runs = [run_of("timing", 1, 0, cpu_s=1, busy_s=1), run_of("trace", 2, 0)]
-    facts = Facts(1, "", "native", command=["./app"], machine=Machine(cores=4), runs=runs)
+    facts = Facts(
+        format=1,
+        created="",
+        runtime="native",
+        command=["./app"],
+        machine=Machine(cores=4),
+        runs=runs,
+    )
     facts.manifest = manifest(keys) if keys else None
     recording = Recording(facts)
     recording.add_trace(trace, 1)

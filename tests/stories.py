@@ -67,12 +67,16 @@ class Story:
 
     def recording(self, with_stacks=True, **details):
         made, wall_s = recording(1, load_s=()), max(self.now)
-        calls = {kind: Calls(count) for kind, count in self.ocalls.items()}
-        lane = ThreadSlot(1, 1, calls=calls, ticks=Ticks(**self.ticks))
+        calls = {kind: Calls(count=count) for kind, count in self.ocalls.items()}
+        lane = ThreadSlot(pid=1, slot=1, calls=calls, ticks=Ticks(**self.ticks))
         cpu_s = BUILT_S + lane.ticks.total * TICK_S
-        log = Log([BUILT_S], [Counters(1, 0, lane.ocalls)])
+        log = Log(load_times_s=[BUILT_S], counters=[Counters(pid=1, eenter=0, eexit=lane.ocalls)])
         figures = {"cpu_s": cpu_s, "log": log, "faults_inside": Estimate.exact(0)} | details
-        made.facts.runs = [run_of("timing", wall_s, 0, probe=Probed(TICK_S, [lane]), **figures)]
+        made.facts.runs = [
+            run_of(
+                "timing", wall_s, 0, probe=Probed(period_s=TICK_S, thread_slots=[lane]), **figures
+            )
+        ]
         for kind, known in self.stacks.items() if with_stacks else ():
             rows = [
                 stack(
@@ -86,10 +90,12 @@ class Story:
             found = profile(*rows, period_s=TICK_S if kind == "time" else None)
             found.sample_s = Estimate.exact(TICK_S) if kind == "time" else None
             if rows:
-                made.add_profile(kind, found, Source(kind, 0))
+                made.add_profile(kind, found, Source(kind=kind, run=0))
         tracks = [one for one in self.tracks.build() if with_stacks or one.stack == NONE]
         threads = [Thread(1, slot) for slot in range(1, len(self.now) + 1)]
-        made.add_timeline(Timeline(wall_s, threads, tracks, [(0, BUILT_S)]), 0)
+        made.add_timeline(
+            Timeline(seconds=wall_s, threads=threads, tracks=tracks, builds=[(0, BUILT_S)]), 0
+        )
         return made
 
 

@@ -49,7 +49,11 @@ def _charge(use: Use, costs: Costs) -> Charge:
         return Charge(use.account, use.count, "measured", use.text, use.rows, serial=use.serial)
     cost = costs["trap" if use.cost.startswith("trap_") and use.cost not in costs else use.cost]
     if use.plus:
-        cost = Cost(cost.seconds + costs[use.plus].seconds, cost.basis, cost.upper_bound)
+        cost = Cost(
+            seconds=cost.seconds + costs[use.plus].seconds,
+            basis=cost.basis,
+            upper_bound=cost.upper_bound,
+        )
     seconds = use.count * cost.seconds
     if cost.upper_bound:  # a newer CPU may be any amount faster
         seconds = Estimate(0, seconds.value, seconds.high)

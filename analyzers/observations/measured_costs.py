@@ -65,10 +65,12 @@ def apply(costs: Costs, found: Sequence[Bounds]) -> tuple[Costs, list[Check]]:
         given, seconds = costs[bounds.name if bounds.name in costs else "trap"], bounds.seconds
         fits = given.seconds.low <= seconds.high and given.seconds.high >= seconds.low
         if bounds.is_firm:
-            changes[bounds.name] = Cost(seconds, "measured")
+            changes[bounds.name] = Cost(seconds=seconds, basis="measured")
         elif not seconds.low <= given.seconds.value <= seconds.high:
             nearest = given.seconds.clipped(seconds.low, seconds.high).value
-            changes[bounds.name] = Cost(Estimate(seconds.low, nearest, seconds.high), "measured")
+            changes[bounds.name] = Cost(
+                seconds=Estimate(seconds.low, nearest, seconds.high), basis="measured"
+            )
         if given.basis == "calibrated" and bounds.name == "ocall":
             checks.append(_check(bounds, given.seconds.value, fits))
     return costs.changed(changes), checks

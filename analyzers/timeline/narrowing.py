@@ -73,9 +73,11 @@ def _run(course: AlignedTimeline, start_s: float, end_s: float) -> Run:
     for track in course.timeline.tracks:
         if track.stack == NONE and track.name not in STATES:
             sums[track.name] += round(course.within(track, start_s, end_s))
-    calls = {name[6:]: Calls(n) for name, n in sums.items() if name.startswith("ocall ") and n}
+    calls = {
+        name[6:]: Calls(count=n) for name, n in sums.items() if name.startswith("ocall ") and n
+    }
     ticks = Ticks(*(sums[name] for name in TICKS))
-    lane = ThreadSlot(0, calls=calls, ticks=ticks, aex=sums["aex"], sync_signals=sums["traps"])
+    lane = ThreadSlot(pid=0, calls=calls, ticks=ticks, aex=sums["aex"], sync_signals=sums["traps"])
     wall_s = course.reported(end_s) - course.reported(start_s)
     stretch = wall_s / (end_s - start_s)
     builds = [max(min(to, end_s) - max(since, start_s), 0) for since, to in course.timeline.builds]
@@ -83,18 +85,23 @@ def _run(course: AlignedTimeline, start_s: float, end_s: float) -> Run:
     edges = course.edges(start_s, end_s, _BUSY_CELL_S)
     running = course.amounts(edges, *RUNNING)
     busy_s = stretch * float(np.minimum(running, np.diff(edges)).sum()) + sum(builds)
-    blocks = [Counters(number, None, lane.ocalls * (not number)) for number in range(len(builds))]
+    blocks = [
+        Counters(pid=number, eenter=None, eexit=lane.ocalls * (not number))
+        for number in range(len(builds))
+    ]
     return Run(
-        *(run.pass_name, wall_s, 0),
+        pass_name=run.pass_name,
+        wall_s=wall_s,
+        status=0,
         cpu_s=stretch * float(running.sum()) + sum(builds),
         busy_s=min(busy_s, wall_s),
         faults_inside=Estimate.exact(sums["faults"]),
         threads=run.threads,
         peak_bytes=run.peak_bytes,
         heap_bytes=run.heap_bytes,
-        log=Log(builds, blocks),
+        log=Log(load_times_s=builds, counters=blocks),
         role="timed",
-        probe=Probed(run.probe.period_s, [lane]),
+        probe=Probed(period_s=run.probe.period_s, thread_slots=[lane]),
         enclaves=[_part_of(one, calls, sum(builds) / len(run.enclaves)) for one in run.enclaves],
     )
 
@@ -109,7 +116,7 @@ def narrowed(course: AlignedTimeline, start_s: float, end_s: float) -> Recording
     part = Recording(facts)
     for kind in _KINDS:
         if profile := _profile(course, kind, start_s, end_s):
-            part.add_profile(kind, profile, Source(kind, 0))
+            part.add_profile(kind, profile, Source(kind=kind, run=0))
     return part
 
 

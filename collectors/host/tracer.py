@@ -64,7 +64,7 @@ class _Memory:
             self._living.discard(pid)
             return
         self._living.add(pid)
-        process = self.processes.setdefault(pid, TracedProcess(pid))
+        process = self.processes.setdefault(pid, TracedProcess(pid=pid))
         process.mapped_bytes = max(process.mapped_bytes, sizes["VmPeak"])
         process.resident_bytes = max(process.resident_bytes, sizes["VmHWM"])
         process.data_bytes = max(process.data_bytes, sizes["VmData"])
@@ -90,7 +90,7 @@ class _Memory:
             named = _read(pid, "cmdline").partition("\0")[0]
             if named.startswith("/") and os.path.realpath(named) == path:
                 path = named
-            self.images.append(Image(pid, path, size, dynamic))
+            self.images.append(Image(pid=pid, path=path, mapped_bytes=size, dynamic=dynamic))
         self.look(pid)
 
 
@@ -98,14 +98,19 @@ def _describe(path: str, listed: bool) -> TracedFile:
     try:
         status = Path(path).stat()
         if stat.S_ISREG(status.st_mode):
-            return TracedFile("file", status.st_size)
+            return TracedFile(kind="file", size_bytes=status.st_size)
         if not stat.S_ISDIR(status.st_mode):
-            return TracedFile("other")
+            return TracedFile(kind="other")
         entries = list(os.scandir(path)) if listed else []
         sizes = (entry.stat().st_size for entry in entries if entry.is_file())
-        return TracedFile("folder", 0, len(entries), sum(-(-size // CHUNK_BYTES) for size in sizes))
+        return TracedFile(
+            kind="folder",
+            size_bytes=0,
+            entries=len(entries),
+            entry_chunks=sum(-(-size // CHUNK_BYTES) for size in sizes),
+        )
     except OSError:
-        return TracedFile("missing")
+        return TracedFile(kind="missing")
 
 
 def _name_files(trace: Trace) -> None:
@@ -152,7 +157,7 @@ def _collect(unwinder: Unwinder, memory: _Memory, trace: Trace, windowed: bool) 
 
     events = []
     for pid, threads, outside, inside, more_mallocs in unwinder.threads():
-        memory.processes.setdefault(pid, TracedProcess(pid)).threads = threads
+        memory.processes.setdefault(pid, TracedProcess(pid=pid)).threads = threads
         events.append(inside if windowed else outside)
         trace.more_mallocs |= more_mallocs
     trace.busiest_share = max(events) / sum(events) if any(events) else 1
@@ -220,10 +225,10 @@ def main(output: str, options: str, *argv: str) -> int:
         return 1
     status = _follow(unwinder, memory, "windowed" in options)
     trace = Trace(
-        str(Path.cwd()),
-        stack_bytes if stack_bytes > 0 else _UNLIMITED_STACK_BYTES,
-        instructions,
-        Profile(),
+        folder=str(Path.cwd()),
+        stack_bytes=stack_bytes if stack_bytes > 0 else _UNLIMITED_STACK_BYTES,
+        instructions=instructions,
+        profile=Profile(),
     )
     _collect(unwinder, memory, trace, "windowed" in options)
     storage.write(Path(output), trace)

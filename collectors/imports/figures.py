@@ -64,7 +64,7 @@ def of(paste: Paste, name: str, label: str | None) -> Iterator[Found]:
 def _read(part: Part, text: str, command: PastedCommand | None, where: str) -> Found:
     log = part.log.log
     is_log = is_gramines(log)
-    run = Run("timing", role="timed", log=log if is_log else Log())
+    run = Run(pass_name="timing", role="timed", log=log if is_log else Log())
     kinds, profiles = ["Gramine log"] * is_log, {}
     for reader in readers.READERS:
         if isinstance(reader, readers.OfRun) and reader.read(text, run):

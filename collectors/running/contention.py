@@ -90,5 +90,11 @@ class Meter:
             queued_s += max(queued_ns - before[1], 0) / 1e9
         throttled = throttled_s(self._throttled_before)
         quota_s = max((throttled[f] - self._throttled_before[f] for f in throttled), default=0)
-        figures = (running_s, queued_s, *self._totals(), quota_s)
-        return Contention(*(round(seconds, 4) for seconds in figures))
+        machine_s, stolen_s = self._totals()
+        return Contention(
+            running_s=round(running_s, 4),
+            queued_s=round(queued_s, 4),
+            machine_s=round(machine_s, 4),
+            stolen_s=round(stolen_s, 4),
+            throttled_s=round(quota_s, 4),
+        )

@@ -270,7 +270,7 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
         instrument.set_environment(variables)
     logs = [workspace.folder / "stderr", *([job.log_file] if job.log_file else [])]
     starts = [0, *map(_size, logs[1:])]
-    result = RunResult(Run(job.pass_name), job.in_enclave)
+    result = RunResult(Run(pass_name=job.pass_name), job.in_enclave)
     run = result.run
 
     with contextlib.ExitStack() as cleanup:

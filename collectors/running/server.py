@@ -153,7 +153,10 @@ class ServerDriver:
         run.cpu_s, run.system_s, run.faults = used.cpu_s, used.system_s, used.faults
         result.load_text = text
         requests, latency_s = load_output.parse(text, serving.load or "", run.wall_s)
-        run.load, run.status = Load(ready_s, serving.requests or requests, latency_s), 0
+        run.load, run.status = (
+            Load(ready_s=ready_s, requests=serving.requests or requests, latency_s=latency_s),
+            0,
+        )
         if process.members():
             return stopped
         process.wait(_STOP_WAIT_S)

@@ -160,4 +160,4 @@ class Namer:
             if problem == "stripped":  # a language's names come from elsewhere
                 paths = [path for path in paths if not self._languages.is_runtime(path)]
             if paths := [inner_path(path) for path in paths if not path.startswith("[")]:
-                yield Note(problem, tuple(paths))
+                yield Note(kind=problem, values=tuple(paths))

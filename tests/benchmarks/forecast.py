@@ -56,7 +56,7 @@ PUBLISHED = {
 }
 # Its machine has TDX, so it is later than Ice Lake. Its Gramine lies between 1.7 and 1.8, and still
 # maps trusted files.
-PUBLISHED_PLATFORM, PUBLISHED_GRAMINE = "icelake", Gramine("1.7", "release")
+PUBLISHED_PLATFORM, PUBLISHED_GRAMINE = "icelake", Gramine(version="1.7", build="release")
 
 
 def forecast(machine, folder, native, *options):
@@ -171,7 +171,12 @@ def published(machines, wanted):
     machine, missed = machines["release"], 0
     (machine.example("lighttpd") / "www/small.txt").write_bytes(bytes(100))
     target = machine.folder / "target.json"  # it has no costs, and only names the Gramine
-    storage.write(target, Calibration(FORMAT, "", Machine(), PUBLISHED_GRAMINE, {}))
+    storage.write(
+        target,
+        Calibration(
+            format=FORMAT, created="", machine=Machine(), gramine=PUBLISHED_GRAMINE, costs={}
+        ),
+    )
     for name, (server, load, *rates) in PUBLISHED.items():
         folder, (port_number, _, native) = machine.example(server), SERVERS[server]
         forecast(machine, folder, shlex.split(native), "--port", port_number, "--load", load)

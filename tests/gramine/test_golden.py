@@ -52,7 +52,7 @@ class Rehearsal(Runner):
         for key, value in copy.manifest.items() if copy else ():
             if value != self.manifest.find(key) and not key.endswith("sha256"):
                 self.lines.append(f"    {key} = {value}")
-        return RunResult(Run(job.pass_name))
+        return RunResult(Run(pass_name=job.pass_name))
 
 
 @pytest.mark.parametrize("name", TARGETS)

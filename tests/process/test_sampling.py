@@ -42,7 +42,7 @@ def named_in(run, *, keeps_counts):
             support = Support(stacks=read, weight=weight, weight_squares=squares)
             stacks.append(Stack((caller,), weight, support=support if keeps_counts else None))
     top_up(stacks, calls)
-    rows = samples.read(Profile(FRAMES, stacks), SYMBOLS)
+    rows = samples.read(Profile(frames=FRAMES, stacks=stacks), SYMBOLS)
     return {culprit.function: culprit for culprit in culprits.among(rows)}
 
 

@@ -8,7 +8,14 @@ from sgxprof.tools import reports
 
 def built(suite, module, rates):
     return [
-        Row(suite, module, parameters, runner, threads, rate * (1 + n / 1000))
+        Row(
+            suite=suite,
+            module=module,
+            parameters=parameters,
+            runner=runner,
+            threads=threads,
+            ops_per_s=rate * (1 + n / 1000),
+        )
         for (parameters, runner, threads), rate in rates.items()
         for n in range(5)
     ]

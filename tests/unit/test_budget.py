@@ -347,7 +347,9 @@ def test_the_hosts_count_leaves_out_the_launch(locales, missing_locales):
 
 def test_lost_main_thread():
     made = small_writes(50_000)
-    made.facts.runs[-1].log.counters = [Counters(1, 93, 86, 0, 0, 0)]
+    made.facts.runs[-1].log.counters = [
+        Counters(pid=1, eenter=93, eexit=86, aex=0, sync_signals=0, async_signals=0)
+    ]
     add_profile(made, "ocall_outer", profile(stack("host:sgx_ocall_pwrite", 50_000)))
     result = explain(made)
     assert (result.counts.ocalls, result.counts.aex) == (50_000, None)

@@ -15,7 +15,9 @@ from ..scenes import on_a_busy_machine
 
 def run(wall_s, cpu_s, **lost):
     figures = {"queued_s": 0, "machine_s": cpu_s, "stolen_s": 0, "throttled_s": 0} | lost
-    return run_of("timing", wall_s, 0, cpu_s=cpu_s, contention=Contention(cpu_s, **figures))
+    return run_of(
+        "timing", wall_s, 0, cpu_s=cpu_s, contention=Contention(running_s=cpu_s, **figures)
+    )
 
 
 @pytest.mark.parametrize(

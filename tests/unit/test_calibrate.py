@@ -14,17 +14,31 @@ from sgxprof.core.units import GIB, MIB
 from sgxprof.manifests.install import Install
 from sgxprof.tools.workflows import calibrate, calibrations
 
-GRAMINE = Gramine("1.9", "release")
+GRAMINE = Gramine(version="1.9", build="release")
 
 
 def quiet(wall_s=1):
-    return Run("probe", wall_s, 0, cpu_s=wall_s, contention=Contention(wall_s, 0, wall_s, 0, 0))
+    return Run(
+        pass_name="probe",
+        wall_s=wall_s,
+        status=0,
+        cpu_s=wall_s,
+        contention=Contention(
+            running_s=wall_s, queued_s=0, machine_s=wall_s, stolen_s=0, throttled_s=0
+        ),
+    )
 
 
 def disturbed(wall_s=1):
     half_s = wall_s / 2
     return Run(
-        "probe", wall_s, 0, cpu_s=half_s, contention=Contention(half_s, half_s, wall_s, 0, 0)
+        pass_name="probe",
+        wall_s=wall_s,
+        status=0,
+        cpu_s=half_s,
+        contention=Contention(
+            running_s=half_s, queued_s=half_s, machine_s=wall_s, stolen_s=0, throttled_s=0
+        ),
     )
 
 
@@ -69,7 +83,7 @@ def test_repeats_end_when_they_are_no_longer_cheap(probed):
 
 def test_a_full_disk_is_not_blamed_on_the_program(probed):
     with pytest.raises(SgxprofError, match="Free some space"):
-        probed(1, Run("probe", 1, 137, stopped="disk"))
+        probed(1, Run(pass_name="probe", wall_s=1, status=137, stopped="disk"))
 
 
 def measurements(ocall_s, **rest):
@@ -120,15 +134,17 @@ def test_it_does_not_replace_a_quiet_one(calibrating, options):
 
 
 def test_it_does_not_outrank_a_quiet_one_with_another_gramine(calibrating):
-    calibrating(5e-6, quiet(), gramine=Gramine("1.8", "release"))
+    calibrating(5e-6, quiet(), gramine=Gramine(version="1.8", build="release"))
     assert "will keep to one" in calibrating(9e-6, disturbed()).err
     assert used().gramine.version == "1.8"
 
 
 def test_it_outranks_a_quiet_one_of_another_microcode():
-    then, now = Machine("Xeon", "0x1"), Machine("Xeon", "0x2")
+    then, now = Machine(cpu="Xeon", microcode="0x1"), Machine(cpu="Xeon", microcode="0x2")
     for machine, warnings in ((then, []), (now, ["The machine was busy."])):
-        made = Calibration(1, "2026", machine, GRAMINE, {}, warnings=warnings)
+        made = Calibration(
+            format=1, created="2026", machine=machine, gramine=GRAMINE, costs={}, warnings=warnings
+        )
         storage.write(calibrations.path_for(machine, GRAMINE), made)
     assert calibrations.find(now, GRAMINE).machine == now
 
@@ -140,7 +156,7 @@ def test_a_store_that_cannot_be_written_is_refused_before_the_first_run(calibrat
 
 
 def test_before_1_8_no_ocall_is_taken_out_of_the_cost_of_hashing(calibrating):
-    calibrating(8e-6, quiet(), gramine=Gramine("1.7", "release"))
+    calibrating(8e-6, quiet(), gramine=Gramine(version="1.7", build="release"))
     assert used().costs["hash_byte"].value == pytest.approx(64e-6 / 16384)
     assert derive(measurements(8e-6))["hash_byte"].value == pytest.approx(56e-6 / 16384)
 

@@ -164,17 +164,22 @@ def test_loads_are_compared_request_for_request(diff):
         made = recording(
             requests * 1e-4,
             ocalls=[stack(WRITE, 2 * requests, phase="load")],
-            timing={"load": Load(1, requests)},
+            timing={"load": Load(ready_s=1, requests=requests)},
         )
         made.facts.window = "load"
-        made.facts.runs[-1].pass_name, made.facts.runs[-1].load = "ocall_inner", Load(1, requests)
+        made.facts.runs[-1].pass_name, made.facts.runs[-1].load = (
+            "ocall_inner",
+            Load(ready_s=1, requests=requests),
+        )
         return made
 
     assert diff(served(10_000), served(30_000), "--format", "json").json["changed"] is False
 
 
 def server(wall_s, requests, latency_s):
-    made = recording(wall_s, timing={"load": Load(1, requests, latency_s)})
+    made = recording(
+        wall_s, timing={"load": Load(ready_s=1, requests=requests, latency_s=latency_s)}
+    )
     made.facts.window = "load"
     return made
 
@@ -338,7 +343,15 @@ def test_the_interval_holds_for_a_program_that_varies_by_itself():
 
 def table(folder, write_rate, kernel="6.1"):
     rows = [
-        Row("syscalls", module, "", "gramine-sgx", 1, rate * (1 + n / 500), kernel=kernel)
+        Row(
+            suite="syscalls",
+            module=module,
+            parameters="",
+            runner="gramine-sgx",
+            threads=1,
+            ops_per_s=rate * (1 + n / 500),
+            kernel=kernel,
+        )
         for module, rate in (("getppid", 9_000_000.5), ("write", write_rate))
         for n in range(5)
     ]

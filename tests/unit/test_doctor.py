@@ -13,7 +13,7 @@ from sgxprof.tools.workflows import doctor
 def examine(monkeypatch):
     def run(has_sgx, has_gramine):
         Path("device").touch()
-        this = Machine("Xeon", sgx_level=int(has_sgx), sgx_device="device" if has_sgx else None)
+        this = Machine(cpu="Xeon", sgx_level=int(has_sgx), sgx_device="device" if has_sgx else None)
         install = Install(Path("gramine-sgx"), Path("loader"), "1.9", "debug")
         monkeypatch.setattr(doctor.machine, "describe", lambda: this)
         monkeypatch.setattr(Install, "on_path", lambda: install if has_gramine else None)

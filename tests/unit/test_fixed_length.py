@@ -19,9 +19,12 @@ def served(wall_s, native_s=None, requests=None, replies=(), options=None):
     )
     made.facts.window, made.facts.options = "load", options or {"--load": "CMD"}
     for run in made.facts.runs:
-        run.load = Load(0.9, requests)
+        run.load = Load(ready_s=0.9, requests=requests)
     for run, count in zip(made.runs_as("timed"), replies, strict=False):
-        run.probe = Probed(0.004, [ThreadSlot(1, calls={"send": Calls(count, 5 * count)})])
+        run.probe = Probed(
+            period_s=0.004,
+            thread_slots=[ThreadSlot(pid=1, calls={"send": Calls(count=count, bytes=5 * count)})],
+        )
     return made
 
 

@@ -62,7 +62,7 @@ def test_a_syscall_traps_only_outside_the_c_library():
 
 def test_a_small_read_of_a_trusted_file_hashes_a_whole_chunk():
     reads = call("pread64", "main;look_up;c:pread", 10_000, "/srv/table", 640_000, pieces=10_000)
-    files = {"/srv/table": TracedFile("file", MIB)}
+    files = {"/srv/table": TracedFile(kind="file", size_bytes=MIB)}
     hashing = causes(native(reads, files=files))["crypto"]
     assert hashing.seconds == pytest.approx(10_000 * (16384 * 7.4e-9 + 4.1e-6), rel=0.01)
     allowed = native(reads, files=files, keys={"sgx.allowed_files": ["file:table"]})
@@ -71,13 +71,22 @@ def test_a_small_read_of_a_trusted_file_hashes_a_whole_chunk():
 
 def for_gramine(recording, version, build_type="release"):
     """Published costs, for the Gramine that a calibration names."""
-    named = Calibration(1, "", Machine(), Gramine(version, build_type), {})
+    named = Calibration(
+        format=1,
+        created="",
+        machine=Machine(),
+        gramine=Gramine(version=version, build=build_type),
+        costs={},
+    )
     return build(recording, Costs("icelake", named))
 
 
 def test_before_1_8_a_trusted_file_is_read_without_ocalls():
     reads = call("pread64", "main;c:pread", 10_000, "/srv/table", 640_000, pieces=10_000)
-    recordings = native(reads, files={"/srv/table": TracedFile("file", MIB)}), native()
+    recordings = (
+        native(reads, files={"/srv/table": TracedFile(kind="file", size_bytes=MIB)}),
+        native(),
+    )
     for version, ocalls in (("1.7", 0), ("1.9", 10_000)):
         reading, idle = (for_gramine(one, version) for one in recordings)
         assert reading.counts.ocalls - idle.counts.ocalls == ocalls
@@ -173,7 +182,7 @@ def test_a_newer_cpu_may_take_the_same_cycles_at_a_slower_clock():
 def test_hostile_paths_stay_text_in_the_template():
     path = '/srv/{{ 7 * 7 }}"\n{% raw %}'
     trace = native(
-        call("openat", "main;c:open", 1, path), files={path: TracedFile("file", 1)}
+        call("openat", "main;c:open", 1, path), files={path: TracedFile(kind="file", size_bytes=1)}
     ).trace()
     parsed = manifests.parse(template.render(trace, "/srv/app", ["app", path], False), "test")
     assert f"file:{path}" in parsed.trusted_files

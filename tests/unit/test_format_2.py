@@ -55,7 +55,7 @@ def test_what_only_format_2_can_hold(cli):
     profile, timeline = loaded.profile("watch-time"), loaded.timeline_of(run)
     (sampled,), (faults,) = timeline.named("time"), timeline.named("faults")
     assert profile.frames_of(profile.stacks[sampled.stack])[-1].language == "python"
-    assert profile.warnings == [Note("stripped", ("libjob.so",))]
+    assert profile.warnings == [Note(kind="stripped", values=("libjob.so",))]
     assert (faults.steps, faults.amounts) == ([0, 2], [20, 3])
     assert set(loaded.stacks["pass"]) == {"watch"}
     result = cli("explain", loaded.path, "--format=json").json

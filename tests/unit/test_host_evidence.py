@@ -27,8 +27,13 @@ BUILDING_IOCTLS = 1_070_000
 
 
 def seen_from_the_host(runtime, syscalls, **facts):
-    runs = [Run("timing", 12.0, 0, cpu_s=12.0, role="timed"), Run("syscalls", syscalls=syscalls)]
-    return Recording(Facts(FORMAT, "", runtime, machine=MACHINE, runs=runs, **facts))
+    runs = [
+        Run(pass_name="timing", wall_s=12.0, status=0, cpu_s=12.0, role="timed"),
+        Run(pass_name="syscalls", syscalls=syscalls),
+    ]
+    return Recording(
+        Facts(format=FORMAT, created="", runtime=runtime, machine=MACHINE, runs=runs, **facts)
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +64,7 @@ def test_ioctls_beyond_the_enclaves_pages_are_the_programs():
 def test_ioctls_during_a_load_are_the_programs():
     made = seen_from_the_host("sgx", {"ioctl": 50_000}, enclave_bytes=GIB, window="load")
     for run in made.facts.runs:
-        run.load = Load(1.0)
+        run.load = Load(ready_s=1.0)
     assert explain(made).counts.ocalls == 50_000
 
 

@@ -17,7 +17,7 @@ from sgxprof.manifests.manifest import Manifest
 def test_no_part_of_a_huge_number_is_read():
     for number in ("9" * 30, "1" + ",000" * 12):
         assert gramine_log.parse(f"# of EEXITs: {number}").counters == []
-    assert not time_output.read(f"real 1m{'9' * 30}s", Run("timing"))
+    assert not time_output.read(f"real 1m{'9' * 30}s", Run(pass_name="timing"))
 
 
 def test_a_load_that_prints_no_figures_has_none():

@@ -32,7 +32,7 @@ def test_only_the_harmless_words_of_a_load_are_stored(line, kept):
 
 
 def test_switches_in_user_mode_are_no_count():
-    run = Run("timing")
+    run = Run(pass_name="timing")
     perf_stat.read("0;;context-switches:u;1;100.00;;\n77;;page-faults:u;1;100.00;;\n", run)
     assert (run.context_switches, run.faults, run.by_perf) == (None, 77, True)
 
@@ -89,7 +89,10 @@ def test_anothers_template_is_not_expanded(monkeypatch):
 
 
 def test_names_that_are_not_utf8_are_stored_as_escapes():
-    storage.write(Path("f.json"), Facts(1, "", "native", options={"caf\udce9": "\udcff"}))
+    storage.write(
+        Path("f.json"),
+        Facts(format=1, created="", runtime="native", options={"caf\udce9": "\udcff"}),
+    )
     assert json.loads(Path("f.json").read_text())["options"] == {"caf\\udce9": "\\udcff"}
 
 

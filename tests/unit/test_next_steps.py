@@ -34,7 +34,7 @@ def test_a_release_build_is_sent_to_the_probe_and_without_that_to_a_debug_build(
     made = recorded_with(f"{SERVER} --native ./app --timeout 60 --yes", native_s=1)
     add_profile(made, "native_profile", profile(stack("main", 9), period_s=0.01))
     assert options_of(steps(made)["crypto"]) == made.facts.options
-    made.facts.skipped = [Skipped("probe", "the loader is stripped")]
+    made.facts.skipped = [Skipped(pass_name="probe", reason="the loader is stripped")]
     assert options_of(steps(made)["crypto"]) == made.facts.options | {"--debug-gramine": "PREFIX"}
 
 
@@ -46,19 +46,25 @@ def test_what_narrowed_the_recording_is_dropped(narrow):
 
 def test_a_pass_that_was_skipped_gives_its_own_remedy():
     made = recorded_with("--native ./app", build="debug", native_s=1)
-    made.facts.skipped = [Skipped("aex", "it could destroy sealed files", "Add --scratch-mounts.")]
+    made.facts.skipped = [
+        Skipped(
+            pass_name="aex", reason="it could destroy sealed files", remedy="Add --scratch-mounts."
+        )
+    ]
     assert steps(made)["crypto"] == "Add --scratch-mounts."
 
 
 def test_a_baseline_that_failed_is_not_asked_for_again():
     made = recorded_with("--native ./app", build="debug", aex=[compute(1)])
-    made.facts.skipped = [Skipped("native", "it exited with status 2", "Check the command.")]
+    made.facts.skipped = [
+        Skipped(pass_name="native", reason="it exited with status 2", remedy="Check the command.")
+    ]
     assert steps(made)["memory_encryption"] == "Check the command."
 
 
 def test_a_stopped_run_is_not_sent_to_the_timeout_that_it_had():
     made = recorded_with("--timeout 3", timing={"stopped": "timeout"})
-    made.facts.skipped = [Skipped("probe", "the loader is stripped")]
+    made.facts.skipped = [Skipped(pass_name="probe", reason="the loader is stripped")]
     (note,) = (text for text in explain(made).warnings if "stuck" in text)
     assert note.endswith("sgxprof record --timeout 3 --debug-gramine PREFIX -- gramine-sgx app")
 

@@ -20,17 +20,34 @@ ABOUT_6_US, ABOUT_2_MS = 50, 83  # bins
 
 
 def calls(count, each_s=6e-6, number=ABOUT_6_US):
-    return Calls(count, 0, count * each_s, {number: count})
+    return Calls(count=count, bytes=0, host_s=count * each_s, bins={number: count})
 
 
 def sdk(made, wall_s=3.0, simulated=False, callers=None, **enclave):
     sizes = {"built_bytes": 66 * MIB, "heap_bytes": 64 * MIB, "stack_bytes": MIB, "slots": 1}
-    own = SdkEnclave("e.so", simulated, True, 1, 0.5, **sizes | enclave)
-    probe = Probed(0.005, [ThreadSlot(1, 1, calls=made)])
-    timed = Run("probe", wall_s, 0, cpu_s=wall_s, role="timed", probe=probe, enclaves=[own])
-    runs = [timed, Run("native", 0.4, 0, cpu_s=0.4, role="native")]
+    own = SdkEnclave(
+        name="e.so", simulated=simulated, debug=True, created=1, creating_s=0.5, **sizes | enclave
+    )
+    probe = Probed(period_s=0.005, thread_slots=[ThreadSlot(pid=1, slot=1, calls=made)])
+    timed = Run(
+        pass_name="probe",
+        wall_s=wall_s,
+        status=0,
+        cpu_s=wall_s,
+        role="timed",
+        probe=probe,
+        enclaves=[own],
+    )
+    runs = [timed, Run(pass_name="native", wall_s=0.4, status=0, cpu_s=0.4, role="native")]
     recording = Recording(
-        Facts(FORMAT, "", "sgx-sdk", command=["./app"], machine=MACHINE, runs=runs)
+        Facts(
+            format=FORMAT,
+            created="",
+            runtime="sgx-sdk",
+            command=["./app"],
+            machine=MACHINE,
+            runs=runs,
+        )
     )
     if callers:
         builder = ProfileBuilder()
@@ -39,7 +56,7 @@ def sdk(made, wall_s=3.0, simulated=False, callers=None, **enclave):
             builder.add(
                 Stack(frames=tuple(map(builder.frame, frames)), samples=made[key].count, pid=1)
             )
-        recording.add_profile("calls", builder.build(), Source("calls", 0))
+        recording.add_profile("calls", builder.build(), Source(kind="calls", run=0))
     return recording
 
 
@@ -79,7 +96,9 @@ def test_the_simulations_times_price_nothing():
 @pytest.mark.parametrize(("runtime", "expected_s"), [("gramine", 1.64), ("sgx-sdk", 1.2)])
 def test_only_the_sdks_calibration_is_used(runtime, expected_s):
     costs = dict.fromkeys(("ocall", "ecall", "build_gib"), Estimate.exact(3e-6))
-    calibration = Calibration(1, "", MACHINE, Gramine(), costs, runtime=runtime)
+    calibration = Calibration(
+        format=1, created="", machine=MACHINE, gramine=Gramine(), costs=costs, runtime=runtime
+    )
     result = story.build(sdk({"ecall add": calls(400_000)}), Costs("skylake", calibration))
     assert seconds(result)["transitions"] == pytest.approx(expected_s)
 
@@ -213,8 +232,13 @@ def test_occlums_own_counts_are_imported(cli, saved, text):
 
 def test_occlums_interrupts_are_no_traps():
     syscalls = {"rt_sigreturn": 90_000, "tkill": 80_000, "sendto": 300_000}
-    runs = [Run("timing", 4.0, 0, cpu_s=4.0, role="timed"), Run("syscalls", syscalls=syscalls)]
-    result = explain(Recording(Facts(FORMAT, "", "occlum", machine=MACHINE, runs=runs)))
+    runs = [
+        Run(pass_name="timing", wall_s=4.0, status=0, cpu_s=4.0, role="timed"),
+        Run(pass_name="syscalls", syscalls=syscalls),
+    ]
+    result = explain(
+        Recording(Facts(format=FORMAT, created="", runtime="occlum", machine=MACHINE, runs=runs))
+    )
     assert result.counts.traps == 10_000
     assert seconds(result)["interrupts"] == pytest.approx(
         8 * seconds(result)["emulation"], rel=0.01

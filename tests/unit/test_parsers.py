@@ -12,7 +12,7 @@ from sgxprof.core.facts import Machine, Run
 
 
 def run_of(reader, text):
-    run = Run("timing")
+    run = Run(pass_name="timing")
     assert reader.read(text, run)
     return run
 
@@ -65,7 +65,7 @@ def test_minor_faults_and_user_time_are_never_read():
     run = run_of(
         perf_stat, "Performance counter stats for 'x':\n 90 minor-faults\n 2.0 seconds user\n"
     )
-    assert run == Run("timing")
+    assert run == Run(pass_name="timing")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_minor_faults_and_user_time_are_never_read():
     ],
 )
 def test_time(text):
-    assert run_of(time_output, text) == Run("timing", wall_s=62.5, cpu_s=42.25)
+    assert run_of(time_output, text) == Run(pass_name="timing", wall_s=62.5, cpu_s=42.25)
 
 
 @pytest.mark.parametrize(

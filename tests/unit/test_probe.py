@@ -66,13 +66,26 @@ def test_host_time_beyond_the_native_runs_is_part_of_the_transitions():
 
 
 def test_a_window_is_the_difference_of_two_readings():
-    early = ThreadSlot(1, calls={"read": Calls(2, 10, 1.0, {40: 2}), "open": Calls(1)}, aex=5)
-    late = ThreadSlot(1, calls={"read": Calls(5, 40, 4.0, {40: 2, 80: 3}), "open": Calls(1)}, aex=9)
-    assert late.since(early) == ThreadSlot(1, calls={"read": Calls(3, 30, 3.0, {80: 3})}, aex=4)
+    early = ThreadSlot(
+        pid=1,
+        calls={"read": Calls(count=2, bytes=10, host_s=1.0, bins={40: 2}), "open": Calls(count=1)},
+        aex=5,
+    )
+    late = ThreadSlot(
+        pid=1,
+        calls={
+            "read": Calls(count=5, bytes=40, host_s=4.0, bins={40: 2, 80: 3}),
+            "open": Calls(count=1),
+        },
+        aex=9,
+    )
+    assert late.since(early) == ThreadSlot(
+        pid=1, calls={"read": Calls(count=3, bytes=30, host_s=3.0, bins={80: 3})}, aex=4
+    )
 
 
 def test_quantiles_come_from_the_histogram():
-    calls = Calls(100, bins={40: 98, 80: 2})
+    calls = Calls(count=100, bins={40: 98, 80: 2})
     assert (calls.quantile_s(0.5), calls.quantile_s(0.99)) == (bin_s(40), bin_s(80))
     assert bin_s(40) == pytest.approx(1.024e-6, rel=0.13)
     assert Calls().quantile_s(0.5) is None
@@ -102,10 +115,14 @@ def test_no_offset_is_guessed_for_an_unknown_version(version):
 
 def trial(writes=0, traps=0, faults=0, **profiles):
     lane = ThreadSlot(
-        1, calls={"pwrite": Calls(writes)}, eenter=writes, aex=traps, sync_signals=traps
+        pid=1, calls={"pwrite": Calls(count=writes)}, eenter=writes, aex=traps, sync_signals=traps
     )
     use = FileUse("allowed/known", 1, writes, 0, writes * self_test.RECORD_BYTES)
-    run = run_of("probe", probe=Probed(0.004, [lane], [use]), faults_inside=Estimate.exact(faults))
+    run = run_of(
+        "probe",
+        probe=Probed(period_s=0.004, thread_slots=[lane], files=[use]),
+        faults_inside=Estimate.exact(faults),
+    )
     return self_test.SelfTestRun(run, profiles)
 
 
@@ -135,6 +152,6 @@ def test_the_self_test_fails_stacks_that_lack_their_callers():
 def test_faults_on_mappings_outside_are_no_first_touches():
     made = probed(native_s=None)
     for run in made.facts.runs:
-        run.probe.thread_slots[0].calls["mmap_untrusted"] = Calls(20_000)
+        run.probe.thread_slots[0].calls["mmap_untrusted"] = Calls(count=20_000)
         run.faults_inside = Estimate.exact(2048 + 2 * 20_000)
     assert paging.judge(read(made).seen).touches.value == 2048

@@ -21,7 +21,7 @@ def forked(ocalls, sampled):
     outer = (stack("host:sgx_ocall_read", count, pid=pid) for pid, count in ocalls.items())
     add_profile(made, "ocall_outer", profile(*outer))
     peaks = {pid: mib * MIB for pid, (_, mib, _) in sampled.items()}
-    counters = [Counters(pid, eexit=count) for pid, (_, _, count) in sampled.items()]
+    counters = [Counters(pid=pid, eexit=count) for pid, (_, _, count) in sampled.items()]
     add_run(made, "aex", peak_bytes=peaks, log=Log(counters=counters))
     return made
 

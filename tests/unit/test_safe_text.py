@@ -49,7 +49,7 @@ def stored(folder):
 
 
 def figures(text):
-    run, log = Run("timing"), gramine_log.parse(text)
+    run, log = Run(pass_name="timing"), gramine_log.parse(text)
     perf_stat.read(text, run)
     strace.read(text, run)
     return run, log.counters, log.load_times_s, log.profile_files, refusals.diagnose(text, None)

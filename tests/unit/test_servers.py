@@ -75,7 +75,10 @@ def test_a_load_of_fixed_length_is_compared_by_its_work(cli):
     outer.log.counters[0].eexit = 200_000
     made.facts.runs += [replace(outer, pass_name=name) for name in ("aex", "ocall_inner")]
     for run in made.facts.runs:
-        run.load = Load(0.9, {"native": 400_000, "ocall_inner": 20_000}.get(run.pass_name, 100_000))
+        run.load = Load(
+            ready_s=0.9,
+            requests={"native": 400_000, "ocall_inner": 20_000}.get(run.pass_name, 100_000),
+        )
     result = explain(made)
     assert result.overhead_s == pytest.approx(1.5)
     assert [(cause.id, cause.seconds) for cause in result.causes] == [

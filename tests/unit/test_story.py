@@ -188,6 +188,10 @@ def test_the_timeline_as_text_and_as_a_trace(cli):
 WORKING, IDLE = (0.001, 0.9), (3, 0)
 
 
+def thread_end(state, quiet_s, cpu_share, unmoved_s=None):
+    return ThreadEnd(pid=1, state=state, quiet_s=quiet_s, cpu_share=cpu_share, unmoved_s=unmoved_s)
+
+
 @pytest.mark.parametrize(
     ("state", "threads", "others"),
     [
@@ -206,7 +210,7 @@ WORKING, IDLE = (0.001, 0.9), (3, 0)
 def test_a_stopped_run_begins_with_its_verdict_and_a_stuck_one_gets_no_advice(
     cli, state, threads, others
 ):
-    ending = Ending(**{"age_s": 4, "threads": [ThreadEnd(1, *one) for one in threads]} | others)
+    ending = Ending(**{"age_s": 4, "threads": [thread_end(*one) for one in threads]} | others)
     made = small_writes(timing={"stopped": "timeout", "ending": ending})
     result = explain(made)
     assert (result.verdict.state, bool(result.advice)) == (state, state == "working")
@@ -214,7 +218,7 @@ def test_a_stopped_run_begins_with_its_verdict_and_a_stuck_one_gets_no_advice(
 
 
 def test_a_stuck_process_that_was_watched_has_no_slowdown():
-    ending = Ending(age_s=4, threads=[ThreadEnd(1, "lock", *IDLE)])
+    ending = Ending(age_s=4, threads=[thread_end("lock", quiet_s=3, cpu_share=0)])
     result = explain(small_writes(timing={"stopped": "timeout", "ending": ending}))
     result.window = "load"
     assert wording.verdict(result) == "gramine-sgx app was watched for 3.15 s."

@@ -70,7 +70,9 @@ def test_idle_workers_do_not_push_a_deadlock_off_the_screen(cli):
 def test_a_pass_that_was_stopped_before_the_hang_is_said_to_have_fallen_behind():
     made = recording(5, timing={"stopped": "timeout"}, ocalls=[stack(f"run;{IN_MUTEX}", 2000)])
     (counting,) = made.runs_of("ocall_outer")
-    counting.log.counters = [Counters(1, 3700, 3700, 0, 0, 0)]
+    counting.log.counters = [
+        Counters(pid=1, eenter=3700, eexit=3700, aex=0, sync_signals=0, async_signals=0)
+    ]
     (check,) = (check for check in explain(made).checks if check.id == "ocall_count")
     assert not check.passed
     assert "2,000 of 3,700 OCALLs at the timeout" in check.text

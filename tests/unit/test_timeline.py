@@ -54,7 +54,7 @@ def test_a_recording_keeps_one_for_each_run_and_offers_it_as_a_table():
     made, tracks = Recording.load(saved(small_writes(), "run")), Tracks()
     tracks.add(INSIDE, 1, 1, 0.01)
     tracks.add(("faults", NONE, NONE), 1, 1, 2)
-    timeline = Timeline(2, [Thread(7, 1)], tracks.build())
+    timeline = Timeline(seconds=2, threads=[Thread(7, 1)], tracks=tracks.build())
     made.add_timeline(timeline, run=2)
     made.save()
     loaded = Recording.load("run")

@@ -117,7 +117,7 @@ def render(summary: Summary, suite: str) -> bytes:
             _singles(figure.add_subplot(rows, columns, count), singles, summary, colours)
         lines = [figure.axes[0].plot([], [], "o-", color=c, label=n)[0] for n, c in colours.items()]
         figure.legend(handles=lines, loc="outside lower center", ncols=len(lines), frameon=False)
-        emulated = str(Note("emulated_hardware")) in summary.warnings
+        emulated = str(Note(kind="emulated_hardware")) in summary.warnings
         figure.suptitle(f"{suite}: {summary.machine['cpu']}" + ", on emulated SGX" * emulated)
         picture = io.BytesIO()
         figure.savefig(picture, format="svg", metadata={"Date": None})

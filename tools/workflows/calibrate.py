@@ -192,7 +192,12 @@ def calibrate(output: Path | None, epc_bytes: int | None) -> Calibrated:
         if f"trap_{name}" not in costs:
             not_measured[f"trap_{name}"] = f"{name.upper()} does not trap here"
     calibration = Calibration(
-        *(CALIBRATION_FORMAT, storage.timestamp(), this, install.summary, costs, not_measured),
+        format=CALIBRATION_FORMAT,
+        created=storage.timestamp(),
+        machine=this,
+        gramine=install.summary,
+        costs=costs,
+        not_measured=not_measured,
         warnings=[warning] if (warning := bench.warning()) else [],
     )
     return Calibrated(

@@ -68,13 +68,11 @@ def calibrate(output: Path | None, epc_bytes: int | None, simulated: bool) -> Ca
     with Workspace() as workspace, step("ECALLs, OCALLs and cache misses", None):
         inside, native, runs = _measure(sdk, Runner(workspace))
     calibration = Calibration(
-        *(
-            CALIBRATION_FORMAT,
-            storage.timestamp(),
-            this,
-            Gramine(),
-            unit_costs.derive(inside, native),
-        ),
+        format=CALIBRATION_FORMAT,
+        created=storage.timestamp(),
+        machine=this,
+        gramine=Gramine(),
+        costs=unit_costs.derive(inside, native),
         warnings=list(filter(None, [busy.warning(runs)])),
         runtime=SDK,
     )

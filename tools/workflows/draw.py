@@ -36,9 +36,11 @@ def open_source(paths: list[Path], with_lines: bool, trust_binaries: bool) -> Re
     from ...collectors.stacks import naming
 
     names = [naming.storable(path.name) for path in paths]
-    recording = Recording(Facts(FORMAT, "", "gramine-sgx", imported=True, command=names))
+    recording = Recording(
+        Facts(format=FORMAT, created="", runtime="gramine-sgx", imported=True, command=names)
+    )
     for name, profile in profile_file.read_any(paths, with_lines, trust_binaries).items():
-        recording.add_profile(name, profile, Source(profile_file.KINDS[name]))
+        recording.add_profile(name, profile, Source(kind=profile_file.KINDS[name]))
     return recording
 
 

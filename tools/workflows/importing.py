@@ -45,7 +45,9 @@ class ImportOverrides:
 
 class _Importer:
     def __init__(self) -> None:
-        self.recording = Recording(Facts(FORMAT, storage.timestamp(), _GRAMINE, imported=True))
+        self.recording = Recording(
+            Facts(format=FORMAT, created=storage.timestamp(), runtime=_GRAMINE, imported=True)
+        )
         self.profiles: dict[str, tuple[Profile, Source]] = {}
         self.raw: dict[str, str] = {}
         self.found: list[sides.Found] = []
@@ -113,8 +115,8 @@ class _Importer:
                 one.run.pass_name = one.run.role = "native" if one.side == "native" else "direct"
             else:
                 for name, profile in one.profiles.items():
-                    self.profiles.setdefault(name, (profile, Source(stored[name])))
-            if one.run != Run("timing", role="timed", log=Log()):
+                    self.profiles.setdefault(name, (profile, Source(kind=stored[name])))
+            if one.run != Run(pass_name="timing", role="timed", log=Log()):
                 facts.runs.append(one.run)
 
     def name_runtime(self) -> None:
@@ -124,7 +126,7 @@ class _Importer:
         under_sgx = list(filter(mentioned_in, commands))
         if under_sgx:
             facts.command = public_title(under_sgx[0]).split()
-            fingerprints.note(facts, "command", under_sgx[0].split(), stored=facts.command)
+            fingerprints.add_to_facts(facts, "command", under_sgx[0].split(), stored=facts.command)
         shows_occlum = facts.settings is not None or any(run.app_syscalls for run in facts.runs)
         named = sorted({*filter(None, map(mentioned_in, commands)), *["occlum"] * shows_occlum})
         if len(named) > 1:
@@ -155,7 +157,9 @@ class _Importer:
             if seconds:
                 for run in self.recording.runs_of(pass_name):
                     run.wall_s = None
-                facts.runs.append(Run(pass_name, wall_s=seconds, role=format1.ROLES[pass_name]))
+                facts.runs.append(
+                    Run(pass_name=pass_name, wall_s=seconds, role=format1.ROLES[pass_name])
+                )
 
 
 def import_files(paths: list[Path], output: Path | None, stated: ImportOverrides) -> None:
@@ -176,7 +180,7 @@ def import_files(paths: list[Path], output: Path | None, stated: ImportOverrides
         )
         say(*(f"{name} profile: {profile.samples:,} samples" for name, profile in profiles.items()))
         for name, profile in profiles.items():
-            importer.profiles[name] = profile, Source(profile_file.KINDS[name])
+            importer.profiles[name] = profile, Source(kind=profile_file.KINDS[name])
     importer.sort_runs(stated)
     importer.name_runtime()
     importer.apply(stated)

@@ -24,7 +24,14 @@ def lint(
     if other := other_runtimes.read(text, path):
         if fix:
             raise UsageError(f"--fix mends only Gramine's manifests. Lint {name} without it.")
-        facts = Facts(FORMAT, "", other.runtime, True, settings=other.settings, threads=threads)
+        facts = Facts(
+            format=FORMAT,
+            created="",
+            runtime=other.runtime,
+            imported=True,
+            settings=other.settings,
+            threads=threads,
+        )
         facts.machine.epc_bytes = epc_bytes
         result = explain(Recording(facts))
         return Lint(1, "", result.advice, [], result.runtime), None
@@ -37,10 +44,12 @@ def lint(
             f"Gramine would not read {name} as it is: {', and '.join(reading.notes)}. --fix mends that."
         )
     facts = Facts(
-        *(FORMAT, "", "gramine-sgx"),
+        format=FORMAT,
+        created="",
+        runtime="gramine-sgx",
         imported=True,
         machine=Machine(epc_bytes=epc_bytes),
-        gramine=Gramine("{}.{}".format(*number)),
+        gramine=Gramine(version="{}.{}".format(*number)),
         manifest=reading.manifest.data,  # it is never stored, and advice shows no secret
         threads=threads,
     )

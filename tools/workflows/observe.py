@@ -80,14 +80,14 @@ def _watch(
         run.ending = onlooker.ending()
     elif is_loader(process.cmdline()) and not after[process.pid].catches_sigcont:
         run.ending = Ending(
-            None, built_share=thread_states.built_share(after[process.pid], size_bytes)
+            age_s=None, built_share=thread_states.built_share(after[process.pid], size_bytes)
         )
 
 
 def _keep(onlooker: attached_session.AttachedSampler, run: Run, recording: Recording) -> None:
     run.log.counters, run.peak_bytes = onlooker.counters, onlooker.peaks
     for kind, profile in onlooker.profiles(run.cpu_s or 0).items():
-        recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind, 0))
+        recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind=kind, run=0))
     if onlooker.ended_threads:
         recording.warn(
             "Threads ended while the enclave was observed. The counts lack their last few "
@@ -111,9 +111,9 @@ def observe(
         raise SgxprofError(f"Process {pid} {why}. `sgxprof top` lists the enclaves.")
     this = machine.describe(epc_bytes)
     facts = Facts(
-        FORMAT,
-        storage.timestamp(),
-        enclave.runtime,
+        format=FORMAT,
+        created=storage.timestamp(),
+        runtime=enclave.runtime,
         window="load",
         emulated=not this.sgx_device,
         command=public_command(enclave.command, keep_arguments=keep_arguments),
@@ -123,11 +123,14 @@ def observe(
         manifest=enclave.settings,
         enclave_bytes=enclave.size_bytes,
         calibration=calibrations.find(this, enclave.install),
-        warnings=[] if this.sgx_device else [Note("emulated_hardware")],
+        warnings=[] if this.sgx_device else [Note(kind="emulated_hardware")],
     )
-    fingerprints.note(facts, "command", enclave.command, stored=facts.command)
+    fingerprints.add_to_facts(facts, "command", enclave.command, stored=facts.command)
 
-    reclaimer, run = epc.find_reclaimer(), Run(TIMING.name, load=Load(None, requests), role="timed")
+    reclaimer, run = (
+        epc.find_reclaimer(),
+        Run(pass_name=TIMING.name, load=Load(ready_s=None, requests=requests), role="timed"),
+    )
     names = host_calls_of_interest(facts.runtime)
     pids = [member.pid for member in _family(process)]
     found = attached_session.watch(process) if facts.runtime == "gramine-sgx" else ""
@@ -145,13 +148,19 @@ def observe(
         say(disturbed)
     facts.runs.append(run)
     if isinstance(found, str) and found:
-        facts.skipped.append(Skipped(PROBE.name, found, "The host's system calls stand in."))
+        facts.skipped.append(
+            Skipped(pass_name=PROBE.name, reason=found, remedy="The host's system calls stand in.")
+        )
     if counted.calls is not None:
-        facts.runs.append(Run(SYSCALLS.name, syscalls=counted.calls))
+        facts.runs.append(Run(pass_name=SYSCALLS.name, syscalls=counted.calls))
     elif not onlooker:
         remedy = "Run as root, with perf or strace installed." if os.geteuid() else "Install perf."
         facts.skipped.append(
-            Skipped(SYSCALLS.name, "neither perf's tracepoints nor strace are allowed", remedy)
+            Skipped(
+                pass_name=SYSCALLS.name,
+                reason="neither perf's tracepoints nor strace are allowed",
+                remedy=remedy,
+            )
         )
     if counted.slowed:
         facts.warnings.append(

@@ -66,11 +66,16 @@ def choose_passes(plan: Plan) -> None:
             continue
         if one.name in named if named else not one.on_request and one.usual(plan):
             if problem := _hindrance(one, plan):
-                plan.skipped.append(Skipped(one.name, *problem))
+                plan.skipped.append(
+                    Skipped(pass_name=one.name, reason=problem[0], remedy=problem[1])
+                )
             else:
                 plan.passes.append(one.name)
     foreign = (one for name, one in known.items() if name in named and name not in plan.offered)
-    plan.skipped += [Skipped(one.name, *one.elsewhere) for one in foreign]
+    plan.skipped += [
+        Skipped(pass_name=one.name, reason=one.elsewhere[0], remedy=one.elsewhere[1])
+        for one in foreign
+    ]
     vital = [skip for skip in plan.skipped if known[skip.pass_name].role in _HEADLINE]
     if not plan.passes or (vital and not any(one.role in _HEADLINE for one in plan.chosen)):
         first = (vital or plan.skipped)[-1 if vital else 0]
@@ -109,11 +114,15 @@ def out_of_proportion(name: str, plan: Plan, wall_s: float, ocalls: int) -> Skip
     load = counted(ocalls, "OCALL")
     seconds = one.expected_s(wall_s, ocalls)
     if seconds > max(_PATIENCE_S, _PATIENCE_RATIO * wall_s):
-        return Skipped(name, f"with {load} it could take {format_time(seconds)}", remedy)
+        return Skipped(
+            pass_name=name,
+            reason=f"with {load} it could take {format_time(seconds)}",
+            remedy=remedy,
+        )
     free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
     if (disk_bytes := one.disk_bytes(plan, ocalls)) > free_bytes / 2:
         reason = f"with {load} it needs {format_size(disk_bytes)}, over half the free space"
-        return Skipped(name, reason, remedy)
+        return Skipped(pass_name=name, reason=reason, remedy=remedy)
     return None
 
 
@@ -137,7 +146,7 @@ def describe(plan: Plan) -> list[str]:
         gains = "; ".join(known[name].purpose for name in names)
         lines += [f"Without {', '.join(names)} ({gains}):", f"  {reason}. {remedy}"]
     if plan.options.emulate:
-        lines.append(str(Note("emulator")))
+        lines.append(str(Note(kind="emulator")))
     if plan.assumed:
         lines.append(f"The forecast goes by the settings in {plan.assumed[0]}.")
     lines += _about_data(plan)

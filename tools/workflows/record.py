@@ -109,7 +109,12 @@ class Recorder:
             for name in dict.fromkeys(self._queue):
                 if not self.recording.runs_of(name):
                     self._skip(
-                        Skipped(name, "the recording was interrupted", "Record again."), True
+                        Skipped(
+                            pass_name=name,
+                            reason="the recording was interrupted",
+                            remedy="Record again.",
+                        ),
+                        True,
                     )
             say("Interrupted.")
             self.interrupted = True
@@ -160,7 +165,9 @@ class Recorder:
         self._queue = [name for name in self._queue if name not in objections]
         for reason, remedy in dict.fromkeys(objections.values()):
             if names := [name for name in lost if objections[name][0] == reason]:
-                recording.facts.skipped += [Skipped(name, reason, remedy) for name in names]
+                recording.facts.skipped += [
+                    Skipped(pass_name=name, reason=reason, remedy=remedy) for name in names
+                ]
                 say(f"Without {', '.join(names)}: {reason}. {remedy}")
             elif any(plan.offered[name].is_timed for name in objections):
                 self._warn(f"The timed runs were not repeated: {reason}. {remedy}")
@@ -236,7 +243,9 @@ class Recorder:
         except RunError as error:
             if first:
                 raise
-            self._skip(Skipped(name, error.reason, error.remedy), said=error.said)
+            self._skip(
+                Skipped(pass_name=name, reason=error.reason, remedy=error.remedy), said=error.said
+            )
             return None
         run = result.run
         self._further_runs.note(what, result.effects)
@@ -254,7 +263,10 @@ class Recorder:
                 self._warn(f"The {name} is made again, of {what.simpler.purpose}: {problem[0]}.")
                 self._plan.offered[name] = what.simpler
                 return self._run_pass(name)
-            self._skip(Skipped(name, *problem), said=result.last_output or result.log_text)
+            self._skip(
+                Skipped(pass_name=name, reason=problem[0], remedy=problem[1]),
+                said=result.last_output or result.log_text,
+            )
             self._keep_texts(f"{name}-failed", result)
             return None
         self._keep(result)
@@ -296,13 +308,13 @@ class Recorder:
         if result.blind:
             self._fall_back(result)
         self._describe()
-        fingerprints.note(facts, "command", self._target.command, stored=facts.command)
+        fingerprints.add_to_facts(facts, "command", self._target.command, stored=facts.command)
         facts.enclave_bytes = result.enclave_bytes
         if facts.forecast:
-            self.recording.warn(Note("emulator"))
+            self.recording.warn(Note(kind="emulator"))
         elif self._plan.target.needs_sgx and not facts.machine.sgx_device:
             facts.emulated = True
-            self.recording.warn(Note("emulated_hardware"))
+            self.recording.warn(Note(kind="emulated_hardware"))
         self.recording.path = claim_folder(self._output, self._target.label)
         self._runner.workspace.tell_guard("recording", folder=str(self.recording.path))
         if self._target.sealed and self._plan.options.scratch_mounts:
@@ -354,7 +366,7 @@ class Recorder:
         try:
             for kind, profile in result.profiles.items():
                 file = name if what.gives == (kind,) else f"{name}-{kind}"
-                recording.add_profile(file, profile, Source(kind, index))
+                recording.add_profile(file, profile, Source(kind=kind, run=index))
             if result.timeline:
                 recording.add_timeline(result.timeline, index)
             if result.trace:
@@ -369,7 +381,7 @@ class Recorder:
             remedy = remedy_for(error, otherwise=run_checks.NO_SPACE)
             if not facts.runs:
                 raise SgxprofError(f"The program ran, but {reason}. {remedy}") from None
-            self._skip(Skipped(name, reason, remedy))
+            self._skip(Skipped(pass_name=name, reason=reason, remedy=remedy))
         else:
             self._keep_texts(stem, result)
 

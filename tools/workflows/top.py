@@ -56,12 +56,12 @@ def watch(interval_s: float, epc_bytes: int | None) -> Generator[Activity, None,
                 command = shlex.join(enclave.command)
                 rows.append(
                     EnclaveActivity(
-                        pid,
-                        command,
-                        used.cpu_s / spent_s,
-                        rate,
-                        used.faults / spent_s,
-                        enclave.size_bytes,
+                        pid=pid,
+                        command=command,
+                        cpu=used.cpu_s / spent_s,
+                        syscalls_per_s=rate,
+                        faults_per_s=used.faults / spent_s,
+                        size_bytes=enclave.size_bytes,
                     )
                 )
             yield Activity(

@@ -137,7 +137,11 @@ class SdkModel(RuntimeModel):
         cost, most_s = self.costs["ecall"], min(filter(None, means), default=0)
         if self.is_forecast or self.costs.is_fixed or not 0 < most_s < cost.seconds.high:
             return self.costs, []
-        bounded = Cost(cost.seconds.clipped(high=most_s), cost.basis, cost.upper_bound)
+        bounded = Cost(
+            seconds=cost.seconds.clipped(high=most_s),
+            basis=cost.basis,
+            upper_bound=cost.upper_bound,
+        )
         fits = most_s >= cost.seconds.low
         text = (
             f"The quickest ECALL took {format_time(most_s)} with its work, and the {cost.basis} "

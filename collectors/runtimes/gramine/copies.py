@@ -76,7 +76,7 @@ class RealPaths(Instrument):
                 stack.file = self._real(stack.file)
             profile.build_ids = {self._real(path): id_ for path, id_ in profile.build_ids.items()}
             profile.warnings = [
-                Note(warning.kind, tuple(map(self._real, warning.values)))
+                Note(kind=warning.kind, values=tuple(map(self._real, warning.values)))
                 if isinstance(warning, Note)
                 else warning
                 for warning in profile.warnings

@@ -157,7 +157,7 @@ class LogReader:
             setattr(block, name, numbers.count(match[2]))
 
     def _open_block(self, pid: int, is_total: bool) -> Counters:
-        block = Counters(pid)
+        block = Counters(pid=pid)
         self._open_blocks.append(block)
         (self._log.counters if is_total else self._threads).append(block)
         return block

@@ -126,4 +126,6 @@ class SdkTimelineRecorder:
         )
         builds = [(end_s - length_s, end_s) for end_s, length_s in ends]
         load = (self.load[0], self.load[-1]) if self.load else None
-        return Timeline(self._looked_s, threads, tracks, builds, load)
+        return Timeline(
+            seconds=self._looked_s, threads=threads, tracks=tracks, builds=builds, load=load
+        )

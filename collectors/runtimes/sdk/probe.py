@@ -62,10 +62,10 @@ class SdkProbe(Instrument):
         return [
             {
                 call: Calls(
-                    count,
-                    0,
-                    self_ns / 1e9,
-                    {n: hits for n, hits in enumerate(lane.bins[call][:]) if hits},
+                    count=count,
+                    bytes=0,
+                    host_s=self_ns / 1e9,
+                    bins={n: hits for n, hits in enumerate(lane.bins[call][:]) if hits},
                 )
                 for call, (count, self_ns) in enumerate(lane.calls[:used])
                 if count
@@ -144,10 +144,17 @@ class SdkProbe(Instrument):
         counted, lanes = self._counted(), []
         keys = self._keys(result, {call for calls in counted for call in calls})
         for number, (raw, calls) in enumerate(zip(self._memory.lanes, counted, strict=False), 1):
-            lanes.append(lane := ThreadSlot(raw.pid, number, raw.threads, held_s=raw.held_ns / 1e9))
+            lanes.append(
+                lane := ThreadSlot(
+                    pid=raw.pid, slot=number, threads=raw.threads, held_s=raw.held_ns / 1e9
+                )
+            )
             for call, one in calls.items():
                 lane.calls[keys[call]] = lane.calls.get(keys[call], Calls()) + one
-        run.probe, peaks = Probed(PERIOD_S, lanes), self._taker.peaks if self._taker else {}
+        run.probe, peaks = (
+            Probed(period_s=PERIOD_S, thread_slots=lanes),
+            self._taker.peaks if self._taker else {},
+        )
         run.enclaves = [_described(one, peaks.get(one.path)) for one in made]
         result.in_enclave = not all(one.simulated for one in run.enclaves)
         if self._taker:
@@ -169,7 +176,7 @@ class SdkProbe(Instrument):
 
 def _described(one: EnclaveRecord, peak_heap_bytes: int | None) -> SdkEnclave:
     found = SdkEnclave(
-        files.base_name(one.path),
+        name=files.base_name(one.path),
         simulated=b"_sim" in one.runtime.rpartition(b"/")[2],
         debug=bool(one.is_debug),
         created=one.created,

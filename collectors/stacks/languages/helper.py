@@ -129,4 +129,4 @@ class Languages:
 
     @property
     def notes(self) -> list[Note]:
-        return [Note("unknown_language", (text,)) for text in self._unknown]
+        return [Note(kind="unknown_language", values=(text,)) for text in self._unknown]

@@ -119,13 +119,22 @@ class _Session:
                 continue
             self.rows.append(
                 Row(
-                    *(experiment.suite, case.module, case.parameters, way.name, case.threads),
-                    *(round(ops_per_s, _DECIMALS), case.bytes_per_op),
-                    *(this.cpu or "", this.microcode or "", this.kernel or "", gramine or "", note),
+                    suite=experiment.suite,
+                    module=case.module,
+                    parameters=case.parameters,
+                    runner=way.name,
+                    threads=case.threads,
+                    ops_per_s=round(ops_per_s, _DECIMALS),
+                    bytes_per_op=case.bytes_per_op,
+                    cpu=this.cpu or "",
+                    microcode=this.microcode or "",
+                    kernel=this.kernel or "",
+                    gramine=gramine or "",
+                    record=note,
                 )
             )
         if found and way.in_enclave and not this.sgx_device:
-            self.warn(str(Note("emulated_hardware")))
+            self.warn(str(Note(kind="emulated_hardware")))
         results.write(self._folder, self.rows)
 
 

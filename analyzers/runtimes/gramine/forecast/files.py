@@ -57,7 +57,7 @@ class Files:
         return "allowed" if path in self.written or is_under(path, self._allowed) else "trusted"
 
     def facts(self, path: str) -> TracedFile:
-        return self._trace.files.get(path) or TracedFile("missing")
+        return self._trace.files.get(path) or TracedFile(kind="missing")
 
     def trusts_all_in(self, folder: str) -> bool:
         """Whether listing it would hash its files. A signed manifest names each of them."""

@@ -190,7 +190,7 @@ class AttachedSampler:
 
     def ending(self) -> Ending:
         now = time.monotonic()
-        found = Ending(now - self._started, has_free_slot=False)
+        found = Ending(age_s=now - self._started, has_free_slot=False)
         for pid, thread in self._latest:
             state, quiet_s = (
                 state_of(pid, thread.tid),
@@ -199,7 +199,11 @@ class AttachedSampler:
             unmoved_s = self._unwinder.unmoved_s(thread.tid) if self._unwinder else None
             ran_ns = usage.scheduled_ns(pid, thread.tid)[0] - self._ran_ns[pid, thread]
             share = ran_ns / 1e9 / (now - self._started)
-            found.threads.append(ThreadEnd(pid, state, quiet_s, share, unmoved_s))
+            found.threads.append(
+                ThreadEnd(
+                    pid=pid, state=state, quiet_s=quiet_s, cpu_share=share, unmoved_s=unmoved_s
+                )
+            )
             stack = self._last_stacks.get((pid, thread))
             if self._unwinder and state != "running":
                 stack = self._unwinder.take(
@@ -212,7 +216,17 @@ class AttachedSampler:
 
     @property
     def counters(self) -> list[Counters]:
-        return [Counters(pid, *sums) for pid, sums in self._sums.items()]
+        return [
+            Counters(
+                pid=pid,
+                eenter=eenter,
+                eexit=eexit,
+                aex=aex,
+                sync_signals=sync_signals,
+                async_signals=async_signals,
+            )
+            for pid, (eenter, eexit, aex, sync_signals, async_signals) in self._sums.items()
+        ]
 
     @property
     def peaks(self) -> dict[int, int]:

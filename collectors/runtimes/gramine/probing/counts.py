@@ -89,8 +89,14 @@ class CountCollector:
         before, now = enclave.lanes_before, self._read(number, record)
         lanes = [lane.since(before[slot]) if slot in before else lane for slot, lane in now.items()]
         whole = summed(lane for lane in lanes if not lane.exitless)
-        signals = whole.sync_signals, whole.async_signals
-        enclave.counters = Counters(enclave.pid, whole.eenter, whole.ocalls, whole.aex, *signals)
+        enclave.counters = Counters(
+            pid=enclave.pid,
+            eenter=whole.eenter,
+            eexit=whole.ocalls,
+            aex=whole.aex,
+            sync_signals=whole.sync_signals,
+            async_signals=whole.async_signals,
+        )
         enclave.kinds = {kind: calls.count for kind, calls in whole.calls.items()}
         enclave.asked = self._read_asked(number) - enclave.asked_before
         return lanes
@@ -131,7 +137,7 @@ class CountCollector:
         # Of the enclaves that were built before a window, only the first is ever asked about.
         timed = (one for one in built if not (one.lanes_before and one.is_child))
         return Totals(
-            Probed(PERIOD_NS / 1e9, lanes, self._files()),
+            Probed(period_s=PERIOD_NS / 1e9, thread_slots=lanes, files=self._files()),
             [one.counters for one in built if one.counters],
             [one.load_s or 0 for one in timed],
             sum(one.faults - one.faults_before for one in built),

@@ -180,11 +180,21 @@ class GramineProbeMemory:
             if count:
                 host_ns += max(now_ns - raw.call_ns, 0) if raw.call == number + 1 else 0
                 bins = {at: hits for at, hits in enumerate(raw.bins[number][:]) if hits}
-                calls[kind] = Calls(count, moved, host_ns / 1e9, bins)
+                calls[kind] = Calls(count=count, bytes=moved, host_s=host_ns / 1e9, bins=bins)
         eenter, _, aex, sync, other = map(sum, zip(raw.ended, raw.current, strict=True))
         ticks, held_s = Ticks(*raw.ticks), raw.held_ns / 1e9
         return ThreadSlot(
-            pid, raw.slot, raw.threads, not raw.tcs, calls, ticks, eenter, aex, sync, other, held_s
+            pid=pid,
+            slot=raw.slot,
+            threads=raw.threads,
+            exitless=not raw.tcs,
+            calls=calls,
+            ticks=ticks,
+            eenter=eenter,
+            aex=aex,
+            sync_signals=sync,
+            async_signals=other,
+            held_s=held_s,
         )
 
     def files(self) -> dict[int, FileUse]:

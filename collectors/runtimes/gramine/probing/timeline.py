@@ -218,9 +218,9 @@ class GramineTimelineRecorder:
     def ending(self) -> Ending:
         """While the threads are still there."""
         if not self._builds:
-            return Ending(None, built_share=self.built_share)
+            return Ending(age_s=None, built_share=self.built_share)
         found, now_ns = (
-            Ending(self._clock_s - next(iter(self._builds.values()))[1]),
+            Ending(age_s=self._clock_s - next(iter(self._builds.values()))[1]),
             time.monotonic_ns(),
         )
         for index, raw in self._memory.lanes():
@@ -229,7 +229,15 @@ class GramineTimelineRecorder:
                 quiet_s = (now_ns - raw.call_ns) / 1e9 if raw.call_ns else found.age_s or 0
                 state = thread_states.state_of(pid, raw.tid) if raw.call else "running"
                 unmoved_s = self._unwinder.unmoved_s(raw.tid) if self._unwinder else None
-                found.threads.append(ThreadEnd(pid, state, quiet_s, lane.cpu_share, unmoved_s))
+                found.threads.append(
+                    ThreadEnd(
+                        pid=pid,
+                        state=state,
+                        quiet_s=quiet_s,
+                        cpu_share=lane.cpu_share,
+                        unmoved_s=unmoved_s,
+                    )
+                )
         return found
 
     def timeline(self, stacks: Mapping[int, int]) -> Timeline:
@@ -243,4 +251,10 @@ class GramineTimelineRecorder:
             replace(thread, stack=stacks.get(thread.stack, NONE)) for thread in self._threads
         ]
         load = (self._load[0], self._load[-1]) if self._load else None
-        return Timeline(self._clock_s, threads, tracks, [*self._builds.values()], load)
+        return Timeline(
+            seconds=self._clock_s,
+            threads=threads,
+            tracks=tracks,
+            builds=[*self._builds.values()],
+            load=load,
+        )
