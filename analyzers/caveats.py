@@ -8,6 +8,7 @@ from ..core import notes
 from ..core.statistics import Estimate
 from ..core.units import format_time
 from .budget.stages import Budget
+from .observations import evidence
 from .observations.observed import Observations
 from .observations.runs import mean_of
 from .result import Cause
@@ -53,18 +54,18 @@ def warnings(
         yield model.failure
     for text in calibration.warnings if calibration else ():
         yield f"Of the calibration: {text}"
-    if seen.unfinished and model.is_forecast:
+    if seen.program.unfinished and model.is_forecast:
         yield "The program was stopped before it had finished. The forecast covers only that part."
-    if seen.unfinished and seen.wall:
+    if seen.program.unfinished and seen.wall:
         limit = {"--timeout": next_step.given(facts).get("--timeout", "S")}
         with_stacks = seen.record_command(limit)
         yield (
             f"The program had not finished after {format_time(seen.wall.value)}, and was "
             "stopped. The budget covers that time; the real overhead is larger."
-            + ("" if seen.time_rows else f" To see where it is stuck: {with_stacks}")
+            + ("" if seen.stacks.time else f" To see where it is stuck: {with_stacks}")
         )
-    if seen.in_load and seen.native_runs and not model.is_forecast:
-        wall, busy = (mean_of(seen.native_runs, name) for name in ("wall_s", "busy_s"))
+    if seen.program.in_load and seen.runs.native and not model.is_forecast:
+        wall, busy = (mean_of(seen.runs.native, name) for name in ("wall_s", "busy_s"))
         if wall and busy and busy.value < _SATURATED * wall.value:
             yield (
                 f"The native server was idle for {1 - busy.value / wall.value:.0%} of the load. "
@@ -73,7 +74,7 @@ def warnings(
     yield from seen.tally.warnings
     yield from (check.text for check in seen.tally.checks if not check.passed)
     misfits = [check.text for check in budget.checks if not check.passed]
-    if is_faster(seen, overhead) and not (model.failure or seen.unfinished):
+    if is_faster(seen, overhead) and not (model.failure or seen.program.unfinished):
         yield (
             "The native run took longer than the one under SGX, so there is no overhead to explain. "
             "Check that the two did the same work, and that their times are not swapped."
@@ -81,9 +82,13 @@ def warnings(
     elif not is_faster(seen, overhead):
         yield from misfits
     yield from model.about_costs(not misfits and any(c.basis == "published" for c in causes))
-    measured = overhead and seen.native_runs and not model.is_forecast
+    measured = overhead and seen.runs.native and not model.is_forecast
     if overhead and measured and overhead.high - overhead.value > _NOISY * abs(overhead.value):
-        more = "" if facts.imported else f", or --repeat {next_step.more_repeats(facts)}"
+        more = (
+            f", or --repeat {next_step.more_repeats(facts)}"
+            if evidence.can_be_repeated(facts)
+            else ""
+        )
         yield f"The times vary too much for a firm budget. Use a quiet machine{more}."
     yield from model.remarks()
     for profile in model.span.profiles:

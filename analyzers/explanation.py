@@ -15,7 +15,7 @@ from . import caveats, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
 from .budget import culprits, files
-from .budget.stages import Budget, draw_up
+from .budget.stages import Budget, build_budget
 from .causes import startup
 from .observations.observed import Observations
 from .observations.runs import idle_s, mean_of, values
@@ -45,7 +45,7 @@ class PricedRecording:
 def read(recording: Recording, costs: Costs | None = None) -> PricedRecording:
     model = models.read(recording, costs)
     seen = model.observe()
-    return PricedRecording(model, seen, draw_up(seen, model.causes))
+    return PricedRecording(model, seen, build_budget(seen, model.causes))
 
 
 def explain(
@@ -54,14 +54,14 @@ def explain(
     """A `brief` one lacks all that names functions: culprits, advice and hotspots."""
     model, seen, budget = reading.model, reading.seen, reading.budget
     facts, tally, costs = model.facts, seen.tally, model.costs
-    native, wall = mean_of(seen.native_runs, "wall_s"), seen.wall
+    native, wall = mean_of(seen.runs.native, "wall_s"), seen.wall
     direct = mean_of(model.direct_runs, "wall_s")
     # The user asked for a measured slowdown, so an estimate must not quietly take its place.
     estimated = None if native or model.unequal_work else _estimate_native(reading)
 
     overhead, has_range = None, True
     if wall and native:
-        after, before = values(seen.sgx_runs, "wall_s"), values(seen.native_runs, "wall_s")
+        after, before = values(seen.runs.sgx, "wall_s"), values(seen.runs.native, "wall_s")
         overhead = difference(after, before).clipped(-math.inf, wall.high)
         has_range = min(len(after), len(before)) > 1
     elif wall and estimated:
@@ -145,7 +145,7 @@ def _estimate_native(reading: PricedRecording) -> Estimate | None:
     """The application's own time inside, its host calls, and the time in which nothing ran."""
     runs, budget = reading.model.enclave_runs, reading.budget
     wall, waiting_s = mean_of(runs, "wall_s"), idle_s(runs)
-    if not (wall and budget.inside) or waiting_s is None or reading.seen.unfinished:
+    if not (wall and budget.inside) or waiting_s is None or reading.seen.program.unfinished:
         return None
     own = next((charge for charge in budget.inside.charges if charge.account == OWN_TIME), None)
     working = budget.spread(budget.inside.own + budget.host, budget.threads(own) if own else None)
@@ -169,7 +169,7 @@ def _causes(
     else:
         floor_s = _SHARE_OF_RUN * seen.wall.value if seen.wall else 0
 
-    floor_s *= seen.undisturbed_share
+    floor_s *= seen.runs.undisturbed_share
 
     causes = []
     for name, charges in by_cause.items():

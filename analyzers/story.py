@@ -9,6 +9,7 @@ from ..core.errors import UsageError
 from ..core.recording import Recording
 from .budget.culprits import place
 from .explanation import PricedRecording, explain, read
+from .observations import evidence
 from .result import Explanation, OnPlatform, Phase, Stall
 from .runtimes.course import AlignedTimeline
 from .runtimes.split import Split
@@ -36,8 +37,10 @@ def build(
     if model.course:
         _add_time(result, reading, model.course)
     result.verdict = verdict.judge(seen, result.causes, result.stuck, model.logged)
-    if not result.verdict and (model.facts.imported or model.failure):
-        result.verdict = last_words.judge(seen, model.logged, model.facts.imported)
+    if not result.verdict and (not evidence.runs_were_watched(model.facts) or model.failure):
+        result.verdict = last_words.judge(
+            seen, model.logged, not evidence.runs_were_watched(model.facts)
+        )
         # Scripts that read only the warnings must not miss it.
         result.warnings[:0] = [result.verdict.text] if result.verdict else []
     if result.verdict and result.verdict.state in (*_STUCK, *_IDLE):

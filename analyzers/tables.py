@@ -39,7 +39,7 @@ def files(model: RuntimeModel, seen: Observations, budget: Budget) -> list[File]
         File(
             *(use.path, use.opens, use.ocalls, use.read_bytes + use.written_bytes),
             model.hashed_bytes(use),
-            seconds(use) if seen.call_rows else None,
+            seconds(use) if seen.stacks.calls else None,
             culprits.of(parts.get(use.path, ())),
         )
         for use in sorted(seen.files, key=lambda use: (-seconds(use), -use.ocalls))[:_MOST_FILES]

@@ -8,6 +8,7 @@ from statistics import median_low
 
 from ..core.statistics import Estimate
 from ..core.units import format_time
+from .observations import evidence
 from .observations.observed import Observations
 from .observations.runs import idle_s, mean_of, values
 from .result import Cause, Check, Unexplained, Unjudged
@@ -30,15 +31,15 @@ def _large_s(seen: Observations, overhead: Estimate) -> float:
 def _more_idle_s(seen: Observations) -> float | None:
     """Than natively, in a typical run. Where the native run's idle time is unknown, it was no longer
     than that run."""
-    inside = [seconds for run in seen.sgx_runs if (seconds := idle_s([run])) is not None]
-    native, outside_s = mean_of(seen.native_runs, "wall_s"), idle_s(seen.native_runs)
+    inside = [seconds for run in seen.runs.sgx if (seconds := idle_s([run])) is not None]
+    native, outside_s = mean_of(seen.runs.native, "wall_s"), idle_s(seen.runs.native)
     if not (inside and native):
         return None
     return max(median_low(inside) - (native.value if outside_s is None else outside_s), 0)
 
 
 def _spread_s(seen: Observations) -> float:
-    sides = (values(runs, "wall_s") for runs in (seen.sgx_runs, seen.native_runs))
+    sides = (values(runs, "wall_s") for runs in (seen.runs.sgx, seen.runs.native))
     return sum(max(side) - min(side) for side in sides if side)
 
 
@@ -51,7 +52,7 @@ def checks(seen: Observations, overhead: Estimate, rest_s: float) -> Iterator[Ch
         )
     # An estimated baseline is made of the same figures as the causes, and without samples most
     # causes have no size.
-    if seen.native_runs and seen.time_rows and not seen.has_host_code:
+    if seen.runs.native and seen.stacks.time and not seen.program.has_host_code:
         figures = map(format_time, (overhead.value - rest_s, overhead.value))
         text = "The causes come to {}, and the overhead is {}.".format(*figures)
         yield Check("adds_up", abs(rest_s) <= max(large_s, _spread_s(seen)), text)
@@ -78,7 +79,7 @@ def diagnose(
 
 
 def _find_the_waits(model: RuntimeModel, seen: Observations) -> str:
-    if not seen.call_rows:
+    if not seen.stacks.calls:
         return seen.record_command({})
     folder = f" {shlex.quote(str(model.recording.path))}" if model.recording.path else ""
     return f"Look for the callers of futex and poll: sgxprof flame{folder} --view ocalls"
@@ -102,23 +103,23 @@ def _reasons(
         yield Unexplained(
             f"it is noise: the times vary by {format_time(spread_s)}",
             seen.record_command({})
-            if facts.imported
+            if not evidence.can_be_repeated(facts)
             else next_step.again(facts, {"--repeat": str(next_step.more_repeats(facts))}),
         )
-    if overhead.value < 0 and (model.failure or seen.unfinished):
+    if overhead.value < 0 and (model.failure or seen.program.unfinished):
         yield Unexplained("the SGX run ended early", "Compare runs that do all of the work.")
     if overhead.value < 0:
         yield Unexplained(
             "the native run was the slower one", "Check that the two runs do the same work."
         )
     if rest_s > 0 and (more_s := _more_idle_s(seen) or 0) > needed_s:
-        unsure = "" if all(run.contention for run in seen.sgx_runs) else ", or the machine was busy"
+        unsure = "" if all(run.contention for run in seen.runs.sgx) else ", or the machine was busy"
         yield Unexplained(
             f"nothing ran for {format_time(more_s)} longer than natively: the program waited{unsure}",
             _find_the_waits(model, seen),
         )
     # The share of the application's own code is known wherever there are samples.
-    is_covered = seen.time_rows and not seen.has_host_code
+    is_covered = seen.stacks.time and not seen.program.has_host_code
     if rest_s > 0 and (open_ones := [one for one in unjudged if one.hint or not is_covered]):
         rank = {name: number for number, name in enumerate(_OFTEN_LARGE)}
         open_ones.sort(key=lambda one: (not one.hint, rank.get(one.id, len(rank))))
@@ -127,13 +128,13 @@ def _reasons(
             f"it lies in causes that this evidence cannot size, such as {names}",
             open_ones[0].command,
         )
-    if rest_s < 0 and seen.in_load:
+    if rest_s < 0 and seen.program.in_load:
         yield Unexplained(
             "the overhead first fills the time in which the native server was idle",
             "Use a load that keeps the server busy, with more clients.",
         )
     direction = "low" if rest_s > 0 else "high"
-    if not seen.is_gramine:
+    if not seen.program.is_gramine:
         yield Unexplained(
             f"the unit costs are too {direction} for this runtime",
             "Measure a change with `sgxprof diff` before you rely on it.",

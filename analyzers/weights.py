@@ -8,7 +8,7 @@ from ..core.recording import Recording
 from ..core.stacks import Profile
 from ..core.units import format_time
 from .budget.pricing import describe_cost
-from .budget.stages import draw_up
+from .budget.stages import build_budget
 from .observations import samples
 from .observations.runs import mean_of
 from .runtimes import models
@@ -62,7 +62,7 @@ def by_time(
         return [stack.samples * each_us for stack in profile.stacks], note
 
     seen = model.observe()
-    budget, seconds = draw_up(seen, model.causes), dict[samples.Samples, float]()
+    budget, seconds = build_budget(seen, model.causes), dict[samples.Samples, float]()
     if view == "traps":
         for charge in budget.charges:
             if charge.was_sampled and all(row.stack.by_trap for row, _ in charge.rows):
@@ -78,7 +78,7 @@ def by_time(
             f"Samples undercount, so they are scaled to the {format_time(inside_s)} spent inside "
             f"the enclave (from {source}), without transitions, traps and page faults."
         )
-    rows = seen.trap_rows if kind == "traps" else seen.time_rows
+    rows = seen.stacks.traps if kind == "traps" else seen.stacks.time
     return [seconds.get(row, 0) * _MICROSECONDS for row in rows], note
 
 

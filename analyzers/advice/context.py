@@ -7,7 +7,7 @@ from functools import cached_property
 from ..budget import culprits, support
 from ..budget.stages import Budget
 from ..observations.observed import Observations
-from ..observations.samples import Samples, distinct_frames, is_pythons_own
+from ..observations.samples import Samples, distinct_frames, is_python_interpreter
 from ..observations.uses import Account, Charge, Weighted
 from ..result import Cause, Culprit
 
@@ -16,7 +16,9 @@ _LARGE_SHARE, _LARGE_S = 0.08, 0.25
 
 
 def place(culprit: Culprit | None) -> str:
-    useful = culprit and (culprit.module.endswith(".py") or not is_pythons_own(culprit.module))
+    useful = culprit and (
+        culprit.module.endswith(".py") or not is_python_interpreter(culprit.module)
+    )
     return f" in {culprits.describe(culprit)}" if culprit and useful else ""
 
 
@@ -33,11 +35,11 @@ class AdviceContext:
     @property
     def profiled(self) -> bool:
         """With samples at hand, a mere suspicion is no advice."""
-        return bool(self.observations.time_rows)
+        return bool(self.observations.stacks.time)
 
     @cached_property
     def languages(self) -> set[str]:
-        frames = distinct_frames([*self.observations.time_rows, *self.observations.call_rows])
+        frames = distinct_frames([*self.observations.stacks.time, *self.observations.stacks.calls])
         return {frame.language for frame in frames if frame.language}
 
     def seconds(self, *wanted: Wanted) -> float:

@@ -159,7 +159,7 @@ def _by_kind(
     if kinds["open"]:
         yield _reopening(case, saved := _for_opening(case, kinds, rows), of("open"), each_s)
         done |= {kind for kind in saved if saved[kind] >= _MOSTLY * kinds[kind]}
-    if case.observations.in_load and kinds["accept"]:
+    if case.observations.program.in_load and kinds["accept"]:
         done |= set(_BESIDE_ACCEPT)
         count = kinds["accept"] + sum(
             row.count for row in of(*_BESIDE_ACCEPT[1:]) if "[" in row.stack.file
@@ -173,7 +173,7 @@ def _by_kind(
             evidence=f"{kinds['accept']:,} accept OCALLs",
             price="an idle connection keeps a descriptor.",
         )
-    if case.observations.in_load and (count := kinds["send"] + kinds["recv"]):
+    if case.observations.program.in_load and (count := kinds["send"] + kinds["recv"]):
         done |= {"send", "recv"}
         yield Advice(
             "pipeline",
@@ -213,7 +213,7 @@ def ocalls(case: AdviceContext) -> Iterator[Advice]:
         {
             kind: n
             for kind, n in counted
-            if kind != "gettime" and kind not in case.observations.debug_kinds
+            if kind != "gettime" and kind not in case.observations.tally.debug_kinds
         }
     )
     if not (seconds and kinds.total()):
@@ -222,7 +222,7 @@ def ocalls(case: AdviceContext) -> Iterator[Advice]:
     by_function: dict[str, list[Samples]] = defaultdict(list)
 
     def is_clients(row: Samples) -> bool:
-        return case.observations.in_load and row.ocall in ("send", "recv")
+        return case.observations.program.in_load and row.ocall in ("send", "recv")
 
     for row in rows:
         own_frame = None if is_clients(row) else row.changeable

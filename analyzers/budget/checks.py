@@ -31,8 +31,12 @@ def compare(
     charges: list[Charge], seen: Observations, claims: Claims, host: Estimate
 ) -> CrossCheck | None:
     """By samples, which need no unit cost, and by taking all that was priced from the CPU time."""
-    is_mixed = seen.enclave.exitless_workers or seen.has_host_code
-    if not (seen.time_rows and seen.cpu and seen.cpu.value) or is_mixed or seen.unfinished:
+    is_mixed = seen.enclave.exitless_workers or seen.program.has_host_code
+    if (
+        not (seen.stacks.time and seen.cpu and seen.cpu.value)
+        or is_mixed
+        or seen.program.unfinished
+    ):
         return None
     cpu_s, samples = seen.cpu.value, sum(inside.weigh(charges, seen, claims).values())
     worth = inside.sample_worth(seen)
@@ -40,11 +44,11 @@ def compare(
     chance = _DEVIATIONS * math.sqrt(samples * max(1 - samples * worth.value / cpu_s, 0))
     sampled = (Estimate(samples - chance, samples, samples + chance) * worth).clipped()
     # With several processes, only the probe's run shows how much slower it was.
-    if (seen.tally.processes or 1) > 1 and not seen.sampled_runs:
+    if (seen.tally.processes or 1) > 1 and not seen.runs.sampled:
         sampled *= Estimate(inside.FASTEST, 1, 1)
 
     # The samples are of another run, and perhaps of a slower build.
-    own_cpu = mean_of(seen.sampled_runs, "cpu_s") or seen.cpu
+    own_cpu = mean_of(seen.runs.sampled, "cpu_s") or seen.cpu
     priced_s = sum(charge.cpu.value for charge in charges if charge.basis != "measured")
     measured = total(charge.cpu for charge in charges if charge.basis == "measured")
     taken = Estimate.exact(priced_s) + measured + Estimate(0, host.value, host.high)
@@ -58,14 +62,14 @@ def compare(
     if not apart or abs(gap_s) < max(_SHARE_OF_CPU * cpu_s, _SHORTEST_S):
         return CrossCheck(Check("inside_time", True, f"The time inside is {figures}."), 0)
 
-    most_error = _MOST_ERROR if seen.sample_s else _MOST_ERROR_UNMEASURED
+    most_error = _MOST_ERROR if seen.stacks.sample_s else _MOST_ERROR_UNMEASURED
     if -priced_s < gap_s < (most_error - 1) * priced_s:
         text = (
             f"The time inside is {figures}. So the unit costs are probably too "
             f"{'low' if gap_s > 0 else 'high'} here, and the budget goes by the samples."
         )
         return CrossCheck(Check("inside_time", False, text), gap_s)
-    if not seen.sample_s:  # then it is the worth of a sample that is in doubt
+    if not seen.stacks.sample_s:  # then it is the worth of a sample that is in doubt
         return None
     text = f"The time inside is {figures}. The runs probably did different work."
     return CrossCheck(Check("inside_time", False, text), 0)

@@ -34,21 +34,21 @@ class TimeInside:
 def weigh(charges: list[Charge], seen: Observations, claims: Claims) -> Weights:
     """The samples that are left when those of priced events are taken out."""
     # Gramine's own sampler lets a trap take a sample that is due, so those stand for other time too.
-    only_traps = any(run.probe for run in seen.sampled_runs)
+    only_traps = any(run.probe for run in seen.runs.sampled)
     weights = {
         row: float(row.count)
-        for row in seen.time_rows
+        for row in seen.stacks.time
         if claims[row].is_uncounted
         or not (row.crossing or (row.in_handler and (only_traps or not row.stack.by_trap)))
     }
     # Where mappings land is random, so the sampled run may have had fewer faults, if that is sure.
-    sampled, timed = map(seen.faults, (seen.sampled_runs, seen.faulting_runs))
+    sampled, timed = map(seen.faults, (seen.runs.sampled, seen.runs.faulting))
     faulted = min(sampled.high / timed.value, 1) if sampled and timed and timed.value else 1
     for charge in charges:
         rows = [row for row, _ in charge.rows if row in weights] if charge.was_sampled else []
         if held := sum(weights[row] for row in rows):
             sampled_s = charge.cpu.value * (1 if rows[0].stack.by_trap else faulted)
-            kept = max(1 - sampled_s / seen.period_s / held, 0)
+            kept = max(1 - sampled_s / seen.stacks.period_s / held, 0)
             for row in rows:
                 weights[row] *= kept
     return {row: weight for row, weight in weights.items() if weight}
@@ -57,11 +57,13 @@ def weigh(charges: list[Charge], seen: Observations, claims: Claims) -> Weights:
 def sample_worth(seen: Observations) -> Estimate:
     """The time inside that a sample stands for, if it was not measured: one is taken at the first
     AEX after each period, and where a tick and the period coincide, jitter makes it miss some."""
-    period_s, tick_s = seen.period_s, seen.tick_s
+    period_s, tick_s = seen.stacks.period_s, seen.tick_s
     ticks = period_s / tick_s
     coincide = math.isclose(ticks, round(ticks), rel_tol=0.01)
     longest = (round(ticks) + 0.5 if coincide else math.ceil(ticks)) * tick_s
-    return seen.sample_s or Estimate(min(period_s, tick_s), (period_s + longest) / 2, longest)
+    return seen.stacks.sample_s or Estimate(
+        min(period_s, tick_s), (period_s + longest) / 2, longest
+    )
 
 
 def _size(charges: list[Charge], seen: Observations, host: Estimate, samples: float) -> Estimate:
@@ -71,7 +73,7 @@ def _size(charges: list[Charge], seen: Observations, host: Estimate, samples: fl
         return bounds.clipped(high=seen.cpu.value if seen.cpu else math.inf)
     rest = seen.cpu - total(charge.cpu for charge in charges) - host
     # Time outside the enclave is in both runs, so their ratio is the machine's drift.
-    sampled = mean_of(seen.sampled_runs, "cpu_s")
+    sampled = mean_of(seen.runs.sampled, "cpu_s")
     drift = seen.cpu.value / sampled.value if sampled and sampled.value else 1
     most_s = bounds.high * min(max(drift, 1), _MOST_DRIFT)
     if rest.value > _MOSTLY_OUTSIDE * most_s:  # only the samples can tell
@@ -92,7 +94,7 @@ def split(
     charges: list[Charge], seen: Observations, claims: Claims, host: Estimate, by_samples: bool
 ) -> TimeInside | None:
     """With `by_samples`, what the charges leave over is known to be too much."""
-    if not seen.time_rows or seen.has_host_code:
+    if not seen.stacks.time or seen.program.has_host_code:
         return None
     weights = weigh(charges, seen, claims)
     whole, groups = sum(weights.values()), dict[Account, list[tuple[Samples, float]]]()

@@ -56,9 +56,9 @@ class Budget:
         return cpu * Estimate(1 / threads.high, 1 / threads.value, 1 / threads.low)
 
 
-def draw_up(seen: Observations, causes: Sequence[CauseDefinition]) -> Budget:
+def build_budget(seen: Observations, causes: Sequence[CauseDefinition]) -> Budget:
     claims = _classify(seen, causes)
-    uses = [*seen.uses, *(use for c in causes if c.uses for use in c.uses(seen, claims))]
+    uses = [*seen.findings.uses, *(use for c in causes if c.uses for use in c.uses(seen, claims))]
     host = _host_time(seen, uses)
     charges = price(_without_retries(uses, seen, claims, host), seen.costs)
     compared = checks.compare(charges, seen, claims, host)
@@ -71,13 +71,18 @@ def draw_up(seen: Observations, causes: Sequence[CauseDefinition]) -> Budget:
     charges = list(_overhead(charges, seen))
     found = [check for check in (compared.check if compared else None, fit) if check]
     return Budget(
-        charges, _parallelism(charges, seen, within), within, host, found, seen.sampled_at_once
+        charges,
+        _parallelism(charges, seen, within),
+        within,
+        host,
+        found,
+        seen.stacks.mean_running_threads,
     )
 
 
 def _classify(seen: Observations, causes: Sequence[CauseDefinition]) -> Claims:
     claimers, claims = [cause.claim for cause in causes if cause.claim], {}
-    for row in (*seen.time_rows, *seen.call_rows):
+    for row in (*seen.stacks.time, *seen.stacks.calls):
         for claim in claimers:
             if account := claim(row, seen):
                 break
@@ -86,19 +91,21 @@ def _classify(seen: Observations, causes: Sequence[CauseDefinition]) -> Claims:
 
 
 def _host_time(seen: Observations, uses: list[Use]) -> Estimate:
-    if native := mean_of(seen.native_runs, "system_s"):
+    if native := mean_of(seen.runs.native, "system_s"):
         return native
-    if seen.host_cpu:  # less what is charged to the runtime's own OCALLs
+    if seen.cpu_use.in_host_calls:  # less what is charged to the runtime's own OCALLs
         others = total(use.count for use in uses if use.plus)
-        return (seen.host_cpu - others * seen.costs["host_call"].seconds.value).clipped()
+        return (
+            seen.cpu_use.in_host_calls - others * seen.costs["host_call"].seconds.value
+        ).clipped()
     own = sum(count for use in uses if use.is_programs_own for _, count in use.rows)
-    calls = Estimate.exact(own) if seen.call_rows else seen.tally.ocalls
+    calls = Estimate.exact(own) if seen.stacks.calls else seen.tally.ocalls
     return (calls or ZERO) * seen.costs["host_call"].seconds
 
 
 def _container(seen: Observations) -> Estimate | None:
     """Return the CPU time that was measured, or the most that the wall time allows."""
-    return seen.cpu or (seen.wall * (seen.threads or 1) if seen.wall else None)
+    return seen.cpu or (seen.wall * (seen.program.threads or 1) if seen.wall else None)
 
 
 def _taken_s(
@@ -107,14 +114,14 @@ def _taken_s(
     """Return the CPU time that measurements already account for, if a sample is worth so much."""
     weights = inside.weigh(charges, seen, claims)
     own_s = sample_s * sum(weight for row, weight in weights.items() if claims[row] == OWN_TIME)
-    native = mean_of(seen.native_runs, "cpu_s") or mean_of(seen.native_runs, "wall_s")
+    native = mean_of(seen.runs.native, "cpu_s") or mean_of(seen.runs.native, "wall_s")
     measured = [charge for charge in charges if charge.basis == "measured"]
     return (
         # A unit cost that ticks measured has their chance error, which is no fault of the others.
         sum(charge.cpu.value if charge.count is None else charge.cpu.low for charge in measured)
         + sample_s * sum(weights.values())
         - own_s
-        + (native.low if native and not seen.unfinished else own_s + host.low)
+        + (native.low if native and not seen.program.unfinished else own_s + host.low)
     )
 
 
@@ -133,7 +140,7 @@ def _without_retries(
     others = [charge for charge in charges if charge.account != faults.account]
     room_s = (
         container.value
-        - _taken_s(charges, seen, claims, host, sample_s=seen.period_s)
+        - _taken_s(charges, seen, claims, host, sample_s=seen.stacks.period_s)
         - sum(charge.cpu.value for charge in others if charge.basis == "calibrated")
         # A published cost may be too high here, and the reloads must not pay for that.
         - sum(charge.cpu.low for charge in others if charge.basis == "published")
@@ -155,7 +162,7 @@ def _fit(
     if not container or not asked_s:
         return charges, None
     published = any(c.basis == "published" and c.cpu.value > asked_s / 2 for c in estimated)
-    sample_s = seen.period_s * (1 if published else inside.FASTEST)
+    sample_s = seen.stacks.period_s * (1 if published else inside.FASTEST)
     sample_s = inside.sample_worth(seen).value if by_samples else sample_s
     room_s = max(container.value - _taken_s(charges, seen, claims, host, sample_s), 0)
     largest = max(estimated, key=lambda charge: charge.cpu.value)
@@ -171,7 +178,7 @@ def _fit(
 
     fits = scale >= _FITS or asked_s - room_s < _SMALL_EXCESS * container.value
     verdict = "nearly fit" if fits else "do not fit this machine"
-    remedy = "" if fits else f" Run `sgxprof calibrate{' --sdk' * (not seen.is_gramine)}`."
+    remedy = "" if fits else f" Run `sgxprof calibrate{' --sdk' * (not seen.program.is_gramine)}`."
     text = f"The {largest.basis} costs {verdict}: {figures}, and were clipped.{remedy}"
     clipped = [charge if charge.basis == "measured" else fitted(charge) for charge in charges]
     return clipped, Check("costs_fit", fits, text)
@@ -180,14 +187,16 @@ def _fit(
 def _overhead(charges: list[Charge], seen: Observations) -> Iterator[Charge]:
     for charge in charges:
         if charge.account != OWN_TIME:
-            yield replace(charge, serial=charge.serial or charge.account.cause in seen.serial)
+            yield replace(
+                charge, serial=charge.serial or charge.account.cause in seen.cpu_use.serial_causes
+            )
 
 
 def _parallelism(charges: list[Charge], seen: Observations, within: TimeInside | None) -> Estimate:
-    if seen.parallelism:
-        return seen.parallelism
+    if seen.cpu_use.parallelism:
+        return seen.cpu_use.parallelism
     cpu = seen.cpu
     if seen.enclave.exitless_workers and within:  # their spinning is no part of the work
         cpu = within.cpu + total(charge.cpu for charge in charges if not charge.sampled)
     serial_s = sum(charge.cpu.value for charge in charges if charge.serial)
-    return overlap(seen.sgx_runs, cpu, serial_s, seen.threads, seen.machine.cores)
+    return overlap(seen.runs.sgx, cpu, serial_s, seen.program.threads, seen.machine.cores)

@@ -22,8 +22,8 @@ class CauseDefinition:
     adjust: Callable[[list[Charge], Observations], list[Charge]] | None = None
 
     def left_open(self, seen: Observations) -> Unjudged | None:
-        if self.id in seen.verdicts:
-            return seen.verdicts[self.id]
+        if self.id in seen.findings.verdicts:
+            return seen.findings.verdicts[self.id]
         if self.unjudged:
             return self.unjudged(seen)
-        return None if seen.time_rows else seen.open(self.id)
+        return None if seen.stacks.time else seen.unjudged(self.id)

@@ -19,7 +19,7 @@ def claim(row: Samples, seen: Observations) -> Account | None:
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    return seen.open(ID) if ID in seen.signs and not seen.time_rows else None
+    return seen.unjudged(ID) if ID in seen.findings.signs and not seen.stacks.time else None
 
 
 CAUSE = CauseDefinition(ID, claim=claim, unjudged=unjudged)

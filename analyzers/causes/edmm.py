@@ -29,12 +29,12 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
         yield from first_touch.spread(seen, claims, Use(PAGES, "edmm_page", judged.touches))
         removed = (judged.touches - Estimate.exact(sum(peaks) / PAGE_BYTES)).clipped()
         if peaks and "edmm_remove" in seen.costs:
-            rows = by_count([row for row in seen.time_rows if claims[row].cause == ID])
+            rows = by_count([row for row in seen.stacks.time if claims[row].cause == ID])
             yield Use(PAGES, "edmm_remove", removed, rows, was_sampled=True)
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    return seen.open(ID) if seen.enclave.edmm and not paging.judge(seen) else None
+    return seen.unjudged(ID) if seen.enclave.edmm and not paging.judge(seen) else None
 
 
 CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

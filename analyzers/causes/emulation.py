@@ -26,7 +26,7 @@ def claim(row: Samples, seen: Observations) -> Account | None:
 
 def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
     for kind, count in seen.tally.traps_by_kind.items():
-        known = seen.trap_rows or seen.time_rows
+        known = seen.stacks.traps or seen.stacks.time
         rows = [row for row in known if row.stack.by_trap and row.stack.trap == kind]
         if kind == "unknown":  # only samples that found a thread in the handler can name one
             rows = [row for row in known if row.in_handler]
@@ -38,7 +38,7 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    return seen.open(ID) if seen.tally.traps is None and not seen.tally.traps_by_kind else None
+    return seen.unjudged(ID) if seen.tally.traps is None and not seen.tally.traps_by_kind else None
 
 
 CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

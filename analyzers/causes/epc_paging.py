@@ -15,7 +15,7 @@ RELOADS = Account(ID, "reloads")
 def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
     judged = paging.judge(seen)
     if judged and judged.reloads and judged.reloads.value:
-        rows = [r for r in seen.time_rows if r.stack.phase != "startup" and not r.in_handler]
+        rows = [r for r in seen.stacks.time if r.stack.phase != "startup" and not r.in_handler]
         text = f"{{count}} x {{cost}}; {judged.reason}"
         yield Use(
             RELOADS,
@@ -38,7 +38,7 @@ def unjudged(seen: Observations) -> Unjudged | None:
     if (judged and judged.reloads) or (fits and not judged):
         return None
     hint = "the enclave is larger than the EPC" if epc_bytes and size_bytes and not fits else None
-    return seen.open(ID, hint, {} if epc_bytes else {"--epc": "SIZE"})
+    return seen.unjudged(ID, hint, {} if epc_bytes else {"--epc": "SIZE"})
 
 
 CAUSE = CauseDefinition(ID, uses=uses, unjudged=unjudged)

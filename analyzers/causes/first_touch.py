@@ -18,7 +18,7 @@ ZEROING = Account(ID, "zeroing")
 def spread(seen: Observations, claims: Claims, pages: Use) -> Iterator[Use]:
     """Fresh pages are touched where they are zeroed, so their faults go to whatever asked."""
     own, groups = pages.account, dict[Account, list[Samples]]()
-    for row in seen.time_rows:
+    for row in seen.stacks.time:
         account = own if claims[row].cause == own.cause else claims[row]
         if row.has(Tag.ZEROING) or (seen.enclave.edmm and account == own):
             groups.setdefault(account, []).append(row)
@@ -43,7 +43,7 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    return None if seen.enclave.edmm or paging.judge(seen) else seen.open(ID)
+    return None if seen.enclave.edmm or paging.judge(seen) else seen.unjudged(ID)
 
 
 CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

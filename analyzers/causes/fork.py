@@ -30,22 +30,22 @@ def claim(row: Samples, seen: Observations) -> Account | None:
 
 
 def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if not (children := seen.children):
+    if not (children := seen.program.children):
         return
-    known = (*seen.call_rows, *(row for use in seen.uses for row, _ in use.rows))
+    known = (*seen.stacks.calls, *(row for use in seen.findings.uses for row, _ in use.rows))
     forks = by_count([row for row in known if row.ocall == "create_process"])
     if seconds := seen.enclave.building_children:
         text = f"{counted(children, 'child enclave')}, built in {format_time(seconds.value / children)} each"
         yield Use(BUILDING, "", seconds, forks, text=text)
     else:
         yield from startup.building(seen, children, BUILDING, forks)
-    if not seen.time_rows and "fork" in seen.costs:
+    if not seen.stacks.time and "fork" in seen.costs:
         yield Use(COPYING, "fork", Estimate.exact(children))
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    sized = seen.enclave.building_children or seen.enclave.size_bytes or not seen.children
-    return None if seen.tally.processes and sized else seen.open(ID)
+    sized = seen.enclave.building_children or seen.enclave.size_bytes or not seen.program.children
+    return None if seen.tally.processes and sized else seen.unjudged(ID)
 
 
 CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

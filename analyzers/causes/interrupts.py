@@ -13,15 +13,15 @@ TICKS = Account(ID, "ticks")
 
 
 def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if seen.running:
-        tally, ticks = seen.tally, seen.running.value / seen.tick_s
+    if seen.cpu_use.interruptible:
+        tally, ticks = seen.tally, seen.cpu_use.interruptible.value / seen.tick_s
         if tally.aex is not None:
             ticks = min(ticks, max(tally.aex - tally.signals, 0))
         yield Use(TICKS, "aex", Estimate.exact(ticks))
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    return None if seen.running else seen.open(ID)
+    return None if seen.cpu_use.interruptible else seen.unjudged(ID)
 
 
 CAUSE = CauseDefinition(ID, uses=uses, unjudged=unjudged)

@@ -48,7 +48,7 @@ def adjust(charges: list[Charge], seen: Observations) -> list[Charge]:
     """The program's data goes on to use pages that an arena was the first to touch, and would have
     touched them itself. Failed attempts also zero, so zeroing gives up no more than the faults do."""
     faults = next((c for c in charges if c.account == CREATING and c.was_sampled), None)
-    needed, judged = mean_of(seen.runs, "without_arenas_bytes"), paging.judge(seen)
+    needed, judged = mean_of(seen.runs.all, "without_arenas_bytes"), paging.judge(seen)
     if not (needed and judged and faults and faults.count) or seen.enclave.edmm:
         return charges
     pages = min(needed.value / PAGE_BYTES - (judged.touches.value - faults.count), faults.count)
@@ -76,7 +76,7 @@ def adjust(charges: list[Charge], seen: Observations) -> list[Charge]:
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    return None if seen.time_rows or seen.threads == 1 else seen.open(ID)
+    return None if seen.stacks.time or seen.program.threads == 1 else seen.unjudged(ID)
 
 
 CAUSE = CauseDefinition(ID, claim=claim, unjudged=unjudged, adjust=adjust)

@@ -38,7 +38,7 @@ def _may_be_mispriced(
 ) -> bool:
     """Whether unit costs of twice the size would leave nothing of it. The samples can rule that
     out, but for page faults, whose time they contain."""
-    least_s = sum(weight for _, weight in own.rows) * min(seen.period_s, seen.tick_s)
+    least_s = sum(weight for _, weight in own.rows) * min(seen.stacks.period_s, seen.tick_s)
     faults_s = sum(charge.cpu.value for charge in priced if charge.was_sampled)
     is_proven = least_s - faults_s > native.high * (1 + _SAME_SPEED)
     return not is_proven and slower.value <= sum(charge.cpu.high for charge in priced)
@@ -48,10 +48,10 @@ def _slower(own: Charge, seen: Observations, priced: list[Charge]) -> Iterator[C
     """The application's time inside, less its user time in the native runs."""
     user_times = [
         run.cpu_s - run.system_s
-        for run in seen.native_runs
+        for run in seen.runs.native
         if run.cpu_s is not None and run.system_s is not None
     ]
-    if not (user_times and seen.sgx_runs) or seen.unfinished:
+    if not (user_times and seen.runs.sgx) or seen.program.unfinished:
         return
     native = mean(user_times).clipped()
     slower = own.cpu - native * Estimate(1 - _SAME_SPEED, 1, 1 + _SAME_SPEED)
@@ -59,8 +59,8 @@ def _slower(own: Charge, seen: Observations, priced: list[Charge]) -> Iterator[C
         return
     text = f"{format_time(own.cpu.value)} in the program's own code, {format_time(native.value)} natively"
     rows = own.rows
-    if seen.native_rows:
-        before = _by_function(by_count(seen.native_rows), native.value)
+    if seen.stacks.native:
+        before = _by_function(by_count(seen.stacks.native), native.value)
         after = _by_function(rows, own.cpu.value)
         growth = {name: seconds - before.get(name, 0) for name, seconds in after.items()}
         for name in sorted(growth, key=lambda name: -growth[name])[:_FUNCTIONS_SHOWN]:
@@ -83,9 +83,9 @@ def adjust(charges: list[Charge], seen: Observations) -> list[Charge]:
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    if not seen.time_rows:
-        return seen.open(ID)
-    return None if seen.native_runs else seen.open(ID, options={"--native": "CMD"})
+    if not seen.stacks.time:
+        return seen.unjudged(ID)
+    return None if seen.runs.native else seen.unjudged(ID, options={"--native": "CMD"})
 
 
 CAUSE = CauseDefinition(ID, unjudged=unjudged, adjust=adjust)

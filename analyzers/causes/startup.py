@@ -40,7 +40,7 @@ def building(
 
 
 def claim(row: Samples, seen: Observations) -> Account | None:
-    if seen.in_load:
+    if seen.program.in_load:
         return None
     # Where every file's time is reported as 0, Python rejects its .pyc files.
     if row.has(Tag.COMPILING) and row.in_python_import:
@@ -57,7 +57,7 @@ def claim(row: Samples, seen: Observations) -> Account | None:
 
 
 def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if seen.in_load:
+    if seen.program.in_load:
         return
     enclave = seen.enclave
     if enclave.building:
@@ -71,13 +71,13 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
         yield Use(BUILDING, "", enclave.building, text=text)
     else:
         yield from building(seen, 1, BUILDING)
-    if not seen.time_rows and "start" in seen.costs:
+    if not seen.stacks.time and "start" in seen.costs:
         yield Use(LOADING, "start", Estimate.exact(1))
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
     sized = seen.enclave.building or (seen.enclave.size_bytes and not seen.enclave.edmm)
-    return None if seen.in_load or sized else seen.open(ID)
+    return None if seen.program.in_load or sized else seen.unjudged(ID)
 
 
 CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

@@ -30,8 +30,8 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
     """An OCALL belongs to the cause in its stack."""
     if not (ocalls := seen.tally.ocalls):
         return
-    groups, everything = dict[Account, list[Samples]](), samples.count(seen.call_rows)
-    for row in seen.call_rows:
+    groups, everything = dict[Account, list[Samples]](), samples.count(seen.stacks.calls)
+    for row in seen.stacks.calls:
         groups.setdefault(claims[row], []).append(row)
     for account, rows in groups.items():
         copying = (row for row in rows if account.cause == ID and row.copies_request)
@@ -46,19 +46,23 @@ def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
 
 def _beyond_native(seen: Observations, groups: dict[Account, list[Samples]]) -> Iterator[Use]:
     """Gramine makes several host calls for one of the program's, such as three to look a file up."""
-    native = mean_of(seen.native_runs, "system_s")
-    if not (seen.host_cpu and native and OCALLS in groups):
+    native = mean_of(seen.runs.native, "system_s")
+    if not (seen.cpu_use.in_host_calls and native and OCALLS in groups):
         return
     others = sum(samples.count(rows) for account, rows in groups.items() if account != OCALLS)
-    more = seen.host_cpu - native - Estimate.exact(others * seen.costs["host_call"].seconds.value)
+    more = (
+        seen.cpu_use.in_host_calls
+        - native
+        - Estimate.exact(others * seen.costs["host_call"].seconds.value)
+    )
     if more.low > 0:
         text = f"{format_time(more.value)} more in the host's system calls than natively"
         yield Use(OCALLS, "", more, by_count(groups[OCALLS]), text=text)
 
 
 def unjudged(seen: Observations) -> Unjudged | None:
-    uncounted = seen.enclave.exitless_workers and not seen.time_rows
-    return seen.open(ID) if uncounted or not seen.tally.ocalls else None
+    uncounted = seen.enclave.exitless_workers and not seen.stacks.time
+    return seen.unjudged(ID) if uncounted or not seen.tally.ocalls else None
 
 
 CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)

@@ -60,13 +60,13 @@ class _Side:
 
     def count(self, name: str) -> Estimate | None:
         number, tally = getattr(self.result.counts, name), self.seen.tally
-        if number is None or self.seen.unfinished:
+        if number is None or self.seen.program.unfinished:
             return None
         found = Estimate.exact(number)
         if name == "ocalls" and tally.ocalls:
             if self.model.span.profile("calls") and self.model.span.profile("call_kinds"):
                 found = tally.ocalls
-            elif self.seen.threads != 1:  # no repeat says how much contention varies
+            elif self.seen.program.threads != 1:  # no repeat says how much contention varies
                 varying = sum(tally.by_kind.get(kind, 0) for kind in _CONTENDED)
                 found = Estimate(number - varying, number, number + varying)
         return found if name == "processes" else found * self._scale
@@ -79,7 +79,7 @@ class _Side:
         found = total(
             budget.wall(charge) for charge in budget.charges if charge.account.cause == name
         )
-        if self.is_modelled and self.seen.threads == 1:
+        if self.is_modelled and self.seen.program.threads == 1:
             found = Estimate.exact(found.value)  # a model's error is the same on both sides
         return found * self._scale
 
@@ -164,7 +164,7 @@ def _if_same_setting(change: Change, then: _Side, now: _Side) -> Change:
 def _unlike(then: _Side, now: _Side) -> str | None:
     """Why the two runs did not do the same work, so that no figure can be judged."""
     for label, side in (("first", then), ("second", now)):
-        if side.seen.unfinished:
+        if side.seen.program.unfinished:
             return f"the {label} program was stopped before it had finished"
     if None not in (then.status, now.status) and then.status != now.status:
         return f"the programs exited with statuses {then.status} and {now.status}"

@@ -25,8 +25,8 @@ Weighted = Iterable[tuple[Samples, float]]
 
 
 def _ocalls(seen: Observations) -> Weighted:
-    modelled = (row for use in seen.uses if use.cost == "ocall" for row in use.rows)
-    return [*modelled, *((row, row.count) for row in seen.call_rows)]
+    modelled = (row for use in seen.findings.uses if use.cost == "ocall" for row in use.rows)
+    return [*modelled, *((row, row.count) for row in seen.stacks.calls)]
 
 
 def _culprit(row: Samples) -> Frame:
@@ -77,7 +77,7 @@ def _grown(view: Literal["ocalls", "time"], then: _Grouped, now: _Grouped) -> It
 
 
 def _is_sure(one: GrownStack, before: Observations, after: Observations, scale: float) -> bool:
-    if not any(run.probe for side in (before, after) for run in side.sgx_runs):
+    if not any(run.probe for side in (before, after) for run in side.runs.sgx):
         return True
     then, growth = before.tally.by_kind, one.after - one.before
     exact = sum(max(n * scale - then.get(kind, 0), 0) for kind, n in after.tally.by_kind.items())
@@ -85,7 +85,7 @@ def _is_sure(one: GrownStack, before: Observations, after: Observations, scale: 
 
 
 def grown(before: Observations, after: Observations, scale: float) -> list[GrownStack]:
-    then, now = ([(row, float(row.count)) for row in side.time_rows] for side in (before, after))
+    then, now = ([(row, float(row.count)) for row in side.stacks.time] for side in (before, after))
     calling = _grown("ocalls", _Grouped(_ocalls(before), 1), _Grouped(_ocalls(after), scale))
     return [
         *(one for one in calling if _is_sure(one, before, after, scale)),

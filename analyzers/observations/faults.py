@@ -20,13 +20,13 @@ def is_known(run: Run) -> bool:
     return run.faults_inside is not None or (run.faults is not None and _is_perfs(run))
 
 
-def _of_run(run: Run, started: int, built_bytes: int | None) -> Estimate | None:
+def _of_run(run: Run, enclaves_built: int, built_bytes: int | None) -> Estimate | None:
     if run.faults_inside:
         return run.faults_inside
     if run.faults is None:
         return None
-    rest = (Estimate.exact(run.faults) - HOST_FAULTS * started).clipped()
-    if _is_perfs(run) or not started:
+    rest = (Estimate.exact(run.faults) - HOST_FAULTS * enclaves_built).clipped()
+    if _is_perfs(run) or not enclaves_built:
         return rest
     if built_bytes is None:
         return None
@@ -36,9 +36,9 @@ def _of_run(run: Run, started: int, built_bytes: int | None) -> Estimate | None:
     return Estimate(fewest.low, fewest.value if small_pages else rest.value, rest.high)
 
 
-def inside(runs: list[Run], started: int, built_bytes: int | None) -> Estimate | None:
-    """`started` enclaves were built during each run, the first one with so many bytes."""
-    found = [count for run in runs if (count := _of_run(run, started, built_bytes))]
+def inside(runs: list[Run], enclaves_built: int, built_bytes: int | None) -> Estimate | None:
+    """`enclaves_built` enclaves were built during each run, the first one with so many bytes."""
+    found = [count for run in runs if (count := _of_run(run, enclaves_built, built_bytes))]
     if not found:
         return None
     return Estimate(*map(average, zip(*((c.low, c.value, c.high) for c in found), strict=True)))

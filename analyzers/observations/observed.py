@@ -43,6 +43,7 @@ class Tally:
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     run: Run | None = None  # that the probe counted
+    debug_kinds: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -62,64 +63,130 @@ class EnclaveFacts:
         return max(self.peaks, default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class ProgramFacts:
+    """What kind of program was measured, and which part of its run."""
+
+    # The number of the application's own threads.
+    threads: int | None
+    # The number of child enclaves that were forked in the measured period.
+    children: int
+    # Whether the measured period is a server's load, which leaves the start-up out.
+    in_load: bool
+    # Whether a run was stopped before the program had finished.
+    unfinished: bool
+    is_gramine: bool
+    # Whether part of the program runs outside the enclave, where it is not sampled.
+    has_host_code: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSets:
+    """The runs of the recording, sorted by what each can be used for. The sets overlap."""
+
+    all: list[Run]
+    # The timed runs on SGX. A forecast has none.
+    sgx: list[Run]
+    # The runs without an enclave, which are the baseline.
+    native: list[Run]
+    # The runs whose page faults stand for those of the enclave.
+    faulting: list[Run]
+    # The run that gave the samples of time, if its figures can be compared with the timed runs'.
+    sampled: list[Run]
+    # The share of the timed runs' time that was not lost to a busy machine.
+    undisturbed_share: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampledStacks:
+    """The call stacks that were recorded, by the event at which each was taken."""
+
+    # Stacks that were taken at timer ticks inside the enclave, so they measure time.
+    time: list[Samples]
+    # Stacks that were taken at OCALLs.
+    calls: list[Samples]
+    # Stacks that were taken at traps, where the recording keeps those apart from `time`.
+    traps: list[Samples]
+    # Stacks that were taken at timer ticks in a run without an enclave.
+    native: list[Samples]
+    # The nominal time between two samples of `time`, or 0 if there are none.
+    period_s: float
+    # The CPU time that one sample of `time` stands for, where that was measured.
+    sample_s: Estimate | None
+    # The mean number of threads that ran at once in the sampled run, if it has a timeline.
+    mean_running_threads: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuUse:
+    """Where the program's CPU time was spent, and how much of it ran in parallel."""
+
+    # The CPU seconds in which a timer tick throws a thread out of the enclave.
+    interruptible: Estimate | None
+    # The CPU seconds of a timed run that were spent on the host's side of OCALLs.
+    in_host_calls: Estimate | None
+    # The ids of the causes during which only one thread runs.
+    serial_causes: frozenset[str]
+    # The number of threads that run at once, given only where the timed runs cannot show it.
+    parallelism: Estimate | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFindings:
+    """What a runtime's model knows about the causes, beyond what their own modules work out."""
+
+    # Events to price in addition to those that the causes count.
+    uses: Sequence[Use]
+    # By a cause's id, why it cannot be sized, or None if it can. This overrides the cause's view.
+    verdicts: Mapping[str, Unjudged | None]
+    # By a cause's id, a hint that it matters, which is shown where it cannot be sized.
+    signs: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Observations:
+    """All the evidence from which a budget is made."""
+
+    # The seconds that one event of each kind costs.
     costs: Costs
     machine: Machine
     enclave: EnclaveFacts
+    program: ProgramFacts
     tally: Tally
-    threads: int | None  # of the application
-    children: int  # enclaves that were forked within the span
-    in_load: bool  # the span is a server's load, so it has no start-up
-    unfinished: bool
-    is_gramine: bool
-    debug_kinds: frozenset[str]  # of the tally's OCALLs, those that only a debug build makes
-
-    runs: list[Run]
-    sgx_runs: list[Run]  # the timed ones, if there are any on SGX
-    native_runs: list[Run]
-    faulting_runs: list[Run]  # whose page faults are the enclave's
-    sampled_runs: list[Run]  # that gave `time_rows`
-    running: Estimate | None  # the CPU time that timer ticks interrupt
-
-    host_cpu: Estimate | None  # that ticks found in OCALLs, in a timed run
-
-    time_rows: list[Samples]
-    call_rows: list[Samples]
-    trap_rows: list[Samples]  # where traps have stacks of their own
-    native_rows: list[Samples]
+    runs: RunSets
+    stacks: SampledStacks
+    cpu_use: CpuUse
     files: Sequence[FileUse]
-    period_s: float  # between samples of time
-    sample_s: Estimate | None  # what one stands for, where that was measured
-
-    uses: Sequence[Use]  # beside those that the causes find
-    verdicts: Mapping[str, Unjudged | None]  # causes on which the model knows better than they do
-    signs: Mapping[str, str]  # hints at causes, for where they cannot be sized
-    serial: frozenset[str]  # causes in which only one thread runs
-    parallelism: Estimate | None  # where no timed run can show it
-    sampled_at_once: float | None  # the mean of the rows' `at_once`, where they have that
-    undisturbed_share: float  # of the timed runs, on a busy machine
-    record_command: Callable[[dict[str, str]], str]  # for a fuller recording, with these options
-    has_host_code: bool = False  # the program also runs outside, where it is not sampled
+    findings: ModelFindings
+    # Returns the command for a fuller recording that also has the given options.
+    record_command: Callable[[dict[str, str]], str]
 
     @cached_property
     def wall(self) -> Estimate | None:
-        return mean_of(self.sgx_runs, "wall_s")
+        """The mean wall time of the timed runs on SGX, in seconds."""
+        return mean_of(self.runs.sgx, "wall_s")
 
     @cached_property
     def cpu(self) -> Estimate | None:
-        return mean_of(self.sgx_runs, "cpu_s")
+        """The mean CPU time of the timed runs on SGX, in seconds over all threads."""
+        return mean_of(self.runs.sgx, "cpu_s")
 
     @property
     def tick_s(self) -> float:
+        """The time between two of the kernel's timer interrupts."""
         return self.machine.tick_s or _USUAL_TICK_S
 
     def faults(self, runs: list[Run]) -> Estimate | None:
-        """Inside the enclaves, in the mean of these runs."""
+        """Return the mean number of page faults inside the enclaves of these runs."""
         built_bytes = 0 if self.enclave.edmm else self.enclave.size_bytes
-        return faults.inside(runs, self.children + (not self.in_load), built_bytes)
+        enclaves_built = self.program.children
+        if not self.program.in_load:
+            enclaves_built += 1
+        return faults.inside(runs, enclaves_built=enclaves_built, built_bytes=built_bytes)
 
-    def open(
+    def unjudged(
         self, cause: str, hint: str | None = None, options: dict[str, str] | None = None
     ) -> Unjudged:
-        return Unjudged(cause, self.record_command(options or {}), hint or self.signs.get(cause))
+        """Return the statement that a cause cannot be sized, with the command that would size it."""
+        command = self.record_command(options or {})
+        return Unjudged(cause, command, hint or self.findings.signs.get(cause))

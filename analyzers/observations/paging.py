@@ -29,7 +29,7 @@ class Paging:
 
 def _faults(seen: Observations) -> Estimate | None:
     """Page faults inside enclaves: the timed runs' own, or else what is left of the AEXs."""
-    tally, runs = seen.tally, seen.faulting_runs
+    tally, runs = seen.tally, seen.runs.faulting
     if known := list(filter(is_known, runs)):
         return seen.faults(known)
     if tally.aex is None:
@@ -64,7 +64,7 @@ def judge(seen: Observations) -> Paging | None:
 
 def _split(seen: Observations, faults: float) -> Paging:
     enclave, size_bytes = seen.enclave, seen.enclave.size_bytes
-    processes = 1 + seen.children
+    processes = 1 + seen.program.children
     # Without EDMM a page is first touched once; with it, pages can be added again and again.
     most = (
         min(faults, size_bytes / PAGE_BYTES * processes)
@@ -79,7 +79,7 @@ def _split(seen: Observations, faults: float) -> Paging:
     spare = faults - expected
 
     epc_bytes = seen.machine.epc_bytes
-    counted = mean_of(seen.runs, "reloads")
+    counted = mean_of(seen.runs.all, "reloads")
     if counted and counted.value:
         # An enclave that exceeds the EPC loses pages as it is built, so that the kernel reloads
         # them for their first touch. At most an EPC's worth can have stayed.
@@ -102,7 +102,7 @@ def _split(seen: Observations, faults: float) -> Paging:
     ):
         return untroubled
 
-    reclaimer = mean_of(seen.sgx_runs, "ksgxd_cpu_s")
+    reclaimer = mean_of(seen.runs.sgx, "ksgxd_cpu_s")
     in_use = enclave.peak_bytes or (None if enclave.edmm else size_bytes)
     if reclaimer and reclaimer.value > _RECLAIMER_NOISE_S:
         reason = f"ksgxd spent {format_time(reclaimer.value)} evicting pages"

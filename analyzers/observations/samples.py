@@ -21,13 +21,13 @@ _RUST_LIBRARY = ("library/std/", "library/core/", "library/alloc/")
 _GO_LIBRARY = re.compile(r"(runtime|syscall|internal|os|io|bufio|fmt|log|net|time|sync)[./]")
 
 
-def is_gos_own(frame: Frame) -> bool:
+def is_go_library(frame: Frame) -> bool:
     if frame.language:
         return (frame.language, frame.package) == ("go", STANDARD)
     return frame.file.endswith((".go", ".s")) and bool(_GO_LIBRARY.match(frame.function))
 
 
-def is_pythons_own(module: str) -> bool:
+def is_python_interpreter(module: str) -> bool:
     """The interpreter's functions do not tell which line of Python they run."""
     return module.startswith(("python", "libpython"))
 
@@ -52,7 +52,7 @@ class Frames:
         self.blamable = list(map(_may_be_blamed, frames))
         # Rust and Go link their standard libraries into the program.
         self.own = [
-            blamable and not (frame.file.startswith(_RUST_LIBRARY) or is_gos_own(frame))
+            blamable and not (frame.file.startswith(_RUST_LIBRARY) or is_go_library(frame))
             for frame, blamable in zip(frames, self.blamable, strict=True)
         ]
         self.syscalls = [
@@ -96,7 +96,7 @@ class Frames:
             return culprit, None
         callers = (frame for frame in named if frame.owner == "application")
         return culprit, next(
-            (f for f in callers if f.language or not is_pythons_own(f.module)), None
+            (f for f in callers if f.language or not is_python_interpreter(f.module)), None
         )
 
 

@@ -20,8 +20,17 @@ from ..advice import fewer_calls, hardware
 from ..advice.context import AdviceContext
 from ..budget import culprits
 from ..causes import CAUSES, startup, transitions
-from ..observations import busy, measured_costs, same_work, samples
-from ..observations.observed import EnclaveFacts, Observations, Tally
+from ..observations import busy, evidence, measured_costs, same_work, samples
+from ..observations.observed import (
+    CpuUse,
+    EnclaveFacts,
+    ModelFindings,
+    Observations,
+    ProgramFacts,
+    RunSets,
+    SampledStacks,
+    Tally,
+)
 from ..observations.runs import mean_of, settled
 from ..observations.samples import Samples
 from ..observations.tags import Symbols
@@ -74,7 +83,7 @@ class RuntimeModel:
     def timed_runs(self) -> list[Run]:
         """Of the recorded command, wherever it runs."""
         runs = self.span.runs_as("timed")
-        return runs if self.facts.imported else settled(runs)
+        return settled(runs) if evidence.runs_were_watched(self.facts) else runs
 
     @property
     def sgx_runs(self) -> list[Run]:
@@ -176,7 +185,7 @@ class RuntimeModel:
 
     def count_host_calls(self, calls: dict[str, int]) -> Tally:
         # An imported table covers the whole run, even where the imported time leaves the start out.
-        has_start = self.facts.imported or not self.span.in_load
+        has_start = not evidence.runs_were_watched(self.facts) or not self.span.in_load
         return host.count_for_other_runtime(calls, self.enclave.size_bytes, has_start)
 
     def counts(self) -> Counts:
@@ -254,34 +263,45 @@ class RuntimeModel:
         native_profile = span.profile("native_time")
         if self.unequal_work:
             checks, native_profile = [*checks, self.unequal_work], None
-        tally = dataclasses.replace(self.tally, checks=[*self.tally.checks, *checks])
+        tally = dataclasses.replace(
+            self.tally, checks=[*self.tally.checks, *checks], debug_kinds=self.debug_kinds
+        )
         return Observations(
-            *(costs, self.machine, self.enclave, tally, self.threads, self.children),
-            in_load=span.in_load,
-            unfinished=any(run.stopped for run in (*self.timed_runs, *self.enclave_runs)),
-            is_gramine=self.is_gramine,
-            debug_kinds=self.debug_kinds,
-            runs=span.runs,
-            sgx_runs=self.sgx_runs,
-            native_runs=self.native_runs,
-            faulting_runs=self.enclave_runs,
-            sampled_runs=[sampled_run] if sampled_run else [],
-            running=mean_of(self.sgx_runs, "cpu_s"),
-            time_rows=self.time_rows,
-            call_rows=self.call_rows,
-            trap_rows=self.trap_rows,
+            costs=costs,
+            machine=self.machine,
+            enclave=self.enclave,
+            tally=tally,
+            program=ProgramFacts(
+                threads=self.threads,
+                children=self.children,
+                in_load=span.in_load,
+                unfinished=any(run.stopped for run in (*self.timed_runs, *self.enclave_runs)),
+                is_gramine=self.is_gramine,
+            ),
+            runs=RunSets(
+                all=span.runs,
+                sgx=self.sgx_runs,
+                native=self.native_runs,
+                faulting=self.enclave_runs,
+                sampled=[sampled_run] if sampled_run else [],
+                undisturbed_share=1 - lost if self.disturbance and self.sgx_runs else 1,
+            ),
+            stacks=SampledStacks(
+                time=self.time_rows,
+                calls=self.call_rows,
+                traps=self.trap_rows,
+                native=samples.read(native_profile, self.symbols),
+                period_s=(sampled.period_s or 0) if sampled else 0,
+                sample_s=sampled.sample_s if sampled else None,
+                mean_running_threads=self.course.note_parallelism(rows) if self.course else None,
+            ),
+            cpu_use=CpuUse(
+                interruptible=mean_of(self.sgx_runs, "cpu_s"),
+                in_host_calls=self.host_cpu,
+                serial_causes=frozenset({startup.ID}),
+            ),
             files=next((r.probe.files for r in span.runs if r.probe and r.probe.files), []),
-            host_cpu=self.host_cpu,
-            native_rows=samples.read(native_profile, self.symbols),
-            period_s=(sampled.period_s or 0) if sampled else 0,
-            sample_s=sampled.sample_s if sampled else None,
-            uses=self.uses(),
-            verdicts=self.verdicts(),
-            signs=self.signs(),
-            serial=frozenset({startup.ID}),
-            parallelism=None,
-            sampled_at_once=self.course.note_parallelism(rows) if self.course else None,
-            undisturbed_share=1 - lost if self.disturbance and self.sgx_runs else 1,
+            findings=ModelFindings(uses=self.uses(), verdicts=self.verdicts(), signs=self.signs()),
             record_command=self.record_command,
         )
 

@@ -4,6 +4,7 @@ import shlex
 
 from ...core.facts import Facts
 from ...core.secrets import REDACTED, command_text
+from ..observations import evidence
 
 _OF_A_DEBUG_BUILD = {"time", "calls", "call_kinds"}
 _BASELINES = ("native", "native_profile")
@@ -22,7 +23,7 @@ def given(facts: Facts) -> dict[str, str]:
         "--debug-gramine": "PREFIX" if _is_release(facts) and _has_stacks(facts) else None,
         "--native": command_text(facts.native_command) or None,
         "--timeout": "S" if any(run.stopped == "timeout" for run in facts.runs) else None,
-        "--load": "CMD" if facts.window == "load" and not facts.imported else None,
+        "--load": "CMD" if facts.window == "load" and evidence.can_be_repeated(facts) else None,
     }
     return {flag: value for flag, value in shown.items() if value is not None}
 
@@ -54,7 +55,9 @@ def again(facts: Facts, changes: dict[str, str]) -> str:
 def from_the_host(facts: Facts, wanted: dict[str, str]) -> str:
     """For a runtime that sgxprof cannot see into."""
     missing = {flag: value for flag, value in wanted.items() if flag not in given(facts)}
-    if missing or (facts.imported and not any(run.syscalls for run in facts.runs)):
+    if missing or (
+        not evidence.can_be_repeated(facts) and not any(run.syscalls for run in facts.runs)
+    ):
         return again(facts, missing)
     return "the runtime's own profiler, since sgxprof sees it only from the host"
 
@@ -80,7 +83,7 @@ def fuller(facts: Facts, wanted: dict[str, str], needs_sgx: bool = False) -> str
     if (
         options == before
         and in_gramine
-        and not facts.imported
+        and evidence.can_be_repeated(facts)
         and facts.options is not None
         and is_current
     ):

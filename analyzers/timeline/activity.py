@@ -47,10 +47,13 @@ class FunctionActivity:
     def _rows(self, seen: Observations) -> Iterator[tuple[Samples, Weighted]]:
         """OCALLs are counted, which shows a short burst of them better than ticks do."""
         course, ocall_s = self.course, seen.costs["ocall"].seconds.value
-        for row in seen.time_rows if course.has("time") else ():
+        for row in seen.stacks.time if course.has("time") else ():
             if not row.crossing:
-                yield row, [(track, seen.period_s) for track in course.tracks_of("time", row)]
-        for row in seen.call_rows if course.has("calls") else ():
+                yield (
+                    row,
+                    [(track, seen.stacks.period_s) for track in course.tracks_of("time", row)],
+                )
+        for row in seen.stacks.calls if course.has("calls") else ():
             found = [(track, ocall_s) for track in course.tracks_of("calls", row)]
             yield row, found + [(track, 1.0) for track in waits.of_workers(course, row)]
 

@@ -46,14 +46,14 @@ def judge(seen: Observations, logged: Callable[[str], int], is_import: bool) -> 
         text = "Out of file descriptors: the program could not open another file or socket."
         return Verdict("out_of_descriptors", text)
     # A run with a time that was not stopped did end, so its log only lacks the later lines.
-    is_open = seen.unfinished or not seen.wall
-    if is_open and any(run.log.is_building for run in seen.runs):
+    is_open = seen.program.unfinished or not seen.wall
+    if is_open and any(run.log.is_building for run in seen.runs.all):
         return _building(seen)
-    if stop := next((run.stopped for run in seen.sgx_runs if run.stopped in _STOPS), None):
+    if stop := next((run.stopped for run in seen.runs.sgx if run.stopped in _STOPS), None):
         after = f" after {format_time(seen.wall.value)}" if seen.wall else ""
         why = " Linux does that when memory runs out: see `dmesg`." * (stop == "killed")
         return Verdict("stopped", f"The run did not finish: it was {_STOPS[stop]}{after}.{why}")
-    statuses = (run.status for run in seen.sgx_runs if is_import)
+    statuses = (run.status for run in seen.runs.sgx if is_import)
     if crash := next((_CRASHES[one] for one in statuses if one in _CRASHES), None):
         return Verdict("stopped", f"The run did not finish: it crashed with {crash}.")
     return None

@@ -10,6 +10,7 @@ from typing import Literal
 from ...core.facts import EvidenceKind
 from ...core.stacks import Frame, Profile
 from ..budget.culprits import place
+from ..observations import evidence
 from ..observations.samples import Frames, Samples
 from ..observations.tags import Symbols
 from ..result import Stuck
@@ -113,7 +114,7 @@ def _add_if_different(groups: list[_Group], phrases: list[list[str]]) -> None:
 def _from_imported_trace(model: RuntimeModel) -> Iterator[Stuck]:
     """A trace log has no stacks. It shows only the call in which each thread is at its end."""
     logs = [run.log for run in model.span.runs if run.log.waiting]
-    if not model.facts.imported or not logs:
+    if evidence.runs_were_watched(model.facts) or not logs:
         return
     threads_by_call = defaultdict(list)
     for thread, call in sorted(logs[-1].waiting.items()):

@@ -14,8 +14,8 @@ from ..runtimes.course import AlignedTimeline
 
 def _names(course: AlignedTimeline, seen: Observations) -> Iterator[str]:
     """After the outermost function of the user's in one of its ticks, or else in its longest wait."""
-    ticked = {row.index: row for row in seen.time_rows if course.has("time")}
-    called = {row.index: row for row in seen.call_rows if course.has("calls")}
+    ticked = {row.index: row for row in seen.stacks.time if course.has("time")}
+    called = {row.index: row for row in seen.stacks.calls if course.has("calls")}
     by_length = sorted(course.timeline.named("waiting"), key=lambda track: track.total)
     waited = {track.thread: called.get(track.stack) for track in by_length}
     pids = list(dict.fromkeys(thread.pid for thread in course.timeline.threads))

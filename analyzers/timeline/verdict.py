@@ -56,7 +56,7 @@ def _spinning(threads: list[ThreadEnd], quiet_s: float, stuck: list[Stuck]) -> V
 def judge(
     seen: Observations, causes: list[Cause], stuck: list[Stuck], logged: Callable[[str], int]
 ) -> Verdict | None:
-    endings = [run.ending for run in seen.runs if run.ending]
+    endings = [run.ending for run in seen.runs.all if run.ending]
     # That of the run with the stacks knows most.
     readable = (one for one in endings if any(t.unmoved_s is not None for t in one.threads))
     if not (ending := next(readable, next(iter(endings), None))):

@@ -62,7 +62,7 @@ def _without_stacks(course: AlignedTimeline) -> dict[str, float]:
 def find(course: AlignedTimeline, seen: Observations) -> list[Wait]:
     """In seconds of all threads together."""
     parts: dict[Kind, list[tuple[Samples, float]]] = defaultdict(list)
-    for row in seen.call_rows if course.has("calls") else ():
+    for row in seen.stacks.calls if course.has("calls") else ():
         if (tracks := of_workers(course, row)) and (kind := kind_of(row)):
             parts[kind].append((row, sum(course.within(track, *course.work) for track in tracks)))
     found = [
@@ -101,7 +101,7 @@ def concurrency(
         end_s = course.timeline.seconds
         parts = [
             (row, float(track.between(edges, end_s)[alone].sum()))
-            for row in (seen.time_rows if course.has("time") else ())
+            for row in (seen.stacks.time if course.has("time") else ())
             for track in course.tracks_of("time", row)
         ]
         found.held_back_by, found.culprit = "serial", next(iter(culprits.of(parts)), None)

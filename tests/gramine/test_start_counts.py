@@ -2,7 +2,7 @@
 
 import pytest
 
-from sgxprof.analyzers.runtimes.gramine.known import FIRM, boot, generation, model
+from sgxprof.analyzers.runtimes.gramine.figures import FIRM, boot, generation, gramine_figures
 from sgxprof.manifests.install import Install
 
 from .. import rig
@@ -35,4 +35,8 @@ def test_the_ranges_hold_gramines_counts(name, tmp_path):
     assert start.low <= empty["ocalls"] <= start.high
     assert fork.low <= (forked["ocalls"] - empty["ocalls"]) / 2 <= fork.high
     if name == "debug":
-        assert model().linker_cpuids.traps.low <= empty["traps"] <= model().linker_cpuids.traps.high
+        assert (
+            gramine_figures().linker_cpuids.traps.low
+            <= empty["traps"]
+            <= gramine_figures().linker_cpuids.traps.high
+        )

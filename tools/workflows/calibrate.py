@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...analyzers.observations import busy
-from ...analyzers.runtimes.gramine.known import generation
+from ...analyzers.runtimes.gramine.figures import generation
 from ...analyzers.runtimes.gramine.unit_costs import (
     FORKED_BYTES,
     LARGE_WRITE,

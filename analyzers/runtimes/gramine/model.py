@@ -19,6 +19,7 @@ from ....manifests.keys import newest_for, version_tuple
 from ....manifests.manifest import Manifest
 from ...advice.context import AdviceContext
 from ...causes import debug_build, edmm, emulation, first_touch, malloc_arena, transitions
+from ...observations import evidence
 from ...observations.observed import EnclaveFacts, Tally
 from ...observations.processes import in_start_order
 from ...observations.runs import values
@@ -28,8 +29,8 @@ from ...observations.uses import Use
 from ...result import Advice, Runtime, Unjudged
 from .. import next_step
 from ..model import RuntimeModel
-from . import little_evidence, rules, tally
-from .known import FIRM, boot, generation
+from . import hints, rules, tally
+from .figures import FIRM, boot, generation
 from .rules.context import VERBOSE_LEVELS, GramineAdviceContext
 from .symbols import SYMBOLS
 
@@ -73,7 +74,7 @@ class GramineModel(RuntimeModel):
     def size_bytes(self) -> int | None:
         manifest = self.manifest
         logged = next(filter(None, (run.log.enclave_bytes for run in self.span.runs)), None)
-        if self.facts.manifest is None or (logged and self.facts.imported):
+        if self.facts.manifest is None or (logged and not evidence.manifest_has_run(self.facts)):
             return logged or self.facts.enclave_bytes
         # An excerpt that leaves the size out says nothing about it.
         if (
@@ -92,7 +93,7 @@ class GramineModel(RuntimeModel):
             exitless_workers=self.manifest.rpc_threads,
             building=self._building(children=False),
             building_children=self._building(children=True),
-            may_be_untimed=self.facts.imported
+            may_be_untimed=not evidence.runs_were_watched(self.facts)
             and any(run.wall_s and not run.cpu_s for run in self.sgx_runs),
         )
 
@@ -129,7 +130,7 @@ class GramineModel(RuntimeModel):
     @cached_property
     def _is_excerpt(self) -> bool:
         logs = (run.log for run in self.span.runs)
-        return self.facts.imported and any(map(little_evidence.is_excerpt, logs))
+        return not evidence.runs_were_watched(self.facts) and any(map(hints.is_excerpt, logs))
 
     @property
     def threads(self) -> int | None:
@@ -158,7 +159,7 @@ class GramineModel(RuntimeModel):
             return []
         debug = Estimate.exact(sum(self.tally.by_kind[kind] for kind in self.debug_kinds))
         lines = self.logged("warning", "debug", "trace")
-        if self.facts.imported and not any(run.wall_s for run in self.sgx_runs):
+        if not self.is_forecast and not any(run.wall_s for run in self.sgx_runs):
             lines *= not self._is_excerpt and self.tally.source is not None  # or they seem large
         own = [
             Use(debug_build.DEBUG_OCALLS, "ocall", debug, noun="debug-only OCALL"),
@@ -188,7 +189,7 @@ class GramineModel(RuntimeModel):
         return {row.stack.file for row in self.call_rows if row.has(tags)}
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
-        if not (self.facts.imported and self.tally.source == "application"):
+        if self.tally.source != "application":
             return {}
         # From a trace of the application's calls, its OCALLs can only be guessed.
         hint = self.signs().get(transitions.ID)
@@ -213,16 +214,14 @@ class GramineModel(RuntimeModel):
             (transitions, self.manifest.rpc_threads, "Gramine does not count exitless OCALLs"),
         )
         signs = {cause.ID: text for cause, seen, text in found if seen}
-        if not self.facts.imported:
-            return signs
         profile, faults = self.span.profile("hotspots"), values(self.sgx_runs, "faults")
         if not self.size_bytes:
-            signs |= little_evidence.fault_sign(max(faults, default=0), self.machine.epc_bytes)
-        return signs | (little_evidence.hotspot_signs(profile) if profile else {})
+            signs |= hints.fault_sign(max(faults, default=0), self.machine.epc_bytes)
+        return signs | (hints.hotspot_signs(profile) if profile else {})
 
     def advise(self, case: AdviceContext) -> Iterator[Advice]:
         version = version_tuple(self.facts.gramine.version)
-        if self.facts.imported and self.facts.runs and not self.facts.gramine.version:
+        if not self.is_forecast and self.facts.runs and not self.facts.gramine.version:
             version = newest_for(key for key, _ in self.manifest.items())  # since it ran
         return rules.apply(
             GramineAdviceContext(
@@ -267,8 +266,10 @@ class GramineModel(RuntimeModel):
                 "the program was doing, but not how often."
             )
         size, processes, ram = self.size_bytes, self.children + 1, self.machine.ram_bytes
-        is_news = self.facts.imported or (ram and (size or 0) > ram + (self.machine.epc_bytes or 0))
+        is_news = not evidence.machine_was_inspected(self.facts) or (
+            ram and (size or 0) > ram + (self.machine.epc_bytes or 0)
+        )
         if size and is_news and not (self.manifest.edmm or self.is_forecast):
-            yield from little_evidence.fit(size, processes, self.machine)
+            yield from hints.fit(size, processes, self.machine)
         if self.logged("wrong_key"):
             yield "Gramine could not decrypt a file (pf_open failed): it was sealed under another key."

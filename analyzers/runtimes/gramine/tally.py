@@ -12,7 +12,7 @@ import tomli
 from ....core.facts import Run
 from ....core.statistics import ZERO, Estimate, total
 from ....manifests.keys import version_tuple
-from ...observations import samples
+from ...observations import evidence, samples
 from ...observations.observed import Tally, sum_of
 from ...observations.samples import Samples
 from ...result import Check
@@ -161,7 +161,11 @@ def _from_gramine(span: Span, inner: list[Samples]) -> tuple[Tally, int | None]:
 
     tally.by_kind = of_timed_build(kinds)
     ocalls = sum(tally.by_kind.values()) + max((reported or 0) - sampled, 0)
-    others = [sum(of_timed_build(inner_kinds).values())] if inner and not facts.imported else []
+    others = (
+        [sum(of_timed_build(inner_kinds).values())]
+        if inner and evidence.runs_were_watched(facts)
+        else []
+    )
     if others and (outer or reported):
         check = _compare(ocalls, others[0], tolerance)
         timed_out = any(run.stopped == "timeout" for run in span.runs)

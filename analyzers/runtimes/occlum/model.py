@@ -52,7 +52,7 @@ class OcclumModel(RuntimeModel):
         """Tell from an imported table of a whole run whether it was in simulation mode, which loads
         each page with mprotect where hardware takes an ioctl."""
         calls = self._host_calls
-        if not self.facts.imported or "execve" not in calls or self.enclave.edmm:
+        if "execve" not in calls or self.enclave.edmm:
             return False
         pages = (self.enclave.size_bytes or _SMALLEST_BYTES) / PAGE_BYTES
         return calls.get("ioctl", 0) < pages / 2 and calls.get("mprotect", 0) >= pages

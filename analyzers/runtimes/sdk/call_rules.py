@@ -95,7 +95,7 @@ def _switchless(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]
     """A worker that has no core of its own makes each call wait for the scheduler."""
     costs, spare = (
         case.observations.costs,
-        (case.observations.machine.cores or 0) - (case.observations.threads or 1),
+        (case.observations.machine.cores or 0) - (case.observations.program.threads or 1),
     )
     if not short or spare < 1:
         return

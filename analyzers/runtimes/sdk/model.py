@@ -198,12 +198,14 @@ class SdkModel(RuntimeModel):
         inside = (one for one in self.named if one.kind == "ecall" and not one.is_worker_loop)
         inside_s = sum(one.calls.host_s for one in inside)
         cpu = mean_of(self.timed_runs, "cpu_s")
-        return dataclasses.replace(
-            super().observe(),
-            running=Estimate.exact(min(inside_s, cpu.value) if cpu else inside_s),
+        observations = super().observe()
+        cpu_use = dataclasses.replace(
+            observations.cpu_use,
+            interruptible=Estimate.exact(min(inside_s, cpu.value) if cpu else inside_s),
             parallelism=self._parallelism(),
-            has_host_code=True,
         )
+        program = dataclasses.replace(observations.program, has_host_code=True)
+        return dataclasses.replace(observations, cpu_use=cpu_use, program=program)
 
     def _parallelism(self) -> Estimate:
         """Only threads that make calls share their cost, whatever else runs beside them."""

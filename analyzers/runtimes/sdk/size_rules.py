@@ -36,7 +36,7 @@ def _shrinking(case: AdviceContext, enclave: SdkEnclave, whole_bytes: int) -> It
     slots, stack, threads = (
         enclave.slots or 0,
         enclave.stack_bytes or 0,
-        case.observations.threads or 0,
+        case.observations.program.threads or 0,
     )
     if 0 < threads < slots and not enclave.out_of_tcs:
         yield Advice(
@@ -69,7 +69,7 @@ def advise(
     """`refused` has the ECALLs that found no TCS, by enclave."""
     for enclave in enclaves:
         if count := refused.get(enclave.name):
-            needed = max(case.observations.threads or 0, (enclave.slots or 0) + 1)
+            needed = max(case.observations.program.threads or 0, (enclave.slots or 0) + 1)
             because = (
                 f"{counted(count, 'ECALL')} to {enclave.name} failed with SGX_ERROR_OUT_OF_TCS"
             )

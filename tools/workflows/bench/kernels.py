@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....analyzers.causes.malloc_arena import ARENA_BYTES
+from ....analyzers.runtimes.gramine.figures import HEADROOM
 from ....analyzers.runtimes.gramine.forecast.memory import CHECKPOINT_BYTES
-from ....analyzers.runtimes.gramine.known import HEADROOM
 from ....core.errors import SgxprofError
 from ....core.units import GIB, KIB, MIB, PAGE_BYTES, manifest_size
 from .. import kernel_programs

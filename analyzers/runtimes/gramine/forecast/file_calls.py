@@ -16,7 +16,7 @@ from ....causes import (
 )
 from ....observations.samples import Samples
 from ....observations.uses import Account
-from ..known import FIRM, LOOSE
+from ..figures import FIRM, LOOSE
 from .demand import Demand
 from .files import OPENS, Files
 

@@ -11,7 +11,7 @@ from typing import Literal
 from .....core.trace import Trace, TracedCall, TracedFile
 from .....manifests import mounts
 from .....manifests.manifest import Manifest
-from ..known import model
+from ..figures import gramine_figures
 
 Kind = Literal["runtime", "internal", "trusted", "allowed", "encrypted"]
 
@@ -40,7 +40,7 @@ class Files:
             return list(map(os.path.normpath, paths))
 
         tmpfs = [str(m.get("path")) for m in mounts.mounts(manifest) if m.get("type") == "tmpfs"]
-        self._internal = [*model().pseudo_folders, *tmpfs]
+        self._internal = [*gramine_figures().pseudo_folders, *tmpfs]
         self._encrypted = host(mounts.encrypted_paths(manifest))
         self._allowed = host(mounts.writable_paths(manifest))
         trusted = manifest.trusted_files
@@ -48,7 +48,7 @@ class Files:
         self._trusted_in = Counter(str(PurePath(path).parent) for path in host(trusted))
 
     def kind(self, path: str) -> Kind:
-        if PurePath(path).name in model().runtime_files:
+        if PurePath(path).name in gramine_figures().runtime_files:
             return "runtime"
         if is_under(path, self._internal):
             return "internal"

@@ -9,7 +9,7 @@ from .....core.trace import Trace, TracedCall
 from .....core.units import KIB, MIB, power_of_two_above
 from .....manifests.manifest import Manifest
 from ....causes.malloc_arena import ARENA_BYTES
-from ..known import GRAMINE_BYTES, room_for
+from ..figures import GRAMINE_BYTES, room_for
 
 MAP_FIXED, MAP_NORESERVE, MAP_STACK = 0x10, 0x4000, 0x20000
 

@@ -85,12 +85,17 @@ class ForecastModel(GramineModel):
         return overlap(runs, mean_of(runs, "cpu_s"), 0, self.threads, self.machine.cores)
 
     def observe(self) -> Observations:
-        return dataclasses.replace(
-            super().observe(),
-            costs=self.costs.at_any_clock(),
-            faulting_runs=self._paging_runs or self.enclave_runs,
-            running=mean_of(self.native_runs or self.direct_runs, "cpu_s"),
+        observations = super().observe()
+        runs = dataclasses.replace(
+            observations.runs, faulting=self._paging_runs or self.enclave_runs
+        )
+        cpu_use = dataclasses.replace(
+            observations.cpu_use,
+            interruptible=mean_of(self.native_runs or self.direct_runs, "cpu_s"),
             parallelism=self._parallelism(),
+        )
+        return dataclasses.replace(
+            observations, costs=self.costs.at_any_clock(), runs=runs, cpu_use=cpu_use
         )
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
@@ -165,8 +170,10 @@ class TraceForecastModel(ForecastModel):
         return Estimate.spanning(max(most, native), native)
 
     def observe(self) -> Observations:
-        seen = super().observe()
-        return dataclasses.replace(seen, serial=seen.serial | {fork.ID})
+        observations = super().observe()
+        serial_causes = observations.cpu_use.serial_causes | {fork.ID}
+        cpu_use = dataclasses.replace(observations.cpu_use, serial_causes=serial_causes)
+        return dataclasses.replace(observations, cpu_use=cpu_use)
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
         trace, epc_bytes = self.trace, self.costs.epc_bytes

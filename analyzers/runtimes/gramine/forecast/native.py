@@ -26,7 +26,7 @@ from ....causes import (
 )
 from ....observations.samples import Frames, Samples
 from ....observations.uses import Account
-from ..known import FIRM, GRAMINE_BYTES, LOOSE, Step, boot, generation, model
+from ..figures import FIRM, GRAMINE_BYTES, LOOSE, Step, boot, generation, gramine_figures
 from ..symbols import SYMBOLS
 from ..tally import syscall_table
 from . import memory
@@ -68,7 +68,9 @@ class Replay:
         self._gramine = costs.calibration.gramine if costs.calibration else Gramine()
         self._known = generation(self._gramine)
         # Such a build looks up where each raw SYSCALL came from.
-        self._describes_traps = self._gramine.build == "debug" and self._known is model().since_1_8
+        self._describes_traps = (
+            self._gramine.build == "debug" and self._known is gramine_figures().since_1_8
+        )
         files = Files(trace, manifest)
         self._files = FileCalls(self.demand, files, self._known.maps_trusted_files)
         self._mapped: list[tuple[Account, float, Samples | None]] = []
@@ -107,7 +109,9 @@ class Replay:
             account = self._starting(image.pid != self._trace.profile.first_pid)
             step: Step = "exec" if number else "start"
             self._boot(account, step, 1, image.dynamic)
-            self.demand.add(account, "trap_cpuid", model().linker_cpuids.traps, within=step)
+            self.demand.add(
+                account, "trap_cpuid", gramine_figures().linker_cpuids.traps, within=step
+            )
             self._files.look_up(image.pid, image.path, account, None, opens=True)
             chunks = image.mapped_bytes / CHUNK_BYTES
             self._files.hash(hashing(account), chunks, image.mapped_bytes, None)
@@ -165,7 +169,7 @@ class Replay:
         account, count = emulation.BY_TRAP[call.name], FIRM * call.stack.samples
         if call.name == "cpuid" or self._costs.traps_rdtsc:
             self.demand.add(account, f"trap_{call.name}", count, row)
-            if call.name == "rdtsc" or call.detail in model().uncached_leaves:
+            if call.name == "rdtsc" or call.detail in gramine_figures().uncached_leaves:
                 self._ocalls(account, "gettime" if call.name == "rdtsc" else "cpuid", count, row)
 
     def _stream(self, call: TracedCall, usual: Account, row: Samples) -> None:
@@ -222,7 +226,7 @@ class Replay:
             for call in segments
             if call.stack.pid == self._trace.profile.first_pid
             and call.target
-            and PurePath(call.target).name not in model().runtime_files
+            and PurePath(call.target).name not in gramine_figures().runtime_files
         )
 
     def _map(self, call: TracedCall, usual: Account, row: Samples) -> None:

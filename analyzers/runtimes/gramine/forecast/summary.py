@@ -12,7 +12,7 @@ from ....observations.samples import Frames, Samples
 from ....result import Forecast, Unsupported
 from ...span import Span
 from ...split import Split
-from ..known import model
+from ..figures import gramine_figures
 from ..symbols import SYMBOLS
 from . import port
 
@@ -23,7 +23,7 @@ def _unsupported(trace: Trace) -> list[Unsupported]:
     rows: dict[str, list[Samples]] = defaultdict(list)
     frames = Frames(trace.profile, SYMBOLS)
     for call in trace.calls:
-        if call.name not in model().supported and call.name not in _NO_SYSCALLS:
+        if call.name not in gramine_figures().supported and call.name not in _NO_SYSCALLS:
             rows[call.name].append(Samples(frames, call.stack))
     found = []
     for name, callers in rows.items():
@@ -38,7 +38,7 @@ def _unsupported(trace: Trace) -> list[Unsupported]:
                 name,
                 sum(row.count for row in callers),
                 culprits.place(busiest.blamed[0]) if busiest.blamed else None,
-                name in model().optional and by_libc and not direct,
+                name in gramine_figures().optional and by_libc and not direct,
             )
         )
     return sorted(found, key=lambda one: (one.harmless, -one.calls, one.syscall))
@@ -53,7 +53,9 @@ def describe(
         unsupported = _unsupported(trace)
     else:
         logged = max((run.log.unsupported_syscalls for run in span.runs), key=len, default={})
-        unsupported = [Unsupported(n, c, None, n in model().optional) for n, c in logged.items()]
+        unsupported = [
+            Unsupported(n, c, None, n in gramine_figures().optional) for n, c in logged.items()
+        ]
     working_set_bytes = trace.working_set_bytes if trace else None
     template = recording.facts.template
     return Forecast(

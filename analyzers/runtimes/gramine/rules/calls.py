@@ -50,7 +50,7 @@ def exitless_on(case: GramineAdviceContext) -> Iterator[Advice]:
     # A worker for each enclave thread, and a core for each worker beside the program's own.
     cores = seen.machine.cores or 0
     if slots > _MOST_RPC_THREADS or cores < slots + (
-        seen.threads or max(slots - HELPER_THREADS, 1)
+        seen.program.threads or max(slots - HELPER_THREADS, 1)
     ):
         return
     eligible = 1 - sum(by_kind.get(kind, 0) for kind in _NEVER_EXITLESS) / sum(by_kind.values())
@@ -68,7 +68,7 @@ def exitless_on(case: GramineAdviceContext) -> Iterator[Advice]:
 
 def exitless_off(case: GramineAdviceContext) -> Iterator[Advice]:
     seen, workers, slots = case.observations, case.manifest.rpc_threads, case.manifest.max_threads
-    cores, threads = seen.machine.cores, seen.threads or 1
+    cores, threads = seen.machine.cores, seen.program.threads or 1
     if not workers:
         return
     if cores and workers + threads > cores:

@@ -8,7 +8,7 @@ from ....budget import culprits
 from ....causes import (
     emulation,
 )
-from ....observations.samples import distinct_frames, is_gos_own
+from ....observations.samples import distinct_frames, is_go_library
 from ....result import Advice
 from .context import GramineAdviceContext
 
@@ -64,7 +64,7 @@ def raw_syscalls(case: GramineAdviceContext) -> Iterator[Advice]:
             saving_s=seconds,
             evidence=because,
         )
-    elif seconds and any(map(is_gos_own, distinct_frames(rows))):
+    elif seconds and any(map(is_go_library, distinct_frames(rows))):
         yield from _in_go(case)
     elif seconds:
         yield Advice(

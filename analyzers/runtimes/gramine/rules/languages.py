@@ -51,8 +51,8 @@ def blas_threads(case: GramineAdviceContext) -> Iterator[Advice]:
     saving_s = total(_under(every, "blas_thread_init")) * (1 - 1 / cores)
     saving_s += total(_under(every, "blas_thread_server"))
     rows = [
-        (row, row.count * case.observations.period_s)
-        for row in case.observations.time_rows
+        (row, row.count * case.observations.stacks.period_s)
+        for row in case.observations.stacks.time
         if not row.in_runtime
     ]
     at_work = [(row, seconds) for row, seconds in rows if "blas_" not in row.leaf.function]
@@ -81,10 +81,10 @@ def _reservation(row: Samples) -> str:
 
 
 def jvm_reservations(case: GramineAdviceContext) -> Iterator[Advice]:
-    heap_bytes = max((run.heap_bytes or 0 for run in case.observations.runs), default=0)
+    heap_bytes = max((run.heap_bytes or 0 for run in case.observations.runs.all), default=0)
     wanted = {
         "-Xmx": power_of_two_above(heap_bytes)
-        if heap_bytes and not case.observations.unfinished
+        if heap_bytes and not case.observations.program.unfinished
         else 0,
         "-XX:CompressedClassSpaceSize=": _CLASS_SPACE_BYTES,
         "-XX:ReservedCodeCacheSize=": _CODE_CACHE_BYTES,

@@ -21,10 +21,11 @@ from ....causes import (
     memory_encryption,
     startup,
 )
+from ....observations import evidence
 from ....observations.runs import mean_of
 from ....observations.tags import Tag
 from ....result import Advice
-from ..known import GRAMINE_BYTES, room_for
+from ..figures import GRAMINE_BYTES, room_for
 from .context import GramineAdviceContext
 
 # A thread slot's stacks and SSA frames, which the LibOS does not count.
@@ -42,7 +43,7 @@ def needed_bytes(case: GramineAdviceContext) -> int | None:
     """The enclave size for the measured peak."""
     peak = case.observations.enclave.peak_bytes
     # A program that was stopped, or that found no room for its arenas, has not shown its need.
-    if not peak or case.observations.unfinished or case.seconds(malloc_arena.ID):
+    if not peak or case.observations.program.unfinished or case.seconds(malloc_arena.ID):
         return None
     has_aslr = case.manifest.find("loader.insecure__disable_aslr") is not True
     gramines_own = case.manifest.max_threads * _SLOT_BYTES + GRAMINE_BYTES
@@ -66,7 +67,11 @@ def enclave_size(case: GramineAdviceContext) -> Iterator[Advice]:
             error=True,
         )
         return
-    if not size or not (case.knows() or case.facts.imported) or case.manifest.edmm:
+    if (
+        not size
+        or not (case.knows() or not evidence.runs_were_watched(case.facts))
+        or case.manifest.edmm
+    ):
         return
     if needed and needed < size:
         yield Advice(
@@ -80,7 +85,9 @@ def enclave_size(case: GramineAdviceContext) -> Iterator[Advice]:
             price="a larger input may run out of memory.",
         )
     epc = seen.machine.epc_bytes
-    is_large = size >= _LARGE_ENCLAVE_BYTES and not (seen.in_load and case.facts.imported)
+    is_large = size >= _LARGE_ENCLAVE_BYTES and not (
+        seen.program.in_load and not evidence.runs_were_watched(case.facts)
+    )
     if not seen.enclave.peak_bytes and (is_large or (epc and size > epc)):
         beyond = f", and it exceeds the EPC of {format_size(epc)}" if epc and size > epc else ""
         yield Advice(
@@ -101,12 +108,12 @@ def edmm_on(case: GramineAdviceContext) -> Iterator[Advice]:
         return
     # With EDMM each mapping adds and removes pages, also one that the LibOS makes for a buffer of its
     # own and that samples hardly show. That cost `make advice` seconds in trusted reads and in forks.
-    mapping_s = seen.period_s * sum(
-        row.count for row in seen.time_rows if row.has(Tag.ZEROING) and not row.is_starting
+    mapping_s = seen.stacks.period_s * sum(
+        row.count for row in seen.stacks.time if row.has(Tag.ZEROING) and not row.is_starting
     )
     mapping_s += case.seconds(first_touch.ZEROING, malloc_arena.ID, crypto.ID)
     dominates = case.seconds(startup.BUILDING) > _DOMINATES * case.seconds(*case.causes)
-    if not dominates or seen.children or mapping_s > _building_s(case) / 4:
+    if not dominates or seen.program.children or mapping_s > _building_s(case) / 4:
         return
     if case.manifest.get("sgx.preheat_enclave", False):
         return
@@ -133,7 +140,9 @@ def edmm_off(case: GramineAdviceContext) -> Iterator[Advice]:
         return
     saving_s = None
     if needed:
-        building_s = seen.costs["build_gib"].seconds.value * needed / GIB * (1 + seen.children)
+        building_s = (
+            seen.costs["build_gib"].seconds.value * needed / GIB * (1 + seen.program.children)
+        )
         touching_s = seen.costs["first_touch"].seconds.value * sum(seen.enclave.peaks) / PAGE_BYTES
         saving_s = seconds - building_s - touching_s
     yield Advice(
@@ -152,7 +161,7 @@ def _outweighs_the_work(case: GramineAdviceContext, size_bytes: int) -> str | No
     """Without samples, what touching each page costs is all there is to go by."""
     seen = case.observations
     touching_s = seen.costs["first_touch"].seconds.value * size_bytes / PAGE_BYTES
-    native, left_s = mean_of(seen.native_runs, "wall_s"), touching_s
+    native, left_s = mean_of(seen.runs.native, "wall_s"), touching_s
     if seen.wall:
         left_s = seen.wall.value - case.seconds(startup.BUILDING)
     work_s = native.value if native else max(left_s - touching_s, 0)
@@ -174,7 +183,7 @@ def preheating(case: GramineAdviceContext) -> Iterator[Advice]:
                 "first_touch",
                 "If latency after start-up is what counts, take the first faults during start-up.",
                 {"sgx.preheat_enclave": True},
-                case.seconds(first_touch.FAULTS) if seen.in_load else None,
+                case.seconds(first_touch.FAULTS) if seen.program.in_load else None,
                 evidence=case.because(first_touch.FAULTS),
                 price="the whole run gets no shorter, since unused pages are touched too.",
             )

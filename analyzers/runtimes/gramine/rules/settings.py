@@ -10,6 +10,7 @@ from ....causes import (
     startup,
     transitions,
 )
+from ....observations import evidence
 from ....result import Advice
 from .context import VERBOSE_LEVELS, GramineAdviceContext
 
@@ -21,7 +22,7 @@ _CPU_FLAGS = {"avx": "avx", "avx512": "avx512f"}
 
 def mistakes(case: GramineAdviceContext) -> Iterator[Advice]:
     for found in check.mistakes(case.manifest, case.version):
-        if case.facts.runs and found.id in _FATAL and not case.facts.imported:
+        if found.id in _FATAL and evidence.manifest_has_run(case.facts):
             continue  # it ran
         yield Advice(
             *(found.id, "", found.text, found.set),
@@ -35,8 +36,10 @@ def mistakes(case: GramineAdviceContext) -> Iterator[Advice]:
 def _exinfo(case: GramineAdviceContext) -> Iterator[Advice]:
     """It sets nothing, since the price is the user's to weigh. A run that worked settles it."""
     facts = case.facts
-    runs = case.observations.sgx_runs + [run for run in facts.runs if run.role == "emulated"]
-    has_worked = any(run.status == 0 or (facts.imported and run.wall_s) for run in runs)
+    runs = case.observations.runs.sgx + [run for run in facts.runs if run.role == "emulated"]
+    has_worked = any(
+        run.status == 0 or (not evidence.runs_were_watched(facts) and run.wall_s) for run in runs
+    )
     if check.may_need_exinfo(case.manifest, case.version) and not has_worked:
         yield Advice(
             "edmm_exinfo",

@@ -11,7 +11,7 @@ from ....causes import (
     malloc_arena,
 )
 from ....causes.malloc_arena import ARENA_BYTES
-from ....observations import samples
+from ....observations import evidence, samples
 from ....result import Advice
 from .context import GramineAdviceContext
 
@@ -25,7 +25,7 @@ _DEFAULT_DESCRIPTORS = 900
 def arenas(case: GramineAdviceContext) -> Iterator[Advice]:
     seen, manifest = case.observations, case.manifest
     size, limited = seen.enclave.size_bytes or 0, manifest.arena_limit is not None
-    threads = seen.threads or manifest.max_threads - HELPER_THREADS
+    threads = seen.program.threads or manifest.max_threads - HELPER_THREADS
     # The main thread needs none, but making one takes twice its size for a moment.
     crowded = (
         case.knows("sgx.max_threads")
@@ -37,8 +37,15 @@ def arenas(case: GramineAdviceContext) -> Iterator[Advice]:
     seconds = case.seconds(malloc_arena.CREATING, malloc_arena.WITHOUT_ARENA)
     clones = [run.syscalls.get("clone", 0) for run in case.facts.runs if run.syscalls]
     # A recording that did not count threads is no sign of any. A manifest alone has nothing better.
-    counted_none = max(clones, default=0) <= _OWN_CLONES and (clones or not case.facts.imported)
-    alone = bool(case.facts.runs) and not seen.in_load and not seen.threads and counted_none
+    counted_none = max(clones, default=0) <= _OWN_CLONES and (
+        clones or evidence.runs_were_watched(case.facts)
+    )
+    alone = (
+        bool(case.facts.runs)
+        and not seen.program.in_load
+        and not seen.program.threads
+        and counted_none
+    )
     suspect = (crowded and not (limited or alone)) or case.logged("arena_refused") > 2 * max(
         threads, 1
     )
@@ -46,7 +53,7 @@ def arenas(case: GramineAdviceContext) -> Iterator[Advice]:
         fit = (
             f"{counted(threads, 'thread')} would need {format_size(threads * ARENA_BYTES)} for them"
         )
-        known = seconds or seen.threads or case.logged("arena_refused")
+        known = seconds or seen.program.threads or case.logged("arena_refused")
         make = "Make threads" if known else "If the program starts threads, make them"
         yield Advice(
             "malloc_arena_max",
@@ -82,7 +89,7 @@ def thread_slots(case: GramineAdviceContext) -> Iterator[Advice]:
         case.knows("sgx.max_threads") and (is_set or case.manifest.find("libos.entrypoint"))
     )
     # A measured count has its helpers in it, and fitted, unless EDMM added slots on the way.
-    threads = seen.threads if case.manifest.edmm else case.facts.threads
+    threads = seen.program.threads if case.manifest.edmm else case.facts.threads
     short = case.knows("sgx.max_threads") and threads and threads + HELPER_THREADS > slots
     if refused or (short and (case.facts.threads or case.seconds(libos.THREADS))):
         wanted = max((threads or 0) + HELPER_THREADS, 2 * slots if refused else 0)
@@ -118,17 +125,17 @@ def descriptors(case: GramineAdviceContext) -> Iterator[Advice]:
 def openmp_threads(case: GramineAdviceContext) -> Iterator[Advice]:
     seen = case.observations
     waits_s = case.seconds(emulation.SYSCALL) + case.seconds(libos.LOCKS, libos.THREADS)
-    if not waits_s or (seen.threads or 0) <= 2 or case.manifest.env("OMP_NUM_THREADS"):
+    if not waits_s or (seen.program.threads or 0) <= 2 or case.manifest.env("OMP_NUM_THREADS"):
         return
-    frames = samples.distinct_frames([*seen.time_rows, *seen.call_rows])
+    frames = samples.distinct_frames([*seen.stacks.time, *seen.stacks.calls])
     if any(frame.module.startswith(("libgomp", "libiomp")) for frame in frames):
         yield Advice(
             "omp_num_threads",
             "emulation",
             "Set OpenMP's thread count in the manifest, and try fewer: the host's variable does "
             "not reach the enclave, and each thread's sleeping and waking is expensive.",
-            {"loader.env.OMP_NUM_THREADS": str((seen.threads or 0) // 2)},
-            evidence=f"OpenMP chose {seen.threads} threads by itself",
+            {"loader.env.OMP_NUM_THREADS": str((seen.program.threads or 0) // 2)},
+            evidence=f"OpenMP chose {seen.program.threads} threads by itself",
             price="less parallelism.",
         )
 

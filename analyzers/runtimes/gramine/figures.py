@@ -1,4 +1,4 @@
-"""What is known of Gramine, from known.toml."""
+"""What is known of Gramine, from figures.toml."""
 
 import functools
 from pathlib import Path
@@ -64,7 +64,7 @@ class Boot(NamedTuple):
     hashed_bytes: Estimate
 
 
-class GramineKnowledge(msgspec.Struct):
+class GramineFigures(msgspec.Struct):
     supported: set[str]
     optional: set[str]
     runtime_files: set[str]
@@ -86,21 +86,25 @@ def _expanded(value: object) -> object:
 
 
 @functools.cache
-def model() -> GramineKnowledge:
+def gramine_figures() -> GramineFigures:
     table = tomli.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
     lists = {key: value.split() for key, value in table.items() if isinstance(value, str)}
     figures = {key: _expanded(value) for key, value in table.items() if isinstance(value, dict)}
-    return msgspec.convert(table | lists | figures, GramineKnowledge)
+    return msgspec.convert(table | lists | figures, GramineFigures)
 
 
 def generation(gramine: Gramine) -> Generation:
-    return model().before_1_8 if version_tuple(gramine.version) < (1, 8) else model().since_1_8
+    return (
+        gramine_figures().before_1_8
+        if version_tuple(gramine.version) < (1, 8)
+        else gramine_figures().since_1_8
+    )
 
 
 def boot(step: Step, gramine: Gramine, dynamic: bool = True) -> Boot:
     """What Gramine and the C library do in that step, whatever the program."""
-    runtime, known = model().runtime, generation(gramine)
-    mapped_kib, cpuids = Estimate.exact(runtime.mapped_kib), model().linker_cpuids.ocalls
+    runtime, known = gramine_figures().runtime, generation(gramine)
+    mapped_kib, cpuids = Estimate.exact(runtime.mapped_kib), gramine_figures().linker_cpuids.ocalls
     ocalls, size_kib = {
         "start": (known.start + cpuids, mapped_kib + runtime.file_kib[gramine.build or "unknown"]),
         "exec": (known.exec + cpuids, mapped_kib),
