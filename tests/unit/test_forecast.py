@@ -11,7 +11,7 @@ from sgxprof.core.facts import Calibration, Gramine, Machine
 from sgxprof.core.trace import TracedFile
 from sgxprof.core.units import MIB
 from sgxprof.manifests import template as manifests
-from sgxprof.tools.reports import wording
+from sgxprof.tools.reports import headline_wording
 
 from ..builders import saved, small_writes, stack
 from ..scenes import native
@@ -128,8 +128,8 @@ def test_platforms_side_by_side():
 
 def test_a_forecast_beyond_the_epc_says_that_its_range_is_open():
     old, new = (build(native(working_mib=400), Costs(name)) for name in ("skylake", "icelake"))
-    assert "far slower" in wording.verdict(old)
-    assert "far slower" not in wording.verdict(new)
+    assert "far slower" in headline_wording.headline(old)
+    assert "far slower" not in headline_wording.headline(new)
 
 
 def test_a_measured_run_has_one_platform(cli):

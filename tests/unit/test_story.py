@@ -4,7 +4,7 @@ import pytest
 
 from sgxprof.analyzers import explain
 from sgxprof.core.timeline import Ending, ThreadEnd
-from sgxprof.tools.reports import wording
+from sgxprof.tools.reports import headline_wording
 
 from ..builders import saved, small_writes
 from ..stories import Story, a_day, three_phases
@@ -221,4 +221,4 @@ def test_a_stuck_process_that_was_watched_has_no_slowdown():
     ending = Ending(age_s=4, threads=[thread_end("lock", quiet_s=3, cpu_share=0)])
     result = explain(small_writes(timing={"stopped": "timeout", "ending": ending}))
     result.window = "load"
-    assert wording.verdict(result) == "gramine-sgx app was watched for 3.15 s."
+    assert headline_wording.headline(result) == "gramine-sgx app was watched for 3.15 s."

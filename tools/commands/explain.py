@@ -1,11 +1,18 @@
 """say how much slower the program is, why, and what to change"""
 
+from __future__ import annotations
+
 import argparse
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import reports
 from . import options as shared
+
+if TYPE_CHECKING:
+    from ...core.recording import Recording
+    from ...manifests.manifest import Manifest
 
 _BY_ENDING = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json"}
 
@@ -36,6 +43,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _whole_manifest(recording: Recording) -> Manifest | None:
+    """Returns the manifest that the program ran with. An imported one may be only an excerpt."""
+    from ...manifests.manifest import Manifest
+
+    if recording.facts.manifest is None or recording.facts.imported:
+        return None
+    return Manifest(recording.facts.manifest)
+
+
 def run(options: argparse.Namespace) -> int:
     from ...analyzers.runtimes.split import Split
     from ...analyzers.story import side_by_side
@@ -54,8 +70,9 @@ def run(options: argparse.Namespace) -> int:
             page,
             options.output or (f"{whole.path}/sgxprof-report.html" if to_terminal else None),
         )
+    elif chosen == "json":
+        shared.emit(reports.render("as_json", result), options.output)
     else:
-        shared.emit(
-            reports.render(reports.EXPLANATIONS[chosen], result, to_terminal), options.output
-        )
+        report = reports.render(chosen, result, to_terminal, manifest=_whole_manifest(whole))
+        shared.emit(report, options.output)
     return 0

@@ -1,15 +1,17 @@
-"""Output formats, a module for each. They render results and compute none.
+"""The output formats, with a module for each. They present results, and compute none.
 
-Each module has a `render` that returns bytes. A format is imported only when it is asked for.
+Each format's module has a `render` function that returns bytes. The modules named `*_wording` hold
+sentences that several formats share. A format is imported only when it is asked for, because some
+need libraries that are slow to load.
 """
 
 from importlib import import_module
 from typing import Any
 
-# Format: module.
+# These map each value of `--format` to the module that renders it.
 EXPLANATIONS = {"text": "text", "json": "as_json", "markdown": "markdown", "html": "html"}
 COMPARISONS = {"text": "diff_text", "json": "as_json", "markdown": "diff_markdown"}
-# Format: module, file ending.
+# This maps each format of a flame graph to its module and to the ending of its file's name.
 GRAPHS = {
     "svg": ("svg", ".svg"),
     "folded": ("folded", ".folded"),
@@ -18,6 +20,7 @@ GRAPHS = {
 }
 
 
-def render(module: str, *arguments: Any) -> bytes:
-    data: bytes = import_module(f"{__name__}.{module}").render(*arguments)
+def render(module: str, *arguments: Any, **options: Any) -> bytes:
+    """Imports the named module of this package, and passes the other arguments to its `render`."""
+    data: bytes = import_module(f"{__name__}.{module}").render(*arguments, **options)
     return data

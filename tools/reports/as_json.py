@@ -1,4 +1,4 @@
-"""Any result as JSON."""
+"""Renders the result of any command as indented JSON."""
 
 import msgspec
 
@@ -6,4 +6,5 @@ from ...core import storage
 
 
 def render(result: object, _to_terminal: bool = False) -> bytes:
+    """Returns the JSON. It is the same for a terminal as for a file."""
     return msgspec.json.format(storage.encode(result), indent=2) + b"\n"

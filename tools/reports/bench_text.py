@@ -1,94 +1,117 @@
-"""`bench`'s ratios, for a terminal."""
+"""Renders the result of `sgxprof bench` for a terminal.
+
+`bench` times small operations under several runners, such as natively and under Gramine. One
+runner is the baseline, and the others are given as slowdowns against it. A knee is a size of
+working set at which memory gets slower, because it no longer fits a cache or the enclave's memory.
+"""
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
 
 from rich.console import RenderableType
+from rich.table import Table
 
 from ...analyzers.bench import Ratio, Summary
 from ...core.units import counted, format_size, format_time, printable
-from .terminal import capture, grid, plain, titled
+from .terminal import capture, grid, plain, titled_table
 
-_USELESS = 10  # an interval that reaches this many times its ratio
-
-
-def _factor(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.{1 if value >= 10 else 2}f}"
-
-
-def _cell(one: Ratio | None) -> str:
-    if not one:
-        return "-"
-    if one.slowdown is None:
-        rate = one.ops_per_s * one.bytes_per_op
-        return (
-            f"{format_size(rate)}/s"
-            if rate and one.suite != "servers"
-            else format_time(1 / one.ops_per_s)
-        )
-    interval = f" ({_factor(one.low)}-{_factor(one.high)})" if one.low and one.high else ""
-    if (one.high or 0) > _USELESS * one.slowdown:
-        interval = " (too few runs)"
-    return f"{_factor(one.slowdown)}x{interval}"
-
-
-def _rows(summary: Summary, suite: str) -> list[list[str]]:
-    ratios = [one for one in summary.ratios if one.suite == suite]
-    runners = list(dict.fromkeys(one.runner for one in ratios))
-    threaded = any(one.threads > 1 for one in ratios)
-    cases: dict[str, dict[str, Ratio]] = defaultdict(dict)
-    for one in ratios:
-        words = (one.module, one.parameters, f"threads={one.threads}" * threaded)
-        cases[" ".join(filter(None, words))][one.runner] = one
-    rows = (
-        [name, *(_cell(found.get(runner)) for runner in runners)] for name, found in cases.items()
-    )
-    return [[suite, *runners], *rows]
-
-
-def _findings(summary: Summary) -> Iterator[tuple[str, str]]:
-    knees: dict[tuple[str, str, int, int], list[str]] = defaultdict(list)
-    for knee in sorted(summary.knees, key=lambda knee: (knee.kind, knee.above_bytes)):
-        knees[knee.kind, knee.runner, knee.below_bytes, knee.above_bytes].append(knee.module)
-    for (kind, runner, below, above), modules in knees.items():
-        sizes = f"between {format_size(below)} and {format_size(above)}"
-        yield (
-            "EPC knee" if kind == "epc" else "Cache knee",
-            f"{runner}, {sizes}: {', '.join(modules)}",
-        )
-    matches: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for one in summary.matches:
-        own = counted(one.baseline_threads, f"{summary.baseline} thread")
-        matches[one.runner, one.parameters].append(f"{one.threads or 'none'} for {own}")
-    for (runner, parameters), texts in matches.items():
-        yield "Threads to match", f"{runner}, {parameters}: {', '.join(texts)}"
+# An interval that reaches this many times its slowdown says nothing, and is not shown.
+_MAX_INTERVAL_FACTOR = 10
 
 
 def render(summary: Summary, to_terminal: bool) -> bytes:
-    compared = [one for one in summary.ratios if one.slowdown]
+    """Returns a table for each suite, the findings, and a command that explains the worst case."""
+    compared = [ratio for ratio in summary.ratios if ratio.slowdown]
     title = f"The time of an operation under {summary.baseline}, or its bandwidth"
     if compared:
         title += ". The others take so many times as long (95% interval)"
     items: list[RenderableType] = [plain(f"{title}.", "bold")]
-    for suite in dict.fromkeys(one.suite for one in summary.ratios):
-        items += ["", titled(_rows(summary, suite))]
-    details = grid("<", "<")
-    for name, text in (
-        *_findings(summary),
-        (
-            "Machine",
-            ", ".join(f"{name} {value}" for name, value in summary.machine.items() if value),
-        ),
-        *(("Note", text) for text in summary.warnings),
-        ("Files", f"results.csv and a plot of each suite are in {summary.folder}"),
-    ):
-        details.add_row(plain(name, "bold"), plain(text))
-    page = capture([*items, "", details], to_terminal)
-    enclaves = [one for one in compared if "gramine-sgx" in one.record]
-    if worst := max(enclaves, key=lambda one: one.slowdown or 0, default=None):
-        # Unwrapped, so that it can be pasted.
+    for suite in dict.fromkeys(ratio.suite for ratio in summary.ratios):
+        items += ["", titled_table(_suite_rows(summary, suite))]
+    report = capture([*items, "", _detail_table(summary)], to_terminal)
+
+    in_enclaves = [ratio for ratio in compared if "gramine-sgx" in ratio.record]
+    if in_enclaves:
+        worst = max(in_enclaves, key=lambda ratio: ratio.slowdown or 0)
+        # The command is added after wrapping, so that it stays on one line and can be pasted.
         command = f"cd {shlex.quote(summary.folder + '/work')} && {worst.record} && sgxprof explain"
         hint = "To explain the largest ratio (results.csv has such a command for each):"
-        page += f"\n{hint}\n  {printable(command)}\n".encode()
-    return page
+        report += f"\n{hint}\n  {printable(command)}\n".encode()
+    return report
+
+
+def _format_factor(value: float) -> str:
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _cell(ratio: Ratio | None) -> str:
+    """Writes a runner's slowdown or, for the baseline, its bandwidth or its time per operation."""
+    if not ratio:
+        return "-"
+    if ratio.slowdown is None:
+        bytes_per_s = ratio.ops_per_s * ratio.bytes_per_op
+        if bytes_per_s and ratio.suite != "servers":
+            return f"{format_size(bytes_per_s)}/s"
+        return format_time(1 / ratio.ops_per_s)
+    slowdown = f"{_format_factor(ratio.slowdown)}x"
+    if (ratio.high or 0) > _MAX_INTERVAL_FACTOR * ratio.slowdown:
+        return f"{slowdown} (too few runs)"
+    if ratio.low and ratio.high:
+        return f"{slowdown} ({_format_factor(ratio.low)}-{_format_factor(ratio.high)})"
+    return slowdown
+
+
+def _suite_rows(summary: Summary, suite: str) -> list[list[str]]:
+    """Returns a row of titles and a row for each case, with a column for each runner."""
+    ratios = [ratio for ratio in summary.ratios if ratio.suite == suite]
+    runners = list(dict.fromkeys(ratio.runner for ratio in ratios))
+    is_threaded = any(ratio.threads > 1 for ratio in ratios)
+    cases: dict[str, dict[str, Ratio]] = defaultdict(dict)
+    for ratio in ratios:
+        words = [ratio.module, ratio.parameters]
+        if is_threaded:
+            words.append(f"threads={ratio.threads}")
+        cases[" ".join(filter(None, words))][ratio.runner] = ratio
+    rows = [[suite, *runners]]
+    for name, by_runner in cases.items():
+        rows.append([name, *(_cell(by_runner.get(runner)) for runner in runners)])
+    return rows
+
+
+def _knee_rows(summary: Summary) -> list[tuple[str, str]]:
+    """Describes each knee once, with all the modules that show it."""
+    modules_by_knee: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for knee in sorted(summary.knees, key=lambda knee: (knee.kind, knee.above_bytes)):
+        title = "EPC knee" if knee.kind == "epc" else "Cache knee"
+        sizes = f"between {format_size(knee.below_bytes)} and {format_size(knee.above_bytes)}"
+        modules_by_knee[title, f"{knee.runner}, {sizes}"].append(knee.module)
+    return [
+        (title, f"{place}: {', '.join(modules)}")
+        for (title, place), modules in modules_by_knee.items()
+    ]
+
+
+def _thread_rows(summary: Summary) -> list[tuple[str, str]]:
+    """Says how many threads each runner needs to be as fast as the baseline."""
+    texts_by_case: dict[str, list[str]] = defaultdict(list)
+    for match in summary.matches:
+        baseline = counted(match.baseline_threads, f"{summary.baseline} thread")
+        case = f"{match.runner}, {match.parameters}"
+        texts_by_case[case].append(f"{match.threads or 'none'} for {baseline}")
+    return [
+        ("Threads to match", f"{case}: {', '.join(texts)}") for case, texts in texts_by_case.items()
+    ]
+
+
+def _detail_table(summary: Summary) -> Table:
+    machine = ", ".join(f"{name} {value}" for name, value in summary.machine.items() if value)
+    rows = _knee_rows(summary) + _thread_rows(summary)
+    rows.append(("Machine", machine))
+    rows += [("Note", text) for text in summary.warnings]
+    rows.append(("Files", f"results.csv and a plot of each suite are in {summary.folder}"))
+    table = grid("<<")
+    for title, text in rows:
+        table.add_row(plain(title, "bold"), plain(text))
+    return table

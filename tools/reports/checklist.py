@@ -1,4 +1,4 @@
-"""`doctor`'s findings."""
+"""Renders the findings of `sgxprof doctor` as a checklist for a terminal."""
 
 from rich.text import Text
 
@@ -6,10 +6,12 @@ from .terminal import capture, grid, plain
 
 
 def render(rows: list[tuple[str, bool, str, str]], to_terminal: bool) -> bytes:
-    """Each row is a subject, whether it is in order, the finding and the remedy."""
-    table = grid("<", "<", "<")
-    for name, ok, finding, remedy in rows:
-        lines = [plain(finding), *([] if ok or not remedy else [plain(remedy, "dim")])]
-        mark = plain("ok", "green") if ok else plain("no", "yellow")
-        table.add_row(mark, plain(name, "bold"), Text("\n").join(lines))
+    """Returns the checklist. Each row has a subject, whether it passed, a finding and a remedy."""
+    table = grid("<<<")
+    for subject, passed, finding, remedy in rows:
+        lines = [plain(finding)]
+        if remedy and not passed:
+            lines.append(plain(remedy, "dim"))
+        mark = plain("ok", "green") if passed else plain("no", "yellow")
+        table.add_row(mark, plain(subject, "bold"), Text("\n").join(lines))
     return capture([table], to_terminal)

@@ -1,8 +1,9 @@
-"""A calibration, for a terminal."""
+"""Renders the result of `sgxprof calibrate` for a terminal.
 
-from collections.abc import Iterator
+A calibration holds unit costs: the measured time of one event, such as an OCALL, on this machine.
+"""
 
-from rich.text import Text
+from rich.console import RenderableType
 
 from ...analyzers.runtimes.gramine.forecast.port import crossover
 from ...core.costs import SDK, Costs, default_platform
@@ -11,21 +12,25 @@ from ...core.units import format_time
 from .terminal import capture, grid, plain
 
 
-def _crossover(calibration: Calibration) -> Iterator[Text]:
-    if calibration.runtime == SDK:
-        rate = crossover(Costs(default_platform(calibration.machine), calibration), "ecall")
-        yield plain(
-            f"A port loses to a library OS above {rate.value:,.0f} ECALLs a second ({rate.low:,.0f} to "
-            f"{rate.high:,.0f}), even if all that it keeps outside misses the cache."
-        )
-
-
 def render(calibration: Calibration, to_terminal: bool) -> bytes:
-    table = grid("<", ">", "<")
+    """Lists each unit cost with its interval, and says why any could not be measured."""
+    table = grid("<><")
     for name, cost in calibration.costs.items():
         interval = f"{format_time(cost.low)} to {format_time(cost.high)}"
         table.add_row(plain(name), plain(format_time(cost.value)), plain(interval, "dim"))
     for name, reason in calibration.not_measured.items():
         table.add_row(plain(name), "-", plain(reason, "dim"))
-    warnings = [plain(text, "yellow") for text in calibration.warnings]
-    return capture([*warnings, table, *_crossover(calibration)], to_terminal)
+    items: list[RenderableType] = [plain(text, "yellow") for text in calibration.warnings]
+    items.append(table)
+    if calibration.runtime == SDK:
+        items.append(plain(_break_even_rate(calibration)))
+    return capture(items, to_terminal)
+
+
+def _break_even_rate(calibration: Calibration) -> str:
+    """Says at what rate of ECALLs a rewrite for Intel's SDK (a port) gets slower than Gramine."""
+    rate = crossover(Costs(default_platform(calibration.machine), calibration), "ecall")
+    return (
+        f"A port loses to a library OS above {rate.value:,.0f} ECALLs a second ({rate.low:,.0f} to "
+        f"{rate.high:,.0f}), even if all that it keeps outside misses the cache."
+    )

@@ -1,138 +1,190 @@
-"""Sentences and tables that both formats of a comparison use."""
+"""Words the result of `sgxprof diff`, for both its text and its Markdown report.
+
+Each figure that was compared is a `Change` with a verdict: it grew, shrank, stayed the same, or is
+unknown. A change is "small" if it exceeds the noise but is too slight to matter. A gate is a limit
+on growth, set with `--fail-over`, that decides the command's exit status.
+"""
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from ...analyzers.comparison.result import CHANGED, Change, Comparison
 from ...core.units import counted, format_time
 
-_NOTICEABLE = 0.05
-_LONGEST_VALUE, _SHOWN_CALLERS = 100, 4
+# A reader would wonder about a difference of this share, so the verdict says why it is none.
+_NOTICEABLE_SHARE = 0.05
+# These limits only keep the report short.
+_MAX_VALUE_CHARACTERS = 100
+_MAX_CALLERS = 4
+_MAX_CHANGES_IN_HEADLINE = 3
+
+_GATE_OUTCOMES = {
+    "passed": "passed",
+    "tripped": "FAILED",
+    "unjudged": "FAILED, as it cannot be judged",
+}
 
 
-def _amount(one: Change) -> str:
-    interval = "" if one.low is None else f" ({one.low:+.1%} to {one.high:+.1%})"
-    return "" if one.change is None else f"{one.change:+.1%}{interval}"
+@dataclass(frozen=True, kw_only=True)
+class ChangeTable:
+    """A table whose first row has the titles. `alignments` has `<` or `>` for each column."""
+
+    rows: list[list[str]]
+    alignments: str
 
 
-def verdict(result: Comparison) -> str:
-    rows = [*filter(None, [result.time]), *result.load, *result.counts, *result.causes]
-    rows += result.benchmarks
-    changes = [one for one in rows if one.verdict in CHANGED]
-    if result.benchmarks and changes:
-        slower = sum(one.verdict == "grew" for one in changes)
+def headline(result: Comparison) -> str:
+    """Says in a sentence or two what changed, or why that cannot be told."""
+    figures = [result.time] if result.time else []
+    figures += result.load + result.counts + result.causes + result.benchmarks
+    changed = [figure for figure in figures if figure.verdict in CHANGED]
+    if result.benchmarks and changed:
+        slower = sum(figure.verdict == "grew" for figure in changed)
         total = counted(len(result.benchmarks), "benchmark")
-        return f"Of {total}, {slower} got slower and {len(changes) - slower} faster."
-    untimed = result.time if result.time and result.time.verdict == "unknown" else None
-    why = f" Time could not be compared: {untimed.note}." if untimed else ""
-    if changes:
-        parts = (f"{one.name} {one.verdict} {_amount(one)}".strip() for one in changes[:3])
-        return f"Changed: {', '.join(parts)}.{why}"
-    if all(one.verdict == "unknown" for one in rows):
-        return f"Nothing can be compared: {rows[0].note}."
-    found = "No detectable change" + " in the other figures" * bool(untimed)
-    if result.benchmarks and (slight := sum(one.small for one in result.benchmarks)):
-        found = f"Only small changes, in {counted(slight, 'benchmark')}"
-    elif small := [f"{one.name} {_amount(one)}".strip() for one in rows if one.small]:
-        found = f"Only small changes: {', '.join(small[:3])}"
-    if untimed:
-        return f"{found}.{why}"
-    if unknown := sum(one.verdict == "unknown" for one in result.benchmarks):
-        return f"{found}, but {counted(unknown, 'benchmark')} cannot tell."
-    return f"{found}."
+        return f"Of {total}, {slower} got slower and {len(changed) - slower} faster."
 
-
-def _word(one: Change) -> str:
-    if one.verdict != "same":
-        return "cannot tell" if one.verdict == "unknown" else one.verdict
-    noticeable = abs(one.change or 0) > _NOTICEABLE
-    if one.small:
-        way = "grew" if one.change is None or one.change > 0 else "shrank"
-        return (
-            f"{way}, by little of the run"
-            if noticeable or one.change is None
-            else f"{way} a little"
-        )
-    return one.note or ("within the noise" if noticeable else "no detectable change")
-
-
-def _rows(changes: list[Change], show: Callable[[float], str]) -> list[list[str]]:
-    return [
-        [
-            one.name,
-            *("?" if value is None else show(value) for value in (one.before, one.after)),
-            _amount(one),
-            _word(one),
+    time_caveat = ""
+    if result.time and result.time.verdict == "unknown":
+        time_caveat = f" Time could not be compared: {result.time.note}."
+    if changed:
+        parts = [
+            f"{figure.name} {figure.verdict} {_percentage(figure)}".strip()
+            for figure in changed[:_MAX_CHANGES_IN_HEADLINE]
         ]
-        for one in changes
-        if (one.before, one.after) != (None, None)
+        return f"Changed: {', '.join(parts)}.{time_caveat}"
+    if all(figure.verdict == "unknown" for figure in figures):
+        return f"Nothing can be compared: {figures[0].note}."
+
+    small = [f"{figure.name} {_percentage(figure)}".strip() for figure in figures if figure.small]
+    if small_benchmarks := sum(benchmark.small for benchmark in result.benchmarks):
+        text = f"Only small changes, in {counted(small_benchmarks, 'benchmark')}"
+    elif small:
+        text = f"Only small changes: {', '.join(small[:_MAX_CHANGES_IN_HEADLINE])}"
+    elif time_caveat:
+        text = "No detectable change in the other figures"
+    else:
+        text = "No detectable change"
+    if time_caveat:
+        return f"{text}.{time_caveat}"
+    if unknown := sum(benchmark.verdict == "unknown" for benchmark in result.benchmarks):
+        return f"{text}, but {counted(unknown, 'benchmark')} cannot tell."
+    return f"{text}."
+
+
+def tables(result: Comparison) -> list[ChangeTable]:
+    """Returns the tables that have any rows: totals, causes, benchmarks, stacks and manifest keys."""
+    every_table = [
+        _totals_table(result),
+        _times_table("Cause", result.causes),
+        _times_table("An operation", result.benchmarks),
+        _stacks_table(result),
+        _manifest_table(result),
     ]
-
-
-def _titles(title: str, changes: list[Change]) -> list[str]:
-    has_interval = any(one.low is not None for one in changes)
-    return [title, "Before", "After", "Change" + " (90% interval)" * has_interval, "Verdict"]
-
-
-def _rate(per_s: float) -> str:
-    return f"{per_s:,.0f}/s" if per_s >= 100 else f"{per_s:.3g}/s"
-
-
-def _latency(seconds: float) -> str:
-    """Two decimals of a second would hide the difference between 11 and 14 ms."""
-    return f"{seconds * 1e3:.3g} ms" if 1e-3 <= seconds < 0.9 else format_time(seconds)
-
-
-def _value(value: object) -> str:
-    text = "not set" if value is None else json.dumps(value, default=str, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."
-
-
-def tables(result: Comparison) -> list[tuple[list[list[str]], str]]:
-    """Each is a row of titles and the other rows, with the justification of its columns."""
-    time = result.time
-    named = [replace(time, name="time, median")] if time else []
-    totals = _rows(named, format_time)
-    if len(result.mean_s) == 2:
-        means = (
-            f"{format_time(s.value)} ± {format_time(s.high - s.value)}"
-            for s in result.mean_s.values()
-        )
-        totals.append(["time, mean", *means, "", ""])
-    for one in result.load:
-        totals += _rows([one], _rate if one.name == "throughput" else _latency)
-    totals += _rows(result.counts, "{:,.0f}".format)
-    operations = _rows(result.benchmarks, format_time)
-    stacks = [
-        [
-            *("OCALLs" if one.view == "ocalls" else "samples", f"{one.before:,}", f"{one.after:,}"),
-            f"{one.function}: {' > '.join(one.stack[-_SHOWN_CALLERS:])}",
-        ]
-        for one in result.stacks
-    ]
-    keys = [[one.key, f"{_value(one.before)} -> {_value(one.after)}"] for one in result.manifest]
-    found = [
-        ([_titles("Total", [*named, *result.load]), *totals], "<>><<"),
-        ([_titles("Cause", result.causes), *_rows(result.causes, format_time)], "<>><<"),
-        ([_titles("An operation", result.benchmarks), *operations], "<>><<"),
-        ([["Grew", "Before", "After", "In"], *stacks], "<>><"),
-        ([["Manifest key", "Change"], *keys], "<<"),
-    ]
-    return [table for table in found if len(table[0]) > 1]
+    return [table for table in every_table if len(table.rows) > 1]
 
 
 def remarks(result: Comparison) -> list[str]:
-    outcomes = {
-        "passed": "passed",
-        "tripped": "FAILED",
-        "unjudged": "FAILED, as it cannot be judged",
-    }
-    return [
-        *(f"Note: {text}" for text in result.warnings),
-        *(
-            f"Gate {g.metric}={g.percent:g} {outcomes[g.outcome]}: {g.reason}."
-            for g in result.gates
-        ),
-    ]
+    """Returns the warnings, and then the outcome of each gate."""
+    lines = [f"Note: {text}" for text in result.warnings]
+    for gate in result.gates:
+        outcome = _GATE_OUTCOMES[gate.outcome]
+        lines.append(f"Gate {gate.metric}={gate.percent:g} {outcome}: {gate.reason}.")
+    return lines
+
+
+def _totals_table(result: Comparison) -> ChangeTable:
+    times = [replace(result.time, name="time, median")] if result.time else []
+    rows = [_titles("Total", times + result.load), *_rows(times, format_time)]
+    if len(result.mean_s) == 2:
+        before, after = (
+            f"{format_time(mean.value)} ± {format_time(mean.high - mean.value)}"
+            for mean in result.mean_s.values()
+        )
+        rows.append(["time, mean", before, after, "", ""])
+    for figure in result.load:
+        rows += _rows([figure], _format_rate if figure.name == "throughput" else _format_latency)
+    rows += _rows(result.counts, "{:,.0f}".format)
+    return ChangeTable(rows=rows, alignments="<>><<")
+
+
+def _times_table(title: str, figures: list[Change]) -> ChangeTable:
+    rows = [_titles(title, figures), *_rows(figures, format_time)]
+    return ChangeTable(rows=rows, alignments="<>><<")
+
+
+def _stacks_table(result: Comparison) -> ChangeTable:
+    rows = [["Grew", "Before", "After", "In"]]
+    for grown in result.stacks:
+        unit = "OCALLs" if grown.view == "ocalls" else "samples"
+        place = f"{grown.function}: {' > '.join(grown.stack[-_MAX_CALLERS:])}"
+        rows.append([unit, f"{grown.before:,}", f"{grown.after:,}", place])
+    return ChangeTable(rows=rows, alignments="<>><")
+
+
+def _manifest_table(result: Comparison) -> ChangeTable:
+    rows = [["Manifest key", "Change"]]
+    for change in result.manifest:
+        values = f"{_format_setting(change.before)} -> {_format_setting(change.after)}"
+        rows.append([change.key, values])
+    return ChangeTable(rows=rows, alignments="<<")
+
+
+def _titles(first_title: str, figures: list[Change]) -> list[str]:
+    has_interval = any(figure.low is not None for figure in figures)
+    change_title = "Change (90% interval)" if has_interval else "Change"
+    return [first_title, "Before", "After", change_title, "Verdict"]
+
+
+def _rows(figures: list[Change], format_value: Callable[[float], str]) -> list[list[str]]:
+    """Returns a row for each figure that is known on at least one side."""
+    rows = []
+    for figure in figures:
+        if figure.before is None and figure.after is None:
+            continue
+        before = "?" if figure.before is None else format_value(figure.before)
+        after = "?" if figure.after is None else format_value(figure.after)
+        rows.append([figure.name, before, after, _percentage(figure), _verdict(figure)])
+    return rows
+
+
+def _percentage(figure: Change) -> str:
+    if figure.change is None:
+        return ""
+    if figure.low is None:
+        return f"{figure.change:+.1%}"
+    return f"{figure.change:+.1%} ({figure.low:+.1%} to {figure.high:+.1%})"
+
+
+def _verdict(figure: Change) -> str:
+    if figure.verdict == "unknown":
+        return "cannot tell"
+    if figure.verdict != "same":
+        return figure.verdict
+    is_noticeable = abs(figure.change or 0) > _NOTICEABLE_SHARE
+    if figure.small:
+        direction = "grew" if figure.change is None or figure.change > 0 else "shrank"
+        if is_noticeable or figure.change is None:
+            return f"{direction}, by little of the run"
+        return f"{direction} a little"
+    if figure.note:
+        return figure.note
+    return "within the noise" if is_noticeable else "no detectable change"
+
+
+def _format_rate(per_s: float) -> str:
+    return f"{per_s:,.0f}/s" if per_s >= 100 else f"{per_s:.3g}/s"
+
+
+def _format_latency(seconds: float) -> str:
+    """Writes milliseconds, since two decimals of a second would make 11 ms and 14 ms look alike."""
+    return f"{seconds * 1e3:.3g} ms" if 1e-3 <= seconds < 0.9 else format_time(seconds)
+
+
+def _format_setting(value: object) -> str:
+    text = "not set" if value is None else json.dumps(value, default=str, ensure_ascii=False)
+    if len(text) > _MAX_VALUE_CHARACTERS:
+        return text[: _MAX_VALUE_CHARACTERS - 3] + "..."
+    return text

@@ -12,7 +12,15 @@ from ...analyzers.timeline.picture import Picture
 from ...analyzers.views import TITLES, Graph
 from ...core.secrets import command_text
 from ...core.units import format_time
-from . import svg, time_wording, wording
+from . import (
+    advice_wording,
+    budget_wording,
+    detail_wording,
+    headline_wording,
+    setting_edits,
+    svg,
+    time_wording,
+)
 from .guide import guide
 from .html_prose import Explainer, prose
 
@@ -39,7 +47,7 @@ class _Step:
 
 def _causes(causes: list[Cause], at_s: float) -> Iterator[_Step]:
     for one in causes:
-        texts = (tuple(one.evidence), tuple(wording.blame(one)))
+        texts = (tuple(one.evidence), tuple(budget_wording.main_culprits(one)))
         yield _Step(one.id, "cause", at_s, one.seconds, one.low_s, one.high_s, *texts)
         at_s += one.seconds
 
@@ -58,7 +66,7 @@ def _steps(result: Explanation) -> list[_Step]:
     steps += _causes(result.causes, at_s)
     at_s += sum(cause.seconds for cause in result.causes)
     if result.unexplained_s is not None:
-        why = tuple(wording.unexplained(result))
+        why = tuple(budget_wording.unexplained_reasons(result))
         steps.append(_Step("unexplained", "rest", at_s, result.unexplained_s, reasons=why))
     if sgx and result.kind == "forecast":
         base_s = sgx - (result.overhead_s or 0)
@@ -157,7 +165,7 @@ def render(
     picture, by_phase = in_time or (None, [])
     budgets = [_steps(result), *map(_phase_steps, result.phases if picture else ())]
     drawn = [_drawn(one, _MOST_BOXES // 2 // len(by_phase)) for one in by_phase]
-    details = wording.details(result, _SHOWN_ROWS)
+    details = detail_wording.details(result, max_items=_SHOWN_ROWS)
     page = svg.template("report.html", prose=prose, explained=Explainer()).render(
         result=result,
         command=command_text(result.command),
@@ -165,9 +173,13 @@ def render(
         timeline=picture and _Timeline(picture),
         time_wording=time_wording,
         time=format_time,
-        wording=wording,
+        advice_wording=advice_wording,
+        budget_wording=budget_wording,
+        detail_wording=detail_wording,
+        headline_wording=headline_wording,
+        setting_edits=setting_edits,
         shown=_SHOWN_ROWS,
-        guide={name: guide().causes[name] for name in wording.causes_to_read_of(result)},
+        guide={name: guide().causes[name] for name in budget_wording.causes_in_guide(result)},
         details={title: lines for title, lines in details.items() if title not in _OWN_SECTIONS},
         views=[
             _drawn(_reconciled(graphs, result), _MOST_BOXES * 3 // 4 if picture else _MOST_BOXES),

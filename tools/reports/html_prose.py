@@ -26,7 +26,9 @@ class Explainer:
         new = [name for name in terms_in(_NOT_PROSE.sub(" ", part)) if name not in self._known]
         self._known.update(new)
         items = (
-            Markup("<span><dfn>{}</dfn>: {}</span>").format(name, prose(guide().terms[name].means))
+            Markup("<span><dfn>{}</dfn>: {}</span>").format(
+                name, prose(guide().terms[name].definition)
+            )
             for name in new
         )
         note = Markup('<p class="terms quiet">{}</p>').format(Markup(" ").join(items))

@@ -1,4 +1,4 @@
-"""`lint`'s advice, for a terminal."""
+"""Renders the result of `sgxprof lint`, which checks an enclave's settings without running it."""
 
 from rich.console import RenderableType
 
@@ -6,11 +6,12 @@ from ...analyzers.result import Lint
 from .terminal import capture, plain
 from .text import advice_table
 
-_TITLES = {"sgx-sdk": "Intel's SGX SDK 2.26", "occlum": "Occlum 0.31"}
+_RUNTIME_TITLES = {"sgx-sdk": "Intel's SGX SDK 2.26", "occlum": "Occlum 0.31"}
 
 
 def render(result: Lint, to_terminal: bool) -> bytes:
-    runtime = _TITLES.get(result.runtime, f"Gramine {result.gramine}")
+    """Returns the advice as text for a terminal, and says what could not be checked."""
+    runtime = _RUNTIME_TITLES.get(result.runtime, f"Gramine {result.gramine}")
     items: list[RenderableType] = [plain(f"Checked for {runtime}.", "bold")]
     if result.advice:
         items.append(advice_table(result.advice, with_evidence=True))

@@ -1,4 +1,7 @@
-"""pprof's profile.proto, gzipped."""
+"""Renders a flame graph in the format of Google's pprof: the message of profile.proto, gzipped.
+
+The message's schema is built when it is needed, so no generated code has to be shipped.
+"""
 
 import gzip
 from typing import Any
@@ -7,7 +10,8 @@ from google.protobuf import descriptor_pb2, message_factory
 
 from ...analyzers.views import Graph
 
-# The fields that we write, as name: (number, type). A list is a repeated field.
+# These are the fields that sgxprof writes, each with its number and type in profile.proto.
+# A type in a list marks a repeated field.
 _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
     "ValueType": {"type": (1, "int64"), "unit": (2, "int64")},
     "Sample": {"location_id": (1, ["uint64"]), "value": (2, ["int64"])},
@@ -28,42 +32,57 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
 
 
 def _new_profile() -> Any:
+    """Returns an empty Profile message."""
     file = descriptor_pb2.FileDescriptorProto(
         name="profile.proto", package="pprof", syntax="proto3"
     )
-    kinds = descriptor_pb2.FieldDescriptorProto
+    descriptor = descriptor_pb2.FieldDescriptorProto
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
-        for name, (number, kind) in fields.items():
+        for name, (number, declared_type) in fields.items():
             field = message.field.add(name=name, number=number)
-            field.label = kinds.LABEL_REPEATED if isinstance(kind, list) else kinds.LABEL_OPTIONAL
-            kind = kind[0] if isinstance(kind, list) else kind
-            if kind in _MESSAGES:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".pprof.{kind}"
+            if isinstance(declared_type, list):
+                field.label = descriptor.LABEL_REPEATED
+                type_name = declared_type[0]
             else:
-                field.type = kinds.Type.Value(f"TYPE_{kind.upper()}")
+                field.label = descriptor.LABEL_OPTIONAL
+                type_name = declared_type
+            if type_name in _MESSAGES:
+                field.type = descriptor.TYPE_MESSAGE
+                field.type_name = f".pprof.{type_name}"
+            else:
+                field.type = descriptor.Type.Value(f"TYPE_{type_name.upper()}")
     return message_factory.GetMessages([file])["pprof.Profile"]()
 
 
 def render(graph: Graph) -> bytes:
-    profile, strings, modules = _new_profile(), {"": 0}, dict[str, int]()
+    """Returns the profile. Each frame becomes a function and a location with the same id."""
+    profile = _new_profile()
+    strings = {"": 0}
+    mapping_ids: dict[str, int] = {}
 
-    def string(text: str) -> int:
+    def string_index(text: str) -> int:
         return strings.setdefault(text, len(strings))
 
-    kind, unit = ("time", "microseconds") if graph.unit == "µs" else (graph.unit.lower(), "count")
-    profile.sample_type.add(type=string(kind), unit=string(unit))
+    if graph.unit == "µs":
+        profile.sample_type.add(type=string_index("time"), unit=string_index("microseconds"))
+    else:
+        profile.sample_type.add(type=string_index(graph.unit.lower()), unit=string_index("count"))
     for number, frame in enumerate(graph.frames, 1):
-        if frame.module not in modules:
-            modules[frame.module] = len(modules) + 1
-            profile.mapping.add(id=len(modules), filename=string(frame.module), has_functions=True)
-        profile.function.add(id=number, name=string(frame.function), filename=string(frame.file))
-        location = profile.location.add(id=number, mapping_id=modules[frame.module])
+        if frame.module not in mapping_ids:
+            mapping_ids[frame.module] = len(mapping_ids) + 1
+            profile.mapping.add(
+                id=len(mapping_ids), filename=string_index(frame.module), has_functions=True
+            )
+        profile.function.add(
+            id=number, name=string_index(frame.function), filename=string_index(frame.file)
+        )
+        location = profile.location.add(id=number, mapping_id=mapping_ids[frame.module])
         location.line.add(function_id=number, line=frame.line)
     for path, weight in graph.paths.items():
         profile.sample.add(
             location_id=[frame + 1 for frame in reversed(path)], value=[round(weight)]
         )
-    profile.comment.extend(map(string, (graph.title, *graph.notes)))
+    profile.comment.extend(map(string_index, (graph.title, *graph.notes)))
     profile.string_table.extend(strings)
     return gzip.compress(profile.SerializeToString(), mtime=0)

@@ -1,4 +1,4 @@
-"""speedscope's file format."""
+"""Renders a flame graph in the JSON format of speedscope, a profile viewer that runs in a browser."""
 
 import msgspec
 
@@ -6,11 +6,13 @@ from ...analyzers.views import Graph
 
 
 def render(graph: Graph) -> bytes:
-    frames = [
-        {"name": frame.function, "file": frame.file or frame.module}
-        | ({"line": frame.line} if frame.line else {})
-        for frame in graph.frames
-    ]
+    """Returns a file with one profile, in which each distinct stack is one weighted sample."""
+    frames = []
+    for frame in graph.frames:
+        entry: dict[str, str | int] = {"name": frame.function, "file": frame.file or frame.module}
+        if frame.line:
+            entry["line"] = frame.line
+        frames.append(entry)
     profile = {
         "type": "sampled",
         "name": graph.title,

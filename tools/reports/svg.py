@@ -15,7 +15,7 @@ import jinja2
 from ...analyzers.views import Graph
 from ...core.stacks import Frame, short_name
 from ...core.units import printable
-from .folded import label
+from .folded import frame_label
 from .guide import definitions
 
 WIDTH, ROW, MARGIN, CHARACTER = 1200, 17, 10, 6.7
@@ -130,7 +130,7 @@ def render(graph: Graph) -> bytes:
 
 def drawing(graph: Graph, most_boxes: int, headed: bool) -> dict[str, object]:
     """What a template needs. Unless `headed`, the title and the notes are outside the picture."""
-    names = [short_name(label(frame))[:_LONGEST_NAME] for frame in graph.frames]
+    names = [short_name(frame_label(frame))[:_LONGEST_NAME] for frame in graph.frames]
     layout = _lay_out(graph, names, most_boxes)
     boxes, compared = layout.boxes, graph.before is not None
     index = {frame: number for number, frame in enumerate(dict.fromkeys(b.frame for b in boxes))}

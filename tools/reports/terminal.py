@@ -1,4 +1,7 @@
-"""What the text reports share: a console that captures, and wraps to the terminal."""
+"""Builds the pieces of the text reports with the library rich, and turns them into bytes.
+
+A table's `alignments` have one character for each column: `<` aligns it left, and `>` right.
+"""
 
 import io
 import shutil
@@ -9,40 +12,48 @@ from rich.text import Text
 
 from ...core.units import printable
 
-_WIDEST, _NARROWEST = 110, 60
+_MAX_COLUMNS = 110
+_MIN_COLUMNS = 60
 
 
 def plain(text: str, style: str = "") -> Text:
-    """Users' text, which is neither markup nor a control sequence."""
+    """Wraps text so that it is shown literally, and never as markup or a control sequence."""
     return Text(printable(text), style=style, overflow="fold")
 
 
-def grid(*justifications: str) -> Table:
-    """A table without lines, in which only the last column wraps."""
+def grid(alignments: str) -> Table:
+    """Returns an empty table without borders, in which only the last column wraps."""
     table = Table.grid(padding=(0, 2))
-    for index, justify in enumerate(justifications, 1):
-        last = index == len(justifications)
+    for number, alignment in enumerate(alignments, 1):
         table.add_column(
-            justify="right" if justify == ">" else "left", no_wrap=not last, overflow="fold"
+            justify="right" if alignment == ">" else "left",
+            no_wrap=number < len(alignments),
+            overflow="fold",
         )
     return table
 
 
-def titled(rows: list[list[str]], justifications: str = "") -> Table:
-    """The first row has the titles. Unless told otherwise, all but the first column are figures."""
-    table = grid(*(justifications or "<" + ">" * (len(rows[0]) - 1)))
-    for number, row in enumerate(rows):
-        table.add_row(*(plain(cell, "" if number else "bold") for cell in row))
+def titled_table(rows: list[list[str]], alignments: str = "") -> Table:
+    """Returns a table whose first row has the titles.
+
+    By default the first column is aligned left, and the others, which hold figures, right.
+    """
+    titles, *body = rows
+    table = grid(alignments or "<".ljust(len(titles), ">"))
+    table.add_row(*(plain(title, "bold") for title in titles))
+    for row in body:
+        table.add_row(*map(plain, row))
     return table
 
 
 def capture(items: list[RenderableType], to_terminal: bool) -> bytes:
-    width = shutil.get_terminal_size().columns if to_terminal else _WIDEST
+    """Prints the items into bytes. For a terminal they have colours, and are wrapped to its width."""
+    columns = shutil.get_terminal_size().columns if to_terminal else _MAX_COLUMNS
     buffer = io.StringIO()
     console = Console(
         file=buffer,
         force_terminal=to_terminal,
-        width=max(min(width, _WIDEST), _NARROWEST),
+        width=max(min(columns, _MAX_COLUMNS), _MIN_COLUMNS),
         highlight=False,
     )
     for item in items:

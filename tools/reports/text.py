@@ -1,4 +1,8 @@
-"""The explanation, for a terminal: one screen."""
+"""Renders the result of `sgxprof explain` as text that fits one screen of a terminal.
+
+It gives the slowdown, then the budget (the overhead divided among its causes), then the advice,
+and then the supporting figures.
+"""
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -7,79 +11,108 @@ from rich.text import Text
 
 from ...analyzers.result import Advice, Cause, Explanation
 from ...core.units import format_time
-from . import wording
-from .terminal import capture, grid, plain, titled
+from ...manifests.manifest import Manifest
+from . import advice_wording, budget_wording, detail_wording, headline_wording, setting_edits
+from .terminal import capture, grid, plain, titled_table
 
-_BAR_CELLS = 12
-_SHOWN_EVIDENCE, _SHOWN_ITEMS, _SHOWN_ADVICE = 2, 4, 5
+_BAR_CHARACTERS = 12
+# These limits keep the report to one screen.
+_MAX_EVIDENCE_LINES = 2
+_MAX_ITEMS = 4
+_MAX_ADVICE = 5
 
 
-def render(result: Explanation, to_terminal: bool) -> bytes:
-    items: list[RenderableType] = [plain(wording.verdict(result), "bold")]
-    if alarms := wording.alarms(result):
-        items[:0] = [*(plain(text, "bold yellow") for text in alarms), ""]
+def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = None) -> bytes:
+    """Returns the report. With the program's manifest, advice quotes the lines that it replaces."""
+    items: list[RenderableType] = []
+    if alarms := headline_wording.alarms(result):
+        items += [plain(text, "bold yellow") for text in alarms]
+        items.append("")
+    items.append(plain(headline_wording.headline(result), "bold"))
     if result.causes or result.unexplained_s is not None:
-        items += ["", _indented(_budget(result))]
-    if signs := wording.signs(result):
+        items += ["", _indented(_budget_table(result))]
+    if signs := budget_wording.signs(result):
         items += ["", Text("Signs, which the evidence cannot size", "bold")]
-        items += [_indented(plain(line)) for line in signs]
+        items += [_indented(plain(f"{cause}: {hint}")) for cause, hint in signs.items()]
     if result.platforms:
-        items += ["", _indented(titled(wording.platform_rows(result)))]
+        items += ["", _indented(titled_table(budget_wording.platform_rows(result)))]
     if result.stuck:
-        items += ["", Text(wording.title_of_places(result), "bold")]
-        items += [plain(f"  {line}") for line in wording.stuck(result)[:_SHOWN_ITEMS]]
-        if len(result.stuck) > _SHOWN_ITEMS:
-            items.append(plain(f"  and {len(result.stuck) - _SHOWN_ITEMS} more in --format json"))
-    items += ["", Text("What to do", "bold")]
-    advice = result.advice[:_SHOWN_ADVICE]
-    items += [_indented(advice_table(advice))] if advice else []
-    if more := len(result.advice) - len(advice):
-        items.append(plain(f"  and {more} more in --format json"))
-    if text := wording.destination(result, advice):
-        items.append(_indented(plain(text, "dim")))
-    if text := wording.closing_words(result):
-        items.append(_indented(plain(text)))
+        items += ["", *_stopped_threads(result)]
+    items += ["", *_advice_section(result, manifest)]
     if len(result.processes) > 1:
-        items += ["", titled(wording.process_rows(result, _SHOWN_ITEMS))]
-    return capture([*items, "", _details(result)], to_terminal)
+        items += ["", titled_table(detail_wording.process_rows(result, max_rows=_MAX_ITEMS))]
+    items += ["", _detail_table(result)]
+    return capture(items, to_terminal)
 
 
 def _indented(item: RenderableType) -> Padding:
     return Padding(item, (0, 0, 0, 2), expand=False)
 
 
-def _figures(name: str, seconds: float, whole_s: float) -> list[Text]:
-    share = seconds / whole_s if whole_s else 0
-    bar = "█" * round(min(max(share, 0), 1) * _BAR_CELLS)
-    return [plain(name), plain(format_time(seconds)), plain(f"{share:.0%}"), plain(bar, "cyan")]
+def _budget_table(result: Explanation) -> Table:
+    table = grid("<>><<")
+    total_s = budget_wording.total_s(result)
 
+    def add_row(name: str, seconds: float, reasons: list[Text]) -> None:
+        share = seconds / total_s if total_s else 0
+        bar = "█" * round(min(max(share, 0), 1) * _BAR_CHARACTERS)
+        table.add_row(
+            plain(name),
+            plain(format_time(seconds)),
+            plain(f"{share:.0%}"),
+            plain(bar, "cyan"),
+            Text("\n").join(reasons),
+        )
 
-def _reasons(cause: Cause) -> list[Text]:
-    lines = [plain(text) for text in cause.evidence[:_SHOWN_EVIDENCE]]
-    lines += [plain(text, "bold") for text in wording.blame(cause)]
-    return [
-        *lines,
-        plain(f"range {wording.span(cause.low_s, cause.high_s)}", "dim"),
-    ]
-
-
-def _budget(result: Explanation) -> Table:
-    table, whole_s = grid("<", ">", ">", "<", "<"), wording.whole_s(result)
     for cause in result.causes:
-        table.add_row(*_figures(cause.id, cause.seconds, whole_s), Text("\n").join(_reasons(cause)))
+        add_row(cause.id, cause.seconds, _evidence_lines(cause))
     if result.unexplained_s is not None:
-        why = Text("\n").join(map(plain, wording.unexplained(result)))
-        table.add_row(*_figures("unexplained", result.unexplained_s, whole_s), why)
+        reasons = [plain(text) for text in budget_wording.unexplained_reasons(result)]
+        add_row("unexplained", result.unexplained_s, reasons)
     return table
 
 
-def advice_table(pieces: list[Advice], with_evidence: bool = False) -> Table:
-    table = grid(">", "<")
-    for number, advice in enumerate(pieces, 1):
+def _evidence_lines(cause: Cause) -> list[Text]:
+    lines = [plain(text) for text in cause.evidence[:_MAX_EVIDENCE_LINES]]
+    lines += [plain(text, "bold") for text in budget_wording.main_culprits(cause)]
+    lines.append(plain(f"range {budget_wording.format_range(cause.low_s, cause.high_s)}", "dim"))
+    return lines
+
+
+def _stopped_threads(result: Explanation) -> list[Text]:
+    places = headline_wording.stopped_threads(result)
+    lines = [Text(headline_wording.stopped_threads_title(result), "bold")]
+    lines += [plain(f"  {place}") for place in places[:_MAX_ITEMS]]
+    if len(places) > _MAX_ITEMS:
+        lines.append(plain(f"  and {len(places) - _MAX_ITEMS} more in --format json"))
+    return lines
+
+
+def _advice_section(result: Explanation, manifest: Manifest | None) -> list[RenderableType]:
+    items: list[RenderableType] = [Text("What to do", "bold")]
+    shown = result.advice[:_MAX_ADVICE]
+    if shown:
+        items.append(_indented(advice_table(shown, manifest=manifest)))
+    if left_out := len(result.advice) - len(shown):
+        items.append(plain(f"  and {left_out} more in --format json"))
+    if text := setting_edits.where_to_edit(result, shown):
+        items.append(_indented(plain(text, "dim")))
+    if text := advice_wording.closing_words(result):
+        items.append(_indented(plain(text)))
+    return items
+
+
+def advice_table(
+    advice_list: list[Advice], *, manifest: Manifest | None = None, with_evidence: bool = False
+) -> Table:
+    """Returns the advice as a numbered list, each with its settings and what it costs in return."""
+    table = grid("><")
+    for number, advice in enumerate(advice_list, 1):
         title = plain("INSECURE. " if advice.insecure else "", "red") + plain(advice.text)
-        if gain := wording.gain(advice):
+        if gain := advice_wording.gain(advice):
             title += plain(f" ({gain})", "green")
-        lines = [title, *(plain(f"  {line}", "cyan") for line in wording.manifest_lines(advice))]
+        lines = [title]
+        lines += [plain(f"  {line}", "cyan") for line in setting_edits.edit_lines(advice, manifest)]
         if with_evidence and advice.evidence:
             lines.append(plain(f"Because: {advice.evidence}", "dim"))
         if advice.price:
@@ -88,9 +121,11 @@ def advice_table(pieces: list[Advice], with_evidence: bool = False) -> Table:
     return table
 
 
-def _details(result: Explanation) -> Table:
-    table = grid("<", "<")
-    for title, lines in wording.details(result, _SHOWN_ITEMS).items():
-        for number, line in enumerate(lines):
-            table.add_row(plain("" if number and title != "Note" else title, "bold"), plain(line))
+def _detail_table(result: Explanation) -> Table:
+    table = grid("<<")
+    for title, lines in detail_wording.details(result, max_items=_MAX_ITEMS).items():
+        for position, line in enumerate(lines):
+            # Each note gets the title again, since notes often wrap and would run together.
+            has_title = position == 0 or title == "Note"
+            table.add_row(plain(title if has_title else "", "bold"), plain(line))
     return table

@@ -1,14 +1,16 @@
-"""Sentences on phases, stalls and waits."""
+"""Words what a run's timeline shows: its phases, its stalls, its waits and its concurrency.
 
-from collections.abc import Iterator
+A phase is a range of time in which the program does one thing. A stall is a function that holds a
+thread up now and then, and is absent in between.
+"""
 
 from ...analyzers.budget.culprits import describe, describe_share
-from ...analyzers.result import Explanation
+from ...analyzers.result import Explanation, Phase
 from ...analyzers.timeline.picture import Rate
 from ...analyzers.timeline.stretches import BUILDING, LOADING
 from ...core.units import counted, format_size, format_time
 
-STATES = {
+THREAD_STATES = {
     "inside": "inside",
     "host": "in the host",
     "runnable": "without a core",
@@ -16,59 +18,78 @@ STATES = {
     "sleep": "sleeping",
     "io": "waiting for I/O",
 }
-_WAITS = {"lock": "for locks", "sleep": "asleep", "io": "for I/O", "cpu": "for a core"}
-_NOTABLE = 0.05  # of the run, or of a phase
+_WAIT_KINDS = {"lock": "for locks", "sleep": "asleep", "io": "for I/O", "cpu": "for a core"}
+# These limits only keep the reports short. They change no figure.
+_MIN_SHOWN_SHARE = 0.05
+_MAX_CAUSES_OF_PHASE = 2
 
 
 def peak(rate: Rate) -> str:
-    most = max(rate.values, default=0)
-    return format_size(most) if rate.unit == "B" else f"{most:,.0f}{rate.unit}"
+    """Writes the highest value of a curve on the timeline, with its unit."""
+    highest = max(rate.values, default=0)
+    if rate.unit == "B":
+        return format_size(highest)
+    return f"{highest:,.0f}{rate.unit}"
 
 
-def phases(result: Explanation) -> Iterator[str]:
-    for phase in result.phases:
-        length_s = phase.end_s - phase.start_s
-        causes = [
-            c for c in phase.causes[:2] if c.seconds >= _NOTABLE * length_s and c.id != "startup"
-        ]
-        lost = "".join(f", {format_time(cause.seconds)} of {cause.id}" for cause in causes)
-        lost += " more on hardware" * bool(lost and result.kind == "forecast")
-        yield f"{phase.start_s:.2f} to {phase.end_s:.2f} s: {phase.name}{lost}"
+def phase_line(result: Explanation, phase: Phase) -> str:
+    """Gives a phase's times, its name and its largest causes of overhead."""
+    min_seconds = _MIN_SHOWN_SHARE * (phase.end_s - phase.start_s)
+    costs = [
+        f"{format_time(cause.seconds)} of {cause.id}"
+        for cause in phase.causes[:_MAX_CAUSES_OF_PHASE]
+        if cause.seconds >= min_seconds
+    ]
+    text = ", ".join([f"{phase.start_s:.2f} to {phase.end_s:.2f} s: {phase.name}", *costs])
+    if costs and result.kind == "forecast":
+        text += " more on hardware"
+    return text
 
 
 def phases_of_work(result: Explanation) -> list[str]:
-    """A steady program has none worth showing."""
-    pairs = zip(result.phases, phases(result), strict=True)
-    found = [text for phase, text in pairs if phase.name not in (BUILDING, LOADING)]
-    return found if len(found) > 1 else []
+    """Describes the phases after start-up, unless there is only one."""
+    phases = [phase for phase in result.phases if phase.name not in (BUILDING, LOADING)]
+    if len(phases) < 2:
+        return []
+    return [phase_line(result, phase) for phase in phases]
 
 
-def stalls(result: Explanation) -> Iterator[str]:
+def stalls(result: Explanation) -> list[str]:
+    """Says of each stall where it is, how long it lasts and when it comes."""
+    lines = []
     for stall in result.stalls:
-        when = (
-            f"every {format_time(stall.period_s)} ({stall.count:,} times)"
-            if stall.period_s
-            else f"at {stall.starts_s[0]:.2f} s"
-        )
-        yield f"{stall.place} stalls for {format_time(stall.length_s)} {when}"
+        if stall.period_s:
+            when = f"every {format_time(stall.period_s)} ({stall.count:,} times)"
+        else:
+            when = f"at {stall.starts_s[0]:.2f} s"
+        lines.append(f"{stall.place} stalls for {format_time(stall.length_s)} {when}")
+    return lines
 
 
-def waits(result: Explanation) -> Iterator[str]:
+def waits(result: Explanation) -> list[str]:
+    """Describes each kind of wait that takes a notable share of the run, and where most of it is."""
+    texts = []
     for wait in result.waits:
-        if wait.seconds >= _NOTABLE * (result.wall_s.sgx or 0):
-            first = wait.culprits[0] if wait.culprits else None
-            where = f", {describe_share(first)} in {describe(first)}" if first else ""
-            yield f"{format_time(wait.seconds)} {_WAITS[wait.kind]}{where}"
+        if wait.seconds < _MIN_SHOWN_SHARE * (result.wall_s.sgx or 0):
+            continue
+        text = f"{format_time(wait.seconds)} {_WAIT_KINDS[wait.kind]}"
+        if wait.culprits:
+            text += f", {describe_share(wait.culprits[0])} in {describe(wait.culprits[0])}"
+        texts.append(text)
+    return texts
 
 
 def concurrency(result: Explanation) -> str:
-    if not (found := result.concurrency):
+    """Says how many threads run at once, and what keeps that number down."""
+    figures = result.concurrency
+    if not figures:
         return ""
-    where = f" in {describe(found.culprit)}" if found.culprit else ""
-    why = {
+    where = f" in {describe(figures.culprit)}" if figures.culprit else ""
+    reasons = {
         "lock": f", held back by a lock{where}",
         "serial": f", and one works alone for long{where}",
         "cores": ", for want of cores",
         None: "",
-    }[found.held_back_by]
-    return f"{found.at_once:.1f} of {counted(found.threads, 'working thread')} run at once{why}"
+    }
+    threads = counted(figures.threads, "working thread")
+    return f"{figures.at_once:.1f} of {threads} run at once{reasons[figures.held_back_by]}"

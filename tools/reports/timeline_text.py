@@ -1,9 +1,16 @@
-"""The timeline, for a terminal."""
+"""Renders the result of `sgxprof timeline` for a terminal, with time running from left to right.
+
+Each character covers an equal slice of the run. There is a row for the number of the phase, one
+for stalls (functions that hold a thread up now and then), one for each thread's state, and one for
+each rate, such as OCALLs a second.
+"""
 
 import bisect
 import itertools
 import math
 
+from rich.console import RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from ...analyzers.result import Explanation
@@ -12,7 +19,8 @@ from ...core.units import counted, format_time
 from . import time_wording
 from .terminal import capture, grid, plain
 
-_MARKS = {
+# This gives the character and the colour for each state. The empty state means "no thread yet".
+_STATE_MARKS = {
     "inside": ("█", "green"),
     "host": ("▒", "yellow"),
     "runnable": ("+", "red"),
@@ -21,47 +29,65 @@ _MARKS = {
     "io": (".", "cyan"),
     "": (" ", ""),
 }
-_LEVELS = " ▁▂▃▄▅▆▇█"
-_LONGEST_NAME = 22
-
-
-def _spark(rate: Rate) -> Text:
-    most = max(rate.values) or 1
-    return plain(
-        "".join(_LEVELS[math.ceil(8 * min(max(value / most, 0), 1))] for value in rate.values)
-    )
+_SPARKLINE_LEVELS = " ▁▂▃▄▅▆▇█"
+_MAX_NAME_CHARACTERS = 22
 
 
 def render(result: Explanation, picture: Picture, to_terminal: bool) -> bytes:
-    table, edges = grid("<", "<", "<"), picture.edges_s
-    middles = [(start + end) / 2 for start, end in itertools.pairwise(edges)]
-    starts = [phase.start_s for phase in result.phases]
-    end = format_time(edges[-1])
-    table.add_row("", plain("0".ljust(len(middles) - len(end)) + end, "dim"), "")
-    table.add_row(
-        "phase",
-        plain("".join(str(bisect.bisect(starts, at) % 10 or " ") for at in middles), "bold"),
-        "",
-    )
-    if result.stalls:
-        hit = {bisect.bisect(edges, at) - 1 for stall in result.stalls for at in stall.starts_s}
-        table.add_row(
-            "stalls", plain("".join("!" if n in hit else " " for n in range(len(middles)))), ""
-        )
-    for lane in picture.lanes:
-        table.add_row(
-            plain(lane.name[:_LONGEST_NAME]),
-            Text.assemble(*map(_MARKS.__getitem__, lane.cells)),
-            "",
-        )
-    for rate in (rate for rate in picture.rates if any(rate.values)):
-        table.add_row(rate.name, _spark(rate), plain(time_wording.peak(rate)))
+    """Returns the chart, and below it a legend and a line for each phase and each stall."""
+    items: list[RenderableType] = []
+    if result.verdict:
+        items += [plain(result.verdict.text, "bold yellow"), ""]
+    items.append(_chart(result, picture))
+    if picture.hidden:
+        items.append(plain(f"and {counted(picture.hidden, 'more thread')}"))
     legend = "  ".join(
-        f"{_MARKS[state][0]} {words}" for state, words in time_wording.STATES.items()
+        f"{_STATE_MARKS[state][0]} {words}" for state, words in time_wording.THREAD_STATES.items()
     )
-    lines = [f"and {counted(picture.hidden, 'more thread')}"] * bool(picture.hidden)
-    lines += [legend, ""]
-    lines += [f"{number}  {text}" for number, text in enumerate(time_wording.phases(result), 1)]
-    lines += [f"!  {text}" for text in time_wording.stalls(result)]
-    verdict = [plain(result.verdict.text, "bold yellow"), plain("")] if result.verdict else []
-    return capture([*verdict, table, *map(plain, lines)], to_terminal)
+    items += [plain(legend), ""]
+    for number, phase in enumerate(result.phases, 1):
+        items.append(plain(f"{number}  {time_wording.phase_line(result, phase)}"))
+    items += [plain(f"!  {text}") for text in time_wording.stalls(result)]
+    return capture(items, to_terminal)
+
+
+def _chart(result: Explanation, picture: Picture) -> Table:
+    table = grid("<<<")
+    edges_s = picture.edges_s
+    width = len(edges_s) - 1
+    end_label = format_time(edges_s[-1])
+    table.add_row("", plain("0".ljust(width - len(end_label)) + end_label, "dim"), "")
+    table.add_row("phase", plain(_phase_digits(result, edges_s), "bold"), "")
+    if result.stalls:
+        table.add_row("stalls", plain(_stall_marks(result, edges_s)), "")
+    for thread in picture.lanes:
+        marks = Text.assemble(*(_STATE_MARKS[state] for state in thread.cells))
+        table.add_row(plain(thread.name[:_MAX_NAME_CHARACTERS]), marks, "")
+    for rate in picture.rates:
+        if any(rate.values):
+            table.add_row(rate.name, plain(_sparkline(rate)), plain(time_wording.peak(rate)))
+    return table
+
+
+def _phase_digits(result: Explanation, edges_s: list[float]) -> str:
+    """Returns for each slice the last digit of its phase's number, with a space in place of 0."""
+    starts_s = [phase.start_s for phase in result.phases]
+    digits = ""
+    for start_s, end_s in itertools.pairwise(edges_s):
+        digit = bisect.bisect(starts_s, (start_s + end_s) / 2) % 10
+        digits += str(digit) if digit else " "
+    return digits
+
+
+def _stall_marks(result: Explanation, edges_s: list[float]) -> str:
+    stalled_slices = {
+        bisect.bisect(edges_s, start_s) - 1 for stall in result.stalls for start_s in stall.starts_s
+    }
+    return "".join("!" if index in stalled_slices else " " for index in range(len(edges_s) - 1))
+
+
+def _sparkline(rate: Rate) -> str:
+    highest = max(rate.values) or 1
+    top_level = len(_SPARKLINE_LEVELS) - 1
+    shares = (min(max(value / highest, 0), 1) for value in rate.values)
+    return "".join(_SPARKLINE_LEVELS[math.ceil(top_level * share)] for share in shares)
