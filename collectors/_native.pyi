@@ -8,7 +8,7 @@ _Landmark = Literal[
 ]
 
 class Unwinder:
-    """Turns samples into distinct stacks. Not thread-safe; `feed` and `serve` release the GIL."""
+    """Turns samples into distinct stacks. Not thread-safe; `feed` and `answer` release the GIL."""
 
     def __new__(
         cls, table: tuple[tuple[_Role, _Landmark, str], ...] = (), languages: object = None, /
@@ -30,11 +30,8 @@ class Unwinder:
     def forget(self, file: int, /) -> None:
         """Free the mappings of a file that was read to its end."""
 
-    def serve(self, channel: int, duration_ms: int, /) -> None:
-        """Take samples from the live enclaves behind `start_relay`'s channel."""
-
-    def describe_stock(self, layout: bytes, pal: bytes, libos: bytes, /) -> None:
-        """For `answer` and `take`: a struct sgxprof_stock_layout, and the paths of two files."""
+    def describe_gramine(self, layout: bytes, pal: bytes, libos: bytes, /) -> None:
+        """For `answer` and `take`: a struct sgxprof_gramine_layout, and the paths of two files."""
 
     def answer(self, shared: Buffer, upkeep_ms: int, /) -> None:
         """Take the stacks that the probe asks for, until another thread calls `stop_answering`.
@@ -78,25 +75,9 @@ class Unwinder:
     def resume_thread(self) -> bool:
         """Let the thread go on. False if it had gone on already, so that its stack was not still."""
 
-    def thin(self, allowance_ns: int, budget_ns: int, /) -> None:
-        """Let `serve` skip stacks where the enclave is slow to read: native/live/thinning.h."""
-
-    def sample_time(self) -> None:
-        """Tell `serve` that its samples are of time. It then notes intervals and watches arenas."""
-
-    def intervals(self) -> list[tuple[float, int]]:
-        """Seconds of a thread's CPU time between two samples, and how often that was so."""
-
-    def reading(self) -> tuple[int, int, int]:
-        """The stacks that `serve` took, the samples that it counted under an earlier stack, and the
-        nanoseconds that the enclaves' words cost to read."""
-
     def set_in_load(self, in_load: bool, /) -> None: ...
     def peaks(self) -> list[tuple[int, int, int]]:
         """Each live enclave's pid, and its peak memory with and without arenas; 0 if unknown."""
-
-    def last_stacks(self) -> list[tuple[int, int]]:
-        """Thread id and index of its latest stack, for each thread of the live enclaves."""
 
     def trace(self, pid: int, instructions: bool, /) -> None:
         """Follow a child that is about to exec. native/tracer/tracer.h has the rules."""
@@ -136,15 +117,6 @@ class Unwinder:
         why it is cut, event, file), (stacks read, the sum of their weights' squares), samples,
         request bytes and the host's nanoseconds."""
 
-def install_filter() -> int:
-    """Between fork and exec: hold this process's samples for `Unwinder.serve`."""
-
-def start_relay(listener: int, /) -> tuple[int, int]:
-    """Start a child that answers `install_filter`'s descriptor whatever becomes of this process.
-
-    Returns its pid, and the channel for `Unwinder.serve`: native/gramine/debug_build.h.
-    """
-
 def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
     """EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks."""
 
@@ -160,5 +132,5 @@ def list_sections(path: str, /) -> list[tuple[str, int, int, int]]:
 def list_symbols(path: str, prefix: str = "", /) -> list[tuple[str, int, int]]:
     """The name, address and size of each symbol that an ELF file defines."""
 
-def find_offsets(path: str, structure: str, first: str, second: str, /) -> tuple[int, int] | None:
-    """The offsets of two members of a structure, from an ELF file's debug info."""
+def find_offsets(path: str, members: tuple[tuple[str, str], ...], /) -> list[int | None]:
+    """Returns the offset of each (structure, member) in an ELF file's debug info, or None."""

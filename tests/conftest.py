@@ -1,9 +1,7 @@
 import json
-import os
 import shutil
 import signal
 import socket
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,15 +98,6 @@ def debug(tmp_path_factory):
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     return rig.Rig("release", tmp_path_factory.mktemp("release"))
-
-
-@pytest.fixture(scope="session")
-def deny_seccomp(tmp_path_factory):
-    """A wrapper that forbids seccomp filters, as some sandboxes do."""
-    program = tmp_path_factory.mktemp("bin") / "deny_seccomp"
-    source = rig.ROOT / "tests/programs/deny_seccomp.c"
-    subprocess.run([os.environ.get("CC", "cc"), "-o", program, source], check=True)
-    return program
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 #include <cpuid.h>
 
-#include "gramine/debug_build.h"
 #include "gramine/perf_data.h"
 #include "unwind/debug_info.h"
 
@@ -126,56 +125,6 @@ static PyObject *Unwinder_forget(PyObject *object, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static PyObject *Unwinder_serve(PyObject *object, PyObject *args)
-{
-    Unwinder *self = (Unwinder *)object;
-    int channel, duration_ms, error;
-    if (!PyArg_ParseTuple(args, "ii", &channel, &duration_ms))
-        return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    error = sgxprof_live_serve(&self->live, &sgxprof_gramine_debug_reader, &self->profile, channel,
-                               duration_ms);
-    Py_END_ALLOW_THREADS
-    if (error)
-        return raise_error(error);
-    Py_RETURN_NONE;
-}
-
-static PyObject *Unwinder_thin(PyObject *object, PyObject *args)
-{
-    unsigned long long allowance_ns, budget_ns;
-    if (!PyArg_ParseTuple(args, "KK", &allowance_ns, &budget_ns))
-        return NULL;
-    ((Unwinder *)object)->live.thinning =
-        (struct sgxprof_thinning){.allowance_ns = allowance_ns, .budget_ns = budget_ns};
-    Py_RETURN_NONE;
-}
-
-static PyObject *Unwinder_sample_time(PyObject *object, PyObject *Py_UNUSED(unused))
-{
-    ((Unwinder *)object)->live.samples_time = true;
-    Py_RETURN_NONE;
-}
-
-static PyObject *Unwinder_intervals(PyObject *object, PyObject *Py_UNUSED(unused))
-{
-    const uint64_t *counts = ((Unwinder *)object)->live.intervals.counts;
-    PyObject *list = PyList_New(0);
-    for (size_t bin = 0; list && bin < SGXPROF_INTERVAL_BINS; bin++)
-        if (counts[bin])
-            append(&list, Py_BuildValue("dK", (bin + 0.5) * SGXPROF_INTERVAL_BIN_NS / 1e9,
-                                        (unsigned long long)counts[bin]));
-    return list;
-}
-
-static PyObject *Unwinder_reading(PyObject *object, PyObject *Py_UNUSED(unused))
-{
-    const struct sgxprof_thinning *thinning = &((Unwinder *)object)->live.thinning;
-    return Py_BuildValue("KKK", (unsigned long long)thinning->taken,
-                         (unsigned long long)thinning->skipped,
-                         (unsigned long long)thinning->spent_ns);
-}
-
 static PyObject *Unwinder_set_in_load(PyObject *object, PyObject *flag)
 {
     ((Unwinder *)object)->profile.in_load = flag == Py_True;
@@ -194,19 +143,6 @@ static PyObject *Unwinder_peaks(PyObject *object, PyObject *Py_UNUSED(unused))
             append(&list, Py_BuildValue("IKK", *(const uint32_t *)sgxprof_table_key(processes, id),
                                         (unsigned long long)process->peak_bytes,
                                         (unsigned long long)process->arenas.without_bytes));
-    }
-    return list;
-}
-
-static PyObject *Unwinder_last_stacks(PyObject *object, PyObject *Py_UNUSED(unused))
-{
-    const struct sgxprof_table *threads = &((Unwinder *)object)->live.threads;
-    PyObject *list = PyList_New(0);
-    for (uint32_t id = 0; list && id < threads->count; id++) {
-        const struct sgxprof_live_thread *thread = sgxprof_table_value(threads, id);
-        if (thread->last_stack)
-            append(&list, Py_BuildValue("II", *(const uint32_t *)sgxprof_table_key(threads, id),
-                                        thread->last_stack - 1));
     }
     return list;
 }
@@ -356,8 +292,7 @@ static PyMethodDef Unwinder_methods[] = {
     {"languages", Unwinder_languages, METH_NOARGS, NULL},
     {"feed", Unwinder_feed, METH_VARARGS, NULL},
     {"forget", Unwinder_forget, METH_VARARGS, NULL},
-    {"serve", Unwinder_serve, METH_VARARGS, NULL},
-    {"describe_stock", Unwinder_describe_stock, METH_VARARGS, NULL},
+    {"describe_gramine", Unwinder_describe_gramine, METH_VARARGS, NULL},
     {"answer", Unwinder_answer, METH_VARARGS, NULL},
     {"stop_answering", Unwinder_stop_answering, METH_VARARGS, NULL},
     {"take", Unwinder_take, METH_VARARGS, NULL},
@@ -369,13 +304,8 @@ static PyMethodDef Unwinder_methods[] = {
     {"forget_process", Unwinder_forget_process, METH_VARARGS, NULL},
     {"stop_thread", Unwinder_stop_thread, METH_VARARGS, NULL},
     {"resume_thread", Unwinder_resume_thread, METH_NOARGS, NULL},
-    {"thin", Unwinder_thin, METH_VARARGS, NULL},
-    {"sample_time", Unwinder_sample_time, METH_NOARGS, NULL},
-    {"intervals", Unwinder_intervals, METH_NOARGS, NULL},
-    {"reading", Unwinder_reading, METH_NOARGS, NULL},
     {"set_in_load", Unwinder_set_in_load, METH_O, NULL},
     {"peaks", Unwinder_peaks, METH_NOARGS, NULL},
-    {"last_stacks", Unwinder_last_stacks, METH_NOARGS, NULL},
     {"trace", Unwinder_trace, METH_VARARGS, NULL},
     {"advance", Unwinder_advance, METH_NOARGS, NULL},
     {"calls", Unwinder_calls, METH_NOARGS, NULL},
@@ -396,22 +326,6 @@ static PyType_Spec Unwinder_spec = {
                              {0}},
 };
 
-static PyObject *install_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
-{
-    int listener = sgxprof_pread_trigger_install();
-    return listener < 0 ? raise_error(listener) : PyLong_FromLong(listener);
-}
-
-static PyObject *start_relay(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    struct sgxprof_deputy relay;
-    int listener;
-    if (!PyArg_ParseTuple(args, "i", &listener))
-        return NULL;
-    int error = sgxprof_pread_trigger_start_relay(listener, &relay);
-    return error ? raise_error(error) : Py_BuildValue("ii", relay.pid, relay.channel);
-}
-
 static PyObject *cpuid(PyObject *Py_UNUSED(module), PyObject *args)
 {
     unsigned leaf, subleaf, a = 0, b = 0, c = 0, d = 0;
@@ -428,8 +342,6 @@ static PyMethodDef functions[] = {
     {"list_symbols", list_symbols, METH_VARARGS, NULL},
     {"list_sections", list_sections, METH_VARARGS, NULL},
     {"cpuid", cpuid, METH_VARARGS, NULL},
-    {"install_filter", install_filter, METH_NOARGS, NULL},
-    {"start_relay", start_relay, METH_VARARGS, NULL},
     {0},
 };
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gramine/stock.h"
+#include "gramine/enclave_reader.h"
 #include "live/live.h"
 #include "live/stopper.h"
 #include "tracer/tracer.h"
@@ -26,7 +26,7 @@ typedef struct {
     struct sgxprof_tracer tracer;
     struct sgxprof_table spaces; /* the caller's file number -> struct sgxprof_space */
     struct sgxprof_table processes; /* pid -> struct sgxprof_tracee *, for binding_plain.c */
-    struct sgxprof_stock_reader stock;
+    struct sgxprof_gramine_reader gramine;
     struct sgxprof_stopper stopper;
     volatile bool stops_answering;
 } Unwinder;
@@ -56,7 +56,7 @@ static inline PyObject *text(const char *bytes)
 static inline PyObject *path_of(const char *bytes) { return PyUnicode_DecodeFSDefault(bytes); }
 
 /* binding_held.c */
-PyObject *Unwinder_describe_stock(PyObject *object, PyObject *args);
+PyObject *Unwinder_describe_gramine(PyObject *object, PyObject *args);
 PyObject *Unwinder_answer(PyObject *object, PyObject *args);
 PyObject *Unwinder_stop_answering(PyObject *object, PyObject *args);
 PyObject *Unwinder_take(PyObject *object, PyObject *args);

@@ -33,22 +33,27 @@ PyObject *find_symbol(PyObject *Py_UNUSED(self), PyObject *args)
 
 PyObject *find_offsets(PyObject *Py_UNUSED(self), PyObject *args)
 {
-    PyObject *path;
-    const char *type, *members[2];
-    uint64_t offsets[2];
-    if (!PyArg_ParseTuple(args, "O&sss", PyUnicode_FSConverter, &path, &type, &members[0],
-                          &members[1]))
+    PyObject *path, *members;
+    if (!PyArg_ParseTuple(args, "O&O!", PyUnicode_FSConverter, &path, &PyTuple_Type, &members))
         return NULL;
     struct sgxprof_module *module = sgxprof_module_create(PyBytes_AsString(path), 0);
     Py_DECREF(path);
     if (!module)
         return raise_error(-ENOMEM);
-    bool found =
-        sgxprof_module_open(module, 0) && sgxprof_debug_offsets(module, type, members, 2, offsets);
+    bool is_open = sgxprof_module_open(module, 0);
+    PyObject *list = PyList_New(0);
+    for (Py_ssize_t i = 0; list && i < PyTuple_Size(members); i++) {
+        const char *structure, *member;
+        uint64_t offset;
+        if (!PyArg_Parse(PyTuple_GetItem(members, i), "(ss)", &structure, &member))
+            Py_CLEAR(list);
+        else if (is_open && sgxprof_debug_offset(module, structure, member, &offset))
+            append(&list, PyLong_FromUnsignedLongLong(offset));
+        else
+            append(&list, Py_NewRef(Py_None));
+    }
     sgxprof_module_destroy(module);
-    return found
-               ? Py_BuildValue("KK", (unsigned long long)offsets[0], (unsigned long long)offsets[1])
-               : Py_NewRef(Py_None);
+    return list;
 }
 
 PyObject *list_symbols(PyObject *Py_UNUSED(self), PyObject *args)

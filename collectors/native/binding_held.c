@@ -2,9 +2,9 @@
 #include "binding.h"
 #include "live/held.h"
 
-PyObject *Unwinder_describe_stock(PyObject *object, PyObject *args)
+PyObject *Unwinder_describe_gramine(PyObject *object, PyObject *args)
 {
-    struct sgxprof_stock_reader *reader = &((Unwinder *)object)->stock;
+    struct sgxprof_gramine_reader *reader = &((Unwinder *)object)->gramine;
     const char *layout, *pal, *libos;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "y#yy", &layout, &size, &pal, &libos))
@@ -14,13 +14,13 @@ PyObject *Unwinder_describe_stock(PyObject *object, PyObject *args)
     memcpy(&reader->layout, layout, size);
     snprintf(reader->pal, sizeof(reader->pal), "%s", pal);
     snprintf(reader->libos, sizeof(reader->libos), "%s", libos);
-    sgxprof_stock_reader_init(reader);
+    sgxprof_gramine_reader_init(reader);
     Py_RETURN_NONE;
 }
 
 static bool is_usable(const Unwinder *self, const Py_buffer *shared)
 {
-    return self->stock.base.contexts && shared->len == sizeof(struct probe_shared);
+    return self->gramine.base.contexts && shared->len == sizeof(struct probe_shared);
 }
 
 PyObject *Unwinder_answer(PyObject *object, PyObject *args)
@@ -33,7 +33,7 @@ PyObject *Unwinder_answer(PyObject *object, PyObject *args)
     if (is_usable(self, &shared)) {
         Py_BEGIN_ALLOW_THREADS
         do
-            error = sgxprof_held_serve(&self->live, &self->stock.base, &self->profile, shared.buf,
+            error = sgxprof_held_serve(&self->live, &self->gramine.base, &self->profile, shared.buf,
                                        duration_ms, &self->stops_answering);
         while (!error && !self->stops_answering);
         sgxprof_held_dismiss(shared.buf);
@@ -66,13 +66,13 @@ PyObject *Unwinder_take(PyObject *object, PyObject *args)
     if (!PyArg_ParseTuple(args, "IIKpHKK", &held.pid, &held.tid, &tcs, &is_running, &held.event,
                           &weight, &generation))
         return NULL;
-    if (!self->stock.base.contexts)
+    if (!self->gramine.base.contexts)
         return raise_error(-EINVAL);
     held.tcs = tcs;
     held.weight = weight;
     held.generation = generation;
     held.outside = SGXPROF_IN_OCALL;
-    const struct sgxprof_reader *reader = &self->stock.base;
+    const struct sgxprof_reader *reader = &self->gramine.base;
     int error = is_running ? sgxprof_held_take_running(&self->live, reader, &self->profile,
                                                        &self->stopper, held, &stack)
                            : sgxprof_held_take(&self->live, reader, &self->profile, &held, &stack);

@@ -25,7 +25,7 @@ import psutil
 from .. import rig, sdk_rig
 from .targets import missed, report
 
-CASES = ("stacks", "timer", "live_reader", "attached", "sdk")
+CASES = ("stacks", "timer", "attached", "sdk")
 WORK_MS = 500
 # The signal comes within this time of the program's start, so it can also meet its start-up and exit.
 LATEST_SIGNAL_S = 1.0
@@ -53,7 +53,7 @@ def prepare(name, scratch):
             options="--passes=stacks --repeat=1",
             program_name="host",
         )
-    machine = rig.Rig("debug" if name == "live_reader" else "release", scratch / name)
+    machine = rig.Rig("release", scratch / name)
     folder = machine.example(
         "keeps_busy",
         source=(rig.ROOT / "tests/programs/keeps_busy.c").read_text(),
@@ -64,7 +64,6 @@ def prepare(name, scratch):
         folder=folder,
         environment=machine.environment(),
         command=f"gramine-sgx keeps_busy {arguments}",
-        options="--passes=ocall_inner --repeat=1" if name == "live_reader" else "--once",
         attaches=name == "attached",
     )
 

@@ -75,9 +75,9 @@ def whole_run(machine, _):
         found, words = ratio(own, times[0]), ", 1 µs a word" * (knobs is slow_words)
         figure = f"{found.value - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})"
         report(f"`{passes}`{words}", figure, f"under {most:.0%}", found.value - 1 < most)
-    for knobs in () if rig.missing("debug") else (DELAYS, slow_words):
-        slower = loop(machine, "ocall_inner", 200_000, knobs) / statistics.median(times[0]) - 1
-        report("`ocall_inner`" + ", 1 µs a word" * (knobs is slow_words), f"{slower:+.0%}")
+    if not rig.missing("debug"):
+        slower = loop(machine, "ocall_inner", 200_000, DELAYS) / statistics.median(times[0]) - 1
+        report("`ocall_inner`", f"{slower:+.0%}")
 
 
 def default_plan(machine, _):

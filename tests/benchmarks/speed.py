@@ -131,48 +131,35 @@ def files(machine, scratch):
 
 
 def disk(machine, scratch):
-    folder, deny = machine.example("small_writes"), scratch / "deny_seccomp"
-    subprocess.run(["cc", "-o", deny, rig.ROOT / "tests/programs/deny_seccomp.c"], check=True)
-    for label, wrapper in (("live stacks", []), ("Gramine's stack copies", [deny])):
-        output, peak = scratch / f"disk{len(wrapper)}", 0
-        argv = [
-            *wrapper,
-            rig.SGXPROF,
-            "record",
-            "-o",
-            output,
-            "--passes",
-            "ocall_inner",
-        ]
-        argv += ["--", "gramine-sgx", "small_writes", "1000000"]
-        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        with subprocess.Popen(argv, cwd=folder, env=machine.environment(), **quiet) as process:
-            while process.poll() is None:
-                with contextlib.suppress(
-                    OSError
-                ):  # the profile is unlinked, but sgxprof has it open
-                    held = (
-                        fd
-                        for fd in Path(f"/proc/{process.pid}/fd").iterdir()
-                        if "sgx-perf" in str(fd.readlink())
-                    )
-                    peak = max(
-                        peak,
-                        sum({fd.stat().st_ino: fd.stat().st_blocks * 512 for fd in held}.values()),
-                    )
-                time.sleep(0.002)
-        recording = Recording.load(output)
-        stacks = recording.stacks
-        kept = stacks[stacks["function"] == "ocall_pwrite"]["samples"].sum()
-        figure = (
-            f"{peak / MIB:.0f} MiB, {1_000_001 - kept} lost, {recording.runs['wall_s'][0]:.0f} s"
-        )
-        report(
-            f"recording 1M OCALLs, {label}",
-            figure,
-            "under 200 MiB, none lost",
-            peak < 200 * MIB and kept == 1_000_001,
-        )
+    folder = machine.example("small_writes")
+    output = scratch / "disk"
+    peak = 0
+    argv = [rig.SGXPROF, "record", "-o", output, "--passes", "ocall_inner"]
+    argv += ["--", "gramine-sgx", "small_writes", "1000000"]
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with subprocess.Popen(argv, cwd=folder, env=machine.environment(), **quiet) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError):  # the profile is unlinked, but sgxprof has it open
+                held = (
+                    fd
+                    for fd in Path(f"/proc/{process.pid}/fd").iterdir()
+                    if "sgx-perf" in str(fd.readlink())
+                )
+                peak = max(
+                    peak,
+                    sum({fd.stat().st_ino: fd.stat().st_blocks * 512 for fd in held}.values()),
+                )
+            time.sleep(0.002)
+    recording = Recording.load(output)
+    stacks = recording.stacks
+    kept = stacks[stacks["function"] == "ocall_pwrite"]["samples"].sum()
+    figure = f"{peak / MIB:.0f} MiB, {1_000_001 - kept} lost, {recording.runs['wall_s'][0]:.0f} s"
+    report(
+        "recording 1M OCALLs with ocall_inner",
+        figure,
+        "under 200 MiB, none lost",
+        peak < 200 * MIB and kept == 1_000_001,
+    )
 
 
 def wall_s(action):

@@ -12,7 +12,6 @@ import pytest
 from sgxprof.collectors.host import native_trace, perf_stat, strace
 from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.running.process import Workspace
-from sgxprof.collectors.runtimes.gramine import gramine_profiler
 from sgxprof.core.facts import Run
 from sgxprof.manifests import signing
 from sgxprof.tools.commands.record import read_options
@@ -63,7 +62,6 @@ def test_plan(request, monkeypatch, name):
     monkeypatch.setenv("PATH", machine.env["PATH"])
     for module in (perf_stat, strace, native_trace):
         monkeypatch.setattr(module, "problem", lambda: None)
-    monkeypatch.setattr(gramine_profiler, "live_problem", lambda: None)
     monkeypatch.setattr(signing, "sign_copy", lambda *_, **__: None)
     words = shlex.split(line.replace("DEBUG", str(rig.PREFIXES["debug"])))
     plan = make_plan(read_options(build_parser().parse_args(["record", *words])))

@@ -122,16 +122,18 @@ int main(void) { for (int i = 0; i < 4000; i++) i % 100 ? often() : seldom(); re
 
 def test_callers_at_the_same_depth_are_told_apart_through_the_vdso(debug):
     folder = debug.example("twins", source=TWINS)
-    debug.record(folder, "--passes", "ocall_inner", "--", "gramine-sgx", "twins", knobs=NO_TSC)
+    debug.record(
+        folder, "--passes=stacks", "--repeat=1", "--", "gramine-sgx", "twins", knobs=NO_TSC
+    )
     paths = folded(debug, folder, "--view", "ocalls")
-    assert (under(paths, "main;often;"), under(paths, "main;seldom;")) == (3960, 40)
+    assert under(paths, "main;often;") == pytest.approx(3960, rel=0.05)
+    assert 0 < under(paths, "main;seldom;") < 200
 
 
-def test_without_live_stacks_nothing_is_lost_and_the_gap_is_marked(debug, deny_seccomp):
+def test_gramines_profiler_loses_no_ocall_and_missing_callers_are_marked(debug):
     folder = debug.example("small_writes")
     command = ["record", "--passes", "ocall_inner", "--", "gramine-sgx", "small_writes", "30000"]
-    done = debug.run([deny_seccomp, SGXPROF, *command], folder, check=True)
-    assert "seccomp notifications are not permitted" in done.stderr
+    debug.run([SGXPROF, *command], folder, check=True)
     assert (
         under(
             folded(debug, folder, "--view", "ocalls"),
@@ -257,7 +259,6 @@ def calibration(release):
     return release.calibration()
 
 
-@pytest.mark.parametrize("passes", [STACKS, ("--repeat", "1")], ids=["profiler", "probe"])
 @pytest.mark.parametrize(
     ("example", "arguments", "knobs", "cause", "blamed", "advice"),
     [
@@ -279,13 +280,13 @@ def calibration(release):
     ],
 )
 def test_hard_cases_find_cause_culprit_and_cure(
-    release, calibration, example, arguments, knobs, cause, blamed, advice, passes
+    release, calibration, example, arguments, knobs, cause, blamed, advice
 ):
     folder, epc = release.example(example), ["--epc", "64M"] if knobs else []
     release.record(
         folder,
         *epc,
-        *passes,
+        "--repeat=1",
         "--",
         "gramine-sgx",
         example,
@@ -314,7 +315,7 @@ int main(void) { pthread_t t; return pthread_create(&t, 0, fill, 0) || pthread_j
 def test_the_memory_that_is_needed_without_arenas(debug):
     """20 MiB in the arena, 40 MiB beside it, and a few for the libraries and the LibOS."""
     folder = debug.example("fills", source=FILLS_ARENA, template=lambda t: t.replace("256M", "1G"))
-    debug.record(folder, "--passes", "aex", "--", "gramine-sgx", "fills")
+    debug.record(folder, "--passes=stacks", "--repeat=1", "--", "gramine-sgx", "fills")
     (run,) = newest(folder).facts.runs
     assert 60 << 20 < run.without_arenas_bytes < 70 << 20 < 128 << 20 < max(run.peak_bytes.values())
 
@@ -343,7 +344,7 @@ def test_bowtie2_stalls_in_malloc(release):
     folder = release.example("bowtie2", changes=layout)
     command = ["gramine-sgx", "bowtie2", "-x", "lambda", "-U", "reads.fq", "-S", "/dev/null"]
     done = release.record(
-        folder, "--timeout", "6", "--passes", "timing,aex", "--", *command, check=False
+        folder, "--timeout", "6", "--passes", "probe,stacks", "--", *command, check=False
     )
     result = release.explain(folder)
     assert (done.returncode, result["causes"][0]["id"]) == (124, "malloc_arena")

@@ -30,6 +30,6 @@ def test_the_peak_of_a_libos_that_miscounts_is_not_kept(debug, cli, monkeypatch,
     for name, value in debug.environment().items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(install, "_version", lambda *_: version)
-    done = cli("record", "--passes=ocall_inner", "--repeat=1", "--", "gramine-sgx", "healthy", "10")
+    done = cli("record", "--passes=stacks", "--repeat=1", "--", "gramine-sgx", "healthy", "10")
     assert done.status == 0, done.err
     assert any(run.peak_bytes for run in newest(folder).facts.runs) == has_peak

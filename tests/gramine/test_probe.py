@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from sgxprof.collectors import _native
 from sgxprof.collectors.runtimes.gramine import layout
 from sgxprof.manifests.install import Install
 
@@ -110,16 +109,19 @@ int main(void) {
     for (int i = 0; i < 3000; i++) i == 2000 ? rarely() : often(), yielding(10), working();
 }
 """
+SLEEP_AND_YIELD = ("clock_nanosleep", "sched_yield")
 
 
 def test_stacks_agree_with_gramines_own_profiler_and_miss_no_slow_call(release):
     folder = release.example("rare", source=RARE)
-    found = []
-    for passes in ("stacks", "ocall_inner"):
+    counts = {}
+    for passes in ("ocall_inner", "stacks"):
         release.record(folder, "--passes", passes, "--repeat=1", "--", "gramine-sgx", "rare")
         paths = folded(release, folder, "--view", "ocalls")
-        found.append([under(paths, f"main;{name};") for name in ("often", "rarely", "yielding")])
-    assert found[0] == pytest.approx(found[1], rel=0.05)
+        counts[passes] = [under(paths, f"libos_syscall_{call}") for call in SLEEP_AND_YIELD]
+    assert counts["stacks"] == pytest.approx(counts["ocall_inner"], rel=0.05)
+    assert min(counts["stacks"]) >= 2850
+    assert under(paths, "main;rarely;") > 0
 
 
 def test_a_killed_run_keeps_its_counts_and_where_it_was(release):
@@ -178,11 +180,9 @@ def test_wrong_offsets_are_found_out_and_harm_nothing(release, cli, monkeypatch,
 
 def test_the_table_of_offsets_is_what_the_debug_info_says():
     install = Install.at(rig.PREFIXES["debug"] / "bin/gramine-sgx")
-    files = [install.loader, install.loader.with_name("libpal.so")]
-    files.append(install.loader.parent.parent / "libsysdb.so")
-    for structure, member, offset in layout.table()[install.version].values():
-        found = (_native.find_offsets(str(file), structure, member, member) for file in files)
-        assert next(filter(None, found), None) == (offset, offset), (structure, member)
+    entries = layout.table()[install.version]
+    expected = {key: offset for key, (_, _, offset) in entries.items()}
+    assert layout.offsets_from_debug_info(install) == expected
 
 
 def test_a_long_job_is_measured_for_a_duration(release):

@@ -22,7 +22,7 @@ from ..rig import SGXPROF
 
 REDIS = ("--port", "16379", "--native", 'redis-server --bind 127.0.0.1 --port 16379 --save ""')
 REDIS_LOAD = "redis-benchmark -p 16379 -q -t set,get -n {}"
-SERVING = ("--repeat", "1", "--passes", "timing,native,ocall_outer,aex,ocall_inner")
+SERVING = ("--repeat", "1", "--passes", "probe,native,stacks")
 
 
 @contextlib.contextmanager
@@ -223,10 +223,12 @@ def test_a_hang(release, passes):
     done = release.record(folder, *options, "--", "gramine-sgx", "hangs", check=False)
     result = release.explain(folder)
     assert done.returncode == 124
-    assert {(one["state"], one["where"].split(" (")[0].split()[-1]) for one in result["stuck"]} == {
-        ("running", "await_ready"),
-        ("blocked", "take_lock"),
-    }
+    if "stacks" in passes:
+        stuck = {
+            (thread["state"], thread["where"].split(" (")[0].split()[-1])
+            for thread in result["stuck"]
+        }
+        assert stuck == {("running", "await_ready"), ("blocked", "take_lock")}
     # Both were still in the memory of processes that had to be killed.
     assert {"kind": "sched_yield", "count": pytest.approx(3000, abs=5)} in result["ocalls_by_kind"]
     straced = [run.syscalls["sched_yield"] >= 3000 for run in newest(folder).runs_of("syscalls")]
@@ -234,11 +236,10 @@ def test_a_hang(release, passes):
     assert (loaders(folder), list(folder.glob("sgx-perf*"))) == ([], [])
 
 
-def test_stack_copies_are_rescued_once_each(debug, deny_seccomp):
+def test_stack_copies_are_rescued_once_each(debug):
     folder = debug.example("hangs", source=HANGS.replace("3000", "9000"))  # two flushes, and a rest
     debug.run(
         [
-            deny_seccomp,
             SGXPROF,
             "record",
             "--timeout",

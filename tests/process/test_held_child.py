@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import pytest
 
 from sgxprof.collectors import _native
 from sgxprof.collectors.running.process import ProcessTree, Workspace
-from sgxprof.collectors.runtimes.gramine import gramine_profiler
 
 HANG_S = 60
 
@@ -25,31 +23,6 @@ unwinder.stop_thread(int(sys.argv[1]), int(sys.argv[1]))
 print("held", flush=True)
 sys.stdin.readline()
 print(unwinder.resume_thread(), flush=True)
-"""
-
-# Stands for sgxprof: it answers the seccomp filter of a child that reads as Gramine's profiler does.
-ANSWERS_A_FILTER = """
-import os, socket, subprocess, sys
-from sgxprof.collectors import _native
-ours, theirs = socket.socketpair()
-def hand_over():
-    socket.send_fds(theirs, [b"."], [_native.install_filter()])
-argv = [sys.executable, "-c", sys.argv[1]]
-subprocess.Popen(argv, preexec_fn=hand_over, start_new_session=True)
-listener = socket.recv_fds(ours, 1, 1)[1][0]
-_, channel = _native.start_relay(listener)
-os.close(listener)
-print("ready", flush=True)
-os.close(1)
-unwinder = _native.Unwinder()
-while True:
-    unwinder.serve(channel, 50)
-"""
-READS_LIKE_GRAMINE = """
-import os, sys
-zeros = os.open("/dev/zero", os.O_RDONLY)
-sys.stdin.readline()
-print(sum(len(os.pread(zeros, 184, 0)) for _ in range(1000)), flush=True)
 """
 
 WAITS_IN_EPOLL = """
@@ -155,16 +128,3 @@ def test_stops_lose_no_signal_and_add_none():
         assert program.stdout.readline() == "ready\n"
         assert stop_until_it_ends(program.pid) > 0
         assert program.communicate(timeout=HANG_S)[0] == "50000\n"
-
-
-@pytest.mark.parametrize("ending", [signal.SIGSTOP, signal.SIGKILL])
-def test_filtered_calls_go_on_without_sgxprof(ending):
-    if problem := gramine_profiler.live_problem():
-        pytest.skip(problem)
-    with running(sys.executable, "-c", ANSWERS_A_FILTER, READS_LIKE_GRAMINE) as holder:
-        assert holder.stdout.readline() == "ready\n"
-        os.killpg(holder.pid, ending)
-        holder.stdin.write("\n")
-        holder.stdin.flush()
-        assert select.select([holder.stdout], [], [], HANG_S)[0]
-        assert holder.stdout.readline() == "184000\n"

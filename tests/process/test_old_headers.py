@@ -13,14 +13,14 @@ SOURCES = [*NATIVE.glob("*/*.c"), *rig.ROOT.glob("emulator/*.c"), *rig.ROOT.glob
 
 # Whatever Linux 4.16 and glibc 2.26 lack, in the families that the code draws on.
 NEWER = (
-    r"SECCOMP_(IO\w*|USER_NOTIF\w+|RET_USER_NOTIF|FILTER_FLAG_(SPEC|NEW|WAIT)\w+)|MADV_POPULATE_\w+"
+    r"MADV_POPULATE_\w+"
     r"|PR_SET_SYSCALL_USER_DISPATCH|PR_SYS_DISPATCH_\w+|TRAP_HWBKPT|MAP_FIXED_NOREPLACE"
-    r"|(SYS|__NR)_(clone3|faccessat2|openat2|close_range|pidfd_\w+)|seccomp_notif\w*"
+    r"|(SYS|__NR)_(clone3|faccessat2|openat2|close_range|pidfd_\w+)"
 )
 VALUES = """#include <stdio.h>
 #include "kernel.h"
 #define SHOW(value) printf(#value " %lx\\n", (long)(value));
-int main(void) {{ {} SHOW(sizeof(struct seccomp_notif)) SHOW(sizeof(struct seccomp_notif_resp)) }}
+int main(void) {{ {} }}
 """
 
 

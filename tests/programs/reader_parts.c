@@ -1,6 +1,6 @@
-/* Checks the live reader's parts against this process's own memory, behind a pread that follows the
+/* Checks the reads of a stack against this process's own memory, behind a pread that follows the
  * SGX driver's rules. Link with --wrap=pread.
- * usage: reader_parts words | requests | thinning COST_NS BUDGET_NS */
+ * usage: reader_parts words | requests */
 #include <assert.h>
 #include <errno.h>
 #include <stdio.h>
@@ -11,8 +11,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "live/intervals.h"
-#include "live/thinning.h"
 #include "unwind/remote.h"
 #include "unwind/requests.h"
 
@@ -59,7 +57,7 @@ static void words(struct sgxprof_remote *remote)
     absent_page = (uint64_t)&pages[1024];
 
     assert(step(remote, &pages[1024], registers) && registers[SGXPROF_RIP] == 2023);
-    assert(reads == 1 && bytes_read == 24 && remote->words_read == 3);
+    assert(reads == 1 && bytes_read == 24);
     assert(step(remote, &pages[513], registers)); /* across two pages */
     assert(registers[SGXPROF_RBX] == 1510 && registers[SGXPROF_RIP] == 1512);
     assert(reads == 2 && bytes_read == 24);
@@ -108,43 +106,14 @@ static void requests(struct sgxprof_remote *remote)
     assert(asked(remote, SYS_recvmmsg, (void *)-8, UINT64_MAX, true) == 0);
 }
 
-/* Every fourth of a million OCALLs has another caller. Prints what that one is credited with. */
-static void thinning(uint64_t cost_ns, uint64_t budget_ns)
-{
-    struct sgxprof_thinning state = {.allowance_ns = 1000000000, .budget_ns = budget_ns};
-    uint64_t credited = 0;
-    for (uint64_t ocall = 0, weight; ocall < 1000000; ocall += weight) {
-        weight = 1 + sgxprof_thinning_gap(&state, cost_ns);
-        credited += ocall % 4 ? 0 : weight;
-    }
-    printf("%lu %lu %lu\n", state.taken, state.spent_ns, credited);
-}
-
-static void intervals(void)
-{
-    struct sgxprof_intervals found = {0};
-    sgxprof_intervals_add(&found, 0, 5);
-    sgxprof_intervals_add(&found, 5, 0);
-    sgxprof_intervals_add(&found, 9, 5);
-    sgxprof_intervals_add(&found, 1, 1 + 32 * SGXPROF_INTERVAL_BIN_NS);
-    sgxprof_intervals_add(&found, 1, UINT64_MAX);
-    for (size_t bin = 0; bin < SGXPROF_INTERVAL_BINS; bin++)
-        assert(found.counts[bin] == (bin == 32 || bin == SGXPROF_INTERVAL_BINS - 1));
-    assert(!sgxprof_thread_cpu_ns(0));
-}
-
 int main(int argc, char **argv)
 {
     struct sgxprof_remote remote;
     assert(argc > 1 && !sgxprof_remote_init(&remote, getpid(), false));
     if (!strcmp(argv[1], "words"))
         words(&remote);
-    else if (!strcmp(argv[1], "requests"))
-        requests(&remote);
-    else if (!strcmp(argv[1], "intervals"))
-        intervals();
     else
-        thinning(atol(argv[2]), atol(argv[3]));
+        requests(&remote);
     sgxprof_remote_deinit(&remote);
     return 0;
 }

@@ -1,6 +1,6 @@
 """What is made of the probe's figures, in recordings with hardware's signature."""
 
-from types import SimpleNamespace
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +12,7 @@ from sgxprof.collectors.stacks.weights import top_up
 from sgxprof.core.probed import Calls, FileUse, Probed, ThreadSlot, Ticks, bin_s
 from sgxprof.core.stacks import Stack
 from sgxprof.core.statistics import Estimate
+from sgxprof.manifests.install import Install
 from sgxprof.tools.workflows import repeats
 
 from ..builders import COSTS, WRITE, probed, profile, run_of, stack
@@ -110,7 +111,9 @@ def test_a_program_is_repeated_until_its_interval_is_narrow(spread, rounds, enou
 
 @pytest.mark.parametrize("version", ["1.3.1", "1.10", "1.9post~UNRELEASED", None])
 def test_no_offset_is_guessed_for_an_unknown_version(version):
-    assert "1.4 to 1.9" in Layout.of(SimpleNamespace(version=version))
+    assert "1.4 to 1.9" in Layout.of(
+        Install(Path("gramine-sgx"), Path("sgx/loader"), version, "release")
+    )
 
 
 def trial(writes=0, traps=0, faults=0, **profiles):

@@ -1,4 +1,4 @@
-/* What both of Gramine's module lists do with a file that they have found in an enclave. */
+/* Opens a file that was found in one of Gramine's enclaves, and finds the LibOS's counters. */
 #pragma once
 
 #include "../live/enclave.h"

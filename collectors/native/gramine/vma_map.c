@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "files.h"
-#include "stock.h"
+#include "enclave_reader.h"
 
 #define MAX_TREE_DEPTH 64
 #define MAX_VMA_WORDS 12
@@ -34,14 +34,14 @@ struct vma_map {
     size_t next_blank;
 };
 
-static const struct sgxprof_stock_reader *reader_of(const struct sgxprof_enclave *enclave)
+static const struct sgxprof_gramine_reader *reader_of(const struct sgxprof_enclave *enclave)
 {
-    return (const struct sgxprof_stock_reader *)enclave->reader;
+    return (const struct sgxprof_gramine_reader *)enclave->reader;
 }
 
 static bool read_vma(const struct sgxprof_enclave *enclave, uint64_t address, struct vma *vma_ret)
 {
-    const struct sgxprof_stock_layout *layout = &reader_of(enclave)->layout;
+    const struct sgxprof_gramine_layout *layout = &reader_of(enclave)->layout;
     uint64_t words[MAX_VMA_WORDS], node = layout->vma_node / 8;
     if (node + 2 > MAX_VMA_WORDS || layout->vma_file / 8 > node || layout->vma_offset / 8 > node ||
         !sgxprof_remote_read(&enclave->remote, address, (node + 2) * 8, words))
@@ -191,7 +191,7 @@ static int find_pal(struct sgxprof_enclave *enclave, struct sgxprof_profile *pro
         return -ENOMEM;
     if (!pal)
         return -EIO;
-    uint64_t entry = ((const struct sgxprof_stock_registers *)enclave->registers)->entry;
+    uint64_t entry = ((const struct sgxprof_gramine_registers *)enclave->registers)->entry;
     map->pal_base = entry - elf64_getehdr(pal->elf)->e_entry;
     if (!has_header(enclave, pal, map->pal_base))
         return -EIO;
@@ -203,8 +203,8 @@ static int find_pal(struct sgxprof_enclave *enclave, struct sgxprof_profile *pro
 static int find_libos(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile)
 {
     struct vma_map *map = (struct vma_map *)enclave->modules;
-    const struct sgxprof_stock_reader *reader = reader_of(enclave);
-    uint64_t tcb = ((const struct sgxprof_stock_registers *)enclave->registers)->tcb, entry,
+    const struct sgxprof_gramine_reader *reader = reader_of(enclave);
+    uint64_t tcb = ((const struct sgxprof_gramine_registers *)enclave->registers)->tcb, entry,
              address;
     struct sgxprof_module *libos;
     if (!sgxprof_enclave_word(enclave, tcb + reader->layout.tcb_syscall_entry, &entry) || !entry)
@@ -220,7 +220,8 @@ static int find_libos(struct sgxprof_enclave *enclave, struct sgxprof_profile *p
         map->tree = map->libos_base + address;
     if (sgxprof_module_find_symbol(libos, "g_vdso_addr", &address))
         map->vdso = map->libos_base + address;
-    sgxprof_gramine_find_totals(enclave, libos, map->libos_base);
+    if (reader->layout.counts_memory)
+        sgxprof_gramine_find_totals(enclave, libos, map->libos_base);
     return sgxprof_enclave_map(enclave, libos, map->libos_base);
 }
 
@@ -235,11 +236,9 @@ static int refresh(struct sgxprof_enclave *enclave, struct sgxprof_profile *prof
     return error || map->libos ? error : find_libos(enclave, profile);
 }
 
-struct sgxprof_module_list *sgxprof_vma_map_create(const struct sgxprof_enclave *enclave,
-                                                   struct sgxprof_host loader)
+struct sgxprof_module_list *sgxprof_vma_map_create(void)
 {
     struct vma_map *map = calloc(1, sizeof(*map));
-    (void)enclave, (void)loader;
     if (map)
         map->base = (struct sgxprof_module_list){refresh, confirm};
     return map ? &map->base : NULL;

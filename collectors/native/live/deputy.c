@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 /* Among them are pipes whose other ends wait for sgxprof to close them. opendir would call malloc. */
-static void close_all_but(int first_kept, int second_kept)
+static void close_all_but(int kept_fd)
 {
     char entries[4096] __attribute__((aligned(8)));
     int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY);
@@ -21,7 +21,7 @@ static void close_all_but(int first_kept, int second_kept)
         for (long at = 0; at < size;) {
             const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
             int fd = entry->d_name[0] == '.' ? folder : atoi(entry->d_name);
-            if (fd != folder && fd != first_kept && fd != second_kept)
+            if (fd != folder && fd != kept_fd)
                 close(fd);
             at += entry->d_reclen;
         }
@@ -29,8 +29,7 @@ static void close_all_but(int first_kept, int second_kept)
     close(folder);
 }
 
-int sgxprof_deputy_init(struct sgxprof_deputy *deputy, void (*work)(int channel, int kept_fd),
-                        int kept_fd)
+int sgxprof_deputy_init(struct sgxprof_deputy *deputy, void (*work)(int channel))
 {
     int ends[2];
     sigset_t every_signal, blocked_before;
@@ -43,8 +42,8 @@ int sgxprof_deputy_init(struct sgxprof_deputy *deputy, void (*work)(int channel,
         /* A signal that is sent to sgxprof by its name must miss this process. */
         prctl(PR_SET_NAME, "thread-holder", 0, 0, 0);
         close(ends[0]);
-        close_all_but(ends[1], kept_fd);
-        work(ends[1], kept_fd);
+        close_all_but(ends[1]);
+        work(ends[1]);
         _exit(0);
     }
     int error = pid < 0 ? -errno : 0;

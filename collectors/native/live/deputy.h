@@ -20,9 +20,8 @@ struct sgxprof_deputy {
 };
 
 /* `work` runs in a fork of a process with threads, so it may only make system calls. Of the
- * descriptors it has only its end of the channel, and `kept_fd` unless that is -1. */
-int sgxprof_deputy_init(struct sgxprof_deputy *deputy, void (*work)(int channel, int kept_fd),
-                        int kept_fd);
+ * descriptors it has only its end of the channel. */
+int sgxprof_deputy_init(struct sgxprof_deputy *deputy, void (*work)(int channel));
 /* Kills the deputy and waits for it. */
 void sgxprof_deputy_deinit(struct sgxprof_deputy *deputy);
 

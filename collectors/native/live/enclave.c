@@ -1,45 +1,13 @@
 #include "enclave.h"
 
-#include <elf.h>
 #include <errno.h>
-#include <inttypes.h>
-#include <limits.h>
+#include <stdlib.h>
 #include <sys/param.h>
-
-#include "../unwind/cleanup.h"
-#include "../unwind/paths.h"
 
 #define STRING_PIECE_BYTES 64
 
-/* The kernel passes a program the address of its entry point, which gives away its load bias. */
-static bool find_bias(uint32_t pid, struct sgxprof_module *program, uint64_t *bias_ret)
+struct sgxprof_enclave *sgxprof_enclave_create(const struct sgxprof_reader *reader, uint32_t pid)
 {
-    char path[64];
-    snprintf(path, sizeof(path), "/proc/%" PRIu32 "/auxv", pid);
-    CLEANUP_FCLOSE FILE *file = fopen(path, "re");
-    Elf64_auxv_t entry;
-    while (file && fread(&entry, sizeof(entry), 1, file) == 1) {
-        if (entry.a_type == AT_ENTRY) {
-            *bias_ret = entry.a_un.a_val - elf64_getehdr(program->elf)->e_entry;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool find_host(struct sgxprof_profile *profile, uint32_t pid, struct sgxprof_host *host_ret)
-{
-    char path[PATH_MAX];
-    return !sgxprof_locate_program(pid, path) &&
-           (host_ret->module = sgxprof_profile_file(profile, path)) &&
-           sgxprof_module_open(host_ret->module, 0) &&
-           find_bias(pid, host_ret->module, &host_ret->bias);
-}
-
-struct sgxprof_enclave *sgxprof_enclave_create(const struct sgxprof_reader *reader,
-                                               struct sgxprof_profile *profile, uint32_t pid)
-{
-    struct sgxprof_host host;
     struct sgxprof_enclave *enclave = calloc(1, sizeof(*enclave));
     if (!enclave)
         return NULL;
@@ -47,9 +15,9 @@ struct sgxprof_enclave *sgxprof_enclave_create(const struct sgxprof_reader *read
     enclave->space.pid = pid;
     enclave->space.is_held = true;
     enclave->contexts = *reader->contexts;
-    if (!sgxprof_remote_init(&enclave->remote, pid, false) && find_host(profile, pid, &host) &&
-        (enclave->registers = reader->create_registers(enclave, host)) &&
-        (enclave->modules = reader->create_modules(enclave, host)))
+    if (!sgxprof_remote_init(&enclave->remote, pid, false) &&
+        (enclave->registers = reader->create_registers(enclave)) &&
+        (enclave->modules = reader->create_modules()))
         return enclave;
     sgxprof_enclave_destroy(enclave);
     return NULL;
@@ -93,11 +61,11 @@ static int unwind_from(struct sgxprof_enclave *enclave, struct sgxprof_profile *
     enclave->digest = 0;
     for (size_t i = 0; i < SGXPROF_RIP; i++)
         enclave->digest = enclave->digest * 1000003 + registers[i];
-    if (!enclave->timed) {
-        enclave->word_ns = sgxprof_remote_word_ns(&enclave->remote, address);
-        enclave->remote.reads_ahead = enclave->word_ns < SGXPROF_CHEAP_WORD_NS;
+    if (!enclave->has_timed_reads) {
+        double word_ns = sgxprof_remote_word_ns(&enclave->remote, address);
+        enclave->remote.reads_ahead = word_ns < SGXPROF_CHEAP_WORD_NS;
+        enclave->has_timed_reads = true;
     }
-    enclave->timed = true;
     return sgxprof_unwind(profile, &enclave->space, &enclave->contexts, registers,
                           &enclave->remote.memory, sample_ret);
 }
@@ -106,8 +74,7 @@ int sgxprof_enclave_sample(struct sgxprof_enclave *enclave, struct sgxprof_profi
                            uint64_t address, struct sgxprof_sample *sample_ret)
 {
     int error = unwind_from(enclave, profile, address, sample_ret);
-    if (error || !enclave->modules->confirm ||
-        enclave->modules->confirm(enclave, profile, &sample_ret->stack))
+    if (error || enclave->modules->confirm(enclave, profile, &sample_ret->stack))
         return error;
     return unwind_from(enclave, profile, address, sample_ret);
 }

@@ -11,8 +11,7 @@ struct sgxprof_enclave {
     struct sgxprof_module_list *modules;
     uint64_t generation; /* the caller changes it whenever a file may have been mapped */
     uint64_t digest;     /* of the last sample's registers, apart from its address */
-    bool timed;
-    double word_ns; /* what a word of the enclave costs to read, measured at the first sample */
+    bool has_timed_reads; /* The first sample measures whether reading ahead pays. */
 
     /* The module list keeps these up to date. */
     struct sgxprof_space space;
@@ -21,8 +20,7 @@ struct sgxprof_enclave {
 };
 
 /* Returns NULL if `reader` cannot read the process. */
-struct sgxprof_enclave *sgxprof_enclave_create(const struct sgxprof_reader *reader,
-                                               struct sgxprof_profile *profile, uint32_t pid);
+struct sgxprof_enclave *sgxprof_enclave_create(const struct sgxprof_reader *reader, uint32_t pid);
 void sgxprof_enclave_destroy(struct sgxprof_enclave *enclave);
 
 static inline bool sgxprof_enclave_word(const struct sgxprof_enclave *enclave, uint64_t address,

@@ -11,15 +11,14 @@
 #define GENERATION_MS 100
 
 static struct sgxprof_live_process *find_process(struct sgxprof_live *live,
-                                                 const struct sgxprof_reader *reader,
-                                                 struct sgxprof_profile *profile, uint32_t pid)
+                                                 const struct sgxprof_reader *reader, uint32_t pid)
 {
     uint32_t id;
     if (sgxprof_table_intern(&live->processes, &pid, sizeof(pid), &id))
         return NULL;
     struct sgxprof_live_process *process = sgxprof_table_value(&live->processes, id);
     if (!process->enclave)
-        process->enclave = sgxprof_enclave_create(reader, profile, pid);
+        process->enclave = sgxprof_enclave_create(reader, pid);
     process->is_loader |= process->enclave != NULL;
     return process;
 }
@@ -87,8 +86,7 @@ static int read_stack(struct sgxprof_live *live, struct sgxprof_live_process *pr
                       struct sgxprof_sample *sample_ret)
 {
     struct sgxprof_enclave *enclave = process->enclave;
-    const struct sgxprof_stop stop = {.tid = held->tid, .hints = {held->tcs, held->outside}};
-    uint64_t address = enclave ? enclave->registers->locate(enclave, &stop) : 0;
+    uint64_t address = enclave ? enclave->registers->locate(enclave, held->tcs, held->outside) : 0;
     if (!address)
         return -EIO;
     int64_t now_ms = sgxprof_now_ms();
@@ -134,7 +132,7 @@ int sgxprof_held_take(struct sgxprof_live *live, const struct sgxprof_reader *re
                       uint32_t *stack_ret)
 {
     struct sgxprof_sample sample;
-    struct sgxprof_live_process *process = find_process(live, reader, profile, held->pid);
+    struct sgxprof_live_process *process = find_process(live, reader, held->pid);
     if (!process)
         return -ENOMEM;
     return read_stack(live, process, profile, held, &sample)
@@ -147,7 +145,7 @@ int sgxprof_held_take_running(struct sgxprof_live *live, const struct sgxprof_re
 {
     struct sgxprof_sample sample;
     struct user_regs_struct registers;
-    struct sgxprof_live_process *process = find_process(live, reader, profile, held.pid);
+    struct sgxprof_live_process *process = find_process(live, reader, held.pid);
     if (!process)
         return -ENOMEM;
     if (sgxprof_stopper_stop(stopper, held.pid, held.tid, &registers))
@@ -207,7 +205,7 @@ static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader
     };
     struct sgxprof_sample sample;
     uint32_t stack;
-    struct sgxprof_live_process *process = find_process(live, reader, profile, held.pid);
+    struct sgxprof_live_process *process = find_process(live, reader, held.pid);
     int error = !process      ? -ENOMEM
                 : held.weight ? read_stack(live, process, profile, &held, &sample)
                               : -EIO;

@@ -1,6 +1,6 @@
 /* Stacks of threads that are known by their TCS: those that the probe holds, and any other.
  *
- * `reader` must take a TCS and an enum sgxprof_outside as its hints. Functions that return int give
+ * Functions that return int give
  * 0 or a negative errno. A stack that cannot be read is left uncounted. */
 #pragma once
 

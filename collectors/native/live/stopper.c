@@ -78,9 +78,8 @@ static bool detach(pid_t tid, int signal)
 }
 
 /* The deputy's whole life. */
-static void stop_on_request(int channel, int unused_fd)
+static void stop_on_request(int channel)
 {
-    (void)unused_fd;
     struct request request;
     while (!sgxprof_deputy_receive(channel, -1, sizeof(request), &request)) {
         int signal = 0;
@@ -107,7 +106,7 @@ int sgxprof_stopper_stop(struct sgxprof_stopper *stopper, uint32_t pid, uint32_t
     struct sgxprof_deputy *deputy = &stopper->deputy;
     const struct request request = {pid, tid};
     struct reply reply;
-    int error = deputy->pid ? 0 : sgxprof_deputy_init(deputy, stop_on_request, -1);
+    int error = deputy->pid ? 0 : sgxprof_deputy_init(deputy, stop_on_request);
     if (error)
         return error;
     sgxprof_deputy_send(deputy->channel, &request, sizeof(request));

@@ -106,24 +106,43 @@ static bool find_child(Dwarf_Die *parent, const char *name, Dwarf_Die *child_ret
     return false;
 }
 
-bool sgxprof_debug_offsets(struct sgxprof_module *module, const char *type,
-                           const char *const *members, size_t count, uint64_t *offsets_ret)
+static bool find_member(Dwarf_Die *structure, const char *name, int nesting, uint64_t *offset_ret)
+{
+    Dwarf_Die member, type;
+    Dwarf_Attribute attribute;
+    if (nesting > MAX_NESTING || dwarf_child(structure, &member))
+        return false;
+    do {
+        /* The members of a union have no location, since they all begin at its start. */
+        Dwarf_Word offset = 0;
+        if (dwarf_tag(&member) != DW_TAG_member ||
+            (dwarf_attr(&member, DW_AT_data_member_location, &attribute) &&
+             dwarf_formudata(&attribute, &offset)))
+            continue;
+        const char *member_name = dwarf_diename(&member);
+        if (member_name && !strcmp(member_name, name)) {
+            *offset_ret = offset;
+            return !dwarf_hasattr(&member, DW_AT_bit_size);
+        }
+        if (!member_name && dwarf_formref_die(dwarf_attr(&member, DW_AT_type, &attribute), &type) &&
+            find_member(&type, name, nesting + 1, offset_ret)) {
+            *offset_ret += offset;
+            return true;
+        }
+    } while (!dwarf_siblingof(&member, &member));
+    return false;
+}
+
+bool sgxprof_debug_offset(struct sgxprof_module *module, const char *type, const char *member,
+                          uint64_t *offset_ret)
 {
     Dwarf_Addr bias;
     Dwarf *dwarf = dwfl_module_getdwarf(module->handle, &bias);
-    Dwarf_Die root, structure, member;
-    Dwarf_Attribute attribute;
+    Dwarf_Die root, structure;
     for (Dwarf_CU *unit = NULL;
-         dwarf && !dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &root, NULL);) {
-        if (!find_child(&root, type, &structure) || dwarf_peel_type(&structure, &structure))
-            continue;
-        size_t found = 0;
-        while (found < count && find_child(&structure, members[found], &member) &&
-               !dwarf_formudata(dwarf_attr(&member, DW_AT_data_member_location, &attribute),
-                                &offsets_ret[found]))
-            found++;
-        if (found == count)
+         dwarf && !dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &root, NULL);)
+        if (find_child(&root, type, &structure) && !dwarf_peel_type(&structure, &structure) &&
+            find_member(&structure, member, 0, offset_ret))
             return true;
-    }
     return false;
 }

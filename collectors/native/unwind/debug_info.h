@@ -15,7 +15,7 @@ struct sgxprof_source {
 size_t sgxprof_debug_sources(struct sgxprof_module *module, uint64_t address, bool with_lines,
                              size_t capacity, struct sgxprof_source *sources_ret);
 
-/* Finds the offsets of `count` members of a structure or of its typedef. False unless all are
- * found. */
-bool sgxprof_debug_offsets(struct sgxprof_module *module, const char *type,
-                           const char *const *members, size_t count, uint64_t *offsets_ret);
+/* Finds the offset of a member of a structure, which is named by its tag or its typedef. The member
+ * may be inside an anonymous union or structure. Returns false if the debug info lacks it. */
+bool sgxprof_debug_offset(struct sgxprof_module *module, const char *type, const char *member,
+                          uint64_t *offset_ret);

@@ -101,9 +101,3 @@ int sgxprof_locate_file(uint32_t pid, const char *name, char path_ret[PATH_MAX])
         memmove(path_ret, inner, strlen(inner) + 1);
     return 0;
 }
-
-int sgxprof_locate_program(uint32_t pid, char path_ret[PATH_MAX])
-{
-    char name[PATH_MAX];
-    return read_inner_link(pid, "exe", name) ?: sgxprof_locate_file(pid, name, path_ret);
-}

@@ -13,6 +13,3 @@
 
 /* A relative `name` starts at the process's working directory. */
 int sgxprof_locate_file(uint32_t pid, const char *name, char path_ret[PATH_MAX]);
-
-/* Finds the program that the process runs. */
-int sgxprof_locate_program(uint32_t pid, char path_ret[PATH_MAX]);

@@ -33,7 +33,6 @@ static bool move_window(struct sgxprof_memory *memory, uint64_t address, size_t 
     memory->start = address - behind;
     ssize_t got = pread(remote->fd, remote->window, size, memory->start);
     memory->window = (struct sgxprof_cursor){remote->window, got > 0 ? got : 0};
-    remote->words_read += (memory->window.left + WORD_BYTES - 1) / WORD_BYTES;
     return got > 0;
 }
 
@@ -76,7 +75,6 @@ int sgxprof_remote_init(struct sgxprof_remote *remote, uint32_t pid, bool reads_
     snprintf(path, sizeof(path), "/proc/%" PRIu32 "/mem", pid);
     remote->memory = (struct sgxprof_memory){.move_window = move_window};
     remote->reads_ahead = reads_ahead;
-    remote->words_read = 0;
     remote->fd = open(path, O_RDONLY | O_CLOEXEC);
     return remote->fd < 0 ? -errno : 0;
 }

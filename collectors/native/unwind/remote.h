@@ -14,7 +14,6 @@ struct sgxprof_remote {
     struct sgxprof_memory memory; /* first, so that its callback can find the rest */
     uint8_t window[SGXPROF_PAGE_BYTES];
     bool reads_ahead;    /* where words are cheap; on hardware each is an EDBGRD instruction */
-    uint64_t words_read; /* through `memory` */
     int fd;              /* negative if the process may not be read; every read then fails */
 };
 

@@ -2,20 +2,10 @@
 
 #include <errno.h>
 
-#include "debug_info.h"
 #include "requests.h"
 
 /* A saved frame pointer further up than this is taken to be an ordinary value. */
 #define MAX_FRAME_BYTES (1 << 20)
-
-bool sgxprof_layout_load(struct sgxprof_module *module, const char *type,
-                         struct sgxprof_layout *layout_ret)
-{
-    static const char *const names[SGXPROF_REGISTERS] = {"rax", "rdx", "rcx", "rbx", "rsi", "rdi",
-                                                         "rbp", "rsp", "r8",  "r9",  "r10", "r11",
-                                                         "r12", "r13", "r14", "r15", "rip"};
-    return sgxprof_debug_offsets(module, type, names, SGXPROF_REGISTERS, layout_ret->offsets);
-}
 
 bool sgxprof_layout_read(const struct sgxprof_layout *layout, struct sgxprof_memory *memory,
                          uint64_t address, uint64_t *registers_ret)

@@ -10,10 +10,7 @@ struct sgxprof_layout {
     uint64_t offsets[SGXPROF_REGISTERS];
 };
 
-/* Reads the layout of a runtime's structure from its debug info. */
-bool sgxprof_layout_load(struct sgxprof_module *module, const char *type,
-                         struct sgxprof_layout *layout_ret);
-
+/* Reads a set of registers that was saved at `address`. */
 bool sgxprof_layout_read(const struct sgxprof_layout *layout, struct sgxprof_memory *memory,
                          uint64_t address, uint64_t *registers_ret);
 

@@ -68,7 +68,8 @@ def unwritten_samples(pid: int) -> bytes:
     """Stop a loader for good, and return the up to 32 MiB of profile that it still holds."""
     with contextlib.suppress(OSError, psutil.Error), Path(f"/proc/{pid}/mem").open("rb") as memory:
         pointer = _address(pid, "g_perf_data")
-        offsets = _native.find_offsets(_loader(pid), "perf_data", "buf_count", "buf")
+        members = (("perf_data", "buf_count"), ("perf_data", "buf"))
+        size_offset, buffer_offset = _native.find_offsets(_loader(pid), members)
 
         def word(address: int) -> int:
             return int.from_bytes(os.pread(memory.fileno(), 8, address), "little")
@@ -76,11 +77,13 @@ def unwritten_samples(pid: int) -> bytes:
         for _ in range(_ATTEMPTS):
             os.kill(pid, signal.SIGSTOP)
             time.sleep(_PAUSE_S)
-            if not (pointer and offsets and (state := word(pointer))):
+            if size_offset is None or buffer_offset is None:
+                break
+            if not (pointer and (state := word(pointer))):
                 break
             # A buffer that is being written out would count twice.
-            if (size := word(state + offsets[0])) < _ABOUT_TO_FLUSH_BYTES:
-                return os.pread(memory.fileno(), size, state + offsets[1])
+            if (size := word(state + size_offset)) < _ABOUT_TO_FLUSH_BYTES:
+                return os.pread(memory.fileno(), size, state + buffer_offset)
             os.kill(pid, signal.SIGCONT)
             time.sleep(_PAUSE_S)
     return b""

@@ -67,9 +67,7 @@ def _profiled(name: str, purpose: str, mode: str, traps_rdtsc: bool = False) -> 
         folder = command.folder_of_copies(context)
         assert command.debug
         found: list[Instrument] = [
-            gramine_profiler.GramineProfiler(
-                mode, False, command.manifest, folder=folder, version=command.debug.version
-            )
+            gramine_profiler.GramineProfiler(mode, command.manifest, folder=folder)
         ]
         if kind == "time":
             found.append(FaultCounter())

@@ -1,4 +1,4 @@
-#include "stock.h"
+#include "enclave_reader.h"
 
 #include <stdlib.h>
 
@@ -14,38 +14,36 @@ struct tcs {
     uint64_t entry_offset, aep, fs_offset, gs_offset;
 };
 
-static uint64_t locate(struct sgxprof_enclave *enclave, const struct sgxprof_stop *stop)
+static uint64_t locate(struct sgxprof_enclave *enclave, uint64_t tcs_address, enum sgxprof_outside outside)
 {
-    struct sgxprof_stock_registers *source = (struct sgxprof_stock_registers *)enclave->registers;
-    const struct sgxprof_stock_reader *reader =
-        (const struct sgxprof_stock_reader *)enclave->reader;
+    struct sgxprof_gramine_registers *source = (struct sgxprof_gramine_registers *)enclave->registers;
+    const struct sgxprof_gramine_reader *reader =
+        (const struct sgxprof_gramine_reader *)enclave->reader;
     struct tcs tcs;
     uint64_t context = 0;
-    if (!sgxprof_remote_read(&enclave->remote, stop->hints[0] + TCS_SKIPPED_BYTES, sizeof(tcs),
+    if (!sgxprof_remote_read(&enclave->remote, tcs_address + TCS_SKIPPED_BYTES, sizeof(tcs),
                              &tcs))
         return 0;
     source->entry = source->enclave_base + tcs.entry_offset;
     source->tcb = source->enclave_base + tcs.gs_offset;
-    if (stop->hints[1] == SGXPROF_IN_OCALL ||
-        (stop->hints[1] == SGXPROF_ANYWHERE && !tcs.current_ssa))
+    if (outside == SGXPROF_IN_OCALL ||
+        (outside == SGXPROF_ANYWHERE && !tcs.current_ssa))
         sgxprof_enclave_word(enclave, source->tcb + reader->layout.tcb_ocall_context, &context);
-    bool has_frame = stop->hints[1] == SGXPROF_AT_LAST_AEX ||
-                     (stop->hints[1] != SGXPROF_IN_OCALL && tcs.current_ssa);
+    bool has_frame = outside == SGXPROF_AT_LAST_AEX ||
+                     (outside != SGXPROF_IN_OCALL && tcs.current_ssa);
     uint64_t frames = tcs.current_ssa ?: 1;
     return has_frame
                ? source->enclave_base + tcs.ssa_offset + frames * source->frame_bytes - GPR_BYTES
                : context;
 }
 
-static struct sgxprof_register_source *create_registers(const struct sgxprof_enclave *enclave,
-                                                        struct sgxprof_host loader)
+static struct sgxprof_register_source *create_registers(const struct sgxprof_enclave *enclave)
 {
-    const struct sgxprof_stock_layout *layout =
-        &((const struct sgxprof_stock_reader *)enclave->reader)->layout;
+    const struct sgxprof_gramine_layout *layout =
+        &((const struct sgxprof_gramine_reader *)enclave->reader)->layout;
     /* An OCALL saves the registers in the order of an SSA frame, and so does a trap. */
-    struct sgxprof_stock_registers found = {.base = {locate, sgxprof_gramine_contexts.trap_layout}};
-    struct sgxprof_stock_registers *source;
-    (void)loader;
+    struct sgxprof_gramine_registers found = {.base = {locate, sgxprof_gramine_contexts.trap_layout}};
+    struct sgxprof_gramine_registers *source;
     if (!sgxprof_enclave_word(enclave, layout->info + layout->info_base, &found.enclave_base) ||
         !sgxprof_enclave_word(enclave, layout->info + layout->info_frame_bytes,
                               &found.frame_bytes) ||
@@ -56,8 +54,8 @@ static struct sgxprof_register_source *create_registers(const struct sgxprof_enc
     return &source->base;
 }
 
-void sgxprof_stock_reader_init(struct sgxprof_stock_reader *reader)
+void sgxprof_gramine_reader_init(struct sgxprof_gramine_reader *reader)
 {
-    reader->base = (struct sgxprof_reader){NULL, create_registers, sgxprof_vma_map_create,
+    reader->base = (struct sgxprof_reader){create_registers, sgxprof_vma_map_create,
                                            &sgxprof_gramine_contexts};
 }

@@ -8,35 +8,8 @@ import pytest
 from .. import rig
 from ..enclaves import folded, newest, under
 
-INNER = ("--passes", "ocall_inner", "--", "gramine-sgx")
+STACKS = ("--passes", "stacks", "--repeat=1", "--", "gramine-sgx")
 DEAR_READS = pytest.mark.own_emulator("it sets WORD_READ_NS")
-
-
-TWO_CALLERS = """#include <sched.h>
-__attribute__((noinline)) int often(void) { return sched_yield() + 1; }
-__attribute__((noinline)) int seldom(void) { return sched_yield() + 2; }
-int main(void) { int sum = 0; for (int i = 0; i < 40000; i++) sum += i % 4 ? often() : seldom(); return !sum; }
-"""
-
-
-@DEAR_READS
-def test_dear_reads_give_weighted_stacks_and_an_exact_total(debug):
-    folder = debug.example("callers", source=TWO_CALLERS)
-    debug.record(folder, *INNER, "callers", knobs={"WORD_READ_NS": 10_000})
-    recording = newest(folder)
-    profile = recording.profile("ocall_inner")
-    (note,) = [text for text in profile.warnings if "chosen at random" in text]
-    taken, total = (
-        int(n.replace(",", "")) for n in re.search(r"for (\S+) of (\S+)", note).groups()
-    )
-    (counters,) = recording.facts.runs[0].log.counters
-    assert taken < total / 4
-    # Each of Gramine's few helper threads leaves by an EEXIT that is not sampled.
-    assert counters.eexit - 10 <= profile.samples == total <= counters.eexit
-    paths = folded(debug, folder, "--view", "ocalls")
-    assert under(paths, "[no stack]") == 0
-    assert under(paths, "main;often;") == pytest.approx(30_000, rel=0.05)
-    assert under(paths, "main;seldom;") == pytest.approx(10_000, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +17,7 @@ def test_dear_reads_give_weighted_stacks_and_an_exact_total(debug):
 )
 def test_stacks_are_whole_with_edmm(debug, word_ns):
     folder = debug.example("small_writes", changes={"sgx.edmm_enable": True})
-    debug.record(folder, *INNER, "small_writes", "2000", knobs={"WORD_READ_NS": word_ns})
+    debug.record(folder, *STACKS, "small_writes", "2000", knobs={"WORD_READ_NS": word_ns})
     whole = "_start;__libc_start_main;__libc_start_call_main;main;append_log;write;"
     assert under(folded(debug, folder, "--view", "ocalls"), whole) == 2000
 
@@ -74,8 +47,8 @@ SYSCALLS = {"readv": 19, "writev": 20, "sendmsg": 46, "recvmsg": 47}
 def test_vectors_and_messages_have_their_sizes(debug):
     """Gramine writes a vector to a file in one OCALL for each element, and to a socket in one."""
     folder = debug.example("vectors", source=VECTORS)
-    debug.record(folder, *INNER, "vectors")
-    stacks = newest(folder).profile("ocall_inner").stacks
+    debug.record(folder, *STACKS, "vectors")
+    stacks = newest(folder).profile("calls").stacks
     found = {
         name: (sum(s.samples for s in own), sum(s.request_bytes for s in own))
         for name, number in SYSCALLS.items()
@@ -93,6 +66,6 @@ int main(void) { down(1000); return 0; }
 
 def test_a_stack_that_is_too_deep_is_said_to_be(debug):
     folder = debug.example("deep", source=DEEP)
-    debug.record(folder, *INNER, "deep")
+    debug.record(folder, *STACKS, "deep")
     said = debug.run([rig.SGXPROF, "flame", "-o", os.devnull, "--format", "svg"], folder).stderr
     assert re.search(r"50 samples of \S+ under .*: only the innermost 512 frames", said)
