@@ -101,8 +101,8 @@ def test_weighted_stacks_add_up(release, example, arguments, view, path, count):
 RARE = """#include <sched.h>
 #include <unistd.h>
 #define OWN __attribute__((noinline))
-OWN void often(void) { usleep(1); }
-OWN void rarely(void) { usleep(50000); }
+OWN void often(void) { usleep(1); __asm__(""); /* no tail call */ }
+OWN void rarely(void) { usleep(50000); __asm__(""); }
 OWN void working(void) { for (volatile long i = 0; i < 3200000; i++); }
 OWN void yielding(int times) { while (times--) sched_yield(); }
 int main(void) {
