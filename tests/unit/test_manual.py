@@ -15,8 +15,10 @@ PAGES = [
     rig.ROOT / "README.md",
     *sorted(rig.ROOT.glob("docs/*.md")),
     rig.ROOT / "examples/README.md",
+    rig.ROOT / "CHANGELOG.md",
 ]
 EXAMPLE = rig.ROOT / "examples/python_scoring/recording"
+GUIDES = ["walkthrough", "slow-job", "servers", "hang", "out-of-memory", "no-sgx", "ci"]
 
 
 @pytest.mark.parametrize(
@@ -51,19 +53,63 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in titles]
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
 
 
 def test_the_readme_lists_every_page():
-    assert [p.name for p in PAGES[1:-1] if f"docs/{p.name}" not in PAGES[0].read_text()] == []
+    readme = (rig.ROOT / "README.md").read_text()
+    assert [page for page in rig.ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md"])
-def test_quoted_output_is_the_examples(cli, page):
-    printed = " ".join(cli("explain", EXAMPLE).out.split())
+def assert_page_quotes(page, output):
+    """Check that each line of the page's block of text, but for "...", is part of the output."""
+    printed = " ".join(output.split())
     quoted = re.search(r"```text\n(.*?)```", (rig.ROOT / page).read_text(), re.DOTALL)[1]
     lines = [" ".join(line.split()) for line in quoted.splitlines() if line.strip(" .")]
-    assert lines and [line for line in lines if line not in printed] == []
+    assert lines
+    assert [line for line in lines if line not in printed] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "recording"),
+    [
+        ("README.md", "examples/python_scoring/recording"),
+        ("docs/walkthrough.md", "examples/python_scoring/recording"),
+        ("docs/servers.md", "tests/formats/2/probe_server"),
+        ("docs/hang.md", "tests/formats/2/probe_hang"),
+        ("docs/no-sgx.md", "tests/formats/2/native"),
+    ],
+)
+def test_quoted_output_is_what_explain_prints(cli, page, recording):
+    assert_page_quotes(page, cli("explain", rig.ROOT / recording).out)
+
+
+def test_the_guide_to_memory_quotes_an_imported_log(cli):
+    log = rig.ROOT / "tests/samples/pastes/out-of-memory-unsaid/run.log"
+    template = rig.ROOT / "examples/malloc_arenas/malloc_arenas.manifest.template"
+    assert cli("import", "-o", "imported", log, template).status == 0
+    assert_page_quotes("docs/out-of-memory.md", cli("explain", "imported").out)
+
+
+@pytest.mark.parametrize("guide_name", GUIDES)
+def test_a_guide_names_only_options_that_exist(cli, guide_name):
+    page = (rig.ROOT / f"docs/{guide_name}.md").read_text()
+    commands = re.findall(r"(?:^ +|`|sudo )sgxprof (\w+)([^`|\n]*)", page, re.MULTILINE)
+    assert commands
+    for command, arguments in commands:
+        described = cli(command, "--help")
+        assert described.status == 0
+        # What follows "--", and what is quoted, are the options of other programs.
+        own_arguments = re.sub(r"'[^']*'", "", arguments).partition(" -- ")[0]
+        option = r"(?<![\w-])--?[a-z][\w-]*"
+        assert set(re.findall(option, own_arguments)) <= set(re.findall(option, described.out))
+
+
+def test_the_readme_links_every_command(cli):
+    commands = re.findall(r"^    (\w+) ", cli("--help").out, re.MULTILINE)
+    assert "record" in commands
+    readme = (rig.ROOT / "README.md").read_text()
+    assert [command for command in commands if f"[{command}](docs/" not in readme] == []
 
 
 def test_advice_counts_each_ocall_once(cli):
