@@ -1,1 +1,5 @@
-"""Reads, overlays, signs and checks Gramine manifests. Nothing here is public."""
+"""Reads, checks, edits and signs Gramine manifests, the TOML files that configure an enclave.
+
+The settings files of Intel's SGX SDK and of Occlum are read here too. No name in this package is
+part of sgxprof's public interface.
+"""

@@ -1,4 +1,4 @@
-"""Mends a manifest's mistakes in its text."""
+"""Corrects the mistakes in the text of a Gramine manifest or template, for `sgxprof lint --fix`."""
 
 from __future__ import annotations
 
@@ -9,44 +9,64 @@ from ..core.units import counted, printable
 from . import check, patch, syntax, template
 from .keys import Version
 
-MAX_EDITS = 200  # the text is read again after each
-# A setting behind a line number, or the mark of a diff, a list or a quotation.
-_MARKED_SETTING = re.compile(rf"[^A-Za-z#]{{1,40}}(?:{'|'.join(syntax.SECTIONS)})\.[\w.]+\s*=")
+# The whole text is parsed again after each edit, so their number is limited.
+MAX_EDITS = 200
+# This matches a setting behind a line number, or behind the mark of a diff, a list or a quotation.
+_PREFIXED_SETTING = re.compile(rf"[^A-Za-z#]{{1,40}}(?:{'|'.join(syntax.SECTIONS)})\.[\w.]+\s*=")
 
 
-def _require_no_lost_line(text: str, read_text: str, name: str) -> None:
-    """Reading turns each line that is not TOML into a comment, which must not befall a setting."""
-    pairs = zip(text.split("\n"), read_text.split("\n"), strict=False)
-    for number, (line, read_line) in enumerate(pairs, start=1):
-        if read_line.startswith("# ") and _MARKED_SETTING.match(line):
+def _require_no_lost_setting(*, original_text: str, cleaned_text: str, file_name: str) -> None:
+    """Refuses to go on if a setting is among the lines that cleaning turned into comments."""
+    line_pairs = zip(original_text.split("\n"), cleaned_text.split("\n"), strict=False)
+    for number, (original_line, cleaned_line) in enumerate(line_pairs, start=1):
+        if cleaned_line.startswith("# ") and _PREFIXED_SETTING.match(original_line):
             raise SgxprofError(
-                f"Nothing was written, since line {number} of {name} has something in front of "
-                "its key. Remove that, or make the line a comment."
+                f"Nothing was written, since line {number} of {file_name} has something in front "
+                "of its key. Remove that, or make the line a comment."
             )
 
 
-def _task(mistake: check.Mistake) -> str:
-    if not mistake.lost:
+def _has_safe_fix(mistake: check.Mistake) -> bool:
+    """Says whether there are edits for a mistake, and they delete nothing that may be needed."""
+    return bool(mistake.edits) and not mistake.lost_settings
+
+
+def _instruction_for_user(mistake: check.Mistake) -> str:
+    if not mistake.lost_settings:
         return mistake.text
     return f"{mistake.text} The program may need what is set there, so move or remove it yourself."
 
 
 def fixed(text: str, origin: object, version: Version) -> str:
-    """A text that Gramine accepts, or an error that lists what only the user can decide."""
-    name, reading = printable(str(origin)), template.read(text, origin, version)
-    _require_no_lost_line(text, reading.text, name=name)
-    mistakes = check.mistakes(reading.manifest, version)
-    if sum(len(one.edits) for one in mistakes) > MAX_EDITS:
-        raise SgxprofError(f"{name} needs over {MAX_EDITS} edits. Is it a Gramine manifest?")
-    pieces = list(syntax.statements(reading.text))
-    for mistake in mistakes:
-        if mistake.edits and not mistake.lost:
-            pieces = patch.edited(pieces, mistake.edits, version) or pieces
-    text = "".join(pieces)
-    left = check.mistakes(template.parse(text, origin, version), version)
-    if left := [one for one in left if one.refused or (one.edits and not one.lost)]:
+    """Returns the text, corrected so that this version of Gramine accepts it.
+
+    If a mistake is left that only the user can correct, this raises an error that lists all such
+    mistakes. `origin` names the file in errors.
+    """
+    file_name = printable(str(origin))
+    expanded = template.read(text, origin, version)
+    _require_no_lost_setting(original_text=text, cleaned_text=expanded.text, file_name=file_name)
+    mistakes = check.mistakes(expanded.manifest, version)
+    if sum(len(mistake.edits) for mistake in mistakes) > MAX_EDITS:
+        raise SgxprofError(f"{file_name} needs over {MAX_EDITS} edits. Is it a Gramine manifest?")
+
+    statements = list(syntax.statements(expanded.text))
+    for mistake in filter(_has_safe_fix, mistakes):
+        edited = patch.edit_statements(statements, mistake.edits, version)
+        if edited:
+            statements = edited
+    fixed_text = "".join(statements)
+
+    # A mistake that still has a safe fix is one whose edits could not be made in the text.
+    remaining = [
+        mistake
+        for mistake in check.mistakes(template.parse(fixed_text, origin, version), version)
+        if mistake.refused or _has_safe_fix(mistake)
+    ]
+    if remaining:
+        instructions = "\n".join(f"  {_instruction_for_user(mistake)}" for mistake in remaining)
         raise SgxprofError(
-            f"Nothing was written, since {name} has {counted(len(left), 'mistake')} for you to "
-            "mend first:\n" + "\n".join(f"  {_task(mistake)}" for mistake in left)
+            f"Nothing was written, since {file_name} has {counted(len(remaining), 'mistake')} for "
+            f"you to mend first:\n{instructions}"
         )
-    return text
+    return fixed_text

@@ -1,4 +1,9 @@
-"""An installed Gramine: its version, its build type and its tools."""
+"""Finds an installation of Gramine, tells its version and build type, and runs its tools.
+
+Gramine's commands, gramine-sgx and gramine-direct, are shell scripts, called launchers here. Each
+starts a program called the loader, which sets up the enclave and loads Gramine's library operating
+system (the LibOS) into it.
+"""
 
 from __future__ import annotations
 
@@ -18,53 +23,67 @@ from .manifest import Manifest
 
 BUILD_GUIDE = "https://gramine.readthedocs.io/en/stable/devel/building.html"
 
-# No flag shows the build type, but only a debug loader has the profiler's messages.
-_DEBUG_MARK = b"Profile data written to"
-_LAUNCHER_BYTES = 1 << 16
+# No option shows the build type, but only a debug loader contains this message of the profiler.
+_DEBUG_ONLY_MESSAGE = b"Profile data written to"
+# A launcher has a few kilobytes. No more than this is read of a file that may be anything else.
+_MAX_LAUNCHER_BYTES = 1 << 16
 
-# Turns a path of the install into one that sgxprof can open, which differs for an install in a
-# container. The result has no symbolic links. It may raise OSError.
+# A function of this type turns a path of the installation into one that sgxprof can open. The two
+# differ for an installation in a container. The result has no symbolic links, and the function may
+# raise OSError.
 Locate = Callable[[Path], Path]
 
 
 @dataclass(frozen=True)
 class Install:
-    launcher: Path  # gramine-sgx or gramine-direct
+    """An installation of Gramine, as seen through one of its launchers."""
+
+    launcher: Path
     loader: Path
     version: str | None
     build: Build
 
     @classmethod
     def at(cls, launcher: Path, locate: Locate = Path.resolve) -> Install | None:
-        """None unless the file is Gramine's launcher script."""
+        """Returns the installation that a launcher belongs to, or None if the file is not one."""
         try:
             with locate(launcher).open(errors="replace") as file:
-                script = file.read(_LAUNCHER_BYTES)
-            command = re.search(r"^PAL_CMD=(.+)$", script, re.MULTILINE)
-            if not command:
+                script = file.read(_MAX_LAUNCHER_BYTES)
+            assignment = re.search(r"^PAL_CMD=(.+)$", script, re.MULTILINE)
+            if not assignment:
                 return None
-            loader = Path(command[1].strip("'\""))
-            build = _build_of(loader, locate)
+            loader = Path(assignment[1].strip("'\""))
+            build = _build_type(loader, locate)
             launcher = locate(launcher)
         except OSError:
             return None
-        return cls(launcher, loader, _version(script, launcher), build)
+        return cls(
+            launcher=launcher, loader=loader, version=_version(script, launcher), build=build
+        )
 
     @classmethod
     def of_loader(cls, loader: Path, locate: Locate) -> Install | None:
-        """The install that a running enclave came from."""
-        found = (cls.at(folder / "bin" / "gramine-sgx", locate) for folder in loader.parents)
-        return next((install for install in found if install and install.loader == loader), None)
+        """Returns the installation that has this loader, as found in a running enclave process."""
+        for folder in loader.parents:
+            install = cls.at(folder / "bin" / "gramine-sgx", locate)
+            if install and install.loader == loader:
+                return install
+        return None
 
     @classmethod
     def on_path(cls, name: str = "gramine-sgx", path: str | None = None) -> Install | None:
-        found = shutil.which(name, path=path)
-        return cls.at(Path(found)) if found else None
+        """Looks for a launcher as the shell does, in `path` or else in $PATH."""
+        launcher = shutil.which(name, path=path)
+        return cls.at(Path(launcher)) if launcher else None
 
     @classmethod
     def debug_at(cls, prefix: Path) -> Install:
-        places = (prefix / "bin" / "gramine-sgx", prefix / "gramine-sgx", prefix)
-        install = next(filter(None, map(cls.at, places)), None)
+        """Returns the debug build that --debug-gramine names, or raises an error.
+
+        The user may give the installation's prefix, its bin folder, or the launcher itself.
+        """
+        launchers = (prefix / "bin" / "gramine-sgx", prefix / "gramine-sgx", prefix)
+        install = next(filter(None, map(cls.at, launchers)), None)
         if not install:
             raise SgxprofError(
                 f"{prefix} has no bin/gramine-sgx. Give --debug-gramine the --prefix that Gramine "
@@ -79,19 +98,23 @@ class Install:
 
     @property
     def summary(self) -> Gramine:
+        """The version and the build type, in the form that a recording stores."""
         return Gramine(version=self.version, build=self.build)
 
     def tool(self, name: str) -> Path:
+        """Returns the path of another of this installation's commands."""
         return self.launcher.with_name(name)
 
     def run_tool(self, name: str, *arguments: str | Path, cwd: Path | None = None) -> None:
-        """Run one of this install's Python tools, with this install's graminelibos."""
-        packages = [str(path.parent) for path in _python_packages(self.launcher)]
-        search = os.pathsep.join(filter(None, [*packages, os.environ.get("PYTHONPATH")]))
+        """Runs one of Gramine's Python tools with this installation's package `graminelibos`."""
+        search_path = [str(package.parent) for package in _python_packages(self.launcher)]
+        if os.environ.get("PYTHONPATH"):
+            search_path.append(os.environ["PYTHONPATH"])
+        variables = {"PYTHONPATH": os.pathsep.join(search_path), "PYTHONDONTWRITEBYTECODE": "1"}
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 [self.tool(name), *arguments],
-                env={**os.environ, "PYTHONPATH": search, "PYTHONDONTWRITEBYTECODE": "1"},
+                env={**os.environ, **variables},
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -101,28 +124,34 @@ class Install:
         except OSError as error:
             reason = f"{self.tool(name)} cannot be run ({error.strerror})"
             raise RunError(reason, "Install Gramine's Python tools too.") from None
-        if done.returncode:
-            lines = (done.stderr or done.stdout).strip().splitlines() or ["no message"]
+        if process.returncode:
+            lines = (process.stderr or process.stdout).strip().splitlines() or ["no message"]
             remedy = "Make it work on your own manifest first."
             raise RunError(f"{self.tool(name)} failed", remedy, said=lines[-1])
 
     def adopt(self, manifest: Manifest) -> Manifest:
-        """Point a manifest at this install's LibOS. Only a debug LibOS reports what is mapped."""
+        """Returns a copy of a manifest that loads this installation's LibOS.
+
+        A manifest names its LibOS by path. Under a debug loader it must name the debug LibOS,
+        since only that one reports which files are mapped.
+        """
         libos = self.loader.parent.parent / "libsysdb.so"
-        uri, digest = f"file:{libos}", hashlib.sha256(libos.read_bytes()).hexdigest()
+        uri = f"file:{libos}"
+        entry = {"uri": uri, "sha256": hashlib.sha256(libos.read_bytes()).hexdigest()}
         if isinstance(manifest.find("loader.entrypoint"), dict):
-            return manifest.changed({"loader.entrypoint": {"uri": uri, "sha256": digest}})
-        # Up to 1.7 the LibOS is named by a string, and is a trusted file like any other.
-        trusted = manifest.get("sgx.trusted_files", list[object]())
+            return manifest.changed({"loader.entrypoint": entry})
+        # Up to Gramine 1.7 the LibOS is named by a string, and is a trusted file like any other.
+        trusted_files = manifest.get("sgx.trusted_files", list[object]())
         if uri not in manifest.trusted_files:
-            trusted = [*trusted, {"uri": uri, "sha256": digest}]
-        return manifest.changed({"loader.entrypoint": uri, "sgx.trusted_files": trusted})
+            trusted_files = [*trusted_files, entry]
+        return manifest.changed({"loader.entrypoint": uri, "sgx.trusted_files": trusted_files})
 
 
-def _build_of(loader: Path, locate: Locate) -> Build:
+def _build_type(loader: Path, locate: Locate) -> Build:
+    """Tells a debug build by its SGX loader, since gramine-direct's has no profiler in any build."""
     sgx_loader = loader.parent.parent / "sgx" / loader.name
     with contextlib.suppress(FileNotFoundError):
-        if _DEBUG_MARK in locate(sgx_loader).read_bytes():
+        if _DEBUG_ONLY_MESSAGE in locate(sgx_loader).read_bytes():
             return "debug"
     return "release"
 
@@ -132,9 +161,10 @@ def _python_packages(launcher: Path) -> list[Path]:
 
 
 def _version(script: str, launcher: Path) -> str | None:
+    """Reads Gramine's version from the text of its launcher, or else from its Python package."""
     if match := re.search(r'echo "Gramine (\S+)', script):
         return match[1]
-    # Launchers before 1.6 have no --version.
+    # Launchers before 1.6 have no --version, and so do not contain the version.
     for package in _python_packages(launcher):
         source = (package / "__init__.py").read_text(errors="replace")
         if match := re.search(r"^__version__ = ['\"](\d[^'\"]*)", source, re.MULTILINE):

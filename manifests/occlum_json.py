@@ -1,4 +1,7 @@
-"""Reads Occlum.json. Only the settings that bear on speed are kept, so none is a secret."""
+"""Reads Occlum.json, the file that configures an enclave of the Occlum library OS.
+
+Only the values of the settings that bear on speed are kept, so the result holds no secret.
+"""
 
 from __future__ import annotations
 
@@ -8,59 +11,80 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import SgxprofError
-from ..core.units import printable
+from ..core.units import GIB, KIB, MIB, printable
 from . import key_names
 
 NAME = "Occlum.json"
 KEYS = (
-    *(
-        f"resource_limits.{name}"
-        for name in (
-            *("user_space_size", "user_space_max_size", "kernel_space_heap_size"),
-            *("kernel_space_heap_max_size", "kernel_space_stack_size"),
-            *("max_num_of_threads", "init_num_of_threads"),
-        )
-    ),
-    *(f"process.default_{name}_size" for name in ("stack", "heap", "mmap")),
-    *(f"feature.{name}" for name in ("amx", "pkru", "io_uring", "enable_edmm", "enable_posix_shm")),
+    "resource_limits.user_space_size",
+    "resource_limits.user_space_max_size",
+    "resource_limits.kernel_space_heap_size",
+    "resource_limits.kernel_space_heap_max_size",
+    "resource_limits.kernel_space_stack_size",
+    "resource_limits.max_num_of_threads",
+    "resource_limits.init_num_of_threads",
+    "process.default_stack_size",
+    "process.default_heap_size",
+    "process.default_mmap_size",
+    "feature.amx",
+    "feature.pkru",
+    "feature.io_uring",
+    "feature.enable_edmm",
+    "feature.enable_posix_shm",
 )
-_TABLES = ("resource_limits", "process", "feature")
-_UNITS = {"B": 0, "KB": 10, "MB": 20, "GB": 30, "TB": 40}
-_OPENING = re.compile(r'\{\s*"')
+_SECTIONS = ("resource_limits", "process", "feature")
+_UNIT_BYTES = {"B": 1, "KB": KIB, "MB": MIB, "GB": GIB, "TB": 1024 * GIB}
+_OBJECT_START = re.compile(r'\{\s*"')
+_SIZE = re.compile(r"\s*(\d{1,20})\s*([KMGT]?B)\s*")
+# A size in a form that Occlum refuses, such as "1.5G", is kept too, so that it can be reported.
 _LIKE_A_SIZE = re.compile(r"[\d. ]{1,20}[A-Za-z]{0,3} ?")
 
 
 def is_recognised(text: str) -> bool:
+    """Says whether the text contains an Occlum.json."""
     return bool(re.search(r'"resource_limits"\s*:', text))
 
 
 def size_bytes(value: object) -> int | None:
-    found = (
-        re.fullmatch(r"\s*(\d{1,20})\s*([KMGT]?B)\s*", value) if isinstance(value, str) else None
-    )
-    return int(found[1]) << _UNITS[found[2]] if found else None
+    """Converts a size such as "300MB" to bytes. Returns None for what Occlum would refuse."""
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
+        return int(match[1]) * _UNIT_BYTES[match[2]]
+    return None
 
 
-def _safe(key: str, value: object) -> object:
-    is_plain = isinstance(value, int) or (isinstance(value, str) and _LIKE_A_SIZE.fullmatch(value))
-    return value if key in KEYS and is_plain else None
+def _is_safe_to_keep(key: str, value: object) -> bool:
+    if key not in KEYS:
+        return False
+    if isinstance(value, str):
+        return _LIKE_A_SIZE.fullmatch(value) is not None
+    return isinstance(value, int)
 
 
 def public(settings: dict[str, Any]) -> dict[str, Any]:
-    """Returns the settings with only the names that a recording may keep."""
+    """Returns the settings without those whose very names may be secrets, and so are not stored."""
     known_words = key_names.words_of(KEYS)
     return {key: value for key, value in settings.items() if key_names.is_made_of(key, known_words)}
 
 
 def parse(text: str, path: Path) -> dict[str, Any]:
-    """By dotted keys. None stands for a value that is left out."""
-    opening, problem = _OPENING.search(text), f"{printable(str(path))} is no valid {NAME}"
-    try:
-        data = json.JSONDecoder().raw_decode(text, opening.start())[0] if opening else {}
-    except (ValueError, RecursionError) as error:
-        raise SgxprofError(f"{problem}: {error}. Give the whole file.") from None
+    """Returns the settings by their dotted keys, with None for each value that is not kept.
+
+    The first JSON object in the text is read, so other output may surround it. `path` names the
+    file in errors.
+    """
+    problem = f"{printable(str(path))} is no valid {NAME}"
+    data: dict[str, Any] = {}
+    if object_start := _OBJECT_START.search(text):
+        try:
+            data, _ = json.JSONDecoder().raw_decode(text, object_start.start())
+        except (ValueError, RecursionError) as error:
+            raise SgxprofError(f"{problem}: {error}. Give the whole file.") from None
     if not isinstance(data.get("resource_limits"), dict):
         raise SgxprofError(f"{problem}: its first object has no resource_limits. Give it alone.")
-    tables = {name: data[name] for name in _TABLES if isinstance(data.get(name), dict)}
-    pairs = ((f"{name}.{key}", value) for name, own in tables.items() for key, value in own.items())
-    return {key: _safe(key, value) for key, value in pairs}
+    settings = {}
+    for section in _SECTIONS:
+        if isinstance(data.get(section), dict):
+            for name, value in data[section].items():
+                key = f"{section}.{name}"
+                settings[key] = value if _is_safe_to_keep(key, value) else None
+    return settings

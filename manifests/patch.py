@@ -1,4 +1,9 @@
-"""Carries changes over to the text of a template, and checks that nothing else changed."""
+"""Edits the text of a Gramine manifest or template, and verifies that nothing else has changed.
+
+`rewriting` proposes ways to write each edit. This module parses each proposal, and takes the first
+whose settings are exactly the wanted ones. The text is handled as a list of statements, which are
+lines, or groups of lines that hold one value (see `syntax.statements`).
+"""
 
 from __future__ import annotations
 
@@ -10,15 +15,19 @@ from typing import Any
 
 from ..core.errors import SgxprofError
 from . import keys, rewriting, syntax, template
-from .edits import Drop, Edit, SetKey, applied, at, leaves
+from .edits import Edit, KeyPath, RemoveKey, SetKey, apply_edits, key_path, leaves
 from .manifest import MAX_BYTES
-from .redaction import UNRESOLVED, is_unknown
+from .redaction import UNRESOLVED, depends_on_template
 
-_MARK = "\ufeff"
+_BYTE_ORDER_MARK = "\ufeff"
 
 
-class _Line(str):
-    """Equal only to itself. difflib is quadratic in the number of lines that are alike."""
+class _UniqueString(str):
+    """A string that is equal only to itself, and not to another with the same characters.
+
+    difflib takes quadratic time on many lines that are alike. It need not compare characters here,
+    since the statements that an edit leaves alone remain the same objects.
+    """
 
     def __hash__(self) -> int:
         return id(self)
@@ -27,73 +36,104 @@ class _Line(str):
         return self is other
 
 
-def _data(pieces: list[str], version: keys.Version) -> dict[str, Any] | None:
+def _parse(statements: list[str], version: keys.Version) -> dict[str, Any] | None:
+    """Returns the settings in these statements, or None if they are not a valid template."""
     try:
-        return template.parse("".join(pieces), "the template", version).data
+        return template.parse("".join(statements), "the template", version).data
     except SgxprofError:
         return None
 
 
-def _comparable(data: dict[str, Any]) -> dict[Any, Any]:
-    def plain(value: Any) -> Any:
-        if not isinstance(value, list):
-            return UNRESOLVED if is_unknown(value) else value
-        uris = (
-            one["uri"] if isinstance(one, dict) and list(one) == ["uri"] else one for one in value
-        )
-        return [one for one in uris if one != UNRESOLVED]
+def _normalised_value(value: Any) -> Any:
+    """Removes the differences between values that only come from how a template is written."""
+    if not isinstance(value, list):
+        return UNRESOLVED if depends_on_template(value) else value
+    entries = []
+    for entry in value:
+        # In a list of files, { uri = "file:a" } means the same as "file:a".
+        if isinstance(entry, dict) and list(entry) == ["uri"]:
+            entry = entry["uri"]
+        if entry != UNRESOLVED:
+            entries.append(entry)
+    return entries
 
-    return {place: (plain(value), type(value)) for place, value in leaves(data) if value != {}}
+
+def _comparable(data: dict[str, Any]) -> dict[KeyPath, tuple[Any, type]]:
+    """Returns each setting with its type, since to Python 1 and True are equal."""
+    return {
+        path: (_normalised_value(value), type(value)) for path, value in leaves(data) if value != {}
+    }
 
 
-def edited(
-    pieces: list[str], edits: Iterable[Edit], version: keys.Version = keys.NEWEST
+def edit_statements(
+    statements: list[str], edits: Iterable[Edit], version: keys.Version = keys.NEWEST
 ) -> list[str] | None:
-    """Of `syntax.statements`. None if no way of writing an edit changes that and only that."""
-    if (data := _data(pieces, version)) is None:
+    """Returns the statements with the edits made, or None if some edit cannot be made safely."""
+    data = _parse(statements, version)
+    if data is None:
         return None
     for edit in edits:
-        tried = rewriting.attempts(pieces, edit, data)
-        data = applied(data, [edit])
+        proposals = rewriting.proposals(statements, edit, data)
+        data = apply_edits(data, [edit])
         wanted = _comparable(data)
-        right = (one for one in tried if _comparable(_data(one, version) or {}) == wanted)
-        if not (pieces := list(filter(None, next(right, [])))):
+        for proposal in proposals:
+            if _comparable(_parse(proposal, version) or {}) == wanted:
+                statements = [statement for statement in proposal if statement]
+                break
+        else:
             return None
-    return pieces
+        if not statements:
+            return None
+    return statements
 
 
-def _changed(original: list[str], changes: Mapping[str, Any]) -> list[str] | None:
-    is_marked = bool(original) and original[0].startswith(_MARK)
-    start = [original[0].removeprefix(_MARK), *original[1:]] if is_marked else original
-    edits = (Drop(at(k)) if value is None else SetKey(at(k), value) for k, value in changes.items())
-    if (pieces := edited(start, edits)) and is_marked:
-        pieces = [original[0] if pieces[0] is start[0] else _MARK + pieces[0], *pieces[1:]]
-    return pieces
+def _with_changes(statements: list[str], changes: Mapping[str, Any]) -> list[str] | None:
+    """Makes the changes, and keeps a byte order mark at the very start if the text has one."""
+    edits = [
+        RemoveKey(key_path(key)) if value is None else SetKey(key_path(key), value)
+        for key, value in changes.items()
+    ]
+    if not statements or not statements[0].startswith(_BYTE_ORDER_MARK):
+        return edit_statements(statements, edits)
+    unmarked_first = statements[0].removeprefix(_BYTE_ORDER_MARK)
+    edited = edit_statements([unmarked_first, *statements[1:]], edits)
+    if edited is None:
+        return None
+    marked_first = statements[0] if edited[0] is unmarked_first else _BYTE_ORDER_MARK + edited[0]
+    return [marked_first, *edited[1:]]
 
 
 def apply(text: str, changes: Mapping[str, Any]) -> str | None:
-    changed = _changed(list(syntax.statements(text)), changes)
-    return None if changed is None else "".join(changed)
+    """Returns the text with dotted keys set to new values, or None if that cannot be done safely.
+
+    A value of None removes its key.
+    """
+    edited = _with_changes(list(syntax.statements(text)), changes)
+    return None if edited is None else "".join(edited)
 
 
 def unified(path: Path, changes: Mapping[str, Any]) -> bytes | None:
-    """A patch for `patch -p0`, which keeps every other byte of the file."""
+    """Returns a diff for `patch -p0` that does to a file what `apply` does to a text, or None.
+
+    The diff keeps every other byte of the file, even bytes that are not valid UTF-8.
+    """
     if path.stat().st_size > MAX_BYTES:
         return None
     text = path.read_bytes().decode(errors="surrogateescape")
-    original: list[str] = list(map(_Line, syntax.statements(text)))
-    if (changed := _changed(original, changes)) is None:
+    original: list[str] = list(map(_UniqueString, syntax.statements(text)))
+    edited = _with_changes(original, changes)
+    if edited is None:
         return None
-    lines = {
-        id(piece): list(map(_Line, re.findall(r"[^\n]*\n|[^\n]+", piece)))
-        for piece in (*original, *changed)
+    # A statement that is on both sides gets the same line objects on both.
+    lines_by_id = {
+        id(statement): list(map(_UniqueString, re.findall(r"[^\n]*\n|[^\n]+", statement)))
+        for statement in (*original, *edited)
     }
-    before, after = (
-        [line for one in side for line in lines[id(one)]] for side in (original, changed)
-    )
-    name = f"{path}\t"  # the tab ends a name that has spaces
-    ended = (
+    old_lines = [line for statement in original for line in lines_by_id[id(statement)]]
+    new_lines = [line for statement in edited for line in lines_by_id[id(statement)]]
+    name = f"{path}\t"  # The tab tells `patch` where a name with spaces ends.
+    diff_lines = (
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for line in difflib.unified_diff(before, after, name, name)
+        for line in difflib.unified_diff(old_lines, new_lines, fromfile=name, tofile=name)
     )
-    return "".join(ended).encode(errors="surrogateescape")
+    return "".join(diff_lines).encode(errors="surrogateescape")

@@ -1,4 +1,9 @@
-"""Manifests as people keep them: Jinja templates, and excerpts pasted among other text."""
+"""Reads a Gramine manifest as people keep it: as a Jinja template, or pasted among other text.
+
+The values of a template's variables are known only to the user's build. So the template is expanded
+once for each way that its conditions can go, and each result is called a branch. A setting on which
+the branches agree is known. Any other gets the value `UNRESOLVED`, about which no check complains.
+"""
 
 from __future__ import annotations
 
@@ -8,153 +13,224 @@ from typing import Any, NamedTuple
 from ..core.errors import SgxprofError
 from ..core.units import printable
 from . import keys, syntax
-from .edits import Drop, Place, SetKey, applied, leaves
+from .edits import Edit, KeyPath, RemoveKey, SetKey, apply_edits, leaves
+from .line_filter import ELISION, TomlLineFilter
 from .manifest import Manifest
-from .redaction import UNRESOLVED, is_unknown
+from .redaction import UNRESOLVED, depends_on_template
 
 __all__ = ["UNRESOLVED", "ExpandedTemplate", "parse", "read"]
 
-_JINJA = re.compile(r"\{[{%#]")
-# What these stand for is Gramine's own, whatever the user's build sets.
-_OWN_EXPRESSION = re.compile(r"\{\{ \(?gramine\.[^{}]*\}\}")
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,40}[mK]")
-_OLD_NAME = re.compile(r"(\{\{ {0,4})graphene\.")
-# Their values are kept with the expressions in them, to be written again in another form.
-_OLD_PATHS = ("fs.mount.", "sgx.protected_", "sgx.trusted_files.", "sgx.allowed_files.")
+_JINJA_START = re.compile(r"\{[{%#]")
+# Gramine itself supplies the value of such an expression, whatever the user's build sets.
+_GRAMINE_EXPRESSION = re.compile(r"\{\{ \(?gramine\.[^{}]*\}\}")
+# Graphene is Gramine's former name.
+_GRAPHENE_EXPRESSION = re.compile(r"(\{\{ {0,4})graphene\.")
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]{0,40}[mK]")
+# These tables are obsolete forms of lists. Their values keep their expressions, so that
+# `lint --fix` can write them again in today's form.
+_OBSOLETE_TABLES = ("fs.mount.", "sgx.protected_", "sgx.trusted_files.", "sgx.allowed_files.")
+_SCALAR_TYPES = {"bool": bool, "int": int, "string": str, "size": str}
 
 
 class ExpandedTemplate(NamedTuple):
+    """The settings of a manifest or template, and what had to be done to read them."""
+
     manifest: Manifest
-    unresolved: list[str]  # keys that depend on a template's variables, wholly or in part
-    text: str  # with each line that is not the manifest's as a comment
-    notes: list[str]  # on why Gramine would not read the file as it is
+    # These dotted keys depend on the user's variables, wholly or in part.
+    unresolved: list[str]
+    # This is the text after cleaning. Each line that is not the manifest's is now a comment.
+    text: str
+    # Each of these is a reason why Gramine would not read the file as it is.
+    notes: list[str]
+
+
+class _CleanedText(NamedTuple):
+    text: str
+    notes: list[str]
+    # This is True if a line such as "..." shows that the user left lines out.
+    has_elision: bool
 
 
 def parse(text: str, origin: object, version: keys.Version = keys.NEWEST) -> Manifest:
+    """Returns only the settings that `read` finds."""
     return read(text, origin, version).manifest
 
 
 def read(text: str, origin: object, version: keys.Version = keys.NEWEST) -> ExpandedTemplate:
-    """A value that depends on a template's variables becomes `UNRESOLVED`, as does an entry that
-    a list may or may not have. In a list's strings, an expression stays `{{ as it was }}`."""
+    """Cleans and expands a text for that version of Gramine. `origin` is the file's name.
+
+    A value that depends on the template's variables becomes `UNRESOLVED`. A list that may have
+    further entries ends with `UNRESOLVED`. In the strings of a list, an expression stays
+    `{{ as it was }}`.
+    """
     if str(origin).endswith(".manifest.sgx") and syntax.SETTING.search(text):
-        return ExpandedTemplate(
-            Manifest.parse(text, origin), [], text, []
-        )  # braces are part of some name
-    notes = list(filter(None, [syntax.odd_character(text)]))
-    text, coloured = _COLOUR.subn("", text)
-    if coloured:
-        notes.append("it has a terminal's colour codes")
-    text, renamed = _OLD_NAME.subn(r"\1gramine.", text)
-    notes += ["its expressions say graphene for gramine"] * bool(renamed)
-    text, left_out, is_complete = _own_lines(syntax.without_odd_characters(text), origin)
-    notes += [f"line {left_out} is not TOML"] * bool(left_out)
-    branches: list[dict[str, Any]] = []
-    if _JINJA.search(text):
-        branches, has_all = _branches(text, origin)
-        is_complete &= has_all
-    data, conditional = _merged(branches or [Manifest.parse(text, origin).data], is_complete)
-    found = {".".join(map(str, place)): (place, value) for place, value in leaves(data)}
-    edits: list[SetKey | Drop] = []
-    for name, (place, value) in found.items():
-        key = keys.lookup(name)
-        if is_unknown(name) or (place in conditional and not (key and key.works_in(version))):
-            edits.append(Drop(place))
-        elif branches and is_unknown(value) and not name.startswith(_OLD_PATHS):
-            edits.append(SetKey(place, UNRESOLVED))
-    unresolved = [
-        name
-        for name, (_, value) in found.items()
-        if (branches or not is_complete) and _depends_on_the_user(f"{name} {value}")
-    ]
-    return ExpandedTemplate(Manifest(applied(data, edits)), unresolved, text, notes)
+        # A signed manifest is expanded already, so any braces in it are part of some file's name.
+        manifest = Manifest.parse(text, origin)
+        return ExpandedTemplate(manifest=manifest, unresolved=[], text=text, notes=[])
+
+    cleaned = _clean(text, origin)
+    is_template = _JINJA_START.search(cleaned.text) is not None
+    if is_template:
+        branches, has_all_branches = _expand_branches(cleaned.text, origin)
+    else:
+        branches = [Manifest.parse(cleaned.text, origin).data]
+        has_all_branches = True
+    is_complete = has_all_branches and not cleaned.has_elision
+    data, conditional_paths = _merge_branches(branches, is_complete=is_complete)
+
+    edits: list[Edit] = []
+    unresolved = []
+    settings = {_joined(path): (path, value) for path, value in leaves(data)}
+    for name, (path, value) in settings.items():
+        spec = keys.lookup(name)
+        is_valid_key = spec is not None and spec.works_in(version)
+        # A key that is set only under a condition may be meant for another version of Gramine.
+        if depends_on_template(name) or (path in conditional_paths and not is_valid_key):
+            edits.append(RemoveKey(path))
+        elif is_template and depends_on_template(value) and not name.startswith(_OBSOLETE_TABLES):
+            edits.append(SetKey(path, UNRESOLVED))
+        if (is_template or not is_complete) and _depends_on_the_user(f"{name} {value}"):
+            unresolved.append(name)
+    return ExpandedTemplate(
+        manifest=Manifest(apply_edits(data, edits)),
+        unresolved=unresolved,
+        text=cleaned.text,
+        notes=cleaned.notes,
+    )
+
+
+def _joined(path: KeyPath) -> str:
+    return ".".join(map(str, path))
 
 
 def _depends_on_the_user(text: str) -> bool:
-    return UNRESOLVED in text or "{{" in _OWN_EXPRESSION.sub("", text)
+    return UNRESOLVED in text or "{{" in _GRAMINE_EXPRESSION.sub("", text)
 
 
-def _own_lines(text: str, origin: object) -> tuple[str, int | None, bool]:
-    """The text with all other lines as comments, the first of those, and whether none is `...`."""
-    picker, lines, first, is_complete = syntax.TomlLineFilter(), text.split("\n"), None, True
-    picker.is_open = True
+def _clean(text: str, origin: object) -> _CleanedText:
+    """Undoes what pasting does to a manifest, and turns the lines around it into comments."""
+    notes = []
+    if note := syntax.describe_typographic_character(text):
+        notes.append(note)
+    text, colour_codes = _COLOUR_CODE.subn("", text)
+    if colour_codes:
+        notes.append("it has a terminal's colour codes")
+    text, old_names = _GRAPHENE_EXPRESSION.subn(r"\1gramine.", text)
+    if old_names:
+        notes.append("its expressions say graphene for gramine")
+
+    lines = syntax.without_typographic_characters(text).split("\n")
+    line_filter = TomlLineFilter(is_open=True)
+    foreign_line_numbers = []
+    has_elision = False
     for index, line in enumerate(lines):
-        is_elision = bool(syntax.ELISION.fullmatch(line.strip()))
-        is_complete &= not is_elision
-        is_own = picker.takes(line) and not is_elision
-        if not is_own and line.strip() and not line.lstrip().startswith("#"):
-            words = "".join(c for c in _JINJA.sub("{ ", line) if c.isprintable())
-            lines[index], first = f"# {words}" + "\r" * line.endswith("\r"), first or index + 1
-    if not picker.has_setting:
+        is_elision = ELISION.fullmatch(line.strip()) is not None
+        has_elision |= is_elision
+        is_toml = line_filter.takes(line) and not is_elision
+        if not is_toml and line.strip() and not line.lstrip().startswith("#"):
+            lines[index] = _as_comment(line)
+            foreign_line_numbers.append(index + 1)
+    if not line_filter.has_setting:
         raise SgxprofError(
             f"{printable(str(origin))} has no key of a Gramine manifest. Name a .manifest, "
             ".manifest.sgx or .manifest.template file, saved as UTF-8."
         )
-    return "\n".join(lines), first, is_complete
+    if foreign_line_numbers:
+        notes.append(f"line {foreign_line_numbers[0]} is not TOML")
+    return _CleanedText(text="\n".join(lines), notes=notes, has_elision=has_elision)
 
 
-def _branches(text: str, origin: object) -> tuple[list[dict[str, Any]], bool]:
-    """The data of each, and whether that is all that the template can give."""
-    from . import expansion, unknowns
+def _as_comment(line: str) -> str:
+    """Turns a line into a comment in which neither Jinja nor TOML finds anything to object to."""
+    without_markup = _JINJA_START.sub("{ ", line)
+    comment = "# " + "".join(filter(str.isprintable, without_markup))
+    return comment + "\r" if line.endswith("\r") else comment
 
-    texts, expressions, is_complete = expansion.expand(text, origin, unknowns.render)
-    stand_in = re.compile(expansion.STAND_IN_PATTERN)
-    whole_line = re.compile(rf"^[ \t]*{expansion.STAND_IN_PATTERN}[ \t]*$", re.MULTILINE)
 
-    def spelt(match: re.Match[str]) -> str:
-        number = int(match[1])
-        return f"{{{{ {expressions[number]} }}}}" if number < len(expressions) else match[0]
+def _expand_branches(text: str, origin: object) -> tuple[list[dict[str, Any]], bool]:
+    """Returns the settings of each branch, and whether they are all that the template can give."""
+    # Jinja is slow to import, and most commands never meet a template.
+    from . import expansion, undefined_variables
 
-    def restored(value: Any) -> Any:
+    expanded = expansion.expand(text, origin, undefined_variables.render)
+    placeholder = re.compile(expansion.PLACEHOLDER_PATTERN)
+    placeholder_line = re.compile(rf"^[ \t]*{expansion.PLACEHOLDER_PATTERN}[ \t]*$", re.MULTILINE)
+
+    def expression_for(match: re.Match[str]) -> str:
+        index = int(match[1])
+        if index >= len(expanded.expressions):  # The user's own digits look like a placeholder.
+            return match[0]
+        return "{{ " + expanded.expressions[index] + " }}"
+
+    def with_expressions(value: Any) -> Any:
+        """Puts the expressions back for their placeholders, throughout nested data."""
         if isinstance(value, dict):
-            return {restored(name): restored(inner) for name, inner in value.items()}
+            return {with_expressions(key): with_expressions(child) for key, child in value.items()}
         if isinstance(value, list):
-            return list(map(restored, value))
+            return list(map(with_expressions, value))
         if isinstance(value, str):
-            return stand_in.sub(spelt, value)
-        return UNRESOLVED if stand_in.search(str(value)) else value
+            return placeholder.sub(expression_for, value)
+        return UNRESOLVED if placeholder.search(str(value)) else value
 
-    branches, failures = [], []
-    for one in texts:
-        one, inserted = whole_line.subn("", one)
-        is_complete &= not inserted
+    branches = []
+    errors = []
+    is_complete = expanded.is_complete
+    for branch_text in expanded.texts:
+        # An expression that is alone on its line may insert any settings at all.
+        branch_text, unknown_lines = placeholder_line.subn("", branch_text)
+        if unknown_lines:
+            is_complete = False
         try:
-            branches.append(restored(Manifest.parse(one, origin).data))
-        except SgxprofError as error:  # the conditions that led there may exclude each other
-            failures.append(SgxprofError(stand_in.sub(spelt, str(error))))
+            branches.append(with_expressions(Manifest.parse(branch_text, origin).data))
+        except SgxprofError as error:
+            # One invalid branch is no mistake: its conditions may never be true together.
+            errors.append(SgxprofError(placeholder.sub(expression_for, str(error))))
     if not branches:
-        raise failures[0]
-    return branches, is_complete and not failures
+        raise errors[0]
+    return branches, is_complete and not errors
 
 
-def _is_never_right(place: Place, values: list[Any]) -> bool:
-    """The branches that set the key agree on a literal of a type that it does not take."""
-    given = [one for one in values if one is not None]
-    name, value = ".".join(map(str, place)), given[0]
-    if any(one != value for one in given) or is_unknown(value) or not (key := keys.lookup(name)):
-        return False
-    wanted = {"bool": bool, "int": int, "string": str, "size": str}.get(key.type)
-    wanted = str if name == "sgx.remote_attestation" else wanted
-    return wanted is not None and type(value) is not wanted
+def _merge_branches(
+    branches: list[dict[str, Any]], *, is_complete: bool
+) -> tuple[dict[str, Any], set[KeyPath]]:
+    """Returns the settings of all branches as one, and the keys that only some branches set.
 
-
-def _merged(branches: list[dict[str, Any]], is_complete: bool) -> tuple[dict[str, Any], set[Place]]:
-    """What all have in common, and the keys that only some have."""
+    `is_complete` is False if the real manifest may have more than the branches show.
+    """
     if len(branches) == 1 and is_complete:
         return branches[0], set()
-    flat = [dict(leaves(branch)) for branch in branches]
-    puts, conditional = [], set()
-    for place in dict.fromkeys(place for one in flat for place in one):
-        values = [one.get(place) for one in flat]
-        value, is_same = values[0], all(other == values[0] for other in values)
+    flat_branches = [dict(leaves(branch)) for branch in branches]
+    edits = []
+    conditional_paths = set()
+    for path in dict.fromkeys(path for branch in flat_branches for path in branch):
+        values = [branch.get(path) for branch in flat_branches]
         if None in values:
-            conditional.add(place)
-        if all(isinstance(one, list) for one in values) and not (is_same and is_complete):
-            common = set.intersection(*({repr(entry) for entry in one or ()} for one in values))
-            value = [*(entry for entry in value or () if repr(entry) in common), UNRESOLVED]
-        elif _is_never_right(place, values):
-            value = next(one for one in values if one is not None)
-        elif not is_same:
-            value = UNRESOLVED
-        puts.append(SetKey(place, value))
-    return applied({}, puts), conditional
+            conditional_paths.add(path)
+        edits.append(SetKey(path, _merge_values(path, values, is_complete=is_complete)))
+    return apply_edits({}, edits), conditional_paths
+
+
+def _merge_values(path: KeyPath, values: list[Any], *, is_complete: bool) -> Any:
+    """Merges the values that a key has in the branches. Those that do not set it give None."""
+    all_agree = all(value == values[0] for value in values)
+    if all(isinstance(value, list) for value in values) and not (all_agree and is_complete):
+        # Entries may be tables, which a set cannot hold, so they are compared by their repr.
+        common = set(map(repr, values[0]))
+        for entries in values[1:]:
+            common &= set(map(repr, entries))
+        return [*(entry for entry in values[0] if repr(entry) in common), UNRESOLVED]
+    given_values = [value for value in values if value is not None]
+    if all_agree or _is_wrong_wherever_set(path, given_values):
+        return given_values[0]
+    return UNRESOLVED
+
+
+def _is_wrong_wherever_set(path: KeyPath, given_values: list[Any]) -> bool:
+    """Says whether the branches that set a key agree on a value of a type that it does not take."""
+    name = _joined(path)
+    spec = keys.lookup(name)
+    value = given_values[0]
+    if not spec or depends_on_template(value) or any(other != value for other in given_values):
+        return False
+    wanted_type = str if name == "sgx.remote_attestation" else _SCALAR_TYPES.get(spec.type)
+    return wanted_type is not None and type(value) is not wanted_type

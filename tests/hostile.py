@@ -20,7 +20,7 @@ from sgxprof.core import secrets
 from sgxprof.core.errors import SgxprofError
 from sgxprof.core.facts import Machine, Run
 from sgxprof.core.units import parse_size
-from sgxprof.manifests import patch, syntax, template
+from sgxprof.manifests import line_filter, patch, template
 from sgxprof.tools.workflows import importing
 
 # A linear reader needs about a second for all shapes. Just under the longest line that is read,
@@ -47,7 +47,7 @@ def _patch(text):
 READERS = {
     "log": (gramine_log.parse, ["{}", "# of EEXITs: {}", "SGX stats for thread {}", "] ---- {}"]),
     "pastes": (
-        lambda text: pastes.Paste("", [text], syntax.TomlLineFilter()),
+        lambda text: pastes.Paste("", [text], line_filter.TomlLineFilter()),
         ["{}", "$ {}", "real{}"],
     ),
     "strace": (strace.parse, ["{}", "calls syscall\n{} read"]),

@@ -5,8 +5,16 @@ import random
 import shutil
 
 from sgxprof.manifests import check, fixing, keys, template
-from sgxprof.manifests.edits import Drop, MoveKey, SetKey, applied, at, find, leaves
-from sgxprof.manifests.syntax import dotted, written
+from sgxprof.manifests.edits import (
+    MoveKey,
+    RemoveKey,
+    SetKey,
+    apply_edits,
+    key_path,
+    leaves,
+    value_at,
+)
+from sgxprof.manifests.formatting import dotted_name, toml_value
 
 LIBOS, RUNTIME = "file:{{ gramine.libos }}", "file:{{ gramine.runtimedir() }}"
 BASE = {
@@ -76,7 +84,7 @@ _SETTINGS = [
     {"loader.argv_src_file": "file:words", "loader.insecure__use_cmdline_argv": False, "sgx.allowed_files": ["file:words"]},
     {"loader.env_src_file": "file:words", "loader.insecure__use_host_env": True},
     {"loader.env_src_file": "words"},
-    *({"loader.env.MODE": one} for one in ({"passthrough": True}, {"passthrough": False}, {"value": "b"}, {"value": 1}, {"value": "b", "passthrough": True}, {"valeu": "b"})),
+    *({"loader.env.MODE": entry} for entry in ({"passthrough": True}, {"passthrough": False}, {"value": "b"}, {"value": 1}, {"value": "b", "passthrough": True}, {"valeu": "b"})),
     {"sgx.edmm_enable": True, "sgx.preheat_enclave": True},
     {"sgx.edmm_enable": True, "sgx.enclave_size": "1G", "sgx.max_threads": 1},
     {"sgx.require_exinfo": True, "sgx.use_exinfo": True},
@@ -89,8 +97,8 @@ _SETTINGS = [
     {"sgx.max_threads": 1000},
     {"sgx.max_threads": 5000, "sgx.enclave_size": "4G"},
     {"sgx.insecure__rpc_thread_num": 300},
-    *({"sgx.enclave_size": one} for one in ("4M", "16M", "32M", "48M", "64m", "65536K", 67108864)),
-    *({"sys.stack.size": one} for one in ("64M", "1000", "8M")),
+    *({"sgx.enclave_size": entry} for entry in ("4M", "16M", "32M", "48M", "64m", "65536K", 67108864)),
+    *({"sys.stack.size": entry} for entry in ("64M", "1000", "8M")),
     {"sgx.remote_attestation": False},
     {"sgx.remote_attestation": "None"},
     {"sgx.ra_client_spid": "", "sgx.ra_client_linkable": False},
@@ -134,12 +142,12 @@ def _misspelt(chance, name):
 
 
 def _any_value(chance, data):
-    names = [n for n in keys.table() if "*" not in n and not n.startswith(_NOT_THE_MANIFESTS)]
-    return [SetKey(at(chance.choice(names)), chance.choice(_VALUES))]
+    names = [n for n in keys.known_keys() if "*" not in n and not n.startswith(_NOT_THE_MANIFESTS)]
+    return [SetKey(key_path(chance.choice(names)), chance.choice(_VALUES))]
 
 
 def _setting(chance, data):
-    return [SetKey(at(name), value) for name, value in chance.choice(_SETTINGS).items()]
+    return [SetKey(key_path(name), value) for name, value in chance.choice(_SETTINGS).items()]
 
 
 def _spelling(chance, data):
@@ -149,10 +157,10 @@ def _spelling(chance, data):
 
 def _mount(chance, data):
     place = ("fs", "mounts", chance.randrange(2, 5))
-    field = chance.choice(list(find(data, place)))
+    field = chance.choice(list(value_at(data, place)))
     return chance.choice(
         [
-            [Drop((*place, field))],
+            [RemoveKey((*place, field))],
             [MoveKey((*place, field), (*place, _misspelt(chance, field)))],
             [
                 SetKey(
@@ -177,13 +185,13 @@ def _trust(chance, data):
     return chance.choice(
         [
             [without],
-            [without, SetKey(at("sgx.allowed_files"), ["file:app"])],
-            [without, SetKey(at("sgx.file_check_policy"), "allow_all_but_log")],
-            [SetKey(first[:2], [one for one in listed if one != LIBOS])],
-            [SetKey(first[:2], {f"f{n}": one for n, one in enumerate(listed)})],
+            [without, SetKey(key_path("sgx.allowed_files"), ["file:app"])],
+            [without, SetKey(key_path("sgx.file_check_policy"), "allow_all_but_log")],
+            [SetKey(first[:2], [entry for entry in listed if entry != LIBOS])],
+            [SetKey(first[:2], {f"f{n}": entry for n, entry in enumerate(listed)})],
             *(
-                [SetKey(first, one)]
-                for one in ("app", "file:./app", {"uri": "file:app"}, {"url": "file:app"}, 7)
+                [SetKey(first, entry)]
+                for entry in ("app", "file:./app", {"uri": "file:app"}, {"url": "file:app"}, 7)
             ),
         ]
     )
@@ -191,10 +199,10 @@ def _trust(chance, data):
 
 def _old_mounts(chance, data):
     kept = chance.choice([0, 2])
-    old = {f"m{n}": one for n, one in enumerate(data["fs"]["mounts"][kept:])}
+    old = {f"m{n}": entry for n, entry in enumerate(data["fs"]["mounts"][kept:])}
     return [
-        SetKey(at("fs.mount"), old),
-        SetKey(at("fs.mounts"), data["fs"]["mounts"][:kept] or None),
+        SetKey(key_path("fs.mount"), old),
+        SetKey(key_path("fs.mounts"), data["fs"]["mounts"][:kept] or None),
     ]
 
 
@@ -211,31 +219,31 @@ _KINDS = (
 
 def _text(data, with_headers):
     lines, table = [], None
-    for number, (place, value) in enumerate(sorted(leaves(data), key=lambda one: one[0][0])):
+    for number, (place, value) in enumerate(sorted(leaves(data), key=lambda leaf: leaf[0][0])):
         if with_headers and place[0] != table:
             lines.append(f"[{(table := place[0])}]")
         entries = (
-            "".join(f"  {written(one)},  # entry\n" for one in value)
+            "".join(f"  {toml_value(entry)},  # entry\n" for entry in value)
             if isinstance(value, list)
             else ""
         )
-        shown = f"[\n{entries}]" if entries else written(value)
-        lines.append(f"{dotted(place[with_headers:])} = {shown}  # comment {number}")
+        shown = f"[\n{entries}]" if entries else toml_value(value)
+        lines.append(f"{dotted_name(place[with_headers:])} = {shown}  # comment {number}")
     return "\n".join(lines) + "\n"
 
 
 def mutated(seed, version):
-    """The edits, for a report, and the template."""
+    """Returns the edits that this seed chooses, and the text of the template with them made."""
     chance, data = random.Random(seed), copy.deepcopy(BASE)
     if version <= keys.LAST_WITHOUT_DEFAULT_LIBOS:
         data["loader"]["entrypoint"] = LIBOS
     edits = chance.choice(_KINDS)(chance, data)
-    return edits, _text(applied(data, edits), with_headers=chance.random() < 0.3)
+    return edits, _text(apply_edits(data, edits), with_headers=chance.random() < 0.3)
 
 
 def errors(text, version):
     found = check.mistakes(template.parse(text, "app", version), version)
-    return [one for one in found if one.refused]
+    return [mistake for mistake in found if mistake.refused]
 
 
 def fix(text, version):
@@ -243,7 +251,7 @@ def fix(text, version):
 
 
 class Judge:
-    """gramine-manifest, the signer and the loader of one build."""
+    """Tries a template on gramine-manifest, the signer and the loader of one build."""
 
     def __init__(self, rig):
         self._rig, self._known = rig, {}
@@ -254,7 +262,7 @@ class Judge:
         (self._folder / "words").write_bytes(b"A=b\0")
 
     def refusal(self, text):
-        """Its last words, or None if the program ran."""
+        """Returns the last lines of Gramine's error, or None if the program ran."""
         if text not in self._known:
             self._known[text] = self._try(text)
         return self._known[text]

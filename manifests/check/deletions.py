@@ -1,6 +1,7 @@
-"""Finds the edits that would delete a setting which the program may need.
+"""Finds out whether correcting a mistake in a manifest would delete a setting that may be needed.
 
-`--fix` deletes a key only if it is known to do nothing, or if another key does its work.
+`sgxprof lint --fix` deletes a key only if it is known to do nothing, or if another key does its
+work. Throughout, `before` and `after` are the manifest's data without and with the correction.
 """
 
 from __future__ import annotations
@@ -8,43 +9,58 @@ from __future__ import annotations
 from pathlib import PurePath
 from typing import Any
 
-from ..edits import Drop, Place, at, find
-from ..syntax import dotted
+from ..edits import KeyPath, RemoveKey, key_path, value_at
+from ..formatting import dotted_name
+from ..manifest import Manifest
 from .mistake import Mistake
 
+# A URI with one of these in it names Gramine's own library OS.
 _LIBOS_NAMES = ("libsysdb.so", "gramine.libos", "graphene.libos")
 
 
-def _is_superseded(name: str, value: Any, after: dict[str, Any]) -> bool:
-    """Says whether a key from before Gramine 1.4 can go without a change to the program."""
-    entrypoint = find(after, at("libos.entrypoint"))
-    if name == "loader.exec":
-        return entrypoint is not None
-    if name == "loader.preload":
-        return all(any(libos in uri for libos in _LIBOS_NAMES) for uri in str(value).split(","))
-    if name == "loader.argv0_override":
-        # Without it, the program's own name is that of the entry point, unless these give one.
-        has_argv = any(find(after, at(key)) for key in ("loader.argv", "loader.argv_src_file"))
-        return has_argv or PurePath(str(value)).name == PurePath(str(entrypoint)).name
-    return True
+def lost_settings(
+    mistake: Mistake, *, before: dict[str, Any], after: dict[str, Any]
+) -> tuple[KeyPath, ...]:
+    """Returns the keys that the mistake's edits remove, although the program may need them."""
+    return tuple(
+        edit.path
+        for edit in mistake.edits
+        if isinstance(edit, RemoveKey) and _is_lost(mistake, edit, before=before, after=after)
+    )
 
 
-def _is_lost(mistake: Mistake, edit: Drop, before: dict[str, Any], after: dict[str, Any]) -> bool:
-    value = find(before, edit.place)
-    if edit.instead:
-        kept = find(after, edit.instead)
+def _is_lost(
+    mistake: Mistake, removal: RemoveKey, *, before: dict[str, Any], after: dict[str, Any]
+) -> bool:
+    value = value_at(before, removal.path)
+    if removal.superseded_by:
+        # A single value gives way to that of the other key, but the entries of a list or a table
+        # were probably meant in addition to its entries.
+        kept = value_at(after, removal.superseded_by)
         if isinstance(value, list):
             return not isinstance(kept, list) or any(entry not in kept for entry in value)
         return isinstance(value, dict) and value != kept
     if mistake.id == "unknown_key":
         return value not in ({}, [], "")
     if mistake.id == "key_too_new":
-        return value is not False and edit.place != at("loader.entrypoint.sha256")
-    return not _is_superseded(dotted(edit.place), value, after)
+        # An older Gramine computes the hash of its library OS by itself.
+        return value is not False and removal.path != key_path("loader.entrypoint.sha256")
+    return not _can_be_removed(dotted_name(removal.path), value, Manifest(after))
 
 
-def lost_settings(
-    mistake: Mistake, before: dict[str, Any], after: dict[str, Any]
-) -> tuple[Place, ...]:
-    drops = (edit for edit in mistake.edits if isinstance(edit, Drop))
-    return tuple(edit.place for edit in drops if _is_lost(mistake, edit, before, after))
+def _can_be_removed(dotted_key: str, value: Any, corrected: Manifest) -> bool:
+    """Says whether a key can go without a change to the program.
+
+    All keys can but three from before Gramine 1.4, whose work must first be done by others.
+    """
+    entrypoint = corrected.find("libos.entrypoint")
+    if dotted_key == "loader.exec":
+        return entrypoint is not None
+    if dotted_key == "loader.preload":
+        return all(any(name in uri for name in _LIBOS_NAMES) for uri in str(value).split(","))
+    if dotted_key == "loader.argv0_override":
+        # Without this key, argv[0] is the entry point's name, unless the manifest gives arguments.
+        if corrected.find("loader.argv") or corrected.find("loader.argv_src_file"):
+            return True
+        return PurePath(str(value)).name == PurePath(str(entrypoint)).name
+    return True

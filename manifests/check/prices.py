@@ -1,45 +1,64 @@
-"""Says so wherever a fix lowers a limit or weakens security, whichever check made it."""
+"""Warns where the correction of a manifest's mistake would lower a limit or weaken security.
+
+Reports show such drawbacks after the word "Price:". They are found here by comparing the manifest's
+data before and after the correction, so no check can forget to mention them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from ...core.units import KIB, format_size
-from ..edits import Drop, MoveKey, find
+from ..edits import MoveKey, RemoveKey, value_at
+from ..formatting import dotted_name
 from ..manifest import Manifest
-from ..syntax import dotted
 from .mistake import Mistake
 
-_INSECURE = ("insecure", "sgx.debug", "sgx.allowed_files", "sgx.file_check_policy")
-_DEFAULT_STACK_BYTES, _DEFAULT_DESCRIPTORS = 256 * KIB, 900
+# A key weakens security if its name contains one of these.
+_INSECURE_NAMES = ("insecure", "sgx.debug", "sgx.allowed_files", "sgx.file_check_policy")
+_HARMLESS_VALUES = (False, "strict", None)
+# These defaults are from Gramine's documentation of the manifest's syntax.
+_DEFAULT_STACK_BYTES = 256 * KIB
+_DEFAULT_BRK_BYTES = 256 * KIB
+_DEFAULT_FILE_DESCRIPTORS = 900
 
 
-def _limits(data: dict[str, Any]) -> dict[str, int]:
-    manifest = Manifest(data)
+def full_price(mistake: Mistake, *, before: dict[str, Any], after: dict[str, Any]) -> str:
+    """Returns the price that the check gave, followed by those found here, or "" if none."""
+    sentences = [mistake.price] if mistake.price else []
+    sentences += _lowered_limits(before=Manifest(before), after=Manifest(after))
+    sentences += _insecure_keys(mistake, after)
+    # The first sentence follows "Price:", and so stays in lower case.
+    capitalised = [sentence[0].upper() + sentence[1:] for sentence in sentences[1:]]
+    return " ".join(sentences[:1] + capitalised)
+
+
+def _limits(manifest: Manifest) -> dict[str, int]:
     return {
         "sgx.max_threads": manifest.max_threads,
-        "sys.fds.limit": manifest.get("sys.fds.limit", _DEFAULT_DESCRIPTORS),
+        "sys.fds.limit": manifest.get("sys.fds.limit", _DEFAULT_FILE_DESCRIPTORS),
         "sgx.insecure__rpc_thread_num": manifest.rpc_threads,
         "sgx.enclave_size": manifest.enclave_bytes,
         "sys.stack.size": manifest.size("sys.stack.size") or _DEFAULT_STACK_BYTES,
-        "sys.brk.max_size": manifest.size("sys.brk.max_size") or _DEFAULT_STACK_BYTES,
+        "sys.brk.max_size": manifest.size("sys.brk.max_size") or _DEFAULT_BRK_BYTES,
     }
 
 
-def _losses(mistake: Mistake, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
-    for (name, old), new in zip(_limits(before).items(), _limits(after).values(), strict=True):
-        if new < old:
-            show = format_size if name.endswith("size") else str
-            yield f"it lowers {name} from {show(old)} to {show(new)}."
+def _lowered_limits(*, before: Manifest, after: Manifest) -> Iterator[str]:
+    new_limits = _limits(after)
+    for key, old_limit in _limits(before).items():
+        if new_limits[key] < old_limit:
+            as_text = format_size if key.endswith("size") else str
+            yield f"it lowers {key} from {as_text(old_limit)} to {as_text(new_limits[key])}."
+
+
+def _insecure_keys(mistake: Mistake, after: dict[str, Any]) -> Iterator[str]:
     for edit in mistake.edits:
-        place = edit.to if isinstance(edit, MoveKey) else edit.place
-        is_on = not isinstance(edit, Drop) and find(after, place) not in (False, "strict", None)
-        if is_on and any(mark in dotted(place) for mark in _INSECURE):
-            yield f"it puts {dotted(place)} into effect, which is insecure."
-
-
-def added(mistake: Mistake, before: dict[str, Any], after: dict[str, Any]) -> Mistake:
-    first, *more = [*filter(None, [mistake.price]), *_losses(mistake, before, after)] or [""]
-    return replace(mistake, price=" ".join([first, *(one[0].upper() + one[1:] for one in more)]))
+        if isinstance(edit, RemoveKey):
+            continue
+        path = edit.destination if isinstance(edit, MoveKey) else edit.path
+        key = dotted_name(path)
+        is_insecure_key = any(name in key for name in _INSECURE_NAMES)
+        if is_insecure_key and value_at(after, path) not in _HARMLESS_VALUES:
+            yield f"it puts {key} into effect, which is insecure."

@@ -1,4 +1,8 @@
-"""Values of the wrong type, or outside what their key takes."""
+"""Checks a Gramine manifest for values of the wrong type, or outside what their key takes.
+
+Up to three programs read a manifest, and they differ in what they refuse: gramine-manifest, which
+has checked it against a schema since Gramine 1.8, the signing tool, and the loader at run time.
+"""
 
 from __future__ import annotations
 
@@ -11,139 +15,185 @@ from ...core.errors import SgxprofError
 from ...core.secrets import REDACTED
 from ...core.units import manifest_size, parse_size
 from .. import keys
-from ..edits import Place, SetKey, at, find, leaves
-from ..keys import Key, Version
+from ..edits import KeyPath, SetKey, key_path, leaves, value_at
+from ..formatting import dotted_name
+from ..keys import KeySpec, Version
 from ..manifest import Manifest
-from ..redaction import is_unknown
-from ..syntax import SECTIONS, dotted
+from ..redaction import depends_on_template
+from ..syntax import SECTIONS
 from .mistake import Mistake
 
-_TYPES = {"bool": bool, "int": int, "string": str, "size": str, "list": list}
-_EXAMPLES = {
+_PYTHON_TYPES: dict[str, type] = {
+    "bool": bool,
+    "int": int,
+    "string": str,
+    "size": str,
+    "list": list,
+}
+_TYPE_DESCRIPTIONS = {
     "bool": "true or false",
     "int": "a number without quotes",
     "string": "a string in quotes",
     "size": 'a size in quotes, such as "256M"',
     "list": "a list in brackets",
 }
-_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
-_CLOSE_SPELLING = 0.75
-_FORMS = {
+_BOOLEAN_WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+# A misspelt value must have this ratio of difflib's with the value that it is corrected to.
+_MIN_SIMILARITY = 0.75
+# The strings in these tables must match a pattern, which is given with its description.
+_STRING_FORMAT_BY_TABLE = {
     "fs.insecure__keys.": (r"[0-9a-fA-F]{32}", "32 hexadecimal digits"),
     "sgx.seal_key.": (r"(?:0[xX])?[0-9a-fA-F]{1,16}", 'a hexadecimal mask, such as "0xffffffff"'),
 }
-# Before 1.8 only the signer reads these, and it takes whatever is not `true` for false.
-_OF_THE_SIGNER = ("sgx.use_exinfo", "sgx.require_")
+# Before 1.8 only the signing tool reads these keys, and it takes whatever is not `true` for false.
+_KEYS_OF_THE_SIGNER = ("sgx.use_exinfo", "sgx.require_")
+# Every version refuses any wrong value of these keys.
+_STRICT_KEYS = ("sgx.trusted_files", "sgx.enclave_size", "sgx.max_threads", "libos.entrypoint")
+# In keys.toml, the ranges that end at or below this are those of amounts, such as threads. The
+# wider ones are those of identifiers.
+_GREATEST_AMOUNT = 4096
 
 
 def find_all(manifest: Manifest, version: Version) -> Iterator[Mistake]:
-    tables = {at(name)[:end] for name in keys.table() for end in range(1, name.count(".") + 1)}
-    for place in sorted(tables - {at("loader.entrypoint")}):
-        value = find(manifest.data, place)
-        if not (value is None or isinstance(value, dict) or is_unknown(value)):
-            refused = version >= keys.FIRST_WITH_SCHEMA or place[-1] in (*SECTIONS, "cpu_features")
-            text = f"{dotted(place)} must be a table of keys."
-            yield Mistake("invalid_value", text, refused=refused, place=place)
-    for name, key in _keys_in(manifest, version):
-        value = find(manifest.data, name)
-        if mistake := checked(name, value, key, _is_read(manifest, name, value, key, version)):
-            yield mistake
-
-
-def _keys_in(manifest: Manifest, version: Version) -> Iterator[tuple[Place, Key]]:
-    for name, key in keys.table().items():
-        if not key.works_in(version) or key.type == "any":
+    # loader.entrypoint is a table in some versions, and a string in others.
+    for path in sorted(keys.known_tables() - {key_path("loader.entrypoint")}):
+        value = value_at(manifest.data, path)
+        if value is None or isinstance(value, dict) or depends_on_template(value):
             continue
-        place = at(name.removesuffix(".*"))
-        value = find(manifest.data, place)
+        yield Mistake(
+            id="invalid_value",
+            text=f"{dotted_name(path)} must be a table of keys.",
+            refused=version >= keys.FIRST_WITH_SCHEMA or path[-1] in (*SECTIONS, "cpu_features"),
+            invalid_path=path,
+        )
+    for path, spec in _keys_to_check(manifest, version):
+        refused = _would_refuse(manifest, path=path, spec=spec, version=version)
+        yield from check_value(path, value_at(manifest.data, path), spec, refused=refused)
+
+
+def _keys_to_check(manifest: Manifest, version: Version) -> Iterator[tuple[KeyPath, KeySpec]]:
+    """Yields each key that the manifest sets and this version reads, with what the key takes."""
+    for name, spec in keys.known_keys().items():
+        if not spec.works_in(version) or spec.type == "any":
+            continue
+        path = key_path(name.removesuffix(".*"))
+        value = value_at(manifest.data, path)
+        is_table = isinstance(value, dict)
         if name.endswith("*"):
-            yield from (((*place, one), key) for one in value or () if isinstance(value, dict))
-        elif value is not None and not (name == "loader.entrypoint" and isinstance(value, dict)):
-            yield place, key
-    if not isinstance(value := manifest.find("sgx.remote_attestation"), bool | None):
-        kinds = ["none", "dcap", *["epid"] * (version <= (1, 8))]
-        yield at("sgx.remote_attestation"), Key("string", values=kinds)
+            if is_table:
+                yield from (((*path, child_name), spec) for child_name in value)
+        elif value is not None and not (name == "loader.entrypoint" and is_table):
+            yield path, spec
+    # The old boolean form of this key is checked among the outdated keys.
+    if not isinstance(manifest.find("sgx.remote_attestation"), bool | None):
+        schemes = ["none", "dcap"]
+        if version <= (1, 8):
+            schemes.append("epid")
+        yield key_path("sgx.remote_attestation"), KeySpec(type="string", values=schemes)
 
 
-def _is_read(manifest: Manifest, place: Place, value: Any, key: Key, version: Version) -> bool:
-    """The loader passes over a list where it wants one value, and the other way round."""
-    name, has_schema = dotted(place), version >= keys.FIRST_WITH_SCHEMA
+def _would_refuse(manifest: Manifest, *, path: KeyPath, spec: KeySpec, version: Version) -> bool:
+    """Says whether Gramine stops at this key's value, should it be wrong, or passes over it."""
+    name = dotted_name(path)
+    value = value_at(manifest.data, path)
+    has_schema = version >= keys.FIRST_WITH_SCHEMA
     if name.startswith("sgx.profile.") and name != "sgx.profile.enable":
-        is_of_schema = has_schema and not (isinstance(value, _TYPES[key.type]) and key.range)
-        return is_of_schema or manifest.find("sgx.profile.enable") not in (None, "none")
+        # The schema checks no ranges, and the loader reads these keys only if profiling is on.
+        can_only_be_out_of_range = bool(spec.range) and isinstance(value, _PYTHON_TYPES[spec.type])
+        if has_schema and not can_only_be_out_of_range:
+            return True
+        return manifest.find("sgx.profile.enable") not in (None, "none")
     if name in ("sgx.isvprodid", "sgx.isvsvn"):
-        return not isinstance(value, bool)  # to the signer, true is 1
-    if has_schema or name.startswith("sgx.cpu_features."):
+        return not isinstance(value, bool)  # The signing tool takes true for 1.
+    if has_schema or name.startswith("sgx.cpu_features.") or name in _STRICT_KEYS:
         return True
-    if name == "sys.disallow_subprocesses":  # it is read when the program forks
+    if name == "sys.disallow_subprocesses":  # Gramine reads it only when the program forks.
         return False
-    if name in ("sgx.trusted_files", "sgx.enclave_size", "sgx.max_threads", "libos.entrypoint"):
-        return True
-    if key.type == "list":
+    # The loader passes over one value where it wants a list, and over a list where it wants one.
+    if spec.type == "list":
         return name == "fs.mounts"
-    return not isinstance(value, list | dict) and not name.startswith(_OF_THE_SIGNER)
+    return not isinstance(value, list | dict) and not name.startswith(_KEYS_OF_THE_SIGNER)
 
 
-def checked(place: Place, value: Any, key: Key, refused: bool = True) -> Mistake | None:
-    if is_unknown(value) or not (problem := _problem(dotted(place), value, key)):
-        return None
-    meant = _meant(value, key)
-    is_mended = meant is not None and not _problem(dotted(place), meant, key)
-    return Mistake(
-        "invalid_value",
-        f"Gramine {'refuses' if refused else 'ignores'} {dotted(place)}: it must be {problem}.",
-        (SetKey(place, meant),) * is_mended,
+def check_value(
+    path: KeyPath, value: Any, spec: KeySpec, *, refused: bool = True
+) -> Iterator[Mistake]:
+    """Yields a mistake if the key at `path` does not take this value, with a fix if one is clear."""
+    if depends_on_template(value):
+        return
+    name = dotted_name(path)
+    requirement = _unmet_requirement(name, value, spec)
+    if not requirement:
+        return
+    corrected = _corrected_value(value, spec)
+    can_fix = corrected is not None and not _unmet_requirement(name, corrected, spec)
+    yield Mistake(
+        id="invalid_value",
+        text=f"Gramine {'refuses' if refused else 'ignores'} {name}: it must be {requirement}.",
+        edits=(SetKey(path, corrected),) if can_fix else (),
         refused=refused,
-        place=place,
+        invalid_path=path,
     )
 
 
-def _problem(name: str, value: Any, key: Key) -> str | None:
-    kind: Any = type(value)
-    if kind is not _TYPES[key.type] or (key.type == "size" and not _is_size(name, value)):
-        return _EXAMPLES[key.type]
-    if key.values and value not in key.values:
-        return "one of " + ", ".join(f'"{allowed}"' for allowed in key.values)
-    if key.range and not key.range[0] <= value <= key.range[1]:
-        return f"at least {key.range[0]}" if value < key.range[0] else f"at most {key.range[1]}"
-    for start, (pattern, form) in _FORMS.items():
-        if name.startswith(start) and value != REDACTED and not re.fullmatch(pattern, value):
-            return form
+def _unmet_requirement(name: str, value: Any, spec: KeySpec) -> str | None:
+    """Returns the words that complete "it must be", or None if the value is valid."""
+    value_type: type = type(value)
+    if value_type is not _PYTHON_TYPES[spec.type]:
+        return _TYPE_DESCRIPTIONS[spec.type]
+    if spec.type == "size" and not _is_valid_size(name, value):
+        return _TYPE_DESCRIPTIONS["size"]
+    if spec.values and value not in spec.values:
+        return "one of " + ", ".join(f'"{allowed}"' for allowed in spec.values)
+    if spec.range:
+        least, greatest = spec.range
+        if value < least:
+            return f"at least {least}"
+        if value > greatest:
+            return f"at most {greatest}"
+    for table, (pattern, description) in _STRING_FORMAT_BY_TABLE.items():
+        if name.startswith(table) and value != REDACTED and not re.fullmatch(pattern, value):
+            return description
     return None
 
 
-def _size(text: str) -> int | None:
+def _size_bytes(text: str) -> int | None:
     try:
         return parse_size(text)
     except SgxprofError:
         return None
 
 
-def _is_size(name: str, text: str) -> bool:
-    """The signer, unlike the loader, knows only capitals."""
+def _is_valid_size(name: str, text: str) -> bool:
+    # The signing tool reads sgx.enclave_size, and unlike the loader it knows only capital letters.
     units = "KMG" if name == "sgx.enclave_size" else "KMGkmg"
-    return bool(re.fullmatch(rf"[0-9]{{1,20}}[{units}]?", text)) and _size(text) is not None
+    return bool(re.fullmatch(rf"[0-9]{{1,20}}[{units}]?", text)) and _size_bytes(text) is not None
 
 
-def _meant(value: Any, key: Key) -> Any:
-    """The same value in the right form, where there can be no doubt."""
-    text = str(value).strip()
-    if key.type == "list":
-        old_table = [one for _, one in leaves(value)] if isinstance(value, dict) else [value]
-        return old_table if all(str(one).startswith("file:") for one in old_table) else None
+def _corrected_value(value: Any, spec: KeySpec) -> Any:
+    """Returns the same value in the form that the key takes, or None if there is any doubt."""
+    if spec.type == "list":
+        # Old versions of Gramine had tables of URIs where there are now lists.
+        entries = [entry for _, entry in leaves(value)]
+        return entries if all(str(entry).startswith("file:") for entry in entries) else None
     if isinstance(value, list | dict) or value == REDACTED:
         return None
-    if key.type == "bool":
-        return _TRUTHS.get(text.lower())
-    if key.type == "int":
-        number = int(text) if re.fullmatch(r"[0-9]{1,19}", text) else None
-        # A limit that is too high means as much as possible; an id does not.
-        is_limit = key.range and key.range[1] <= 4096
-        return min(number, key.range[1]) if number and key.range and is_limit else number
-    if key.type == "size":
-        return manifest_size(size) if isinstance(value, str) and (size := _size(text)) else None
-    if key.values:
-        return next(
-            iter(difflib.get_close_matches(text.lower(), key.values, 1, _CLOSE_SPELLING)), None
-        )
-    return None
+    text = str(value).strip()
+    if spec.type == "bool":
+        return _BOOLEAN_WORDS.get(text.lower())
+    if spec.type == "int":
+        return _corrected_number(text, spec)
+    if spec.type == "size":
+        size_bytes = _size_bytes(text) if isinstance(value, str) else None
+        return manifest_size(size_bytes) if size_bytes else None
+    matches = difflib.get_close_matches(text.lower(), spec.values, n=1, cutoff=_MIN_SIMILARITY)
+    return matches[0] if matches else None
+
+
+def _corrected_number(text: str, spec: KeySpec) -> int | None:
+    if not re.fullmatch(r"[0-9]{1,19}", text):
+        return None
+    # Too high an amount means as much as possible. Too high an identifier has no such meaning.
+    if spec.range and spec.range[1] <= _GREATEST_AMOUNT:
+        return min(int(text), spec.range[1])
+    return int(text)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from ...analyzers.result import Advice, Explanation
 from ...core.shell_words import REDACTED
+from ...manifests.formatting import toml_value
 from ...manifests.manifest import Manifest
-from ...manifests.redaction import is_unknown
-from ...manifests.syntax import written
+from ...manifests.redaction import depends_on_template
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ def _line_in(file_name: str, key: str, value: Any) -> str:
 
 
 def _manifest_edit(key: str, value: Any, manifest: Manifest | None) -> SettingEdit:
-    new_line = f"{key} = {written(value)}"
+    new_line = f"{key} = {toml_value(value)}"
     if manifest is None:
         return SettingEdit(action="set", key=key, new_line=new_line)
     old_value = manifest.find(key)
@@ -62,9 +62,9 @@ def _manifest_edit(key: str, value: Any, manifest: Manifest | None) -> SettingEd
         type(old_value) is type(value)
         and not isinstance(old_value, (list, dict))
         and old_value != REDACTED
-        and not is_unknown(old_value)
+        and not depends_on_template(old_value)
     )
-    old_line = f"{key} = {written(old_value) if can_be_quoted else '...'}"
+    old_line = f"{key} = {toml_value(old_value) if can_be_quoted else '...'}"
     return SettingEdit(action="replace", key=key, old_line=old_line, new_line=new_line)
 
 

@@ -19,7 +19,7 @@ from ...core.secrets import public_title
 from ...core.stacks import GRAMINE_OWNERS, Profile
 from ...core.text_files import read_pieces
 from ...core.units import MIB, counted, printable
-from ...manifests import occlum_json, other_runtimes, syntax, template
+from ...manifests import line_filter, occlum_json, other_runtimes, template
 from .progress import say
 
 MAX_TEXT_BYTES = 256 * MIB
@@ -57,7 +57,7 @@ class _Importer:
         """Whether anything in it was recognised. One file may have several kinds of output."""
         facts, name = self.recording.facts, printable(str(path))
         pieces = read_pieces(path, MAX_TEXT_BYTES, pastes.TOO_MUCH, LONGEST_LINE)
-        paste = pastes.Paste(name, pieces, syntax.TomlLineFilter())
+        paste = pastes.Paste(name, pieces, line_filter.TomlLineFilter())
         lines = [line for part in paste.parts for line in part.lines]
         text = "\n".join(lines)
         settings = self._read_settings(paste, text, path)

@@ -25,9 +25,9 @@ def mistakes(case: GramineAdviceContext) -> Iterator[Advice]:
         if found.id in _FATAL and evidence.manifest_has_run(case.facts):
             continue  # it ran
         yield Advice(
-            *(found.id, "", found.text, found.set),
+            *(found.id, "", found.text, found.keys_to_set),
             price=found.price,
-            remove=list(found.remove),
+            remove=list(found.keys_to_remove),
             error=found.refused,
         )
     yield from _exinfo(case)
