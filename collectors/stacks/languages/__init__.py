@@ -1,1 +1,1 @@
-"""The frames of Python, Java, JavaScript and Go, which the unwinder asks for."""
+"""Reads the frames of Python, Java, JavaScript and Go, which the C unwinder cannot read alone."""

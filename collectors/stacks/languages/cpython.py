@@ -1,227 +1,241 @@
-"""CPython's frames, read from the interpreter's state and put among the native ones."""
+"""Reads a thread's Python frames from a running CPython, and puts them among its native frames.
+
+Python's frames are not on the native stack, which shows only calls of the interpreter's loop. So
+this module finds the thread's `PyThreadState`, follows its chain of Python frames, and works out
+which call of the loop is running each of them. cpython.toml has the offsets for each version.
+"""
 
 from __future__ import annotations
 
 import bisect
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import tomli
 
 from ....core.stacks import MAX_DEPTH
-from . import cpython_lines
-from .reading import GARBAGE, Binary, Fields, Number, Place, ProcessMemory, UnknownVersion, bounded
+from .cpython_code import CodeObjects
+from .reading import GARBAGE, Binary, Fields, PlaceIds, ProcessMemory, UnknownVersion
 
-_MOST_THREADS, _MOST_TABLE_BYTES = 4096, 1 << 20
-_IS_FUNCTION = 1  # CO_OPTIMIZED
-_TYPE, _SIZE, _BYTES = 8, 16, 32  # in any object, in one of variable size, and in bytes
-# Since 3.13 the runtime begins with a table of offsets, since these move between its releases.
-_OWN_TABLE = Fields((40, "Q"), (64, "Q"), (72, "Q"))
-_ENTRY_OWNER = 3  # and above: a frame that only marks a call from C
-# A thread's descriptor lies at the top of its stack, beyond its thread-local data.
+_LOOP_FUNCTION = "_PyEval_EvalFrameDefault"
+_MOST_THREADS = 4096
+# Since 3.13 `_PyRuntime` begins with a table of offsets, since these move between patch releases.
+_PUBLISHED_NAMES = ("interpreters", "interpreter_next", "threads")
+_PUBLISHED_OFFSETS = Fields((40, "Q"), (64, "Q"), (72, "Q"))
+# Since 3.12 a frame with this `owner` or a higher one runs no code, and only marks a call from C.
+_FIRST_ENTRY_OWNER = 3
+# A thread's pthread descriptor lies at the top of its stack, beyond its thread-local data.
 _BELOW_DESCRIPTOR_BYTES = 1 << 18
-_ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 
 def layouts() -> dict[str, dict[str, int]]:
+    """Returns the offsets of CPython's structures for each version, such as "3.12"."""
     return tomli.loads(Path(__file__).with_name("cpython.toml").read_text(encoding="utf-8"))
 
 
 class CPythonRuntime:
+    """The file of one CPython. It raises UnknownVersion if that version cannot be read."""
+
     def __init__(self, binary: Binary) -> None:
-        names = ("_PyRuntime", "PyCode_Type", "Py_Version", "_PyEval_EvalFrameDefault")
-        self.symbols = symbols = binary.symbols(*names)
-        if "Py_Version" in symbols:
-            self.minor = binary.integer(symbols["Py_Version"][0]) >> 16 & 255
+        self.symbols = binary.symbols("_PyRuntime", "PyCode_Type", "Py_Version", _LOOP_FUNCTION)
+        if "Py_Version" in self.symbols:
+            self.minor = binary.integer(self.symbols["Py_Version"][0]) >> 16 & 255
+        elif binary.mentions("Py_NewRef"):
+            self.minor = 10
+        elif binary.mentions("PyFrame_GetCode"):
+            self.minor = 9
         else:
-            added = ("PyFrame_GetCode", "Py_NewRef")  # by 3.9 and by 3.10
-            self.minor = 8 + sum(map(binary.mentions, added))
-        if f"3.{self.minor}" not in layouts():
-            raise UnknownVersion(f"Python 3.{self.minor}" + " or older" * (self.minor == 8))
+            raise UnknownVersion("Python 3.8 or older")
+        offsets = layouts().get(f"3.{self.minor}")
+        if offsets is None:
+            raise UnknownVersion(f"Python 3.{self.minor}")
         if binary.mentions("_Py_DecRefShared"):
             raise UnknownVersion(f"Python 3.{self.minor} without the GIL")
-        self.offsets = layouts()[f"3.{self.minor}"]
+        self.offsets = offsets
+
+    def frame_reader(
+        self, memory: ProcessMemory, *, base: int, id_of: PlaceIds
+    ) -> CPythonFrameReader:
+        """Returns a reader for a process that has loaded this file at the address `base`."""
+        return CPythonFrameReader(self, memory, base=base, id_of=id_of)
 
 
-class HostFrame(NamedTuple):
-    """As in native/unwind/languages.h."""
+class NativeFrame(NamedTuple):
+    """A frame of CPython's own C code: `struct sgxprof_host_frame` in native/unwind/languages.h."""
 
-    position: int
+    position: int  # This is its index in the stack, from the innermost frame.
     address: int
     sp: int
     callers_sp: int
 
 
-class _Call(NamedTuple):
-    """The frames that one call of the interpreter's loop is running, innermost first."""
+class _LoopCall(NamedTuple):
+    """One call of the interpreter's loop, with the Python frames that it is running."""
 
-    anchor: int  # an address in that call's native frame, or 0
-    frames: list[tuple[int, int]]  # each code object, and how far it has come
+    anchor: int  # This is an address inside that call's native frame, or 0 if none is known.
+    frames: list[tuple[int, int]]  # Each is a code object and a position in it, innermost first.
 
 
-@dataclass
-class _Code:
-    identity: list[int]
-    name: str
-    file: str
-    first_line: int
-    table: bytes
-    is_function: bool
-    ids: dict[int, int] = field(default_factory=dict)
+def _frame_holding(native_frames: list[NativeFrame], address: int) -> NativeFrame | None:
+    """Returns the native frame whose part of the stack contains an address."""
+    index = bisect.bisect(native_frames, address, key=lambda frame: frame.sp) - 1
+    if index >= 0 and native_frames[index].sp <= address < native_frames[index].callers_sp:
+        return native_frames[index]
+    return None
 
 
 class CPythonFrameReader:
+    """Reads the Python frames of the threads of one process."""
+
     def __init__(
-        self, runtime: CPythonRuntime, memory: ProcessMemory, base: int, number: Number
+        self, runtime: CPythonRuntime, memory: ProcessMemory, *, base: int, id_of: PlaceIds
     ) -> None:
-        self._memory, self._number, self._minor = memory, number, runtime.minor
-        self._at = at = dict(runtime.offsets)
-        self._root, self._code_type = (
-            base + runtime.symbols[n][0] for n in ("_PyRuntime", "PyCode_Type")
+        offsets = dict(runtime.offsets)
+        self._memory = memory
+        self._minor = runtime.minor
+        self._offsets = offsets
+        self._runtime_address = base + runtime.symbols["_PyRuntime"][0]
+        self._code_objects = CodeObjects(
+            memory,
+            minor=runtime.minor,
+            offsets=offsets,
+            code_type=base + runtime.symbols["PyCode_Type"][0],
+            id_of=id_of,
         )
-        start, size = runtime.symbols["_PyEval_EvalFrameDefault"]
-        self._loop = range(start, start + size)
-        self._codes: dict[int, _Code] = {}
-        self._states: dict[int, int] = {}  # of threads, by the outer end of their stacks
-        self._frame = Fields(
-            *((at[name], "Q") for name in ("frame_previous", "frame_code")),
-            (at["frame_position"], "Q" if self._minor >= 11 else "i"),
-            *([(at["frame_entry"], "B")] if self._minor >= 11 else []),
-        )
-        self._identity = Fields(*((at[f"code_{name}"], "Q") for name in ("name", "file", "lines")))
-        self._header = Fields((_TYPE, "Q"), (at["code_flags"], "i"), (at["code_first_line"], "i"))
+        start, size = runtime.symbols[_LOOP_FUNCTION]
+        self._loop_addresses = range(start, start + size)
+        # A thread is known here by the outer end of its stack.
+        self._states_by_stack: dict[int, int] = {}
+        members = [(offsets["frame_previous"], "Q"), (offsets["frame_code"], "Q")]
+        if self._minor >= 11:
+            members += [(offsets["frame_position"], "Q"), (offsets["frame_entry"], "B")]
+        else:
+            members.append((offsets["frame_position"], "i"))
+        self._frame_fields = Fields(*members)
 
-    def _threads(self) -> Iterator[int]:
-        memory, at, left = self._memory, self._at, _MOST_THREADS
-        if self._minor >= 13 and "interpreters" not in at:
-            found = memory.fields(self._root, _OWN_TABLE)
-            at.update(zip(("interpreters", "interpreter_next", "threads"), found, strict=True))
-        interpreter = memory.word(self._root + at["interpreters"])
-        while interpreter and (left := left - 1) > 0:
-            state = memory.word(interpreter + at["threads"])
-            while state and (left := left - 1) > 0:
+    def splice(self, ids: list[int], packed_frames: bytes) -> list[int] | None:
+        """Returns a native stack with Python's frames in it, or None if it has none.
+
+        `ids` are the stack's frames, innermost first, and `packed_frames` describes those of
+        CPython's own code. Such frames between two of Python's say nothing, and are left out.
+        """
+        native_frames = list(map(NativeFrame._make, struct.iter_unpack("4Q", packed_frames)))
+        state = self._thread_state(native_frames)
+        if not state:
+            return None
+        calls = [call for call in self._loop_calls(state) if call.frames]
+        holders = self._holders(calls, native_frames)
+        innermost = next(filter(None, holders), None)
+        if not innermost:
+            return None
+
+        interpreter_positions = {frame.position for frame in native_frames}
+        position = innermost.position
+        spliced = ids[:position]
+        for call, holder in zip(calls, holders, strict=True):
+            end = max(holder.position, position) if holder else position
+            for index in range(position, end):
+                if index not in interpreter_positions:
+                    spliced.append(ids[index])
+            for code, code_position in call.frames:
+                spliced.append(self._code_objects.frame_id(code, code_position))
+            position = end
+        return spliced + ids[position + 1 :]
+
+    def _holders(
+        self, calls: list[_LoopCall], native_frames: list[NativeFrame]
+    ) -> list[NativeFrame | None]:
+        """Returns the native frame of each call of the loop, where that can be found."""
+        if self._minor >= 10 or not calls:
+            return [_frame_holding(native_frames, call.anchor) for call in calls]
+        # In 3.9 each Python frame has a call of the loop, though not all have the loop's symbol.
+        loops = [frame for frame in native_frames if frame.address in self._loop_addresses]
+        loops = loops[-len(calls) :]
+        unmatched = [None for _ in range(len(calls) - len(loops))]
+        return [*unmatched, *loops]
+
+    def _thread_states(self) -> Iterator[int]:
+        """Yields the address of every `PyThreadState`. A stale list may be a cycle, so it is cut."""
+        memory = self._memory
+        offsets = self._offsets
+        if self._minor >= 13 and "interpreters" not in offsets:
+            published = memory.fields(self._runtime_address, _PUBLISHED_OFFSETS)
+            offsets.update(zip(_PUBLISHED_NAMES, published, strict=True))
+        steps_left = _MOST_THREADS
+        interpreter = memory.word(self._runtime_address + offsets["interpreters"])
+        while interpreter and steps_left > 0:
+            steps_left -= 1
+            state = memory.word(interpreter + offsets["threads"])
+            while state and steps_left > 0:
+                steps_left -= 1
                 yield state
-                state = memory.word(state + at["thread_next"])
-            interpreter = memory.word(interpreter + at["interpreter_next"])
+                state = memory.word(state + offsets["thread_next"])
+            interpreter = memory.word(interpreter + offsets["interpreter_next"])
 
-    def _calls(self, state: int) -> Iterator[_Call]:
-        """Up to 3.11 a chain of its own leads through the native frames. Later the entry frames do."""
-        memory, at, minor = self._memory, self._at, self._minor
-        anchor = memory.word(state + at["thread_cframe"]) if "thread_cframe" in at else 0
-        holder = anchor + at["cframe_frame"] if "cframe_frame" in at else state + at["thread_frame"]
-        frame, frames = memory.word(holder), list[tuple[int, int]]()
+    def _loop_calls(self, state: int) -> Iterator[_LoopCall]:
+        """Yields a thread's calls of the loop, innermost first.
+
+        In 3.10 and 3.11 each call keeps a `CFrame` on the native stack, and these form a chain.
+        Since 3.12 it keeps an entry frame there, which is in the chain of Python's frames.
+        """
+        memory = self._memory
+        offsets = self._offsets
+        cframe = memory.word(state + offsets["thread_cframe"]) if "thread_cframe" in offsets else 0
+        if "cframe_frame" in offsets:
+            frame = memory.word(cframe + offsets["cframe_frame"])
+        else:
+            frame = memory.word(state + offsets["thread_frame"])
+        frames: list[tuple[int, int]] = []
         for _ in range(MAX_DEPTH + 1):
             if not frame:
                 break
-            previous, code, position, *mark = memory.fields(frame, self._frame)
-            if minor >= 12 and mark[0] >= _ENTRY_OWNER:
-                yield _Call(frame, frames)
+            # The last member is `is_entry` in 3.11, and `owner` later.
+            previous, code, position, *entry = memory.fields(frame, self._frame_fields)
+            if self._minor >= 12 and entry[0] >= _FIRST_ENTRY_OWNER:
+                yield _LoopCall(anchor=frame, frames=frames)
                 frames = []
             else:
-                frames.append((code & ~7, position))  # 3.14 has a tag in the low bits
-            if minor <= 10 or (minor == 11 and mark[0]):
-                yield _Call(anchor, frames)
-                frames, anchor = [], anchor and memory.word(anchor + at["cframe_previous"])
+                frames.append((code & ~7, position))  # 3.14 has a tag in the low bits.
+            if self._minor <= 10 or (self._minor == 11 and entry[0]):
+                yield _LoopCall(anchor=cframe, frames=frames)
+                frames = []
+                if cframe:
+                    cframe = memory.word(cframe + offsets["cframe_previous"])
             frame = previous
         if frames:
-            yield _Call(anchor if minor == 11 else 0, frames)
+            yield _LoopCall(anchor=cframe if self._minor == 11 else 0, frames=frames)
 
-    def _is_own(self, state: int, hosts: list[HostFrame]) -> bool:
-        if self._minor >= 10:
-            calls = self._calls(state)
-            # At its very start or end, the innermost call is in no native frame.
-            return any(_holder(hosts, next(calls, _Call(0, [])).anchor) for _ in range(2))
-        descriptor = self._memory.word(state + self._at["thread_id"])
-        return 0 < descriptor - hosts[-1].sp < _BELOW_DESCRIPTOR_BYTES
+    def _belongs_to(self, state: int, native_frames: list[NativeFrame]) -> bool:
+        """Says whether a thread state is that of the thread with these native frames."""
+        try:
+            if self._minor >= 10:
+                # At its very start or end, the innermost call is in no native frame.
+                calls = islice(self._loop_calls(state), 2)
+                return any(_frame_holding(native_frames, call.anchor) for call in calls)
+            descriptor = self._memory.word(state + self._offsets["thread_id"])
+        except GARBAGE:  # It is the state of another thread, which has run on meanwhile.
+            return False
+        return 0 < descriptor - native_frames[-1].sp < _BELOW_DESCRIPTOR_BYTES
 
-    def _state(self, hosts: list[HostFrame]) -> int | None:
-        def is_own(state: int) -> bool:
-            try:
-                return self._is_own(state, hosts)
-            except GARBAGE:  # another thread's, which runs on
-                return False
-
-        key = hosts[-1].callers_sp
-        if (known := self._states.get(key)) and is_own(known):
-            return known
-        states = list(self._threads())
-        found = next(filter(is_own, states), None)
-        if found:
-            if len(self._states) > _MOST_THREADS:
-                self._states.clear()
-            self._states[key] = found
+    def _thread_state(self, native_frames: list[NativeFrame]) -> int | None:
+        """Returns the address of the `PyThreadState` of the thread with these native frames."""
+        stack_end = native_frames[-1].callers_sp
+        cached = self._states_by_stack.get(stack_end)
+        if cached and self._belongs_to(cached, native_frames):
+            return cached
+        states = list(self._thread_states())
+        for state in states:
+            if self._belongs_to(state, native_frames):
+                if len(self._states_by_stack) > _MOST_THREADS:
+                    self._states_by_stack.clear()
+                self._states_by_stack[stack_end] = state
+                return state
+        if self._minor != 9:
+            return None
         # In 3.9 the main thread, which is the oldest, is known only by being none of the others.
-        in_loop = self._minor == 9 and any(host.address in self._loop for host in hosts)
-        is_whole = len(hosts) < MAX_DEPTH // 2 or len(states) == 1
-        return found or (states[-1] if in_loop and is_whole else None)
-
-    def _text(self, address: int) -> str:
-        at = self._at
-        length, state = self._memory.fields(address, Fields((_SIZE, "q"), (at["text_state"], "B")))
-        width, is_compact, is_ascii = state >> 2 & 7, state >> 5 & 1, state >> 6 & 1
-        if not is_compact or width not in _ENCODINGS:
-            raise ValueError("no string")
-        start = address + at["text_ascii" if is_ascii else "text_compact"]
-        data = self._memory.read(start, bounded(length) * width)
-        return data.decode(_ENCODINGS[width], errors="backslashreplace")
-
-    def _code(self, address: int) -> _Code:
-        """A module's code is freed once it has run, and the next may get all of its addresses."""
-        memory, known = self._memory, self._codes.get(address)
-        identity = name, file, lines = memory.fields(address, self._identity)
-        is_alike = known is not None and known.identity == identity
-        if known and is_alike and known.is_function:
-            return known
-        names = self._text(name), self._text(file)
-        if known and is_alike and (known.name, known.file) == names:
-            return known
-        kind, flags, first_line = memory.fields(address, self._header)
-        if kind != self._code_type:
-            raise ValueError("no code object")
-        table = memory.read(lines + _BYTES, bounded(memory.word(lines + _SIZE), _MOST_TABLE_BYTES))
-        code = _Code(list(identity), *names, first_line, table, bool(flags & _IS_FUNCTION))
-        self._codes[address] = code
-        return code
-
-    def _line(self, code: _Code, address: int, position: int) -> int:
-        if self._minor >= 11:
-            offset = position - address - self._at["code_bytecode"]
-            return cpython_lines.since_3_11(code.table, code.first_line, offset)
-        if self._minor == 10:
-            return cpython_lines.in_3_10(code.table, code.first_line, 2 * position)
-        return cpython_lines.in_3_9(code.table, code.first_line, position)
-
-    def _id(self, address: int, position: int) -> int:
-        code = self._code(address)
-        if position not in code.ids:
-            line = self._line(code, address, position)
-            code.ids[position] = self._number(Place("python", code.name, code.file, line))
-        return code.ids[position]
-
-    def splice(self, ids: list[int], packed: bytes) -> list[int] | None:
-        """The interpreter's own frames between Python's say nothing, and are left out."""
-        hosts = list(map(HostFrame._make, struct.iter_unpack("4Q", packed)))
-        if not (state := self._state(hosts)):
-            return None
-        calls = [call for call in self._calls(state) if call.frames]
-        places = [_holder(hosts, call.anchor) for call in calls]
-        if self._minor == 9:  # each frame has a call of the loop, though not all have its symbol
-            loops = [host for host in hosts if host.address in self._loop][-len(calls) :]
-            places = [*[None] * (len(calls) - len(loops)), *loops] if calls else []
-        if not (place := next(filter(None, places), None)):
-            return None
-        own, spliced, at = {host.position for host in hosts}, ids[: place.position], place.position
-        for call, found in zip(calls, places, strict=True):
-            end = max(found.position if found else at, at)
-            spliced += (ids[index] for index in range(at, end) if index not in own)
-            spliced += (self._id(*frame) for frame in call.frames)
-            at = end
-        return spliced + ids[at + 1 :]
-
-
-def _holder(hosts: list[HostFrame], address: int) -> HostFrame | None:
-    at = bisect.bisect(hosts, address, key=lambda host: host.sp) - 1
-    return hosts[at] if at >= 0 and hosts[at].sp <= address < hosts[at].callers_sp else None
+        is_in_loop = any(frame.address in self._loop_addresses for frame in native_frames)
+        is_whole = len(native_frames) < MAX_DEPTH // 2 or len(states) == 1
+        return states[-1] if is_in_loop and is_whole else None

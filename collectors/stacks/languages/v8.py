@@ -1,17 +1,39 @@
-"""Steps through Node's JavaScript frames, by the constants that V8 exports for debuggers."""
+"""Steps through the JavaScript frames of Node, whose engine is V8.
+
+V8 exports the offsets and type numbers of its objects for debuggers, as `v8dbg_` constants. A word
+that points to an object holds the object's address plus one. Any other word is a small integer,
+which is in the word's top half.
+"""
 
 from __future__ import annotations
 
 import bisect
 import re
 
-from .reading import Binary, Fields, Number, Place, ProcessMemory, Step, UnknownVersion, bounded
+from .reading import (
+    MOST_NAME_BYTES,
+    Binary,
+    Fields,
+    Place,
+    PlaceIds,
+    ProcessMemory,
+    Step,
+    UnknownVersion,
+    bounded,
+)
 
-VERSIONS = (11, 12, 13)  # of V8, as in Node 20, 22 and 24
+VERSIONS = (11, 12, 13)  # These are the versions of V8 in Node 20, 22 and 24.
+
+_MOST_FRAME_BYTES = 1 << 20
+_MOST_SOURCE_CHARACTERS = 1 << 20
+_MOST_VARIABLES = 1 << 20
+_MOST_STRING_NESTING = 64
+_MOST_CACHED_FUNCTIONS = 200_000
+# By V8's objects/scope-info.h, a scope with this many variables has one table for their names.
+_MOST_INLINED_NAMES = 75
 _PREFIX = "v8dbg_"
-_MOST_FRAME_BYTES, _MOST_SOURCE, _MOST_PIECES, _MOST_FUNCTIONS = 1 << 20, 1 << 20, 64, 200_000
-_MOST_INLINED_NAMES = 75  # objects/scope-info.h: with more, a scope has one table in their place
-_NEEDED = {
+# Each constant has a short name here. Its symbol begins like this, and may end in a type's name.
+_CONSTANTS = {
     "function": "off_fp_function",
     "shared": "class_JSFunction__shared__",
     "name": "class_SharedFunctionInfo__name_or_scope_info__",
@@ -24,133 +46,185 @@ _NEEDED = {
     "first": "class_ConsString__first__",
     "second": "class_ConsString__second__",
     "actual": "class_ThinString__actual__",
-    "locals": "scopeinfo_idx_ncontextlocals",
-    "variables": "scopeinfo_idx_first_vars",
-    "is_shared": "type_SharedFunctionInfo__",
-    "is_scope": "type_ScopeInfo__",
-    "is_script": "type_Script__",
-    "not_string": "FirstNonstringType",
-    "shape": "StringRepresentationMask",
-    "flat": "SeqStringTag",
-    "joined": "ConsStringTag",
-    "thin": "ThinStringTag",
-    "narrow": "OneByteStringTag",
-    "shift": "SmiShiftSize",
+    "variable_count_slot": "scopeinfo_idx_ncontextlocals",
+    "first_variable_slot": "scopeinfo_idx_first_vars",
+    "shared_type": "type_SharedFunctionInfo__",
+    "scope_type": "type_ScopeInfo__",
+    "script_type": "type_Script__",
+    "first_nonstring_type": "FirstNonstringType",
+    "representation_mask": "StringRepresentationMask",
+    "sequential_tag": "SeqStringTag",
+    "cons_tag": "ConsStringTag",
+    "thin_tag": "ThinStringTag",
+    "one_byte_tag": "OneByteStringTag",
+    "integer_shift": "SmiShiftSize",
 }
 
 
+def _major_version(binary: Binary) -> int | None:
+    """Finds V8's version in a text such as "12.4.254.21-node.33"."""
+    suffix = binary.find(".rodata", b"-node.")
+    while suffix > 0 and not binary.bytes[suffix - 1 : suffix].isdigit():
+        suffix = binary.bytes.find(b"-node.", suffix + 1)
+    if suffix <= 0:
+        return None
+    match = re.search(rb"(\d+)\.\d+\.\d+\.\d+$", binary.bytes[max(suffix - 24, 0) : suffix])
+    return int(match[1]) if match else None
+
+
 class V8Runtime:
+    """The file that holds V8. It raises UnknownVersion if that build cannot be read."""
+
     def __init__(self, binary: Binary) -> None:
-        at = binary.find(".rodata", b"-node.")
-        while at > 0 and not binary.bytes[at - 1 : at].isdigit():
-            at = binary.bytes.find(b"-node.", at + 1)
-        found = re.search(rb"(\d+)\.\d+\.\d+\.\d+$", binary.bytes[max(at - 24, 0) : max(at, 0)])
-        version = int(found[1]) if found else None
+        version = _major_version(binary)
         symbols = sorted(binary.symbols(_PREFIX).items())
-        self.at = {
+        self._constants = {
             key: binary.integer(address)
-            for key, start in _NEEDED.items()
+            for key, beginning in _CONSTANTS.items()
             for name, (address, _) in symbols
-            if name.startswith(_PREFIX + start)
+            if name.startswith(_PREFIX + beginning)
         }
-        # Without the shift, its pointers are compressed.
-        if version not in VERSIONS or len(self.at) < len(_NEEDED) or not self.at["shift"]:
+        has_all = len(self._constants) == len(_CONSTANTS)
+        # A build that does not shift its integers has compressed pointers.
+        if version not in VERSIONS or not has_all or not self._constants["integer_shift"]:
             raise UnknownVersion(f"Node with V8 {version}" if version else "this build of V8")
+
+    def frame_reader(self, memory: ProcessMemory, *, base: int, id_of: PlaceIds) -> V8FrameReader:
+        """Returns a reader for a process. V8 needs no `base`, since no variable of it is read."""
+        return V8FrameReader(memory, constants=self._constants, id_of=id_of)
 
 
 class V8FrameReader:
-    """A pointer to an object is its address plus one. Any other word is a number, in its top half."""
+    """Reads the JavaScript frames of one process."""
+
+    heap_bytes = 0  # V8 does not say how large its heap is.
 
     def __init__(
-        self, runtime: V8Runtime, memory: ProcessMemory, base: int, number: Number
+        self, memory: ProcessMemory, *, constants: dict[str, int], id_of: PlaceIds
     ) -> None:
-        self._memory, self._number, self._at = memory, number, runtime.at
-        # What kind of frame it is, its function, and its caller's address and frame.
-        self._frame = Fields((-8, "Q"), (self._at["function"], "Q"), (8, "Q"), (0, "Q"))
-        self._shared = Fields((self._at["name"] - 1, "Q"), (self._at["script"] - 1, "Q"))
-        self._ids: dict[tuple[int, ...], int] = {}
-        self._line_starts: dict[str, list[int]] = {}
+        self._memory = memory
+        self._constants = constants
+        self._id_of = id_of
+        # Around a frame's pointer lie its context, its function, and the caller's pc and fp.
+        self._frame_fields = Fields((-8, "Q"), (constants["function"], "Q"), (8, "Q"), (0, "Q"))
+        self._shared_fields = Fields((constants["name"] - 1, "Q"), (constants["script"] - 1, "Q"))
+        self._ids_by_function: dict[tuple[int, int, int], int] = {}
+        self._line_starts_by_file: dict[str, list[int]] = {}
 
-    def _get(self, pointer: int, member: str) -> int:
-        return self._memory.word(pointer - 1 + self._at[member])
+    def step(self, *, pc: int, sp: int, fp: int, is_return: bool) -> Step | None:
+        """Steps out of one frame by its frame pointer, which every frame of V8 has."""
+        if not 0 <= fp - sp < _MOST_FRAME_BYTES:
+            return None
+        context, function, callers_pc, callers_fp = self._memory.fields(fp, self._frame_fields)
+        # A frame of V8's own has an integer in place of a context.
+        is_javascript = context & 1
+        has_pushed_function = fp + self._constants["function"] >= sp
+        try:
+            ids = self._function_ids(function) if is_javascript and has_pushed_function else []
+        except (OSError, OverflowError):
+            ids = []
+        return Step(ids=ids, pc=callers_pc, sp=fp + 16, fp=callers_fp)
 
-    def _type(self, pointer: int) -> int:
-        """-1 for a number, and for an object that the collector has just moved."""
-        shape = self._memory.word(pointer - 1) if pointer & 1 else 0
-        return self._memory.value(shape - 1 + self._at["type"], "H") if shape & 1 else -1
+    def _function_ids(self, function: int) -> list[int]:
+        """Returns the id of a function's frame as a list, which is empty if it is no function."""
+        shared = self._member(function, "shared") if function & 1 else 0
+        if not shared & 1:
+            return []
+        name_or_scope, script = self._memory.fields(shared, self._shared_fields)
+        # The garbage collector moves objects, so a function is known by three addresses together.
+        key = (shared, name_or_scope, script)
+        if key not in self._ids_by_function:
+            if self._type(shared) != self._constants["shared_type"]:
+                return []
+            if len(self._ids_by_function) > _MOST_CACHED_FUNCTIONS:
+                self._ids_by_function.clear()
+            self._ids_by_function[key] = self._id_of(self._place(name_or_scope, script))
+        return [self._ids_by_function[key]]
 
-    def _text(self, pointer: int, most: int = 4096, depth: int = 0) -> str:
-        """Empty for what is no string, or has its characters outside the heap."""
-        at, kind = self._at, self._type(pointer)
-        if not 0 <= kind < at["not_string"] or depth > _MOST_PIECES:
-            return ""
-        length = self._memory.value(pointer - 1 + at["length"], "i")
-        shape, is_narrow = kind & at["shape"], kind & at["narrow"]
-        if length > most:
-            return ""
-        if shape == at["flat"]:
-            data = self._memory.read(pointer - 1 + at["characters"], length << (not is_narrow))
-            return data.decode("latin-1" if is_narrow else "utf-16-le", errors="backslashreplace")
-        parts = {at["joined"]: ("first", "second"), at["thin"]: ("actual",)}.get(shape, ())
-        return "".join(self._text(self._get(pointer, part), length, depth + 1) for part in parts)
+    def _place(self, name_or_scope: int, script: int) -> Place:
+        """Returns a function's name, its file, and the line on which it begins."""
+        if self._type(name_or_scope) == self._constants["scope_type"]:
+            name, position = self._name_and_position(name_or_scope)
+        else:
+            name = self._string(name_or_scope)
+            position = None
+        if not name:
+            name = "(top level)" if position == 0 else "(anonymous)"
+        file = ""
+        if self._type(script) == self._constants["script_type"]:
+            file = self._string(self._member(script, "script_name")).removeprefix("file://")
+        # A line can be found only in the source, which is slow to read, so only the user's own is.
+        is_users = file and not file.startswith("node:") and "/node_modules/" not in file
+        line = 0
+        if is_users and position is not None:
+            line = self._line(script, file=file, position=position)
+        return Place(language="javascript", function=name, file=file, line=line)
 
     def _name_and_position(self, scope: int) -> tuple[str, int | None]:
-        """After a function's variables come its name, a slot, and the name that V8 inferred. Its
-        position follows those, or since V8 12 precedes the variables."""
-        at = self._at
+        """Returns a function's name, and its position in the source, from its `ScopeInfo`.
+
+        After the variables come the name, another slot, and the name that V8 inferred. The position
+        follows those, or since V8 12 precedes the variables.
+        """
 
         def slot(index: int) -> int:
             return self._memory.word(scope + 7 + 8 * index)
 
-        count = bounded(slot(at["locals"]) >> 32, 1 << 20)
-        after = at["variables"] + count + (count if count < _MOST_INLINED_NAMES else 1)
-        name = self._text(slot(after)) or self._text(slot(after + 2))
-        index = at["locals"] + 1 if at["variables"] > at["locals"] + 1 else after + 3
-        start, end = slot(index), slot(index + 1)
-        return name, start >> 32 if start <= end and not (start | end) & 0xFFFFFFFF else None
+        count_slot = self._constants["variable_count_slot"]
+        first_variable_slot = self._constants["first_variable_slot"]
+        variables = bounded(slot(count_slot) >> 32, _MOST_VARIABLES)
+        slots_of_names = variables if variables < _MOST_INLINED_NAMES else 1
+        name_slot = first_variable_slot + variables + slots_of_names
+        name = self._string(slot(name_slot)) or self._string(slot(name_slot + 2))
+        position_slot = count_slot + 1 if first_variable_slot > count_slot + 1 else name_slot + 3
+        start = slot(position_slot)
+        end = slot(position_slot + 1)
+        are_integers = not (start | end) & 0xFFFFFFFF
+        if are_integers and start <= end:
+            return name, start >> 32
+        return name, None
 
-    def _line(self, script: int, file: str, position: int) -> int:
-        if file not in self._line_starts:
-            source = self._text(self._get(script, "source"), _MOST_SOURCE)
+    def _line(self, script: int, *, file: str, position: int) -> int:
+        """Returns the line of a position, which counts UTF-16 units, or 0 without the source."""
+        if file not in self._line_starts_by_file:
+            source = self._string(self._member(script, "source"), _MOST_SOURCE_CHARACTERS)
             units = memoryview(source.encode("utf-16-le")).cast("H")
-            ends = [at + 1 for at, unit in enumerate(units) if unit == ord("\n")]
-            self._line_starts[file] = [0, *ends] if source else []
-        return bisect.bisect(self._line_starts[file], position)
+            starts = [index + 1 for index, unit in enumerate(units) if unit == ord("\n")]
+            self._line_starts_by_file[file] = [0, *starts] if source else []
+        return bisect.bisect(self._line_starts_by_file[file], position)
 
-    def _place(self, named: int, script: int) -> Place:
-        is_scope = self._type(named) == self._at["is_scope"]
-        name, position = self._name_and_position(named) if is_scope else (self._text(named), None)
-        has_script = self._type(script) == self._at["is_script"]
-        file = self._text(self._get(script, "script_name")) if has_script else ""
-        file = file.removeprefix("file://")
-        # The source is slow to read, so only the user's own is.
-        is_own = file and not file.startswith("node:") and "/node_modules/" not in file
-        line = self._line(script, file, position) if is_own and position is not None else 0
-        name = name or ("(top level)" if position == 0 else "(anonymous)")
-        return Place("javascript", name, file, line)
+    def _member(self, pointer: int, member: str) -> int:
+        return self._memory.word(pointer - 1 + self._constants[member])
 
-    def _function(self, pointer: int) -> list[int]:
-        """The collector moves objects, so a function is known by three addresses together."""
-        shared = self._get(pointer, "shared") if pointer & 1 else 0
-        if not shared & 1:
-            return []
-        key = shared, *self._memory.fields(shared, self._shared)
-        if key not in self._ids:
-            if self._type(shared) != self._at["is_shared"]:
-                return []
-            if len(self._ids) > _MOST_FUNCTIONS:
-                self._ids.clear()
-            self._ids[key] = self._number(self._place(*key[1:]))
-        return [self._ids[key]]
+    def _type(self, pointer: int) -> int:
+        """Returns an object's type, or -1 for an integer or an object that has just been moved."""
+        object_map = self._memory.word(pointer - 1) if pointer & 1 else 0
+        if not object_map & 1:
+            return -1
+        return self._memory.value(object_map - 1 + self._constants["type"], "H")
 
-    def step(self, pc: int, sp: int, fp: int, is_return: bool) -> Step | None:
-        """Every frame has a frame pointer. One of V8's own has a number in place of a context."""
-        if not 0 <= fp - sp < _MOST_FRAME_BYTES:
-            return None
-        context, function, pc, link = self._memory.fields(fp, self._frame)
-        is_whole = context & 1 and fp + self._at["function"] >= sp
-        try:
-            ids = self._function(function) if is_whole else []
-        except (OSError, OverflowError):
-            ids = []
-        return Step(ids, pc, fp + 16, link)
+    def _string(self, pointer: int, most: int = MOST_NAME_BYTES, nesting: int = 0) -> str:
+        """Returns a string's text, or "" if it is no string, too long, or outside the heap."""
+        constants = self._constants
+        object_type = self._type(pointer)
+        if not 0 <= object_type < constants["first_nonstring_type"]:
+            return ""
+        length = self._memory.value(pointer - 1 + constants["length"], "i")
+        if length > most or nesting > _MOST_STRING_NESTING:
+            return ""
+        representation = object_type & constants["representation_mask"]
+        if representation == constants["sequential_tag"]:
+            characters = pointer - 1 + constants["characters"]
+            if object_type & constants["one_byte_tag"]:
+                return self._memory.read(characters, length).decode("latin-1")
+            data = self._memory.read(characters, 2 * length)
+            return data.decode("utf-16-le", errors="backslashreplace")
+        if representation == constants["cons_tag"]:
+            parts = ["first", "second"]
+        elif representation == constants["thin_tag"]:
+            parts = ["actual"]
+        else:
+            return ""
+        return "".join(
+            self._string(self._member(pointer, part), length, nesting + 1) for part in parts
+        )
