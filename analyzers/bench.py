@@ -1,4 +1,9 @@
-"""From the runs of `bench` to ratios, knees and matching thread counts."""
+"""Summarises the runs of `sgxprof bench`.
+
+A *runner* is one way to run a benchmark, such as natively or under Gramine, and one of them is the
+baseline. The summary has each runner's slowdown, the memory sizes at which speed drops (knees), and the
+number of threads that a runner needs to keep up with the baseline.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +15,19 @@ from typing import Literal
 from msgspec import Struct
 
 from ..core import results
+from ..core.compare import compare_times
 from ..core.results import Row
-from ..core.statistics import ratio, typical
+from ..core.statistics import typical
 from ..core.units import parse_size
 
-_TIGHT = 0.05
 # A level of cache makes the native program this much slower. Paging multiplies the slowdown by
 # more than memory encryption ever has: 5.5 is the most that was published.
 _CACHE_STEP, _PAGING_STEP = 1.3, 6
-_MATCHING = 0.95
+_MATCHING = 0.95  # A runner keeps up if it has this share of the baseline's speed.
 
 
-class Ratio(Struct):
-    """`slowdown` is an operation's time over the baseline's, and has a 95% interval."""
+class Ratio(Struct, kw_only=True):
+    """One case under one runner. `slowdown` is its time over the baseline's, with a 95% interval."""
 
     suite: str
     module: str
@@ -38,7 +43,7 @@ class Ratio(Struct):
     record: str = ""
 
 
-class Knee(Struct):
+class Knee(Struct, kw_only=True):
     """Memory gets slower somewhere between these two sizes."""
 
     kind: Literal["cache", "epc"]
@@ -49,7 +54,7 @@ class Knee(Struct):
     above_bytes: int
 
 
-class Match(Struct):
+class Match(Struct, kw_only=True):
     """The fewest threads with which a runner is as fast as the baseline. Null: none that was tried."""
 
     parameters: str
@@ -58,7 +63,7 @@ class Match(Struct):
     threads: int | None
 
 
-class Summary(Struct):
+class Summary(Struct, kw_only=True):
     """What `sgxprof bench --format json` prints. Public: fields may only be added."""
 
     schema: Literal[1]
@@ -71,74 +76,118 @@ class Summary(Struct):
     warnings: list[str]
 
 
-def is_tight(by_runner: dict[str, list[float]], baseline: str) -> bool:
-    """A runner that is alone is held against itself."""
-    base = by_runner.get(baseline) or next(iter(by_runner.values()))
-    others = [seconds for seconds in by_runner.values() if seconds is not base] or [base]
-    intervals = (ratio(seconds, base) for seconds in others)
-    return all(found and found.high <= (1 + _TIGHT) * found.value for found in intervals)
-
-
 def _ratios(rows: list[Row], baseline: str) -> Iterator[Ratio]:
-    last = {(r.suite, r.module, r.parameters, r.threads, r.runner): r for r in rows}
-    for key, by_runner in results.times(rows).items():
-        for runner, seconds in by_runner.items():
-            row = last[(*key, runner)]
-            one = Ratio(*key, runner, len(seconds), 1 / typical(seconds), row.bytes_per_op)
-            one.record = row.record
-            if runner != baseline and baseline in by_runner:
-                one.slowdown = typical(seconds) / typical(by_runner[baseline])
-                if found := ratio(seconds, by_runner[baseline]):
-                    one.low, one.high = found.low, found.high
-            yield one
+    latest_rows = {
+        (row.suite, row.module, row.parameters, row.threads, row.runner): row for row in rows
+    }
+    for case, seconds_by_runner in results.times(rows).items():
+        for runner, seconds in seconds_by_runner.items():
+            row = latest_rows[(*case, runner)]
+            ratio = Ratio(
+                suite=row.suite,
+                module=row.module,
+                parameters=row.parameters,
+                threads=row.threads,
+                runner=runner,
+                runs=len(seconds),
+                ops_per_s=1 / typical(seconds),
+                bytes_per_op=row.bytes_per_op,
+                record=row.record,
+            )
+            if runner != baseline and baseline in seconds_by_runner:
+                baseline_s = seconds_by_runner[baseline]
+                ratio.slowdown = typical(seconds) / typical(baseline_s)
+                if interval := compare_times(before=baseline_s, after=seconds).ratio:
+                    ratio.low, ratio.high = interval.low, interval.high
+            yield ratio
 
 
-def swept(one: Ratio) -> tuple[str, str, int | None]:
-    """The other parameters, and the name and value of the last one, if that is a number."""
-    others, _, last = one.parameters.rpartition(" ")
+def swept(ratio: Ratio) -> tuple[str, str, int | None]:
+    """Splits off a case's last parameter if it is a number, as `size=4K` is.
+
+    Returns the other parameters, and that one's name and value.
+    """
+    others, _, last = ratio.parameters.rpartition(" ")
     name, _, value = last.partition("=")
-    return (others, name, parse_size(value)) if value[:1].isdigit() else (one.parameters, "", None)
+    if not value[:1].isdigit():
+        return ratio.parameters, "", None
+    return others, name, parse_size(value)
+
+
+_Curve = dict[int, Ratio]  # one module under one runner, by the size of the memory that it uses
+
+
+def _cache_steps(curve: _Curve) -> Iterator[tuple[int, int]]:
+    """The fall at a level of cache spreads over several sizes, and is marked where it is steepest."""
+    steps = list(pairwise(sorted(curve)))
+    drops = [curve[small].ops_per_s / curve[large].ops_per_s for small, large in steps]
+    for index, drop in enumerate(drops):
+        if drop >= _CACHE_STEP and drop == max(drops[max(index - 1, 0) : index + 2]):
+            yield steps[index]
+
+
+def _paging_steps(curve: _Curve) -> Iterator[tuple[int, int]]:
+    """Yields the first step after which every size is far slower than the smallest was."""
+    smallest_slowdown = max(curve[min(curve)].slowdown or 1, 1)
+    for small, large in pairwise(sorted(curve)):
+        slowdowns_beyond = [curve[size].slowdown or 0 for size in curve if size >= large]
+        if min(slowdowns_beyond) >= _PAGING_STEP * smallest_slowdown:
+            yield small, large
+            return
 
 
 def _knees(ratios: list[Ratio], baseline: str) -> Iterator[Knee]:
-    curves: dict[tuple[str, str, int], dict[int, Ratio]] = defaultdict(dict)
-    for one in ratios:
-        if one.suite == "memory":
-            curves[one.module, one.runner, one.threads][swept(one)[2] or 0] = one
-    for key, curve in curves.items():
-        steps = list(pairwise(sorted(curve)))
-        if key[1] == baseline:
-            drops = [curve[small].ops_per_s / curve[large].ops_per_s for small, large in steps]
-            # A level's fall spreads over several sizes, and is marked where it is steepest.
-            for index, drop in enumerate(drops):
-                if drop >= _CACHE_STEP and drop == max(drops[max(index - 1, 0) : index + 2]):
-                    yield Knee("cache", *key, *steps[index])
-            continue
-        for small, large in steps:
-            beyond = [curve[size].slowdown or 0 for size in curve if size >= large]
-            if min(beyond) >= _PAGING_STEP * max(curve[min(curve)].slowdown or 1, 1):
-                yield Knee("epc", *key, small, large)
-                break
+    curves: dict[tuple[str, str, int], _Curve] = defaultdict(dict)
+    for ratio in ratios:
+        if ratio.suite == "memory":
+            _, _, size_bytes = swept(ratio)
+            curves[ratio.module, ratio.runner, ratio.threads][size_bytes or 0] = ratio
+    for (module, runner, threads), curve in curves.items():
+        is_baseline = runner == baseline
+        for small, large in _cache_steps(curve) if is_baseline else _paging_steps(curve):
+            yield Knee(
+                kind="cache" if is_baseline else "epc",
+                module=module,
+                runner=runner,
+                threads=threads,
+                below_bytes=small,
+                above_bytes=large,
+            )
 
 
 def _matches(ratios: list[Ratio], baseline: str) -> Iterator[Match]:
-    runs = [one for one in ratios if one.suite == "bowtie2"]
-    for base in (one for one in runs if one.runner == baseline):
-        alike = [
-            one for one in runs if one.parameters == base.parameters and one.runner != baseline
+    alignments = [ratio for ratio in ratios if ratio.suite == "bowtie2"]
+    for goal in (ratio for ratio in alignments if ratio.runner == baseline):
+        rivals = [
+            ratio
+            for ratio in alignments
+            if ratio.parameters == goal.parameters and ratio.runner != baseline
         ]
-        for runner in dict.fromkeys(one.runner for one in alike):
-            enough = (
-                one.threads
-                for one in alike
-                if one.runner == runner and one.ops_per_s >= _MATCHING * base.ops_per_s
+        for runner in dict.fromkeys(rival.runner for rival in rivals):
+            sufficient_threads = [
+                rival.threads
+                for rival in rivals
+                if rival.runner == runner and rival.ops_per_s >= _MATCHING * goal.ops_per_s
+            ]
+            yield Match(
+                parameters=goal.parameters,
+                runner=runner,
+                baseline_threads=goal.threads,
+                threads=min(sufficient_threads, default=None),
             )
-            yield Match(base.parameters, runner, base.threads, min(enough, default=None))
 
 
 def summarize(rows: list[Row], baseline: str, folder: str, warnings: list[str]) -> Summary:
     ratios = list(_ratios(rows, baseline))
     machine = {name: getattr(rows[0], name) for name in ("cpu", "microcode", "kernel")}
     machine["Gramine"] = ", ".join(sorted({row.gramine for row in rows} - {""}))
-    knees, matches = list(_knees(ratios, baseline)), list(_matches(ratios, baseline))
-    return Summary(1, folder, baseline, machine, ratios, knees, matches, warnings)
+    return Summary(
+        schema=1,
+        folder=folder,
+        baseline=baseline,
+        machine=machine,
+        ratios=ratios,
+        knees=list(_knees(ratios, baseline)),
+        matches=list(_matches(ratios, baseline)),
+        warnings=warnings,
+    )

@@ -8,19 +8,20 @@ import sys
 
 from sgxprof.analyzers.observations import busy
 from sgxprof.tools.main import main
-from sgxprof.tools.workflows import calibrate
+from sgxprof.tools.workflows import calibrate, calibration_runs
+from sgxprof.tools.workflows.engine.experiment import WALL
 
 
-class InCpuTime(calibrate._Probes):
-    def run(self, copy, kernels, into):
-        times = {}
-        result = super().run(copy, kernels, times)
-        running = 1 - busy.lost_share([result.run])
-        for label, values in times.items():
-            into.setdefault(label, []).extend(value * running for value in values)
-        return result
+class InCpuTime(calibration_runs.CalibrationRuns):
+    def timings_of(self, run, output):
+        running_share = 1 - busy.lost_share([run])
+        return {
+            kernel: seconds if kernel == WALL else [value * running_share for value in seconds]
+            for kernel, seconds in super().timings_of(run, output).items()
+        }
 
 
 if __name__ == "__main__":
-    calibrate._Probes, calibrate._TRIES = InCpuTime, 1
+    calibrate.CalibrationRuns = InCpuTime
+    calibration_runs._TRIES = 1
     sys.exit(main(sys.argv[1:]))

@@ -7,7 +7,8 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from ...core.statistics import Estimate, shift
+from ...core.compare import compare_times
+from ...core.statistics import Estimate
 from .result import Change, Gate
 
 # Two recordings are not interleaved, so the machine's drift between them is in no interval.
@@ -32,7 +33,8 @@ def of_times(
     then, now = (median(side) if side else None for side in (before, after))
     if not (then and now):
         return Change(name, then, now, "unknown", note=f"one side has no {name}")
-    if not (found := shift(after, before, confidence)):
+    comparison = compare_times(before=before, after=after, confidence=confidence, interleaved=False)
+    if not (found := comparison.ratio):
         note = "a single run has no interval; record with --repeat 10"
         return Change(name, then, now, "unknown", now / then - 1, note=note)
     low, change, high = found.low - 1, found.value - 1, found.high - 1

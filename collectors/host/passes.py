@@ -1,15 +1,21 @@
-"""The passes that watch any command from outside, for launchers to offer."""
+"""The passes that watch a command from the host's side, and so suit any runtime.
+
+A pass is one way to run the program for one kind of evidence. Each runtime's launcher offers those
+of these that make sense for it.
+"""
 
 from ..running.execution import Instrument, Job
-from ..running.passes import Pass, Plan, Problem, RunContext
+from ..running.passes import FailureHandling, Overhead, Pass, Plan, Problem, RunContext, Selection
 from . import epc, perf_stat, strace
 from .call_effects import EffectWatcher
 from .perf_record import PerfRecord
 
+# About this much is added to a system call at which strace stops the program.
 TRACED_CALL_S = 50e-6
 
 
 def counters(context: RunContext) -> list[Instrument]:
+    """Returns the instruments that any timed run has, with an enclave or without."""
     instruments: list[Instrument] = []
     if not context.plan.perf_problem:
         instruments.append(perf_stat.PerfStat(context.workspace, windowed=context.windowed))
@@ -18,75 +24,88 @@ def counters(context: RunContext) -> list[Instrument]:
     return instruments
 
 
+def timers(context: RunContext) -> list[Instrument]:
+    """Returns the counters, and for an enclave the watch on the kernel thread that evicts pages."""
+    instruments = counters(context)
+    if reclaimer := epc.find_reclaimer():
+        instruments.append(epc.Reclaimer(reclaimer))
+    return instruments
+
+
 def nothing_to_compare(plan: Plan) -> Problem | None:
+    """Rules out a baseline under --duration, where every run takes the same time."""
     if plan.options.serving and plan.options.serving.duration_s:
         return "a window of fixed length has no time to compare", "Use --load for baselines."
     return None
 
 
-def timers(context: RunContext) -> list[Instrument]:
-    """What a timed run of an enclave has, beside what its runtime adds."""
-    reclaimer = epc.find_reclaimer()
-    return [*counters(context), *([epc.Reclaimer(reclaimer)] if reclaimer else [])]
-
-
-def _timing(context: RunContext) -> Job:
-    return context.plan.target.job(context, timers(context))
-
-
-def _without_runtime(context: RunContext, instruments: list[Instrument]) -> Job:
+def _job_without_enclave(context: RunContext, instruments: list[Instrument]) -> Job:
+    """Runs the --native command, or else the recorded one, which is then a plain program."""
     if context.plan.native:
         return context.job(context.plan.native, instruments, in_enclave=False)
     return context.plan.target.job(context, instruments)
 
 
-def _native_profile(context: RunContext) -> Job:
+def _timing_job(context: RunContext) -> Job:
+    return context.plan.target.job(context, timers(context))
+
+
+def _syscalls_job(context: RunContext) -> Job:
+    return context.plan.target.job(context, [strace.Strace(context.workspace, context.windowed)])
+
+
+def _native_profile_job(context: RunContext) -> Job:
     plan = context.plan
     perf = PerfRecord(context.workspace, plan.native_cpu_s, context.windowed, plan.target.modules)
-    return _without_runtime(context, [perf])
+    return _job_without_enclave(context, [perf])
 
 
-def _lacks_command(plan: Plan) -> Problem | None:
-    return None if plan.native else ("no native command was given", "Add --native 'CMD'.")
+def _lacks_native_command(plan: Plan) -> Problem | None:
+    if plan.native:
+        return None
+    return "no native command was given", "Add --native 'CMD'."
+
+
+def _cannot_trace(plan: Plan) -> Problem | None:
+    if problem := strace.problem():
+        return problem, strace.REMEDY
+    return None
 
 
 def _cannot_sample(plan: Plan) -> Problem | None:
-    if not plan.target.is_plain and (problem := _lacks_command(plan)):
-        return problem
-    return (plan.perf_problem, perf_stat.remedy(plan.perf_problem)) if plan.perf_problem else None
+    if not plan.target.is_plain and not plan.native:
+        return _lacks_native_command(plan)
+    if plan.perf_problem:
+        return plan.perf_problem, perf_stat.remedy(plan.perf_problem)
+    return None
 
 
-TIMING = Pass("timing", "wall and CPU time", _timing, role="timed", own_enclave=True)
+TIMING = Pass(
+    name="timing", purpose="wall and CPU time", job=_timing_job, role="timed", subject="original"
+)
 NATIVE = Pass(
-    "native",
-    "the time without Gramine",
-    lambda context: _without_runtime(context, counters(context)),
+    name="native",
+    purpose="the time without Gramine",
+    job=lambda context: _job_without_enclave(context, counters(context)),
     role="native",
-    baseline=True,
-    unsuited=nothing_to_compare,
-    obstacle=_lacks_command,
+    subject="native",
+    selection=Selection(conflict=nothing_to_compare, obstacle=_lacks_native_command),
 )
 SYSCALLS = Pass(
-    "syscalls",
-    "the host's system calls",
-    lambda context: context.plan.target.job(
-        context, [strace.Strace(context.workspace, context.windowed)]
-    ),
-    own_enclave=True,
-    obstacle=lambda _: (problem, strace.REMEDY) if (problem := strace.problem()) else None,
-    requires="strace",
-    each_ocall_s=TRACED_CALL_S,
-    keeps_last_output=True,
-    tool="strace",
+    name="syscalls",
+    purpose="the host's system calls",
+    job=_syscalls_job,
+    subject="original",
+    selection=Selection(obstacle=_cannot_trace, doctor_check="strace"),
+    overhead=Overhead(each_ocall_s=TRACED_CALL_S),
+    on_failure=FailureHandling(keeps_last_output=True, tool="strace"),
 )
 NATIVE_PROFILE = Pass(
-    "native_profile",
-    "where the time goes without Gramine",
-    _native_profile,
+    name="native_profile",
+    purpose="where the time goes without Gramine",
+    job=_native_profile_job,
+    subject="native",
     gives=("native_time",),
-    baseline=True,
-    unsuited=nothing_to_compare,
-    obstacle=_cannot_sample,
-    requires="perf",
-    tool="perf record",
+    selection=Selection(conflict=nothing_to_compare, obstacle=_cannot_sample, doctor_check="perf"),
+    on_failure=FailureHandling(tool="perf record"),
 )

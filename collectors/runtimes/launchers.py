@@ -1,4 +1,8 @@
-"""The list of runtimes, and what is asked of them all."""
+"""The list of the enclave runtimes that sgxprof knows, and the questions that are put to them all.
+
+Each runtime has a launcher: a class that recognises its command lines and offers its passes, which
+are the ways in which `record` can run the program.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,40 +20,43 @@ from .occlum import OcclumLauncher
 from .plain import Plain, keep_only_counts
 from .sdk.launcher import RUNTIME, SdkLauncher
 
-# The first that recognises a command has it.
+# A command belongs to the first of these that recognises it.
 LAUNCHERS: tuple[type[Launcher], ...] = (GramineLauncher, OcclumLauncher, SdkLauncher)
 
 
 class Unknown(Plain):
-    """A plain command may be a script that starts any of the runtimes."""
+    """A command that no launcher recognises. It may be a script that starts any of the runtimes."""
 
-    modules = {name: owner for one in LAUNCHERS for name, owner in one.modules.items()}  # noqa: RUF012
-    unset = tuple(name for one in LAUNCHERS for name in one.unset)
+    modules = {  # noqa: RUF012
+        name: owner for launcher in LAUNCHERS for name, owner in launcher.modules.items()
+    }
+    unset = tuple(name for launcher in LAUNCHERS for name in launcher.unset)
 
     @staticmethod
     def inspect(process: psutil.Process) -> RunningEnclave | None:
-        known = filter(None, (one.inspect(process) for one in LAUNCHERS))
-        found, mapped = next(known, None), enclaves.inspect(process)
-        if found and mapped and not found.size_bytes:
-            return replace(found, size_bytes=mapped.size_bytes)
-        return found or mapped
+        """Asks each runtime, and looks at the process's mappings of the SGX device."""
+        mapped = enclaves.inspect(process)
+        for launcher in LAUNCHERS:
+            if enclave := launcher.inspect(process):
+                if mapped and not enclave.size_bytes:
+                    return replace(enclave, size_bytes=mapped.size_bytes)
+                return enclave
+        return mapped
 
-    def settle(self, plan: Plan, first: RunResult) -> list[str]:
+    def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
+        """Hands the plan to the SDK's launcher if the first run loaded the SDK's runtime."""
         if first.runtime != RUNTIME or plan.options.once:
-            return super().settle(plan, first)
+            return super().adjust_plan(plan, first)
         keep_only_counts(first)
         first_pass = plan.offered[first.run.pass_name]
-        plan.target, plan.assumed = SdkLauncher(self.command, RUNTIME), None
-        plan.offered = {one.name: one for one in plan.target.passes(plan.options)}
-        named = plan.options.passes
-        usual = [
-            name
-            for name, one in plan.offered.items()
-            if (name in named if named else one.usual(plan))
-        ]
-        plan.passes = usual if plan.opening else [first.run.pass_name, *usual]
+        plan.target = SdkLauncher(self.command, RUNTIME)
+        plan.assumed_manifest = None
+        plan.offered = {pass_.name: pass_ for pass_ in plan.target.passes(plan.options)}
+        plan.passes = [name for name, pass_ in plan.offered.items() if plan.wants(pass_)]
+        if not plan.opening:
+            plan.passes.insert(0, first_pass.name)
         first.run.role = "instrumented"
-        plan.offered[first.run.pass_name] = replace(first_pass, role="instrumented")
+        plan.offered[first_pass.name] = replace(first_pass, role="instrumented")
         plan.skipped = []
         return [
             "The program loads the runtime of Intel's SDK, which its first run did not look into."
@@ -57,24 +64,35 @@ class Unknown(Plain):
 
     @staticmethod
     def read_log(lines: Iterable[str]) -> ParsedLog:
-        readings = (one.read_log(lines) for one in LAUNCHERS)
-        return next((one for one in readings if one.log != Log()), None) or read_plain(lines)
+        """Takes the reading of the first runtime that finds anything of its own in the log."""
+        for launcher in LAUNCHERS:
+            parsed = launcher.read_log(lines)
+            if parsed.log != Log():
+                return parsed
+        return read_plain(lines)
 
 
 def recognise(command: list[str]) -> Launcher:
-    known = filter(None, (one.recognise(command) for one in LAUNCHERS))
-    return next(known, None) or Unknown.recognise(command)
+    for launcher in LAUNCHERS:
+        if recognised := launcher.recognise(command):
+            return recognised
+    return Unknown.recognise(command)
 
 
 def mentioned_in(command: str) -> str | None:
-    """The runtime of a pasted command, if it runs an enclave."""
-    found = (name for one in LAUNCHERS for word, name in one.mentions.items() if word in command)
-    return next(found, None)
+    """Returns the name of the runtime that a pasted command runs, if it runs an enclave."""
+    for launcher in LAUNCHERS:
+        for word, runtime in launcher.mentions.items():
+            if word in command:
+                return runtime
+    return None
 
 
 def all_passes() -> dict[str, Pass]:
-    found: dict[str, Pass] = {}
-    every: tuple[type[Launcher], ...] = (*LAUNCHERS, Unknown)
-    for launcher in every:
-        found |= {one.name: one for one in launcher.all_passes if one.name not in found}
-    return found
+    """Returns the passes of all runtimes by name. Of two with one name, the first is taken."""
+    passes: dict[str, Pass] = {}
+    launchers: tuple[type[Launcher], ...] = (*LAUNCHERS, Unknown)
+    for launcher in launchers:
+        for pass_ in launcher.all_passes:
+            passes.setdefault(pass_.name, pass_)
+    return passes

@@ -1,4 +1,4 @@
-"""`occlum run`, of which only the host's evidence is taken."""
+"""The launcher for `occlum run`. Occlum is timed, and its system calls are counted on the host."""
 
 from __future__ import annotations
 
@@ -38,13 +38,16 @@ class OcclumLauncher(Launcher):
         if "occlum" not in names:
             return None
         require_program(command[0])
-        at = names.index("occlum")
-        verb, certain = "".join(command[at + 1 : at + 2]), only_wraps(command[:at])
-        if (certain and verb != "run") or (verb == "build" and shutil.which(command[at])):
+        position = names.index("occlum")
+        verb, certain = (
+            "".join(command[position + 1 : position + 2]),
+            only_wraps(command[:position]),
+        )
+        if (certain and verb != "run") or (verb == "build" and shutil.which(command[position])):
             raise UsageError(
                 "Only `occlum run` is recorded: building again would delete the instance's files."
             )
-        runs = certain or (verb == "run" and shutil.which(command[at]))
+        runs = certain or (verb == "run" and shutil.which(command[position]))
         return cls(command, "occlum") if runs else None
 
     @property
@@ -60,6 +63,6 @@ class OcclumLauncher(Launcher):
 
     def job(self, context: RunContext, instruments: list[Instrument]) -> Job:
         """Only a look at the running enclave tells its size."""
-        return context.job(
-            self.command, [*instruments, *([enclaves.EnclaveDetector()] if context.first else [])]
-        )
+        if context.is_first:
+            instruments = [*instruments, enclaves.EnclaveDetector()]
+        return context.job(self.command, instruments)

@@ -1,4 +1,8 @@
-"""A command that names no runtime. It gives a forecast, unless it turns out to run an enclave."""
+"""The launcher of a command that names no runtime for enclaves.
+
+Such a command is run natively and traced, which gives a forecast of what an enclave would cost. If
+it turns out to start an enclave by itself, it is measured from the host's side instead.
+"""
 
 from __future__ import annotations
 
@@ -13,27 +17,39 @@ from ..host import call_effects, enclaves, native_trace, strace
 from ..host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
 from ..running.command_line import require_program
 from ..running.execution import Instrument, Job, RunResult
-from ..running.passes import Launcher, Pass, Plan, RunContext
+from ..running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
 
 
-def _trace(purpose: str, instructions: bool) -> Pass:
+def _cannot_trace(plan: Plan) -> Problem | None:
+    if problem := native_trace.problem():
+        return problem, native_trace.REMEDY
+    return None
+
+
+def _trace_pass(*, purpose: str, counts_instructions: bool, fallback: Pass | None = None) -> Pass:
     def job(context: RunContext) -> Job:
-        tracer = native_trace.NativeTrace(context.workspace, instructions, context.windowed)
+        tracer = native_trace.NativeTrace(context.workspace, counts_instructions, context.windowed)
         return context.plan.target.job(context, [tracer])
 
     return Pass(
-        "trace",
-        purpose,
-        job,
-        obstacle=lambda _: (why, native_trace.REMEDY) if (why := native_trace.problem()) else None,
-        elsewhere=("it needs a plain command", "Record the program without Gramine."),
-        tool="the tracer",
-        simpler=_trace("system calls alone", False) if instructions else None,
+        name="trace",
+        purpose=purpose,
+        job=job,
+        selection=Selection(
+            obstacle=_cannot_trace,
+            if_not_offered=("it needs a plain command", "Record the program without Gramine."),
+        ),
+        on_failure=FailureHandling(tool="the tracer", fallback=fallback),
     )
 
 
-TRACE = _trace("system calls, time queries, traps and memory, with their callers", True)
-_SCRIPT_BYTES = 1 << 16
+_TRACE_OF_SYSCALLS = _trace_pass(purpose="system calls alone", counts_instructions=False)
+TRACE = _trace_pass(
+    purpose="system calls, time queries, traps and memory, with their callers",
+    counts_instructions=True,
+    fallback=_TRACE_OF_SYSCALLS,
+)
+_SCRIPT_BYTES = 1 << 16  # how much of a script is searched
 
 
 def _seems_to_start_enclave(command: list[str]) -> bool:
@@ -59,8 +75,8 @@ def keep_only_counts(first: RunResult) -> None:
 class Plain(Launcher):
     all_passes = (
         TIMING,
-        replace(NATIVE, usual=lambda plan: bool(plan.native)),
-        replace(SYSCALLS, usual=lambda _: False),  # the trace says more
+        NATIVE.selected(is_default=lambda plan: bool(plan.native)),
+        SYSCALLS.selected(is_default=lambda plan: False),  # The trace says more.
         TRACE,
         NATIVE_PROFILE,
     )
@@ -71,17 +87,18 @@ class Plain(Launcher):
         return cls(command, "native")
 
     def job(self, context: RunContext, instruments: list[Instrument]) -> Job:
-        spotter = [enclaves.EnclaveDetector(self.inspect)] if context.first else []
-        return context.job(self.command, [*instruments, *spotter], in_enclave=not self.is_plain)
+        if context.is_first:
+            instruments = [*instruments, enclaves.EnclaveDetector(self.inspect)]
+        return context.job(self.command, instruments, in_enclave=not self.is_plain)
 
     def arrange_first_run(self, plan: Plan) -> None:
         """Only a trace shows all that a program leaves behind. The first one leaves the program's
         instructions alone, since not every program bears their being counted."""
         can_trace = TRACE.name in plan.passes and not call_effects.needs_privileges(self.command)
         if can_trace and not _seems_to_start_enclave(self.command):
-            plan.opening = TRACE.simpler
+            plan.opening = _TRACE_OF_SYSCALLS
 
-    def settle(self, plan: Plan, first: RunResult) -> list[str]:
+    def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
         warnings = []
         if first.in_enclave:
             keep_only_counts(first)
@@ -92,7 +109,7 @@ class Plain(Launcher):
                 and not strace.problem()
             ):
                 plan.passes.append(SYSCALLS.name)
-            plan.target, plan.assumed = replace(self, runtime="sgx"), None
+            plan.target, plan.assumed_manifest = replace(self, runtime="sgx"), None
         else:
             unwanted = [NATIVE.name]
         if "starting" in first.run.log.messages:

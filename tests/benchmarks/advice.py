@@ -16,9 +16,9 @@ from pathlib import Path
 from sgxprof.collectors.running.outputs import digest
 from sgxprof.core.statistics import difference
 from sgxprof.manifests.manifest import Manifest
-from sgxprof.tools.workflows.runner import interleave
 
 from .. import rig
+from ..arms import interleave
 from ..enclaves import newest
 from .accuracy import BOWTIE2, FIVE_ARENAS, NO_TSC, SETTINGS
 

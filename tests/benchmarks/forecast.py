@@ -76,7 +76,7 @@ def prepare(machines, case):
 
 
 def emulated_count(machine, folder, command, *options, platform="icelake"):
-    passes = "timing,no_tsc" if platform == "skylake" else "timing,ocall_outer"
+    passes = "emulated,no_tsc" if platform == "skylake" else "emulated,ocall_outer"
     arguments = ["--emulate", "--passes", passes, *options, "--", *command]
     machine.record(folder, *arguments, emulated=False)
     return machine.explain(folder, "--platform", platform)["counts"]["ocalls"]

@@ -10,9 +10,9 @@ import time
 
 from sgxprof.core import Recording
 from sgxprof.core.statistics import ratio
-from sgxprof.tools.workflows.runner import interleave
 
 from .. import rig
+from ..arms import interleave
 from .targets import main, report
 
 # Prints the seconds of each 10,000 OCALLs. With a round trip of 8 µs it makes 100,000 OCALLs a second.

@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 from sgxprof.core import Recording
-from sgxprof.tools.workflows.runner import interleave
 
 from .. import rig, sdk_rig
+from ..arms import interleave
 from .targets import missed, report
 
 CALLS = 1_000_000

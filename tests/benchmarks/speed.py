@@ -16,9 +16,9 @@ from pathlib import Path
 
 from sgxprof.core import Recording
 from sgxprof.core.statistics import ratio
-from sgxprof.tools.workflows.runner import interleave
 
 from .. import builders, rig
+from ..arms import interleave
 from . import perf_reference
 from .accuracy import SETTINGS
 from .targets import main, report

@@ -48,5 +48,5 @@ def test_sealed_mounts_never_reach_the_emulator(debug):
 
 
 def test_threads_with_raw_system_calls_do_not_crash_a_debug_loader(debug):
-    arguments = ["--emulate", "--passes", "timing", "--", "gramine-sgx", "openmp", "8000"]
+    arguments = ["--emulate", "--passes", "emulated", "--", "gramine-sgx", "openmp", "8000"]
     assert debug.record(debug.example("openmp"), *arguments, emulated=False).returncode == 0

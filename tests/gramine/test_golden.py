@@ -10,14 +10,16 @@ from pathlib import Path
 import pytest
 
 from sgxprof.collectors.host import native_trace, perf_stat, strace
+from sgxprof.collectors.running.effects import Effects
 from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.running.process import Workspace
 from sgxprof.core.facts import Run
 from sgxprof.manifests import signing
 from sgxprof.tools.commands.record import read_options
 from sgxprof.tools.main import build_parser
-from sgxprof.tools.workflows.plan import describe, make_plan
-from sgxprof.tools.workflows.runner import Runner
+from sgxprof.tools.workflows.engine.runner import Runner
+from sgxprof.tools.workflows.plan import make_plan
+from sgxprof.tools.workflows.plan_text import describe
 
 from .. import rig
 from ..goldens import check
@@ -51,7 +53,7 @@ class Rehearsal(Runner):
         for key, value in copy.manifest.items() if copy else ():
             if value != self.manifest.find(key) and not key.endswith("sha256"):
                 self.lines.append(f"    {key} = {value}")
-        return RunResult(Run(pass_name=job.pass_name))
+        return RunResult(Run(pass_name=job.pass_name), effects=Effects())
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -71,8 +73,8 @@ def test_plan(request, monkeypatch, name):
             [*describe(plan), ""],
             getattr(plan.target, "manifest", None),
         )
-        for one in plan.passes:
-            runner.run_pass(plan, one, False, None)
+        for pass_ in plan.chosen:
+            runner.run_pass(plan, pass_, timeout_s=None)
     text = "\n".join(runner.lines).replace(str(workspace.folder), "TMP") + "\n"
     for label, prefix in rig.PREFIXES.items():
         text = text.replace(str(Path(prefix).resolve()), label.upper())

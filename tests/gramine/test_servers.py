@@ -272,7 +272,7 @@ def test_a_full_disk(debug):
     (small := folder.with_name("small")).mkdir()
     script = (
         f"mount -t tmpfs -o size=1m none {small} && cp hot_clock* {small} && cd {small} && "
-        f"{SGXPROF} record -o {folder}/full --repeat 1 --passes timing,ocall_outer -- gramine-sgx hot_clock 300000 clock; ls -a"
+        f"TMPDIR={small} {SGXPROF} record -o {folder}/full --repeat 1 --passes timing,ocall_outer -- gramine-sgx hot_clock 300000 clock; ls -a"
     )
     done = debug.run(["unshare", "--mount", "sh", "-c", script], folder, knobs={"TRAP_RDTSC": 1})
     assert "sgx-perf" not in done.stdout

@@ -4,6 +4,10 @@ from sgxprof.analyzers import bench
 from sgxprof.core.results import Row
 from sgxprof.core.units import MIB
 from sgxprof.tools import reports
+from sgxprof.tools.workflows.bench import session
+from sgxprof.tools.workflows.engine.experiment import WALL, Experiment
+
+from ..arms import scripted_arm
 
 
 def built(suite, module, rates):
@@ -47,8 +51,15 @@ def test_threads_that_match_native():
     assert [(one.baseline_threads, one.threads) for one in matches] == [(1, 2), (2, 4), (4, None)]
 
 
-def test_rounds_end_when_the_interval_is_tight():
+def is_narrow(*sides):
+    experiment, arms = Experiment(), [scripted_arm("", seconds) for seconds in sides]
+    experiment.schedule_rounds(arms, rounds=5)
+    experiment.run()
+    return session.is_narrow(experiment, arms, timed=WALL)
+
+
+def test_rounds_end_when_the_interval_is_narrow():
     steady, noisy = [1, 1.01, 0.99, 1, 1.02], [1, 1.5, 0.7, 1.2, 0.9]
-    assert bench.is_tight({"native": steady, "sgx": [9 * s for s in steady]}, "native")
-    assert not bench.is_tight({"native": steady, "sgx": noisy}, "native")
-    assert not bench.is_tight({"native": noisy}, "native")
+    assert is_narrow(steady, [9 * seconds for seconds in steady])
+    assert not is_narrow(steady, noisy)
+    assert not is_narrow(noisy)

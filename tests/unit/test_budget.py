@@ -452,12 +452,16 @@ def test_unit_costs_from_kernel_times():
     assert not {"trap_rdtsc", "edmm_page", "first_touch_beyond_epc"} & costs.keys()
 
 
-def test_no_kernel_touches_pages_before_calibration_takes_them_for_fresh():
-    probes = Mock()
-    probes.run.return_value.run.wall_s = 1
-    probes.enclave.side_effect = lambda *_, **__: object()
-    calibrate._measure(probes, None, {})
-    lists = [
-        [label.partition(":")[0] for label in one.args[1]] for one in probes.run.call_args_list
-    ]
+def test_no_kernel_touches_pages_before_calibration_takes_them_for_fresh(monkeypatch, tmp_path):
+    lists = []
+
+    def measure(runs, command):
+        lists.append([word.partition(":")[0] for word in command[1:] if word[0] != "-"])
+        return {"wall": [1]}
+
+    monkeypatch.setattr(calibrate.CalibrationRuns, "measure", measure)
+    monkeypatch.setattr(calibrate.kernel_programs, "build", lambda folder, name: folder / name)
+    monkeypatch.setattr(calibrate._Calibrator, "_enclave", lambda *_, **__: ["enclave"])
+    runner = Mock(workspace=Mock(folder=tmp_path))
+    calibrate._Calibrator(runner, None, epc_bytes=None).measure_all()
     assert {names.index("map_fresh") for names in lists if "map_fresh" in names} == {0}

@@ -13,6 +13,7 @@ from sgxprof.core.facts import Calibration, Contention, Gramine, Machine, Run
 from sgxprof.core.units import GIB, MIB
 from sgxprof.manifests.install import Install
 from sgxprof.tools.workflows import calibrate, calibrations
+from sgxprof.tools.workflows.calibration_runs import CalibrationRuns
 
 GRAMINE = Gramine(version="1.9", build="release")
 
@@ -56,14 +57,11 @@ class Script:
 
 
 @pytest.fixture
-def probed(tmp_path, monkeypatch):
-    monkeypatch.setattr(calibrate.probes, "build", lambda folder, name: folder / name)
-
+def probed(tmp_path):
     def run(count, *runs):
-        bench, times = calibrate._Probes(Script(runs, tmp_path), None), {}
-        for _ in range(count):
-            bench.run(None, ["yield"], times)
-        return times["yield"], bench.warning()
+        calibration_runs = CalibrationRuns(Script(runs, tmp_path), folder=tmp_path, remedy="")
+        timings = [calibration_runs.measure(["yield"])["yield"][0] for _ in range(count)]
+        return timings, next(iter(calibration_runs.warnings()), None)
 
     return run
 
@@ -99,15 +97,15 @@ def calibrating(cli, monkeypatch):
     """The command, with its measurements given."""
 
     def run(ocall_s, seen, *options, gramine=GRAMINE):
-        def measure(bench, *_):
+        def measure(calibrator):
             assert seen, "nothing should have run"
-            bench._used.append(seen)
-            return measurements(ocall_s)
+            calibrator.runs._kept_runs.append(seen)
+            calibrator.measured = measurements(ocall_s)
 
         install = Install(Path("gramine-sgx"), Path("loader"), gramine.version, gramine.build)
         monkeypatch.setattr(Install, "on_path", lambda: install)
-        monkeypatch.setattr(calibrate.probes, "build", lambda folder, name: folder / name)
-        monkeypatch.setattr(calibrate, "_measure", measure)
+        monkeypatch.setattr(calibrate.kernel_programs, "build", lambda folder, name: folder / name)
+        monkeypatch.setattr(calibrate._Calibrator, "measure_all", measure)
         return cli("calibrate", *options)
 
     return run

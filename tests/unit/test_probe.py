@@ -103,10 +103,10 @@ def test_weights_add_up_to_the_exact_count():
     ("spread", "rounds", "enough"), [(0.001, 5, True), (0.001, 4, False), (0.2, 6, False)]
 )
 def test_a_program_is_repeated_until_its_interval_is_narrow(spread, rounds, enough):
-    runs = [run_of("timing", 1 + spread * (n % 2)) for n in range(rounds)]
-    runs += [run_of("native", 0.5) for _ in range(rounds)]
-    assert repeats.are_enough(runs) is enough
-    assert (repeats.most(30), repeats.most(0.1)) == (1, 15)
+    program_s = [1 + spread * (number % 2) for number in range(rounds)]
+    assert repeats.are_enough(program_s, baseline_s=[0.5] * rounds) is enough
+    assert repeats.are_enough(program_s) is enough
+    assert (repeats.most_rounds(30), repeats.most_rounds(0.1)) == (1, 15)
 
 
 @pytest.mark.parametrize("version", ["1.3.1", "1.10", "1.9post~UNRELEASED", None])

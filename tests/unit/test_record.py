@@ -10,15 +10,13 @@ from sgxprof.collectors.runtimes.gramine import command, gramine_profiler
 from sgxprof.core import SgxprofError
 from sgxprof.manifests import mounts
 from sgxprof.manifests.manifest import Manifest
-from sgxprof.tools.workflows import plan, repeats
-from sgxprof.tools.workflows.runner import interleave
+from sgxprof.tools.workflows import plan, plan_text, repeats
 
 from ..commands import SEALED
 
 
 def test_repeats_and_interleaving():
-    assert [repeats.most(wall_s) for wall_s in (0.01, 2, 6, 600)] == [15, 7, 1, 1]
-    assert "".join(interleave("abc", 3)) == "abcbcacab"
+    assert [repeats.most_rounds(wall_s) for wall_s in (0.01, 2, 6, 600)] == [15, 7, 1, 1]
 
 
 EVERYTHING = ["timing", "direct", "ocall_outer", "syscalls", "aex", "ocall_inner"]
@@ -87,16 +85,24 @@ def test_wrappers_are_kept(plan_for):
 
 def test_dear_passes_are_predicted(plan_for, monkeypatch):
     made = plan_for('sgx.allowed_files = ["file:out/"]')
-    assert "Copies of the program get throwaway copies of: out/" in plan.describe(made)
-    assert plan.out_of_proportion("ocall_inner", made, 3, 300_000) is None
-    assert plan.out_of_proportion("ocall_inner", made, 600, 5_000_000) is None
-    assert "--passes timing," in plan.out_of_proportion("ocall_inner", made, 5, 5_000_000).remedy
+    assert "Copies of the program get throwaway copies of: out/" in plan_text.describe(made)
+    assert plan.out_of_proportion(made, "ocall_inner", plain_run_s=3, ocalls=300_000) is None
+    assert plan.out_of_proportion(made, "ocall_inner", plain_run_s=600, ocalls=5_000_000) is None
     assert (
-        plan.out_of_proportion("ocall_inner", plan_for("", passes=["ocall_inner"]), 5, 5_000_000)
+        "--passes timing,"
+        in plan.out_of_proportion(made, "ocall_inner", plain_run_s=5, ocalls=5_000_000).remedy
+    )
+    assert (
+        plan.out_of_proportion(
+            plan_for("", passes=["ocall_inner"]), "ocall_inner", plain_run_s=5, ocalls=5_000_000
+        )
         is None
     )
 
     usage = shutil.disk_usage(".")._replace(free=4 << 30)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     monkeypatch.setattr(gramine_profiler, "can_free_as_it_reads", lambda: False)
-    assert "half the free space" in plan.out_of_proportion("ocall_inner", made, 3, 300_000).reason
+    assert (
+        "half the free space"
+        in plan.out_of_proportion(made, "ocall_inner", plain_run_s=3, ocalls=300_000).reason
+    )

@@ -19,10 +19,11 @@ from sgxprof.manifests import patch
 from sgxprof.manifests.install import Install
 from sgxprof.manifests.manifest import Manifest
 from sgxprof.tools import reports
+from sgxprof.tools.workflows.engine.runner import Runner
 from sgxprof.tools.workflows.plan import Options, Plan
-from sgxprof.tools.workflows.runner import Runner
 from sgxprof.tools.workflows.tune import search, session
-from sgxprof.tools.workflows.tune.variant import Attempt, OutOfTime, Rules
+from sgxprof.tools.workflows.tune.outputs import ExpectedOutputs
+from sgxprof.tools.workflows.tune.variant import Attempt, OutOfTime, TuningContext
 
 from ..builders import compute, manifest, recording, run_of
 from ..commands import SEALED
@@ -44,7 +45,7 @@ def tuned(monkeypatch):
             monkeypatch.setattr(tuning, "advised", lambda _: next(first, []))
 
         class Scripted:
-            def __init__(self, rules, changes):
+            def __init__(self, context, changes):
                 self.changes, self.manifest = changes, Manifest(manifest(start | changes))
 
             def run(self, timeout_s):
@@ -59,18 +60,20 @@ def tuned(monkeypatch):
                 return Attempt(**usual | behave(self.manifest))
 
         def record(self, folder):
-            self._has_peak, gib = bool(peak_mib), self.best.manifest.enclave_bytes / 2**30
-            keys = dict(self.best.manifest.items())
+            self._knows_peak_memory, gib = bool(peak_mib), self.best_manifest.enclave_bytes / 2**30
+            keys = dict(self.best_manifest.items())
             return explain(
                 recording(1 + gib, load_s=[gib], peak_mib=peak_mib, keys=keys, aex=[compute(1)])
             )
 
         monkeypatch.setattr(search, "Variant", Scripted)
         monkeypatch.setattr(search.Search, "_record", record)
-        plan, result = SimpleNamespace(options=SimpleNamespace(serving=None)), Tuning(1, [])
-        searching = search.Search(
-            Rules(plan, None, None, math.inf, 60), (1, 9), bool(advice), result
+        plan, result = (
+            SimpleNamespace(options=SimpleNamespace(serving=None)),
+            Tuning(schema=1, command=[]),
         )
+        context = TuningContext(plan=plan, runner=None, deadline=math.inf, timeout_s=60)
+        searching = search.Search(context, result, version=(1, 9), allow_insecure=bool(advice))
         searching.start()
         searching.run(Path("recording"))
         return result
@@ -109,13 +112,13 @@ def test_without_a_peak_the_smallest_size_gets_headroom(tuned):
 
 
 def test_what_a_kept_change_makes_invalid_is_not_tried(tuned):
-    preheat = Candidate("preheat_on", {"sgx.preheat_enclave": True})
+    preheat = Candidate(id="preheat_on", changes={"sgx.preheat_enclave": True})
     result = tuned(
-        lambda one: {"wall_s": 1} if one.find("sgx.preheat_enclave") else {},
-        advice=[preheat, Candidate("edmm_on", EDMM)],
+        lambda keys: {"wall_s": 1} if keys.find("sgx.preheat_enclave") else {},
+        advice=[preheat, Candidate(id="edmm_on", changes=EDMM)],
     )
     assert outcomes(result) == [(True, "kept"), (True, True, "skipped")]
-    assert not any("sgx.edmm_enable" in one for one in tuned.runs)
+    assert not any("sgx.edmm_enable" in keys for keys in tuned.runs)
     result = tuned(advice=[preheat], keys=EDMM)
     assert (outcomes(result), tuned.runs) == ([(True, "skipped")], [{}])
     assert "Gramine refuses to preheat" in result.trials[0].reason
@@ -125,7 +128,7 @@ def test_what_a_kept_change_makes_invalid_is_not_tried(tuned):
 def test_no_size_is_tried_that_the_stack_does_not_fit(tuned, peak_mib):
     result = tuned(peak_mib=peak_mib, keys={"sys.stack.size": "64M"})
     assert result.set == {SIZE: "128M" if peak_mib else "256M"}
-    assert not {"16M", "32M", "64M"} & {one.get(SIZE) for one in tuned.runs}
+    assert not {"16M", "32M", "64M"} & {keys.get(SIZE) for keys in tuned.runs}
 
 
 def test_a_mistake_that_was_there_before_stops_no_trial(tuned):
@@ -158,11 +161,11 @@ def test_one_failure_makes_no_rescue(tuned):
 
 
 def test_each_steady_output_is_compared():
-    rules, files = Rules(None, None, None, 0, 0), {f"file{n}": "a" for n in range(20)}
-    rules.learn({STDOUT: "a"} | files)
-    rules.learn({STDOUT: "b", "log.2": "a"} | files)
-    assert rules.varying == ["log.2", STDOUT]
-    assert rules.difference(files | {"file7": "b"}) == "file7"
+    expected, files = ExpectedOutputs(), {f"file{n}": "a" for n in range(20)}
+    expected.learn({STDOUT: "a"} | files)
+    expected.learn({STDOUT: "b", "log.2": "a"} | files)
+    assert expected.varying == ["log.2", STDOUT]
+    assert expected.first_difference(files | {"file7": "b"}) == "file7"
 
 
 def test_the_budget_ends_the_search_and_nothing_unproven_is_kept(tuned):
@@ -183,7 +186,7 @@ def text_of(result):
 
 def test_a_gain_that_is_neither_shown_nor_ruled_out_is_inconclusive(tuned):
     smaller = unsteady(0.73 * 5)
-    result = tuned(lambda one: next(smaller) if one.get(SIZE, "") == "32M" else {})
+    result = tuned(lambda keys: next(smaller) if keys.get(SIZE, "") == "32M" else {})
     assert outcomes(result) == [("32M", "rejected"), (True, "rejected")]
     assert [trial.inconclusive for trial in result.trials] == [True, False]
     assert (result.inconclusive, result.set) == (True, {})
@@ -192,15 +195,15 @@ def test_a_gain_that_is_neither_shown_nor_ruled_out_is_inconclusive(tuned):
 
 
 EITHER = [
-    Candidate("edmm_on", EDMM, cause="startup"),
-    Candidate("size", {SIZE: "32M"}, cause="startup"),
+    Candidate(id="edmm_on", changes=EDMM, cause="startup"),
+    Candidate(id="size", changes={SIZE: "32M"}, cause="startup"),
 ]
 
 
 def either(smaller, edmm_s):
     """The times of a smaller enclave, and that of EDMM, where the program takes 5 s."""
-    return lambda one: (
-        {"wall_s": edmm_s} if one.edmm else next(smaller) if one.get(SIZE, "") == "32M" else {}
+    return lambda keys: (
+        {"wall_s": edmm_s} if keys.edmm else next(smaller) if keys.get(SIZE, "") == "32M" else {}
     )
 
 
@@ -238,9 +241,12 @@ def test_nothing_helps_only_where_every_gain_is_ruled_out(tuned):
 
 def test_a_small_or_doubtful_gain_is_not_kept():
     steady = [1.0, 1.001, 0.999, 1.0]
-    assert tuning.decide(steady, [0.97 * s for s in steady]) == ("rejected", tuning.NO_GAIN)
-    assert tuning.decide(steady, [0.5, 1.1, 0.8, 1.2]) is None
-    assert tuning.decide(steady[:2], [0.1, 0.1]) is None
+    assert tuning.decide(before=steady, after=[0.97 * s for s in steady]) == (
+        "rejected",
+        tuning.NO_GAIN,
+    )
+    assert tuning.decide(before=steady, after=[0.5, 1.1, 0.8, 1.2]) is None
+    assert tuning.decide(before=steady[:2], after=[0.1, 0.1]) is None
 
 
 @pytest.mark.parametrize(
@@ -256,22 +262,30 @@ def test_a_small_or_doubtful_gain_is_not_kept():
     ],
 )
 def test_security_is_lowered_only_on_request(changes, is_allowed):
-    candidate, plain = Candidate("", changes), Manifest({})
-    assert (tuning.objection(candidate, plain, False) is None) == is_allowed
-    assert tuning.objection(candidate, plain, True) is None
+    candidate, plain = Candidate(id="", changes=changes), Manifest({})
+    assert (tuning.objection(candidate, plain, allow_insecure=False) is None) == is_allowed
+    assert tuning.objection(candidate, plain, allow_insecure=True) is None
 
 
 def test_exinfo_is_never_set_without_its_price():
     changes, plain = {"sgx.use_exinfo": True}, Manifest({})
-    assert "stacks and registers" in tuning.objection(Candidate("", changes), plain, False)
+    assert "stacks and registers" in tuning.objection(
+        Candidate(id="", changes=changes), plain, allow_insecure=False
+    )
     plan = SimpleNamespace(target=SimpleNamespace(manifest=plain), sealed=[])
-    notes = session._caveats(Rules(plan, None, None, 0, 0), Tuning(1, [], 2, 1, True, changes))
+    notes = session._caveats(
+        TuningContext(plan=plan, runner=None, deadline=0, timeout_s=0),
+        Tuning(schema=1, command=[], before_s=2, after_s=1, set=changes),
+    )
     assert any("stacks and registers" in text for text in notes)
 
 
 def test_seal_keys_never_change():
-    candidate, sealed = Candidate("", {"sgx.use_exinfo": True}), Manifest.parse(SEALED % "k", "")
-    assert "seal keys" in tuning.objection(candidate, sealed, True)
+    candidate, sealed = (
+        Candidate(id="", changes={"sgx.use_exinfo": True}),
+        Manifest.parse(SEALED % "k", ""),
+    )
+    assert "seal keys" in tuning.objection(candidate, sealed, allow_insecure=True)
 
 
 def test_no_patch_rather_than_a_wrong_one():
@@ -300,14 +314,16 @@ def whole_session(monkeypatch, tmp_path):
         target = GramineLauncher(
             command, "gramine-sgx", install=install, app="app", manifest=Manifest(manifest())
         )
-        plan = Plan(Options(command), target.configured(Options(command)), [], None)
+        plan = Plan(options=Options(command), target=target.configured(Options(command)))
         plan.target.files.save(tmp_path)
         monkeypatch.setattr(session, "_plan", lambda _: plan)
         monkeypatch.setattr(
-            Runner, "run_pass", lambda *_: RunResult(run_of("timing", 2, 0, **figures))
+            Runner, "run_pass", lambda *_, **__: RunResult(run_of("timing", 2, 0, **figures))
         )
         monkeypatch.setattr(search.Search, "_record", lambda *_: explain(recording(2)))
-        return session.tune(plan.options, None, False, None, 600)[0]
+        return session.tune(
+            plan.options, output=None, allow_insecure=False, check=None, budget_s=600
+        )[0]
 
     return run
 

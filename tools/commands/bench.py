@@ -78,13 +78,23 @@ def run(options: argparse.Namespace) -> int:
     from ..workflows.bench.folder import Settings
     from ..workflows.bench.session import bench
 
-    settings = Settings(options.threads, options.sweep, options.window, options.rounds, options.epc)
+    settings = Settings(
+        threads=options.threads,
+        sweep=options.sweep,
+        window_ms=options.window,
+        most_rounds=options.rounds,
+        epc_bytes=options.epc,
+    )
     summary, status = bench(
-        options.suites, options.runner, options.module, settings, options.output
+        suites=options.suites,
+        runner_options=options.runner,
+        modules=options.module,
+        settings=settings,
+        output=options.output,
     )
     folder = Path(summary.folder)
     (folder / "summary.json").write_bytes(reports.render("as_json", summary))
-    for suite in dict.fromkeys(one.suite for one in summary.ratios):
+    for suite in dict.fromkeys(ratio.suite for ratio in summary.ratios):
         (folder / f"{suite}.svg").write_bytes(reports.render("bench_plot", summary, suite))
     module = "as_json" if options.format == "json" else "bench_text"
     shared.emit(reports.render(module, summary, sys.stdout.isatty()), None)

@@ -30,11 +30,12 @@ def run(options: argparse.Namespace) -> int:
     from ..workflows import calibrate, calibrate_sdk
     from ..workflows.progress import say
 
-    calibration, kept = (
-        calibrate_sdk.calibrate(options.output, options.epc, options.sdk == "simulated")
-        if options.sdk
-        else calibrate.calibrate(options.output, options.epc)
-    )
+    if options.sdk:
+        calibration, message = calibrate_sdk.calibrate(
+            output=options.output, epc_bytes=options.epc, simulated=options.sdk == "simulated"
+        )
+    else:
+        calibration, message = calibrate.calibrate(output=options.output, epc_bytes=options.epc)
     shared.emit(reports.render("cost_table", calibration, sys.stdout.isatty()), None)
-    say(kept)
+    say(message)
     return 0

@@ -40,7 +40,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--passes",
         metavar="LIST",
         help="run exactly these, of probe, stacks, native, timing, direct, ocall_outer, syscalls, "
-        "aex, ocall_inner, native_profile, vtune, trace, no_tsc and small_epc",
+        "aex, ocall_inner, native_profile, vtune, trace, emulated, no_tsc and small_epc",
     )
     which.add_argument("--once", action="store_true", help="a single timed run, and nothing else")
     parser.add_argument(
@@ -127,7 +127,11 @@ def read_options(options: argparse.Namespace) -> Options:
     serving = None
     if options.load or options.duration:
         serving = Serving(
-            options.load, options.duration, options.port, options.requests, options.stop
+            load=options.load,
+            duration_s=options.duration,
+            port=options.port,
+            requests=options.requests,
+            stop=options.stop,
         )
     elif options.port or options.requests or options.stop:
         raise UsageError(

@@ -37,10 +37,10 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("tune starts the program many times. Drop --pid and --once.")
     result, folder, status = tune(
         record.read_options(options),
-        options.output,
-        options.allow_insecure,
-        options.check,
-        options.budget,
+        output=options.output,
+        allow_insecure=options.allow_insecure,
+        check=options.check,
+        budget_s=options.budget,
     )
     (folder / "tune.json").write_bytes(reports.render("as_json", result))
     (folder / "tune.txt").write_bytes(reports.render("tune_text", result, False))

@@ -148,10 +148,12 @@ def examine(debug_prefix: Path | None) -> list[DoctorCheck]:
 
 def _passes(failed: set[str], has_enclaves: bool) -> DoctorCheck:
     def possible(offered: Sequence[Pass]) -> list[str]:
-        return [one.name for one in offered if one.requires not in failed]
+        return [one.name for one in offered if one.selection.doctor_check not in failed]
 
     if has_enclaves:
-        usual = [one for one in GramineLauncher.offer(Options([])) if not one.on_request]
+        usual = [
+            one for one in GramineLauncher.offer(Options([])) if not one.selection.only_by_name
+        ]
         names = possible(usual)
         return DoctorCheck(
             "Passes", any("calls" in p.gives for p in usual if p.name in names), ", ".join(names)

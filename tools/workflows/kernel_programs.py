@@ -1,4 +1,8 @@
-"""Builds the kernels of `calibrate` and `bench`, describes their enclave, and reads what they print."""
+"""Builds the test programs of `calibrate` and `bench`, writes their manifests, and reads their output.
+
+Each program is made of the C files in `kernels/`. It has *kernels*, which are loops that repeat one
+operation, such as a system call, and a harness that times those named on its command line.
+"""
 
 from __future__ import annotations
 
@@ -39,6 +43,8 @@ _LINKER = "ld-linux-x86-64.so.2"
 
 
 class KernelTiming(NamedTuple):
+    """A kernel repeats its operation in batches, and the harness reads the clock between those."""
+
     operation_s: float
     batch_s: float
 
@@ -54,7 +60,7 @@ def has_header(name: str) -> bool:
 
 
 def _compile(program: Path, names: Iterable[str], rest: Sequence[str | Path], remedy: str) -> Path:
-    """Here rather than when sgxprof is built, since it must suit the glibc that Gramine brings."""
+    """Compiles on the user's machine, since a program must suit the glibc that Gramine brings."""
     if not (cc := compiler()):
         raise SgxprofError("This needs a C compiler. Install gcc, or set CC.")
     sources = [SOURCES / f"{name}.c" for name in ("harness", *names)]
@@ -111,7 +117,7 @@ def _libraries(program: Path) -> dict[str, Path]:
 
 
 def manifest(program: Path, folder: Path, trusted: Iterable[str], install: Install) -> Manifest:
-    """For a run from `folder`, in which the `trusted` files are. It has no size yet."""
+    """Returns a Gramine manifest, without a size, for a run from the `folder` of the trusted files."""
     runtime = install.loader.parent.parent / "runtime" / "glibc"
     libraries = _libraries(program)
     own = [runtime / name for name in (_LINKER, *libraries) if (runtime / name).exists()]
@@ -146,14 +152,14 @@ def manifest(program: Path, folder: Path, trusted: Iterable[str], install: Insta
 
 
 def parse(output: str) -> dict[str, list[KernelTiming]]:
-    """By kernel and parameter, a reading for each round."""
-    readings = defaultdict(list)
+    """Maps each kernel, with its parameter as in `write:16`, to all its timings in one run."""
+    timings = defaultdict(list)
     for label, operation_s, batch_s in _RESULT.findall(output):
-        readings[label].append(KernelTiming(float(operation_s), float(batch_s)))
-    return dict(readings)
+        timings[label].append(KernelTiming(operation_s=float(operation_s), batch_s=float(batch_s)))
+    return dict(timings)
 
 
 def complaint(output: str, log_text: str) -> str:
-    """What a program said when it failed."""
+    """Returns what a program said when it failed."""
     checks = re.findall(r"^failed: (.*)", output, re.MULTILINE)
     return f"a check failed: {checks[0]}" if checks else log_text.strip().rpartition("\n")[2]

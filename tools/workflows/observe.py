@@ -138,7 +138,7 @@ def observe(
     with (
         Workspace() as workspace,
         contextlib.closing(onlooker) if onlooker else contextlib.nullcontext(),
-        step(f"Observing {pid}", duration_s),
+        step(f"Observing {pid}", left_s=duration_s),
         tracing.counting(workspace, pids, names, may_slow=not onlooker) as counted,
     ):
         reclaimed_s = epc.cpu_seconds(reclaimer) if reclaimer else 0

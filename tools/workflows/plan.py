@@ -1,8 +1,10 @@
-"""Which passes a recording will have, and why not the others."""
+"""Makes the plan of a recording: which passes it will have, and why it will not have the others.
+
+A pass is one way to run the program for one kind of evidence, such as its time or its stacks.
+"""
 
 from __future__ import annotations
 
-import shlex
 import shutil
 import tempfile
 
@@ -14,16 +16,18 @@ from ...collectors.runtimes import launchers
 from ...collectors.runtimes.gramine import sources
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Skipped
-from ...core.notes import Note
 from ...core.secrets import REDACTED
 from ...core.units import counted, format_size, format_time
 from ...manifests.install import Install
 
-__all__ = ["Options", "Plan", "choose_passes", "describe", "make_plan", "out_of_proportion"]
+__all__ = ["Options", "Plan", "choose_passes", "make_plan", "out_of_proportion"]
 
-# Out of proportion: minutes, for a program that needs a tenth of that.
-_PATIENCE_S, _PATIENCE_RATIO = 120, 10
-_HEADLINE = ("timed", "emulated")
+# A pass is out of proportion if it would take over two minutes and ten times a plain run.
+_LONG_PASS_S = 120
+_LONG_PASS_RATIO = 10
+# The runs with these roles give the report's headline: the program's own time, or its counts.
+_HEADLINE_ROLES = ("timed", "emulated")
+_NO_EMULATED_TIME = ("an emulator's times mean nothing", "Name the pass `emulated` in its place.")
 
 
 def _require_whole_commands(options: Options) -> None:
@@ -40,15 +44,21 @@ def _require_whole_commands(options: Options) -> None:
 
 def make_plan(options: Options) -> Plan:
     _require_whole_commands(options)
-    target, known = launchers.recognise(options.command), launchers.all_passes()
+    target = launchers.recognise(options.command)
+    known_passes = launchers.all_passes()
     for name in options.passes or ():
-        if name not in known:
-            raise UsageError(f"There is no pass {name!r}. Choose from {', '.join(known)}.")
-    native = target.baseline(options.native) if options.native is not None else []
-    plan = Plan(options, target.configured(options), native, perf_stat.problem())
+        if name not in known_passes:
+            raise UsageError(f"There is no pass {name!r}. Choose from {', '.join(known_passes)}.")
+    plan = Plan(
+        options=options,
+        target=target.configured(options),
+        native=[] if options.native is None else target.baseline(options.native),
+        perf_problem=perf_stat.problem(),
+    )
     _check(plan)
-    if target.is_plain and (found := sources.intended(target.label, options.manifest)):
-        plan.assumed = found[0], found[1].redacted()
+    if target.is_plain and (intended := sources.intended(target.label, options.manifest)):
+        path, manifest = intended
+        plan.assumed_manifest = (path, manifest.redacted())
 
     choose_passes(plan)
     if not (options.requests_repeats or options.once):
@@ -57,34 +67,47 @@ def make_plan(options: Options) -> Plan:
 
 
 def choose_passes(plan: Plan) -> None:
-    options, known = plan.options, launchers.all_passes()
-    aliases = {alias: one.name for one in plan.offered.values() for alias in one.aliases}
-    named = [aliases.get(name, name) for name in options.passes or ()]
-    plan.passes, plan.skipped = [], []
-    for one in plan.offered.values():
-        if options.once and one.role not in _HEADLINE:
+    """Fills in the plan's passes and skipped passes. Raises if no useful pass can run."""
+    plan.passes = []
+    plan.skipped = []
+    for pass_ in plan.offered.values():
+        if not plan.wants(pass_) or (plan.options.once and pass_.role not in _HEADLINE_ROLES):
             continue
-        if one.name in named if named else not one.on_request and one.usual(plan):
-            if problem := _hindrance(one, plan):
-                plan.skipped.append(
-                    Skipped(pass_name=one.name, reason=problem[0], remedy=problem[1])
-                )
-            else:
-                plan.passes.append(one.name)
-    foreign = (one for name, one in known.items() if name in named and name not in plan.offered)
-    plan.skipped += [
-        Skipped(pass_name=one.name, reason=one.elsewhere[0], remedy=one.elsewhere[1])
-        for one in foreign
+        if problem := _why_impossible(pass_, plan):
+            plan.skipped.append(_skipped(pass_, problem))
+        else:
+            plan.passes.append(pass_.name)
+    known_passes = launchers.all_passes()
+    for name, pass_ in known_passes.items():
+        if plan.was_named(name) and name not in plan.offered:
+            is_emulated_timing = plan.options.emulate and pass_.role == "timed"
+            problem = _NO_EMULATED_TIME if is_emulated_timing else pass_.selection.if_not_offered
+            plan.skipped.append(_skipped(pass_, problem))
+
+    lost_headlines = [
+        skip for skip in plan.skipped if known_passes[skip.pass_name].role in _HEADLINE_ROLES
     ]
-    vital = [skip for skip in plan.skipped if known[skip.pass_name].role in _HEADLINE]
-    if not plan.passes or (vital and not any(one.role in _HEADLINE for one in plan.chosen)):
-        first = (vital or plan.skipped)[-1 if vital else 0]
-        raise SgxprofError(f"Cannot run {first.pass_name}: {first.reason}. {first.remedy}")
+    has_headline = any(pass_.role in _HEADLINE_ROLES for pass_ in plan.chosen)
+    if lost_headlines and not has_headline:
+        skip = lost_headlines[-1]
+    elif not plan.passes:
+        skip = plan.skipped[0]
+    else:
+        return
+    raise SgxprofError(f"Cannot run {skip.pass_name}: {skip.reason}. {skip.remedy}")
 
 
-def _hindrance(one: Pass, plan: Plan) -> Problem | None:
-    danger = None if one.own_enclave else plan.target.danger(plan, one)
-    return one.unsuited(plan) or danger or one.obstacle(plan)
+def _skipped(pass_: Pass, problem: Problem) -> Skipped:
+    reason, remedy = problem
+    return Skipped(pass_name=pass_.name, reason=reason, remedy=remedy)
+
+
+def _why_impossible(pass_: Pass, plan: Plan) -> Problem | None:
+    if conflict := pass_.selection.conflict(plan):
+        return conflict
+    if pass_.subject != "original" and (danger := plan.target.danger(plan, pass_)):
+        return danger
+    return pass_.selection.obstacle(plan)
 
 
 def _check(plan: Plan) -> None:
@@ -97,7 +120,7 @@ def _check(plan: Plan) -> None:
             "one, or observe it with --pid."
         )
     plan.target.check(plan)
-    if options.emulate and not any(one.role == "emulated" for one in plan.offered.values()):
+    if options.emulate and not any(pass_.role == "emulated" for pass_ in plan.offered.values()):
         raise UsageError(
             "--emulate runs `gramine-sgx APP`. A plain command gives a forecast without it."
         )
@@ -105,65 +128,21 @@ def _check(plan: Plan) -> None:
         raise UsageError("--manifest is for a plain command. Gramine's has its own. Drop it.")
 
 
-def out_of_proportion(name: str, plan: Plan, wall_s: float, ocalls: int) -> Skipped | None:
-    """Whether a pass that pays for every OCALL is worth running."""
-    one = plan.offered[name]
-    if plan.forced(name) or not one.each_ocall_s:
+def out_of_proportion(plan: Plan, name: str, *, plain_run_s: float, ocalls: int) -> Skipped | None:
+    """Rules out a pass that pays for every OCALL (call out of the enclave), if there are too many."""
+    pass_ = plan.offered[name]
+    if plan.was_named(name) or not pass_.overhead.each_ocall_s:
         return None
-    remedy = f"To force it, name it: --passes {','.join(plan.passes)}"
-    load = counted(ocalls, "OCALL")
-    seconds = one.expected_s(wall_s, ocalls)
-    if seconds > max(_PATIENCE_S, _PATIENCE_RATIO * wall_s):
-        return Skipped(
-            pass_name=name,
-            reason=f"with {load} it could take {format_time(seconds)}",
-            remedy=remedy,
-        )
-    free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
-    if (disk_bytes := one.disk_bytes(plan, ocalls)) > free_bytes / 2:
-        reason = f"with {load} it needs {format_size(disk_bytes)}, over half the free space"
-        return Skipped(pass_name=name, reason=reason, remedy=remedy)
-    return None
-
-
-def describe(plan: Plan) -> list[str]:
-    """The plan as it is shown before anything runs."""
-    repeat, sealed = plan.options.repeat, plan.target.sealed
-    known = launchers.all_passes() | plan.offered
-    times = "once" if repeat == 1 else f"{repeat} times" if repeat else "repeated if short"
-    lines = [f"Plan for {shlex.join(plan.target.command)}"]
-    if plan.opening:
-        lines.append(f"  {plan.opening.name:15}{plan.opening.purpose}, to see what a run changes")
-    for one in plan.chosen:
-        detail = f": {shlex.join(plan.native)}" if one.role == "native" else ""
-        lines.append(
-            f"  {one.name:15}{one.purpose}{detail}" + (f" ({times})" if one.is_timed else "")
-        )
-    groups: dict[tuple[str, str], list[str]] = {}
-    for skip in plan.skipped:
-        groups.setdefault((skip.reason, skip.remedy), []).append(skip.pass_name)
-    for (reason, remedy), names in groups.items():
-        gains = "; ".join(known[name].purpose for name in names)
-        lines += [f"Without {', '.join(names)} ({gains}):", f"  {reason}. {remedy}"]
-    if plan.options.emulate:
-        lines.append(str(Note(kind="emulator")))
-    if plan.assumed:
-        lines.append(f"The forecast goes by the settings in {plan.assumed[0]}.")
-    lines += _about_data(plan)
-    if sealed and any(one.role == "native" for one in plan.chosen):
-        lines.append(f"--native runs outside Gramine: it must keep out of {', '.join(sealed)}")
-    return lines
-
-
-def _about_data(plan: Plan) -> list[str]:
-    lines, writable = [], ", ".join(plan.target.writable)
-    own = [what for what in plan.chosen if not plan.target.runs_copy(plan, what)]
-    if writable and len(own) < len(plan.chosen):
-        lines.append(f"Copies of the program get throwaway copies of: {writable}")
-    if not (plan.may_repeat_effects or plan.options.once):
-        lines.append("After the first run, only harmless runs are made. --yes allows the others.")
-    elif writable and not all(what.baseline for what in own):
-        lines.append(f"Each run of your own program can write to: {writable}")
-    if writable and any(map(plan.is_baseline, plan.chosen)):
-        lines.append("--native runs on your real files, so give it outputs of its own.")
-    return lines
+    seconds = pass_.overhead.expected_s(plain_run_s=plain_run_s, ocalls=ocalls)
+    disk_bytes = pass_.overhead.disk_bytes(ocalls)
+    if seconds > max(_LONG_PASS_S, _LONG_PASS_RATIO * plain_run_s):
+        cost = f"it could take {format_time(seconds)}"
+    elif disk_bytes > shutil.disk_usage(tempfile.gettempdir()).free / 2:
+        cost = f"it needs {format_size(disk_bytes)}, over half the free space"
+    else:
+        return None
+    return Skipped(
+        pass_name=name,
+        reason=f"with {counted(ocalls, 'OCALL')} {cost}",
+        remedy=f"To force it, name it: --passes {','.join(plan.passes)}",
+    )

@@ -1,4 +1,4 @@
-"""Messages and progress, on stderr."""
+"""Messages, questions and lines of progress for the user. All go to the standard error."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from ...core.units import printable
 
-_ANSWER_S = 20
+_ANSWER_S = 20  # how long a question waits for its answer
 
 
 def say(*lines: str) -> None:
@@ -40,7 +40,7 @@ def _time_left(seconds: float) -> str:
     return f", about {amount} left"
 
 
-class _Underline(contextlib.AbstractContextManager[Callable[[str], None]]):
+class _StatusRow(contextlib.AbstractContextManager[Callable[[str], None]]):
     """A status on the row below the cursor, which leaves the cursor where the program has it."""
 
     def __call__(self, text: str) -> None:
@@ -57,29 +57,41 @@ class _Underline(contextlib.AbstractContextManager[Callable[[str], None]]):
 
 @contextlib.contextmanager
 def step(
-    title: str, left_s: float | None, shares_terminal: bool = False
+    title: str, *, left_s: float | None = None, shares_terminal: bool = False
 ) -> Iterator[Callable[[str], None] | None]:
-    """A line that counts down at a terminal, and is printed once anywhere else. At a terminal, what
-    it yields adds a status to the line."""
+    """Shows that a step of the work is under way, and about how many seconds are left.
+
+    At a terminal the line counts down, and the function that is yielded adds a status to it. Anywhere
+    else it is printed once. So it is if the step `shares_terminal` with a program's own output.
+    """
     if shares_terminal or not sys.stderr.isatty():
         say(title + ("" if left_s is None else _time_left(left_s)))
-        with _Underline() if sys.stderr.isatty() else contextlib.nullcontext() as show:
+        with _StatusRow() if sys.stderr.isatty() else contextlib.nullcontext() as show:
             yield show
         return
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
-    started, status = time.monotonic(), [""]
+    started = time.monotonic()
+    status = ""
+
+    def set_status(text: str) -> None:
+        nonlocal status
+        status = text
 
     def line() -> Text:
         spent_s = time.monotonic() - started
-        known = left_s is not None and spent_s < left_s
-        time_text = _time_left((left_s or 0) - spent_s) if known else f", {spent_s:.0f} s so far"
-        return Text(title + time_text + f"; {status[0]}" * bool(status[0]), no_wrap=True)
+        if left_s is not None and spent_s < left_s:
+            text = title + _time_left(left_s - spent_s)
+        else:
+            text = f"{title}, {spent_s:.0f} s so far"
+        if status:
+            text += f"; {status}"
+        return Text(text, no_wrap=True)
 
     # Redrawing takes CPU time from the program that is being timed, so it is rare.
     with Live(
         get_renderable=line, console=Console(stderr=True), refresh_per_second=1, transient=True
     ):
-        yield lambda text: status.__setitem__(0, text)
+        yield set_status

@@ -9,7 +9,7 @@ from .plan import Options
 
 
 def public_options(options: Options) -> dict[str, str]:
-    """By flag. One that takes no value has an empty one."""
+    """Maps each flag that was given to its value, without secrets. A bare flag maps to ""."""
 
     def stored(line: str | None) -> str | None:
         return line and public_line(line, keep_arguments=options.keep_arguments)
@@ -40,10 +40,12 @@ def public_options(options: Options) -> dict[str, str]:
             "--requests": serving.requests,
             "--stop": stored(serving.stop),
         }
-    return {
-        flag: ""
-        if value is True
-        else printable(f"{value:g}" if isinstance(value, float) else str(value))
-        for flag, value in given.items()
-        if value
-    }
+    return {flag: _as_text(value) for flag, value in given.items() if value}
+
+
+def _as_text(value: str | float | Path) -> str:
+    if value is True:
+        return ""
+    if isinstance(value, float):
+        return f"{value:g}"
+    return printable(str(value))

@@ -1,32 +1,39 @@
-"""How often the timed passes run, where the user has not said."""
+"""Decides how often `record` times a program, where the user has not said."""
 
 from collections.abc import Sequence
 
-from ...analyzers.observations.runs import settled, values
-from ...core.facts import Run
-from ...core.statistics import difference, mean
+from ...core.compare import compare_times
+from ...core.statistics import mean
 
-# Short programs are repeated for about this long. Two runs give a uselessly wide interval.
-_FOR_S, _FEWEST, _MOST = 15, 3, 15
-# The first run is left out, and `diff` can tell no change from fewer than four others.
-FIRST_LOOK = 5
-# Narrow is within this share of the overhead either way, or of the run if that is more.
-_OF_OVERHEAD, _OF_RUN = 0.05, 0.025
+# A short program is repeated for about this long, but no more often than this. Two runs give a
+# uselessly wide interval, so a program for which three are too many is timed once.
+_TIME_FOR_REPEATS_S = 15
+_FEWEST_ROUNDS = 3
+_MOST_ROUNDS = 15
+# The repeats never end before this round. The first run only warms up, and `diff` cannot tell a
+# change from fewer than four others.
+FIRST_ROUND_THAT_MAY_BE_LAST = 5
+# An interval is narrow if it reaches no further than the larger of these from its value.
+_SHARE_OF_OVERHEAD = 0.05
+_SHARE_OF_RUN = 0.025
 
 
-def most(wall_s: float) -> int:
-    affordable = int(_FOR_S / max(wall_s, 1e-3))
-    return min(affordable, _MOST) if affordable >= _FEWEST else 1
+def most_rounds(wall_s: float) -> int:
+    """Returns the most rounds that a program of this length gets."""
+    affordable = int(_TIME_FOR_REPEATS_S / max(wall_s, 1e-3))
+    return min(affordable, _MOST_ROUNDS) if affordable >= _FEWEST_ROUNDS else 1
 
 
-def are_enough(runs: Sequence[Run]) -> bool:
-    """At the end of a round, whether the interval is narrow."""
-    sides = [[run for run in runs if run.role == role] for role in ("timed", "native", "direct")]
-    rounds = {len(side) for side in sides if side}
-    if len(rounds) != 1 or min(rounds) < FIRST_LOOK:
+def are_enough(program_s: Sequence[float], *, baseline_s: Sequence[float] = ()) -> bool:
+    """Says whether the overhead, or without a baseline the program's time, has a narrow interval."""
+    if len(program_s) < FIRST_ROUND_THAT_MAY_BE_LAST:
         return False
-    first, *others = (values(settled(side), "wall_s") for side in sides if side)
-    wall = mean(first)
-    overhead = difference(first, others[0]) if others else wall
-    allowed_s = max(_OF_OVERHEAD * abs(overhead.value) * bool(others), _OF_RUN * wall.value)
-    return overhead.high - overhead.value <= allowed_s
+    wall = mean(program_s[1:])
+    allowed_s = _SHARE_OF_RUN * wall.value
+    if not baseline_s:
+        return wall.high - wall.value <= allowed_s
+    if len(baseline_s) < FIRST_ROUND_THAT_MAY_BE_LAST:
+        return False
+    comparison = compare_times(before=baseline_s[1:], after=program_s[1:])
+    overhead_s = abs(comparison.difference.value)
+    return comparison.difference_is_within(max(allowed_s, _SHARE_OF_OVERHEAD * overhead_s))

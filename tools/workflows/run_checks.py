@@ -1,4 +1,8 @@
-"""Whether a run is a measurement of the user's program, and if not, whose failure it was."""
+"""Checks that a run really measured the user's program, and if not, says whose failure it was.
+
+The first run of a recording must have started the program. Every later run must have ended as the
+first did, or it did other work. A failure is given as a reason, and a remedy for the user.
+"""
 
 from __future__ import annotations
 
@@ -33,8 +37,8 @@ def _output_is_closed() -> bool:
 
 
 def require_started(result: RunResult, plan: Plan) -> None:
-    """Only a program that really ran gets a recording."""
-    run, target, what = result.run, plan.target, plan.offered[result.run.pass_name]
+    """Raises unless the first run really ran the program, so that there is something to record."""
+    run, target, pass_ = result.run, plan.target, plan.offered[result.run.pass_name]
     if run.stopped == "disk":
         raise SgxprofError("The run was stopped before it filled the disk. Free some space.")
     if not run.stopped and (remedy := refusals.diagnose(result.log_text, run.status)):
@@ -44,29 +48,30 @@ def require_started(result: RunResult, plan: Plan) -> None:
             "The program ended early, since what read its output closed the pipe. Nothing was "
             "recorded. Send the output to a file, or to /dev/null."
         )
-    expected = target.needs_sgx and not what.baseline
+    expected = target.needs_sgx and pass_.subject != "native"
     if expected and not (run.stopped or result.in_enclave):
         raise SgxprofError(
             f"{target.wrapper[0]} started no enclave, so nothing was recorded. If gramine-sgx is "
             "only an argument of it, record: sh -c 'COMMAND'"
         )
-    problem = result.problem or (None if run.stopped else _tools_failure(result, what))
+    problem = result.problem or (None if run.stopped else _tools_failure(result, pass_))
     if problem and run.stopped != "interrupted":
-        raise SgxprofError("Nothing was recorded: {}. {}".format(*problem))
+        reason, remedy = problem
+        raise SgxprofError(f"Nothing was recorded: {reason}. {remedy}")
 
 
-def _tools_failure(result: RunResult, what: Pass) -> Problem | None:
+def _tools_failure(result: RunResult, pass_: Pass) -> Problem | None:
     """A tool in front of the program gives its evidence however the program ends."""
     run = result.run
-    if not what.tool or result.profiles or result.trace or run.syscalls is not None:
+    if not pass_.on_failure.tool or result.profiles or result.trace or run.syscalls is not None:
         return None
-    reason = f"{what.tool} itself failed, with status {run.status}"
+    reason = f"{pass_.on_failure.tool} itself failed, with status {run.status}"
     return reason, "`sgxprof doctor` says whether it works here."
 
 
-def distrust(result: RunResult, first: Run, plan: Plan) -> Problem | None:
-    """Why a later run is not a measurement of the same work as the first."""
-    run, what = result.run, plan.offered[result.run.pass_name]
+def why_not_comparable(result: RunResult, first: Run, plan: Plan) -> Problem | None:
+    """Says why a later run is not a measurement of the same work as the first."""
+    run, pass_ = result.run, plan.offered[result.run.pass_name]
     if run.stopped == "disk":
         return "it was stopped before it filled the disk", NO_SPACE
     if run.stopped and not first.stopped:
@@ -74,24 +79,27 @@ def distrust(result: RunResult, first: Run, plan: Plan) -> Problem | None:
         return f"it was still running after {took}", "Give it a longer --timeout."
     if not run.stopped and (remedy := refusals.diagnose(result.log_text, run.status)):
         return "it did not start", remedy
-    if problem := result.problem or (None if run.stopped else _tools_failure(result, what)):
+    if problem := result.problem or (None if run.stopped else _tools_failure(result, pass_)):
         return problem
     # After 2 GiB of profile, Gramine exits with 1 whatever the program's status was.
     overflowed = run.status == 1 and "profile_overflow" in run.log.messages
     if run.status != first.status and not (run.stopped or first.stopped or overflowed):
         return _other_ending(run, first, plan)
-    if result.blind and not what.is_timed:
+    if result.blind and not pass_.is_timed:
         return result.blind, "`sgxprof doctor --self-test` says what works here."
     if result.trace and not result.trace.images:
         return "the tracer saw no program start", "Record again."
-    if "native_time" in what.gives and not any(one.stacks for one in result.profiles.values()):
+    if "native_time" in pass_.gives and not any(
+        profile.stacks for profile in result.profiles.values()
+    ):
         return "perf took no sample", "Give the program more work."
     return None
 
 
 def _other_ending(run: Run, first: Run, plan: Plan) -> Problem:
-    what = plan.offered[run.pass_name]
-    is_baseline = plan.is_baseline(what)
+    """Describes a run that exited with another status than the first, with the likeliest cure."""
+    pass_ = plan.offered[run.pass_name]
+    is_baseline = plan.is_baseline(pass_)
     if is_baseline and not run.status:
         return (
             f"the program succeeds outside the enclave, but exits with {first.status} in it",
@@ -105,9 +113,9 @@ def _other_ending(run: Run, first: Run, plan: Plan) -> Problem:
     remedies = []
     if is_baseline:
         remedies.append("Check that the --native command works by itself.")
-    elif what.hint:
-        remedies.append(what.hint)
-    if plan.target.sealed and plan.target.runs_copy(plan, what):
+    elif pass_.on_failure.hint:
+        remedies.append(pass_.on_failure.hint)
+    if plan.target.sealed and plan.target.runs_copy(plan, pass_):
         remedies.append("It had empty folders for the sealed mounts, and may need what they hold.")
     elif plan.options.prepare:
         remedies.append("Check that --prepare restores all that a run changes.")

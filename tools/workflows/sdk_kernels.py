@@ -1,4 +1,8 @@
-"""Builds kernels into an enclave of Intel's SDK, with the harness outside."""
+"""Builds the test programs of `calibrate` and `bench` with Intel's SGX SDK.
+
+Such a program has *kernels*, which are loops of one operation each, and a harness that times them.
+Here the kernels go into an enclave (the trusted side), and the harness stays outside.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from ...core.errors import SgxprofError
 from ...core.units import MIB, PAGE_BYTES
 from . import kernel_programs
 
-# The sources of those programs' kernels that need no operating system.
+# For each suite whose kernels need no operating system, the sources that go into the enclave.
 TRUSTED = {"cpu": ("cpu",), "memory": ("memory",), "crossing": ()}
 _USUAL_PREFIX = "/opt/intel/sgxsdk"
 _STACK_BYTES = MIB
@@ -26,7 +30,7 @@ class SdkInstall:
     simulated: bool
 
     @classmethod
-    def find(cls, simulated: bool) -> SdkInstall:
+    def find(cls, *, simulated: bool) -> SdkInstall:
         prefix = Path(os.environ.get("SGX_SDK") or _USUAL_PREFIX).absolute()
         if not (prefix / "bin/x64/sgx_edger8r").is_file():
             raise SgxprofError(f"Intel's SDK is not in {prefix}. Set SGX_SDK to its folder.")
@@ -36,7 +40,9 @@ class SdkInstall:
             )
         return cls(prefix, simulated)
 
-    def build(self, program: Path, trusted: Sequence[str], heap_bytes: int, threads: int) -> Path:
+    def build(
+        self, program: Path, *, trusted: Sequence[str], heap_bytes: int, threads: int
+    ) -> Path:
         with tempfile.TemporaryDirectory(dir=program.parent) as scratch:
             heap_bytes += -heap_bytes % PAGE_BYTES
             Path(scratch, "config.xml").write_text(
@@ -56,49 +62,34 @@ class SdkInstall:
         return program
 
     def _steps(self, program: Path, trusted: Sequence[str]) -> list[list[str]]:
-        own, sdk, sim = kernel_programs.SOURCES, self.prefix, "_sim" * self.simulated
-        compile_ = [
-            str(kernel_programs.compiler()),
-            "-O2",
-            "-g",
-            f"-I{own}",
-            "-I.",
-            f"-I{sdk}/include",
-        ]
-        inside = [f"{own}/{name}.c" for name in ("sdk/trusted", "state", *trusted)]
-        outside = [f"{own}/{name}.c" for name in ("sdk/untrusted", "state", "harness")]
-        # The SDK's own libsgx_urts.so is a stub, so only the simulation's libraries are loaded from there.
-        loading = ["-Xlinker", "-rpath", "-Xlinker", f"{sdk}/lib64", "-Wl,--disable-new-dtags"]
+        """Returns the commands that generate the glue code, build both sides, and sign."""
+        sources, sdk = kernel_programs.SOURCES, self.prefix
+        suffix = "_sim" if self.simulated else ""
+        compiler = [str(kernel_programs.compiler()), "-O2", "-g"]
+        compiler += [f"-I{sources}", "-I.", f"-I{sdk}/include"]
+
+        host = [*compiler, "-D_GNU_SOURCE", "-pthread", "-o", str(program)]
+        host += [f"{sources}/{name}.c" for name in ("sdk/untrusted", "state", "harness")]
+        host += ["kernels_u.c", f"-L{sdk}/lib64", f"-lsgx_urts{suffix}"]
+        # The SDK's own libsgx_urts.so is a stub, so only the simulation's is loaded from there.
+        if self.simulated:
+            host += ["-Xlinker", "-rpath", "-Xlinker", f"{sdk}/lib64", "-Wl,--disable-new-dtags"]
+
+        enclave = [*compiler, "-DSGXPROF_TRUSTED", "-nostdinc", f"-I{sdk}/include/tlibc"]
+        enclave += ["-fpie", "-fvisibility=hidden", "-o", "enclave.so"]
+        enclave += [f"{sources}/{name}.c" for name in ("sdk/trusted", "state", *trusted)]
+        enclave += ["kernels_t.c", "-nostdlib", f"-L{sdk}/lib64"]
+        enclave += ["-Wl,--whole-archive", f"-lsgx_trts{suffix}", "-Wl,--no-whole-archive"]
+        enclave += ["-Wl,--start-group", "-lsgx_tstdc", "-lsgx_tcrypto", f"-lsgx_tservice{suffix}"]
+        enclave += ["-Wl,--end-group,-Bstatic,-Bsymbolic,--no-undefined,-pie,-eenclave_entry"]
+        enclave += ["-Wl,--export-dynamic,--defsym,__ImageBase=0"]
+
+        signer = [f"{sdk}/bin/x64/sgx_sign", "sign", "-key", "key.pem", "-enclave", "enclave.so"]
+        signer += ["-config", "config.xml", "-out", f"{program}.signed.so"]
         return [
-            [f"{sdk}/bin/x64/sgx_edger8r", f"{own}/sdk/kernels.edl"],
-            [
-                *(
-                    *compile_,
-                    "-D_GNU_SOURCE",
-                    "-pthread",
-                    "-o",
-                    str(program),
-                    *outside,
-                    "kernels_u.c",
-                ),
-                *(f"-L{sdk}/lib64", f"-lsgx_urts{sim}", *loading * self.simulated),
-            ],
-            [
-                *(*compile_, "-DSGXPROF_TRUSTED", "-nostdinc", f"-I{sdk}/include/tlibc", "-fpie"),
-                *("-fvisibility=hidden", "-o", "enclave.so", *inside, "kernels_t.c", "-nostdlib"),
-                *(
-                    f"-L{sdk}/lib64",
-                    "-Wl,--whole-archive",
-                    f"-lsgx_trts{sim}",
-                    "-Wl,--no-whole-archive",
-                ),
-                *("-Wl,--start-group", "-lsgx_tstdc", "-lsgx_tcrypto", f"-lsgx_tservice{sim}"),
-                "-Wl,--end-group,-Bstatic,-Bsymbolic,--no-undefined,-pie,-eenclave_entry",
-                "-Wl,--export-dynamic,--defsym,__ImageBase=0",
-            ],
+            [f"{sdk}/bin/x64/sgx_edger8r", f"{sources}/sdk/kernels.edl"],
+            host,
+            enclave,
             ["openssl", "genrsa", "-out", "key.pem", "-3", "3072"],
-            [
-                *(f"{sdk}/bin/x64/sgx_sign", "sign", "-key", "key.pem", "-enclave", "enclave.so"),
-                *("-config", "config.xml", "-out", f"{program}.signed.so"),
-            ],
+            signer,
         ]

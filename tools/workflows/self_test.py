@@ -1,4 +1,8 @@
-"""`doctor --self-test`: records small enclaves in the way that `record` does."""
+"""`sgxprof doctor --self-test`: checks that recording works on this machine.
+
+It runs small enclaves whose behaviour is known, in the way that `record` would, and has each result
+judged against what it should be. Without SGX it uses the emulator.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +14,22 @@ from ...analyzers.self_test import CASES, IDLE, Finding, SelfTest, SelfTestRun
 from ...collectors.host import machine
 from ...collectors.running.process import Workspace
 from ...collectors.runtimes.gramine import refusals
+from ...collectors.runtimes.gramine.passes import EMULATED
 from ...collectors.runtimes.gramine.probe_passes import PROBE, STACKS
 from ...core import storage
 from ...core.errors import SgxprofError
 from ...manifests import signing
 from ...manifests.install import Install
 from . import kernel_programs
+from .engine.runner import Runner, raise_if_all_must_end
 from .plan import Options, make_plan
 from .progress import step
-from .runner import Runner, require_carrying_on
 
 _TIMEOUT_S = 60
 _KEYS = {"sgx.enclave_size": "128M", "sgx.max_threads": 12}
 
 
-class _Subject:
+class _TestEnclave:
     """A signed production enclave, in the current folder."""
 
     def __init__(self, install: Install, workspace: Workspace) -> None:
@@ -36,16 +41,17 @@ class _Subject:
         )
         signing.sign_copy(manifest.changed(_KEYS), folder / "known", install, workspace.folder)
 
-    def record(self, arguments: str, with_stacks: bool) -> SelfTestRun | str:
-        """Or why that failed."""
+    def record(self, arguments: str, *, with_stacks: bool) -> SelfTestRun | str:
+        """Runs the test program with these arguments. Returns the run, or why it failed."""
         command = [str(self._launcher), "known", "-b", "1", *arguments.split()]
-        passes = [(STACKS if with_stacks else PROBE).name]
+        counting_pass = EMULATED if self.emulate else PROBE
+        passes = [STACKS.name if with_stacks else counting_pass.name]
         try:
             plan = make_plan(Options(command, passes=passes, emulate=self.emulate))
-            result = self._runner.run_pass(plan, plan.passes[0], False, _TIMEOUT_S)
+            result = self._runner.run_pass(plan, plan.chosen[0], timeout_s=_TIMEOUT_S)
         except SgxprofError as error:
             return str(error)
-        require_carrying_on(result)
+        raise_if_all_must_end(result)
         run = result.run
         if run.stopped:
             return f"it had not finished after {_TIMEOUT_S} s"
@@ -57,19 +63,19 @@ class _Subject:
         return SelfTestRun(run, result.profiles)
 
 
-def _examine(subject: _Subject, result: SelfTest) -> None:
-    with step("Starting an enclave", None):
-        idle = subject.record(IDLE, False)
+def _examine(subject: _TestEnclave, result: SelfTest) -> None:
+    with step("Starting an enclave"):
+        idle = subject.record(IDLE, with_stacks=False)
         if isinstance(idle, str) and not result.machine.sgx_device:
             subject.emulate = True
-            idle = subject.record(IDLE, False)
+            idle = subject.record(IDLE, with_stacks=False)
     if isinstance(idle, str):
         result.findings.append(Finding("Probe", False, idle, "the passes probe and stacks"))
         return
     result.runs["Idle"] = idle.run
     for name, case in CASES.items():
-        with step(name, None):
-            trial = subject.record(case.arguments, case.with_stacks)
+        with step(name):
+            trial = subject.record(case.arguments, with_stacks=case.with_stacks)
         if isinstance(trial, str):
             result.findings.append(Finding(name, False, trial, "recordings of such programs"))
         else:
@@ -81,14 +87,23 @@ def self_test(output: Path) -> SelfTest:
     storage.require_writable(output)
     if not (install := Install.on_path()):
         raise SgxprofError("The self-test runs enclaves. Install Gramine, and put it on PATH.")
-    this, home = machine.describe(), Path.cwd()
-    about = (version("sgxprof"), storage.timestamp(), not this.sgx_device, this, install.summary)
-    result = SelfTest(1, *about, [], {})
+    this_machine = machine.describe()
+    home = Path.cwd()
+    result = SelfTest(
+        schema=1,
+        sgxprof=version("sgxprof"),
+        created=storage.timestamp(),
+        emulated=not this_machine.sgx_device,
+        machine=this_machine,
+        gramine=install.summary,
+        findings=[],
+        runs={},
+    )
     with Workspace() as workspace:
         (folder := workspace.folder / "self-test").mkdir()
         os.chdir(folder)
         try:
-            _examine(_Subject(install, workspace), result)
+            _examine(_TestEnclave(install, workspace), result)
         finally:
             os.chdir(home)
     storage.write(output, result)

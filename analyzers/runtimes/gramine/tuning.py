@@ -1,4 +1,9 @@
-"""Which changes to a manifest are worth a trial, and what came of them."""
+"""The decisions of `sgxprof tune`, and the types of its result. Nothing here runs a program.
+
+A *candidate* is a change to a Gramine manifest that may make the program faster. A *trial* is the
+outcome of timing it against the best manifest so far. A change's *price* is its drawback, such as
+lower security.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +14,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ....core.statistics import ratio
+from ....core.compare import compare_times
 from ....core.units import manifest_size
 from ....manifests import check, mounts
 from ....manifests.keys import Version
@@ -26,9 +31,10 @@ INCONCLUSIVE = "the runs vary too much to be sure whether it gains 5%"
 # Each round is another look at the same question, so the confidence is higher than elsewhere.
 _CONFIDENCE = 0.99
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
-_WORTH = 0.05  # of the run, as for advice
-_ALIKE = 0.8  # a fifth more gain is not worth a larger price
-# What may change without --allow-insecure: keys with any value, and keys with one.
+_SMALLEST_GAIN = 0.05  # as a share of the run's time
+# A change with a smaller price is as good as another if it gains this share of what that one does.
+_ALIKE = 0.8
+# Without --allow-insecure, a harmless key may get any value, and the others only their safer one.
 _HARMLESS = re.compile(
     r"sgx\.(enclave_size|max_threads|preheat_enclave|cpu_features\.(avx|avx512|amx))"
     r"|libos\.check_invalid_pointers|loader\.env\.(MALLOC|OMP)_\w+"
@@ -43,7 +49,7 @@ _SAFER = {
 Outcome = Literal["kept", "rejected", "skipped"]
 
 
-class Trial(Struct):
+class Trial(Struct, kw_only=True):
     """Gains are in seconds, against the best manifest until then. A null value removes its key."""
 
     id: str
@@ -62,7 +68,7 @@ class Trial(Struct):
         return "inconclusive" if self.inconclusive else self.outcome
 
 
-class Tuning(Struct):
+class Tuning(Struct, kw_only=True):
     """What `sgxprof tune --format json` prints. Public: fields may only be added."""
 
     schema: Literal[1]
@@ -79,94 +85,126 @@ class Tuning(Struct):
     busy: str | None = None  # how a busy or throttled machine stretched the runs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
     id: str
-    changes: dict[str, Any]
-    predicted_s: float | None = None
-    cause: str = ""  # changes that cure the same one are alternatives
-    again: bool = False  # it is to be tried although it has been
+    changes: dict[str, Any]  # the new values by their dotted keys, with None to remove a key
+    predicted_s: float | None = None  # the saving that the advice promised
+    cause: str = ""  # Changes that cure the same cause of slowness are alternatives.
+    is_second_trial: bool = False
+
+    def as_trial(self, *, outcome: Outcome, reason: str) -> Trial:
+        return Trial(
+            id=self.id,
+            set=self.changes,
+            outcome=outcome,
+            reason=reason,
+            predicted_s=self.predicted_s,
+        )
 
 
 def advised(result: Explanation) -> Iterator[Candidate]:
+    """Yields each piece of advice that changes the manifest."""
     for advice in result.advice:
         if changes := advice.set | dict.fromkeys(advice.remove):
             # A fork is slow for the same reason as the start: it builds an enclave.
             cause = "startup" if advice.cause == "fork" else advice.cause
-            yield Candidate(advice.id, changes, advice.saving_s, cause)
+            yield Candidate(id=advice.id, changes=changes, predicted_s=advice.saving_s, cause=cause)
 
 
 def rescues(manifest: Manifest, version: Version) -> Iterator[Candidate]:
-    """For a program that hangs or fails: what it can run short of."""
-    yield Candidate("malloc_arena_max", {"loader.env.MALLOC_ARENA_MAX": "1"})
+    """Yields the changes that may cure a program which hangs or fails, mostly for want of memory."""
+    yield Candidate(id="malloc_arena_max", changes={"loader.env.MALLOC_ARENA_MAX": "1"})
     for factor in () if manifest.edmm else (2, 4, 8):
-        yield Candidate("enclave_size", {SIZE: manifest_size(factor * manifest.enclave_bytes)})
+        yield Candidate(
+            id="enclave_size", changes={SIZE: manifest_size(factor * manifest.enclave_bytes)}
+        )
     if check.may_need_exinfo(manifest, version):
-        yield Candidate("edmm_exinfo", {EXINFO: True})
+        yield Candidate(id="edmm_exinfo", changes={EXINFO: True})
 
 
-def hunches(manifest: Manifest) -> Iterator[Candidate]:
-    """What Gramine's guide suggests to everyone, and a recording may not show."""
+def general_suggestions(manifest: Manifest) -> Iterator[Candidate]:
+    """Yields what Gramine's guide suggests to everyone, and a recording may not show."""
     if not manifest.edmm:
         is_on = manifest.get("sgx.preheat_enclave", False)
         yield Candidate(
-            "preheat_off" if is_on else "preheat_on", {"sgx.preheat_enclave": not is_on}
+            id="preheat_off" if is_on else "preheat_on", changes={"sgx.preheat_enclave": not is_on}
         )
 
 
 def resized(result: Explanation, manifest: Manifest, size_bytes: int) -> Candidate:
-    """Building and preheating take a time in proportion to the size."""
-    parts = (cause.parts for cause in result.causes if cause.id in ("startup", "fork"))
-    building_s = sum(one.get("building", 0) + one.get("preheating", 0) for one in parts)
+    """Proposes another size of enclave. Building and preheating take a time in proportion to it."""
+    building_s = sum(
+        cause.parts.get("building", 0) + cause.parts.get("preheating", 0)
+        for cause in result.causes
+        if cause.id in ("startup", "fork")
+    )
     saving_s = building_s * (1 - size_bytes / manifest.enclave_bytes)
-    return Candidate("enclave_size", {SIZE: manifest_size(size_bytes)}, saving_s or None, "startup")
+    return Candidate(
+        id="enclave_size",
+        changes={SIZE: manifest_size(size_bytes)},
+        predicted_s=saving_s or None,
+        cause="startup",
+    )
 
 
-def _news(candidate: Candidate, manifest: Manifest) -> dict[str, Any]:
-    """A key that advice removes is one that has no effect."""
-    return {k: v for k, v in candidate.changes.items() if v not in (None, manifest.find(k))}
+def _new_values(candidate: Candidate, manifest: Manifest) -> dict[str, Any]:
+    """Removals are left out, since advice removes only keys that have no effect."""
+    return {
+        key: value
+        for key, value in candidate.changes.items()
+        if value not in (None, manifest.find(key))
+    }
 
 
-def _risky(changes: dict[str, Any]) -> list[str]:
-    return [k for k, v in changes.items() if not _HARMLESS.fullmatch(k) and _SAFER.get(k) != v]
+def _risky_keys(changes: dict[str, Any]) -> list[str]:
+    return [
+        key
+        for key, value in changes.items()
+        if not _HARMLESS.fullmatch(key) and _SAFER.get(key) != value
+    ]
 
 
 def price(candidate: Candidate, manifest: Manifest) -> int:
-    """A rank: lower security or other seal keys cost most, and then the need for SGX2."""
-    changes = _news(candidate, manifest)
-    return 2 if _risky(changes) else int("sgx.edmm_enable" in changes)
+    """Ranks a change's drawback: 2 for lower security, 1 for needing a newer CPU, else 0."""
+    changes = _new_values(candidate, manifest)
+    if _risky_keys(changes):
+        return 2
+    return 1 if "sgx.edmm_enable" in changes else 0
 
 
 def cheaper_rival(
     candidate: Candidate,
     trial: Trial,
-    doubtful: Sequence[tuple[Candidate, Trial]],
+    inconclusive: Sequence[tuple[Candidate, Trial]],
     manifest: Manifest,
 ) -> Candidate | None:
-    """An alternative with a smaller price, whose gain was not proven but measured about as large."""
+    """Finds an alternative with a smaller price, whose gain was not proven but measured about as large."""
     if not candidate.cause or trial.measured_s is None or trial.low_s is None:
         return None
     alike_s = min(trial.low_s, _ALIKE * trial.measured_s)
     rivals = (
         other
-        for other, its in doubtful
+        for other, its_trial in inconclusive
         if other.cause == candidate.cause
         and price(other, manifest) < price(candidate, manifest)
-        and (its.measured_s or 0) >= alike_s
+        and (its_trial.measured_s or 0) >= alike_s
     )
     return next(rivals, None)
 
 
 def new_mistake(candidate: Candidate, manifest: Manifest, version: Version) -> str | None:
-    """What `lint` finds in the changed manifest, and did not find before."""
-    known = {one.text for one in check.mistakes(manifest, version)}
-    found = check.mistakes(manifest.changed(candidate.changes), version)
-    return next((f"lint rejects it: {one.text}" for one in found if one.text not in known), None)
+    """Says what `lint` finds in the changed manifest, and did not find before."""
+    earlier = {mistake.text for mistake in check.mistakes(manifest, version)}
+    for mistake in check.mistakes(manifest.changed(candidate.changes), version):
+        if mistake.text not in earlier:
+            return f"lint rejects it: {mistake.text}"
+    return None
 
 
-def objection(candidate: Candidate, manifest: Manifest, allow_insecure: bool) -> str | None:
-    """Why a candidate may not be tried."""
-    risky = _risky(_news(candidate, manifest))
+def objection(candidate: Candidate, manifest: Manifest, *, allow_insecure: bool) -> str | None:
+    """Says why a candidate may not be tried."""
+    risky = _risky_keys(_new_values(candidate, manifest))
     if EXINFO in risky and (mounts.sealed_paths(manifest) or manifest.attests):
         return f"{EXINFO} would change the seal keys"
     if risky and not allow_insecure:
@@ -176,22 +214,25 @@ def objection(candidate: Candidate, manifest: Manifest, allow_insecure: bool) ->
     return None
 
 
-def decide(before: Sequence[float], after: Sequence[float]) -> tuple[Outcome, str] | None:
-    """None while more rounds could settle it."""
-    found = ratio(after, before, _CONFIDENCE)
-    if not found or min(len(before), len(after)) < FEWEST_ROUNDS:
+def decide(*, before: Sequence[float], after: Sequence[float]) -> tuple[Outcome, str] | None:
+    """Judges a trial by its times so far. Returns None while more rounds could settle it."""
+    ratio = compare_times(before=before, after=after, confidence=_CONFIDENCE).ratio
+    if not ratio or min(len(before), len(after)) < FEWEST_ROUNDS:
         return None
-    if found.high < 1 and found.value <= 1 - _WORTH:
+    if ratio.high < 1 and ratio.value <= 1 - _SMALLEST_GAIN:
         return "kept", "faster"
-    if found.low <= 1 - _WORTH and len(after) < MOST_ROUNDS:
+    if ratio.low <= 1 - _SMALLEST_GAIN and len(after) < MOST_ROUNDS:
         return None
-    shown = ratio(after, before) or found  # the reason must agree with the table's interval
-    if shown.low <= 1 - _WORTH:
+    # The reason must agree with the interval that the user is shown, which has the usual confidence.
+    shown = compare_times(before=before, after=after).ratio or ratio
+    if shown.low <= 1 - _SMALLEST_GAIN:
         return "rejected", INCONCLUSIVE
-    return "rejected", "slower" if shown.low > 1 else NO_GAIN
+    if shown.low > 1:
+        return "rejected", "slower"
+    return "rejected", NO_GAIN
 
 
 def unsettled(trials: Sequence[Trial]) -> list[Trial]:
-    """The changes whose last measurement was inconclusive."""
-    last = {repr(one.set): one for one in trials if one.outcome != "skipped"}
-    return [one for one in last.values() if one.inconclusive]
+    """Lists the changes whose last measurement was inconclusive."""
+    latest = {repr(trial.set): trial for trial in trials if trial.outcome != "skipped"}
+    return [trial for trial in latest.values() if trial.inconclusive]

@@ -1,4 +1,9 @@
-"""A Gramine command line: what it runs, and what of the user's it could harm."""
+"""A `gramine-sgx` or `gramine-direct` command line, and the jobs that run it or a copy of it.
+
+A copy is the same program under a changed manifest, which sgxprof signs with a throwaway key. It has
+other seal keys than the user's enclave, and would take the user's sealed files for corrupt. So every
+job of a copy is made here, and is confined to throwaway copies of the files that it may write.
+"""
 
 from __future__ import annotations
 
@@ -37,35 +42,37 @@ _SIGTERM = "sys.enable_sigterm_injection"
 
 @dataclass(frozen=True, kw_only=True)
 class GramineCommand(Launcher):
-    install: Install
-    app: str
+    install: Install  # the installation of Gramine that the command runs
+    app: str  # the manifest's path without its ending
     manifest: Manifest
     arguments: list[str] = field(default_factory=list)
+    # `configured` sets the next three. The first is a debug build of the same version, if any.
     debug: Install | None = None
-    layout: Layout | str = "it runs no enclave"  # or why there is none
-    files: ThrowawayFiles | None = None  # it is set by `configured`
-    direct_runs_copies: bool = (
-        False  # a gramine-direct command has changed files, and may not again
-    )
-    _copies: dict[Install | None, Copy] = field(default_factory=dict, init=False)  # by signer
+    # The offsets that the probe needs in this build's structures, or else why they are not known.
+    layout: Layout | str = "it runs no enclave"
+    files: ThrowawayFiles | None = None
+    # A gramine-direct command has changed files in its first run, so later runs must be of copies.
+    direct_runs_copies: bool = False
+    # The copies of the unchanged manifest, by the installation that signed each, if one did.
+    _copies: dict[Install | None, Copy] = field(default_factory=dict, init=False)
 
     @classmethod
     def recognise(cls, command: list[str]) -> GramineCommand | None:
         names = [Path(word).name for word in command]
-        at = next((index for index, name in enumerate(names) if name in _ENDINGS), None)
-        if at is None:
+        position = next((index for index, name in enumerate(names) if name in _ENDINGS), None)
+        if position is None:
             return None
-        if at:
+        if position:
             require_program(command[0])
-        runtime, ending = names[at], _ENDINGS[names[at]]
+        runtime, ending = names[position], _ENDINGS[names[position]]
         # After a program that we do not know, the word may be an argument like any other.
-        manifest = "".join(command[at + 1 : at + 2]) + ending
-        if not (only_wraps(command[:at]) or os.path.isfile(manifest)):  # noqa: PTH113  any length
+        manifest = "".join(command[position + 1 : position + 2]) + ending
+        if not (only_wraps(command[:position]) or os.path.isfile(manifest)):  # noqa: PTH113  any length
             return None
-        wrapper, launcher, rest = command[:at], command[at], command[at + 1 :]
+        wrapper, launcher, rest = command[:position], command[position], command[position + 1 :]
         if not rest:
             raise UsageError(f"Name the application after {launcher}: {launcher} APP ARGS")
-        if "sudo" in names[:at]:
+        if "sudo" in names[:position]:
             raise UsageError("Put sudo in front of sgxprof, which cannot watch another user's run.")
         search = next((word[5:] for word in reversed(wrapper) if word.startswith("PATH=")), None)
         install = Install.on_path(launcher, search)
@@ -143,7 +150,7 @@ class GramineCommand(Launcher):
             raise SgxprofError(f"Cannot emulate: {problem}. Record the native program instead.")
         plan.probe_problem = self.layout if isinstance(self.layout, str) else limit_problem()
 
-    def settle(self, plan: Plan, first: RunResult) -> list[str]:
+    def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
         if not self.needs_sgx and not plan.may_repeat_effects:
             changed_files = first.effects is not None and first.effects.changed_files
@@ -154,8 +161,8 @@ class GramineCommand(Launcher):
     def is_debug_enclave(self) -> bool:
         return self.manifest.get("sgx.debug", False)
 
-    def danger(self, plan: Plan, what: Pass) -> Problem | None:
-        if what.baseline:
+    def danger(self, plan: Plan, pass_: Pass) -> Problem | None:
+        if pass_.subject == "native":
             return self._sealed_in_reach(plan.options.native or "")
         if self.sealed:
             places = ", ".join(self.sealed)
@@ -166,8 +173,8 @@ class GramineCommand(Launcher):
                 return reason, "Add --scratch-mounts to run with empty folders in their place."
         return None
 
-    def runs_copy(self, plan: Plan, what: Pass) -> bool:
-        if what.baseline or what.own_enclave:
+    def runs_copy(self, plan: Plan, pass_: Pass) -> bool:
+        if pass_.subject != "copy":
             return False
         return self.needs_sgx or bool(self.sealed) or self.direct_runs_copies
 
@@ -175,7 +182,9 @@ class GramineCommand(Launcher):
         """The first run of a debug enclave takes the stacks itself, where no later pass does."""
         if self.is_debug_enclave and not plan.options.emulate:
             plan.passes = [
-                what.name for what in plan.chosen if not (what.own_enclave and what.gives)
+                pass_.name
+                for pass_ in plan.chosen
+                if not (pass_.subject == "original" and pass_.gives)
             ]
 
     def set_up_files(self, context: RunContext, job: Job, prepare: Prepare) -> None:
@@ -184,7 +193,7 @@ class GramineCommand(Launcher):
         if not job.copy:
             prepare(None)
             may_come = not (self.needs_sgx or plan.may_repeat_effects or plan.options.once)
-            is_planned = any(self.runs_copy(plan, what) for what in plan.chosen)
+            is_planned = any(self.runs_copy(plan, pass_) for pass_ in plan.chosen)
             if (is_planned or may_come) and not files.is_saved:
                 files.save(folder)
             return
@@ -212,16 +221,16 @@ class GramineCommand(Launcher):
         return None
 
     def running(self, launcher: Path, prefix: Path) -> list[str]:
-        """The same command with another launcher and manifest."""
+        """Returns the same command with another launcher, and the manifest at `prefix`."""
         return [*self.wrapper, str(launcher), str(prefix), *self.arguments]
 
     def job(self, context: RunContext, instruments: list[Instrument], **cpu: Any) -> Job:
-        """`cpu` is for the emulator."""
+        """`cpu` holds the properties of the CPU that the emulator is to play, under --emulate."""
         if not self.needs_sgx:
-            if self.runs_copy(context.plan, context.what):
+            if self.runs_copy(context.plan, context.pass_):
                 return self.direct_job(context, instruments)
             return self._job(context, self.command, instruments, None)
-        if context.what.own_enclave:
+        if context.pass_.subject == "original":
             return self._sgx_job(context, instruments, None, self.install, **cpu)
         return self._sgx_job(
             context, instruments, self._copy(context, self.install), self.install, **cpu
@@ -244,25 +253,30 @@ class GramineCommand(Launcher):
         assert isinstance(self.layout, Layout)
         # A repeat adds only its times.
         history = (
-            self.manifest if context.first or (with_stacks and not context.what.is_timed) else None
+            self.manifest
+            if context.is_first or (with_stacks and not context.pass_.is_timed)
+            else None
         )
         return GramineProbe(
             context.workspace,
             self.layout,
             self.manifest if with_stacks else None,
             history,
-            is_confined=self.runs_copy(context.plan, context.what),
+            is_confined=self.runs_copy(context.plan, context.pass_),
         )
 
-    def readable_job(self, context: RunContext, instruments: list[Instrument], **cpu: Any) -> Job:
-        """In a debug enclave of the same build."""
+    def debug_enclave_job(
+        self, context: RunContext, instruments: list[Instrument], **cpu: Any
+    ) -> Job:
+        """Runs the program in a debug enclave, whose memory can be read, on the user's build."""
         if self.is_debug_enclave:
             return self.job(context, instruments, **cpu)
         flags = languages.flags(self.manifest)
         manifest = self._for_copies(context.plan.options).changed({"sgx.debug": True, **flags.keys})
         copy = Copy.write(context.workspace, manifest, self.install, files=self.files)
         flagged = replace(self, arguments=[*flags.arguments, *self.arguments])
-        instruments = [*instruments, *[flags] * bool(flags.words)]
+        if flags.words:
+            instruments = [*instruments, flags]
         return flagged._sgx_job(context, instruments, copy, self.install, **cpu)
 
     def debug_job(
@@ -272,6 +286,7 @@ class GramineCommand(Launcher):
         changes: dict[str, Any],
         **cpu: Any,
     ) -> Job:
+        """Runs a copy with these changes to its manifest, on the debug build of Gramine."""
         assert self.debug
         manifest = self._for_copies(context.plan.options)
         if self.debug != self.install:
@@ -303,17 +318,18 @@ class GramineCommand(Launcher):
         **cpu: Any,
     ) -> Job:
         # Only a run can show that an unknown program in front starts Gramine at all.
-        in_doubt = context.first and not only_wraps(self.wrapper)
-        instruments = [*instruments, *([EnclaveDetector(self.inspect)] if in_doubt else [])]
-        if all(
-            isinstance(one, Reclaimer | EnclaveDetector) for one in instruments
-        ):  # none counts faults
+        in_doubt = context.is_first and not only_wraps(self.wrapper)
+        counts_faults = any(not isinstance(instrument, Reclaimer) for instrument in instruments)
+        instruments = list(instruments)
+        if not counts_faults:
             instruments.insert(0, FaultCounter())
+        if in_doubt:
+            instruments.append(EnclaveDetector(self.inspect))
         instruments.append(EffectsBesideTheEnclave(wrapper=self.wrapper, manifest=self.manifest))
         if context.plan.options.emulate:
             # A tool in front would count the ticks as traps.
             instruments.append(
-                emulator.Emulator(context.workspace, ticks=not context.what.tool, **cpu)
+                emulator.Emulator(context.workspace, ticks=not context.pass_.on_failure.tool, **cpu)
             )
         argv = self.running(install.launcher, copy.prefix) if copy else self.command
         return self._job(context, argv, instruments, copy, in_enclave=not in_doubt)
@@ -347,7 +363,7 @@ class GramineCommand(Launcher):
         files, folder = self.files, context.workspace.folder
         assert files
         # Under another key, a program may call for help that the user's own run did not need.
-        is_unasked = not (context.first or context.plan.may_repeat_effects)
+        is_unasked = not (context.is_first or context.plan.may_repeat_effects)
         confinement = Confinement(
             folder,
             refuses_writes=lambda: files.links_to_writable_files or not checks_files,
@@ -357,5 +373,6 @@ class GramineCommand(Launcher):
 
 
 def command_of(plan: Plan) -> GramineCommand:
+    """Returns the target of a plan that is known to be for Gramine."""
     assert isinstance(plan.target, GramineCommand)
     return plan.target

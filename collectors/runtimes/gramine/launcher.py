@@ -1,11 +1,15 @@
-"""Gramine's launcher: which passes a command gets, and how its runs are read."""
+"""Gramine's entry in the list of runtimes: which passes a Gramine command gets.
+
+A pass is one way to run the program for one kind of evidence. The usual ones rely on the probe, a
+library that sgxprof preloads into Gramine's loader. The others run only where that cannot be used.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ...host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
 from ...running.options import Options
-from ...running.passes import Pass
+from ...running.passes import Overhead, Pass, Plan
 from . import copies, gramine_log, loader, probe_passes
 from .command import GramineCommand, command_of
 from .landmarks import MODULES
@@ -25,31 +29,44 @@ from .probe_passes import PROBE, STACKS, has_probe
 _ONLY_EMULATED = (EMULATED.name, NO_TSC.name, SMALL_EPC.name)
 
 
-def _fallback(one: Pass) -> Pass:
-    """It runs by name, or where the probe cannot."""
-    return replace(one, usual=lambda plan: not has_probe(plan) and one.usual(plan))
+def _fallback(pass_: Pass) -> Pass:
+    """Makes a pass run only where the probe cannot, or when the user names it."""
+    return pass_.selected(
+        is_default=lambda plan: not has_probe(plan) and pass_.selection.is_default(plan)
+    )
+
+
+def _syscalls_add_something(plan: Plan) -> bool:
+    """On the emulator, the passes of a debug build say more than the host's system calls do."""
+    return not (plan.options.emulate and command_of(plan).debug)
+
+
+def _on_a_copy(pass_: Pass) -> Pass:
+    """Keeps a pass from running the user's own signed enclave."""
+    if pass_.subject == "original":
+        return replace(pass_, subject="copy")
+    return pass_
 
 
 class GramineLauncher(GramineCommand):
-    # The count of OCALL_OUTER predicts what the later ones will cost.
+    # OCALL_OUTER comes early, since its count of OCALLs predicts what the later passes will cost.
     all_passes = (
         PROBE,
         _fallback(TIMING),
         EMULATED,
         _fallback(DIRECT),
-        replace(NATIVE, requires="Gramine"),
+        NATIVE.selected(doctor_check="Gramine"),
         STACKS,
         _fallback(OCALL_OUTER),
-        # The emulated debug build says more.
-        _fallback(
-            replace(SYSCALLS, usual=lambda p: not (p.options.emulate and command_of(p).debug))
-        ),
+        _fallback(SYSCALLS.selected(is_default=_syscalls_add_something)),
         _fallback(AEX),
         _fallback(OCALL_INNER),
         NO_TSC,
         SMALL_EPC,
         _fallback(
-            replace(NATIVE_PROFILE, usual=lambda p: not p.options.emulate, elsewhere=NEEDS_SGX)
+            NATIVE_PROFILE.selected(
+                is_default=lambda plan: not plan.options.emulate, if_not_offered=NEEDS_SGX
+            )
         ),
         VTUNE,
     )
@@ -62,24 +79,25 @@ class GramineLauncher(GramineCommand):
 
     def passes(self, options: Options) -> Sequence[Pass]:
         if not self.needs_sgx:
-            return _UNDER_DIRECT
-        return self.offer(options, not isinstance(self.layout, str), self.is_debug_enclave)
+            # Under gramine-direct there is no enclave, so no run has the user's seal keys.
+            return [_on_a_copy(pass_) for pass_ in (TIMING, NATIVE, SYSCALLS, NATIVE_PROFILE)]
+        return self.offer(
+            options,
+            has_probe=not isinstance(self.layout, str),
+            is_debug_enclave=self.is_debug_enclave,
+        )
 
     @classmethod
-    def offer(cls, options: Options, probes: bool = True, is_debug: bool = False) -> Sequence[Pass]:
-        """To a gramine-sgx command. A debug enclave needs no copy for its stacks."""
+    def offer(
+        cls, options: Options, *, has_probe: bool = True, is_debug_enclave: bool = False
+    ) -> Sequence[Pass]:
+        """Returns the passes of a gramine-sgx command."""
         unwanted = (PROBE.name, TIMING.name) if options.emulate else _ONLY_EMULATED
-        instead = {
-            STACKS.name: replace(STACKS, own_enclave=True, setup_s=0) if is_debug else STACKS,
-            NO_TSC.name: probe_passes.NO_TSC if probes else NO_TSC,
-        }
-        found = [instead.get(one.name, one) for one in cls.all_passes if one.name not in unwanted]
+        passes = {pass_.name: pass_ for pass_ in cls.all_passes if pass_.name not in unwanted}
+        if is_debug_enclave:  # Its stacks can be read as it is, so it needs no copy.
+            passes[STACKS.name] = replace(STACKS, subject="original", overhead=Overhead())
+        if has_probe and NO_TSC.name in passes:
+            passes[NO_TSC.name] = probe_passes.NO_TSC
         if options.emulate or options.only_copies:
-            return [replace(one, own_enclave=False) for one in found]
-        return found
-
-
-# Without an enclave no run has the user's keys.
-_UNDER_DIRECT = [
-    replace(one, own_enclave=False) for one in (TIMING, NATIVE, SYSCALLS, NATIVE_PROFILE)
-]
+            return [_on_a_copy(pass_) for pass_ in passes.values()]
+        return list(passes.values())

@@ -1,4 +1,8 @@
-"""The passes that work on any build of Gramine, through the probe."""
+"""The passes that work on any build of Gramine, through the probe.
+
+A pass is one way to run the program for one kind of evidence. The probe is sgxprof's library, which
+is preloaded into Gramine's loader. It counts, and in a debug enclave it also takes stacks.
+"""
 
 from dataclasses import replace
 
@@ -6,7 +10,7 @@ from ...host import epc
 from ...host.passes import timers
 from ...running import shared_memory
 from ...running.execution import Instrument, Job
-from ...running.passes import Pass, Plan, Problem, RunContext
+from ...running.passes import FailureHandling, Overhead, Pass, Plan, Problem, RunContext, Selection
 from .command import command_of
 from .passes import NEEDS_EMULATOR, NEEDS_SGX, SIGNING_S
 
@@ -27,8 +31,8 @@ def _lacks_probe(plan: Plan) -> Problem | None:
 
 def _probe(context: RunContext) -> Job:
     command, plan = command_of(context.plan), context.plan
-    others = any(one.gives for one in plan.chosen)
-    with_stacks = command.is_debug_enclave and context.first and not others
+    another_pass_takes_stacks = any(pass_.gives for pass_ in plan.chosen)
+    with_stacks = command.is_debug_enclave and context.is_first and not another_pass_takes_stacks
     return command.job(context, [*timers(context), command.probe(context, with_stacks)])
 
 
@@ -37,36 +41,35 @@ def _stacks(context: RunContext, traps_rdtsc: bool = False) -> Job:
     instruments: list[Instrument] = [*timers(context), command.probe(context, with_stacks=True)]
     if not context.plan.options.emulate and (function := epc.find_reload_function()):
         instruments.append(epc.ReloadCounter(function))
-    return command.readable_job(context, instruments, traps_rdtsc=traps_rdtsc)
+    return command.debug_enclave_job(context, instruments, traps_rdtsc=traps_rdtsc)
 
+
+_WHERE_THE_PROBE_WORKS = Selection(
+    obstacle=_lacks_probe, if_not_offered=NEEDS_SGX, doctor_check="Probe"
+)
 
 PROBE = Pass(
-    "probe",
-    "the time and exact counts of your own enclave",
-    _probe,
+    name="probe",
+    purpose="the time and exact counts of your own enclave",
+    job=_probe,
     role="timed",
-    own_enclave=True,
-    obstacle=_lacks_probe,
-    elsewhere=NEEDS_SGX,
-    requires="Probe",
+    subject="original",
+    selection=_WHERE_THE_PROBE_WORKS,
 )
 STACKS = Pass(
-    "stacks",
-    "the functions behind the time, the OCALLs and the traps, in a debug enclave",
-    _stacks,
+    name="stacks",
+    purpose="the functions behind the time, the OCALLs and the traps, in a debug enclave",
+    job=_stacks,
     gives=("time", "calls", "traps"),
-    times_alone=True,
-    obstacle=_lacks_probe,
-    elsewhere=NEEDS_SGX,
-    requires="Probe",
-    setup_s=SIGNING_S,
-    keeps_last_output=True,
+    can_stand_in_for_timed=True,
+    selection=_WHERE_THE_PROBE_WORKS,
+    overhead=Overhead(setup_s=SIGNING_S),
+    on_failure=FailureHandling(keeps_last_output=True),
 )
 NO_TSC = replace(
-    STACKS,
+    STACKS.selected(if_not_offered=NEEDS_EMULATOR),
     name="no_tsc",
     purpose="the same on a CPU whose enclaves may not read the clock",
     job=lambda context: _stacks(context, traps_rdtsc=True),
-    times_alone=False,
-    elsewhere=NEEDS_EMULATOR,
+    can_stand_in_for_timed=False,
 )

@@ -1,11 +1,15 @@
-"""A program that uses the SDK's untrusted runtime. It is recorded as it is: nothing is signed again."""
+"""The launcher of a program that was built with Intel's SGX SDK.
+
+The program runs as it is, and nothing is signed again. sgxprof preloads its probe, a library that
+stands in front of the SDK's untrusted runtime and sees each call into and out of the enclave.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import shutil
 import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -14,7 +18,7 @@ from ...host.passes import NATIVE, SYSCALLS, TIMING, timers
 from ...running import shared_memory
 from ...running.enclave import RunningEnclave
 from ...running.execution import Instrument, Job, RunResult
-from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
+from ...running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
 from ...stacks.languages.reading import GARBAGE, Binary
 from .memory import limit_problem
 from .probe import SdkProbe
@@ -25,7 +29,7 @@ _STATIC = "the SDK's runtime is linked statically, so no library can stand in fr
 
 
 def _job(context: RunContext, with_stacks: bool) -> Job:
-    probe = SdkProbe(context.workspace, with_stacks, with_history=context.first)
+    probe = SdkProbe(context.workspace, with_stacks, with_history=context.is_first)
     return context.plan.target.job(context, [*timers(context), probe])
 
 
@@ -38,27 +42,27 @@ def _lacks_probe(plan: Plan) -> Problem | None:
 
 
 PROBE = Pass(
-    "probe",
-    "the time, and each ECALL and OCALL by its name",
-    lambda context: _job(context, False),
+    name="probe",
+    purpose="the time, and each ECALL and OCALL by its name",
+    job=lambda context: _job(context, with_stacks=False),
     role="timed",
-    own_enclave=True,
-    obstacle=_lacks_probe,
+    subject="original",
+    selection=Selection(obstacle=_lacks_probe),
 )
-STACKS = replace(
-    PROBE,
+STACKS = Pass(
     name="stacks",
     purpose="who makes each call, and where the time in a debug enclave goes",
-    job=lambda context: _job(context, True),
-    role="instrumented",
+    job=lambda context: _job(context, with_stacks=True),
+    subject="original",
     gives=("time", "calls"),
-    times_alone=True,
-    keeps_last_output=True,
+    can_stand_in_for_timed=True,
+    selection=Selection(obstacle=_lacks_probe),
+    on_failure=FailureHandling(keeps_last_output=True),
 )
 
 
 def _linking(program: str) -> str | None:
-    """`static` or `dynamic`, also through another library."""
+    """Says whether the SDK's runtime is linked in as "static" or "dynamic", or not at all."""
     with contextlib.suppress(*GARBAGE):
         binary = Binary(program)
         if binary.find(".dynstr", _LIBRARY.encode()) >= 0:
@@ -79,10 +83,10 @@ class SdkLauncher(Launcher):
 
     all_passes = (
         PROBE,
-        replace(TIMING, usual=lambda plan: bool(plan.probe_problem)),
-        replace(NATIVE, usual=lambda plan: bool(plan.native)),
+        TIMING.selected(is_default=lambda plan: bool(plan.probe_problem)),
+        NATIVE.selected(is_default=lambda plan: bool(plan.native)),
         STACKS,
-        replace(SYSCALLS, usual=lambda plan: bool(plan.probe_problem)),
+        SYSCALLS.selected(is_default=lambda plan: bool(plan.probe_problem)),
     )
 
     @classmethod
@@ -101,7 +105,7 @@ class SdkLauncher(Launcher):
 
     @property
     def needs_sgx(self) -> bool:
-        """It may be built for simulation."""
+        """The program may be built for the SDK's simulation mode, which needs no SGX."""
         return False
 
     def check(self, plan: Plan) -> None:
@@ -114,7 +118,7 @@ class SdkLauncher(Launcher):
             others = [name for name in plan.passes if name not in (PROBE.name, STACKS.name)]
             plan.passes = [STACKS.name, *others]
 
-    def settle(self, plan: Plan, first: RunResult) -> list[str]:
+    def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
         return []
 

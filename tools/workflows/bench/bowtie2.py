@@ -1,4 +1,4 @@
-"""Debian's bowtie2 on its example data, by threads."""
+"""The `bowtie2` suite of `bench`: Debian's DNA aligner on its example data, at several thread counts."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from .folder import (
     BenchmarkCase,
     BenchmarkFolder,
     BenchmarkGroup,
-    Measured,
-    Missing,
+    CaseResult,
+    MissingRequirement,
     Program,
     Settings,
     failure,
     find_program,
 )
-from .runners import BenchmarkRunner
+from .runners import NATIVE, BenchmarkRunner
 
 _DATA = Path("/usr/share/doc/bowtie2/examples")
 _COPIES = {"small": 1, "large": 5}  # of the example's reads
@@ -32,17 +32,19 @@ _SUMMARY = re.compile(r"^(\d+) reads; of these:.*?^([\d.]+%) overall", re.MULTIL
 
 class _Alignment(BenchmarkGroup):
     def __init__(
-        self, threads: int, program: Program, lab: BenchmarkFolder, summaries: dict[str, str]
+        self, threads: int, program: Program, work: BenchmarkFolder, summaries: dict[str, str]
     ) -> None:
         cases = [
-            BenchmarkCase("bowtie2", f"input={name}", threads, argument=f"{name}.fq")
+            BenchmarkCase(
+                module="bowtie2", parameters=f"input={name}", threads=threads, argument=f"{name}.fq"
+            )
             for name in _COPIES
         ]
         super().__init__("bowtie2", cases, ("edmm",))
-        self._program, self._lab, self._summaries = program, lab, summaries
+        self._program, self._work, self._summaries = program, work, summaries
 
-    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
-        """An operation is a read. The time of a run with one read is taken off, as start-up."""
+    def measure(self, runner: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[CaseResult]:
+        """An operation is the aligning of one DNA read. A run of a single read gives the start-up."""
         for case in cases:
             arguments = [
                 "-p",
@@ -54,38 +56,49 @@ class _Alignment(BenchmarkGroup):
                 "-S",
                 "/dev/null",
             ]
-            empty, _ = self._lab.run(way, self._program, [*arguments, "-u", "1"])
-            result, output = self._lab.run(way, self._program, arguments)
+            empty, _ = self._work.run(runner, self._program, [*arguments, "-u", "1"])
+            result, output = self._work.run(runner, self._program, arguments)
             found = _SUMMARY.search(result.log_text + output)  # Gramine sends stderr to stdout
             seconds = (result.run.wall_s or 0) - (empty.run.wall_s or 0)
             if problem := failure(empty, "") or failure(result, output):
-                yield Measured(case, None, problem)
+                yield CaseResult(case=case, failure=problem)
             elif not found or self._summaries.setdefault(case.argument, found[0]) != found[0]:
-                yield Measured(case, None, "its alignments differ from those of the first run")
+                yield CaseResult(
+                    case=case, failure="its alignments differ from those of the first run"
+                )
             elif seconds > 0:
-                record = self._lab.record_command(way, self._program, arguments)
-                yield Measured(case, int(found[1]) / seconds, record)
+                record = self._work.record_command(runner, self._program, arguments)
+                yield CaseResult(
+                    case=case, ops_per_s=int(found[1]) / seconds, record_command=record
+                )
 
 
 def _example(name: str) -> bytes:
     if not (path := _DATA / f"{name}.gz").exists():
-        raise Missing("bowtie2's example data is missing. Install bowtie2-examples.")
+        raise MissingRequirement("bowtie2's example data is missing. Install bowtie2-examples.")
     return gzip.decompress(path.read_bytes())
 
 
-def suite(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
+def suite(settings: Settings, work: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, builder = (find_program(f"bowtie2-{name}-s", "bowtie2") for name in ("align", "build"))
     reads = _example("reads/reads_1.fq")
-    (lab.folder / "lambda.fa").write_bytes(_example("reference/lambda_virus.fa"))
+    (work.folder / "lambda.fa").write_bytes(_example("reference/lambda_virus.fa"))
     for name, copies in _COPIES.items():
-        (lab.folder / f"{name}.fq").write_bytes(reads * copies)
-    if problem := failure(
-        *lab.run(BenchmarkRunner(""), Program("", builder, 0, 1), ["lambda.fa", "lambda"])
-    ):
+        (work.folder / f"{name}.fq").write_bytes(reads * copies)
+    indexer = Program(name="indexer", path=builder, enclave_bytes=0, threads=1)
+    result, output = work.run(BenchmarkRunner(name=NATIVE), indexer, ["lambda.fa", "lambda"])
+    if problem := failure(result, output):
         raise SgxprofError(f"bowtie2 could not index its example: {problem}. Install it again.")
-    trusted = sorted(file.name for end in ("bt2", "fq") for file in lab.folder.glob(f"*.{end}"))
+    trusted = sorted(file.name for end in ("bt2", "fq") for file in work.folder.glob(f"*.{end}"))
     most, summaries = 2 * len(os.sched_getaffinity(0)), dict[str, str]()
     for threads in settings.threads or [1 << power for power in range(most.bit_length())]:
         size_bytes = (256 + 64 * threads) * MIB
-        program = Program(f"bowtie2-t{threads}", path, size_bytes, threads + 2, trusted, _KEYS)
-        yield _Alignment(threads, program, lab, summaries)
+        program = Program(
+            name=f"bowtie2-t{threads}",
+            path=path,
+            enclave_bytes=size_bytes,
+            threads=threads + 2,
+            trusted=trusted,
+            keys=_KEYS,
+        )
+        yield _Alignment(threads, program, work, summaries)

@@ -1,4 +1,8 @@
-"""The suites that are our own kernels, and users' modules."""
+"""The suites of `bench` that time sgxprof's own kernels, and the kernels that users write.
+
+A *kernel* is a loop in C that repeats one operation, such as hashing a block. A `Module` names one,
+and the values of its parameter. Each value gives a *case*, and one process times a group of cases.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,8 @@ from .folder import (
     BenchmarkCase,
     BenchmarkFolder,
     BenchmarkGroup,
-    Measured,
-    Missing,
+    CaseResult,
+    MissingRequirement,
     Program,
     Settings,
     failure,
@@ -41,12 +45,12 @@ _BLOCKS = (256, 4 * KIB, 64 * KIB, MIB)
 @dataclass(frozen=True)
 class Module:
     name: str
-    parameter: str = ""  # what is swept
+    parameter: str = ""  # the name of the parameter that takes each of the values
     values: Sequence[int] = (0,)
-    quick: Sequence[int] = ()  # the values in the quick set
-    kernel: str = ""  # if it has another name
-    file: str = ""
-    bytes_per_op: int | None = 0  # None: the parameter
+    quick: Sequence[int] = ()  # the values that the quick set of benchmarks uses
+    kernel: str = ""  # the kernel's name in the C program, where that is not `name`
+    file: str = ""  # the kind of Gramine file that it works on
+    bytes_per_op: int | None = 0  # None if the parameter is the number of bytes
 
 
 def _files() -> Iterator[Module]:
@@ -64,7 +68,7 @@ def _memory(name: str, quick: Sequence[int] = (), bytes_per_op: int = PAGE_BYTES
 
 
 def _call(name: str) -> Module:
-    """On a file of this size, where it needs one."""
+    """Describes a system call. One that needs a file gets one of 64 bytes."""
     return Module(name, values=(64,), quick=(64,))
 
 
@@ -125,44 +129,48 @@ SUITES = {
 
 
 class Kernels(BenchmarkGroup):
-    """Cases with the same number of threads, which one process runs in turn."""
+    """A group of cases with the same number of threads, which one process runs in turn."""
 
     def __init__(
         self,
         suite: str,
         cases: list[BenchmarkCase],
         program: Program,
-        lab: BenchmarkFolder,
+        work: BenchmarkFolder,
         window_ms: int,
     ) -> None:
         super().__init__(suite, cases)
-        self._program, self._lab, self._window_ms = program, lab, window_ms
+        self._program, self._work, self._window_ms = program, work, window_ms
 
     @property
     def is_portable(self) -> bool:
         return self._program.portable is not None
 
-    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
+    def measure(self, runner: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[CaseResult]:
         threads = f"-t{cases[0].threads}"
         while cases:
             arguments = [f"-w{self._window_ms}", threads, *(case.argument for case in cases)]
-            result, output = self._lab.run(way, self._program, arguments)
-            readings = kernel_programs.parse(output)
-            for case in (case for case in cases if case.argument in readings):
-                operation_s, batch_s = readings[case.argument][0]
+            result, output = self._work.run(runner, self._program, arguments)
+            timings = kernel_programs.parse(output)
+            for case in (case for case in cases if case.argument in timings):
+                operation_s, batch_s = timings[case.argument][0]
                 fixed = [
                     f"-b{max(math.ceil(_RECORDED_S / batch_s), case.threads)}",
                     threads,
                     case.argument,
                 ]
-                yield Measured(
-                    case, 1 / operation_s, self._lab.record_command(way, self._program, fixed)
+                yield CaseResult(
+                    case=case,
+                    ops_per_s=1 / operation_s,
+                    record_command=self._work.record_command(runner, self._program, fixed),
                 )
             # The first that is missing ended the process. The others get another one.
-            cases = [case for case in cases if case.argument not in readings]
-            never_began = result.run.stopped and not readings  # and would hang for each of them
+            cases = [case for case in cases if case.argument not in timings]
+            never_began = result.run.stopped and not timings  # and would hang for each of them
             for case in cases if never_began else cases[:1]:
-                yield Measured(case, None, failure(result, output) or "it printed no result")
+                yield CaseResult(
+                    case=case, failure=failure(result, output) or "it printed no result"
+                )
             cases = [] if never_began else cases[1:]
 
 
@@ -181,17 +189,24 @@ def _values(module: Module, suite: str, settings: Settings) -> Sequence[int]:
 
 def _case(module: Module, value: int, threads: int) -> BenchmarkCase:
     shown = manifest_size(value) if module.parameter == "size" and value else value
-    parts = (
-        f"file={module.file}" * bool(module.file),
-        f"{module.parameter}={shown}" * bool(module.parameter),
-    )
+    parts = []
+    if module.file:
+        parts.append(f"file={module.file}")
+    if module.parameter:
+        parts.append(f"{module.parameter}={shown}")
     argument = f"{module.kernel or module.name}:{value}:{module.file}".rstrip(":")
     size = value if module.bytes_per_op is None else module.bytes_per_op
-    return BenchmarkCase(module.name, " ".join(filter(None, parts)), threads, size, argument)
+    return BenchmarkCase(
+        module=module.name,
+        parameters=" ".join(parts),
+        threads=threads,
+        bytes_per_op=size,
+        argument=argument,
+    )
 
 
-def _experiments(
-    suite: str, path: Path, modules: list[Module], settings: Settings, lab: BenchmarkFolder
+def _groups(
+    suite: str, path: Path, modules: list[Module], settings: Settings, work: BenchmarkFolder
 ) -> Iterator[BenchmarkGroup]:
     for threads in settings.threads or [1]:
         chosen = [
@@ -204,27 +219,28 @@ def _experiments(
             continue
         sizes = (value for module, value in chosen if module.parameter in ("size", "parameter"))
         needed = _OWN_BYTES + round(HEADROOM * max(sizes, default=0) * threads)
-        needed += ARENA_BYTES * (threads + 1) * (threads > 1)
+        if threads > 1:  # glibc's malloc reserves an arena for each thread.
+            needed += ARENA_BYTES * (threads + 1)
         if suite == "module" or any(module.name == "fork" for module, _ in chosen):
             needed += CHECKPOINT_BYTES
         name = f"{path.name if suite == 'module' else suite}-t{threads}"
         program = Program(
-            name,
-            path,
-            needed,
-            2 * threads,
-            [kernel_programs.TRUSTED_FILE],
+            name=name,
+            path=path,
+            enclave_bytes=needed,
+            threads=2 * threads,
+            trusted=[kernel_programs.TRUSTED_FILE],
             portable=TRUSTED.get(suite),
         )
         cases = [_case(module, value, threads) for module, value in chosen]
-        yield Kernels(suite, cases, program, lab, settings.window_ms)
+        yield Kernels(suite, cases, program, work, settings.window_ms)
 
 
-def suite(name: str, settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
+def suite(name: str, settings: Settings, work: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     program, modules = SUITES[name]
     if name == "crypto" and not kernel_programs.has_header("openssl/evp.h"):
-        raise Missing("OpenSSL's headers are missing. Install libssl-dev.")
-    return _experiments(name, lab.build(program), modules, settings, lab)
+        raise MissingRequirement("OpenSSL's headers are missing. Install libssl-dev.")
+    return _groups(name, work.build(program), modules, settings, work)
 
 
 def build_modules(sources: list[Path], folder: Path) -> dict[str, Path]:
@@ -238,9 +254,9 @@ def build_modules(sources: list[Path], folder: Path) -> dict[str, Path]:
 
 
 def own_modules(
-    built: dict[str, Path], settings: Settings, lab: BenchmarkFolder
+    built: dict[str, Path], settings: Settings, work: BenchmarkFolder
 ) -> Iterator[BenchmarkGroup]:
     for name, program in built.items():
-        path = Path(shutil.copy(program, lab.folder))
-        module = Module(name, "parameter" * bool(settings.sweep), kernel="module")
-        yield from _experiments("module", path, [module], settings, lab)
+        path = Path(shutil.copy(program, work.folder))
+        module = Module(name, parameter="parameter" if settings.sweep else "", kernel="module")
+        yield from _groups("module", path, [module], settings, work)

@@ -1,9 +1,10 @@
-"""The ways of running a program that `bench` compares."""
+"""Reads the `--runner` options of `bench`. A runner is one way to run a program that it compares."""
 
 from __future__ import annotations
 
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,20 +14,20 @@ from ....manifests.install import Install
 from ..sdk_kernels import SdkInstall
 
 NATIVE, SGX, DIRECT = "native", "gramine-sgx", "gramine-direct"
-SDKS = {"sdk": False, "sdk-sim": True}  # whether it is simulated
+SDKS = {"sdk": False, "sdk-sim": True}  # says whether each is simulated
 VARIANTS = ("edmm", "exitless")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")  # it also names files, and is a CSV cell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BenchmarkRunner:
-    """A runner, as the user calls it."""
+    """With nothing but a name, it runs a program natively."""
 
     name: str
-    prefix: tuple[str, ...] = ()
-    install: Install | None = None
-    variant: str = ""
-    sdk: SdkInstall | None = None
+    prefix: tuple[str, ...] = ()  # a command in front of the program, such as `taskset -c 0`
+    install: Install | None = None  # the Gramine that runs the program
+    variant: str = ""  # one of VARIANTS, which changes Gramine's manifest
+    sdk: SdkInstall | None = None  # the SDK of Intel's with which the program is built
 
     @property
     def in_enclave(self) -> bool:
@@ -51,14 +52,14 @@ def _parse(text: str) -> BenchmarkRunner:
     if not NAME.fullmatch(name):
         raise UsageError(f"{name!r} cannot name a runner. Use up to 40 letters, digits and ._-")
     if not has_command and name in SDKS:
-        return BenchmarkRunner(name, sdk=SdkInstall.find(SDKS[name]))
+        return BenchmarkRunner(name=name, sdk=SdkInstall.find(simulated=SDKS[name]))
     if not has_command:
         if name not in (NATIVE, DIRECT, SGX, *VARIANTS):
             known = ", ".join((NATIVE, DIRECT, SGX, *VARIANTS, *SDKS))
             raise UsageError(
                 f"There is no runner {name!r}. Choose from {known}, or give {name}=COMMAND."
             )
-        command = "" if name == NATIVE else DIRECT if name == DIRECT else SGX
+        command = {NATIVE: "", DIRECT: DIRECT}.get(name, SGX)
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -67,22 +68,22 @@ def _parse(text: str) -> BenchmarkRunner:
     if words:
         require_program(words[0])
         words[0] = str(Path(words[0]).absolute()) if "/" in words[0] else words[0]
-    return BenchmarkRunner(
-        name, tuple(words), install, name if install and name in VARIANTS else ""
-    )
+    variant = name if install and name in VARIANTS else ""
+    return BenchmarkRunner(name=name, prefix=tuple(words), install=install, variant=variant)
 
 
 def choose(texts: list[str]) -> list[BenchmarkRunner]:
-    """The baseline is first: native if it is named, and also if there is nothing else."""
+    """Returns the runners with the baseline first. A single one gets the native runner beside it."""
     installed = [name for name in (DIRECT, SGX) if Install.on_path(name)]
-    ways = [_parse(text) for text in texts or [NATIVE, *installed]]
-    if len(ways) == 1 and ways[0].name != NATIVE:
-        ways.append(BenchmarkRunner(NATIVE))
-    names = [way.name for way in ways]
-    numbered = [
-        replace(way, name=f"{way.name}-{earlier + 1}")
-        if (earlier := names[:at].count(way.name))
-        else way
-        for at, way in enumerate(ways)
-    ]
-    return sorted(numbered, key=lambda way: way.name != NATIVE)
+    parsed = [_parse(text) for text in texts or [NATIVE, *installed]]
+    if len(parsed) == 1 and parsed[0].name != NATIVE:
+        parsed.append(BenchmarkRunner(name=NATIVE))
+    runners = []
+    uses: Counter[str] = Counter()
+    for runner in parsed:
+        uses[runner.name] += 1
+        if uses[runner.name] == 1:
+            runners.append(runner)
+        else:
+            runners.append(replace(runner, name=f"{runner.name}-{uses[runner.name]}"))
+    return sorted(runners, key=lambda runner: runner.name != NATIVE)

@@ -1,4 +1,7 @@
-"""Debian's lighttpd, memcached and Redis, each under a bounded load from this machine."""
+"""The `servers` suite of `bench`: lighttpd, memcached and Redis, as Debian ships them.
+
+Each listens on 127.0.0.1, and is timed under a bounded load from this machine.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +19,8 @@ from .folder import (
     BenchmarkCase,
     BenchmarkFolder,
     BenchmarkGroup,
-    Measured,
-    Missing,
+    CaseResult,
+    MissingRequirement,
     Program,
     Settings,
     failure,
@@ -26,7 +29,7 @@ from .folder import (
 from .runners import BenchmarkRunner
 
 _REQUESTS, _MOST_BYTES = 10_000, 50 * MIB
-_WARM_UP_SHARE = 10
+_WARM_UP_DIVISOR = 10  # A tenth of the load comes first, untimed.
 _STOPPABLE = {"sys.enable_sigterm_injection": True}
 _LIGHTTPD_CONFIGURATION = """\
 server.document-root = var.CWD + "/www"
@@ -53,50 +56,57 @@ class _Server:
 
 class _Served(BenchmarkGroup):
     def __init__(
-        self, cases: list[BenchmarkCase], server: _Server, lab: BenchmarkFolder, *variants: str
+        self, cases: list[BenchmarkCase], server: _Server, work: BenchmarkFolder, *variants: str
     ) -> None:
         super().__init__("servers", cases, variants)
-        self._server, self._lab = server, lab
+        self._server, self._work = server, work
 
-    def measure(self, way: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[Measured]:
+    def measure(self, runner: BenchmarkRunner, cases: list[BenchmarkCase]) -> Iterator[CaseResult]:
         server = self._server
         for case in cases:
             requests = min(_REQUESTS, _MOST_BYTES // max(case.bytes_per_op, 1))
             load, warm_up = (
                 shlex.join(server.load(case, count))
-                for count in (requests, requests // _WARM_UP_SHARE)
+                for count in (requests, requests // _WARM_UP_DIVISOR)
             )
-            serving = Serving(load, port=server.port, warm_up=warm_up)
-            result, output = self._lab.run(way, server.program, server.arguments, serving)
+            serving = Serving(load=load, port=server.port, warm_up=warm_up)
+            result, output = self._work.run(runner, server.program, server.arguments, serving)
             problem = failure(result, output)
             if problem or not (rate := server.rate(case, result)):
-                yield Measured(case, None, problem or "the server's answers were not right")
+                yield CaseResult(
+                    case=case, failure=problem or "the server's answers were not right"
+                )
                 continue
             options = ("--port", str(server.port), "--load", load)
-            yield Measured(
-                case,
-                rate,
-                self._lab.record_command(way, server.program, server.arguments, *options),
+            yield CaseResult(
+                case=case,
+                ops_per_s=rate,
+                record_command=self._work.record_command(
+                    runner, server.program, server.arguments, *options
+                ),
             )
 
 
 def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
-def lighttpd(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
+def lighttpd(settings: Settings, work: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, ab = find_program("lighttpd", "lighttpd"), find_program("ab", "apache2-utils")
     port, sizes = _free_port(), settings.sweep or (100, 10 * KIB, MIB)
     if max(sizes) > _MOST_BYTES:
-        raise Missing("lighttpd's files have at most 50M. Give --sweep smaller sizes.")
-    (lab.folder / "www").mkdir()
-    (lab.folder / "lighttpd.conf").write_text(_LIGHTTPD_CONFIGURATION.format(port=port))
+        raise MissingRequirement("lighttpd's files have at most 50M. Give --sweep smaller sizes.")
+    (work.folder / "www").mkdir()
+    (work.folder / "lighttpd.conf").write_text(_LIGHTTPD_CONFIGURATION.format(port=port))
     for size in sizes:
-        (lab.folder / "www" / str(size)).write_bytes(b"x" * size)
+        (work.folder / "www" / str(size)).write_bytes(b"x" * size)
     cases = [
         BenchmarkCase(
-            "lighttpd", f"clients={clients} size={manifest_size(size)}", 1, size, str(clients)
+            module="lighttpd",
+            parameters=f"clients={clients} size={manifest_size(size)}",
+            bytes_per_op=size,
+            argument=str(clients),
         )
         for clients in (1, 8, 32)
         for size in sizes
@@ -113,21 +123,27 @@ def lighttpd(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGrou
         return float(found[1]) if found else None
 
     trusted = ["lighttpd.conf", *(f"www/{size}" for size in sizes)]
-    program = Program("lighttpd", path, 256 * MIB, 1, trusted, _STOPPABLE)
-    yield _Served(cases, _Server(program, ["-D", "-f", "lighttpd.conf"], port, load, rate), lab)
+    program = Program(
+        name="lighttpd",
+        path=path,
+        enclave_bytes=256 * MIB,
+        threads=1,
+        trusted=trusted,
+        keys=_STOPPABLE,
+    )
+    yield _Served(cases, _Server(program, ["-D", "-f", "lighttpd.conf"], port, load, rate), work)
 
 
-def memcached(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
-    path, client, port = find_program("memcached", "memcached"), lab.build("client"), _free_port()
+def memcached(settings: Settings, work: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
+    path, client, port = find_program("memcached", "memcached"), work.build("client"), _free_port()
 
     def load(case: BenchmarkCase, requests: int) -> list[str]:
         return [str(client), f"-b{requests}", f"-t{case.argument}", f"memcached_get:{port}"]
 
     def rate(case: BenchmarkCase, result: RunResult) -> float | None:
-        return next(
-            (1 / one[0].operation_s for one in kernel_programs.parse(result.load_text).values()),
-            None,
-        )
+        for timings in kernel_programs.parse(result.load_text).values():
+            return 1 / timings[0].operation_s
+        return None
 
     # As root it would look for a user to become, and the enclave has no /etc/passwd.
     keys = _STOPPABLE | {"loader.uid": 1000, "loader.gid": 1000, "loader.env.MALLOC_ARENA_MAX": "1"}
@@ -144,14 +160,26 @@ def memcached(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGro
             "-u",
             "nobody",
         ]
-        program = Program(f"memcached-t{threads}", path, 256 * MIB, threads + 6, keys=keys)
+        program = Program(
+            name=f"memcached-t{threads}",
+            path=path,
+            enclave_bytes=256 * MIB,
+            threads=threads + 6,
+            keys=keys,
+        )
         cases = [
-            BenchmarkCase("memcached", f"clients={n}", threads, argument=str(n)) for n in (1, 4, 16)
+            BenchmarkCase(
+                module="memcached",
+                parameters=f"clients={clients}",
+                threads=threads,
+                argument=str(clients),
+            )
+            for clients in (1, 4, 16)
         ]
-        yield _Served(cases, _Server(program, arguments, port, load, rate), lab)
+        yield _Served(cases, _Server(program, arguments, port, load, rate), work)
 
 
-def redis(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
+def redis(settings: Settings, work: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     path, port = find_program("redis-server", "redis-server"), _free_port()
     benchmark = find_program("redis-benchmark", "redis-tools")
 
@@ -175,6 +203,12 @@ def redis(settings: Settings, lab: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
         return float(found[1]) if found else None
 
     arguments = ["--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    program = Program("redis", path, 512 * MIB, 5, keys=_STOPPABLE | {"sgx.max_threads": 10})
-    cases = [BenchmarkCase("redis", "command=set", argument="set")]
-    yield _Served(cases, _Server(program, arguments, port, load, rate), lab, "exitless")
+    program = Program(
+        name="redis",
+        path=path,
+        enclave_bytes=512 * MIB,
+        threads=5,
+        keys=_STOPPABLE | {"sgx.max_threads": 10},
+    )
+    cases = [BenchmarkCase(module="redis", parameters="command=set", argument="set")]
+    yield _Served(cases, _Server(program, arguments, port, load, rate), work, "exitless")

@@ -1,7 +1,13 @@
-"""The order of the trials, and each trial itself."""
+"""The search of `tune`: which changes to a Gramine manifest are tried, and in what order.
+
+The program is recorded, and each piece of advice about the manifest becomes a *candidate*. A *trial*
+runs a candidate against the best manifest so far. Once a change is kept, the program is recorded
+again, since curing one cause can uncover the next.
+"""
 
 from __future__ import annotations
 
+import itertools
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -10,286 +16,249 @@ from ....analyzers import explain
 from ....analyzers.result import Explanation
 from ....analyzers.runtimes.gramine import tuning
 from ....analyzers.runtimes.gramine.tuning import SIZE, Candidate, Trial, Tuning
-from ....collectors.host.passes import NATIVE, SYSCALLS
 from ....collectors.runtimes.gramine import refusals
 from ....core import notes
+from ....core.compare import TimeComparison
 from ....core.errors import SgxprofError
-from ....core.statistics import ratio, typical
+from ....core.statistics import typical
 from ....core.units import MIB, manifest_size, parse_size
 from ....manifests.keys import Version
-from ....manifests.manifest import as_lines
+from ....manifests.manifest import Manifest, as_lines
 from ..progress import say, step
-from ..record import Recorder
-from ..runner import interleave
-from .variant import Attempt, OutOfTime, Rules, Variant
+from .evidence import record_best
+from .trial import BestSoFar, TrialRun
+from .variant import OutOfTime, TuningContext, Variant
 
-# A candidate is taken to hang once it has needed this much longer than the best.
-_HANG_RATIO, _HANG_S = 3, 3
-_STUCK_S = 5  # of a program that hangs, this much shows where
-_SMALLEST_BYTES = 16 * MIB  # Gramine itself needs half of this
-_TIMED_RUNS = 3
-_FAILURES = 2  # a single one may be chance, and must not make the next candidate a rescue
-
-
-def _patience_s(good: Attempt) -> float:
-    return _HANG_RATIO * good.whole_s + _HANG_S
+_SMALLEST_ENCLAVE_BYTES = 16 * MIB  # Gramine itself needs half of this.
 
 
 class Search:
     def __init__(
-        self, rules: Rules, version: Version, allow_insecure: bool, result: Tuning
+        self, context: TuningContext, result: Tuning, *, version: Version, allow_insecure: bool
     ) -> None:
+        """Fills in `result` as it goes. `version` is that of Gramine."""
+        self._context = context
+        self._result = result
         self._version = version
-        self._rules, self._allow_insecure, self._result = rules, allow_insecure, result
-        self.best = Variant(rules, {})
-        self._last = Attempt(0, 0)  # the best manifest's latest run
-        self._failures = 0  # of its runs, in a row
+        self._allow_insecure = allow_insecure
+        self._best = BestSoFar(context, Variant(context, {}))
         self._queue: list[Candidate] = []
-        self._tried: list[dict[str, object]] = [{}]
-        self._doubtful: list[tuple[Candidate, Trial]] = []  # those that were inconclusive
-        self._repeated: list[dict[str, object]] = []
-        self._recordings = 0
-        self._has_peak = False
+        self._tried_changes: list[dict[str, object]] = [{}]
+        self._inconclusive: list[tuple[Candidate, Trial]] = []
+        self._given_second_trial: list[dict[str, object]] = []
+        self._recording_numbers = itertools.count(1)
+        self._knows_peak_memory = False
+
+    @property
+    def best_manifest(self) -> Manifest:
+        return self._best.variant.manifest
 
     def start(self) -> None:
-        """Raises unless the user's manifest can be worked on."""
-        with step("Running the manifest as it is", None):
+        """Runs the unchanged manifest once, and raises unless it can be worked on."""
+        with step("Running the manifest as it is"):
             try:
-                self._last = last = self.best.run(self._rules.timeout_s)
+                attempt = self._best.run(self._context.timeout_s)
             except OutOfTime:
-                raise SgxprofError(
-                    "The first run outlasted the time budget. Raise --budget."
-                ) from None
-        if last.failure and last.failure.startswith("--check"):
+                message = "The first run outlasted the time budget. Raise --budget."
+                raise SgxprofError(message) from None
+        if not attempt.failure:
+            self._result.before_s = self._result.after_s = attempt.wall_s
+        elif attempt.failed_check:
             raise SgxprofError(
-                f"{last.failure} on the unchanged manifest. Make it pass there first."
+                f"{attempt.failure} on the unchanged manifest. Make it pass there first."
             )
-        if last.failure and not last.hung and (remedy := refusals.diagnose(last.log_text, None)):
+        elif not attempt.hung and (remedy := refusals.diagnose(attempt.log_text, None)):
             raise SgxprofError(f"The program did not start, so nothing was tuned. {remedy}")
-        self._failures = bool(last.failure)
-        if not last.failure:
-            self._rules.learn(last.digests)
-            self._result.before_s = self._result.after_s = last.wall_s
 
     def run(self, first_recording: Path) -> None:
+        """Tries candidates until none is left or the time is up."""
         try:
             self._plan_trials(first_recording)
             while self._queue:
-                kept = self._consider(self._queue[0])
+                was_kept = self._consider(self._queue[0])
                 self._queue.pop(0)
-                if kept:
+                if was_kept:
                     self._plan_trials(None)
             self._result.complete = True
-        except (OutOfTime, KeyboardInterrupt) as stop:
-            reason = "the time budget ran out" if isinstance(stop, OutOfTime) else "interrupted"
-            self._result.warnings.append(f"The search is not complete: {reason}.")
-            for one in filter(self._is_new, self._queue):
-                self._note(Trial(one.id, one.changes, "skipped", reason, one.predicted_s))
-            if isinstance(stop, KeyboardInterrupt):
-                raise
+        except OutOfTime:
+            self._skip_the_rest("the time budget ran out")
+        except KeyboardInterrupt:
+            self._skip_the_rest("interrupted")
+            raise
+
+    def _skip_the_rest(self, reason: str) -> None:
+        self._result.warnings.append(f"The search is not complete: {reason}.")
+        for candidate in filter(self._is_new, self._queue):
+            self._add_trial(candidate.as_trial(outcome="skipped", reason=reason))
 
     def _record(self, folder: Path | None) -> Explanation:
-        rules, plan = self._rules, self.best.plan
-        options, passes = plan.options, plan.chosen
-        if not options.passes:
-            # Baselines lead to no manifest line, and exact counts say more than the host's.
-            wanted = NATIVE.name if options.native and folder else None
-            counted = any("call_kinds" in one.gives for one in passes)
-            passes = [
-                one
-                for one in passes
-                if one.name == wanted
-                or not (
-                    one.baseline or one.role == "direct" or (counted and one.name == SYSCALLS.name)
-                )
-            ]
-        repeat, timeout_s = options.repeat or _TIMED_RUNS, options.timeout_s
-        if self._last.failure:
-            passes = [one for one in passes if one.role == "timed" or "time" in one.gives] or passes
-            repeat, timeout_s = 1, min(_STUCK_S, rules.timeout_s)
-        elif not options.repeat and _TIMED_RUNS * self._last.whole_s > rules.timeout_s:
-            repeat = 1
-        options = replace(options, repeat=repeat, timeout_s=timeout_s, deadline=rules.deadline)
-        self._recordings += 1
-        scratch = rules.runner.workspace.folder / f"recording{self._recordings}"
-        plan = replace(plan, options=options, passes=[one.name for one in passes])
-        recorder = Recorder(plan, rules.runner, folder or scratch)
-        recorder.record()
-        if recorder.interrupted:
-            raise KeyboardInterrupt
-        if time.monotonic() > rules.deadline:
-            raise OutOfTime
-        self._has_peak = any(run.peak_bytes for run in recorder.recording.facts.runs)
+        """Records and explains the best manifest. Without a folder, the recording is not kept."""
+        scratch = (
+            self._context.runner.workspace.folder / f"recording{next(self._recording_numbers)}"
+        )
+        recording = record_best(
+            self._best, context=self._context, folder=folder or scratch, is_for_user=bool(folder)
+        )
+        self._knows_peak_memory = any(run.peak_bytes for run in recording.facts.runs)
         if folder:
-            self._result.warnings += notes.of_kind(
-                recorder.recording.facts.warnings, "emulated_hardware"
-            )
-        return explain(recorder.recording)
+            self._result.warnings += notes.of_kind(recording.facts.warnings, "emulated_hardware")
+        return explain(recording)
 
     def _plan_trials(self, folder: Path | None) -> None:
-        """After a change the evidence is new. Older advice is still tried, without its estimate."""
-        if time.monotonic() > self._rules.deadline:
+        """Fills the queue from a new recording. Older advice is still tried, with no estimate."""
+        if time.monotonic() > self._context.deadline:
             raise OutOfTime
-        manifest, fresh = self.best.manifest, list[Candidate]()
+        manifest = self.best_manifest
+        program_fails = bool(self._best.latest.failure)
+        fresh: list[Candidate] = []
         try:
             self._explanation = self._record(folder)
             fresh += tuning.advised(self._explanation)
-        except SgxprofError:  # such as a server that is never ready, which a rescue may cure
-            if not self._last.failure:
+        except SgxprofError:
+            # A server that is never ready cannot be recorded, and may yet be rescued.
+            if not program_fails:
                 raise
-        if self._last.failure:
+        if program_fails:
             fresh += tuning.rescues(manifest, self._version)
-            self._enqueue([replace(one, predicted_s=None) for one in fresh])
+            self._set_queue([replace(candidate, predicted_s=None) for candidate in fresh])
             return
-        if not (self._has_peak or manifest.edmm or self._rules.plan.options.serving):
-            fresh.append(Candidate("enclave_size", {}))  # to be searched for
-        fresh += tuning.hunches(manifest)
-        known = {"enclave_size", *(one.id for one in fresh)}
-        older = [replace(one, predicted_s=None) for one in self._queue if one.id not in known]
-        self._enqueue([*fresh, *older])
+        if not (self._knows_peak_memory or manifest.edmm or self._context.plan.options.serving):
+            fresh.append(
+                Candidate(id="enclave_size", changes={})
+            )  # The size is searched for later.
+        fresh += tuning.general_suggestions(manifest)
+        superseded = {"enclave_size", *(candidate.id for candidate in fresh)}
+        older = [
+            replace(candidate, predicted_s=None)
+            for candidate in self._queue
+            if candidate.id not in superseded
+        ]
+        self._set_queue([*fresh, *older])
 
-    def _enqueue(self, candidates: list[Candidate]) -> None:
-        """The smaller price first, so that a larger one is paid only for what it gains beyond."""
-        self._queue = sorted(candidates, key=lambda one: tuning.price(one, self.best.manifest))
+    def _set_queue(self, candidates: list[Candidate]) -> None:
+        """Changes with smaller drawbacks go first, so a larger is taken only for a further gain."""
+        manifest = self.best_manifest
+        self._queue = sorted(candidates, key=lambda candidate: tuning.price(candidate, manifest))
 
     def _is_new(self, candidate: Candidate) -> bool:
-        """Neither tried, nor in force, nor the undoing of a change that was kept."""
-        manifest, changes = self.best.manifest, candidate.changes
+        """Says that a change is untried, not in force, and does not undo one that was kept."""
+        changes, kept = candidate.changes, self._best.variant.changes
         undoes = any(
-            isinstance(value, bool) and self.best.changes.get(key) is (not value)
+            isinstance(value, bool) and kept.get(key) is (not value)
             for key, value in changes.items()
         )
-        differs = any(manifest.find(key) != value for key, value in changes.items())
-        return differs and not undoes and (candidate.again or changes not in self._tried)
+        differs = any(self.best_manifest.find(key) != value for key, value in changes.items())
+        is_untried = candidate.is_second_trial or changes not in self._tried_changes
+        return differs and is_untried and not undoes
 
     def _consider(self, candidate: Candidate) -> bool:
+        """Gives a candidate its trial if it may have one, and returns whether it was kept."""
         if not candidate.changes:
-            candidate = self._smallest_size()
+            candidate = self._search_for_size()
         if not self._is_new(candidate):
             return False
         mistake = self._mistake(candidate)
-        if reason := mistake or tuning.objection(
-            candidate, self.best.manifest, self._allow_insecure
-        ):
-            trial = Trial(candidate.id, candidate.changes, "skipped", reason, candidate.predicted_s)
+        objection = tuning.objection(
+            candidate, self.best_manifest, allow_insecure=self._allow_insecure
+        )
+        if reason := mistake or objection:
+            trial = candidate.as_trial(outcome="skipped", reason=reason)
         else:
-            with step(f"Trying {', '.join(as_lines(candidate.changes))}", None):
-                trial = self._try(candidate)
-        self._note(trial)
-        self._doubtful = [one for one in self._doubtful if one[0].changes != candidate.changes]
+            with step(f"Trying {', '.join(as_lines(candidate.changes))}"):
+                trial = self._run_trial(candidate)
+        self._add_trial(trial)
+        self._inconclusive = [
+            (other, its_trial)
+            for other, its_trial in self._inconclusive
+            if other.changes != candidate.changes
+        ]
         if trial.inconclusive:
-            self._doubtful.append((candidate, trial))
-        harmless = trial.reason in (tuning.NO_GAIN, tuning.INCONCLUSIVE)
-        too_small = mistake or (trial.outcome == "rejected" and not harmless)
-        if too_small and candidate.changes.keys() == {SIZE}:
-            larger = 2 * parse_size(candidate.changes[SIZE])
-            if larger < self.best.manifest.enclave_bytes:
-                self._queue.insert(1, tuning.resized(self._explanation, self.best.manifest, larger))
+            self._inconclusive.append((candidate, trial))
+        did_no_harm = trial.reason in (tuning.NO_GAIN, tuning.INCONCLUSIVE)
+        was_harmful = mistake or (trial.outcome == "rejected" and not did_no_harm)
+        if was_harmful and candidate.changes.keys() == {SIZE}:
+            self._try_next_size_after(candidate)
         return trial.outcome == "kept"
 
-    def _give_way(self, candidate: Candidate, trial: Trial) -> None:
-        """A faster change is not kept while a cheaper one may be as good. Both get a second trial."""
-        rival = tuning.cheaper_rival(candidate, trial, self._doubtful, self.best.manifest)
-        if not rival:
-            return
-        trial.outcome = "rejected"
-        trial.reason = f"faster, but {rival.id} measured about as well, and has a smaller price"
-        if rival.changes not in self._repeated:
-            self._repeated.append(rival.changes)
-            self._queue[1:1] = [replace(one, again=True) for one in (rival, candidate)]
+    def _try_next_size_after(self, too_small: Candidate) -> None:
+        size_bytes = 2 * parse_size(too_small.changes[SIZE])
+        if size_bytes < self.best_manifest.enclave_bytes:
+            self._queue.insert(1, tuning.resized(self._explanation, self.best_manifest, size_bytes))
 
     def _mistake(self, candidate: Candidate) -> str | None:
-        return tuning.new_mistake(candidate, self.best.manifest, self._version)
+        return tuning.new_mistake(candidate, self.best_manifest, self._version)
 
-    def _note(self, trial: Trial) -> None:
-        self._tried.append(trial.set)
+    def _add_trial(self, trial: Trial) -> None:
+        self._tried_changes.append(trial.set)
         self._result.trials.append(trial)
         self._result.inconclusive = bool(tuning.unsettled(self._result.trials))
         say(f"  {trial.id} {trial.label}: {trial.reason}")
 
-    @property
-    def _cut_off_s(self) -> float:
-        return self._rules.timeout_s if self._last.failure else _patience_s(self._last)
-
-    def _smallest_size(self) -> Candidate:
-        """Without a measured peak: bisect for the smallest size that works, and double it."""
-        manifest = self.best.manifest
-        fails, works = _SMALLEST_BYTES.bit_length() - 2, manifest.enclave_bytes.bit_length() - 1
-        while works - fails > 1:
-            middle = (fails + works) // 2
-            if self._runs_in(manifest_size(1 << middle)):
-                works = middle
+    def _search_for_size(self) -> Candidate:
+        """Bisects the powers of two for the smallest enclave that works, and doubles that."""
+        manifest = self.best_manifest
+        failing_power = _SMALLEST_ENCLAVE_BYTES.bit_length() - 2
+        working_power = manifest.enclave_bytes.bit_length() - 1
+        while working_power - failing_power > 1:
+            middle = (failing_power + working_power) // 2
+            if self._runs_in(manifest_size(2**middle)):
+                working_power = middle
             else:
-                fails = middle
-        return tuning.resized(self._explanation, manifest, min(2 << works, manifest.enclave_bytes))
+                failing_power = middle
+        size_bytes = min(2 * 2**working_power, manifest.enclave_bytes)
+        return tuning.resized(self._explanation, manifest, size_bytes)
 
     def _runs_in(self, size: str) -> bool:
-        if self._mistake(Candidate("enclave_size", {SIZE: size})):
+        if self._mistake(Candidate(id="enclave_size", changes={SIZE: size})):
             return False
-        with step(f"Checking whether it runs in {size}", None):
-            found = Variant(self._rules, self.best.changes | {SIZE: size}).run(self._cut_off_s)
-        return not (found.failure or self._rules.difference(found.digests))
+        with step(f"Checking whether it runs in {size}"):
+            variant = Variant(self._context, self._best.variant.changes | {SIZE: size})
+            attempt = variant.run(self._best.rival_timeout_s)
+        changed_output = self._context.expected_outputs.first_difference(attempt.digests)
+        return not attempt.failure and not changed_output
 
-    def _run_best(self, timeout_s: float) -> bool:
-        """Returns whether it succeeded."""
-        self._last = self.best.run(timeout_s)
-        self._failures = self._failures + 1 if self._last.failure else 0
-        if not self._last.failure:
-            self._rules.learn(self._last.digests)
-        return not self._last.failure
-
-    def _try(self, candidate: Candidate) -> Trial:
-        variant = Variant(self._rules, self.best.changes | candidate.changes)
-        trial = Trial(
-            candidate.id, candidate.changes, "rejected", tuning.INCONCLUSIVE, candidate.predicted_s
-        )
-        before, after, attempts = list[float](), list[float](), list[Attempt]()
-        for turn, one in enumerate(interleave([variant, self.best], tuning.MOST_ROUNDS), 1):
-            if one is variant:
-                attempts.append(variant.run(self._cut_off_s))
-                trial.runs += 1
-                if failure := attempts[-1].failure or self._changed_output(attempts[-1]):
-                    trial.reason = failure
-                    return trial
-                after.append(attempts[-1].wall_s)
-            elif self._failures < _FAILURES:
-                # A hang has already had its full time.
-                limit_s = _patience_s(attempts[-1]) if self._last.hung else self._rules.timeout_s
-                if self._run_best(limit_s):
-                    before.append(self._last.wall_s)
-            if turn % 2:
-                continue
-            if self._failures >= _FAILURES and len(after) >= tuning.FEWEST_ROUNDS:
-                trial.outcome, trial.predicted_s, before = "kept", None, []
-                ending = "hung" if self._last.hung else self._last.failure
-                trial.reason = f"it works, where the program {ending}"
-                break
-            if decision := tuning.decide(before, after):
-                trial.outcome, trial.reason = decision
-                break
+    def _run_trial(self, candidate: Candidate) -> Trial:
+        challenger = Variant(self._context, self._best.variant.changes | candidate.changes)
+        trial = candidate.as_trial(outcome="rejected", reason=tuning.INCONCLUSIVE)
+        trial_run = TrialRun(trial, challenger=challenger, best=self._best, context=self._context)
+        comparison = trial_run.run()
+        if trial_run.challenger_failed:
+            return trial
         trial.inconclusive = trial.reason == tuning.INCONCLUSIVE
-        self._measure(trial, before, after)
+        if not self._best.variant.changes:
+            has_time = comparison.before and not trial_run.is_rescue
+            self._result.before_s = typical(comparison.before) if has_time else None
+        if trial_run.is_rescue:
+            trial.predicted_s = None
+        else:
+            self._note_gain(trial, comparison)
         if trial.outcome == "kept":
-            self._give_way(candidate, trial)
+            self._defer_to_cheaper_rival(candidate, trial)
         if trial.outcome == "kept":
-            self.best, self._last, self._failures = variant, attempts[-1], 0
-            self._result.set, self._result.after_s = variant.changes, typical(after)
-            for attempt in attempts:
-                self._rules.learn(attempt.digests)
+            self._best = BestSoFar(self._context, challenger)
+            for attempt in trial_run.attempts:
+                self._best.note(attempt)
+            self._result.set = challenger.changes
+            self._result.after_s = typical(comparison.after)
         return trial
 
-    def _changed_output(self, attempt: Attempt) -> str | None:
-        """Output that holds the time of day can look steady at first, so the best runs again."""
-        if self._rules.difference(attempt.digests) and not self._last.failure:
-            self._run_best(self._rules.timeout_s)
-        name = self._rules.difference(attempt.digests)
-        return name and f"it changed {name}"
+    def _note_gain(self, trial: Trial, comparison: TimeComparison) -> None:
+        if ratio := comparison.ratio:
+            best_s = self._result.after_s = typical(comparison.before)
+            trial.measured_s = best_s * (1 - ratio.value)
+            trial.low_s = best_s * (1 - ratio.high)
+            trial.high_s = best_s * (1 - ratio.low)
 
-    def _measure(self, trial: Trial, before: list[float], after: list[float]) -> None:
-        found, result = ratio(after, before), self._result
-        if not self.best.changes:
-            result.before_s = typical(before) if before else None
-        if found:
-            result.after_s = base_s = typical(before)
-            trial.measured_s = base_s * (1 - found.value)
-            trial.low_s, trial.high_s = base_s * (1 - found.high), base_s * (1 - found.low)
+    def _defer_to_cheaper_rival(self, candidate: Candidate, trial: Trial) -> None:
+        """Rejects a faster change while one with smaller drawbacks may be as good.
+
+        Both then get a second trial.
+        """
+        rival = tuning.cheaper_rival(candidate, trial, self._inconclusive, self.best_manifest)
+        if not rival:
+            return
+        trial.outcome = "rejected"
+        trial.reason = f"faster, but {rival.id} measured about as well, and has a smaller price"
+        if rival.changes not in self._given_second_trial:
+            self._given_second_trial.append(rival.changes)
+            self._queue[1:1] = [replace(both, is_second_trial=True) for both in (rival, candidate)]

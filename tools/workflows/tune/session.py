@@ -1,4 +1,8 @@
-"""`tune` from its options to its files."""
+"""`sgxprof tune`, from its options to its files.
+
+It searches for a faster Gramine manifest, and writes that manifest, a patch for the user's template,
+and the caveats that go with the changes.
+"""
 
 from __future__ import annotations
 
@@ -21,13 +25,14 @@ from ....core.secrets import command_text, public_command
 from ....core.units import printable
 from ....manifests import mounts, patch, signing
 from ....manifests.keys import version_tuple
+from ..engine.runner import Runner
 from ..plan import Options, Plan, make_plan
 from ..progress import say
-from ..runner import Runner
 from .search import Search
-from .variant import Rules
+from .variant import TuningContext
 
-_RUNS_IN_BUDGET = 10  # a program that needs longer leaves no time for a trial
+# A run counts as hung if fewer than this many would fit the budget, which leaves no time for a trial.
+_RUNS_IN_BUDGET = 10
 _SHORTEST_TIMEOUT_S = 10
 
 
@@ -45,22 +50,34 @@ def _plan(options: Options) -> Plan:
 
 
 def tune(
-    options: Options, output: Path | None, allow_insecure: bool, check: str | None, budget_s: float
+    options: Options,
+    *,
+    output: Path | None,
+    allow_insecure: bool,
+    check: str | None,
+    budget_s: float,
 ) -> tuple[Tuning, Path, int]:
     """Returns the result, its folder, and the status to exit with."""
     require_unused(output)
     plan = _plan(options)
     command = public_command(plan.target.command, keep_arguments=options.keep_arguments)
-    result, status = Tuning(1, command), 0
+    result = Tuning(schema=1, command=command)
+    status = 0
     say(f"Tuning {command_text(result.command)} on signed copies, for up to {budget_s:g} s.")
     if plan.target.writable:
         say(f"They get throwaway copies of: {', '.join(plan.target.writable)}")
     with Workspace() as workspace:
-        runner = Runner(workspace, options.prepare, replay_input=True)
+        runner = Runner(workspace, prepare=options.prepare, replay_input=True)
         timeout_s = options.timeout_s or max(budget_s / _RUNS_IN_BUDGET, _SHORTEST_TIMEOUT_S)
-        rules = Rules(plan, runner, check, time.monotonic() + budget_s, timeout_s)
+        context = TuningContext(
+            plan=plan,
+            runner=runner,
+            check_command=check,
+            deadline=time.monotonic() + budget_s,
+            timeout_s=timeout_s,
+        )
         version = version_tuple(command_of(plan).install.version)
-        search = Search(rules, version, allow_insecure, result)
+        search = Search(context, result, version=version, allow_insecure=allow_insecure)
         search.start()
         folder = claim_folder(output, f"tune-{plan.target.label}")
         try:
@@ -70,10 +87,12 @@ def tune(
         except SgxprofError as error:  # what was measured until then still holds
             result.warnings.append(f"The search is not complete. {error}")
             status = 1
-        result.busy = busy.warning(rules.runs)
+        result.busy = busy.warning(context.runs)
         _write(folder, search, plan, result)
-        result.warnings += _caveats(rules, result)
-    return result, folder, status or int(result.after_s is None)
+        result.warnings += _caveats(context, result)
+    if result.after_s is None and not status:
+        status = 1
+    return result, folder, status
 
 
 def _write_private(path: Path, data: bytes) -> str:
@@ -84,7 +103,7 @@ def _write_private(path: Path, data: bytes) -> str:
 
 
 def _write(folder: Path, search: Search, plan: Plan, result: Tuning) -> None:
-    text = signing.as_toml(search.best.manifest)
+    text = signing.as_toml(search.best_manifest)
     result.manifest = _write_private(folder / f"{plan.target.label}.manifest", text.encode())
     if not result.set:
         return
@@ -96,12 +115,12 @@ def _write(folder: Path, search: Search, plan: Plan, result: Tuning) -> None:
         result.warnings.append(f"There is no patch, since {why}. Copy the lines by hand.")
 
 
-def _caveats(rules: Rules, result: Tuning) -> Iterator[str]:
-    plan = rules.plan
+def _caveats(context: TuningContext, result: Tuning) -> Iterator[str]:
+    plan = context.plan
     if result.after_s is None:
         yield (
             "No manifest made the program succeed. If it only needs longer than "
-            f"{rules.timeout_s:g} s, raise --timeout and --budget."
+            f"{context.timeout_s:g} s, raise --timeout and --budget."
         )
     if result.inconclusive:
         yield "To settle an inconclusive trial, use a quieter machine, or an input that runs longer."
@@ -117,10 +136,10 @@ def _caveats(rules: Rules, result: Tuning) -> Iterator[str]:
         )
     if plan.target.sealed:
         yield "The trials ran with empty sealed mounts. With your data it may need more memory."
-    if not rules.check and result.before_s is None:
+    if not context.check_command and result.before_s is None:
         yield "There was no output to compare with. Check the program's results, or use --check."
-    elif rules.varying:
-        names = ", ".join(rules.varying[:3])
+    elif context.expected_outputs.varying:
+        names = ", ".join(context.expected_outputs.varying[:3])
         yield f"Not compared, as it varies from run to run: {names}. --check can verify it."
     if "sgx.enclave_size" in result.set:
         yield "The enclave's size suits this input. A larger one may need more."

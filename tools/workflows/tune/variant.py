@@ -1,9 +1,13 @@
-"""One manifest under trial: running it, and knowing whether it still does the same."""
+"""Runs the user's program under a changed Gramine manifest, for `tune`.
+
+A *variant* is the user's manifest with some keys changed. It always runs as a copy that sgxprof has
+signed, on throwaway copies of the user's files. An *attempt* is the outcome of one of its runs.
+"""
 
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,124 +15,139 @@ from ....collectors.host.passes import TIMING
 from ....collectors.running import outputs
 from ....collectors.running.execution import Job, RunResult, execute
 from ....collectors.runtimes.gramine.command import command_of
+from ....collectors.runtimes.gramine.throwaway_files import ThrowawayFiles
 from ....core.facts import Run
 from ....core.units import format_time
+from ..engine.parameters import Parameters
+from ..engine.runner import Runner, raise_if_all_must_end
 from ..plan import Plan
-from ..runner import Runner, require_carrying_on
+from .outputs import ExpectedOutputs
 
 
 class OutOfTime(Exception):
-    """The time budget ended before a run did."""
+    """The time that the user allowed for tuning ended before a run did."""
 
 
-@dataclass
-class Rules:
-    """What all variants share."""
+@dataclass(kw_only=True)
+class TuningContext:
+    """What the runs of all variants share."""
 
-    plan: Plan
+    plan: Plan  # for the user's unchanged command
     runner: Runner
-    check: str | None
-    deadline: float
-    timeout_s: float
-    requests: int | None = None  # of a server's first load, to which the others are scaled
-    # The digests that the accepted manifests gave, by output. Several mean that it varies.
-    seen: dict[str, set[str | None]] = field(default_factory=dict)
-    runs: list[Run] = field(default_factory=list)  # of all variants
-
-    def learn(self, digests: dict[str, str]) -> None:
-        earlier: set[str | None] = {None} if self.seen else set()  # of a file that is new
-        for name in digests.keys() | self.seen.keys():
-            self.seen[name] = self.seen.get(name, earlier) | {digests.get(name)}
-
-    def difference(self, digests: dict[str, str]) -> str | None:
-        """Names an output that has always been the same, or always been absent, and now is not."""
-        # A program whose outputs come and go makes up their names, as for temporary files.
-        has_steady_names = bool(self.seen) and not any(
-            None in known for known in self.seen.values()
-        )
-        if has_steady_names and (new := sorted(digests.keys() - self.seen.keys())):
-            return new[0]
-        steady = (name for name, known in sorted(self.seen.items()) if len(known) == 1)
-        return next((name for name in steady if digests.get(name) not in self.seen[name]), None)
-
-    @property
-    def varying(self) -> list[str]:
-        return sorted(name for name, known in self.seen.items() if len(known) > 1)
+    check_command: str | None = None  # the user's --check, which judges a run's output
+    deadline: float  # the end of the time for tuning, on the monotonic clock
+    timeout_s: float  # after this long, the unchanged program counts as hung
+    # For a server, the requests in its first load. The times of the other loads are scaled to them.
+    requests: int | None = None
+    expected_outputs: ExpectedOutputs = field(default_factory=ExpectedOutputs)
+    runs: list[Run] = field(default_factory=list)  # every run so far, of any variant
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
-    wall_s: float  # what is compared: for a server, the time of its load
-    whole_s: float
-    failure: str | None = None
+    wall_s: float  # the time that is compared, which for a server is that of its load
+    whole_s: float  # includes a server's start
+    failure: str | None = None  # says how it failed, in words that follow "the program"
     hung: bool = False
-    digests: dict[str, str] = field(default_factory=dict)
+    failed_check: bool = False  # The program succeeded, and the user's --check did not.
+    digests: dict[str, str] = field(default_factory=dict)  # of its outputs, by their names
     log_text: str = ""
 
 
 class Variant:
-    """The user's manifest with some changes, always as a signed copy."""
-
-    def __init__(self, rules: Rules, changes: dict[str, Any]) -> None:
-        original = command_of(rules.plan)
-        self.changes, self.manifest = changes, original.manifest.changed(changes)
-        self.plan = replace(rules.plan, target=replace(original, manifest=self.manifest))
-        self._rules = rules
+    def __init__(self, context: TuningContext, changes: dict[str, Any]) -> None:
+        self.changes = changes
+        self.plan = Parameters(manifest_keys=changes).applied_to(context.plan)
+        self.manifest = command_of(self.plan).manifest
+        self._context = context
+        self._stdout = context.runner.workspace.folder / "stdout"
 
     def run(self, timeout_s: float) -> Attempt:
-        rules, started = self._rules, time.monotonic()
-        left_s = rules.deadline - started
+        context = self._context
+        left_s = context.deadline - time.monotonic()
         if left_s <= 0:
             raise OutOfTime
-        stdout = rules.runner.workspace.folder / "stdout"
-        with stdout.open("wb") as sink:
-            result = rules.runner.run_pass(
-                self.plan, TIMING.name, False, min(timeout_s, left_s), sink.fileno()
+        with self._stdout.open("wb") as stdout:
+            result = context.runner.run_pass(
+                self.plan,
+                self.plan.offered[TIMING.name],
+                timeout_s=min(timeout_s, left_s),
+                stdout=stdout.fileno(),
             )
-        if result.was_suspended and result.run.stopped != "interrupted":
+        raise_if_all_must_end(result)
+        if result.was_suspended:  # sgxprof was, so the run's time is not known.
             return self.run(timeout_s)
-        run, failure = result.run, _failure(result, timeout_s)
-        rules.runs.append(run)
+        run = result.run
+        context.runs.append(run)
         if run.stopped == "timeout" and left_s < timeout_s:
             raise OutOfTime
         wall_s = run.wall_s or timeout_s
         whole_s = wall_s + ((run.load.ready_s or 0) if run.load else 0)
-        if failure:
-            return Attempt(wall_s, whole_s, failure, bool(run.stopped), log_text=result.log_text)
+        if failure := _failure(result, timeout_s=timeout_s):
+            return Attempt(
+                wall_s=wall_s,
+                whole_s=whole_s,
+                failure=failure,
+                hung=bool(run.stopped),
+                log_text=result.log_text,
+            )
         if run.load and run.load.requests:
-            rules.requests = rules.requests or run.load.requests
-            wall_s *= rules.requests / run.load.requests
+            context.requests = context.requests or run.load.requests
+            wall_s *= context.requests / run.load.requests
+        digests = self._digests_to_compare()
+        failure = self._run_check()
+        return Attempt(
+            wall_s=wall_s,
+            whole_s=whole_s,
+            digests=digests,
+            failure=failure,
+            failed_check=failure is not None,
+        )
+
+    @property
+    def _files(self) -> ThrowawayFiles:
         files = command_of(self.plan).files
         assert files
-        digests = outputs.of_files(files.tree.changes())
-        if not rules.check:
-            return Attempt(
-                wall_s, whole_s, digests={outputs.STDOUT: outputs.digest(stdout)} | digests
-            )
-        with stdout.open("rb") as text:
-            job = Job(
-                "check",
-                ["sh", "-c", rules.check],
-                stdin=text.fileno(),
-                cwd=files.tree.inside(Path.cwd()),
-                timeout_s=rules.timeout_s,
-            )
-            checked = _failure(execute(job, rules.runner.workspace), rules.timeout_s)
+        return files
+
+    def _digests_to_compare(self) -> dict[str, str]:
+        """With --check, only the files that the check cannot reach are still compared."""
+        digests = outputs.of_files(self._files.tree.changes())
+        if not self._context.check_command:
+            return {outputs.STDOUT: outputs.digest(self._stdout)} | digests
         # By an absolute path, --check finds the user's own file and not what this run wrote.
-        absolute = [Path(path).resolve() for path in files.writable if path.startswith("/")]
-        out_of_reach = {
+        absolute = [Path(path).resolve() for path in self._files.writable if path.startswith("/")]
+        return {
             name: digest
             for name, digest in digests.items()
             if any(map(Path.cwd().joinpath(name).is_relative_to, absolute))
         }
-        return Attempt(wall_s, whole_s, checked and f"--check {checked}", digests=out_of_reach)
+
+    def _run_check(self) -> str | None:
+        """Gives the latest run's output to --check, and says how that failed, if it did."""
+        context = self._context
+        if not context.check_command:
+            return None
+        with self._stdout.open("rb") as output:
+            job = Job(
+                pass_name="check",
+                argv=["sh", "-c", context.check_command],
+                stdin=output.fileno(),
+                cwd=self._files.tree.inside(Path.cwd()),
+                timeout_s=context.timeout_s,
+            )
+            result = execute(job, context.runner.workspace)
+        raise_if_all_must_end(result)
+        failure = _failure(result, timeout_s=context.timeout_s)
+        return f"--check {failure}" if failure else None
 
 
-def _failure(result: RunResult, timeout_s: float) -> str | None:
-    run = result.run
-    require_carrying_on(result)
-    if run.stopped:
+def _failure(result: RunResult, *, timeout_s: float) -> str | None:
+    if result.run.stopped:
         return f"was cut off after {format_time(timeout_s)}"
     if result.problem:
-        return f"failed: {result.problem[0]}"
-    return f"exited with status {run.status}" if run.status else None
+        reason, _ = result.problem
+        return f"failed: {reason}"
+    if result.run.status:
+        return f"exited with status {result.run.status}"
+    return None
