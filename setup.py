@@ -1,4 +1,7 @@
-"""The packages, the C extension, the probe and the emulator. Everything else is in pyproject.toml."""
+"""Lists the packages, and builds the C extension and the three libraries that sgxprof preloads.
+
+Everything else about the distribution is in pyproject.toml.
+"""
 
 import sys
 from pathlib import Path
@@ -10,7 +13,7 @@ NATIVE = "collectors/native"
 FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden"]
 # Buffers are in Python's stable interface since 3.11, so one build serves every later version.
 IS_STABLE = sys.version_info >= (3, 11)
-STABLE_FLAGS = ["-DPy_LIMITED_API=0x030B0000"] * IS_STABLE
+STABLE_FLAGS = ["-DPy_LIMITED_API=0x030B0000"] if IS_STABLE else []
 
 
 def files(*patterns: str) -> list[str]:
@@ -18,6 +21,8 @@ def files(*patterns: str) -> list[str]:
 
 
 class WithAssembly(build_ext):
+    """Builds extensions that may have assembly sources, for the stable ABI where there is one."""
+
     def finalize_options(self) -> None:
         for extension in self.distribution.ext_modules:
             extension.py_limited_api = IS_STABLE
@@ -61,7 +66,7 @@ setup(
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
         ),
-        # So is this one. Its signal handlers start with the enclave's FS base,
+        # The emulator is preloaded too. Its signal handlers start with the enclave's FS base,
         # so it can have no stack protector and no lazy binding.
         Extension(
             "sgxprof.collectors._softsgx",
@@ -70,8 +75,12 @@ setup(
             libraries=["dl", "pthread", "rt"],
             extra_compile_args=[
                 *FLAGS,
-                *("-fno-strict-aliasing", "-fno-stack-protector", "-fcf-protection=none"),
-                *("-maes", "-mfsgsbase", "-mxsave"),
+                "-fno-strict-aliasing",
+                "-fno-stack-protector",
+                "-fcf-protection=none",
+                "-maes",
+                "-mfsgsbase",
+                "-mxsave",
             ],
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
         ),

@@ -1,3 +1,9 @@
+"""The C extension, which unwinds stacks and reads ELF files. Its source is in collectors/native/.
+
+A "module" is an ELF file, and a "location" is a distinct address in one. The "probe" is the library
+that sgxprof preloads into Gramine's loader, and `shared` is the memory that it shares with sgxprof.
+"""
+
 from typing import Any, Literal
 
 from typing_extensions import Buffer
@@ -8,129 +14,177 @@ _Landmark = Literal[
 ]
 
 class Unwinder:
-    """Turns samples into distinct stacks. Not thread-safe; `feed` and `answer` release the GIL."""
+    """Turns samples into distinct stacks with counts.
+
+    It is not thread-safe, although `feed` and `answer` release the GIL.
+    """
 
     def __new__(
         cls, table: tuple[tuple[_Role, _Landmark, str], ...] = (), languages: object = None, /
     ) -> Unwinder:
-        """A row names a runtime's file, or a function in the files of that role.
+        """Each row of `table` names a runtime's file, or a function in the files of that role.
 
-        native/unwind/profile.h says what each landmark does, and languages.h beside it what
+        native/unwind/profile.h says what each landmark does, and languages.h beside it says what
         `languages` is asked.
         """
 
-    def languages(self) -> Any: ...
-    def feed(self, file: int, data: Buffer, profiled_ns: int, /) -> tuple[int, bool]:
-        """Count whole records. Returns the bytes consumed, and whether junk follows them.
+    def languages(self) -> Any:
+        """Returns the `languages` that it was made with."""
 
-        `file` is any number that tells concurrent files apart. Binaries changed after
-        `profiled_ns` are not used; 0 accepts all.
+    def set_in_load(self, in_load: bool, /) -> None:
+        """Says whether the samples from now on belong to the load on a server."""
+
+    # These read the files of Gramine's own profiler.
+
+    def feed(self, file: int, data: Buffer, profiled_ns: int, /) -> tuple[int, bool]:
+        """Counts whole records. Returns the bytes consumed, and whether corrupt ones follow them.
+
+        `file` is any number that tells concurrent files apart. Binaries that changed after
+        `profiled_ns` are not used, and 0 accepts them all.
         """
 
     def forget(self, file: int, /) -> None:
-        """Free the mappings of a file that was read to its end."""
+        """Frees the mappings of a file that was read to its end."""
+
+    # These read a running debug enclave of Gramine.
 
     def describe_gramine(self, layout: bytes, pal: bytes, libos: bytes, /) -> None:
-        """For `answer` and `take`: a struct sgxprof_gramine_layout, and the paths of two files."""
+        """Gives it a struct sgxprof_gramine_layout, and the paths of the PAL and the LibOS.
 
-    def answer(self, shared: Buffer, upkeep_ms: int, /) -> None:
-        """Take the stacks that the probe asks for, until another thread calls `stop_answering`.
-
-        It releases the GIL. Peaks are read, and dead processes forgotten, every `upkeep_ms`.
+        It must be called before `answer` or `take`.
         """
 
-    def stop_answering(self, shared: Buffer, /) -> None: ...
-    def take(
-        self, pid: int, tid: int, tcs: int, is_running: bool, event: int, weight: int, look: int, /
-    ) -> int | None:
-        """The index of a thread's stack, without the probe. One that runs is stopped meanwhile.
+    def answer(self, shared: Buffer, upkeep_ms: int, /) -> None:
+        """Takes the stacks that the probe asks for, until another thread calls `stop_answering`.
 
-        Mappings are checked again whenever `look` changes.
+        Every `upkeep_ms` it also reads the peak memory, and forgets processes that have ended.
+        """
+
+    def stop_answering(self, shared: Buffer, /) -> None:
+        """Makes `answer` release every waiting thread and return."""
+
+    def take(
+        self,
+        pid: int,
+        tid: int,
+        tcs: int,
+        is_running: bool,
+        event: int,
+        weight: int,
+        generation: int,
+        /,
+    ) -> int | None:
+        """Takes a thread's stack without the probe, and returns its index, or None if it has none.
+
+        A running thread is stopped meanwhile. Mappings are checked again when `generation` changes.
         """
 
     def events(self) -> bytes:
-        """A struct sgxprof_event for each stack since the last call. It may run beside `answer`."""
+        """Returns a struct sgxprof_event for each stack that `answer` took since the last call.
+
+        It may be called while another thread is in `answer`.
+        """
 
     def unmoved_s(self, tid: int, /) -> float:
-        """For how long a thread's ticks have found the same registers."""
+        """Returns for how long the samples of a thread's time have found the same registers."""
+
+    def peaks(self) -> list[tuple[int, int, int]]:
+        """Returns each enclave's pid, and its peak bytes with and without malloc arenas, or 0."""
+
+    # These read an ordinary process, from registers that the caller has found.
 
     def find_code(self, pid: int, path: bytes = ..., base: int = ..., /) -> None:
-        """For `walk`: the files that an ordinary process has mapped, or one that it has copied."""
+        """Notes for `walk` the files that a process has mapped, or one that it copied to `base`."""
 
     def walk(self, pid: int, pc: int, sp: int, fp: int, in_one_file: bool, /) -> bytes:
-        """The 32-bit locations of a waiting thread's stack. Empty if it begins in no known file."""
+        """Returns a waiting thread's stack as 32-bit locations, or none if it is in no known file."""
 
     def count(self, pid: int, locations: bytes, event: int, weight: int, host_ns: int, /) -> int:
-        """Adds a stack, and returns its index."""
+        """Adds a stack that stands for `weight` events, and returns its index."""
 
     def forget_process(self, pid: int, /) -> None:
-        """Close what `find_code` and `walk` keep open for a process that has ended."""
+        """Closes what `find_code` and `walk` keep open for a process that has ended."""
 
     def stop_thread(self, pid: int, tid: int, /) -> tuple[int, int, int, int, int, int]:
-        """Stop a thread of another process, and return its rip, rsp, rbp, rax, rbx and GS base.
+        """Stops a thread of another process, and returns its rip, rsp, rbp, rax, rbx and GS base.
 
         Call `resume_thread` next. native/live/stopper.h says for how long it stays stopped.
         """
 
     def resume_thread(self) -> bool:
-        """Let the thread go on. False if it had gone on already, so that its stack was not still."""
+        """Lets the thread go on. Returns False if it had gone on already, while it was being read."""
 
-    def set_in_load(self, in_load: bool, /) -> None: ...
-    def peaks(self) -> list[tuple[int, int, int]]:
-        """Each live enclave's pid, and its peak memory with and without arenas; 0 if unknown."""
+    # These trace a native program with ptrace. native/tracer/tracer.h has the rules.
 
     def trace(self, pid: int, instructions: bool, /) -> None:
-        """Follow a child that is about to exec. native/tracer/tracer.h has the rules."""
+        """Follows a child that is about to exec. With `instructions`, CPUID and RDTSC count too."""
 
     def advance(
         self,
     ) -> tuple[Literal["forking", "leaving", "executed", "idle", "ended"], int, int]:
-        """Let the tracees run. Returns why it paused, for which pid, and the child's wait status,
-        which is -1 while that lives."""
+        """Lets the tracees run. Returns why it paused, for which pid, and the child's wait status.
+
+        The status is -1 while the child lives.
+        """
 
     def calls(self) -> list[tuple[int, int, int, bool, str, int, int, int]]:
-        """Stack index, number, detail, failed, target, calls, bytes and pieces: native/tracer/calls.h.
+        """Returns a row for each distinct call, whose fields native/tracer/calls.h explains.
 
-        The target is as `os.fsdecode` gives it. All other text is valid Unicode.
+        They are the stack's index, number, detail, failed, target, calls, bytes and pieces. The
+        target is as `os.fsdecode` gives it. All other text in this module is valid Unicode.
         """
 
     def threads(self) -> list[tuple[int, int, int, int, bool]]:
-        """For each traced thread: its pid, the most threads which that had at once, its events
-        outside a load and in it, and whether some of its mallocs went uncounted."""
+        """Returns a row for each traced thread.
+
+        It has the pid, the most threads that this process had at once, the thread's events outside
+        a server's load and in it, and whether some of its mallocs went uncounted.
+        """
+
+    # These give what has been counted, by whichever means.
 
     def modules(
         self,
     ) -> list[tuple[str, Literal["unused", "open", "stripped", "missing", "changed"], bytes]]:
-        """Path, state and build ID. Call `locations` first: it finds out what is stripped."""
+        """Returns each module's path, state and build ID.
+
+        Call `locations` first, since that finds out which modules are stripped.
+        """
 
     def locations(
         self, with_lines: bool, /
     ) -> list[tuple[int, int, int, list[tuple[str, str, int]]]]:
-        """Module index or -1, offset to show, address, and (function, file, line), outermost first."""
+        """Returns a row for each location.
+
+        It has the module's index or -1, the offset to show if there is no name, the address, and
+        the function, file and line of the real function and then of each one inlined into it.
+        """
 
     def stacks(
         self, first: int, count: int, /
     ) -> list[
         tuple[bytes, tuple[int, int, bool, int, int, int, int, int], tuple[int, int], int, int, int]
     ]:
-        """32-bit location indexes from the leaf outwards, (pid, phase, by_trap, trap, syscall,
-        why it is cut, event, file), (stacks read, the sum of their weights' squares), samples,
-        request bytes and the host's nanoseconds."""
+        """Returns a row for each of `count` stacks, whose fields native/unwind/profile.h explains.
+
+        It has the 32-bit locations from the leaf outwards; (pid, phase, by_trap, trap, syscall,
+        cut, event, file); (stacks_read, weight_squares); samples; request_bytes; and host_ns.
+        """
 
 def cpuid(leaf: int, subleaf: int, /) -> tuple[int, int, int, int]:
-    """EAX, EBX, ECX and EDX; zeros for a leaf that the CPU lacks."""
+    """Returns EAX, EBX, ECX and EDX, which are zeros for a leaf that the CPU lacks."""
 
 def locate_file(pid: int, name: bytes, /) -> bytes:
-    """The path by which sgxprof reaches what a process knows as `name`. Raises OSError."""
+    """Returns the path by which sgxprof reaches what a process knows as `name`, or raises OSError."""
 
 def find_symbol(path: str, name: str, /) -> int | None:
-    """A symbol's address in an ELF file."""
+    """Returns a symbol's address in an ELF file."""
 
 def list_sections(path: str, /) -> list[tuple[str, int, int, int]]:
-    """The name, address, offset and size of each section that has bytes in an ELF file."""
+    """Returns the name, address, offset and size of each section that has bytes in an ELF file."""
 
 def list_symbols(path: str, prefix: str = "", /) -> list[tuple[str, int, int]]:
-    """The name, address and size of each symbol that an ELF file defines."""
+    """Returns the name, address and size of each symbol that an ELF file defines."""
 
 def find_offsets(path: str, members: tuple[tuple[str, str], ...], /) -> list[int | None]:
     """Returns the offset of each (structure, member) in an ELF file's debug info, or None."""

@@ -1,3 +1,5 @@
+/* Defines the Python module `_native` and its type `Unwinder`. collectors/_native.pyi documents
+ * them. The other files binding_*.c hold further methods. */
 #include "binding.h"
 
 #include <cpuid.h>
@@ -17,9 +19,9 @@ static int index_of(const char *word, const char *const *words)
     return -1;
 }
 
-static bool read_known(PyObject *row, struct sgxprof_known *known_ret)
+static bool read_landmark(PyObject *row, struct sgxprof_landmark_name *entry_ret)
 {
-    /* In the order of the enums. */
+    /* These words are in the order of enum sgxprof_role and enum sgxprof_landmark. */
     static const char *const roles[] = {"program", "linker", "libos", "pal", NULL};
     static const char *const landmarks[] = {
         "file",        "timer_thread", "socket",  "syscall_entry",
@@ -30,10 +32,10 @@ static bool read_known(PyObject *row, struct sgxprof_known *known_ret)
         (role = index_of(role_word, roles)) < 0 ||
         (landmark = index_of(landmark_word, landmarks)) < 0)
         return false;
-    if (strlen(name) >= sizeof(known_ret->name))
+    if (strlen(name) >= sizeof(entry_ret->name))
         return PyErr_Format(PyExc_ValueError, "too long a name: %s", name);
-    *known_ret = (struct sgxprof_known){.role = role, .landmark = landmark};
-    strcpy(known_ret->name, name);
+    *entry_ret = (struct sgxprof_landmark_name){.role = role, .landmark = landmark};
+    strcpy(entry_ret->name, name);
     return true;
 }
 
@@ -53,12 +55,12 @@ static PyObject *Unwinder_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     sgxprof_table_init(&self->processes, sizeof(struct sgxprof_tracee *));
     sgxprof_tracer_init(&self->tracer);
     sgxprof_table_init(&self->spaces, sizeof(struct sgxprof_space));
-    size_t count = self->profile.known_count = table ? PyTuple_Size(table) : 0;
-    self->profile.known = self->known = PyMem_Calloc(count, sizeof(*self->known));
-    bool whole = self->known || PyErr_NoMemory();
-    for (size_t i = 0; whole && i < count; i++)
-        whole = read_known(PyTuple_GetItem(table, i), &self->known[i]);
-    if (!whole)
+    size_t count = self->profile.landmark_count = table ? PyTuple_Size(table) : 0;
+    self->profile.landmarks = self->landmarks = PyMem_Calloc(count, sizeof(*self->landmarks));
+    bool is_valid = self->landmarks || PyErr_NoMemory();
+    for (size_t i = 0; is_valid && i < count; i++)
+        is_valid = read_landmark(PyTuple_GetItem(table, i), &self->landmarks[i]);
+    if (!is_valid)
         Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -70,13 +72,14 @@ static void Unwinder_dealloc(PyObject *object)
         sgxprof_space_deinit(sgxprof_table_value(&self->spaces, id));
     sgxprof_table_deinit(&self->spaces);
     for (uint32_t id = 0; id < self->processes.count; id++)
-        sgxprof_tracee_destroy(*(struct sgxprof_tracee **)sgxprof_table_value(&self->processes, id));
+        sgxprof_tracee_destroy(
+            *(struct sgxprof_tracee **)sgxprof_table_value(&self->processes, id));
     sgxprof_table_deinit(&self->processes);
     sgxprof_stopper_deinit(&self->stopper);
     sgxprof_live_deinit(&self->live);
     sgxprof_tracer_deinit(&self->tracer);
     sgxprof_profile_deinit(&self->profile);
-    PyMem_Free(self->known);
+    PyMem_Free(self->landmarks);
     Py_DECREF(self->helper.object);
     PyTypeObject *type = Py_TYPE(object);
     PyObject_Free(object);
@@ -270,15 +273,14 @@ static PyObject *Unwinder_stacks(PyObject *object, PyObject *args)
     for (size_t id = first; list && id < stacks->count && id - first < count; id++) {
         const struct sgxprof_stack *stack = sgxprof_table_key(stacks, id);
         const struct sgxprof_counts *counts = sgxprof_table_value(stacks, id);
-        append(&list, Py_BuildValue("y#(IBNBhBHH)(KK)KKK", stack->locations,
-                                    (Py_ssize_t)(stack->depth * sizeof(uint32_t)), stack->pid,
-                                    stack->phase, PyBool_FromLong(stack->by_trap), stack->trap,
-                                    stack->syscall, stack->cut, stack->event, stack->file,
-                                    (unsigned long long)counts->stacks_read,
-                                    (unsigned long long)counts->weight_squares,
-                                    (unsigned long long)counts->samples,
-                                    (unsigned long long)counts->request_bytes,
-                                    (unsigned long long)counts->host_ns));
+        append(&list,
+               Py_BuildValue(
+                   "y#(IBNBhBHH)(KK)KKK", stack->locations,
+                   (Py_ssize_t)(stack->depth * sizeof(uint32_t)), stack->pid, stack->phase,
+                   PyBool_FromLong(stack->by_trap), stack->trap, stack->syscall, stack->cut,
+                   stack->event, stack->file, (unsigned long long)counts->stacks_read,
+                   (unsigned long long)counts->weight_squares, (unsigned long long)counts->samples,
+                   (unsigned long long)counts->request_bytes, (unsigned long long)counts->host_ns));
     }
     return list;
 }

@@ -1,4 +1,5 @@
-/* The Python face of the C core. _native.pyi documents it. */
+/* What the files binding*.c share. They wrap the C core as the Python module `_native`, whose
+ * functions collectors/_native.pyi documents. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -12,6 +13,7 @@
 #include "live/stopper.h"
 #include "tracer/tracer.h"
 
+/* Passes the unwinder's questions about languages on to a Python object. */
 struct helper {
     struct sgxprof_languages base;
     PyObject *object;
@@ -20,11 +22,11 @@ struct helper {
 typedef struct {
     PyObject_HEAD
     struct helper helper;
-    struct sgxprof_known *known;
+    struct sgxprof_landmark_name *landmarks;
     struct sgxprof_profile profile;
     struct sgxprof_live live;
     struct sgxprof_tracer tracer;
-    struct sgxprof_table spaces; /* the caller's file number -> struct sgxprof_space */
+    struct sgxprof_table spaces;    /* the caller's file number -> struct sgxprof_space */
     struct sgxprof_table processes; /* pid -> struct sgxprof_tracee *, for binding_plain.c */
     struct sgxprof_gramine_reader gramine;
     struct sgxprof_stopper stopper;

@@ -1,4 +1,5 @@
-/* Where files are, and the symbols and debug info of ELF files. */
+/* The functions of `_native` that locate a file, or read the symbols and debug info of an ELF file.
+ */
 #include "binding.h"
 #include "unwind/debug_info.h"
 #include "unwind/paths.h"
@@ -96,8 +97,9 @@ PyObject *list_sections(PyObject *Py_UNUSED(self), PyObject *args)
         return raise_error(-ENOMEM);
     PyObject *list = PyList_New(0);
     bool readable = sgxprof_module_open(module, 0) && !elf_getshdrstrndx(module->elf, &names);
-    for (Elf_Scn *one = NULL; list && readable && (one = elf_nextscn(module->elf, one));)
-        if (gelf_getshdr(one, &header) && header.sh_type != SHT_NOBITS)
+    for (Elf_Scn *section = NULL;
+         list && readable && (section = elf_nextscn(module->elf, section));)
+        if (gelf_getshdr(section, &header) && header.sh_type != SHT_NOBITS)
             append(&list,
                    Py_BuildValue("NKKK", text(elf_strptr(module->elf, names, header.sh_name)),
                                  (unsigned long long)header.sh_addr,

@@ -1,4 +1,5 @@
-/* Stacks from any build of Gramine: live/held.h. */
+/* The methods of `Unwinder` that read stacks from Gramine's running enclaves. They wrap
+ * live/held.h. */
 #include "binding.h"
 #include "live/held.h"
 
@@ -76,9 +77,9 @@ PyObject *Unwinder_take(PyObject *object, PyObject *args)
     int error = is_running ? sgxprof_held_take_running(&self->live, reader, &self->profile,
                                                        &self->stopper, held, &stack)
                            : sgxprof_held_take(&self->live, reader, &self->profile, &held, &stack);
-    return error == -ENOMEM ? raise_error(error)
-           : error          ? Py_NewRef(Py_None)
-                            : PyLong_FromUnsignedLong(stack);
+    if (error == -ENOMEM)
+        return raise_error(error);
+    return error ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(stack);
 }
 
 PyObject *Unwinder_events(PyObject *object, PyObject *Py_UNUSED(unused))

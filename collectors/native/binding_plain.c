@@ -1,4 +1,5 @@
-/* Stacks of an ordinary process, from registers that the caller has found. */
+/* The methods of `Unwinder` that read the stacks of an ordinary process, from registers that the
+ * caller has found, and that stop one of its threads for that. */
 #include <sys/param.h>
 
 #include "binding.h"
@@ -24,13 +25,16 @@ PyObject *Unwinder_find_code(PyObject *object, PyObject *args)
     if (!PyArg_ParseTuple(args, "I|yK", &pid, &path, &base))
         return NULL;
     struct sgxprof_tracee *process = process_of(self, pid);
-    struct sgxprof_module *module = path ? sgxprof_profile_module(&self->profile, path) : NULL;
-    int error = !process || (path && !module) ? -ENOMEM
-                : path                        ? 0
-                       : sgxprof_tracee_find_code(process, &self->profile, pid, false);
+    if (!process)
+        return raise_error(-ENOMEM);
+    if (!path) {
+        int error = sgxprof_tracee_find_code(process, &self->profile, pid, false);
+        return error ? raise_error(error) : Py_NewRef(Py_None);
+    }
+    struct sgxprof_module *module = sgxprof_profile_module(&self->profile, path);
+    int error = module ? 0 : -ENOMEM;
     struct sgxprof_span span;
-    for (size_t i = 0;
-         !error && module && sgxprof_module_open(module, 0) && i < module->segment_count; i++)
+    for (size_t i = 0; !error && sgxprof_module_open(module, 0) && i < module->segment_count; i++)
         if (sgxprof_module_code_span(module, i, &span))
             error = sgxprof_space_map(
                 &process->space,
@@ -81,10 +85,11 @@ PyObject *Unwinder_count(PyObject *object, PyObject *args)
     struct sgxprof_tracee *process = process_of(self, pid);
     struct sgxprof_counts counts = sgxprof_counts_weighted(weight, 0, 0);
     counts.host_ns = host_ns;
-    int error = !stack.depth ? -EINVAL
-                : !process
-                    ? -ENOMEM
-                    : sgxprof_profile_count(&self->profile, &process->space, &stack, counts, &id);
+    if (!stack.depth)
+        return raise_error(-EINVAL);
+    if (!process)
+        return raise_error(-ENOMEM);
+    int error = sgxprof_profile_count(&self->profile, &process->space, &stack, counts, &id);
     return error ? raise_error(error) : PyLong_FromUnsignedLong(id);
 }
 

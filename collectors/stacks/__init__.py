@@ -1,1 +1,1 @@
-"""Turns addresses into frames."""
+"""Turns the addresses in sampled stacks into named frames, and says whose code each frame is."""

@@ -1,9 +1,13 @@
-"""From the unwinder's addresses to named stacks, which need no binary to be read again."""
+"""Turns the addresses that the C unwinder has counted into stacks of named frames.
+
+The result holds every function, file and line as text, so no binary is needed to read it later. The
+unwinder calls an ELF file a "module", and a distinct address in one a "location".
+"""
 
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,7 +16,6 @@ from ...core.stacks import (
     TOO_DEEP,
     UNKNOWN,
     Frame,
-    Owner,
     Phase,
     Profile,
     ProfileBuilder,
@@ -26,7 +29,7 @@ from .languages.origins import Origins, module_of, public_place
 from .languages.reading import Place
 from .owners import Modules, inner_path, owner_of
 
-# In the order of the C enums.
+# These follow the enums in native/unwind/profile.h.
 _PHASES: tuple[Phase, ...] = ("startup", "run", "load")
 _TRAPS: tuple[Trap, ...] = ("", "cpuid", "rdtsc", "syscall", "other")
 _CUT_TOO_DEEP = 2
@@ -39,21 +42,22 @@ _DECORATION = re.compile(
 
 
 def storable(name: str) -> str:
-    """A name from the file system as valid text. Other bytes become `\\xNN`, as in the C core."""
+    """Returns a file's name as valid text. Bytes that are no UTF-8 become `\\xNN`, as in the C core."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def plain_symbol(name: str) -> str:
-    """Without a symbol version, glibc's internal prefix, or the suffix of a copy that the compiler made."""
+    """Removes a symbol's version, glibc's internal prefix, and the suffix of a compiler's clone."""
     return _DECORATION.sub("", name) or name
 
 
 def demangle(names: Iterable[str]) -> dict[str, str]:
-    """C++ and Rust names, through binutils. Without it they stay mangled."""
+    """Returns the readable form of each C++ or Rust name. It is empty without binutils' c++filt."""
     mangled = sorted(name for name in names if _MANGLED.fullmatch(name))
     if not mangled or not shutil.which("c++filt"):
         return {}
-    import subprocess  # most profiles have no mangled name, and `flame` counts milliseconds
+    # Most profiles have no mangled name, and this import would slow the start of `flame`.
+    import subprocess
 
     done = subprocess.run(
         ["c++filt", "--no-params", "--no-verbose"],
@@ -65,72 +69,120 @@ def demangle(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(mangled, done.stdout.splitlines(), strict=False))
 
 
+def _function_names(symbols: Iterable[str]) -> dict[str, str]:
+    """Returns the name to show for each symbol."""
+    plain = {symbol: plain_symbol(symbol) for symbol in symbols}
+    readable = demangle(plain.values())
+    return {symbol: readable.get(name, name) for symbol, name in plain.items()}
+
+
 class NamedStack(NamedTuple):
+    """A stack, and what the unwinder knew about it that a profile does not store."""
+
     stack: Stack
-    depth: int  # before inlining
-    event: int  # these two are the numbers that the stack was counted with
-    file: int
+    depth: int  # This is its number of frames, not counting inlined functions.
+    event: int  # This is the caller's number for what took the sample, such as a kind of OCALL.
+    file: int  # This is the caller's number for the file that the thread was using.
 
 
 class Namer:
-    """Names what an unwinder has counted so far."""
+    """Names what an unwinder has counted so far. Its stacks' frames are indexes into `builder`."""
 
     def __init__(self, unwinder: Unwinder, with_lines: bool, own: Modules | None = None) -> None:
+        """`own` names the files of the enclave's runtime, as `owners.owner_of` needs them."""
         self.builder = ProfileBuilder()
         self._unwinder = unwinder
+        self._runtime_files = own
+        self._languages = languages = unwinder.languages() or Languages()
         locations = unwinder.locations(with_lines)
         self._modules = unwinder.modules()
-        symbols = {name: plain_symbol(name) for *_, sources in locations for name, _, _ in sources}
-        readable = demangle(symbols.values())
-        self._languages = languages = unwinder.languages() or Languages()
-        places = [languages.places_at(module, address) for module, _, address, _ in locations]
-        origins = Origins([*languages.places, *chain.from_iterable(places)], languages.on_host)
-        packages = [languages.package_of(path) for path, *_ in self._modules]
+        self._packages = [languages.package_of(path) for path, _, _ in self._modules]
+        names = _function_names(symbol for *_, sources in locations for symbol, _, _ in sources)
+        go_places = [languages.places_at(module, address) for module, _, address, _ in locations]
+        self._origins = Origins(
+            [*languages.places, *chain.from_iterable(go_places)], languages.on_host
+        )
 
-        def native(
-            module: int, offset: int, sources: list[tuple[str, str, int]]
-        ) -> Iterator[Frame]:
-            path, package = self._modules[module][0], packages[module]
-            name, owner = path.rpartition("/")[2], "library" if package else owner_of(path, own)
-            for depth, (symbol, file, line) in enumerate(sources):
-                function = readable.get(symbols[symbol], symbols[symbol]) or f"{name}+{offset:#x}"
-                yield Frame(function, name, owner, file, line, depth > 0, package=package)
-
-        def of_language(place: Place, module: str = "") -> Frame:
-            place = public_place(place, languages.on_host)
-            package = origins.package(place)
-            whose: Owner = "library" if package else "application"
-            where = (place.file, place.line, place.inlined)
-            return Frame(
-                place.function, module or module_of(place), whose, *where, place.language, package
-            )
-
-        self._frames: dict[int, tuple[int, ...]] = {
-            number: (self.builder.frame(of_language(place)),)
-            for place, number in languages.places.items()
+        # Each id in the unwinder's stacks becomes a frame, or several where functions are inlined.
+        self._frames_by_id: dict[int, tuple[int, ...]] = {
+            place_id: (self.builder.frame(self._language_frame(place)),)
+            for place, place_id in languages.places.items()
         }
-        for number, (module, offset, _, sources) in enumerate(locations):
-            frames: Iterable[Frame] = [Frame(UNKNOWN, "", "unknown")]
-            if places[number]:
+        for location_id, (module, offset, _, sources) in enumerate(locations):
+            if places := go_places[location_id]:
                 program = self._modules[module][0].rpartition("/")[2]
-                frames = [of_language(place, program) for place in places[number]]
+                frames = [self._language_frame(place, module=program) for place in places]
             elif module >= 0:
-                frames = native(module, offset, sources)
-            self._frames[number] = tuple(map(self.builder.frame, frames))
+                frames = self._native_frames(module, offset=offset, sources=sources, names=names)
+            else:
+                frames = [Frame(function=UNKNOWN, module="", owner="unknown")]
+            self._frames_by_id[location_id] = tuple(map(self.builder.frame, frames))
+
+    def _native_frames(
+        self,
+        module: int,
+        *,
+        offset: int,
+        sources: list[tuple[str, str, int]],
+        names: Mapping[str, str],
+    ) -> list[Frame]:
+        """Returns the frame of the function at a location, and of each that is inlined there."""
+        path = self._modules[module][0]
+        file_name = path.rpartition("/")[2]
+        package = self._packages[module]
+        owner = "library" if package else owner_of(path, self._runtime_files)
+        return [
+            Frame(
+                function=names[symbol] or f"{file_name}+{offset:#x}",
+                module=file_name,
+                owner=owner,
+                file=file,
+                line=line,
+                inlined=depth > 0,
+                package=package,
+            )
+            for depth, (symbol, file, line) in enumerate(sources)
+        ]
+
+    def _language_frame(self, place: Place, module: str = "") -> Frame:
+        place = public_place(place, self._languages.on_host)
+        package = self._origins.package(place)
+        return Frame(
+            function=place.function,
+            module=module or module_of(place),
+            owner="library" if package else "application",
+            file=place.file,
+            line=place.line,
+            inlined=place.inlined,
+            language=place.language,
+            package=package,
+        )
 
     def stacks(self, first: int, count: int) -> Iterator[NamedStack]:
+        """Yields up to `count` of the unwinder's stacks, from the index `first`."""
         for counted in self._unwinder.stacks(first, count):
-            packed, details, (stacks_read, squares), samples, request_bytes, host_ns = counted
+            packed_ids, details, (stacks_read, squares), samples, request_bytes, host_ns = counted
             pid, phase, by_trap, trap, syscall, cut, event, file = details
-            locations = memoryview(packed).cast("I")[::-1].tolist()
-            frames = tuple(chain.from_iterable(map(self._frames.__getitem__, locations)))
+            ids = memoryview(packed_ids).cast("I")[::-1].tolist()
+            frames = tuple(chain.from_iterable(map(self._frames_by_id.__getitem__, ids)))
             if cut == _CUT_TOO_DEEP:
-                frames = (self.builder.frame(Frame(TOO_DEEP, "", "unknown")), *frames)
-            kind = (_PHASES[phase], by_trap, _TRAPS[trap], syscall, bool(cut))
-            stack = Stack(frames, samples, pid, *kind, request_bytes, host_ns / 1e9)
+                marker = Frame(function=TOO_DEEP, module="", owner="unknown")
+                frames = (self.builder.frame(marker), *frames)
+            stack = Stack(
+                frames=frames,
+                samples=samples,
+                pid=pid,
+                phase=_PHASES[phase],
+                by_trap=by_trap,
+                trap=_TRAPS[trap],
+                syscall=syscall,
+                cut=bool(cut),
+                request_bytes=request_bytes,
+                host_s=host_ns / 1e9,
+            )
             if stacks_read:
                 stack.support = Support(stacks=stacks_read, weight=samples, weight_squares=squares)
-            yield NamedStack(stack, len(locations), event, file)
+            yield NamedStack(stack=stack, depth=len(ids), event=event, file=file)
 
     def every_stack(self) -> Iterator[NamedStack]:
         first = 0
@@ -139,25 +191,30 @@ class Namer:
             yield from batch
 
     def profile(self) -> Profile:
+        """Returns all of the unwinder's stacks as one profile."""
         deepest = 0
         for named in self.every_stack():
             self.builder.add(named.stack)
             deepest = max(deepest, named.depth)
         profile = self.builder.build()
-        if deepest == 1:  # recorded without stacks, so nothing was cut off
+        if deepest == 1:  # It was recorded without stacks, so nothing was cut off.
             for stack in profile.stacks:
                 stack.cut = False
         return self.described(profile)
 
     def described(self, profile: Profile) -> Profile:
-        profile.build_ids = {inner_path(path): id_.hex() for path, _, id_ in self._modules if id_}
+        """Gives a profile the build IDs of its files and the warnings about them, and returns it."""
+        profile.build_ids = {
+            inner_path(path): build_id.hex() for path, _, build_id in self._modules if build_id
+        }
         profile.warnings = [*self._warnings(), *self._languages.notes]
         return profile
 
     def _warnings(self) -> Iterator[Note]:
         for problem in ("missing", "changed", "stripped"):
             paths = [path for path, state, _ in self._modules if state == problem]
-            if problem == "stripped":  # a language's names come from elsewhere
+            if problem == "stripped":  # A language's names do not come from its runtime's symbols.
                 paths = [path for path in paths if not self._languages.is_runtime(path)]
+            # A name in brackets, such as the vDSO's, is not that of a file.
             if paths := [inner_path(path) for path in paths if not path.startswith("[")]:
                 yield Note(kind=problem, values=tuple(paths))

@@ -1,11 +1,12 @@
-"""Whose code a file holds."""
+"""Decides from a file's path whose code it holds: the application's, a library's or the runtime's."""
 
 import re
 from collections.abc import Mapping
 
 from ...core.stacks import Owner
 
-# A runtime's own files by name, and the shared objects in its folders by `/part/of/a/path/`.
+# Such a mapping gives the owners of a runtime's files. A key is a file's name, or, if it ends in a
+# slash, a part of the path of a folder of shared objects.
 Modules = Mapping[str, Owner]
 
 _SYSTEM_FOLDERS = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/")
@@ -13,15 +14,15 @@ _CONTAINER_ROOT = re.compile(r"^/proc/\d+/root(?=/)")
 
 
 def inner_path(path: str) -> str:
-    """Return the path that the program itself has for a file, which may be in a container."""
+    """Returns the path that the program itself has for a file, which may be in a container."""
     return _CONTAINER_ROOT.sub("", path)
 
 
 def owner_of(path: str, modules: Modules | None = None) -> Owner:
-    """A shared object outside the system's folders is the user's."""
+    """Returns a file's owner. A shared object outside the system's folders is the application's."""
     name = path.rpartition("/")[2]
-    for known, owner in (modules or {}).items():
-        if known == name or (known.endswith("/") and known in path and ".so" in name):
+    for key, owner in (modules or {}).items():
+        if key == name or (key.endswith("/") and key in path and ".so" in name):
             return owner
     if name.startswith("[kernel"):
         return "host"

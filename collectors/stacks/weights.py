@@ -1,4 +1,8 @@
-"""Stacks that stand for more events than they were taken for."""
+"""Makes sampled stacks add up to an exact count of events.
+
+Only some OCALLs and traps get a stack. Each stack's `samples` is its weight: the number of events
+that it stands for. The probe, which counts every event, asks for the stacks and gives the weights.
+"""
 
 from collections.abc import Sequence
 
@@ -6,21 +10,22 @@ from ...core.stacks import Stack
 
 
 def lost_weight(stacks: Sequence[Stack], *, asked: int) -> int:
-    """Returns the events whose stacks were asked for and are not among these."""
+    """Returns how much of the weight that the probe asked for belongs to stacks that were lost."""
     return max(asked - sum(stack.samples for stack in stacks), 0)
 
 
 def top_up(stacks: Sequence[Stack], exact: int) -> None:
-    """Weights lack the events since the last stack, which go to all in proportion.
+    """Scales the weights up in proportion, so that they add up to the exact count.
 
+    They fall short by the events after the last stack was taken.
     The stacks must include one for those that were lost, or the others would take their events.
     """
     weight = sum(stack.samples for stack in stacks)
     if not weight or exact <= weight:
         return
-    wanted = [stack.samples * exact // weight for stack in stacks]
-    wanted[wanted.index(max(wanted))] += exact - sum(wanted)
-    for stack, samples in zip(stacks, wanted, strict=True):
+    new_weights = [stack.samples * exact // weight for stack in stacks]
+    new_weights[new_weights.index(max(new_weights))] += exact - sum(new_weights)
+    for stack, samples in zip(stacks, new_weights, strict=True):
         stack.request_bytes = stack.request_bytes * samples // stack.samples
         stack.host_s *= samples / stack.samples
         stack.samples = samples

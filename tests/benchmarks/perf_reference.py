@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from sgxprof.collectors.host.perf_record import parse_script
-from sgxprof.collectors.runtimes.gramine import profile_file
+from sgxprof.collectors.runtimes.gramine import profile_file, profile_records
 from sgxprof.collectors.stacks.naming import plain_symbol
 
 from ..builders import profile_bytes
@@ -16,7 +16,7 @@ MMAP, SAMPLE, PT_LOAD, PF_X = 1, 9, 1, 1
 
 def records(path):
     with Path(path).open("rb") as file:
-        start, end = profile_file.find_records(file.read(4096))
+        start, end = profile_records.find_records(file.read(4096))
         file.seek(start)
         while file.tell() < end:
             head = file.read(8)
@@ -52,7 +52,7 @@ def _other_segments(record):
 def rewrite(source, target, *, repaired=False, samples=None):
     """Copy a profile, with its samples repeated or cut to the number asked for."""
     with Path(source).open("rb") as file:
-        start = profile_file.find_records(head := file.read(4096)).start
+        start = profile_records.find_records(head := file.read(4096)).start
     written = 0
     # In pieces as large as Gramine's, since that decides how the page cache holds the file.
     with Path(target).open("wb", buffering=32 << 20) as file:

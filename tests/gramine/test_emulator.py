@@ -14,7 +14,7 @@ def test_emulate_gives_exact_counts_and_stacks_and_no_measured_time(debug):
     result = debug.explain(folder, "--platform", "all")
     assert (result["kind"], result["emulated"]) == ("forecast", True)
     assert "sgx" not in result["intervals"]
-    assert [one["name"] for one in result["platforms"]] == ["skylake", "icelake"]
+    assert [platform["name"] for platform in result["platforms"]] == ["skylake", "icelake"]
     counts = debug.explain(folder)["counts"]
     assert counts["ocalls"] == pytest.approx(truth["ocalls"], rel=0.02)
     writes = under(folded(debug, folder, "--view", "ocalls"), "main;append_log;write")

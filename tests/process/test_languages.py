@@ -25,11 +25,11 @@ def traced(cli):
         assert (done.status, "Exception ignored" in done.err) == (0, False), done.err
         trace, stacks = Recording.load("run").trace(), Counter()
         run.frames, run.notes = trace.profile.frames, list(map(str, trace.profile.warnings))
-        for one in trace.calls:
-            if one.name == call and one.target.endswith(target):
-                frames = trace.profile.frames_of(one.stack)
+        for traced_call in trace.calls:
+            if traced_call.name == call and traced_call.target.endswith(target):
+                frames = trace.profile.frames_of(traced_call.stack)
                 own = (f for f in frames if f.language and f.package != STANDARD)
-                stacks[";".join(f"{f.function}:{f.line}" for f in own)] += one.stack.samples
+                stacks[";".join(f"{f.function}:{f.line}" for f in own)] += traced_call.stack.samples
         return stacks
 
     return run

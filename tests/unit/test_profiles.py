@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgxprof.collectors import _native
-from sgxprof.collectors.runtimes.gramine import profile_file
+from sgxprof.collectors.runtimes.gramine import profile_file, profile_records
 from sgxprof.collectors.stacks.naming import demangle, plain_symbol
 from sgxprof.core import SgxprofError
 
@@ -59,15 +59,15 @@ def test_a_growing_file_is_read_once(tmp_path):
     path, whole = tmp_path / "growing.data", profile_bytes(RECORDS)
     unwinder = _native.Unwinder()
     with path.open("w+b", buffering=0) as file:
-        reader = profile_file.ProfileFileReader(file.fileno(), unwinder)
+        reader = profile_records.ProfileFileReader(file.fileno(), unwinder)
         for piece in (b"", bytes(248), RECORDS[:100], RECORDS[100:]):
             file.write(piece)
             while reader.advance():
-                assert not reader.whole
+                assert not reader.is_read_to_end
         os.pwrite(file.fileno(), whole, 0)
         reader.advance()
-    assert reader.whole
-    assert not reader.junk
+    assert reader.is_read_to_end
+    assert not reader.is_corrupt
     assert sum(samples for *_, samples, _, _ in unwinder.stacks(0, 99)) == 40
 
 

@@ -1,3 +1,5 @@
+/* Finds the registers that Gramine saved on a trap or a system call, also without its binaries.
+ * contexts.h has the contracts. */
 #include "contexts.h"
 
 /* Above the exception handler's return address lie EXINFO and then the interrupted context. Only

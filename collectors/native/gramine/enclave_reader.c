@@ -1,3 +1,5 @@
+/* Finds a thread's registers: after an AEX in its SSA frame, and in an OCALL through its TCB.
+ * enclave_reader.h has the contracts. */
 #include "enclave_reader.h"
 
 #include <stdlib.h>
@@ -14,23 +16,23 @@ struct tcs {
     uint64_t entry_offset, aep, fs_offset, gs_offset;
 };
 
-static uint64_t locate(struct sgxprof_enclave *enclave, uint64_t tcs_address, enum sgxprof_outside outside)
+static uint64_t locate(struct sgxprof_enclave *enclave, uint64_t tcs_address,
+                       enum sgxprof_outside outside)
 {
-    struct sgxprof_gramine_registers *source = (struct sgxprof_gramine_registers *)enclave->registers;
+    struct sgxprof_gramine_registers *source =
+        (struct sgxprof_gramine_registers *)enclave->registers;
     const struct sgxprof_gramine_reader *reader =
         (const struct sgxprof_gramine_reader *)enclave->reader;
     struct tcs tcs;
     uint64_t context = 0;
-    if (!sgxprof_remote_read(&enclave->remote, tcs_address + TCS_SKIPPED_BYTES, sizeof(tcs),
-                             &tcs))
+    if (!sgxprof_remote_read(&enclave->remote, tcs_address + TCS_SKIPPED_BYTES, sizeof(tcs), &tcs))
         return 0;
     source->entry = source->enclave_base + tcs.entry_offset;
     source->tcb = source->enclave_base + tcs.gs_offset;
-    if (outside == SGXPROF_IN_OCALL ||
-        (outside == SGXPROF_ANYWHERE && !tcs.current_ssa))
+    if (outside == SGXPROF_IN_OCALL || (outside == SGXPROF_ANYWHERE && !tcs.current_ssa))
         sgxprof_enclave_word(enclave, source->tcb + reader->layout.tcb_ocall_context, &context);
-    bool has_frame = outside == SGXPROF_AT_LAST_AEX ||
-                     (outside != SGXPROF_IN_OCALL && tcs.current_ssa);
+    bool has_frame =
+        outside == SGXPROF_AT_LAST_AEX || (outside != SGXPROF_IN_OCALL && tcs.current_ssa);
     uint64_t frames = tcs.current_ssa ?: 1;
     return has_frame
                ? source->enclave_base + tcs.ssa_offset + frames * source->frame_bytes - GPR_BYTES
@@ -42,7 +44,8 @@ static struct sgxprof_register_source *create_registers(const struct sgxprof_enc
     const struct sgxprof_gramine_layout *layout =
         &((const struct sgxprof_gramine_reader *)enclave->reader)->layout;
     /* An OCALL saves the registers in the order of an SSA frame, and so does a trap. */
-    struct sgxprof_gramine_registers found = {.base = {locate, sgxprof_gramine_contexts.trap_layout}};
+    struct sgxprof_gramine_registers found = {
+        .base = {locate, sgxprof_gramine_contexts.trap_layout}};
     struct sgxprof_gramine_registers *source;
     if (!sgxprof_enclave_word(enclave, layout->info + layout->info_base, &found.enclave_base) ||
         !sgxprof_enclave_word(enclave, layout->info + layout->info_frame_bytes,

@@ -1,5 +1,6 @@
 /* Reads the debug enclaves of any build of Gramine, given its symbols and the offsets of a few
- * members of its structures. enclave_reader.c finds a thread's registers, and vma_map.c the files. */
+ * members of its structures. enclave_reader.c finds a thread's registers, and vma_map.c the files.
+ */
 #pragma once
 
 #include <limits.h>

@@ -1,3 +1,5 @@
+/* Opens the files that one of Gramine's enclaves has mapped.
+ * files.h has the contracts. */
 #include "files.h"
 
 #include <errno.h>

@@ -1,3 +1,5 @@
+/* Reads the records of Gramine's profiler, and unwinds the copy of the stack in each sample.
+ * perf_data.h has the contracts. */
 #include "perf_data.h"
 
 #include <errno.h>
@@ -6,7 +8,7 @@
 #include "contexts.h"
 
 #define CACHE_LINE_BYTES 64
-/* In a sample with a stack, what comes before the copy. */
+/* In a sample with a stack, this many bytes come before the copy of the stack. */
 #define STACK_OFFSET 200
 
 static int read_mapping(struct sgxprof_profile *profile, struct sgxprof_space *space,
@@ -106,10 +108,11 @@ int sgxprof_perf_data_feed(struct sgxprof_profile *profile, struct sgxprof_space
         if (lines_read && rest.left >= header.size)
             prefetch_sample(rest, lines_read);
 
-        int error = header.type == PERF_RECORD_SAMPLE
-                        ? read_sample(profile, space, body, &lines_read)
-                    : header.type == PERF_RECORD_MMAP ? read_mapping(profile, space, body)
-                                                      : 0;
+        int error = 0;
+        if (header.type == PERF_RECORD_SAMPLE)
+            error = read_sample(profile, space, body, &lines_read);
+        else if (header.type == PERF_RECORD_MMAP)
+            error = read_mapping(profile, space, body);
         if (error)
             return error;
     }

@@ -1,5 +1,5 @@
-/* Finds an enclave's files in the LibOS's tree of mappings, one address at a time: the whole tree
- * would take hundreds of words, and other threads change it while it is read. */
+/* Finds an enclave's files in the LibOS's tree of mappings (VMAs), one address at a time. The
+ * whole tree would take hundreds of words, and other threads change it while it is read. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -9,7 +9,7 @@
 #define MAX_TREE_DEPTH 64
 #define MAX_VMA_WORDS 12
 #define MAX_FILES 1024
-#define MAX_BLANKS 32
+#define MAX_ANONYMOUS 32
 #define URI_PREFIX "file:"
 
 struct vma {
@@ -21,17 +21,17 @@ struct vma_map {
     struct sgxprof_module *pal, *libos;
     uint64_t pal_base, libos_base;
     uint64_t tree, vdso; /* the addresses of those variables */
-    struct known_file {
+    struct mapped_file {
         struct vma vma;
         struct sgxprof_module *module;
         uint64_t digest, generation;
     } files[MAX_FILES];
     size_t file_count;
     /* Mappings without a file, as JIT compilers have them. */
-    struct blank {
+    struct anonymous_mapping {
         uint64_t begin, end, generation;
-    } blanks[MAX_BLANKS];
-    size_t next_blank;
+    } anonymous[MAX_ANONYMOUS];
+    size_t next_anonymous;
 };
 
 static const struct sgxprof_gramine_reader *reader_of(const struct sgxprof_enclave *enclave)
@@ -113,9 +113,10 @@ static int discover(struct sgxprof_space *space, struct sgxprof_profile *profile
     struct sgxprof_enclave *enclave =
         (struct sgxprof_enclave *)((char *)space - offsetof(struct sgxprof_enclave, space));
     struct vma_map *map = (struct vma_map *)enclave->modules;
-    for (const struct blank *blank = map->blanks; blank < map->blanks + MAX_BLANKS; blank++)
-        if (address >= blank->begin && address < blank->end &&
-            blank->generation == enclave->generation)
+    for (const struct anonymous_mapping *range = map->anonymous;
+         range < map->anonymous + MAX_ANONYMOUS; range++)
+        if (address >= range->begin && address < range->end &&
+            range->generation == enclave->generation)
             return 0;
 
     struct vma vma;
@@ -131,16 +132,16 @@ static int discover(struct sgxprof_space *space, struct sgxprof_profile *profile
         sgxprof_gramine_open(enclave, profile, path ?: SGXPROF_VDSO_NAME, base, &module))
         return -ENOMEM;
     if (!module || (path && !find_base(module, &vma, address, &base))) {
-        map->blanks[map->next_blank++ % MAX_BLANKS] =
-            (struct blank){vma.begin, vma.end, enclave->generation};
+        map->anonymous[map->next_anonymous++ % MAX_ANONYMOUS] =
+            (struct anonymous_mapping){vma.begin, vma.end, enclave->generation};
         return 0;
     }
     map->files[map->file_count++] =
-        (struct known_file){vma, module, digest_of(&vma, path), enclave->generation};
+        (struct mapped_file){vma, module, digest_of(&vma, path), enclave->generation};
     return sgxprof_enclave_map(enclave, module, base);
 }
 
-static bool is_still_there(const struct sgxprof_enclave *enclave, struct known_file *file)
+static bool is_still_there(const struct sgxprof_enclave *enclave, struct mapped_file *file)
 {
     struct vma vma;
     char uri[PATH_MAX];
@@ -173,7 +174,7 @@ static bool confirm(struct sgxprof_enclave *enclave, const struct sgxprof_profil
     return true;
 }
 
-/* Whether the file that sgxprof was told of is really there. */
+/* Returns whether the enclave really holds this file at `base`, judging by its ELF header. */
 static bool has_header(const struct sgxprof_enclave *enclave, struct sgxprof_module *module,
                        uint64_t base)
 {

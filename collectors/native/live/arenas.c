@@ -1,3 +1,5 @@
+/* Finds glibc's malloc heaps in an enclave, and subtracts their unused parts from its memory.
+ * arenas.h has the contracts. */
 #include "arenas.h"
 
 #include <sys/param.h>
@@ -32,12 +34,12 @@ static uint64_t note_making(struct sgxprof_arenas *arenas, struct sgxprof_making
 {
     uint64_t total = latest.size_bytes;
     struct sgxprof_making *vacant = NULL;
-    for (struct sgxprof_making *one = arenas->making; one < arenas->making + SGXPROF_MAX_MAKING;
-         one++) {
-        if (one->tid == latest.tid || latest.seen_ms - one->seen_ms > FORGET_MS)
-            one->size_bytes = 0;
-        total += one->size_bytes;
-        vacant = one->size_bytes ? vacant : one;
+    for (size_t i = 0; i < SGXPROF_MAX_MAKING; i++) {
+        struct sgxprof_making *heap = &arenas->making[i];
+        if (heap->tid == latest.tid || latest.seen_ms - heap->seen_ms > FORGET_MS)
+            heap->size_bytes = 0;
+        total += heap->size_bytes;
+        vacant = heap->size_bytes ? vacant : heap;
     }
     if (vacant)
         *vacant = latest;

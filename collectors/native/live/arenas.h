@@ -1,6 +1,8 @@
-/* The memory that a program would need if its threads had no malloc arenas.
+/* Estimates the memory that a program would need if glibc gave its threads no malloc arenas.
  *
- * The LibOS's peak cannot tell: it holds each arena in full, and twice over while it is made. */
+ * An arena reserves heaps of 64 MiB, all of which take up room in an enclave, however little is
+ * used. The LibOS's peak cannot tell: it holds each heap in full, and twice over while it is made.
+ */
 #pragma once
 
 #include "enclave.h"
@@ -12,7 +14,7 @@ struct sgxprof_arenas {
     uint64_t without_bytes; /* the most so far; 0 until a heap has been seen */
     uint64_t last_bytes;
     int64_t looked_ms;
-    /* Threads that were last sampled while zeroing a heap to be. */
+    /* Threads that were last sampled while the LibOS was zeroing a new heap for them. */
     struct sgxprof_making {
         uint32_t tid;
         uint64_t size_bytes;

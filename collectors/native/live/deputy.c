@@ -1,3 +1,5 @@
+/* Starts a child process that holds threads for sgxprof, and exchanges messages with it.
+ * deputy.h has the contracts. */
 #include "deputy.h"
 
 #include <dirent.h>
@@ -12,7 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Among them are pipes whose other ends wait for sgxprof to close them. opendir would call malloc. */
+/* Among them are pipes whose other ends wait for sgxprof to close them. opendir would call malloc.
+ */
 static void close_all_but(int kept_fd)
 {
     char entries[4096] __attribute__((aligned(8)));

@@ -1,3 +1,5 @@
+/* Reads a stack, a string or the memory use from a running debug enclave.
+ * enclave.h has the contracts. */
 #include "enclave.h"
 
 #include <errno.h>

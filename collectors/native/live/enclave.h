@@ -9,8 +9,8 @@ struct sgxprof_enclave {
     struct sgxprof_remote remote;
     struct sgxprof_register_source *registers;
     struct sgxprof_module_list *modules;
-    uint64_t generation; /* the caller changes it whenever a file may have been mapped */
-    uint64_t digest;     /* of the last sample's registers, apart from its address */
+    uint64_t generation;  /* the caller changes it whenever a file may have been mapped */
+    uint64_t digest;      /* of the last sample's registers, apart from its address */
     bool has_timed_reads; /* The first sample measures whether reading ahead pays. */
 
     /* The module list keeps these up to date. */

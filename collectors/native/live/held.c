@@ -1,3 +1,5 @@
+/* Takes the stacks of held enclave threads, and answers the probe's requests for them.
+ * held.h has the contracts. */
 #include "held.h"
 
 #include <errno.h>
@@ -31,11 +33,11 @@ static enum sgxprof_trap trap_at(const struct sgxprof_enclave *enclave,
     uint8_t code[3];
     if (location->module)
         return sgxprof_decode_trap(location, 0);
-    bool known =
+    bool is_read =
         sgxprof_enclave_word(enclave, registers + enclave->registers->layout.offsets[SGXPROF_RIP],
                              &address) &&
         sgxprof_remote_read(&enclave->remote, address, sizeof(code), code);
-    return sgxprof_trap_of(known ? code : NULL);
+    return sgxprof_trap_of(is_read ? code : NULL);
 }
 
 /* Callers are trusted only if the thread was in the same frame at the AEX before. */
@@ -51,7 +53,7 @@ static int cut_if_moved(struct sgxprof_live *live, const struct sgxprof_enclave 
                          &frame);
     if (frame != thread->frame) {
         stack->depth = 1;
-        stack->cut = SGXPROF_CUT_NO_WAY;
+        stack->cut = SGXPROF_CUT_NO_UNWIND_INFO;
     }
     thread->frame = frame;
     return 0;
@@ -167,6 +169,7 @@ static void forget(struct sgxprof_live_process *process)
     process->enclave = NULL;
 }
 
+/* Lets a thread go on. Returns false if it had given up waiting already. */
 static bool release(struct probe_request *request)
 {
     bool waited = __sync_bool_compare_and_swap(&request->state, PROBE_TAKEN, PROBE_IDLE);
@@ -206,9 +209,10 @@ static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader
     struct sgxprof_sample sample;
     uint32_t stack;
     struct sgxprof_live_process *process = find_process(live, reader, held.pid);
-    int error = !process      ? -ENOMEM
-                : held.weight ? read_stack(live, process, profile, &held, &sample)
-                              : -EIO;
+    int error = process ? -EIO : -ENOMEM;
+    if (process && held.weight)
+        error = read_stack(live, process, profile, &held, &sample);
+    /* A request without a weight says that the process is about to end. */
     if (process && !held.weight) {
         sgxprof_live_read_peak(process, profile);
         forget(process);
@@ -228,8 +232,8 @@ static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader
     return error == -ENOMEM ? error : 0;
 }
 
-/* A process that was killed could not say so. */
-static void forget_the_dead(struct sgxprof_live *live)
+/* Closes the enclaves of processes that were killed, and so could not announce their end. */
+static void forget_killed_processes(struct sgxprof_live *live)
 {
     for (uint32_t id = 0; id < live->processes.count; id++) {
         struct sgxprof_live_process *process = sgxprof_table_value(&live->processes, id);
@@ -259,7 +263,7 @@ int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *r
         syscall(SYS_futex, &shared->doorbell, FUTEX_WAIT, rung, &patience);
     }
     sgxprof_live_read_peaks(live, profile);
-    forget_the_dead(live);
+    forget_killed_processes(live);
     return 0;
 }
 

@@ -1,3 +1,5 @@
+/* Keeps the tables of the processes and threads of running enclaves.
+ * live.h has the contracts. */
 #include "live.h"
 
 #include <time.h>

@@ -1,5 +1,5 @@
-/* What a runtime supplies, so that stacks can be read from its running debug enclaves: a way to find
- * a thread's saved registers, and a way to find the files that are mapped.
+/* What a runtime supplies, so that stacks can be read from its running debug enclaves: a way to
+ * find a thread's saved registers, and a way to find the files that are mapped.
  *
  * A thread is known by its TCS, the page of the enclave that it enters through. Functions that
  * return int give 0 or a negative errno. */

@@ -1,3 +1,5 @@
+/* Stops a thread of another process with ptrace, from a child process that acts for sgxprof.
+ * stopper.h has the contracts. */
 #include "stopper.h"
 
 #include <errno.h>
@@ -33,7 +35,8 @@ static void restart_interrupted_call(pid_t tid, struct user_regs_struct register
     ptrace(PTRACE_SETREGS, tid, NULL, &registers);
 }
 
-/* Until its tracer has waited for a thread that has ended, its parent cannot wait for the process. */
+/* Until its tracer has waited for a thread that has ended, its parent cannot wait for the process.
+ */
 static void hand_back_ended(pid_t tid) { waitpid(tid, NULL, __WALL); }
 
 /* Signal 0 is never sent. The kernel looks for the thread before it checks the caller's rights. */

@@ -1,3 +1,5 @@
+/* Decodes the arguments of a traced system call: what it acts on, and how many bytes it moves.
+ * calls.h has the contracts. */
 #include "calls.h"
 
 #include <fcntl.h>

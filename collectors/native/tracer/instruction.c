@@ -1,3 +1,5 @@
+/* Measures the length of an x86-64 instruction.
+ * instruction.h has the contracts. */
 #include "instruction.h"
 
 #include <assert.h>

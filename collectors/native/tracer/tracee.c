@@ -1,3 +1,5 @@
+/* Changes a traced native process so that CPUID, RDTSC, time queries and malloc stop it.
+ * tracee.h has the contracts. */
 #include "tracee.h"
 
 #include <cpuid.h>

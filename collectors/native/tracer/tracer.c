@@ -1,3 +1,5 @@
+/* Runs the ptrace loop that counts a native program's system calls and instructions.
+ * tracer.h has the contracts. */
 #include "tracer.h"
 
 #include <errno.h>
@@ -127,9 +129,10 @@ static int take_stack(struct sgxprof_profile *profile, struct stop *stop, struct
     struct sgxprof_tracee *tracee = stop->process->tracee;
     struct sgxprof_sample sample;
     int error = sgxprof_tracee_unwind(tracee, profile, &stop->registers, &sample);
-    const struct sgxprof_counts one = {.samples = 1};
+    const struct sgxprof_counts counts = {.samples = 1};
     return error
-               ?: sgxprof_profile_count(profile, &tracee->space, &sample.stack, one, &call->stack);
+               ?: sgxprof_profile_count(profile, &tracee->space, &sample.stack, counts,
+                                        &call->stack);
 }
 
 static int count(struct sgxprof_tracer *tracer, struct sgxprof_profile *profile, struct stop *stop,

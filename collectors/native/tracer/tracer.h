@@ -1,5 +1,5 @@
-/* Follows a native process tree with ptrace, and counts what would be expensive in an enclave: system
- * calls, time queries, CPUID, RDTSC and the mallocs of threads, each with its stack.
+/* Follows a native process tree with ptrace, and counts what would be expensive in an enclave:
+ * system calls, time queries, CPUID, RDTSC and the mallocs of threads, each with its stack.
  *
  * It waits for any child, so it needs a process of its own. The tracees die with that process.
  * Functions that return int give 0 or a negative errno. */

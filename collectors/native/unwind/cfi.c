@@ -1,3 +1,5 @@
+/* Compiles DWARF's call frame information (CFI) for an address into rules, and applies them.
+ * cfi.h has the contracts. */
 #include "cfi.h"
 
 #include <dwarf.h>

@@ -1,3 +1,5 @@
+/* Reads source lines, inlined functions and the offsets of members from DWARF, with libdw.
+ * debug_info.h has the contracts. */
 #include "debug_info.h"
 
 #include <dwarf.h>

@@ -8,7 +8,7 @@
 
 #define SGXPROF_NAMED (UINT32_C(1) << 31)
 
-/* What a module needs: bits. */
+/* These bits say what help a module needs. */
 enum sgxprof_help {
     SGXPROF_HELP_RULES = 1,   /* it has unwind tables of its own */
     SGXPROF_HELP_STEPS = 2,   /* it generates code */
@@ -23,17 +23,20 @@ struct sgxprof_host_frame {
 struct sgxprof_stack;
 
 struct sgxprof_languages {
-    /* Once for each module. */
+    /* Returns the help that a module needs. It is called once for each. */
     unsigned (*recognise)(struct sgxprof_languages *self, const struct sgxprof_module *module);
-    /* Once for each address. NULL leaves it to CFI. */
+    /* Returns how to step out of an address, or NULL to leave that to CFI. It is called once for
+     * each. */
     struct sgxprof_frame *(*rule)(struct sgxprof_languages *self,
                                   const struct sgxprof_module *module, uint64_t address);
     /* The rest is called only while the thread is held. */
     void (*attach)(struct sgxprof_languages *self, uint32_t pid,
                    const struct sgxprof_module *module, uint64_t base);
-    /* Out of code without CFI, adding its frames to `stack`. On failure nothing is changed. */
+    /* Steps out of code without CFI, and adds its frames to `stack`. On failure nothing is changed.
+     */
     bool (*step)(struct sgxprof_languages *self, uint32_t pid, bool is_return, uint64_t *registers,
                  struct sgxprof_stack *stack);
+    /* Puts an interpreter's frames into a finished stack, among the `frames` of its own code. */
     void (*splice)(struct sgxprof_languages *self, uint32_t pid,
                    const struct sgxprof_host_frame *frames, size_t count,
                    struct sgxprof_stack *stack);

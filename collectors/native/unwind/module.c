@@ -1,3 +1,5 @@
+/* Opens an ELF file, and looks up its segments and symbols.
+ * module.h has the contracts. */
 #include "module.h"
 
 #include <dwarf.h>

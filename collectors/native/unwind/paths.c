@@ -1,3 +1,5 @@
+/* Resolves a path as another process would, within that process's own root.
+ * paths.h has the contracts. */
 #include "paths.h"
 
 #include <errno.h>

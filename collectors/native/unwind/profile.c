@@ -1,3 +1,4 @@
+/* Collects modules, locations and distinct stacks. profile.h has the contracts. */
 #include "profile.h"
 
 #include <errno.h>
@@ -53,9 +54,9 @@ int sgxprof_space_map(struct sgxprof_space *space, struct sgxprof_mapping mappin
 static enum sgxprof_role role_of(const struct sgxprof_profile *profile, const char *path)
 {
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    for (size_t i = 0; i < profile->known_count; i++)
-        if (!profile->known[i].landmark && !strcmp(name, profile->known[i].name))
-            return profile->known[i].role;
+    for (size_t i = 0; i < profile->landmark_count; i++)
+        if (!profile->landmarks[i].landmark && !strcmp(name, profile->landmarks[i].name))
+            return profile->landmarks[i].role;
     return !strncmp(name, "ld-", 3) && strstr(name, ".so") ? SGXPROF_ROLE_LINKER
                                                            : SGXPROF_ROLE_PROGRAM;
 }
@@ -90,16 +91,16 @@ static enum sgxprof_landmark find_landmark(const struct sgxprof_profile *profile
                                            struct sgxprof_module *module, uint64_t address)
 {
     const struct sgxprof_symbol *function = NULL;
-    for (size_t i = 0; i < profile->known_count; i++) {
-        const struct sgxprof_known *known = &profile->known[i];
-        if (!known->landmark || known->role != module->role)
+    for (size_t i = 0; i < profile->landmark_count; i++) {
+        const struct sgxprof_landmark_name *entry = &profile->landmarks[i];
+        if (!entry->landmark || entry->role != module->role)
             continue;
         if (!function && !(function = sgxprof_module_function(module, address)))
             break;
-        if (!strcmp(function->name, known->name))
-            return known->landmark == SGXPROF_LANDMARK_HANDLER && address == function->start
+        if (!strcmp(function->name, entry->name))
+            return entry->landmark == SGXPROF_LANDMARK_HANDLER && address == function->start
                        ? SGXPROF_LANDMARK_HANDLER_ENTRY
-                       : known->landmark;
+                       : entry->landmark;
     }
     return SGXPROF_LANDMARK_NONE;
 }
@@ -173,7 +174,7 @@ const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_prof
         }
     }
 
-    if (!mapping && space->discover) /* it may be there next time */
+    if (!mapping && space->discover) /* It may be mapped next time, so it is not cached. */
         return location;
     if (!space->cache && !(space->cache = calloc(1 << SGXPROF_CACHE_BITS, sizeof(*space->cache))))
         return NULL;
@@ -192,9 +193,10 @@ int sgxprof_profile_count(struct sgxprof_profile *profile, struct sgxprof_space 
         space->started = root && root->role == SGXPROF_ROLE_PROGRAM;
     }
     stack->pid = space->pid;
-    stack->phase = profile->in_load ? SGXPROF_PHASE_LOAD
-                   : space->started ? SGXPROF_PHASE_RUN
-                                    : SGXPROF_PHASE_STARTUP;
+    if (profile->in_load)
+        stack->phase = SGXPROF_PHASE_LOAD;
+    else
+        stack->phase = space->started ? SGXPROF_PHASE_RUN : SGXPROF_PHASE_STARTUP;
     size_t size = offsetof(struct sgxprof_stack, locations) + stack->depth * sizeof(uint32_t);
     if (sgxprof_table_intern(&profile->stacks, stack, size, id_ret))
         return -ENOMEM;

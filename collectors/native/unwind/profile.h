@@ -1,4 +1,6 @@
 /* A profile under construction: modules, code locations and distinct stacks with their counts.
+ * A module is an ELF file, a location is an address in one, and a space is the code that one
+ * process has mapped.
  *
  * Memory grows with the number of distinct stacks, never with the number of samples. Functions
  * that return int give 0 or a negative errno. Not thread-safe. */
@@ -21,13 +23,13 @@ enum sgxprof_trap {
 enum sgxprof_phase { SGXPROF_PHASE_STARTUP, SGXPROF_PHASE_RUN, SGXPROF_PHASE_LOAD };
 
 /* Why a stack lacks its outermost frames. */
-enum sgxprof_cut { SGXPROF_CUT_NONE, SGXPROF_CUT_NO_WAY, SGXPROF_CUT_TOO_DEEP };
+enum sgxprof_cut { SGXPROF_CUT_NONE, SGXPROF_CUT_NO_UNWIND_INFO, SGXPROF_CUT_TOO_DEEP };
 
 /* Functions of a runtime that CFI alone does not lead through, or that say what a sample is. */
 enum sgxprof_landmark {
     SGXPROF_LANDMARK_NONE,
     SGXPROF_LANDMARK_TIMER_THREAD, /* the loop that serves the timers of the program */
-    SGXPROF_LANDMARK_SOCKET, /* sends or receives a whole vector at once */
+    SGXPROF_LANDMARK_SOCKET,       /* sends or receives a whole vector at once */
     SGXPROF_LANDMARK_SYSCALL_ENTRY,
     SGXPROF_LANDMARK_FALSE_FRAME, /* exists only for a debugger */
     SGXPROF_LANDMARK_NO_CFI,      /* its CFI is knowingly wrong */
@@ -35,8 +37,9 @@ enum sgxprof_landmark {
     SGXPROF_LANDMARK_HANDLER_ENTRY, /* the handler's first byte, where every trap is sampled */
 };
 
-/* A function in the files of that role, or with no landmark, the base name of such a file. */
-struct sgxprof_known {
+/* Names a landmark among the functions of the files of that role. With SGXPROF_LANDMARK_NONE, it
+ * gives the base name of such a file instead. */
+struct sgxprof_landmark_name {
     enum sgxprof_role role;
     enum sgxprof_landmark landmark;
     char name[128];
@@ -99,21 +102,22 @@ struct sgxprof_space {
     struct sgxprof_mapping {
         uint64_t start, size, offset;
         struct sgxprof_module *module;
-    } * mappings;
+    } *mappings;
     size_t mapping_count, mapping_capacity;
     /* Direct-mapped: this lookup is made once per frame of every sample. */
     struct sgxprof_cached {
         uint64_t key;
         const struct sgxprof_location *location;
-    } * cache;
+    } *cache;
 };
 
 struct sgxprof_profile {
     int64_t profiled_ns; /* see sgxprof_module_open; applies to modules opened from now on */
     bool in_load;        /* set by the caller while a server's load runs */
-    const struct sgxprof_known *known; /* the caller's; set before the first module is added */
-    size_t known_count;
-    struct sgxprof_languages *languages; /* likewise, and optional */
+    /* The caller owns these, and sets them before the first module is added. */
+    const struct sgxprof_landmark_name *landmarks;
+    size_t landmark_count;
+    struct sgxprof_languages *languages; /* It may be NULL. */
     struct sgxprof_table modules;        /* path -> struct sgxprof_module * */
     struct sgxprof_table locations;      /* -> struct sgxprof_location * */
     struct sgxprof_table stacks;         /* struct sgxprof_stack -> struct sgxprof_counts */
@@ -122,15 +126,17 @@ struct sgxprof_profile {
 void sgxprof_profile_init(struct sgxprof_profile *profile);
 void sgxprof_profile_deinit(struct sgxprof_profile *profile);
 
-/* These return NULL when out of memory. The profile owns the result. */
+/* These find or add a module or a location. They return NULL when out of memory. The profile owns
+ * the result. */
 struct sgxprof_module *sgxprof_profile_module(struct sgxprof_profile *profile, const char *path);
-/* The same for a result of paths.h. Each process of a container has its own path to a file, and
+/* This one takes a result of paths.h. Each process of a container has its own path to a file, and
  * they all get one module. */
 struct sgxprof_module *sgxprof_profile_file(struct sgxprof_profile *profile, const char *path);
 const struct sgxprof_location *sgxprof_profile_locate_slowly(struct sgxprof_profile *profile,
                                                              struct sgxprof_space *space,
                                                              uint64_t address, bool is_return);
 
+/* Adds `counts` to those of a stack, after filling in its `pid` and `phase`. */
 int sgxprof_profile_count(struct sgxprof_profile *profile, struct sgxprof_space *space,
                           struct sgxprof_stack *stack, struct sgxprof_counts counts,
                           uint32_t *id_ret);

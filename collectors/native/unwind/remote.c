@@ -1,3 +1,5 @@
+/* Reads another process's memory through /proc/PID/mem.
+ * remote.h has the contracts. */
 #include "remote.h"
 
 #include <errno.h>
@@ -59,14 +61,14 @@ static int64_t read_ns(const struct sgxprof_remote *remote, uint64_t address, si
 
 double sgxprof_remote_word_ns(const struct sgxprof_remote *remote, uint64_t address)
 {
-    int64_t one_ns = INT64_MAX, many_ns = INT64_MAX;
+    int64_t single_ns = INT64_MAX, many_ns = INT64_MAX;
     address -= address % SGXPROF_PAGE_BYTES;
     for (int i = 0; i < TIMED_TRIES; i++) {
-        int64_t one = read_ns(remote, address, 1), many = read_ns(remote, address, TIMED_WORDS);
-        one_ns = MIN(one_ns, one);
+        int64_t single = read_ns(remote, address, 1), many = read_ns(remote, address, TIMED_WORDS);
+        single_ns = MIN(single_ns, single);
         many_ns = MIN(many_ns, many);
     }
-    return MAX(many_ns - one_ns, 0) / (TIMED_WORDS - 1.0);
+    return MAX(many_ns - single_ns, 0) / (TIMED_WORDS - 1.0);
 }
 
 int sgxprof_remote_init(struct sgxprof_remote *remote, uint32_t pid, bool reads_ahead)

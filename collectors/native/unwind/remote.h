@@ -13,8 +13,8 @@
 struct sgxprof_remote {
     struct sgxprof_memory memory; /* first, so that its callback can find the rest */
     uint8_t window[SGXPROF_PAGE_BYTES];
-    bool reads_ahead;    /* where words are cheap; on hardware each is an EDBGRD instruction */
-    int fd;              /* negative if the process may not be read; every read then fails */
+    bool reads_ahead; /* where words are cheap; on hardware each is an EDBGRD instruction */
+    int fd;           /* negative if the process may not be read; every read then fails */
 };
 
 /* Returns 0 or a negative errno. Deinitialise it either way. It does not follow an exec. */

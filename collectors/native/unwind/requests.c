@@ -1,3 +1,5 @@
+/* Works out from a system call's arguments how many bytes it asks for.
+ * requests.h has the contracts. */
 #include "requests.h"
 
 #include <sys/socket.h>

@@ -1,3 +1,5 @@
+/* Implements growable arrays, and a hash table that numbers distinct byte strings.
+ * table.h has the contracts. */
 #include "table.h"
 
 #include <errno.h>

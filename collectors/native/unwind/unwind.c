@@ -1,3 +1,5 @@
+/* Walks a stack from a set of registers, one frame at a time.
+ * unwind.h has the contracts. */
 #include "unwind.h"
 
 #include <errno.h>
@@ -44,7 +46,7 @@ enum sgxprof_trap sgxprof_decode_trap(const struct sgxprof_location *location, i
             : NULL);
 }
 
-/* For JIT code and assembly without CFI. */
+/* Steps out of JIT code, or assembly without CFI, by following the frame pointer. */
 static bool step_by_frame_pointer(uint64_t *registers, struct sgxprof_memory *memory)
 {
     uint64_t frame = registers[SGXPROF_RBP];
@@ -74,10 +76,11 @@ static enum sgxprof_step step(const struct sgxprof_location *location,
     }
     if (frame && frame->outermost)
         return SGXPROF_STEP_FINISHED;
-    if (frame)
-        return !sgxprof_frame_step(frame, registers, memory) ? SGXPROF_STEP_FAILED
-               : frame->signal                               ? SGXPROF_STEP_INTERRUPTED
-                                                             : SGXPROF_STEP_CALLER;
+    if (frame) {
+        if (!sgxprof_frame_step(frame, registers, memory))
+            return SGXPROF_STEP_FAILED;
+        return frame->signal ? SGXPROF_STEP_INTERRUPTED : SGXPROF_STEP_CALLER;
+    }
     if (sgxprof_has_role(location, SGXPROF_ROLE_LINKER) && is_open(location))
         return SGXPROF_STEP_FINISHED; /* its entry point has no CFI */
     if (!location->module || is_open(location))
@@ -87,19 +90,21 @@ static enum sgxprof_step step(const struct sgxprof_location *location,
                : SGXPROF_STEP_FAILED;
 }
 
+/* Tells the languages where a process has its runtime, whenever that has changed. */
 static void attach(struct sgxprof_profile *profile, struct sgxprof_space *space,
                    const struct sgxprof_location *location, uint64_t address)
 {
     const struct sgxprof_module *module = location->module;
-    struct sgxprof_attached *known =
+    struct sgxprof_attached *runtime =
         module->help & SGXPROF_HELP_STEPS ? &space->compiler : &space->interpreter;
     uint64_t base = address - location->address;
-    if (known->module != module || known->base != base)
+    if (runtime->module != module || runtime->base != base)
         profile->languages->attach(profile->languages, space->pid, module, base);
-    *known = (struct sgxprof_attached){module, base};
+    *runtime = (struct sgxprof_attached){module, base};
 }
 
-/* Its names replace the location, unless the stack would be left empty. */
+/* Lets a language step out of generated code. The frames that it names replace the location, unless
+ * the stack would be left empty. */
 static bool step_by_language(struct sgxprof_profile *profile, const struct sgxprof_space *space,
                              const struct sgxprof_location *location, bool is_return,
                              uint64_t *registers, struct sgxprof_stack *stack)
@@ -121,7 +126,7 @@ int sgxprof_unwind(struct sgxprof_profile *profile, struct sgxprof_space *space,
     struct sgxprof_stack *stack = &sample_ret->stack;
     memset(stack, 0, offsetof(struct sgxprof_stack, locations));
     stack->syscall = -1;
-    stack->cut = SGXPROF_CUT_NO_WAY;
+    stack->cut = SGXPROF_CUT_NO_UNWIND_INFO;
     sample_ret->request_bytes = 0;
 
     enum sgxprof_step last = SGXPROF_STEP_INTERRUPTED;

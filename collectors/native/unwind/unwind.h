@@ -14,11 +14,12 @@ struct sgxprof_layout {
 bool sgxprof_layout_read(const struct sgxprof_layout *layout, struct sgxprof_memory *memory,
                          uint64_t address, uint64_t *registers_ret);
 
-/* Of an instruction's first three bytes, or of NULL. */
+/* Returns the kind of trap that an instruction causes, by its first three bytes, which may be NULL.
+ */
 enum sgxprof_trap sgxprof_trap_of(const uint8_t *code);
 
-/* The instruction `adjustment` bytes from a location. It is read from the file, so that a
- * debugger's or an emulator's patches do not matter. */
+/* Does the same for the instruction `adjustment` bytes from a location. It is read from the file,
+ * so that a debugger's or an emulator's patches do not matter. */
 enum sgxprof_trap sgxprof_decode_trap(const struct sgxprof_location *location, int adjustment);
 
 struct sgxprof_sample {

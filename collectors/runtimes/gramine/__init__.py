@@ -1,1 +1,1 @@
-"""Launches and instruments Gramine."""
+"""Runs programs under Gramine, and collects what its loader, its log and its profiler show."""

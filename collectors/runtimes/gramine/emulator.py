@@ -1,22 +1,23 @@
-"""softsgx, on which the unmodified gramine-sgx runs without SGX. It protects nothing."""
+"""Runs the unmodified gramine-sgx without SGX, on sgxprof's emulator, softsgx.
 
-import contextlib
+The emulator is a library that is preloaded into Gramine's loader. It protects nothing. Its source is
+in emulator/, and it takes its settings from environment variables.
+"""
+
 import ctypes
 from pathlib import Path
-
-import psutil
 
 from ....core.units import MIB
 from ...host.machine import kernel_version
 from ...running import preloading
-from ...running.execution import FAST_POLL_S, Instrument, RunResult
-from ...running.process import ProcessTree, Workspace
-from . import loader_memory
-from .loader import is_loader
+from ...running.execution import RunResult
+from ...running.process import Workspace
+from .loader_memory import LocationLookupSilencer
 
-_PREFIX = "SOFTSGX_"
+_VARIABLE_PREFIX = "SOFTSGX_"
 _OLDEST_KERNEL = (5, 11)
-_HWCAP2, _FSGSBASE = 26, 2
+_AT_HWCAP2 = 26
+_HWCAP2_FSGSBASE = 2
 
 
 def library() -> Path:
@@ -24,21 +25,27 @@ def library() -> Path:
 
 
 def problem() -> str | None:
-    if kernel_version() < _OLDEST_KERNEL or not ctypes.CDLL(None).getauxval(_HWCAP2) & _FSGSBASE:
+    """Returns why the emulator cannot run on this machine, or None if it can."""
+    has_fsgsbase = ctypes.CDLL(None).getauxval(_AT_HWCAP2) & _HWCAP2_FSGSBASE
+    if kernel_version() < _OLDEST_KERNEL or not has_fsgsbase:
         return "the emulator needs Linux 5.11 and a CPU with FSGSBASE"
     return None
 
 
 def preload(variables: dict[str, str], path: Path) -> None:
-    """A second copy of the emulator would find the loader patched, so any other one goes."""
+    """Puts the emulator first in LD_PRELOAD, and removes any other copy of it.
+
+    A second copy would find the loader patched already.
+    """
     kept = (other for other in preloading.listed(variables) if "softsgx" not in Path(other).name)
     preloading.put(variables, [str(path), *kept], path)
 
 
-class Emulator(Instrument):
-    """A CPU like today's servers, unless it is told to be an older one. It adds no delay."""
+class Emulator(LocationLookupSilencer):
+    """Puts a run on the emulator, which acts like a server CPU of today and adds no delay.
 
-    poll_s = 2 * FAST_POLL_S
+    Its base class keeps a debug build of Gramine from crashing on raw system calls.
+    """
 
     def __init__(
         self,
@@ -48,9 +55,14 @@ class Emulator(Instrument):
         traps_rdtsc: bool = False,
         epc_bytes: int | None = None,
     ) -> None:
+        """`ticks` says whether timer interrupts make the enclave exit, as on hardware.
+
+        `traps_rdtsc` and `epc_bytes` make it an older CPU, whose enclaves may not read the clock
+        and have only so much protected memory.
+        """
+        super().__init__()
         self._link = workspace.folder / "libsoftsgx.so"
         self._epc_bytes = epc_bytes
-        self._mended: set[int] = set()
         self._settings = {"TRAP_RDTSC": int(traps_rdtsc), "EPC_MIB": (epc_bytes or 0) // MIB}
         if not ticks:
             self._settings["TIMER_HZ"] = 0
@@ -59,17 +71,9 @@ class Emulator(Instrument):
         if not self._link.exists():
             self._link.symlink_to(library())
         preload(variables, self._link)
-        for name in [name for name in variables if name.startswith(_PREFIX)]:
+        for name in [name for name in variables if name.startswith(_VARIABLE_PREFIX)]:
             del variables[name]
-        variables |= {_PREFIX + name: str(value) for name, value in self._settings.items()}
-
-    def poll(self, process: ProcessTree) -> None:
-        """A loader takes far longer than a poll to reach its program's first thread."""
-        for member in process.members():
-            with contextlib.suppress(psutil.Error):
-                if member.pid not in self._mended and is_loader(member.cmdline()):
-                    loader_memory.silence_location_lookup(member.pid)
-                    self._mended.add(member.pid)
+        variables |= {_VARIABLE_PREFIX + name: str(value) for name, value in self._settings.items()}
 
     def finish(self, result: RunResult) -> None:
         result.run.epc_bytes = self._epc_bytes

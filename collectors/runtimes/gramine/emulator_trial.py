@@ -1,4 +1,4 @@
-"""Starts a real enclave on the emulator, to find out whether it works on this machine."""
+"""Starts a real Gramine enclave on sgxprof's SGX emulator, to find out whether it works on this machine."""
 
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -15,12 +15,16 @@ from . import copies, emulator, gramine_log
 
 # Gramine's own C library is the program, so nothing is compiled: run by its dynamic linker, it
 # prints its version. On the way the linker asks CPUID for the layout of XSAVE.
-_LINKER, _PROGRAM, _GREETING = "ld-linux-x86-64.so.2", "libc.so.6", "GNU C Library"
+_LINKER = "ld-linux-x86-64.so.2"
+_PROGRAM = "libc.so.6"
+_GREETING = "GNU C Library"
 _TIMEOUT_S = 60
 _LOG_BYTES = 4096
 
 
 class EmulatorCheck(NamedTuple):
+    """The result of the trial. It is "untried" if something else kept the enclave from starting."""
+
     outcome: Literal["works", "fails", "untried"]
     reason: str = ""
 
@@ -39,8 +43,8 @@ def _manifest(runtime: Path, install: Install) -> Manifest:
     return install.adopt(Manifest({}).changed(keys))
 
 
-def _complaint(log: Path) -> str:
-    """The first error, since those after it follow from it."""
+def _first_error(log: Path) -> str:
+    """Returns the first error in a log, since later ones follow from it, or else its last line."""
     with log.open(errors="replace") as file:
         lines = file.read(_LOG_BYTES).strip().splitlines()
     errors = (line for line in lines if "error" in line.lower() or line.startswith("softsgx:"))
@@ -48,6 +52,7 @@ def _complaint(log: Path) -> str:
 
 
 def start_enclave(install: Install | None) -> EmulatorCheck:
+    """Signs and runs a tiny enclave of this Gramine on the emulator."""
     if problem := emulator.problem():
         return EmulatorCheck("fails", problem)
     if not install:
@@ -56,7 +61,8 @@ def start_enclave(install: Install | None) -> EmulatorCheck:
     if not all((runtime / name).is_file() for name in (_LINKER, _PROGRAM)):
         return EmulatorCheck("untried", "this Gramine was built without its glibc")
     with Workspace() as workspace:
-        prefix, output = workspace.folder / "trial", workspace.folder / "stdout"
+        prefix = workspace.folder / "trial"
+        output = workspace.folder / "stdout"
         try:
             signing.sign_copy(_manifest(runtime, install), prefix, install)
         except (SgxprofError, OSError) as error:
@@ -81,5 +87,5 @@ def start_enclave(install: Install | None) -> EmulatorCheck:
             return EmulatorCheck("untried", "the disk is full")
         if run.status == 0 and _GREETING in output.read_text(errors="replace"):
             return EmulatorCheck("works")
-        said = _complaint(workspace.folder / "stderr")
-        return EmulatorCheck("fails", f"an enclave ended with status {run.status} ({said})")
+        error_line = _first_error(workspace.folder / "stderr")
+        return EmulatorCheck("fails", f"an enclave ended with status {run.status} ({error_line})")

@@ -24,7 +24,8 @@ from ...running.execution import FAST_POLL_S, Instrument, RunResult
 from ...running.process import ProcessTree
 from ...stacks.naming import Namer
 from . import landmarks, languages, loader_memory
-from .profile_file import HEAD_BYTES, KINDS, NAME, ProfileFileReader
+from .profile_file import KINDS
+from .profile_records import HEAD_BYTES, NAME, ProfileFileReader
 
 # This is the `sgx.profile.frequency` that the manifest of the `aex` pass sets.
 FREQUENCY_HZ = 250
@@ -107,7 +108,7 @@ class _ProfileFolder:
         while reader.advance():
             if reader.position > 2 * HEAD_BYTES:
                 punch_hole(reader.fd, HEAD_BYTES, reader.position // HEAD_BYTES * HEAD_BYTES)
-        if reader.whole:
+        if reader.is_read_to_end:
             reader.close()
 
     def drain_all(self) -> None:

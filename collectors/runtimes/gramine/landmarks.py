@@ -1,12 +1,16 @@
-"""Gramine's files, and those of its functions that the unwinder must know.
+"""Names Gramine's own files, and those of its functions that the C unwinder must treat specially.
 
-The paths are in the source of Gramine 1.9. The binaries of 1.7 have the same names.
+Gramine has two layers in an enclave: the LibOS serves the program's system calls, and the PAL below
+it enters and leaves the enclave. A "landmark" is a function that unwind information alone does not
+lead through, or that says what a sample is. native/unwind/profile.h explains each kind.
 """
 
 from typing import Final
 
 from ...stacks.owners import Modules
 
+# Each row is a layer, a kind of landmark or "file", and a name. The comments say where the functions
+# are in the source of Gramine 1.9. The binaries of 1.7 have the same names.
 TABLE: Final = (
     ("libos", "file", "libsysdb.so"),
     ("libos", "file", "[vdso_libos]"),
@@ -28,8 +32,11 @@ TABLE: Final = (
     ("pal", "handler", "_PalExceptionHandler"),
 )
 
+# This says who owns the code in each of Gramine's files. "host" is the part outside the enclave.
 MODULES: Modules = {
-    **{name: "pal" if role == "pal" else "libos" for role, what, name in TABLE if what == "file"},
+    "libsysdb.so": "libos",
+    "[vdso_libos]": "libos",
+    "libpal.so": "pal",
     "loader": "host",
     "pal-sgx": "host",
     "/gramine/runtime/": "library",

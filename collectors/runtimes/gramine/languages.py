@@ -1,4 +1,8 @@
-"""What the languages in an enclave need: the host's paths, and flags for the runtime of our copy."""
+"""Prepares for naming the frames of Python, Java, JavaScript and Go in one of Gramine's enclaves.
+
+The unwinder must know the host's path of each file that the enclave sees. Java and Node also hide
+inlined functions unless they get some flags, which sgxprof adds to its own copy of the manifest.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +23,19 @@ from ...stacks.languages.reading import GARBAGE, Binary
 from . import landmarks
 
 _JAVA_VARIABLE = "JAVA_TOOL_OPTIONS"
-# Otherwise compiled code says which method it is inlined from only at its calls.
+# Without these flags, compiled code says which method it is inlined from only at its calls.
 _JAVA_FLAGS = ("-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints")
-# An inlined function has no frame. Those that V8 itself calls small still are inlined.
-_V8_LIMITS, _SMALL_BYTECODE = ("max_inlined_bytecode_size", "max_maglev_inlined_bytecode_size"), 27
+# A function that V8 inlines has no frame, so inlining is limited to what V8 itself calls small.
+_V8_LIMIT = "max_inlined_bytecode_size"
+_MAGLEV_LIMIT = "max_maglev_inlined_bytecode_size"
+_SMALL_BYTECODE_BYTES = 27
 
 
 def unwinder(manifest: Manifest, attached_pid: int | None = None) -> Unwinder:
-    """`attached_pid` is a loader that sgxprof did not start, with its own folder and root."""
+    """Returns an unwinder that knows Gramine's functions, and finds files by the manifest's mounts.
+
+    `attached_pid` is a loader that sgxprof did not start, with its own folder and root.
+    """
 
     def on_host(path: str) -> str:
         if attached_pid is None:
@@ -37,13 +46,16 @@ def unwinder(manifest: Manifest, attached_pid: int | None = None) -> Unwinder:
     return Unwinder(landmarks.TABLE, Languages(on_host))
 
 
-@dataclass
-class Flags(Instrument):
-    """As an instrument, it tells the report."""
+@dataclass(kw_only=True)
+class LanguageFlags(Instrument):
+    """The flags for a language's runtime, and how a copy gets them.
 
-    words: tuple[str, ...] = ()
-    keys: Mapping[str, Any] = field(default_factory=dict)
-    arguments: tuple[str, ...] = ()  # before the user's own
+    It is an instrument only so that it can add a warning about them to the run's result.
+    """
+
+    words: tuple[str, ...] = ()  # These are the flags themselves.
+    keys: Mapping[str, Any] = field(default_factory=dict)  # These manifest keys pass them.
+    arguments: tuple[str, ...] = ()  # Otherwise these go before the user's own arguments.
 
     def finish(self, result: RunResult) -> None:
         if self.words:
@@ -53,31 +65,39 @@ class Flags(Instrument):
             )
 
 
-def _for_java(manifest: Manifest) -> Flags:
-    key, own = f"loader.env.{_JAVA_VARIABLE}", manifest.env(_JAVA_VARIABLE)
-    if own is None and manifest.find("loader.env_src_file"):  # which may set it, unseen
-        return Flags()
-    inherits = manifest.find(key) or manifest.get("loader.insecure__use_host_env", False)
-    if own is None and inherits:
-        own = os.environ.get(_JAVA_VARIABLE)
-    return Flags(_JAVA_FLAGS, {key: " ".join([*_JAVA_FLAGS, own or ""]).strip()})
+def _for_java(manifest: Manifest) -> LanguageFlags:
+    key = f"loader.env.{_JAVA_VARIABLE}"
+    users_flags = manifest.env(_JAVA_VARIABLE)
+    if users_flags is None:
+        # That file may set the variable, and a key in the manifest would replace its value.
+        if manifest.find("loader.env_src_file"):
+            return LanguageFlags()
+        if manifest.find(key) or manifest.get("loader.insecure__use_host_env", False):
+            users_flags = os.environ.get(_JAVA_VARIABLE)
+    value = " ".join([*_JAVA_FLAGS, users_flags or ""]).strip()
+    return LanguageFlags(words=_JAVA_FLAGS, keys={key: value})
 
 
-def _for_node(manifest: Manifest, program: str) -> Flags:
-    known = list(_V8_LIMITS[:1])  # Node refuses a flag that it does not know
+def _for_node(manifest: Manifest, program: str) -> LanguageFlags:
+    limits = [_V8_LIMIT]
     with contextlib.suppress(*GARBAGE):
-        binary = Binary(mounts.on_host(manifest, program))
-        known += (name for name in _V8_LIMITS[1:] if binary.find(".rodata", name.encode()) >= 0)
-    words = tuple(f"--{name.replace('_', '-')}={_SMALL_BYTECODE}" for name in known)
+        # Node refuses a flag that it does not know, and only newer versions know this one.
+        if Binary(mounts.on_host(manifest, program)).find(".rodata", _MAGLEV_LIMIT.encode()) >= 0:
+            limits.append(_MAGLEV_LIMIT)
+    words = tuple(f"--{name.replace('_', '-')}={_SMALL_BYTECODE_BYTES}" for name in limits)
     if argv := manifest.get("loader.argv", list[str]()):
-        return Flags(words, {"loader.argv": [argv[0], *words, *argv[1:]]})
-    takes_arguments = manifest.get("loader.insecure__use_cmdline_argv", False)
-    return Flags(words, {}, words) if takes_arguments else Flags()
+        return LanguageFlags(words=words, keys={"loader.argv": [argv[0], *words, *argv[1:]]})
+    if manifest.get("loader.insecure__use_cmdline_argv", False):
+        return LanguageFlags(words=words, arguments=words)
+    return LanguageFlags()
 
 
-def flags(manifest: Manifest) -> Flags:
+def flags(manifest: Manifest) -> LanguageFlags:
+    """Returns the flags for a manifest's program, which are none unless it is Java or Node."""
     program = manifest.get("libos.entrypoint", "")
     name = PurePosixPath(program).name
     if name == "java":
         return _for_java(manifest)
-    return _for_node(manifest, program) if name in ("node", "nodejs") else Flags()
+    if name in ("node", "nodejs"):
+        return _for_node(manifest, program)
+    return LanguageFlags()

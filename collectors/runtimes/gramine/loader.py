@@ -1,6 +1,5 @@
-"""Recognises a process that is Gramine's untrusted loader."""
+"""Recognises a running process as Gramine's loader, the untrusted program that hosts an enclave."""
 
-import contextlib
 import functools
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from ...running.enclave import RunningEnclave
 
 
 def is_loader(command: list[str]) -> bool:
-    """`loader libpal.so init APP ARGS`, or `child FD`."""
+    """Says whether a command is `loader libpal.so init APP ARGS` or `loader libpal.so child FD`."""
     return (
         len(command) > 3
         and command[1].endswith("sgx/libpal.so")
@@ -25,35 +24,44 @@ def is_loader(command: list[str]) -> bool:
 
 
 def origin(process: psutil.Process) -> tuple[list[str], Manifest | None]:
-    """The command and the manifest of a loader. A child gets them from its parent."""
-    manifest, shown = None, ["gramine-sgx"]
-    with contextlib.suppress(psutil.Error, OSError, SgxprofError, StopIteration):
-        first = next(
-            p
-            for p in (process, *process.parents())
-            if is_loader(p.cmdline()) and p.cmdline()[2] == "init"
-        )
-        shown += first.cmdline()[3:]
-        manifest = Manifest.load(
-            namespaces.locate_file(first.pid, Path(f"{shown[1]}.manifest.sgx"))
-        )
-    return shown, manifest
+    """Returns the gramine-sgx command that started a loader, and its manifest if that can be read.
+
+    The loader of a child enclave names neither, so they come from its first ancestor.
+    """
+    command = ["gramine-sgx"]
+    try:
+        for ancestor in (process, *process.parents()):
+            words = ancestor.cmdline()
+            if is_loader(words) and words[2] == "init":
+                command += words[3:]
+                path = namespaces.locate_file(ancestor.pid, Path(f"{words[3]}.manifest.sgx"))
+                return command, Manifest.load(path)
+    except (psutil.Error, OSError, SgxprofError):
+        pass
+    return command, None
 
 
 def inspect(process: psutil.Process) -> RunningEnclave | None:
+    """Describes the enclave that a process hosts, or returns None if it is no loader."""
     try:
-        if not is_loader(command := process.cmdline()):
-            return None
+        loader_command = process.cmdline()
     except psutil.Error:
         return None
-    shown, manifest = origin(process)
+    if not is_loader(loader_command):
+        return None
+    command, manifest = origin(process)
     locate = functools.partial(namespaces.locate_file, process.pid)
-    install, mapped = Install.of_loader(Path(command[0]), locate), enclaves.inspect(process)
+    install = Install.of_loader(Path(loader_command[0]), locate)
+    size_bytes: int | None = None
+    if manifest:
+        size_bytes = manifest.enclave_bytes
+    elif mapped := enclaves.inspect(process):
+        size_bytes = mapped.size_bytes
     return RunningEnclave(
-        process.pid,
-        shown,
-        manifest.enclave_bytes if manifest else mapped.size_bytes if mapped else None,
-        "gramine-sgx" if install else "sgx",
-        manifest.redacted() if manifest else None,
-        install.summary if install else Gramine(),
+        pid=process.pid,
+        command=command,
+        size_bytes=size_bytes,
+        runtime="gramine-sgx" if install else "sgx",
+        settings=manifest.redacted() if manifest else None,
+        install=install.summary if install else Gramine(),
     )

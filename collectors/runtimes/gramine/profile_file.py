@@ -1,12 +1,13 @@
-"""Gramine's sgx-perf*.data files: finished, cut short, or still growing."""
+"""Turns profile files that a user names into profiles, for `flame` and `import`.
 
-import mmap
+The files are those of Gramine's own profiler, sgx-perf*.data, or one ordinary perf.data. Gramine's
+profiler has three modes: `aex` samples time, `ocall_inner` takes each OCALL's stack in the enclave,
+and `ocall_outer` notes each OCALL's kind outside it. A file does not say which mode made it.
+"""
+
 import os
-import re
-import struct
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,11 +18,17 @@ from ..._native import Unwinder
 from ...stacks.languages.helper import Languages
 from ...stacks.naming import Namer, storable
 from . import landmarks
+from .profile_records import (
+    HEAD_BYTES,
+    HEADER,
+    MAGIC,
+    NAME,
+    ProfileFileReader,
+    Sampling,
+    find_records,
+)
 
-NAME = re.compile(r"sgx-perf(?:-(?P<pid>\d+))?(?:-(?P<opened>\d+))?\.data")
-MAGIC = b"PERFILE2"
-HEAD_BYTES = 4096
-# What each `sgx.profile.mode` gives.
+# This is the kind of evidence that each mode gives. An ordinary perf.data counts as `host_profile`.
 KINDS: dict[str, EvidenceKind] = {
     "host_profile": "hotspots",
     "aex": "time",
@@ -29,42 +36,9 @@ KINDS: dict[str, EvidenceKind] = {
     "ocall_outer": "call_kinds",
 }
 
-# Magic, header size, attr size, and the offset and size of the attrs and of the data.
-_HEADER = struct.Struct("<8s6Q")
-_IDS_SECTION_BYTES = 16
-# The header and one attr, whose size depends on the kernel headers that Gramine was built with.
-_PROLOGUE_BYTES = range(200, 513, 8)
-_RECORD_HEAD = struct.Struct("<IHH")
-_MMAP, _COMM, _SAMPLE = 1, 3, 9
-_PID_AND_PERIOD = struct.Struct("<16xI4xQ")
-# Mapped at a time, which bounds memory whatever the file's size.
-_WINDOW_BYTES = 16 << 20
-
-
-class ByteRange(NamedTuple):
-    start: int
-    end: int | None  # None while the header is unwritten
-
-
-class Sampling(NamedTuple):
-    pid: int
-    period_s: float
-
-
-def find_records(head: bytes) -> ByteRange | None:
-    """Where the records are, from a file's first bytes. None unless it is one of Gramine's."""
-    if head.startswith(MAGIC) and len(head) >= _HEADER.size:
-        _, _, attr_size, _, attrs_size, start, size = _HEADER.unpack_from(head)
-        # perf counts the ids section into attr_size; Gramine does not.
-        is_gramine = attrs_size == attr_size + _IDS_SECTION_BYTES and start in _PROLOGUE_BYTES
-        return ByteRange(start, start + size) if is_gramine else None
-    start = len(head) - len(head.lstrip(b"\0"))
-    if start in _PROLOGUE_BYTES and (start == len(head) or head[start] in (_MMAP, _COMM)):
-        return ByteRange(start, None)
-    return None
-
 
 def read_head(path: Path) -> bytes:
+    """Returns enough of a file's first bytes for `is_profile`."""
     if path.exists() and not path.is_file():
         raise SgxprofError(f"{path} is not a regular file. Save it as one, and name that.")
     try:
@@ -74,71 +48,11 @@ def read_head(path: Path) -> bytes:
         raise SgxprofError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-class ProfileFileReader:
-    """Feeds one open file to an unwinder, as far as it has been written."""
-
-    def __init__(self, fd: int, unwinder: Unwinder, profiled_ns: int = 0) -> None:
-        self.fd = fd
-        self.position = 0
-        self.span: ByteRange | None = None
-        self.junk = self.closed = False
-        self._unwinder = unwinder
-        self._profiled_ns = profiled_ns
-
-    @property
-    def whole(self) -> bool:
-        return self.span is not None and self.position == self.span.end
-
-    def advance(self) -> bool:
-        """Read one window. False when there is nothing more for now."""
-        # The size first: Gramine writes the header before the trailer, so if the header is still
-        # missing afterwards, every byte counted here belongs to a record.
-        size = os.fstat(self.fd).st_size
-        if self.span is None or self.span.end is None:
-            self.span = find_records(os.pread(self.fd, HEAD_BYTES, 0))
-        if self.span is None or self.junk:
-            return False
-        self.position = max(self.position, self.span.start)
-        base = self.position - self.position % mmap.ALLOCATIONGRANULARITY
-        end = min(size, self.span.end or size, base + _WINDOW_BYTES)
-        if end <= self.position:
-            return False
-        with (
-            mmap.mmap(self.fd, end - base, prot=mmap.PROT_READ, offset=base) as window,
-            memoryview(window)[self.position - base :] as records,
-        ):
-            consumed, self.junk = self._unwinder.feed(self.fd, records, self._profiled_ns)
-        self.position += consumed
-        return consumed > 0
-
-    def finish_with(self, unwritten: bytes) -> None:
-        """Add what the writer never wrote. It may continue a record that the file began."""
-        size = os.fstat(self.fd).st_size
-        rest = os.pread(self.fd, max(size - self.position, 0), self.position)
-        self._unwinder.feed(self.fd, rest + unwritten, self._profiled_ns)
-        self.close()
-
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._unwinder.forget(self.fd)
-            os.close(self.fd)
-
-    def sampling(self) -> Sampling | None:
-        """From the first sample. A file has one process and one period."""
-        position = self.span.start if self.span else self.position
-        while position < self.position:
-            record = os.pread(self.fd, _PID_AND_PERIOD.size, position)
-            kind, _, size = _RECORD_HEAD.unpack_from(record)
-            if kind == _SAMPLE:
-                pid, period_ns = _PID_AND_PERIOD.unpack(record)
-                return Sampling(pid, period_ns / 1e9)
-            position += size
-        return None
-
-
 def _profiled_ns(path: Path) -> int:
-    """A time by which the profiled binaries existed. Copying a file keeps the one in its name."""
+    """Returns a time by which the profiled binaries existed.
+
+    Copying a profile can change its modification time, but not the time in its name.
+    """
     written_ns = path.stat().st_mtime_ns
     match = NAME.fullmatch(path.name)
     if match and match["opened"]:
@@ -147,16 +61,19 @@ def _profiled_ns(path: Path) -> int:
 
 
 def read_files(paths: Iterable[Path], with_lines: bool, trust_binaries: bool = False) -> Profile:
-    """Merge files such as those of a process tree. Samples of time must have one period."""
-    unwinder, warnings, samplings = Unwinder(landmarks.TABLE, Languages()), [], {}
+    """Merges files of Gramine's, such as those of a process tree, into one profile.
+
+    A binary that is newer than the files gives no names, unless `trust_binaries` is set.
+    """
     paths = list(paths)
-    # Modules are opened once for all files, so the earliest file decides what is too new.
+    unwinder = Unwinder(landmarks.TABLE, Languages())
+    warnings = []
+    samplings = {}
+    # Binaries are opened once for all files, so the earliest file decides what is too new.
     profiled_ns = 0 if trust_binaries else min(map(_profiled_ns, paths))
     for path in paths:
-        reader, name = (
-            ProfileFileReader(os.open(path, os.O_RDONLY), unwinder, profiled_ns),
-            storable(str(path)),
-        )
+        name = storable(str(path))
+        reader = ProfileFileReader(os.open(path, os.O_RDONLY), unwinder, profiled_ns)
         try:
             while reader.advance():
                 pass
@@ -164,43 +81,48 @@ def read_files(paths: Iterable[Path], with_lines: bool, trust_binaries: bool = F
                 samplings[name] = sampling
         finally:
             reader.close()
-        if reader.junk:
-            warnings.append(
-                f"{name} is corrupt from byte {reader.position:,}; the rest is left out."
-            )
-        elif reader.span and reader.span.end is None:
-            warnings.append(
-                f"{name} has no header, so its run was killed. Every whole sample was read, but "
-                "Gramine had up to 32 MiB more in memory."
-            )
-        elif not reader.whole:
-            warnings.append(f"{name} is cut short. Every whole sample was read.")
-    profile = Namer(unwinder, with_lines, landmarks.MODULES).profile()
+        if warning := _damage_warning(name, reader):
+            warnings.append(warning)
+    profile = Namer(unwinder, with_lines=with_lines, own=landmarks.MODULES).profile()
     profile.period_s = _common_period_s(profile, samplings)
     profile.warnings[:0] = warnings
     return profile
 
 
+def _damage_warning(name: str, reader: ProfileFileReader) -> str | None:
+    if reader.is_corrupt:
+        return f"{name} is corrupt from byte {reader.position:,}; the rest is left out."
+    if reader.records and reader.records.end is None:
+        return (
+            f"{name} has no header, so its run was killed. Every whole sample was read, but "
+            "Gramine had up to 32 MiB more in memory."
+        )
+    if not reader.is_read_to_end:
+        return f"{name} is cut short. Every whole sample was read."
+    return None
+
+
 def _common_period_s(profile: Profile, samplings: dict[str, Sampling]) -> float | None:
-    """Files of OCALLs have a period too, but it means nothing."""
-    if len({one.period_s for one in samplings.values()}) > 1:
-        timed = split_by_mode(profile).get("aex", Profile())
-        pids = {stack.pid for stack in timed.stacks}
-        samplings = {name: one for name, one in samplings.items() if one.pid in pids}
-    names = {one.period_s: name for name, one in reversed(samplings.items())}
-    if len(names) > 1:
+    """Returns the period of the files that sample time, and raises if they differ in it."""
+    if len({sampling.period_s for sampling in samplings.values()}) > 1:
+        # Files of OCALLs state a period too, but it means nothing.
+        time_profile = split_by_mode(profile).get("aex", Profile())
+        pids = {stack.pid for stack in time_profile.stacks}
+        samplings = {name: sampling for name, sampling in samplings.items() if sampling.pid in pids}
+    names_by_period = {sampling.period_s: name for name, sampling in reversed(samplings.items())}
+    if len(names_by_period) > 1:
         listed = ", ".join(
-            f"{name} every {period_s * 1e3:g} ms" for period_s, name in names.items()
+            f"{name} every {period_s * 1e3:g} ms" for period_s, name in names_by_period.items()
         )
         raise SgxprofError(
             f"These profiles were sampled at different rates, so their samples cannot be added up: "
             f"{listed}. Name only files with the same sgx.profile.frequency."
         )
-    return next(iter(names), None)
+    return next(iter(names_by_period), None)
 
 
 def _guess_mode(leaves: set[Frame], stacks: list[Stack]) -> str:
-    """The file does not say which `sgx.profile.mode` made it, but the sampled addresses do."""
+    """Returns the mode that made one process's stacks, judging by their innermost frames."""
     if all(leaf.owner == "host" for leaf in leaves):
         return "ocall_outer"
     if any(leaf.owner != "pal" for leaf in leaves) or any(stack.by_trap for stack in stacks):
@@ -212,7 +134,7 @@ def _guess_mode(leaves: set[Frame], stacks: list[Stack]) -> str:
 
 
 def split_by_mode(profile: Profile) -> dict[str, Profile]:
-    """A process has one mode. Files of several runs may have several."""
+    """Returns a profile for each mode. A process has one mode, but several runs may have several."""
     by_pid: dict[int, list[Stack]] = {}
     for stack in profile.stacks:
         by_pid.setdefault(stack.pid, []).append(stack)
@@ -229,34 +151,32 @@ def is_profile(head: bytes) -> bool:
 
 
 def read_any(paths: list[Path], with_lines: bool, trust_binaries: bool) -> dict[str, Profile]:
-    """Gramine's profiles or one ordinary perf.data, by the pass that would have made them."""
+    """Reads Gramine's files or one ordinary perf.data. The result's keys are those of `KINDS`."""
     heads = {path: read_head(path) for path in paths}
     for path, head in heads.items():
-        if not is_profile(head) or len(head) < _HEADER.size:
-            what = "is not a profile" if head else "is empty"
+        if not is_profile(head) or len(head) < HEADER.size:
+            problem = "is not a profile" if head else "is empty"
             raise SgxprofError(
-                f"{path} {what}. Name a recording's folder, sgx-perf*.data files or a perf.data."
+                f"{path} {problem}. Name a recording's folder, sgx-perf*.data files or a perf.data."
             )
     ordinary = [path for path, head in heads.items() if not find_records(head)]
     if ordinary and len(heads) > 1:
         raise SgxprofError(f"{ordinary[0]} is an ordinary perf.data. Name it by itself.")
     if ordinary:
-        from ...host import perf_record  # brings in psutil, which Gramine's files do not need
+        # This import brings in psutil, which Gramine's files do not need.
+        from ...host import perf_record
 
         profile = perf_record.read_file(ordinary[0], landmarks.MODULES)
     else:
         # The first process has the oldest file, and must come first.
         profile = read_files(sorted(heads, key=_start_order), with_lines, trust_binaries)
     if not profile.stacks:
-        raise SgxprofError(
-            " ".join(
-                [
-                    f"There is no sample in {', '.join(map(str, heads))}.",
-                    *map(str, profile.warnings),
-                ]
-            )
-            + " Profile a run that ends by itself, or use `sgxprof record`."
-        )
+        sentences = [
+            f"There is no sample in {', '.join(map(str, heads))}.",
+            *map(str, profile.warnings),
+            "Profile a run that ends by itself, or use `sgxprof record`.",
+        ]
+        raise SgxprofError(" ".join(sentences))
     return {"host_profile": profile} if ordinary else split_by_mode(profile)
 
 

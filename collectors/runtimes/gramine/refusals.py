@@ -1,4 +1,4 @@
-"""The ways in which Gramine fails to start a program, and what to do about each."""
+"""Recognises from Gramine's log why it failed to start a program, and says what to do about it."""
 
 import re
 
@@ -11,7 +11,8 @@ _TOO_SMALL = (
     "sys.stack.size and sys.brk.max_size, and sign the manifest again."
 )
 
-# Patterns, in any case. The first that matches wins, so the general ones come last.
+# Each entry has patterns for the log, which ignore case, and the message for the user. The first
+# entry that matches wins, so the general ones come last.
 _REFUSALS = (
     (
         (r"Cannot open /dev/[\w/]{1,20} \((permission denied|operation not permitted)",),
@@ -124,19 +125,22 @@ _REFUSALS = (
         "Gramine could not start the program. Make the command work by itself first.",
     ),
 )
-# What a shell, and the dynamic linker, exit with when a program cannot be run.
+# A shell and the dynamic linker exit with these when a program cannot be run.
 _NOT_STARTED = (126, 127)
 _FROM_A_CHILD = re.compile(r"\[P(?!1:)\d+:.*")
 
 
 def diagnose(log_text: str, status: int | None) -> str | None:
-    """Why the program never ran, or None if it did. Statistics in the log prove nothing."""
+    """Returns why the program never ran, with the remedy, or None if it did run.
+
+    Gramine prints statistics even after a failed start, so they are no sign that it ran.
+    """
     if status == 0:
         return None
     # A child enclave that fails is the program's problem; the program itself did start.
     log_text = _FROM_A_CHILD.sub("", log_text)
-    for marks, remedy in _REFUSALS:
-        if any(re.search(mark, log_text, re.IGNORECASE) for mark in marks):
+    for patterns, remedy in _REFUSALS:
+        if any(re.search(pattern, log_text, re.IGNORECASE) for pattern in patterns):
             return remedy
     if status in _NOT_STARTED and "Gramine is starting" in log_text:
         # The linker's own message goes to the standard output, like all of the program's.
