@@ -1,4 +1,7 @@
-"""Figures with ranges, and intervals from repeated runs."""
+"""Figures with ranges, and the statistical intervals of repeated runs and of samples.
+
+To compare two sets of timings, use compare.py, which chooses among the estimators here.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +13,10 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 CONFIDENCE = 0.95
-_TRIMMED = 0.2  # at each end, as Yuen's test usually has it
-_LARGEST_LOG = 700  # whose exponential is still a float
-_MOST_PAIRED = 1000  # values of a side, each of which is paired with all of the other
+_TRIMMED = 0.2  # This share is left out at each end, as Yuen's test usually has it.
+_LARGEST_LOG = 700  # The exponential of a larger number would overflow a float.
+# `shift` pairs each value with every value of the other side, so it takes no more than this many.
+_MOST_PAIRED = 1000
 
 
 class Estimate(Struct, frozen=True):
@@ -28,6 +32,7 @@ class Estimate(Struct, frozen=True):
 
     @classmethod
     def spanning(cls, value: float, *others: float) -> Estimate:
+        """Returns this value, with the smallest range that holds it and the others."""
         return cls(min((value, *others)), value, max((value, *others)))
 
     def __add__(self, other: Estimate) -> Estimate:
@@ -42,7 +47,12 @@ class Estimate(Struct, frozen=True):
         return Estimate.spanning(self.value * factor.value, *ends)
 
     def clipped(self, low: float = 0.0, high: float = math.inf) -> Estimate:
-        return Estimate(*(max(low, min(end, high)) for end in (self.low, self.value, self.high)))
+        """Returns the estimate with its value and both ends moved to within these bounds."""
+        return Estimate(
+            low=max(low, min(self.low, high)),
+            value=max(low, min(self.value, high)),
+            high=max(low, min(self.high, high)),
+        )
 
 
 ZERO = Estimate.exact(0.0)
@@ -72,7 +82,7 @@ def _t_interval(centre: float, variance: float, freedom: float, confidence: floa
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    """The mean with Student's interval. One value has no interval, and is returned as it is."""
+    """Returns the mean with Student's interval. One value has no interval, and is returned as it is."""
     if len(values) < 2:
         return Estimate.exact(values[0])
     return _t_interval(average(values), _variance_of_mean(values), len(values) - 1, CONFIDENCE)
@@ -81,7 +91,7 @@ def mean(values: Sequence[float]) -> Estimate:
 def difference(
     after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
 ) -> Estimate:
-    """The difference of means with Welch's interval, which needs two values on each side."""
+    """Returns the difference of means with Welch's interval, which needs two values on each side."""
     centre = average(after) - average(before)
     if min(len(after), len(before)) < 2:
         return Estimate.exact(centre)
@@ -91,7 +101,7 @@ def difference(
 
 
 def share(part: float, whole: float) -> Estimate:
-    """A share of samples, with the exact (Clopper-Pearson) interval."""
+    """Returns a share of samples, with the exact (Clopper-Pearson) interval."""
     if not part or not whole:
         return ZERO
     from scipy.special import betaincinv
@@ -103,7 +113,7 @@ def share(part: float, whole: float) -> Estimate:
 
 
 def poisson(events: int) -> Estimate:
-    """A count of events that come by chance, with Garwood's exact interval."""
+    """Returns a count of events that come by chance, with Garwood's exact interval."""
     from scipy.special import gammaincinv
 
     tail = (1 - CONFIDENCE) / 2
@@ -112,7 +122,7 @@ def poisson(events: int) -> Estimate:
 
 
 def typical(values: Sequence[float]) -> float:
-    """The geometric mean without the extremes, to which `ratio` refers."""
+    """Returns the geometric mean of the values, without the smallest and largest fifth."""
     from scipy.stats import trim_mean
 
     return math.exp(trim_mean([math.log(value) for value in values], _TRIMMED))
@@ -121,16 +131,20 @@ def typical(values: Sequence[float]) -> float:
 def ratio(
     after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
 ) -> Estimate | None:
-    """With Yuen's interval, which a run that was disturbed does not widen. Both sides need two."""
+    """Returns the ratio of the typical values, or None unless each side has two values.
+
+    The interval is Yuen's, which a run that was disturbed does not widen.
+    """
     if min(len(after), len(before)) < 2:
         return None
     from scipy.stats import ttest_ind
 
     centre = typical(after) / typical(before)
-    logs = ([math.log(value) for value in side] for side in (after, before))
+    after_logs = [math.log(value) for value in after]
+    before_logs = [math.log(value) for value in before]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # of values that do not vary
-        test = ttest_ind(*logs, equal_var=False, trim=_TRIMMED)
+        test = ttest_ind(after_logs, before_logs, equal_var=False, trim=_TRIMMED)
         low, high = test.confidence_interval(confidence)
     if math.isnan(low):
         return Estimate.exact(centre)
@@ -140,7 +154,7 @@ def ratio(
 def shift(
     after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
 ) -> Estimate | None:
-    """The ratio for runs that were not interleaved. A machine can change its speed for several
+    """Returns the ratio for runs that were not interleaved. A machine can change its speed for several
     runs in a row, which moves a mean or a sum of ranks, but not the other runs' distribution.
 
     The value is Hodges and Lehmann's: the median ratio over all pairs. The interval has the ratios
@@ -154,12 +168,13 @@ def shift(
 
     centre = math.exp(numpy.median(numpy.log(numpy.divide.outer(after, before))))
     # The ends cross if the two sides differ in shape, so that no one ratio fits.
-    ends = _least_ratio(after, before, tail), 1 / _least_ratio(before, after, tail)
-    return Estimate.spanning(centre, *ends)
+    low = _least_ratio(after, before, tail)
+    high = 1 / _least_ratio(before, after, tail)
+    return Estimate.spanning(centre, low, high)
 
 
 def _least_ratio(after: Sequence[float], before: Sequence[float], tail: float) -> float:
-    """By which `after` must be divided to be no longer significantly larger than `before`."""
+    """Returns what `after` must be divided by, to be no longer significantly above `before`."""
     import numpy
     from scipy.stats import ks_2samp
 

@@ -1,4 +1,4 @@
-"""The `sgxprof` command."""
+"""The `sgxprof` command: parses the command line, runs a subcommand, and turns errors into messages."""
 
 import argparse
 import atexit
@@ -37,7 +37,7 @@ class _Completion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, _: object, shell: Any, *__: Any) -> None:
         import shtab
 
-        for command in (one for action in parser._actions for one in _commands_of(action)):
+        for command in _subcommands(parser):
             for action in command._actions:
                 if action.type is Path or action.metavar in ("FILE", "DIR"):
                     action.complete = shtab.FILE  # type: ignore[attr-defined]
@@ -45,8 +45,9 @@ class _Completion(argparse.Action):
         parser.exit()
 
 
-def _commands_of(action: argparse.Action) -> list[argparse.ArgumentParser]:
-    return list(action.choices.values()) if isinstance(action.choices, dict) else []
+def _subcommands(parser: argparse.ArgumentParser) -> list[argparse.ArgumentParser]:
+    choices = (action.choices for action in parser._actions)
+    return [command for named in choices if isinstance(named, dict) for command in named.values()]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +60,7 @@ def _complain(text: str) -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise the next file that is opened would get that number, and the program's output."""
+    """Opens /dev/null for a closed standard stream, or the next file would get its descriptor."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             fd = os.open(os.devnull, os.O_RDWR)
@@ -126,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _fill_closed_streams()
     _undo_locale_coercion()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)  # or they are visited once more, just to end
+    atexit.register(gc.freeze)  # This spares the collector a last visit to them at the exit.
     options = build_parser().parse_args(argv)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:

@@ -1,4 +1,4 @@
-"""Compares two results of `bench`."""
+"""Compares two results of `sgxprof bench`, for `sgxprof diff`: the time of each benchmark in both."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ from .verdicts import CONFIDENCE, DRIFT, Limits
 
 
 def _times(rows: list[Row]) -> dict[str, list[float]]:
+    """Returns the seconds of an operation in each run, by the benchmark's name for the user."""
     named = {}
     for (suite, module, parameters, threads), by_runner in results.times(rows).items():
-        words = [suite, module, parameters, f"threads={threads}" * (threads > 1)]
+        words = [suite, module, parameters]
+        if threads > 1:
+            words.append(f"threads={threads}")
         for runner, seconds in by_runner.items():
             named[f"{' '.join(filter(None, words))}, {runner}"] = seconds
     return named
@@ -29,24 +32,25 @@ def _machine(rows: list[Row]) -> dict[str, str]:
 
 
 def compare(
-    first: str, second: str, before: list[Row], after: list[Row], limits: Limits
+    *, before_name: str, after_name: str, before: list[Row], after: list[Row], limits: Limits
 ) -> Comparison:
     if limits.keys() - {"time"}:
         raise UsageError("Results of `bench` have only times. Use --fail-over time=PERCENT.")
-    then, now = _times(before), _times(after)
-    if not (common := [name for name in then if name in now]):
+    before_s, after_s = _times(before), _times(after)
+    if not (common := [name for name in before_s if name in after_s]):
         raise SgxprofError("The two results share no benchmark. Run the same suites and runners.")
     # With many benchmarks, some would seem to change by chance (Bonferroni).
     confidence = 1 - (1 - CONFIDENCE) / len(common)
     smallest = verdicts.sensitivity(limits, "time", DRIFT)
-    result = Comparison(1, printable(first), printable(second))
+    result = Comparison(schema=1, before=printable(before_name), after=printable(after_name))
     result.benchmarks = [
-        verdicts.of_times(n, then[n], now[n], smallest, confidence) for n in common
+        verdicts.of_times(name, before_s[name], after_s[name], smallest, confidence)
+        for name in common
     ]
-    result.changed = any(one.verdict in CHANGED for one in result.benchmarks)
+    result.changed = any(change.verdict in CHANGED for change in result.benchmarks)
     result.gates = [verdicts.gate(name, most, result.benchmarks) for name, most in limits.items()]
     if different := contrast(_machine(before), _machine(after)):
         result.warnings.append(f"The machines differ: {'; '.join(different)}.")
-    if alone := len(then.keys() ^ now.keys()):
+    if alone := len(before_s.keys() ^ after_s.keys()):
         result.warnings.append(f"{counted(alone, 'benchmark')} of only one result, left out.")
     return result

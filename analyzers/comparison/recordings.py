@@ -1,10 +1,15 @@
-"""Compares two recordings."""
+"""Compares two recordings of a program, for `sgxprof diff`: its time, its counts and its causes.
+
+A *cause* is one reason for which an enclave is slower, with the seconds that it costs. An OCALL is a
+call out of the enclave. Each figure gets a verdict: it grew, it shrank, it is the same, or that is
+unknown, as when the two runs did not do the same work.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,19 +31,36 @@ from .result import CHANGED, Change, Comparison, KeyChange
 from .verdicts import DRIFT, Limits
 
 METRICS = ("time", "ocalls", "ecalls", "traps", *(cause.id for cause in CAUSES))
-# Each count's noise, and the share up to which a change is small. Threads that race with the exit
-# make a few OCALLs.
-_TOLERANCES = {"ocalls": (30, 0.005), "traps": (5, 0.005), "aex": (200, 1), "processes": (0, 0)}
-_CONTENDED = ("futex", "sched_yield")
-# A cause's change must be this share of the run, or without a second sign of it the larger one.
-_SHARE_OF_RUN, _UNCONFIRMED_SHARE = 0.02, 0.2
-# A handful of samples decides how a short time is split among all causes but these.
-_COUNTED, _FEW_SAMPLES_S = ("transitions", "emulation"), 0.05
-_BLURRED = 0.1
-_ROUNDING = 0.005  # of a cause that is priced from a count, as for the count itself
+
+
+class _Tolerance(NamedTuple):
+    noise: int  # A count may differ by this much by chance, as when threads race with the exit.
+    small_share: float  # A real change of up to this share is too small for a verdict.
+
+
+_TOLERANCES = {
+    "ocalls": _Tolerance(noise=30, small_share=0.005),
+    "traps": _Tolerance(noise=5, small_share=0.005),
+    "aex": _Tolerance(noise=200, small_share=1),
+    "processes": _Tolerance(noise=0, small_share=0),
+}
+# The number of these OCALLs depends on how the threads happen to meet.
+_CONTENDED_KINDS = ("futex", "sched_yield")
+# A cause must change by this share of the run, or by the larger one if nothing else confirms that.
+_SHARE_OF_RUN = 0.02
+_UNCONFIRMED_SHARE = 0.2
+# These causes are priced from exact counts, and may differ by rounding alone. The others come from
+# samples, a handful of which can move this much time between them.
+_COUNTED_CAUSES = ("transitions", "emulation")
+_ROUNDING_SHARE = 0.005
+_FEW_SAMPLES_S = 0.05
+# The user is warned of a figure that is uncertain by more than this share.
+_BLURRED_SHARE = 0.1
 
 
 class _Side:
+    """One of the two recordings, with its figures scaled to the work that the first one did."""
+
     def __init__(self, recording: Recording, costs: Costs, scale: float) -> None:
         reading = read(recording, costs)
         self.model, self.seen, self._budget = reading.model, reading.seen, reading.budget
@@ -47,7 +69,7 @@ class _Side:
 
     @property
     def times(self) -> list[float]:
-        """A forecast has as many as its native runs. An emulator's time is none."""
+        """Lists each run's time. A forecast's are its native times plus the forecast overhead."""
         model, runs, added = self.model, self.model.sgx_runs, 0.0
         if model.is_forecast:
             runs, added = model.native_runs or model.direct_runs, self.result.overhead_s or 0
@@ -67,14 +89,14 @@ class _Side:
             if self.model.span.profile("calls") and self.model.span.profile("call_kinds"):
                 found = tally.ocalls
             elif self.seen.program.threads != 1:  # no repeat says how much contention varies
-                varying = sum(tally.by_kind.get(kind, 0) for kind in _CONTENDED)
+                varying = sum(tally.by_kind.get(kind, 0) for kind in _CONTENDED_KINDS)
                 found = Estimate(number - varying, number, number + varying)
         return found if name == "processes" else found * self._scale
 
     def cause(self, name: str) -> Estimate | None:
-        """Also one that `explain` leaves out as too small, which is not therefore zero."""
-        budget, listed = self._budget, {one.id for one in self.result.causes}
-        if name not in listed and name in {one.id for one in self.result.unjudged}:
+        """Returns a cause's seconds, even if `explain` leaves it out as too small."""
+        budget, listed = self._budget, {cause.id for cause in self.result.causes}
+        if name not in listed and name in {cause.id for cause in self.result.unjudged}:
             return None
         found = total(
             budget.wall(charge) for charge in budget.charges if charge.account.cause == name
@@ -85,7 +107,7 @@ class _Side:
 
 
 def _shared_costs(before: Recording, after: Recording, costs: Costs) -> Costs:
-    """As in `explain`, what a run measured comes first. The side with more OCALLs measures best."""
+    """Prefers the unit costs that a run measured. The side with more OCALLs measures them best."""
 
     def ocalls(side: Recording) -> int:
         return max(
@@ -105,47 +127,49 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     served = [span.requests(side) for side in (before, after)]
     scale = served[0] / served[1] if served[0] and served[1] else 1
     costs = _shared_costs(before, after, costs).without_ranges()
-    then, now = _Side(before, costs, 1), _Side(after, costs, scale)
+    old, new = _Side(before, costs, 1), _Side(after, costs, scale)
     result = Comparison(1, printable(str(before.path)), printable(str(after.path)))
-    result.time = time = _time(then, now, limits)
-    sides = {"before": then.times, "after": now.times}
+    result.time = time = _time(old, new, limits)
+    sides = {"before": old.times, "after": new.times}
     result.mean_s = {name: mean(times) for name, times in sides.items() if len(times) > 1}
     result.load = [
-        _if_same_setting(one, then, now) for one in servers.compare(before, after, DRIFT)
+        _unless_other_runtime(change, old, new) for change in servers.compare(before, after, DRIFT)
     ]
-    result.counts = [_count(name, then, now, limits) for name in _TOLERANCES]
-    if "ecalls" in limits or any(side.result.counts.ecalls is not None for side in (then, now)):
-        result.counts.insert(0, _count("ecalls", then, now, limits))
-    result.manifest = list(_manifest(then.model.settings(), now.model.settings()))
-    result.changed = any(one.verdict in CHANGED for one in (time, *result.load, *result.counts))
-    confirmed = result.changed or bool(result.manifest or now.is_modelled)
-    run_s = then.result.wall_s.sgx or sum(cause.seconds for cause in then.result.causes)
-    causes = [_cause(cause.id, then, now, run_s * _SHARE_OF_RUN, limits) for cause in CAUSES]
+    result.counts = [_count(name, old, new, limits) for name in _TOLERANCES]
+    if "ecalls" in limits or any(side.result.counts.ecalls is not None for side in (old, new)):
+        result.counts.insert(0, _count("ecalls", old, new, limits))
+    result.manifest = list(_manifest(old.model.settings(), new.model.settings()))
+    result.changed = any(
+        change.verdict in CHANGED for change in (time, *result.load, *result.counts)
+    )
+    confirmed = result.changed or bool(result.manifest or new.is_modelled)
+    run_s = old.result.wall_s.sgx or sum(cause.seconds for cause in old.result.causes)
+    causes = [_cause(cause.id, old, new, run_s * _SHARE_OF_RUN, limits) for cause in CAUSES]
     if not confirmed:  # repeated runs outweigh single profiles
         most_s = math.inf if time.verdict == "same" else run_s * _UNCONFIRMED_SHARE
-        hinted = any(one.small for one in (time, *result.counts))
-        causes = [_unconfirmed(one, most_s, hinted) for one in causes]
-    listed = {cause.id for side in (then, now) for cause in side.result.causes}
+        hinted = any(change.small for change in (time, *result.counts))
+        causes = [_unconfirmed(cause, most_s, hinted) for cause in causes]
+    listed = {cause.id for side in (old, new) for cause in side.result.causes}
     result.causes = sorted(
-        (one for one in causes if one.name in listed or one.verdict in CHANGED),
-        key=lambda one: -abs((one.after or 0) - (one.before or 0)),
+        (cause for cause in causes if cause.name in listed or cause.verdict in CHANGED),
+        key=lambda cause: -abs((cause.after or 0) - (cause.before or 0)),
     )
-    result.changed |= any(one.verdict in CHANGED for one in causes)
-    result.stacks = stacks.grown(then.seen, now.seen, scale) if result.changed else []
-    by_name = {one.name: one for one in (time, *result.counts, *causes)}
+    result.changed |= any(cause.verdict in CHANGED for cause in causes)
+    result.stacks = stacks.grown(old.seen, new.seen, scale) if result.changed else []
+    by_name = {change.name: change for change in (time, *result.counts, *causes)}
     result.gates = [verdicts.gate(name, most, [by_name[name]]) for name, most in limits.items()]
-    result.warnings = list(_warnings(then, now, result, scale))
+    result.warnings = list(_warnings(old, new, result, scale))
     return result
 
 
-def _time(then: _Side, now: _Side, limits: Limits) -> Change:
+def _time(old: _Side, new: _Side, limits: Limits) -> Change:
     found = verdicts.of_times(
-        "time", then.times, now.times, verdicts.sensitivity(limits, "time", DRIFT)
+        "time", old.times, new.times, verdicts.sensitivity(limits, "time", DRIFT)
     )
-    forecasts = [side.model.is_forecast for side in (then, now)]
-    if problem := _unlike(then, now):
+    forecasts = [side.model.is_forecast for side in (old, new)]
+    if problem := _why_not_same_work(old, new):
         return Change("time", found.before, found.after, "unknown", note=problem)
-    if any(forecasts) and not (then.times and now.times):
+    if any(forecasts) and not (old.times and new.times):
         found.note = "an emulated run has no time; gate on ocalls, or add --native"
     elif forecasts[0] != forecasts[1]:
         note = "one time is measured, and the other a forecast"
@@ -153,24 +177,24 @@ def _time(then: _Side, now: _Side, limits: Limits) -> Change:
     return found
 
 
-def _if_same_setting(change: Change, then: _Side, now: _Side) -> Change:
-    runtimes = [side.model.facts.runtime for side in (then, now)]
-    mixed = "the runtimes are {} and {}".format(*runtimes) if len(set(runtimes)) > 1 else None
-    if problem := _unlike(then, now) or mixed:
+def _unless_other_runtime(change: Change, old: _Side, new: _Side) -> Change:
+    runtimes = [side.model.facts.runtime for side in (old, new)]
+    mixed = f"the runtimes are {' and '.join(runtimes)}" if len(set(runtimes)) > 1 else None
+    if problem := _why_not_same_work(old, new) or mixed:
         return Change(change.name, change.before, change.after, "unknown", note=problem)
     return change
 
 
-def _unlike(then: _Side, now: _Side) -> str | None:
-    """Why the two runs did not do the same work, so that no figure can be judged."""
-    for label, side in (("first", then), ("second", now)):
+def _why_not_same_work(old: _Side, new: _Side) -> str | None:
+    """Says why the two runs did not do the same work, so that no figure can be judged."""
+    for label, side in (("first", old), ("second", new)):
         if side.seen.program.unfinished:
             return f"the {label} program was stopped before it had finished"
-    if None not in (then.status, now.status) and then.status != now.status:
-        return f"the programs exited with statuses {then.status} and {now.status}"
-    if then.result.window != now.result.window:
+    if None not in (old.status, new.status) and old.status != new.status:
+        return f"the programs exited with statuses {old.status} and {new.status}"
+    if old.result.window != new.result.window:
         return "one recording covers a server's load, and the other a whole run"
-    if _may_be_other_work(then.model.recording, now.model.recording):
+    if _may_be_other_work(old.model.recording, new.model.recording):
         return (
             "the requests are unknown, and a load of fixed length makes fewer of them against a "
             "slower server; record with --requests N"
@@ -179,7 +203,7 @@ def _unlike(then: _Side, now: _Side) -> str | None:
 
 
 def _may_be_other_work(before: Recording, after: Recording) -> bool:
-    """Tell whether two loads, or two windows of a job, may hold different amounts of work."""
+    """Says whether two loads, or two windows of a job, may hold different amounts of work."""
     first, second = (side.runs_as("timed") + side.runs_as("emulated") for side in (before, after))
     if not first or not second or not all(run.load for run in (*first, *second)):
         return False
@@ -192,29 +216,34 @@ def _may_be_other_work(before: Recording, after: Recording) -> bool:
     return same_work.take_about_as_long(first, second)
 
 
-def _count(name: str, then: _Side, now: _Side, limits: Limits) -> Change:
-    before, after = then.count(name), now.count(name)
+def _count(name: str, old: _Side, new: _Side, limits: Limits) -> Change:
+    before, after = old.count(name), new.count(name)
     noise, share = _TOLERANCES.get(name, _TOLERANCES["ocalls"])
     margin = verdicts.sensitivity(limits, name, share) * (before.value if before else 0)
     found = verdicts.of_ranges(name, before, after, noise, margin)
     if name == "aex" and found.small:
         found = replace(found, small=False, note="timer ticks may explain it")
-    return _if_alike(found, then, now)
+    return _unless_incomparable(found, old, new)
 
 
-def _cause(name: str, then: _Side, now: _Side, floor_s: float, limits: Limits) -> Change:
-    before, after = then.cause(name), now.cause(name)
+def _cause(name: str, old: _Side, new: _Side, floor_s: float, limits: Limits) -> Change:
+    before, after = old.cause(name), new.cause(name)
     before_s = before.value if before else 0
     margin_s = max(verdicts.sensitivity(limits, name, DRIFT) * before_s, floor_s)
-    sampled = name not in _COUNTED and not now.is_modelled
-    if sampled and before and after and (then.result.disturbance or now.result.disturbance):
+    sampled = name not in _COUNTED_CAUSES and not new.is_modelled
+    if sampled and before and after and (old.result.disturbance or new.result.disturbance):
         return Change(name, before.value, after.value, "unknown", note="the machine was busy")
-    noise_s = _FEW_SAMPLES_S if sampled else min(_ROUNDING * before_s, margin_s)
-    return _if_alike(verdicts.of_ranges(name, before, after, noise_s, margin_s), then, now)
+    noise_s = _FEW_SAMPLES_S if sampled else min(_ROUNDING_SHARE * before_s, margin_s)
+    return _unless_incomparable(
+        verdicts.of_ranges(name, before, after, noise_s, margin_s), old, new
+    )
 
 
 def _unconfirmed(cause: Change, most_s: float, hinted: bool) -> Change:
-    """It is `hinted` by a small change in the time or in a count."""
+    """Takes back the verdict on a cause that moved by up to `most_s`, with no other sign of that.
+
+    It stays marked as small if that is `hinted` at by a small change in the time or in a count.
+    """
     differs = cause.verdict in CHANGED or cause.small
     if not differs or abs((cause.after or 0) - (cause.before or 0)) > most_s:
         return cause
@@ -222,10 +251,10 @@ def _unconfirmed(cause: Change, most_s: float, hinted: bool) -> Change:
     return replace(cause, verdict="same", small=hinted, note=note)
 
 
-def _if_alike(change: Change, then: _Side, now: _Side) -> Change:
-    sources = {side.seen.tally.source for side in (then, now)} - {None}
+def _unless_incomparable(change: Change, old: _Side, new: _Side) -> Change:
+    sources = {side.seen.tally.source for side in (old, new)} - {None}
     mixed = "the counts come from different kinds of evidence" if len(sources) > 1 else None
-    if problem := _unlike(then, now) or mixed:
+    if problem := _why_not_same_work(old, new) or mixed:
         return Change(change.name, change.before, change.after, "unknown", note=problem)
     return change
 
@@ -287,23 +316,23 @@ def _argument_warnings(first: Facts, second: Facts) -> Iterator[str]:
         yield "The arguments in loader.argv were not stored, so they may differ."
 
 
-def _warnings(then: _Side, now: _Side, result: Comparison, scale: float) -> Iterator[str]:
-    facts, time = [side.model.facts for side in (then, now)], result.time
+def _warnings(old: _Side, new: _Side, result: Comparison, scale: float) -> Iterator[str]:
+    facts, time = [side.model.facts for side in (old, new)], result.time
     assert time
-    for label, side in (("first", then), ("second", now)):
+    for label, side in (("first", old), ("second", new)):
         if text := side.result.disturbance:
             yield f"In the {label} recording: {text}"
     machines = [
-        identity(one.machine, one.gramine)
-        | {"cores": one.machine.cores, "EPC": one.machine.epc_bytes}
-        for one in facts
+        identity(side_facts.machine, side_facts.gramine)
+        | {"cores": side_facts.machine.cores, "EPC": side_facts.machine.epc_bytes}
+        for side_facts in facts
     ]
     if different := "; ".join(contrast(*machines)):
         yield f"The machines differ, which can be the cause of any change in time: {different}."
     yield from _argument_warnings(facts[0], facts[1])
-    if then.seen.tally.source != now.seen.tally.source:
+    if old.seen.tally.source != new.seen.tally.source:
         yield "The counts come from different kinds of evidence. Record both in the same way."
-    if then.model.is_forecast or now.model.is_forecast:
+    if old.model.is_forecast or new.model.is_forecast:
         yield "Times and causes of a forecast are not measurements."
         if result.load:
             yield "The throughput and latency of a forecast were measured without SGX."
@@ -311,8 +340,8 @@ def _warnings(then: _Side, now: _Side, result: Comparison, scale: float) -> Iter
         yield "The loads differ in size, so the second is scaled to the first's requests."
     if time.small:
         yield "So small a change in time can also be the machine's, between the two recordings."
-    elif time.verdict == "same" and (time.high or 0) - (time.low or 0) > 2 * _BLURRED:
+    elif time.verdict == "same" and (time.high or 0) - (time.low or 0) > 2 * _BLURRED_SHARE:
         yield "The times vary enough to hide a change. Use a quiet machine, or --repeat 20."
-    counts = filter(None, (side.count("ocalls") for side in (then, now)))
-    if any(count.high - count.low > _BLURRED * count.value for count in counts):
+    counts = filter(None, (side.count("ocalls") for side in (old, new)))
+    if any(count.high - count.low > _BLURRED_SHARE * count.value for count in counts):
         yield "The OCALL count varies as threads contend. Only a change beyond that is detected."

@@ -1,4 +1,4 @@
-"""The comparison, as `diff --format json` prints it. Public: fields may only be added."""
+"""What `sgxprof diff` finds. These types are its JSON, which is public, so fields may only be added."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ CHANGED = ("grew", "shrank")
 
 
 class Change(Struct):
-    """`change` is a share of `before`, and `low` and `high` are its 90% interval."""
+    """One figure in both results. `change` is its growth as a share, with a 90% interval."""
 
     name: str
     before: float | None
@@ -23,11 +23,12 @@ class Change(Struct):
     low: float | None = None
     high: float | None = None
     note: str = ""
-    end: None = None  # says nothing, and is there for programs that read the key
     small: bool = False  # beyond the noise, but too little for a verdict other than `same`
 
 
 class GrownStack(Struct):
+    """A function that makes more OCALLs (calls out of the enclave), or takes more time."""
+
     view: Literal["ocalls", "time"]  # counted in OCALLs, or in samples
     function: str
     stack: list[str]  # the one that grew most, outermost first
@@ -36,7 +37,7 @@ class GrownStack(Struct):
 
 
 class KeyChange(Struct):
-    """Null means that the key is not set. Of a list, only the entries that differ are given."""
+    """A key of the manifest that differs. Null means unset. Of a list, only what differs is given."""
 
     key: str
     before: Any
@@ -44,6 +45,8 @@ class KeyChange(Struct):
 
 
 class Gate(Struct):
+    """The user's limit on the growth of one figure, and whether it held."""
+
     metric: str
     percent: float
     outcome: Literal["passed", "tripped", "unjudged"]

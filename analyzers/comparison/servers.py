@@ -1,4 +1,4 @@
-"""A server's throughput and latency, as its timed loads measured them."""
+"""Compares a server's throughput and latency in two recordings, as its timed loads measured them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The functions that make more OCALLs, or take more time, than they did."""
+"""Finds the functions that make more OCALLs, or take more time, in one recording than in another.
+
+An OCALL is a call out of the enclave. A *row* is one distinct stack with its count. It is put down to
+its *culprit*, which is the innermost function on it that belongs to the user's own program.
+"""
 
 from __future__ import annotations
 
@@ -37,8 +41,8 @@ def _name(frame: Frame) -> str:
     return frame.function if frame.named else frame.module or frame.function
 
 
-class _Grouped:
-    """By names alone, since lines move and stripped code has other offsets in another build."""
+class _RowsByFunction:
+    """Rows grouped by their culprit's name alone, since lines and offsets move between builds."""
 
     def __init__(self, rows: Weighted, scale: float) -> None:
         self._rows: dict[str, list[tuple[Samples, float]]] = defaultdict(list)
@@ -63,7 +67,9 @@ class _Grouped:
         return paths
 
 
-def _grown(view: Literal["ocalls", "time"], then: _Grouped, now: _Grouped) -> Iterator[GrownStack]:
+def _grown(
+    view: Literal["ocalls", "time"], then: _RowsByFunction, now: _RowsByFunction
+) -> Iterator[GrownStack]:
     for name, growth in (now.totals - then.totals).most_common(_MOST_STACKS) if then.totals else ():
         before, after = then.totals[name], now.totals[name]
         noise = _DEVIATIONS * math.sqrt(before + after) if view == "time" else _FEWEST_OCALLS
@@ -76,18 +82,24 @@ def _grown(view: Literal["ocalls", "time"], then: _Grouped, now: _Grouped) -> It
             yield GrownStack(view, now.place(name), list(path), before, after)
 
 
-def _is_sure(one: GrownStack, before: Observations, after: Observations, scale: float) -> bool:
+def _is_sure(
+    grown_stack: GrownStack, before: Observations, after: Observations, scale: float
+) -> bool:
+    """Says whether a function's growth in OCALLs is more than the sampling could have made up."""
     if not any(run.probe for side in (before, after) for run in side.runs.sgx):
         return True
-    then, growth = before.tally.by_kind, one.after - one.before
+    then, growth = before.tally.by_kind, grown_stack.after - grown_stack.before
     exact = sum(max(n * scale - then.get(kind, 0), 0) for kind, n in after.tally.by_kind.items())
-    return growth > _SURE_GROWTH * one.before or exact > growth / 2
+    return growth > _SURE_GROWTH * grown_stack.before or exact > growth / 2
 
 
 def grown(before: Observations, after: Observations, scale: float) -> list[GrownStack]:
+    """`scale` brings the counts of `after` to the amount of work that `before` did."""
     then, now = ([(row, float(row.count)) for row in side.stacks.time] for side in (before, after))
-    calling = _grown("ocalls", _Grouped(_ocalls(before), 1), _Grouped(_ocalls(after), scale))
+    calling = _grown(
+        "ocalls", _RowsByFunction(_ocalls(before), 1), _RowsByFunction(_ocalls(after), scale)
+    )
     return [
-        *(one for one in calling if _is_sure(one, before, after, scale)),
-        *_grown("time", _Grouped(then, 1), _Grouped(now, scale)),
+        *(grown_stack for grown_stack in calling if _is_sure(grown_stack, before, after, scale)),
+        *_grown("time", _RowsByFunction(then, 1), _RowsByFunction(now, scale)),
     ]

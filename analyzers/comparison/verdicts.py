@@ -1,4 +1,8 @@
-"""When a difference is a change, and when a change trips a gate."""
+"""Judges, for `sgxprof diff`, whether a figure has really changed, and whether that fails a gate.
+
+A *gate* is the user's limit on a figure's growth, as in `--fail-over time=5`. A change that is real
+but under the smallest size that counts is marked `small`, and its verdict stays "same".
+"""
 
 from __future__ import annotations
 
@@ -14,12 +18,13 @@ from .result import Change, Gate
 # Two recordings are not interleaved, so the machine's drift between them is in no interval.
 DRIFT = 0.05
 CONFIDENCE = 0.9  # each end is a one-sided test at 5%
-_USELESS = 1  # an interval that holds both no change and this growth says nothing
+# An interval that allows both no change and this growth, which is a doubling, says nothing.
+_USELESS_GROWTH = 1
 Limits = Mapping[str, float]  # the growth that each gate allows, in percent
 
 
 def sensitivity(limits: Limits, metric: str, usual: float) -> float:
-    """The smallest share that counts. A gate can ask for a smaller one."""
+    """Returns the smallest growth that counts, as a share. A gate can ask for less than usual."""
     return min(usual, limits[metric] / 100) if metric in limits else usual
 
 
@@ -30,62 +35,69 @@ def of_times(
     smallest: float,
     confidence: float = CONFIDENCE,
 ) -> Change:
-    then, now = (median(side) if side else None for side in (before, after))
-    if not (then and now):
-        return Change(name, then, now, "unknown", note=f"one side has no {name}")
+    """Judges two sets of repeated timings. A change of up to `smallest`, a share, is small."""
+    before_value, after_value = (median(side) if side else None for side in (before, after))
+    if not (before_value and after_value):
+        return Change(name, before_value, after_value, "unknown", note=f"one side has no {name}")
     comparison = compare_times(before=before, after=after, confidence=confidence, interleaved=False)
-    if not (found := comparison.ratio):
+    if not (ratio := comparison.ratio):
         note = "a single run has no interval; record with --repeat 10"
-        return Change(name, then, now, "unknown", now / then - 1, note=note)
-    low, change, high = found.low - 1, found.value - 1, found.high - 1
-    if low <= 0 and high > _USELESS:
+        return Change(
+            name, before_value, after_value, "unknown", after_value / before_value - 1, note=note
+        )
+    low, change, high = ratio.low - 1, ratio.value - 1, ratio.high - 1
+    if low <= 0 and high > _USELESS_GROWTH:
         note = "the runs are too few, or vary too much, to rule out a doubling"
-        return Change(name, then, now, "unknown", change, note=note)
-    measured = Change(name, then, now, "same", change, low, high)
-    return measured if low <= 0 <= high else _real(measured, change, smallest)
+        return Change(name, before_value, after_value, "unknown", change, note=note)
+    measured = Change(name, before_value, after_value, "same", change, low, high)
+    return measured if low <= 0 <= high else _with_verdict(measured, change, smallest)
 
 
 def of_ranges(
     name: str, before: Estimate | None, after: Estimate | None, noise: float, margin: float
 ) -> Change:
-    """A difference is real if the ranges are apart and it exceeds `noise`. Up to `margin` it is
-    small."""
+    """Judges two figures with ranges.
+
+    A difference is real if the ranges are apart and it exceeds `noise`. Up to `margin` it is small.
+    """
     if not (before and after):
-        then, now = (side.value if side else None for side in (before, after))
-        return Change(name, then, now, "unknown", note="a recording lacks the evidence for it")
+        before_value, after_value = (side.value if side else None for side in (before, after))
+        return Change(
+            name, before_value, after_value, "unknown", note="a recording lacks the evidence for it"
+        )
     growth = after.value - before.value
     change = growth / before.value if before.value else None
     measured = Change(name, before.value, after.value, "same", change)
     apart = after.low > before.high or after.high < before.low
     if not apart and abs(growth) > max(noise, margin):
         return replace(measured, note="cannot tell: the two ranges overlap")
-    return _real(measured, growth, margin) if apart and abs(growth) > noise else measured
+    return _with_verdict(measured, growth, margin) if apart and abs(growth) > noise else measured
 
 
-def _real(measured: Change, growth: float, margin: float) -> Change:
+def _with_verdict(measured: Change, growth: float, margin: float) -> Change:
     if abs(growth) <= margin:
         return replace(measured, small=True)
     return replace(measured, verdict="grew" if growth > 0 else "shrank")
 
 
 def gate(metric: str, percent: float, changes: Sequence[Change]) -> Gate:
-    """A gate that cannot be judged must not pass for one that held."""
-    for one in changes:
-        if one.verdict == "grew" and (one.change is None or one.change > percent / 100):
-            growth = "is new" if one.change is None else f"grew by {one.change:.1%}"
-            return Gate(metric, percent, "tripped", f"{one.name} {growth}")
-    if unknown := next((one for one in changes if one.verdict == "unknown"), None):
+    """Holds changes against a limit on their growth. Where that cannot be told, it does not pass."""
+    for figure in changes:
+        if figure.verdict == "grew" and (figure.change is None or figure.change > percent / 100):
+            growth = "is new" if figure.change is None else f"grew by {figure.change:.1%}"
+            return Gate(metric, percent, "tripped", f"{figure.name} {growth}")
+    if unknown := next((figure for figure in changes if figure.verdict == "unknown"), None):
         return Gate(metric, percent, "unjudged", unknown.note)
-    for one in changes:
-        if one.low is not None and one.change and one.change > max(percent / 100, DRIFT):
+    for figure in changes:
+        if figure.low is not None and figure.change and figure.change > max(percent / 100, DRIFT):
             reason = (
-                f"{one.name} seems to have grown by {one.change:.1%}, but the runs are too few, or "
+                f"{figure.name} seems to have grown by {figure.change:.1%}, but the runs are too few, or "
                 "vary too much, to be sure; repeat them more often"
             )
             return Gate(metric, percent, "unjudged", reason)
-    for one in changes:
-        grew = one.change is None or one.change > percent / 100
-        if grew and (one.small or one.note):
-            reason = f"{one.name} grew, but {one.note or 'by too little of the run to count'}"
+    for figure in changes:
+        grew = figure.change is None or figure.change > percent / 100
+        if grew and (figure.small or figure.note):
+            reason = f"{figure.name} grew, but {figure.note or 'by too little of the run to count'}"
             return Gate(metric, percent, "passed", reason)
     return Gate(metric, percent, "passed", "no such growth was detected")

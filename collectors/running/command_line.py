@@ -1,4 +1,7 @@
-"""Command lines as the user gives them."""
+"""Reads command lines as the user gives them.
+
+A *wrapper* is a program such as `taskset` or `env`, which runs the rest of its command line.
+"""
 
 import os
 import re
@@ -18,6 +21,7 @@ _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~\n]|^\s*\w+=")
 
 
 def only_wraps(words: list[str]) -> bool:
+    """Says whether every program among these words is a known wrapper."""
     programs = (word for index, word in enumerate(words) if not index or shutil.which(word))
     return all(_WRAPPER.fullmatch(Path(word).name) for word in programs)
 
@@ -41,7 +45,7 @@ def require_program(name: str) -> None:
 
 
 def split_command(text: str, option: str) -> list[str]:
-    """A command that was given as one argument. A shell is added only where it is needed."""
+    """Splits a command that was given as the value of `option`. A shell is added only where it is needed."""
     try:
         words = shlex.split(text)
     except ValueError as error:

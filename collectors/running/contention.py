@@ -1,4 +1,8 @@
-"""What a run lost to the rest of the machine: other programs, the hypervisor, and a CPU quota."""
+"""Measures how much time a run lost to the rest of the machine.
+
+It can wait for a CPU that other programs are using, have its CPU taken by a hypervisor (steal time),
+or be throttled by the CPU quota of its cgroup. Each makes its times too long.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +29,10 @@ class _Totals(NamedTuple):
 
 
 def cgroup_files(membership: str, root: Path = _CGROUPS) -> Iterator[Path]:
-    """From /proc/PID/cgroup. The quota can be any ancestor's, and a container sees its own
-    group as the root."""
+    """Yields the cpu.stat files that may show throttling, for the text of /proc/PID/cgroup.
+
+    The quota can be any ancestor's, and a container sees its own group as the root.
+    """
     for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
@@ -44,7 +50,7 @@ def throttled_s(files: Iterable[Path]) -> dict[Path, float]:
     return found
 
 
-class Meter:
+class ContentionMeter:
     """A thread's figures end with it, so they are read again and again while it lives."""
 
     def __init__(self) -> None:
@@ -60,7 +66,7 @@ class Meter:
         self._cpus_before = psutil.cpu_times(percpu=True)
         self._throttled_before = throttled_s(self._files)
 
-    def look(self, pids: Iterable[int]) -> None:
+    def read_threads(self, pids: Iterable[int]) -> None:
         for pid in pids:
             with contextlib.suppress(OSError):
                 for task in Path(f"/proc/{pid}/task").iterdir():
@@ -69,32 +75,37 @@ class Meter:
                         self._threads[task.name] = int(running_ns), int(queued_ns)
 
     def note_cpus(self, pid: int) -> None:
-        """A wrapper such as taskset narrows them, and what runs elsewhere is then no matter."""
+        """Notes the CPUs that a process may use. What runs on the others does not disturb it."""
         with contextlib.suppress(OSError):
             self._cpus = os.sched_getaffinity(pid)
 
     def _totals(self) -> _Totals:
-        pairs = zip(psutil.cpu_times(percpu=True), self._cpus_before, strict=False)
-        used = [pair for cpu, pair in enumerate(pairs) if cpu in self._cpus or not self._cpus]
-        return _Totals(
-            sum(n.user + n.nice + n.system - t.user - t.nice - t.system for n, t in used),
-            sum(now.steal - then.steal for now, then in used),
-        )
+        busy_s = stolen_s = 0.0
+        readings = zip(psutil.cpu_times(percpu=True), self._cpus_before, strict=False)
+        for cpu, (now, before) in enumerate(readings):
+            if cpu in self._cpus or not self._cpus:
+                busy_s += now.user + now.nice + now.system
+                busy_s -= before.user + before.nice + before.system
+                stolen_s += now.steal - before.steal
+        return _Totals(busy_s=busy_s, stolen_s=stolen_s)
 
     def read(self) -> Contention:
-        """Since the start, or the last restart."""
+        """Returns the figures since the start, or since the last restart."""
         running_s = queued_s = 0.0
         for name, (running_ns, queued_ns) in list(self._threads.items()):
             before = self._threads_before.get(name, (0, 0))
             running_s += max(running_ns - before[0], 0) / 1e9
             queued_s += max(queued_ns - before[1], 0) / 1e9
         throttled = throttled_s(self._throttled_before)
-        quota_s = max((throttled[f] - self._throttled_before[f] for f in throttled), default=0)
-        machine_s, stolen_s = self._totals()
+        quota_s = max(
+            (seconds - self._throttled_before[path] for path, seconds in throttled.items()),
+            default=0,
+        )
+        totals = self._totals()
         return Contention(
             running_s=round(running_s, 4),
             queued_s=round(queued_s, 4),
-            machine_s=round(machine_s, 4),
-            stolen_s=round(stolen_s, 4),
+            machine_s=round(totals.busy_s, 4),
+            stolen_s=round(totals.stolen_s, 4),
             throttled_s=round(quota_s, 4),
         )

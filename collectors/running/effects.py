@@ -1,4 +1,7 @@
-"""What a run left behind, which decides whether the program may be run again."""
+"""Describes what a run changed in the world, which decides whether the program may be run again.
+
+Changed files are kept apart from the rest, since a copy of the program can be given throwaway files.
+"""
 
 from __future__ import annotations
 

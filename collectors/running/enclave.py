@@ -1,4 +1,4 @@
-"""A running enclave, as far as it shows from outside."""
+"""Describes an enclave that some process is running, as far as that shows from outside."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,5 +12,5 @@ class RunningEnclave:
     command: list[str]
     size_bytes: int | None
     runtime: str = "sgx"
-    settings: dict[str, Any] | None = None  # without secrets
+    settings: dict[str, Any] | None = None  # the keys of its manifest, without secrets
     install: Gramine = field(default_factory=Gramine)

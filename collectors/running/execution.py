@@ -1,4 +1,9 @@
-"""One run of a program under a set of instruments."""
+"""Makes one run of a program, under instruments that watch it.
+
+A `Job` says what to run. Each `Instrument` is called at every step of the run, and in the end adds
+what it saw to the `RunResult`. `execute` does the running, and a `RunMonitor` does its waiting. A
+*window* is the part of a run that is measured, where that is not all of it: the load on a server.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ from ...core.stacks import Profile
 from ...core.timeline import Timeline
 from ...core.trace import Trace
 from ...core.units import MIB
-from .contention import Meter
+from .contention import ContentionMeter
 from .effects import Effects
 from .last_output import LastOutput
 from .lines import ParsedLog, lines_between, read_plain
@@ -27,86 +32,102 @@ from .process import ProcessTree, Workspace
 from .stderr_log import StderrLog
 from .suspension import Suspension
 
+# Instruments are polled this often, and those that must not miss a short event more often.
 POLL_S = 0.1
 FAST_POLL_S = 0.01
-_STATUS_S = 1.0
+_STATUS_S = 1.0  # between updates of the status line
 # Listing a run's processes reads all of /proc, so it gets no more than this share of one CPU.
-_LOOKING_SHARE = 0.01
+_READING_SHARE = 0.01
 # Child enclaves finish a little after their parent, and print their statistics last.
 _STRAGGLERS_S = 5.0
 # A run that is seen to end this soon after sgxprof was resumed may have ended long before.
 _JUST_RESUMED_S = 0.5
-# Several of a profiler's buffers of 32 MiB can land between two checks.
+# A run is stopped when this little disk is free. Gramine's profiler writes 32 MiB at a time, and
+# can do so several times between two checks.
 _DISK_RESERVE_BYTES = 256 * MIB
 
 
 @dataclass
 class RunResult:
-    run: Run
+    """Everything that one run gave. Only some of it goes into a recording."""
+
+    run: Run  # the run's times and counts
     in_enclave: bool = True
-    enclave_bytes: int | None = None  # where it was seen rather than read from a manifest
-    runtime: str | None = None  # likewise
-    log_text: str = ""  # without debug and trace lines, which may hold the program's data
-    last_output: str = ""  # the program's own or its load's, so it is never stored
-    load_text: str = ""  # what a server's load printed
-    raw: dict[str, str] = field(default_factory=dict)
-    profiles: dict[EvidenceKind, Profile] = field(default_factory=dict)
-    trace: Trace | None = None
+    # The enclave's size and its runtime, where they were seen in the run and not known before.
+    enclave_bytes: int | None = None
+    runtime: str | None = None
+    # The standard error and the log, without debug lines, which may hold the program's data.
+    log_text: str = ""
+    last_output: str = ""  # the end of the program's or the load's output, which is never stored
+    load_text: str = ""  # all that a server's load printed
+    raw: dict[str, str] = field(default_factory=dict)  # the text of tools such as perf, by name
+    profiles: dict[EvidenceKind, Profile] = field(
+        default_factory=dict
+    )  # stacks, by what they count
+    trace: Trace | None = None  # the system calls of a native run
     timeline: Timeline | None = None
     warnings: list[str] = field(default_factory=list)
     problem: tuple[str, str] | None = None  # why the run is worthless, and the remedy
     blind: str | None = None  # why an instrument saw nothing of a run that is otherwise sound
-    effects: Effects | None = None  # what the run left behind, if an instrument could see all that
-    watched_calls: int = 0  # at each of which the program was stopped, to find its effects
-    was_suspended: bool = False  # sgxprof was, and so the run's times are not known
+    # What the run changed in the world, if an instrument could see all of that.
+    effects: Effects | None = None
+    # The number of system calls at which the program was stopped, in order to find those effects.
+    watched_calls: int = 0
+    # sgxprof itself was suspended during the run, so the run's times are not known.
+    was_suspended: bool = False
 
 
 class Instrument:
-    """Something that watches a run. Every step is optional."""
+    """Something that watches a run. A subclass overrides the steps that it needs.
+
+    The methods from `wrap` to `close` stand in the order in which they are called.
+    """
 
     poll_s = POLL_S
-    wraps = False  # `wrap` puts a program in front, which ends when the command does
+    # Whether `wrap` puts a tool in front of the command, which ends when the command does.
+    wraps = False
 
     @property
     def is_building(self) -> bool:
-        """Whether it knows that the first enclave is not there yet."""
+        """Says whether the instrument knows that the first enclave is still being built."""
         return False
 
     def status(self) -> str:
-        """A few words on what the program is doing."""
+        """Returns a few words for the user on what the program is doing."""
         return ""
 
     def wrap(self, argv: list[str]) -> list[str]:
+        """Returns the command to run, which may have a tool such as strace in front."""
         return argv
 
     def set_environment(self, variables: dict[str, str]) -> None:
-        pass
+        """Changes the environment that the command will get."""
 
     def inherited_fds(self) -> list[int]:
         """Returns those of our descriptors that the command must be given."""
         return []
 
     def before_exec(self) -> Callable[[], None] | None:
-        """What to do in the child."""
+        """Returns a function to call in the child process, before that becomes the command."""
         return None
 
     def attach(self, process: ProcessTree) -> None:
-        """The process exists, and has not yet become the command."""
+        """Is called when the process exists, and has not yet become the command."""
 
     def poll(self, process: ProcessTree) -> None:
-        pass
+        """Is called every `poll_s` seconds while the command runs."""
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
-        """A server's load is about to begin, or has just ended."""
+        """Is called when a server's load is about to begin, and when it has just ended."""
 
     def rescue(self, process: ProcessTree) -> None:
-        """The command is about to be stopped."""
+        """Is called before sgxprof stops the command, to read what would be lost with it."""
 
     def finish(self, result: RunResult) -> None:
-        """All of the command's processes have ended."""
+        """Is called when all of the command's processes have ended, to add to the result."""
 
     def close(self) -> None:
-        pass
+        """Frees what the instrument holds. It is called however the run ended."""
 
 
 # Runs the user's --prepare command, if there is one, in a folder. None is the current one.
@@ -122,23 +143,28 @@ class ProgramCopy(Protocol):
 
 @dataclass
 class Job:
-    pass_name: str
+    """A command to run once, with its instruments and its surroundings."""
+
+    pass_name: str  # The run is stored under this name.
     argv: list[str]
     instruments: Sequence[Instrument] = ()
     stdin: int = subprocess.DEVNULL
-    stdout: int | None = subprocess.DEVNULL  # None shows the program's output, and its stderr
-    keeps_last_output: bool = False  # in place of `stdout`
-    log_file: Path | None = None  # where the runtime's log goes, besides stderr
-    read_log: Callable[[Iterable[str]], ParsedLog] = read_plain  # it may go over the lines twice
-    unset: Sequence[str] = ()  # variables of the environment
-    copy: ProgramCopy | None = None
-    # Takes the place of plain preparing. It is given a function that runs --prepare in a folder.
+    # With None, the user is shown the program's output and its standard error.
+    stdout: int | None = subprocess.DEVNULL
+    keeps_last_output: bool = False  # The end of the output is kept, and `stdout` is not used.
+    log_file: Path | None = None  # where the runtime's log goes, besides the standard error
+    # Parses the standard error and the log. It may go over the lines twice.
+    read_log: Callable[[Iterable[str]], ParsedLog] = read_plain
+    unset: Sequence[str] = ()  # environment variables that the command must not get
+    copy: ProgramCopy | None = None  # is set if the command runs a copy of the user's program
+    # Prepares the run's files. It is given the function that runs the user's --prepare command.
     set_up: Callable[[Prepare], None] | None = None
     cwd: Path | None = None
     timeout_s: float | None = None
     in_enclave: bool = True
-    show: Callable[[str], None] | None = None  # is given the status now and then
-    # In place of waiting for the end. It fills in the run's times.
+    show: Callable[[str], None] | None = None  # is given the instruments' status now and then
+    # For a server, this takes the place of waiting for the end. It applies the load, fills in the
+    # run's times, and returns why the run was cut short, if it was.
     driver: Callable[[RunMonitor, RunResult], Stop | None] | None = None
 
 
@@ -147,7 +173,7 @@ def _size(path: Path) -> int:
 
 
 class RunMonitor:
-    """The waiting that a run consists of."""
+    """Waits while a run goes on. Meanwhile it polls the instruments, and watches time and disk."""
 
     def __init__(
         self,
@@ -161,27 +187,29 @@ class RunMonitor:
         self.process = process
         self.output: LastOutput | None = None
         self.was_asked_to_end = False
-        self.marks: list[list[int]] = []  # each log's size when the window opened and closed
+        self.window_offsets: list[
+            list[int]
+        ] = []  # each log's size when the window opened and closed
         self._job, self._logs = job, logs
         self._echo = logs[0].open("rb") if echoes else None
-        self._meter, self._next_look = Meter(), 0.0
+        self._meter, self._next_reading = ContentionMeter(), 0.0
         self._next_status = time.monotonic() + _STATUS_S
         self._in_window: Contention | None = None
-        process.at_exit.append(lambda: self._look([process.pid]))
-        self._floors = {
+        process.at_exit.append(lambda: self._read_threads([process.pid]))
+        self._least_free_bytes = {
             folder: min(_DISK_RESERVE_BYTES, shutil.disk_usage(folder).free // 2)
             for folder in (Path(), workspace.folder)
         }
 
-    def _look(self, pids: list[int]) -> None:
+    def _read_threads(self, pids: list[int]) -> None:
         self._meter.note_cpus(self.process.pid)
-        self._meter.look(pids)
+        self._meter.read_threads(pids)
 
-    def _look_at_all(self) -> None:
+    def _read_all_threads(self) -> None:
         spent_s = time.thread_time()
-        self._look([member.pid for member in self.process.members()])
-        pause_s = (time.thread_time() - spent_s) / _LOOKING_SHARE
-        self._next_look = time.monotonic() + max(pause_s, POLL_S / 2)
+        self._read_threads([member.pid for member in self.process.members()])
+        pause_s = (time.thread_time() - spent_s) / _READING_SHARE
+        self._next_reading = time.monotonic() + max(pause_s, POLL_S / 2)
 
     @property
     def contention(self) -> Contention:
@@ -199,8 +227,8 @@ class RunMonitor:
         self._show_stderr()
         if self.output:
             self.output.trim()
-        if time.monotonic() > self._next_look:
-            self._look_at_all()
+        if time.monotonic() > self._next_reading:
+            self._read_all_threads()
         for instrument in self._job.instruments:
             instrument.poll(self.process)
         if self._job.show and time.monotonic() > self._next_status:
@@ -208,7 +236,10 @@ class RunMonitor:
             self._job.show("".join(instrument.status() for instrument in self._job.instruments))
 
     def until(self, done: Callable[[float], bool]) -> Stop | None:
-        """Poll until `done`, which may block for the time that it is given. Else say why not."""
+        """Polls until `done` is true, and returns None. Or returns why the run must be stopped.
+
+        `done` may block for the seconds that it is given.
+        """
         while not done(self._poll_s):
             self.poll()
             if (
@@ -217,7 +248,8 @@ class RunMonitor:
             ):
                 return "timeout"
             if any(
-                shutil.disk_usage(folder).free < floor for folder, floor in self._floors.items()
+                shutil.disk_usage(folder).free < floor
+                for folder, floor in self._least_free_bytes.items()
             ):
                 return "disk"
         return None
@@ -234,12 +266,12 @@ class RunMonitor:
     def window(self, is_open: bool) -> None:
         for instrument in self._job.instruments:
             instrument.window(self.process, is_open)
-        self._look_at_all()
+        self._read_all_threads()
         if is_open:
             self._meter.restart()
         else:
             self._in_window = self._meter.read()
-        self.marks.append([_size(path) for path in self._logs])
+        self.window_offsets.append([_size(path) for path in self._logs])
 
     def end(self, *, after_ctrl_c: bool) -> float:
         """Stops what is left, and returns the seconds for which it worked on when asked."""
@@ -262,7 +294,7 @@ class RunMonitor:
 
 
 def execute(job: Job, workspace: Workspace) -> RunResult:
-    """Run to the end. Ctrl-C ends the run and is reported in the result, not raised."""
+    """Runs a job to its end. Ctrl-C ends the run and is reported in the result, not raised."""
     argv = job.argv
     variables = {name: value for name, value in os.environ.items() if name not in job.unset}
     for instrument in job.instruments:
@@ -297,16 +329,18 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
             for instrument in job.instruments:
                 instrument.attach(process)
             echoes = job.stdout is None and not stderr.is_relayed
-            watch = RunMonitor(job, process, workspace, logs, echoes=echoes)
-            watch.output = output
-            cleanup.callback(watch.close)
+            monitor = RunMonitor(job, process, workspace, logs, echoes=echoes)
+            monitor.output = output
+            cleanup.callback(monitor.close)
             process.release()
             after_ctrl_c = False
             try:
-                run.stopped = job.driver(watch, result) if job.driver else watch.until_all_ended()
+                run.stopped = (
+                    job.driver(monitor, result) if job.driver else monitor.until_all_ended()
+                )
             except KeyboardInterrupt as interruption:
                 run.stopped, after_ctrl_c = "interrupted", not isinstance(interruption, Terminated)
-            waited_s, run.contention = time.monotonic() - process.started, watch.contention
+            waited_s, run.contention = time.monotonic() - process.started, monitor.contention
             left_processes = bool(process.members())
             if left_processes:
                 if not run.stopped and not job.driver:
@@ -314,7 +348,7 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
                         "The command left processes running. They were ended, and what they did "
                         "after it exited is not in the times. If it is a server, use --load."
                     )
-                waited_s += watch.end(after_ctrl_c=after_ctrl_c)
+                waited_s += monitor.end(after_ctrl_c=after_ctrl_c)
 
         if stderr.is_cut:
             result.warnings.append(
@@ -323,11 +357,12 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
             )
         if not run.load:
             _read_usage(process, waited_s, run)
-        log = job.read_log(_Lines(logs, starts, list(map(_size, logs))))
+        log = job.read_log(_LogLines(logs, starts, list(map(_size, logs))))
         run.log, result.log_text = log.log, log.text
         result.last_output = result.last_output or (output.text if output else "")
-        if len(watch.marks) == 2:
-            inside = job.read_log(_Lines(logs, *watch.marks)).log
+        if len(monitor.window_offsets) == 2:
+            opened_at, closed_at = monitor.window_offsets
+            inside = job.read_log(_LogLines(logs, opened_at, closed_at)).log
             run.log.counters = inside.counters
             run.log.load_times_s = run.log.load_times_s[:1] + inside.load_times_s
         for instrument in job.instruments:
@@ -349,7 +384,9 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
 
 
 @dataclass
-class _Lines:
+class _LogLines:
+    """The lines of some logs between two offsets in each. It can be iterated more than once."""
+
     logs: list[Path]
     starts: list[int]
     ends: list[int]
@@ -361,7 +398,7 @@ class _Lines:
 
 
 def _read_usage(process: ProcessTree, waited_s: float, run: Run) -> None:
-    """What the kernel says. perf replaces the CPU time and faults, as it also sees children."""
+    """Takes the kernel's figures. perf later replaces some, since it also sees child processes."""
     run.wall_s, run.status = min(process.ended - process.started, waited_s), process.status
     if usage := process.usage:
         run.cpu_s, run.system_s = usage.ru_utime + usage.ru_stime, usage.ru_stime

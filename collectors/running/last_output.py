@@ -1,4 +1,7 @@
-"""The end of a run's standard output, where a runtime may also put the program's errors."""
+"""Keeps the end of a run's standard output, to show the user if the run fails.
+
+Gramine sends the program's errors there too. The file is emptied now and then, so it stays small.
+"""
 
 import os
 from pathlib import Path
@@ -18,6 +21,7 @@ class LastOutput:
         return (self._earlier + os.pread(self.fd, _KEPT_BYTES, start))[-_KEPT_BYTES:]
 
     def trim(self) -> None:
+        """Empties the file if it has grown large, and remembers its end."""
         if os.fstat(self.fd).st_size > _MOST_BYTES:
             self._earlier = self._end()
             os.ftruncate(self.fd, 0)

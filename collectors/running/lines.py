@@ -1,4 +1,7 @@
-"""The lines of a log, and the note that stands for those which were left out."""
+"""Reads the lines of a log within limits, however large or odd the log is.
+
+Where lines are left out, a note in square brackets takes their place and says how many.
+"""
 
 import re
 from collections import deque
@@ -18,12 +21,13 @@ NOTE = re.compile(
 
 
 def note(lines: int, parts: int = 0) -> str:
+    """Returns the note for this many lines that were left out, and this many that were shortened."""
     shortened = f", and parts of {parts}" if parts else ""
     return f"[sgxprof left out {lines} line{'' if lines == 1 else 's'}{shortened}]\n"
 
 
 def lines_between(path: Path, start: int, end: int) -> Iterator[str]:
-    """A note takes the place of a line that is too long to be a tool's."""
+    """Yields the lines between two byte offsets, with a note for each that is too long."""
     with path.open("rb") as file:
         file.seek(start)
         while start < end and (line := file.readline(LONGEST_LINE + 1)):
@@ -37,7 +41,7 @@ def lines_between(path: Path, start: int, end: int) -> Iterator[str]:
 
 
 class Ends:
-    """The first and last lines of a log. They may hold the program's data."""
+    """Collects the first and last lines of a log. They may hold the program's data."""
 
     def __init__(self) -> None:
         self._head: list[str] = []
@@ -57,12 +61,13 @@ class Ends:
 class ParsedLog(NamedTuple):
     """What a run's standard error and log file say."""
 
-    log: Log
-    text: str
-    saw_enclave: bool = False
+    log: Log  # the runtime's counters and known messages
+    text: str  # the first and last lines
+    saw_enclave: bool = False  # The log shows that an enclave was started.
 
 
 def read_plain(lines: Iterable[str]) -> ParsedLog:
+    """Keeps the ends of a log in which no runtime's messages are expected."""
     ends = Ends()
     for line in lines:
         ends.add(line)

@@ -1,4 +1,8 @@
-"""What ab, wrk, redis-benchmark and memtier_benchmark say about the load that they made."""
+"""Reads the number of requests, and their mean latency, from the output of a load generator.
+
+It knows ab, wrk, redis-benchmark and memtier_benchmark. Each has a function here, which takes the
+output, the load's command and its wall time, and returns None if the output is not that tool's.
+"""
 
 import re
 from collections.abc import Callable
@@ -10,7 +14,7 @@ from ...core.units import MIB
 from .numbers import DIGITS
 
 # The number of requests, and their mean latency in seconds.
-Reading = tuple[int | None, float | None]
+LoadFigures = tuple[int | None, float | None]
 
 MAX_CHARACTERS = 256 * MIB
 _NUMBER = rf"{DIGITS}(?:\.{DIGITS})?(?![\d.])"
@@ -18,30 +22,30 @@ _UNITS_S = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0}
 _REDIS_DEFAULT_REQUESTS = 100_000
 
 
-def _together(counts: list[str], latencies_s: list[float]) -> Reading | None:
-    """A load may run its tool several times."""
+def _combined(counts: list[str], latencies_s: list[float]) -> LoadFigures | None:
+    """Adds up the figures of a load that ran its tool several times."""
     requests = list(map(int, counts))
     if len(latencies_s) != len(requests) or not sum(requests):
         return (sum(requests), None) if requests else None
     return sum(requests), sum(map(mul, requests, latencies_s)) / sum(requests)
 
 
-def _ab(text: str, command: str, wall_s: float) -> Reading | None:
+def _ab(text: str, command: str, wall_s: float) -> LoadFigures | None:
     done = re.findall(rf"^Complete requests:\s+({DIGITS})", text, re.MULTILINE)
     means = re.findall(rf"^Time per request:\s+({_NUMBER}) \[ms\] \(mean\)$", text, re.MULTILINE)
-    return _together(done, [float(mean) / 1e3 for mean in means])
+    return _combined(done, [float(mean) / 1e3 for mean in means])
 
 
-def _wrk(text: str, command: str, wall_s: float) -> Reading | None:
+def _wrk(text: str, command: str, wall_s: float) -> LoadFigures | None:
     done = re.findall(rf"({DIGITS}) requests in {_NUMBER}[a-z]+,", text)
     means = re.findall(rf"^[ \t]+Latency\s+({_NUMBER})(us|ms|s|m)\b", text, re.MULTILINE)
-    return _together(done, [float(mean) * _UNITS_S[unit] for mean, unit in means])
+    return _combined(done, [float(mean) * _UNITS_S[unit] for mean, unit in means])
 
 
-def _redis_benchmark(text: str, command: str, wall_s: float) -> Reading | None:
+def _redis_benchmark(text: str, command: str, wall_s: float) -> LoadFigures | None:
     if done := re.findall(rf"({DIGITS}) requests completed in", text):
         means = re.findall(rf"^[ \t]+avg[ \t]+min.*\n[ \t]+({_NUMBER})", text, re.MULTILINE)
-        return _together(done, [float(mean) / 1e3 for mean in means])
+        return _combined(done, [float(mean) / 1e3 for mean in means])
     # With -q or --csv it prints a line for each test, and the count is only in the command.
     rows = re.findall(rf'^"[^"\n]+","{_NUMBER}"(?:,"({_NUMBER})")?', text, re.MULTILINE)
     tests = len(rows) or len(re.findall(r": [\d.]+ requests per second", text))
@@ -54,7 +58,7 @@ def _redis_benchmark(text: str, command: str, wall_s: float) -> Reading | None:
     return tests * (int(each[1]) if each else _REDIS_DEFAULT_REQUESTS), latency
 
 
-def _memtier(text: str, command: str, wall_s: float) -> Reading | None:
+def _memtier(text: str, command: str, wall_s: float) -> LoadFigures | None:
     titles = re.search(r"^Type\s+Ops/sec.*$", text, re.MULTILINE)
     totals = re.search(r"^Totals\s+(.*)$", text, re.MULTILINE)
     if not (titles and totals) or text.count("\nTotals") > 1:
@@ -70,7 +74,7 @@ def _memtier(text: str, command: str, wall_s: float) -> Reading | None:
     return requests, None if latency_ms is None else latency_ms / 1e3
 
 
-_TOOLS: tuple[Callable[[str, str, float], Reading | None], ...] = (
+_TOOLS: tuple[Callable[[str, str, float], LoadFigures | None], ...] = (
     _ab,
     _wrk,
     _redis_benchmark,
@@ -78,7 +82,7 @@ _TOOLS: tuple[Callable[[str, str, float], Reading | None], ...] = (
 )
 
 
-def parse(text: str, command: str, wall_s: float) -> Reading:
+def parse(text: str, command: str, wall_s: float) -> LoadFigures:
     if len(text) > MAX_CHARACTERS:
         raise SgxprofError(
             "--load printed over 256 MiB, which is too much to read. Send its output to /dev/null, "

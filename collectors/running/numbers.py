@@ -1,4 +1,4 @@
-"""Numbers as tools print them in any locale.
+"""Patterns and parsers for numbers as tools print them, in any locale.
 
 A number has at most 20 digits, as a 64-bit counter has. The patterns match no part of a longer
 one, and take a bounded number of steps wherever they are tried.
@@ -17,11 +17,11 @@ DECIMAL = rf"(?:{COUNT})[.,]{DIGITS}"
 
 
 def count(text: str) -> int:
-    """A whole number, in which every separator is a thousands separator."""
+    """Parses a whole number, in which every separator is a thousands separator."""
     return int(re.sub(r"\D", "", text))
 
 
 def decimal(text: str) -> float:
-    """A number that its tool always prints with a fraction, so its last separator is the point."""
+    """Parses a number that its tool always prints with a fraction, so its last separator is the point."""
     *whole, fraction = re.split(r"[.,]", text)
     return float(f"{count(''.join(whole))}.{fraction}") if whole else float(count(fraction))

@@ -1,4 +1,4 @@
-"""What the user asks of a recording."""
+"""The options of `sgxprof record`, which `tune` shares. docs/record.md describes each flag."""
 
 import math
 from dataclasses import dataclass
@@ -13,24 +13,28 @@ DEFAULT_COPY_LIMIT_BYTES = GIB
 @dataclass(frozen=True)
 class Options:
     command: list[str]
-    native: str | None = None
-    passes: list[str] | None = None
-    once: bool = False  # the best timed pass alone
-    repeat: int | None = None
-    prepare: str | None = None
+    native: str | None = None  # a command that does the same work without an enclave
+    passes: list[str] | None = None  # the ways of running the program, if the user has named them
+    once: bool = False  # Only one timed run is to be made.
+    repeat: int | None = None  # the number of timed runs
+    prepare: str | None = None  # a shell command to run before each run
     timeout_s: float | None = None
+    # A copy of the program gets empty folders in place of the sealed ones, which it cannot read.
     scratch_mounts: bool = False
-    copy_limit_bytes: int = DEFAULT_COPY_LIMIT_BYTES  # of the files that a copy may write
-    yes: bool = False  # the program may run again, whatever it leaves behind
-    keep_arguments: bool = False  # the recording holds each command word for word
-    debug_gramine: Path | None = None
-    epc_bytes: int | None = None
-    serving: Serving | None = None
-    emulate: bool = False
-    manifest: Path | None = None  # for a plain command's forecast
-    only_copies: bool = False  # the user's own signed enclave never runs
-    shows_output: bool = True
-    deadline: float = math.inf  # on the monotonic clock; no run goes beyond it
+    # The most that is copied of the user's files, for a copy of the program to write to.
+    copy_limit_bytes: int = DEFAULT_COPY_LIMIT_BYTES
+    yes: bool = False  # The program may run again, whatever it leaves behind.
+    keep_arguments: bool = False  # The recording holds each command word for word.
+    debug_gramine: Path | None = None  # where a debug build of Gramine is installed
+    epc_bytes: int | None = None  # the memory that the CPU keeps for enclaves
+    serving: Serving | None = None  # how to put the program to work, if it is a server
+    emulate: bool = False  # The enclave runs on sgxprof's emulator of SGX hardware.
+    manifest: Path | None = None  # the settings that a forecast of a native command assumes
+
+    # These have no flag. `tune` sets them.
+    only_copies: bool = False  # The user's own signed enclave never runs.
+    shows_output: bool = True  # The user sees the output of the first run.
+    deadline: float = math.inf  # No run goes beyond this time on the monotonic clock.
 
     @property
     def requests_repeats(self) -> bool:

@@ -1,4 +1,8 @@
-"""Starting, timing and ending process trees, so that nothing outlives sgxprof."""
+"""Starts, times and ends the process trees of commands, so that nothing outlives sgxprof.
+
+A `Workspace` is sgxprof's temporary folder, together with the *guard*: a small process that stops
+whatever still runs, and removes the folder, even if sgxprof is killed.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ _REAP_WAIT_S = 60
 
 
 class Workspace:
-    """Leaving the `with` block removes the folder."""
+    """The temporary folder and its guard. Leaving the `with` block removes the folder."""
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.gettempdir(), f"sgxprof-{os.urandom(8).hex()}").resolve()
@@ -105,7 +109,10 @@ class ProcessTree:
         held: bool = False,
         has_tool: bool = False,
     ) -> None:
-        """With `has_tool`, `argv` begins with a tool, such as strace, that runs the program."""
+        """Starts the command. One that is `held` waits for `release`, so that it can be watched.
+
+        With `has_tool`, `argv` begins with a tool, such as strace, that runs the program.
+        """
         self._has_tool = has_tool
         self.status: int | None = None  # as a shell reports it
         self.usage: resource.struct_rusage | None = None
@@ -116,7 +123,9 @@ class ProcessTree:
         self.at_exit: list[Callable[[], None]] = []  # called while /proc still shows its figures
         self._daemons: set[int] = set()  # the sessions of members that left this one
         self._done = threading.Event()
-        self._strangers = {child.pid for child in psutil.Process().children()} if held else set()
+        self._earlier_children = (
+            {child.pid for child in psutil.Process().children()} if held else set()
+        )
         self._gate, theirs = socket.socketpair()
         if held:
             argv = _held_command(argv, gate_fd=theirs.fileno(), variables=env or os.environ)
@@ -174,12 +183,12 @@ class ProcessTree:
         return self._done.wait(timeout_s)
 
     def members(self) -> list[psutil.Process]:
-        """The living processes of this command. A held one also owns daemons that left it."""
+        """Lists the living processes of this command. A held one also owns daemons that left it."""
         found, sessions = [], set()
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error, OSError):
                 session = os.getsid(process.pid)
-                left_it = session not in self._workspace.sessions | self._strangers
+                left_it = session not in self._workspace.sessions | self._earlier_children
                 if session != self.pid and not (self._held and left_it):
                     continue
                 self.seen.add(process.pid)
@@ -192,7 +201,7 @@ class ProcessTree:
         return found
 
     def _report_daemons(self, sessions: set[int]) -> None:
-        """The guard forgets one that has ended, since its number can be given out again."""
+        """Tells the guard of sessions that began or ended. An ended one's number can be used again."""
         for session in sessions - self._daemons:
             self._workspace.tell_guard("started", session=session, has_tool=False)
         for session in self._daemons - sessions:
@@ -233,7 +242,7 @@ def probe(
     pass_fds: Sequence[int] = (),
     diagnose: Callable[[str], tuple[str, str] | None] = lambda _: None,
 ) -> str | None:
-    """Try a tool on something harmless. Returns what went wrong, or None."""
+    """Tries a tool on something harmless, and returns what went wrong, or None."""
     try:
         done = subprocess.run(
             argv,

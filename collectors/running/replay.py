@@ -1,4 +1,4 @@
-"""Gives every run the same standard input."""
+"""Gives every run of a program the same standard input, whether that is a file, a pipe or a terminal."""
 
 import contextlib
 import json

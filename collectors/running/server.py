@@ -1,4 +1,8 @@
-"""Drives a server through one run: until it is ready, through its load, and to its end."""
+"""Drives a server through one run: until it is ready, through its load, and to its end.
+
+The *load* is the user's command that sends requests. Only the time of the load is measured. With a
+duration in place of a load, the same steps measure a few seconds of a long job.
+"""
 
 from __future__ import annotations
 
@@ -20,19 +24,22 @@ from .stopping import sequence
 _IDLE_SHARE, _IDLE_S = 0.1, 0.2
 _UNANNOUNCED_IDLE_S = 1.0  # without a port, only idleness shows that the server is ready
 _SETTLE_LIMIT_S = 5  # a server that polls never falls idle
-_GIVE_UP_IDLE_S = 30
+_GIVE_UP_IDLE_S = 30  # A server that is idle for this long will not open its port.
 _JOB_START_S = 5  # a program with no port and no load that is busy for this long is a job
-_STOP_WAIT_S, _STOP_COMMAND_S = 10, 300
+_STOP_WAIT_S = 10  # for the status of a server that has ended
+_STOP_COMMAND_S = 300  # for the user's --stop command
 
 
 @dataclass(frozen=True)
 class Serving:
-    load: str | None = None
+    """The user's options for a server. Either `load` or `duration_s` is set."""
+
+    load: str | None = None  # a shell command
     duration_s: float | None = None
-    port: int | None = None
-    requests: int | None = None
-    stop: str | None = None
-    warm_up: str | None = None  # a load that comes before the window
+    port: int | None = None  # The server is ready once it has opened this port.
+    requests: int | None = None  # how many the load makes, if its output does not say
+    stop: str | None = None  # a shell command that shuts the server down
+    warm_up: str | None = None  # a load that runs first, and is not measured
 
 
 def _ports(processes: list[psutil.Process]) -> set[int]:
@@ -52,7 +59,7 @@ def port_is_taken(port: int) -> bool:
 
 
 class _Idleness:
-    """For how long a process tree has done next to nothing."""
+    """Tracks for how long a process tree has used next to no CPU time."""
 
     def __init__(self, process: ProcessTree) -> None:
         self._process = process
@@ -69,25 +76,31 @@ class _Idleness:
 
 
 class ServerDriver:
+    """Is called with a run that has begun, and returns why that was cut short, if it was."""
+
     def __init__(self, serving: Serving, workspace: Workspace, *, shown: bool) -> None:
+        """With `shown`, the user sees the load's output."""
         self._serving, self._workspace, self._shown = serving, workspace, shown
         self._is_job = False
 
-    def __call__(self, watch: RunMonitor, result: RunResult) -> Stop | None:
-        process = watch.process
+    def __call__(self, monitor: RunMonitor, result: RunResult) -> Stop | None:
+        process = monitor.process
         try:
-            ready_s = self._await_ready(watch, result)
+            ready_s = self._await_ready(monitor, result)
             if isinstance(ready_s, float):
-                return self._serve(watch, result, ready_s)
+                return self._serve(monitor, result, ready_s)
             return ready_s
         finally:
             # Even after Ctrl-C, the server gets the chance to save its state.
             if process.members():
-                self._shut_down(watch, result)
+                self._shut_down(monitor, result)
 
-    def _await_ready(self, watch: RunMonitor, result: RunResult) -> float | Stop | None:
-        """Returns the seconds that it took. The port is watched, not connected to."""
-        process, port = watch.process, self._serving.port
+    def _await_ready(self, monitor: RunMonitor, result: RunResult) -> float | Stop | None:
+        """Returns the seconds until the server was ready. If it never was, sets `result.problem`.
+
+        The port is looked for in /proc, since a connection would be a request.
+        """
+        process, port = monitor.process, self._serving.port
         idle, built = _Idleness(process), process.started
 
         def settled(wait_s: float) -> bool:
@@ -96,14 +109,14 @@ class ServerDriver:
             members = process.members()
             if not members or (port and port in _ports(members)):
                 return True
-            built = time.monotonic() if watch.is_building else built
+            built = time.monotonic() if monitor.is_building else built
             if not (port or self._serving.load or idle.seconds() > _IDLE_S):
                 self._is_job = time.monotonic() > built + _JOB_START_S
             return self._is_job or idle.seconds() > (
                 _GIVE_UP_IDLE_S if port else _UNANNOUNCED_IDLE_S
             )
 
-        if stopped := watch.until(settled):
+        if stopped := monitor.until(settled):
             result.problem = "the server was not ready in time", "Check --port and --timeout."
             return stopped
         members = process.members()
@@ -124,30 +137,30 @@ class ServerDriver:
             )
         return None if result.problem else ready_s
 
-    def _await_idle(self, watch: RunMonitor, limit_s: float) -> bool:
-        idle, deadline = _Idleness(watch.process), time.monotonic() + limit_s
+    def _await_idle(self, monitor: RunMonitor, limit_s: float) -> bool:
+        idle, deadline = _Idleness(monitor.process), time.monotonic() + limit_s
         while idle.seconds() < _IDLE_S:
             if time.monotonic() > deadline:
                 return False
-            watch.poll()
+            monitor.poll()
             time.sleep(0.02)
         return True
 
-    def _serve(self, watch: RunMonitor, result: RunResult, ready_s: float) -> Stop | None:
-        process, serving, run = watch.process, self._serving, result.run
+    def _serve(self, monitor: RunMonitor, result: RunResult, ready_s: float) -> Stop | None:
+        process, serving, run = monitor.process, self._serving, result.run
         if serving.warm_up:
-            self._run_load(watch, result, serving.warm_up)
+            self._run_load(monitor, result, serving.warm_up)
         if not self._is_job:
-            self._await_idle(watch, _SETTLE_LIMIT_S)
-        watch.window(True)
+            self._await_idle(monitor, _SETTLE_LIMIT_S)
+        monitor.window(True)
         before = usage.read(member.pid for member in process.members())
         if serving.load:
-            stopped, run.wall_s, text = self._run_load(watch, result, serving.load)
+            stopped, run.wall_s, text = self._run_load(monitor, result, serving.load)
             after = usage.read(member.pid for member in process.members())
         else:
-            stopped, run.wall_s, after = self._pass_time(watch, before)
+            stopped, run.wall_s, after = self._pass_time(monitor, before)
             text = ""
-        watch.window(False)
+        monitor.window(False)
 
         used = usage.since(before, after)
         run.cpu_s, run.system_s, run.faults = used.cpu_s, used.system_s, used.faults
@@ -170,24 +183,24 @@ class ServerDriver:
         return stopped
 
     def _pass_time(
-        self, watch: RunMonitor, before: dict[int, usage.Usage]
+        self, monitor: RunMonitor, before: dict[int, usage.Usage]
     ) -> tuple[Stop | None, float, dict[int, usage.Usage]]:
         """Returns why it was stopped, how long it took, and each process's latest usage."""
         duration_s, latest, started = self._serving.duration_s or 0, dict(before), time.monotonic()
-        what = (
+        news = (
             "The job is at work: measuring" if self._is_job else "The server is ready: send it load"
         )
-        print(f"{what} for {duration_s:g} s.", file=sys.stderr)
+        print(f"{news} for {duration_s:g} s.", file=sys.stderr)
 
         def has_passed(wait_s: float) -> bool:
             time.sleep(max(min(started + duration_s - time.monotonic(), wait_s), 0))
-            latest.update(now := usage.read(member.pid for member in watch.process.members()))
+            latest.update(now := usage.read(member.pid for member in monitor.process.members()))
             return not now or time.monotonic() >= started + duration_s
 
-        return watch.until(has_passed), time.monotonic() - started, latest
+        return monitor.until(has_passed), time.monotonic() - started, latest
 
     def _run_load(
-        self, watch: RunMonitor, result: RunResult, command: str
+        self, monitor: RunMonitor, result: RunResult, command: str
     ) -> tuple[Stop | None, float, str]:
         path = self._workspace.folder / "load-output"
         with (
@@ -198,7 +211,7 @@ class ServerDriver:
                 stdio=(subprocess.DEVNULL, sink.fileno(), sink.fileno()),
             ) as load,
         ):
-            stopped = watch.until(load.wait)
+            stopped = monitor.until(load.wait)
         with path.open(errors="replace") as output:
             text = output.read(load_output.MAX_CHARACTERS + 1)  # one more shows that it is too long
         if self._shown:
@@ -211,21 +224,21 @@ class ServerDriver:
             )
         return stopped, load.ended - load.started, text
 
-    def _shut_down(self, watch: RunMonitor, result: RunResult) -> None:
+    def _shut_down(self, monitor: RunMonitor, result: RunResult) -> None:
         """Asks the server to end, and waits. Whatever is left after that is killed by the caller."""
-        process, stop_command = watch.process, self._serving.stop
+        process, stop_command = monitor.process, self._serving.stop
         if stop_command:
             quiet = (subprocess.DEVNULL,) * 3
             with ProcessTree(self._workspace, ["sh", "-c", stop_command], stdio=quiet) as stop:
                 stop.wait(_STOP_COMMAND_S)
             if stop.status:
                 result.warnings.append(f"--stop exited with status {stop.status}.")
-            if sequence.wait_for_end(process.program_pids, meanwhile=watch.poll):
+            if sequence.wait_for_end(process.program_pids, meanwhile=monitor.poll):
                 return
             result.warnings.append("The server did not end after --stop, and was stopped.")
-        elif not self._is_job and not self._await_idle(watch, _SETTLE_LIMIT_S):
+        elif not self._is_job and not self._await_idle(monitor, _SETTLE_LIMIT_S):
             result.warnings.append("The server was still busy when it was stopped.")
-        watch.was_asked_to_end = True
+        monitor.was_asked_to_end = True
         was_heard = sequence.ask(process.program_pids)
-        if was_heard and not sequence.wait_for_end(process.program_pids, meanwhile=watch.poll):
+        if was_heard and not sequence.wait_for_end(process.program_pids, meanwhile=monitor.poll):
             result.warnings.append("The server did not end when asked to, and was killed.")

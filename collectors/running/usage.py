@@ -1,4 +1,4 @@
-"""CPU time and faults of running processes, from /proc. It needs no rights over them."""
+"""Reads the CPU time, page faults and state of running processes from /proc."""
 
 from __future__ import annotations
 
@@ -19,19 +19,26 @@ class Usage(NamedTuple):
 
 
 def read(pids: Iterable[int]) -> dict[int, Usage]:
-    tick_s, found = 1 / os.sysconf("SC_CLK_TCK"), {}
+    """Returns the usage of those of the processes that still exist."""
+    tick_s = 1 / os.sysconf("SC_CLK_TCK")
+    usages = {}
     for pid in pids:
         with contextlib.suppress(OSError):
+            # These are the fields of proc_pid_stat(5) from the third on.
             fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-            minor, _, major, _, user, system = map(int, fields[7:13])
-            caught = bool(int(fields[31]) >> (signal.SIGCONT - 1) & 1)
-            times = ((user + system) * tick_s, system * tick_s)
-            found[pid] = Usage(*times, minor + major, caught, int(fields[17]))
-    return found
+            minor_faults, _, major_faults, _, user_ticks, system_ticks = map(int, fields[7:13])
+            usages[pid] = Usage(
+                cpu_s=(user_ticks + system_ticks) * tick_s,
+                system_s=system_ticks * tick_s,
+                faults=minor_faults + major_faults,
+                catches_sigcont=bool(int(fields[31]) >> (signal.SIGCONT - 1) & 1),
+                threads=int(fields[17]),
+            )
+    return usages
 
 
 def is_running(pid: int, tid: int) -> bool:
-    """Or ready to."""
+    """Says whether a thread is on a CPU, or is waiting only for one."""
     with contextlib.suppress(OSError):
         stat = Path(f"/proc/{pid}/task/{tid}/stat").read_bytes()
         return stat.rpartition(b")")[2].split()[0] == b"R"
@@ -39,7 +46,7 @@ def is_running(pid: int, tid: int) -> bool:
 
 
 def blocked_in(pid: int, tid: int) -> int | None:
-    """The number of the system call."""
+    """Returns the number of the system call in which a thread is blocked, if it is."""
     try:
         word = Path(f"/proc/{pid}/task/{tid}/syscall").read_bytes().partition(b" ")[0]
     except OSError:
@@ -48,7 +55,7 @@ def blocked_in(pid: int, tid: int) -> int | None:
 
 
 def scheduled_ns(pid: int, tid: int) -> tuple[int, int]:
-    """For how long a thread has run, and has waited for a core."""
+    """Returns for how long a thread has run, and for how long it has waited for a CPU."""
     with contextlib.suppress(OSError, ValueError):
         ran, queued, *_ = Path(f"/proc/{pid}/task/{tid}/schedstat").read_bytes().split()
         return int(ran), int(queued)
@@ -56,10 +63,10 @@ def scheduled_ns(pid: int, tid: int) -> tuple[int, int]:
 
 
 def since(before: dict[int, Usage], after: dict[int, Usage]) -> Usage:
-    """What the processes in `after` used in between."""
+    """Returns the sum of what the processes in `after` used between the two readings."""
     pairs = [(now, before.get(pid, Usage())) for pid, now in after.items()]
     return Usage(
-        sum(now.cpu_s - then.cpu_s for now, then in pairs),
-        sum(now.system_s - then.system_s for now, then in pairs),
-        sum(now.faults - then.faults for now, then in pairs),
+        cpu_s=sum(now.cpu_s - then.cpu_s for now, then in pairs),
+        system_s=sum(now.system_s - then.system_s for now, then in pairs),
+        faults=sum(now.faults - then.faults for now, then in pairs),
     )

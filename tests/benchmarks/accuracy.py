@@ -160,7 +160,9 @@ def judge(machine, case, setting, calibration, passes):
     unexplained = result["unexplained_s"] / result["overhead_s"]
     if case.cause is None:
         extra = sizes.keys() - {"startup", "debug_build"}
-        return f"- | {', '.join(sizes)} | | | | {unexplained:+.0%}", ["false alarm"] * bool(extra)
+        return f"- | {', '.join(sizes)} | | | | {unexplained:+.0%}", [
+            "false alarm"
+        ] if extra else []
 
     means = {key: statistics.mean(values) for key, values in times.items()}
     with_it, *without = (means[index, 0] - means[index, 1] for index in range(len(variants)))
@@ -173,7 +175,7 @@ def judge(machine, case, setting, calibration, passes):
         "false alarm": case.absent in sizes,
     }
     row = f"{case.cause} | {first} | {truth_s:.2f} | {found_s:.2f} | {error:+.0%} | {unexplained:+.0%}"
-    busy = ["(busy machine)"] * bool(result["disturbance"])
+    busy = ["(busy machine)"] if result["disturbance"] else []
     return row, [name for name, failed in failures.items() if failed] + busy
 
 
@@ -189,7 +191,9 @@ def with_wrong_costs(machine, setting, calibration, passes):
         result = machine.explain(folder, "--calibration", "changed.json")
         failed = [check["id"] for check in result["checks"] if not check["passed"]]
         advised = {piece["cause"] for piece in result["advice"]} - {"transitions", "startup"}
-        failures = ["check"] * (bool(failed) == (factor == 1)) + ["advice"] * bool(advised)
+        failures = ["check"] if bool(failed) == (factor == 1) else []
+        if advised:
+            failures.append("advice")
         yield f"cost x {factor} | - | failed: {', '.join(failed) or 'none'} | | | |", failures
 
 
@@ -222,7 +226,8 @@ def main(wanted, folder):
 
 
 if __name__ == "__main__":
-    if problem := rig.missing("release", *["debug"] * ("debug-passes" in sys.argv)):
+    builds = ["release", "debug"] if "debug-passes" in sys.argv else ["release"]
+    if problem := rig.missing(*builds):
         sys.exit(f"Cannot measure accuracy: {problem}.")
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(main(sys.argv[1:], Path(scratch)) > 0)

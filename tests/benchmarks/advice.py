@@ -64,7 +64,9 @@ CASES = {
     "node_etl": fixed("node_etl", "etl.js 20000", "appendAudit"),
     "rust_csv": fixed("rust_csv", "20000", "main::emit_row"),
     "go_quotes": Case(
-        *("go_quotes", "18392", {"main.loadRates": "cached", "main.auditRequest": "buffered"}),
+        "go_quotes",
+        "18392",
+        {"main.loadRates": "cached", "main.auditRequest": "buffered"},
         port=18392,
         load="ab -q -n 3000 -c 2 http://127.0.0.1:18392/",
     ),
@@ -89,7 +91,7 @@ def with_unchecked_bytecode(manifest, folder):
             "--invalidation-mode",
         ]
         subprocess.run([*compileall, "unchecked-hash", copy])
-        trusted = [one for one in trusted if not one["uri"].startswith(mount["uri"] + "/")]
+        trusted = [entry for entry in trusted if not entry["uri"].startswith(mount["uri"] + "/")]
         trusted += [
             {"uri": f"file:{p}", "sha256": digest(p)} for p in copy.rglob("*") if p.is_file()
         ]
@@ -119,7 +121,7 @@ def following(case, piece, folder):
 
 
 def record(machine, case, folder, *options):
-    serving = ["--port", case.port, "--load", case.load] * bool(case.load)
+    serving = ["--port", case.port, "--load", case.load] if case.load else []
     command = ["gramine-sgx", case.example, *shlex.split(case.arguments)]
     machine.record(folder, *serving, *options, "--", *command, knobs=DELAYS | case.knobs)
 
@@ -128,13 +130,16 @@ def judge(machine, case, calibration):
     folder = machine.example(case.example, changes=case.changes)
     record(machine, case, folder, "--repeat=1")
     pieces = machine.explain(folder, "--calibration", calibration)["advice"][:3]
-    cases = [case, *(following(case, one, folder) if one["saving_s"] else None for one in pieces)]
+    cases = [
+        case,
+        *(following(case, piece, folder) if piece["saving_s"] else None for piece in pieces),
+    ]
     folders = {
         number: folder
-        if one.changes == case.changes
-        else machine.example(one.example, changes=one.changes)
-        for number, one in enumerate(cases)
-        if one
+        if variant.changes == case.changes
+        else machine.example(variant.example, changes=variant.changes)
+        for number, variant in enumerate(cases)
+        if variant
     }
     times = {number: [] for number in folders}
     for number in interleave(list(times), ROUNDS if len(times) > 1 else 0):

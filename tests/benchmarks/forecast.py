@@ -111,9 +111,9 @@ def counts(machines, wanted):
     for name, (port_number, load, native) in wanted(SERVERS).items():
         folder, ledger = machine.example(name), machine.folder / "ledger.jsonl"
         totals = []
-        for one in ("true", load.format(10000)):
+        for load_command in ("true", load.format(10000)):
             ledger.unlink(missing_ok=True)
-            arguments = ["--once", "--port", port_number, "--load", one]
+            arguments = ["--once", "--port", port_number, "--load", load_command]
             machine.record(folder, *arguments, "--", "gramine-sgx", name, knobs={"LEDGER": ledger})
             totals.append(rig.read_ledger(ledger)["ocalls"])
         options = ["--port", port_number, "--load", load.format(10000)]
@@ -187,7 +187,7 @@ def published(machines, wanted):
             for end in ("", "_high", "_low")
         )
         native_us, sgx_us = (1e6 / rate for rate in rates)
-        shares = (native_us / (native_us + one) for one in (added_us, most_us, least_us))
+        shares = (native_us / (native_us + extra_us) for extra_us in (added_us, most_us, least_us))
         outside = not least_us <= sgx_us - native_us <= most_us
         missed += outside
         cells = (
@@ -213,7 +213,7 @@ def main(words, folder):
     names = set(words) & {*PROGRAMS, *SERVERS}
 
     def wanted(table):
-        return {name: one for name, one in table.items() if name in names or not names}
+        return {name: case for name, case in table.items() if name in names or not names}
 
     return sum(part(machines, wanted) for part in parts or (counts, times, published))
 

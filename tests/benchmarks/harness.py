@@ -22,11 +22,11 @@ def round_trip(machine, scratch):
     summary = bench(
         machine, scratch, "syscalls", "cpu", "--runner=gramine-sgx", "--runner", planted
     )
-    rows = {(one["module"], one["runner"]): one for one in summary["ratios"]}
+    rows = {(ratio["module"], ratio["runner"]): ratio for ratio in summary["ratios"]}
     for module in ("write", "getppid", "sort", "fourier", "huffman", "lu"):
-        one = rows[module, "planted"]
-        added_s = 1 / one["ops_per_s"] - 1 / rows[module, "gramine-sgx"]["ops_per_s"]
-        figure = f"{added_s * 1e6:+.2f} µs, {one['slowdown']:.2f}x ({one['low']:.2f} to {one['high']:.2f})"
+        planted = rows[module, "planted"]
+        added_s = 1 / planted["ops_per_s"] - 1 / rows[module, "gramine-sgx"]["ops_per_s"]
+        figure = f"{added_s * 1e6:+.2f} µs, {planted['slowdown']:.2f}x ({planted['low']:.2f} to {planted['high']:.2f})"
         if module == "write":
             report(
                 "a planted 7 µs in `write`",
@@ -35,14 +35,19 @@ def round_trip(machine, scratch):
                 abs(added_s / ROUND_TRIP_S - 1) <= 0.2,
             )
         else:
-            report(f"in `{module}`", figure, "the interval holds 1", one["low"] <= 1 <= one["high"])
+            report(
+                f"in `{module}`",
+                figure,
+                "the interval holds 1",
+                planted["low"] <= 1 <= planted["high"],
+            )
 
 
 def knee(machine, scratch):
     knobs = {"EPC_MIB": EPC_MIB, "EPC_FAULT_NS": 2000}
     summary = bench(machine, scratch, "memory", "--runner=gramine-sgx", "--rounds=3", knobs=knobs)
-    knees = [one for one in summary["knees"] if one["kind"] == "epc"]
-    spans = {(one["below_bytes"] >> 20, one["above_bytes"] >> 20) for one in knees}
+    knees = [knee for knee in summary["knees"] if knee["kind"] == "epc"]
+    spans = {(knee["below_bytes"] >> 20, knee["above_bytes"] >> 20) for knee in knees}
     figure = f"{len(knees)} of 5 modules, between {sorted(spans)} MiB"
     found = spans and all(below < EPC_MIB < above for below, above in spans)
     report(f"a planted EPC of {EPC_MIB} MiB", figure, "found", found)
@@ -50,8 +55,8 @@ def knee(machine, scratch):
 
 def same(machine, scratch):
     summaries = [bench(machine, scratch, "--runner=native", "--runner=native") for _ in range(2)]
-    ratios = [one for summary in summaries for one in summary["ratios"] if one["slowdown"]]
-    held = sum(one["low"] <= 1 <= one["high"] for one in ratios)
+    ratios = [ratio for summary in summaries for ratio in summary["ratios"] if ratio["slowdown"]]
+    held = sum(ratio["low"] <= 1 <= ratio["high"] for ratio in ratios)
     report(
         "native against native",
         f"{held} of {len(ratios)} intervals hold 1",

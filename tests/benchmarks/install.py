@@ -24,8 +24,8 @@ def timed(run, *arguments, **options):
 def main(*pythons):
     dist = rig.ROOT / "dist"
     cases = [
-        (one, "wheel", ["--find-links", dist, "--only-binary=sgxprof", "sgxprof"])
-        for one in (sys.executable, *pythons)
+        (python, "wheel", ["--find-links", dist, "--only-binary=sgxprof", "sgxprof"])
+        for python in (sys.executable, *pythons)
     ]
     cases += [
         (sys.executable, "sdist", [next(dist.glob("*.tar.gz"))]),

@@ -66,7 +66,7 @@ def own_manifests(source):
         ]
     )
     wrong = {
-        path.name: [one.text for one in errors]
+        path.name: [error.text for error in errors]
         for path in paths
         if (errors := mutations.errors(path.read_text(), (1, 9)))
     }
@@ -80,7 +80,8 @@ def main(count="300", first_seed="0"):
         own_manifests(Path(source))
     builds = {"release": (1, 9)} | ({} if rig.missing_old() else {"old": (1, 7)})
     cases = {
-        build: list(prepared(one, int(count), int(first_seed))) for build, one in builds.items()
+        build: list(prepared(machine, int(count), int(first_seed)))
+        for build, machine in builds.items()
     }
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         results = pool.map(lambda build: compare(build, cases[build], folder), builds)

@@ -48,8 +48,10 @@ def looping(machine):
 def loop(machine, passes, calls, knobs):
     """The seconds of an OCALL in the median block, which a spell of the machine does not move."""
     folder, command = looping(machine), ["gramine-sgx", "loop", calls]
-    debug = ["--debug-gramine", rig.PREFIXES["debug"]] * (passes == "ocall_inner")
-    options = [rig.SGXPROF, "record", *debug, "--repeat=1", "--passes", passes, "--"] * bool(passes)
+    debug = ["--debug-gramine", rig.PREFIXES["debug"]] if passes == "ocall_inner" else []
+    options = (
+        [rig.SGXPROF, "record", *debug, "--repeat=1", "--passes", passes, "--"] if passes else []
+    )
     done = machine.run([*options, *command], folder, knobs=knobs, check=True)
     blocks = [float(text) / 10_000 for text in re.findall(r"block (\S+)", done.stdout)]
     return statistics.median(blocks)
@@ -72,7 +74,7 @@ def whole_run(machine, _):
         times[index].append(loop(machine, cases[index][0], 200_000, cases[index][1]))
     report("The loop's OCALLs a second", f"{1 / statistics.median(times[0]):,.0f}")
     for (passes, knobs, most), own in zip(cases[1:], times[1:], strict=True):
-        found, words = ratio(own, times[0]), ", 1 µs a word" * (knobs is slow_words)
+        found, words = ratio(own, times[0]), ", 1 µs a word" if knobs is slow_words else ""
         figure = f"{found.value - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})"
         report(f"`{passes}`{words}", figure, f"under {most:.0%}", found.value - 1 < most)
     if not rig.missing("debug"):

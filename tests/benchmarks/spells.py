@@ -29,9 +29,9 @@ def main(seeds):
         for pick in map(random.Random, seeds):
             unchanged, slower = (compared(pick, spell, factor) for factor in (1, 1.1))
             counts = (
-                sum(one.verdict != "same" for one in unchanged),
-                sum(one.verdict != "same" or one.small for one in unchanged),
-                sum(one.verdict == "grew" for one in slower),
+                sum(change.verdict != "same" for change in unchanged),
+                sum(change.verdict != "same" or change.small for change in unchanged),
+                sum(change.verdict == "grew" for change in slower),
             )
             for found, count in zip(shares.values(), counts, strict=True):
                 found.append(count / PAIRS)

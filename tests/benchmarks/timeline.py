@@ -31,7 +31,7 @@ def phases(machine, _):
         )
         result, lengths = machine.explain(folder), list(map(float, printed.groups()))
         starts, end_s = (
-            {one["name"]: one["start_s"] for one in result["phases"]},
+            {phase["name"]: phase["start_s"] for phase in result["phases"]},
             result["phases"][-1]["end_s"],
         )
         names = ("load_index", "warm_cache", "serve_request")
@@ -41,11 +41,14 @@ def phases(machine, _):
         ]
         if max(errors[-3:]) > 0.05:
             print(
-                printed[0], starts, [one["function"] for one in result["stalls"]], file=sys.stderr
+                printed[0],
+                starts,
+                [stall["function"] for stall in result["stalls"]],
+                file=sys.stderr,
             )
-        waited += [one["seconds"] for one in result["waits"] if one["kind"] == "sleep"]
+        waited += [wait["seconds"] for wait in result["waits"] if wait["kind"] == "sleep"]
         stalls += any(
-            one["function"] == "checkpoint" and one["period_s"] for one in result["stalls"]
+            stall["function"] == "checkpoint" and stall["period_s"] for stall in result["stalls"]
         )
     report(
         "`phases`: the worst of 15 boundaries",
@@ -75,10 +78,10 @@ def steady(machine, _):
             knobs=DELAYS,
         )
         result = machine.explain(folder)
-        found = [one["name"] for one in result["phases"][2:]] + [
-            one["function"] for one in result["stalls"]
+        found = [phase["name"] for phase in result["phases"][2:]] + [
+            stall["function"] for stall in result["stalls"]
         ]
-        false += [f"{name}: {', '.join(found)}"] * (len(found) > 1)
+        false += [f"{name}: {', '.join(found)}"] if len(found) > 1 else []
     report(
         "False phases or stalls in 20 steady runs", "; ".join(false) or "none", "none", not false
     )
@@ -89,7 +92,7 @@ def _costs(machine, title, path, times):
     result = machine.explain(path.parent, path)
     seconds = time.monotonic() - started
     machine.run([rig.SGXPROF, "explain", path, "-o", "report.html"], path.parent, check=True)
-    stored = sum(one.stat().st_size for one in path.rglob("*") if one.is_file()) / MIB
+    stored = sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) / MIB
     page = (path.parent / "report.html").stat().st_size / 1e6
     report(f"{title}: the recording", f"{stored:.2f} MiB", f"{20 * times} MiB", stored < 20 * times)
     report(f"{title}: `explain`", f"{seconds:.1f} s", f"{3 * times} s", seconds < 3 * times)
@@ -125,7 +128,7 @@ def many_threads(machine, scratch):
 def a_day(machine, scratch):
     path = builders.saved(stories.a_day().recording(), scratch / "day")
     found = [
-        f"{one['length_s']:.2f} s" for one in _costs(machine, "A built day", path, 2)["stalls"]
+        f"{stall['length_s']:.2f} s" for stall in _costs(machine, "A built day", path, 2)["stalls"]
     ]
     report("A stall of 0.2 s in it", ", ".join(found) or "not found", "found", len(found) == 1)
 

@@ -44,8 +44,13 @@ def run(options: argparse.Namespace) -> int:
     paths, limits = (options.before, options.after), dict(options.fail_over)
     tables = [results_csv.locate(path) for path in paths]
     if tables[0] and tables[1]:
-        rows = results_csv.read(tables[0]), results_csv.read(tables[1])
-        result = benchmarks.compare(str(tables[0]), str(tables[1]), *rows, limits)
+        result = benchmarks.compare(
+            before_name=str(tables[0]),
+            after_name=str(tables[1]),
+            before=results_csv.read(tables[0]),
+            after=results_csv.read(tables[1]),
+            limits=limits,
+        )
     elif any(tables):
         table, other = paths if tables[0] else reversed(paths)
         raise UsageError(

@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from ...core.costs import Costs
     from ...core.recording import Recording
 
-_LARGEST = 1 << 31  # of a count or of seconds; the kernel takes no more for a pid or a wait
+# Counts and seconds must be under this, since the kernel takes no more for a pid or a wait.
+_LARGEST = 1 << 31
 
-
-_OF_OTHER_FORMATS = ".pdf .png .jpg .jpeg .gif .svg .html .csv .xlsx .doc .docx .odt .zip".split()  # noqa: SIM905
+# An output file with one of these endings must really be of that format.
+_KNOWN_ENDINGS = ".pdf .png .jpg .jpeg .gif .svg .html .csv .xlsx .doc .docx .odt .zip".split()  # noqa: SIM905
 
 
 def any_size(text: str) -> int:
@@ -84,7 +85,7 @@ def add_costs(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_costs(options: argparse.Namespace, recording: Recording) -> list[Costs]:
-    """One for each platform. Beside several, a calibration is one more."""
+    """Returns the unit costs of each --platform. With several of those, --calibration adds one."""
     from ...analyzers.runtimes.models import choose_costs
     from ...core.costs import Costs, platforms
     from ..workflows import calibrations
@@ -127,9 +128,10 @@ def open_recording(folder: Path | None) -> Recording:
 
 
 def format_of(output: str | None, by_ending: dict[str, str], default: str) -> str:
+    """Chooses a format by the ending of the output file's name."""
     ending = Path(output or "").suffix.lower()
-    if ending in _OF_OTHER_FORMATS and ending not in by_ending:
-        hint = " A browser prints a page or an SVG to PDF." * (ending == ".pdf")
+    if ending in _KNOWN_ENDINGS and ending not in by_ending:
+        hint = " A browser prints a page or an SVG to PDF." if ending == ".pdf" else ""
         raise UsageError(
             f"This command writes no {ending} file. End the name with one of {', '.join(by_ending)}, "
             f"or choose with --format.{hint}"
@@ -138,7 +140,7 @@ def format_of(output: str | None, by_ending: dict[str, str], default: str) -> st
 
 
 def emit(data: bytes, output: str | None) -> None:
-    """Write a result to stdout, or to the file that the user named."""
+    """Writes a result to stdout, or to the file that the user named."""
     from ...core.recording import is_stored_data
 
     if output in (None, "-"):

@@ -13,7 +13,7 @@ from ...analyzers.runtimes.gramine.tally import host_calls_of_interest
 from ...collectors.host import epc, machine, tracing
 from ...collectors.host.passes import SYSCALLS, TIMING
 from ...collectors.running import usage
-from ...collectors.running.contention import Meter
+from ...collectors.running.contention import ContentionMeter
 from ...collectors.running.process import Workspace
 from ...collectors.runtimes.gramine.fault_counter import Tracker
 from ...collectors.runtimes.gramine.loader import is_loader
@@ -47,11 +47,11 @@ def _watch(
     size_bytes: int | None,
     onlooker: attached_session.AttachedSampler | None,
 ) -> None:
-    meter, tracker = Meter(), Tracker()
+    meter, tracker = ContentionMeter(), Tracker()
 
     def look() -> dict[int, usage.Usage]:
         family = _family(process)
-        meter.look(member.pid for member in family)
+        meter.read_threads(member.pid for member in family)
         tracker.find(family)
         tracker.look()
         if onlooker:
