@@ -1,4 +1,7 @@
-"""What all of sgxprof shares. The names listed here are public; the modules are not."""
+"""The data types, file formats and small helpers that all other packages of sgxprof share.
+
+Users may rely on the names in `__all__`. The modules of this package are not a public interface.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +14,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> type:
-        """`--help` imports this package too, and loading msgspec would double its time."""
+        """Imports `Recording` on first use, since msgspec would double the time of `--help`."""
         if name != "Recording":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from .recording import Recording

@@ -1,4 +1,9 @@
-"""Unit costs: this machine's where they were calibrated, otherwise published ones."""
+"""The unit costs of SGX: how many seconds one event takes, such as a call out of the enclave.
+
+Analysis multiplies counts of events by these costs. A cost is "calibrated" if `sgxprof calibrate`
+measured it on the user's machine. Otherwise it is a "published" figure from costs.toml, for a
+"platform", which is a generation of SGX CPUs. docs/calibrate.md lists the names of the costs.
+"""
 
 from __future__ import annotations
 
@@ -17,54 +22,97 @@ from .facts import Calibration, Gramine, Machine
 from .statistics import Estimate
 from .units import MIB
 
+# Where a cost comes from. "measured" means that it was derived from the recording being explained.
 Basis = Literal["measured", "calibrated", "published"]
 
-# The EPC of CPUs before Ice Lake servers is at most 256 MiB.
-_LARGEST_CLIENT_EPC_BYTES = 256 * MIB
-# A cost is calibrated in a tight loop, and a real program has other things in its caches.
-_TRANSFER = Estimate(0.9, 1, 1.15)
+# The name of Intel's SGX SDK as a runtime, in recordings and calibrations.
 SDK = "sgx-sdk"
-_OF_ANY_RUNTIME = (
-    *("ecall", "sdk_ocall", "switchless", "ocall_byte", "host_call", "aex", "trap", "build_gib"),
-    *("first_touch", "epc_reload", "edmm_page", "cache_miss", "native_miss"),
+
+# CPUs before Ice Lake servers have at most this much protected memory (EPC).
+_LARGEST_CLIENT_EPC_BYTES = 256 * MIB
+# A cost is calibrated in a tight loop, while a real program has other things in its caches. So a
+# calibrated cost is widened by this factor. It is an assumed margin, and was not measured.
+_CALIBRATION_MARGIN = Estimate(0.9, 1, 1.15)
+# These are costs of the hardware, of Linux or of the SDK, so they also apply without Gramine.
+_COSTS_WITHOUT_GRAMINE = (
+    "ecall",
+    "sdk_ocall",
+    "switchless",
+    "ocall_byte",
+    "host_call",
+    "aex",
+    "trap",
+    "build_gib",
+    "first_touch",
+    "epc_reload",
+    "edmm_page",
+    "cache_miss",
+    "native_miss",
 )
 
 
 class Cost(Struct, kw_only=True, frozen=True):
+    """The time that one event takes, as a range, and where that figure comes from."""
+
     seconds: Estimate
     basis: Basis
-    upper_bound: bool = False  # measured on an older generation of CPU
+    # True if the figure was measured on an older generation of CPU, and may be too high here.
+    upper_bound: bool = False
 
 
-class _Published(Struct, kw_only=True):
-    range_s: tuple[float, float, float]
+class _PublishedCost(Struct, kw_only=True):
+    """One cost as costs.toml gives it."""
+
+    range_s: tuple[float, float, float]  # The low, the typical and the high value.
     source: str
-    any_cpu: bool = False
+    any_cpu: bool = False  # True if the cost does not depend on the generation of the CPU.
 
 
 class Platform(Struct, kw_only=True):
+    """A generation of SGX CPUs, as costs.toml describes it."""
+
     title: str
     epc_mib: int
-    cache_mib: int  # the working set up to which memory encryption costs nothing
-    traps_rdtsc: bool
+    cache_mib: int  # Memory encryption costs nothing for a working set up to this size.
+    traps_rdtsc: bool  # True if the RDTSC instruction faults inside an enclave.
     clock_ghz: float
-    costs: dict[str, _Published]
-    inherits: str | None = None
+    costs: dict[str, _PublishedCost]
+    inherits: str | None = None  # The older platform that supplies the costs missing here.
 
 
 @functools.cache
 def platforms() -> dict[str, Platform]:
+    """Returns the platforms in costs.toml, by name."""
     text = Path(__file__).with_name("costs.toml").read_text(encoding="utf-8")
     return msgspec.convert(tomli.loads(text), dict[str, Platform])
 
 
 def default_platform(machine: Machine) -> str:
-    small = machine.epc_bytes and machine.epc_bytes <= _LARGEST_CLIENT_EPC_BYTES
-    return "skylake" if small else "icelake"
+    """Guesses a machine's platform from the size of its EPC."""
+    if machine.epc_bytes and machine.epc_bytes <= _LARGEST_CLIENT_EPC_BYTES:
+        return "skylake"
+    return "icelake"
+
+
+def _published_costs(platform: Platform) -> dict[str, Cost]:
+    """Returns a platform's own costs, and those that it inherits from an older platform."""
+
+    def as_cost(entry: _PublishedCost, *, upper_bound: bool) -> Cost:
+        low, typical, high = entry.range_s
+        seconds = Estimate(low=low, value=typical, high=high)
+        return Cost(seconds=seconds, basis="published", upper_bound=upper_bound)
+
+    costs = {}
+    if platform.inherits:
+        for name, entry in platforms()[platform.inherits].costs.items():
+            costs[name] = as_cost(entry, upper_bound=not entry.any_cpu)
+    for name, entry in platform.costs.items():
+        costs[name] = as_cost(entry, upper_bound=False)
+    return costs
 
 
 class Costs:
-    """Looks up a cost by name. The names are listed in docs/calibrate.md."""
+    """A table of unit costs by name, in which calibrated costs replace published ones."""
 
     def __init__(
         self, platform: str, calibration: Calibration | None = None, epc_bytes: int | None = None
@@ -76,19 +124,15 @@ class Costs:
         self.platform_name = platform
         self.platform = platforms()[platform]
         self.calibration = calibration
-        self.epc_bytes = epc_bytes or self.platform.epc_mib * MIB  # of the machine that is forecast
-        self.is_fixed = False  # no run may replace a cost by its own
-        self._is_sdks = False
-        self._costs: dict[str, Cost] = {}
-        older = platforms()[self.platform.inherits].costs if self.platform.inherits else {}
-        for table in (older, self.platform.costs):
-            for name, entry in table.items():
-                is_bound = table is older and not entry.any_cpu
-                self._costs[name] = Cost(
-                    seconds=Estimate(*entry.range_s), basis="published", upper_bound=is_bound
-                )
-        for name, seconds in (calibration.costs if calibration else {}).items():
-            self._costs[name] = Cost(seconds=seconds * _TRANSFER, basis="calibrated")
+        # A forecast assumes a machine with this much EPC.
+        self.epc_bytes = epc_bytes or self.platform.epc_mib * MIB
+        # If this is set, analysis must not replace a cost by one that it measured in a recording.
+        self.is_fixed = False
+        self._is_for_sdk = False
+        self._costs = _published_costs(self.platform)
+        if calibration:
+            for name, seconds in calibration.costs.items():
+                self._costs[name] = Cost(seconds=seconds * _CALIBRATION_MARGIN, basis="calibrated")
 
     def __getitem__(self, name: str) -> Cost:
         return self._costs[name]
@@ -97,60 +141,81 @@ class Costs:
         return name in self._costs
 
     def without_ranges(self) -> Costs:
-        """For a comparison, in which both sides share whatever error a cost has."""
-        firm = copy.copy(self)
-        firm.is_fixed = True
-        firm._costs = {
+        """Returns a fixed copy in which each cost is exactly its typical value.
+
+        Two recordings are compared with such costs, since an error in a cost is the same in both.
+        """
+        exact = copy.copy(self)
+        exact.is_fixed = True
+        exact._costs = {
             name: Cost(seconds=Estimate.exact(cost.seconds.value), basis=cost.basis)
             for name, cost in self._costs.items()
         }
-        return firm
+        return exact
 
     def changed(self, costs: Mapping[str, Cost]) -> Costs:
-        other = copy.copy(self)
-        other._costs = {**self._costs, **costs}
-        return other
+        """Returns a copy in which the given costs replace those of the same names."""
+        updated = copy.copy(self)
+        updated._costs = {**self._costs, **costs}
+        return updated
 
     def at_any_clock(self) -> Costs:
-        """For a forecast, which no measured time corrects: an older CPU's cycles may take longer."""
+        """Returns a copy in which the ranges of inherited costs allow for a slower CPU clock.
+
+        The cycles that were counted on an older CPU take longer if this platform's clock is
+        slower. A forecast needs the wider ranges, because no measured time corrects it.
+        """
         older = platforms()[self.platform.inherits or self.platform_name]
-        slower = Estimate(1, 1, max(older.clock_ghz / self.platform.clock_ghz, 1))
-        wide = copy.copy(self)
-        wide._costs = {
-            name: Cost(seconds=cost.seconds * slower, basis=cost.basis, upper_bound=True)
-            if cost.upper_bound
-            else cost
-            for name, cost in self._costs.items()
-        }
-        return wide
+        clock_ratio = max(older.clock_ghz / self.platform.clock_ghz, 1)
+        widening = Estimate(low=1, value=1, high=clock_ratio)
+        return self.changed(
+            {
+                name: Cost(seconds=cost.seconds * widening, basis=cost.basis, upper_bound=True)
+                for name, cost in self._costs.items()
+                if cost.upper_bound
+            }
+        )
 
     def of_sdk(self) -> Costs:
-        """For any runtime but Gramine: those of the hardware, and the SDK's for its calls."""
-        if self._is_sdks:
+        """Returns the costs for a runtime other than Gramine, where "ocall" is the SDK's OCALL.
+
+        A calibration counts only if it was made with the SDK.
+        """
+        if self._is_for_sdk:
             return self
-        own = self.calibration if self.calibration and self.calibration.runtime == SDK else None
-        other = Costs(self.platform_name, own, self.epc_bytes)
-        other._costs = {name: other[name] for name in _OF_ANY_RUNTIME if name in other}
-        other._costs["ocall"], other._is_sdks = other["sdk_ocall"], True
-        return other.without_ranges() if self.is_fixed else other
+        calibration = None
+        if self.calibration and self.calibration.runtime == SDK:
+            calibration = self.calibration
+        sdk = Costs(self.platform_name, calibration=calibration, epc_bytes=self.epc_bytes)
+        sdk._costs = {name: sdk[name] for name in _COSTS_WITHOUT_GRAMINE if name in sdk}
+        sdk._costs["ocall"] = sdk["sdk_ocall"]
+        sdk._is_for_sdk = True
+        return sdk.without_ranges() if self.is_fixed else sdk
 
     def is_calibrated(self, name: str) -> bool:
         return name in self and self[name].basis == "calibrated"
 
     @property
     def traps_rdtsc(self) -> bool:
-        return "trap_rdtsc" in self if self.calibration else self.platform.traps_rdtsc
+        """Whether RDTSC faults in an enclave. If it does, a calibration has a cost for that."""
+        if self.calibration:
+            return "trap_rdtsc" in self
+        return self.platform.traps_rdtsc
 
     @property
     def clock_is_ocall(self) -> bool:
-        """It also is where RDTSC is allowed, but a hypervisor hides the TSC's frequency."""
+        """Whether Gramine has to leave the enclave to read the time.
+
+        It has to where RDTSC faults, and also where a hypervisor hides the frequency of that
+        counter. In the second case, a calibrated time query takes about as long as an OCALL.
+        """
         if "time_query" in self and not self.traps_rdtsc:
             return self["time_query"].seconds.value > self["ocall"].seconds.value / 2
         return self.traps_rdtsc
 
 
 def identity(machine: Machine, gramine: Gramine) -> dict[str, str | None]:
-    """What a calibration depends on."""
+    """Returns the properties of a set-up that its calibration depends on, by their titles."""
     return {
         "CPU": machine.cpu,
         "microcode": machine.microcode,
@@ -161,12 +226,12 @@ def identity(machine: Machine, gramine: Gramine) -> dict[str, str | None]:
 
 
 def differences(calibration: Calibration, machine: Machine, gramine: Gramine) -> list[str]:
-    """Why a calibration is stale."""
+    """Describes how a set-up differs from the calibrated one. Any difference makes that stale."""
     return contrast(identity(calibration.machine, calibration.gramine), identity(machine, gramine))
 
 
 def contrast(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
-    """What is unknown on either side does not count."""
+    """Describes each value that has changed. A value that either side lacks is not compared."""
     return [
         f"{name} was {then[name]}, is {now[name]}"
         for name in now

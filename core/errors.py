@@ -1,4 +1,7 @@
-"""Expected failures. Any other exception is a bug and keeps its traceback."""
+"""The exceptions for expected failures, which the user sees as a message and an exit status.
+
+Any other exception is a bug, and keeps its traceback.
+"""
 
 import errno
 import resource
@@ -17,13 +20,15 @@ class UsageError(SgxprofError):
 
 
 class RunError(SgxprofError):
-    """One run could not be made. A recording goes on without it."""
+    """One run of the user's program could not be made. The recording goes on without it."""
 
     def __init__(self, reason: str, remedy: str, said: str = "") -> None:
-        """A tool's own words can quote a secret, so `said` is shown and never stored."""
+        """`said` is the failed tool's own message. It may quote a secret, so it is never stored."""
         quoted = f" ({said})" if said else ""
         super().__init__(f"A run could not be made: {reason}{quoted}. {remedy}")
-        self.reason, self.remedy, self.said = reason, remedy, said
+        self.reason = reason
+        self.remedy = remedy
+        self.said = said
 
 
 class Terminated(KeyboardInterrupt):
@@ -31,7 +36,7 @@ class Terminated(KeyboardInterrupt):
 
 
 def remedy_for(error: OSError, *, otherwise: str) -> str:
-    """Say what to do about a failed write. The system's own words never name a resource limit."""
+    """Returns what to do about a failed write: raise `ulimit -f` if that was hit, or `otherwise`."""
     limit_bytes, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if error.errno == errno.EFBIG and limit_bytes != resource.RLIM_INFINITY:
         return f"Raise the limit on a file's size (`ulimit -f`), which is {limit_bytes:,} bytes."

@@ -1,6 +1,13 @@
-"""What a recording knows, as it is stored. None always means unknown, never zero.
+"""The types that are stored in a recording's main file, recording.json, and in a calibration.
 
-New fields need defaults, so that older recordings still open.
+`Facts` is the root of a recording. It has a `Run` for each execution of the user's program. Each
+run belongs to a "pass", which is one way of running it, such as timing it or sampling its stacks.
+
+Some terms of SGX: an OCALL is a call from the enclave to the host; an AEX is an exit that an
+interrupt or a fault forces; a trap is an instruction that faults in an enclave and is emulated;
+the EPC is the machine's protected memory, and ksgxd is the kernel thread that evicts its pages.
+
+None always means unknown, never zero. A new field needs a default, so that older files still open.
 """
 
 from __future__ import annotations
@@ -14,127 +21,153 @@ from .probed import Probed, SdkEnclave
 from .statistics import Estimate
 from .timeline import Ending
 
+# The versions of the two file formats that this release writes.
 FORMAT = 2
 CALIBRATION_FORMAT = 1
 
-# What a run's times stand for: the recorded command as it is, one of its two baselines, the command
-# on the emulator, or nothing, since an instrument disturbed them.
-Role = Literal["timed", "native", "direct", "emulated", "instrumented"]
-# What a profile holds: stacks of the time inside; of each OCALL; OCALLs by kind, without callers;
-# stacks of each trap; of the time without an enclave; or functions without their callers.
-EvidenceKind = Literal["time", "calls", "call_kinds", "traps", "native_time", "hotspots"]
+# A run's role says what its times stand for.
+Role = Literal[
+    "timed",  # The recorded command ran as it is.
+    "native",  # The program ran without Gramine, as a baseline.
+    "direct",  # The program ran under Gramine without SGX (gramine-direct), as a baseline.
+    "emulated",  # The command ran on an emulator of SGX.
+    "instrumented",  # A tool disturbed the run, so its times stand for nothing.
+]
+# A profile's kind says what its samples are.
+EvidenceKind = Literal[
+    "time",  # Stacks, sampled over the time inside the enclave.
+    "calls",  # The stacks that made OCALLs.
+    "call_kinds",  # OCALLs by kind, without their callers.
+    "traps",  # The stacks that executed a trapped instruction.
+    "native_time",  # Stacks, sampled over the time of a run without an enclave.
+    "hotspots",  # Functions by their share of the time, without their callers.
+]
+# The reason why a run was ended early. "disk" means that the disk was nearly full.
 Stop = Literal["timeout", "disk", "interrupted", "killed"]
 Build = Literal["debug", "release"]
 
 
 class Machine(Struct, kw_only=True, omit_defaults=True):
+    """The machine on which a recording or a calibration was made."""
+
     cpu: str | None = None
     microcode: str | None = None
     kernel: str | None = None
     cores: int | None = None
     numa_nodes: int | None = None
-    cpu_flags: list[str] = []  # only those that advice depends on
-    tick_s: float | None = None  # between the kernel's timer interrupts
-    sgx_level: int | None = None  # 0 for none
+    cpu_flags: list[str] = []  # Only the flags that some advice depends on are kept.
+    tick_s: float | None = None  # The time between two of the kernel's timer interrupts.
+    sgx_level: int | None = None  # 1 for SGX1, 2 for SGX2, and 0 for a CPU without SGX.
     sgx_device: str | None = None
     epc_bytes: int | None = None
     ram_bytes: int | None = None
 
 
 class Gramine(Struct, kw_only=True, omit_defaults=True):
+    """The version and the kind of build of an installation of Gramine."""
+
     version: str | None = None
     build: Build | None = None
 
 
 class Counters(Struct, kw_only=True, omit_defaults=True):
-    """One block of `sgx.enable_stats`. A process that is sent SIGUSR1 prints several, as deltas."""
+    """One block of the statistics that Gramine prints for a process with `sgx.enable_stats`.
+
+    A process that is sent SIGUSR1 prints several blocks, each with the counts since the last.
+    """
 
     pid: int
-    eenter: int | None = None
-    eexit: int | None = None
+    eenter: int | None = None  # Entries into the enclave.
+    eexit: int | None = None  # Voluntary exits from the enclave.
     aex: int | None = None
     sync_signals: int | None = None
     async_signals: int | None = None
 
 
 class Log(Struct, kw_only=True, omit_defaults=True):
-    """What Gramine printed during one run."""
+    """The figures that were read from Gramine's log of one run."""
 
-    load_times_s: list[float] = []  # one for each enclave, in order
+    load_times_s: list[float] = []  # The time that it took to build each enclave, in order.
     counters: list[Counters] = []
-    messages: dict[str, int] = {}  # lines by kind
-    app_syscalls: dict[str, int] = {}  # from the trace level
+    messages: dict[str, int] = {}  # The number of lines of each kind of message.
+    app_syscalls: dict[str, int] = {}  # The program's system calls, which the trace level logs.
     unsupported_syscalls: dict[str, int] = {}
-    profile_files: list[str] = []
-    thread_slots: int | None = None  # as it says when they run out
-    # The next three are from the debug and trace levels.
-    enclave_bytes: int | None = None  # unless pages are added on demand
-    is_building: bool = False  # it ends while pages are being added
-    waiting: dict[str, str] = {}  # by thread, the call that has not returned where it ends
+    profile_files: list[str] = []  # The files that Gramine's own profiler wrote.
+    thread_slots: int | None = None  # The limit on threads, which is logged when it is reached.
+    # The next three fields need the debug or the trace level.
+    enclave_bytes: int | None = None  # None also for an enclave that adds its pages on demand.
+    is_building: bool = False  # The log ends while pages are still being added to the enclave.
+    waiting: dict[str, str] = {}  # For each thread, the call that it is in when the log ends.
 
 
 class Load(Struct, kw_only=True, omit_defaults=True):
-    """A server's run. The run's other figures then cover the load alone."""
+    """The requests that were sent to a server. Its run's other figures cover only that period."""
 
-    ready_s: float | None
+    ready_s: float | None  # The time from the server's start until it was ready.
     requests: int | None = None
-    latency_s: float | None = None  # the mean, as the load generator reports it
+    latency_s: float | None = None  # The mean latency, as the load generator reports it.
 
 
 class Contention(Struct, kw_only=True):
-    """The scheduler's figures during a run, in seconds over all threads or CPUs."""
+    """The scheduler's figures for a run, which show whether the program had to compete for CPUs.
 
-    running_s: float  # the program's threads, as far as they were seen
-    queued_s: float  # they were ready to run, and had no CPU
-    machine_s: float  # every program, on the CPUs that this one may use
-    stolen_s: float  # from those CPUs, by the hypervisor
-    throttled_s: float  # by a cgroup's quota
+    Each is in seconds, summed over all threads or CPUs.
+    """
+
+    running_s: float  # The program's threads ran, as far as they were observed.
+    queued_s: float  # The program's threads were ready to run, and waited for a CPU.
+    machine_s: float  # Any program ran on the CPUs that this program may use.
+    stolen_s: float  # The hypervisor took those CPUs away.
+    throttled_s: float  # A cgroup's CPU quota held the program back.
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
-    """One execution of the program."""
+    """The measurements of one execution of the program."""
 
-    pass_name: str  # for people; analysis goes by `role`, and by what the run gave
+    pass_name: str  # This is shown to users. Analysis goes by `role` and by the figures present.
     wall_s: float | None = None
-    status: int | None = None
-    stopped: Stop | None = None  # why it was ended
-    cpu_s: float | None = None  # all threads and processes
-    busy_s: float | None = None  # wall time in which at least one of them ran
-    faults: int | None = None
-    by_perf: bool = False  # other counts of faults include those of building an enclave
-    faults_inside: Estimate | None = None  # since each enclave was built, without perf's help
+    status: int | None = None  # The exit status.
+    stopped: Stop | None = None
+    cpu_s: float | None = None  # The CPU time of all threads and processes.
+    busy_s: float | None = None  # The wall time during which at least one thread ran.
+    faults: int | None = None  # Page faults.
+    # True if perf counted `faults`. Any other count includes the faults of building an enclave.
+    by_perf: bool = False
+    # The page faults since each enclave was built, as counted without perf.
+    faults_inside: Estimate | None = None
     context_switches: int | None = None
-    system_s: float | None = None  # native programs only
-    max_rss_bytes: int | None = None  # native programs only
+    system_s: float | None = None  # The CPU time in the kernel. Only a native run has it.
+    max_rss_bytes: int | None = None  # The peak of resident memory. Only a native run has it.
     ksgxd_cpu_s: float | None = None
-    reloads: int | None = None  # the kernel's count of evicted pages loaded again
-    epc_bytes: int | None = None  # that the emulator was given
-    traps_rdtsc: bool = False  # the emulator was told to
-    threads: int | None = None  # the most host threads in one process
-    syscalls: dict[str, int] | None = None
-    failed_syscalls: dict[str, int] | None = None  # where all of a run was counted
-    peak_bytes: dict[int, int] = {}  # of enclave memory, by pid
-    without_arenas_bytes: int | None = None  # the peaks' sum, less unused parts of malloc arenas
+    reloads: int | None = None  # The kernel's count of evicted EPC pages that were loaded again.
+    epc_bytes: int | None = None  # The size of the EPC that the emulator was given.
+    traps_rdtsc: bool = False  # The emulator was told to make the RDTSC instruction fault.
+    threads: int | None = None  # The largest number of host threads in one process.
+    syscalls: dict[str, int] | None = None  # The host's system calls, by name.
+    failed_syscalls: dict[str, int] | None = None  # Known only if the whole run was counted.
+    peak_bytes: dict[int, int] = {}  # The peak of enclave memory in use, by pid.
+    without_arenas_bytes: int | None = None  # The peaks' sum, less unused parts of malloc arenas.
     load: Load | None = None
     contention: Contention | None = None
     log: Log = field(default_factory=Log)
     role: Role = "instrumented"
-    probe: Probed | None = None
-    enclaves: list[SdkEnclave] = []
-    app_syscalls: dict[str, int] | None = None  # as Occlum counted them
-    ending: Ending | None = None  # if it was stopped, or was observed while it ran on
-    heap_bytes: int | None = None  # the most that a JVM had committed for its objects
+    probe: Probed | None = None  # The counts of the probe, the library that sgxprof preloads.
+    enclaves: list[SdkEnclave] = []  # The enclaves that were made with Intel's SDK.
+    app_syscalls: dict[str, int] | None = None  # The program's system calls, as Occlum counted.
+    # The state of the threads when the run was stopped, or when sgxprof stopped observing it.
+    ending: Ending | None = None
+    heap_bytes: int | None = None  # The most memory that a JVM had committed for its objects.
 
 
 class Source(Struct, kw_only=True, frozen=True):
-    """Where a profile came from. A run can give several."""
+    """The kind of a stored profile, and the run that it came from. A run can give several."""
 
     kind: EvidenceKind
-    run: int | None = None  # an index into the runs; an imported profile has none
+    run: int | None = None  # An index into `Facts.runs`, or None for an imported profile.
 
 
 class Skipped(Struct, kw_only=True):
-    """A pass that gave nothing."""
+    """A pass that could not run or gave no result, with the reason and what the user can do."""
 
     pass_name: str
     reason: str
@@ -142,44 +175,48 @@ class Skipped(Struct, kw_only=True):
 
 
 class Calibration(Struct, kw_only=True, omit_defaults=True):
-    """Unit costs in seconds, measured on one machine with one runtime."""
+    """The seconds that each kind of event takes, as measured on one machine with one runtime."""
 
     format: int
     created: str
     machine: Machine
     gramine: Gramine
     costs: dict[str, Estimate]
-    not_measured: dict[str, str] = {}  # with the reason
-    warnings: list[str] = []
-    runtime: str = "gramine"  # or sgx-sdk
+    not_measured: dict[str, str] = {}  # For each cost that is missing, the reason.
+    warnings: list[str] = []  # Empty unless other work on the machine disturbed the measurement.
+    runtime: str = "gramine"  # The other possible value is "sgx-sdk".
 
 
 class Facts(Struct, kw_only=True, omit_defaults=True):
+    """All that a recording holds, except for its profiles, timelines and trace."""
+
     format: int
     created: str
-    runtime: str  # gramine-sgx, gramine-direct, native, occlum, sgx-sdk, or sgx for any other
-    imported: bool = False
+    # One of gramine-sgx, gramine-direct, native, occlum and sgx-sdk, or sgx for any other runtime.
+    runtime: str
+    imported: bool = False  # It was made from the user's own files, and sgxprof ran nothing.
+    # "load" means that the figures leave out start-up, as those of a server under load do.
     window: Literal["whole", "load"] = "whole"
     is_stretch: bool = False  # of another recording; such a one is never stored
-    emulated: bool = False
-    forecast: bool = False  # it was made with --emulate, so its enclaves' times mean nothing
-    simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX
+    emulated: bool = False  # The enclaves ran on an emulator of SGX.
+    forecast: bool = False  # It was made with --emulate, so its enclaves' times mean nothing.
+    simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX.
     command: list[str] = []
     native_command: list[str] = []
-    # Of "command" and "loader.argv", where words of them are not stored. See fingerprints.py.
+    # Keyed hashes of "command" and "loader.argv", if some of their words are not stored.
     fingerprints: dict[str, str] = {}
-    options: dict[str, str] | None = None  # of `record`, as far as they are safe to keep
+    options: dict[str, str] | None = None  # The options of `record` that are safe to keep.
     machine: Machine = field(default_factory=Machine)
-    gramine: Gramine = field(default_factory=Gramine)  # the one that ran `timing`
-    manifest: dict[str, Any] | None = None  # without its secrets
-    settings: dict[str, Any] | None = None  # of another runtime, by dotted keys, and only safe ones
-    enclave_bytes: int | None = None  # as seen, where there is no manifest
-    template: str | None = None  # the name of the starting manifest in the recording's folder
-    threads: int | None = None  # as the user stated
+    gramine: Gramine = field(default_factory=Gramine)  # The Gramine that made the timed runs.
+    manifest: dict[str, Any] | None = None  # Gramine's manifest, without its secrets.
+    settings: dict[str, Any] | None = None  # Another runtime's safe settings, by dotted keys.
+    enclave_bytes: int | None = None  # The observed size of an enclave that has no manifest.
+    template: str | None = None  # The file name of a starting manifest in the recording's folder.
+    threads: int | None = None  # The number of threads that the user stated.
     calibration: Calibration | None = None
     runs: list[Run] = []
-    profiles: dict[str, Source] = {}  # by the name of their file in stacks/
-    trace: int | None = None  # the run that gave trace.json.gz
-    timelines: list[int] = []  # the runs that have one
+    profiles: dict[str, Source] = {}  # The key is the name of the profile's file in stacks/.
+    trace: int | None = None  # The index of the run that gave trace.json.gz.
+    timelines: list[int] = []  # The indexes of the runs that have a timeline.
     skipped: list[Skipped] = []
     warnings: Warnings = []

@@ -16,10 +16,11 @@ from .facts import Facts
 from .secrets import lacks_words
 
 _KEY_BYTES = 32
-_DIGITS = 16  # of each half of a fingerprint
+_HEX_DIGITS = 16  # Each half of a fingerprint has this length.
 
 
 def _key() -> bytes:
+    """Returns this user's secret key, which is made on first use."""
     base = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
     path = Path(base) / "sgxprof" / "fingerprint-key"
     if not path.exists():
@@ -42,17 +43,20 @@ def _fingerprint(words: object) -> str | None:
         return None
     messages = (b"name of the key", json.dumps(words, default=str).encode())
     digests = (hmac.new(key, message, hashlib.sha256).hexdigest() for message in messages)
-    return ":".join(digest[:_DIGITS] for digest in digests)
+    return ":".join(digest[:_HEX_DIGITS] for digest in digests)
 
 
 def add_to_facts(facts: Facts, name: str, words: object, stored: list[str]) -> None:
-    """Adds the fingerprint of a command to a recording that lacks some of its words."""
-    if lacks_words(stored) and (made := _fingerprint(words)):
-        facts.fingerprints[name] = made
+    """Stores a fingerprint of the full command `words`, if its `stored` form is redacted."""
+    if lacks_words(stored) and (fingerprint := _fingerprint(words)):
+        facts.fingerprints[name] = fingerprint
 
 
 def are_same(first: str | None, second: str | None) -> bool | None:
-    """Returns None if a fingerprint is missing, or if they were made with different keys."""
+    """Says whether two fingerprints are of the same command.
+
+    Returns None if that cannot be told, because one is missing or they have different keys.
+    """
     if not first or not second or first.partition(":")[0] != second.partition(":")[0]:
         return None
     return first == second

@@ -1,4 +1,16 @@
-"""A recording: a folder of facts, named stacks and the tools' raw text."""
+"""Loads and saves a recording, the folder that `sgxprof record` or `sgxprof import` makes.
+
+The folder holds:
+
+- recording.json, the "facts": the machine, the command, and the figures of each run;
+- stacks/, with a file for each profile;
+- timelines/, with a file for each run that noted what its threads did over time;
+- trace.json.gz, the system calls of a run without an enclave, from which a forecast is made;
+- raw/, the parts of the tools' own output that are safe to keep.
+
+A "pass" is one way of running the program, such as timing it or sampling its stacks. The facts are
+read at once, and the other files when they are first needed.
+"""
 
 from __future__ import annotations
 
@@ -25,16 +37,21 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
+# New recordings go into this folder, unless the user names another.
 RUNS_FOLDER = Path("sgxprof-runs")
 FACTS_FILE = "recording.json"
 _TRACE_FILE = "trace.json.gz"
 
 _REMEDY = "Copy the whole folder again, or make a new recording."
 _RUN_COLUMNS = ("wall_s", "cpu_s", "faults", "context_switches", "status")
+_STACK_COLUMNS = ("pass", "pid", "phase", "stack", "function", "module", "owner", "samples", "kind")
 
 
 class Recording:
-    """Open one with `load`. The tables are pandas DataFrames; see docs/python.md."""
+    """A recording, which `load` opens. docs/python.md describes its pandas DataFrames.
+
+    A recording without a `path` is held in memory only.
+    """
 
     def __init__(self, facts: Facts, path: Path | None = None) -> None:
         self.facts = facts
@@ -45,6 +62,7 @@ class Recording:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Recording:
+        """Opens the recording in a folder. The path of its recording.json will also do."""
         folder = Path(path)
         if folder.name == FACTS_FILE:
             folder = folder.parent
@@ -59,13 +77,13 @@ class Recording:
                 f"{folder} is not a recording: it {problem}. Make one with `sgxprof record -- "
                 "COMMAND`, or from logs and profiles with `sgxprof import -o DIR FILE...`."
             )
-        facts = storage.read(folder / FACTS_FILE, Facts, _REMEDY, [format1.upgrade])
+        facts = storage.read(folder / FACTS_FILE, Facts, _REMEDY, upgrades=[format1.upgrade])
         _validate(folder / FACTS_FILE, validation.check_facts, facts)
         return cls(facts, folder)
 
     @property
     def runs(self) -> DataFrame:
-        """A row for each execution."""
+        """A table with a row for each execution of the program."""
         rows = [
             (run.pass_name, *(getattr(run, column) for column in _RUN_COLUMNS))
             for run in self.facts.runs
@@ -74,7 +92,7 @@ class Recording:
 
     @property
     def counters(self) -> DataFrame:
-        """A row for each block of Gramine's statistics."""
+        """A table with a row for each block of Gramine's statistics."""
         rows = [
             (run.pass_name, *msgspec.structs.astuple(block))
             for run in self.facts.runs
@@ -84,60 +102,77 @@ class Recording:
 
     @property
     def syscalls(self) -> DataFrame:
-        """A row for each kind of host system call."""
+        """A table with a row for each kind of host system call."""
         rows = [item for run in self.facts.runs for item in (run.syscalls or {}).items()]
         return _table(rows, ("syscall", "calls"))
 
     @property
     def stacks(self) -> DataFrame:
-        """A row for each distinct stack of each pass."""
+        """A table with a row for each distinct stack of each pass."""
         rows = []
         for name, source in self.facts.profiles.items():
             profile = self.profile(name) or Profile()
-            made_by = name if source.run is None else self.facts.runs[source.run].pass_name
+            pass_name = name if source.run is None else self.facts.runs[source.run].pass_name
             for stack in profile.stacks:
                 frames = profile.frames_of(stack)
                 leaf = frames[-1]
                 functions = tuple(frame.function for frame in frames)
-                where = (leaf.function, leaf.module, leaf.owner)
-                whose = (made_by, stack.pid, stack.phase)
-                rows.append((*whose, functions, *where, stack.samples, source.kind))
-        columns = ("pass", "pid", "phase", "stack", "function", "module", "owner", "samples")
-        return _table(rows, (*columns, "kind"))
+                rows.append(
+                    (
+                        pass_name,
+                        stack.pid,
+                        stack.phase,
+                        functions,
+                        leaf.function,
+                        leaf.module,
+                        leaf.owner,
+                        stack.samples,
+                        source.kind,
+                    )
+                )
+        return _table(rows, _STACK_COLUMNS)
 
     @property
     def timeline(self) -> DataFrame:
-        """A row for each stretch of a thread in a state, and of a count."""
-        rows = [
-            (
-                *(self.facts.runs[run].pass_name, step * track.step_s, (step + 1) * track.step_s),
-                *(None if track.thread == NONE else track.thread + 1, track.name, amount),
-            )
-            for run in self.facts.timelines
-            for track in (self.timeline_of(run) or Timeline(seconds=0)).tracks
-            if track.stack == NONE
-            for step, amount in zip(track.steps, track.amounts, strict=True)
-        ]
+        """A table with a row for each interval of time, and each state or count in it."""
+        rows = []
+        for run_index in self.facts.timelines:
+            pass_name = self.facts.runs[run_index].pass_name
+            timeline = self.timeline_of(run_index)
+            if timeline is None:
+                continue
+            for track in timeline.tracks:
+                if track.stack != NONE:  # The table leaves out the tracks of single stacks.
+                    continue
+                thread = None if track.thread == NONE else track.thread + 1
+                for step, amount in zip(track.steps, track.amounts, strict=True):
+                    start_s = step * track.step_s
+                    end_s = (step + 1) * track.step_s
+                    rows.append((pass_name, start_s, end_s, thread, track.name, amount))
         return _table(rows, ("pass", "start_s", "end_s", "thread", "what", "amount"))
 
-    # What follows is for sgxprof's own use.
+    # The methods below are for sgxprof's own use, and are not a public interface.
 
     def runs_of(self, *pass_names: str) -> list[Run]:
+        """Returns the runs that the named passes made."""
         return [run for run in self.facts.runs if run.pass_name in pass_names]
 
     def runs_as(self, role: Role) -> list[Run]:
+        """Returns the runs that have a role, such as "timed" or "native"."""
         return [run for run in self.facts.runs if run.role == role]
 
     def names_of(self, kind: EvidenceKind) -> list[str]:
-        """The profiles of a kind, whichever passes made them."""
+        """Returns the names of the profiles of one kind, whichever passes made them."""
         return [name for name, source in self.facts.profiles.items() if source.kind == kind]
 
     def profile(self, name: str) -> Profile | None:
+        """Returns the profile of that name, or None if the recording has none."""
         if name not in self._profiles and name in self.facts.profiles:
             path = self._profile_path(name)
             profile = storage.read(path, Profile, _REMEDY)
             _validate(path, validation.check_profile, profile)
-            profile.warnings = format1.notes(profile.warnings)
+            # A profile's file has no version, so any of them may be of format 1.
+            profile.warnings = format1.upgrade_warnings(profile.warnings)
             self._profiles[name] = profile
         return self._profiles.get(name)
 
@@ -157,9 +192,11 @@ class Recording:
     def add_trace(self, trace: Trace, run: int) -> None:
         if self.path:
             storage.write(self.path / _TRACE_FILE, trace)
-        self._trace, self.facts.trace = trace, run
+        self._trace = trace
+        self.facts.trace = run
 
     def timeline_of(self, run: int) -> Timeline | None:
+        """Returns the timeline of the run with that index, or None if it has none."""
         if run not in self._timelines and self.path and run in self.facts.timelines:
             path = self.path / "timelines" / f"{run}.json.gz"
             timeline = storage.read(path, Timeline, _REMEDY)
@@ -174,6 +211,7 @@ class Recording:
         self.facts.timelines.append(run)
 
     def add_raw(self, name: str, text: str) -> None:
+        """Stores a tool's output in raw/. The caller must have removed all secrets from it."""
         if self.path and text:
             storage.write_whole(self.path / "raw" / name, text.encode(errors="backslashreplace"))
 
@@ -182,6 +220,7 @@ class Recording:
             self.facts.warnings.append(text)
 
     def save(self) -> None:
+        """Writes the facts. The other files were written when they were added."""
         assert self.path
         storage.write(self.path / FACTS_FILE, self.facts)
 
@@ -204,22 +243,26 @@ def _table(rows: Sequence[tuple[object, ...]], columns: tuple[str, ...]) -> Data
 
 
 def is_stored_data(path: Path) -> bool:
+    """Says whether a path is one of a recording's own files, which no report may overwrite."""
     path = Path(os.path.realpath(path))
-    inner = path.parent.name in ("stacks", "timelines", "raw")
-    folder = path.parent.parent if inner else path.parent
-    own = inner or path.name in (FACTS_FILE, _TRACE_FILE)
-    return own and path.exists() and (folder / FACTS_FILE).exists()
+    if path.parent.name in ("stacks", "timelines", "raw"):
+        folder = path.parent.parent
+    elif path.name in (FACTS_FILE, _TRACE_FILE):
+        folder = path.parent
+    else:
+        return False
+    return path.exists() and (folder / FACTS_FILE).exists()
 
 
 def require_unused(folder: Path | None) -> None:
-    """That `claim_folder` will succeed."""
+    """Raises unless a new recording can be made in `folder`, or for None in RUNS_FOLDER."""
     storage.require_writable(folder or RUNS_FOLDER / "new")
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SgxprofError(f"{folder} already exists, and is never overwritten. Choose another -o.")
 
 
 def claim_folder(requested: Path | None, label: str) -> Path:
-    """Create the folder for a new recording."""
+    """Creates the folder for a new recording. Its default name is the time and the `label`."""
     require_unused(requested)
     if requested:
         requested.mkdir(parents=True, exist_ok=True)
@@ -237,10 +280,11 @@ def claim_folder(requested: Path | None, label: str) -> Path:
 
 
 def newest_folder() -> Path:
-    found = list(RUNS_FOLDER.glob(f"*/{FACTS_FILE}"))
-    if not found:
+    """Returns the folder of the recording in RUNS_FOLDER that was saved last."""
+    facts_files = list(RUNS_FOLDER.glob(f"*/{FACTS_FILE}"))
+    if not facts_files:
         raise SgxprofError(
             f"There is no recording in {RUNS_FOLDER}/. Make one with `sgxprof record -- "
             "gramine-sgx APP`, or name its folder."
         )
-    return max(found, key=lambda path: (path.stat().st_mtime_ns, path)).parent
+    return max(facts_files, key=lambda path: (path.stat().st_mtime_ns, path)).parent

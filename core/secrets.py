@@ -1,6 +1,7 @@
-"""The list of what a recording may keep of a command or an environment.
+"""Removes possible secrets from commands and environment variables before they are stored.
 
-A word is stored only if a rule here names it as safe. Every other run of words becomes REDACTED.
+A word is "public", and is stored, only if a rule here names it as safe. Each sequence of other
+words becomes REDACTED. A "launcher" starts an application in an enclave, as `gramine-sgx` does.
 docs/secrets.md gives the same list to users.
 """
 
@@ -43,7 +44,7 @@ _TUNING_VARIABLES = {
         r"|granularity=fine)[, ]?){0,16}"
     ),
     "GLIBC_TUNABLES": r"(?:glibc\.[a-z_.]{1,60}=(?:0x[0-9a-f]{1,16}|\d{1,20}):?){0,32}",
-    "LD_PRELOAD|LD_LIBRARY_PATH|PYTHONPYCACHEPREFIX": r"[^=@?]*",  # paths
+    "LD_PRELOAD|LD_LIBRARY_PATH|PYTHONPYCACHEPREFIX": r"[^=@?]*",  # These hold paths.
 }
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _PROGRAM_PATH = re.compile(r"[\w./+~][\w./+-]*")
@@ -110,8 +111,8 @@ _INTERPRETERS = {
     _SHELL: (r"-[eux]{1,3}", r"[\w./+-]+\.sh"),
 }
 _LINE_FOLLOWS = re.compile(r"-[elux]{0,4}c")
-_DEEPEST_SHELL = 4  # of `sh -c` inside `sh -c`
-_MOST_WORDS = 1000  # that are looked at; the rest of a command is not stored
+_DEEPEST_SHELL = 4  # This limits the nesting of `sh -c` inside `sh -c`.
+_MOST_WORDS = 1000  # The words of a command beyond this number are not stored.
 
 _SEPARATORS = ("&&", "||", ";", "|", "&")
 _REDIRECTIONS = ("<", ">", ">>", ">&", "&>")
@@ -137,6 +138,7 @@ def is_tuning_setting(name: str, value: str) -> bool:
 
 
 def lacks_words(words: list[str]) -> bool:
+    """Says whether anything was removed from a stored command."""
     return any(REDACTED in word for word in words)
 
 
@@ -170,8 +172,11 @@ def public_line(line: str, keep_arguments: bool = False) -> str:
 
 
 def public_title(text: str) -> str:
-    """Returns a command from a pasted text as it may be stored. perf and time print a command
-    without its quotes, so what follows a variable may still be a part of its value."""
+    """Returns a command from a pasted text as it may be stored.
+
+    perf and time print a command without its quotes, so the words after an assignment may still
+    be a part of its value.
+    """
     try:
         words = shlex.split(text)
     except ValueError:
@@ -180,7 +185,10 @@ def public_title(text: str) -> str:
 
 
 def _is_program(word: str) -> bool:
-    """A process can put any text in place of its name, so an odd one has to be a real file."""
+    """Says whether a word is safe to store as the name of a program.
+
+    A process can put any text in place of its name, so an unusual name has to be a real file's.
+    """
     if _PROGRAM_PATH.fullmatch(word):
         return True
     files = [f"{word}.manifest", f"{word}.manifest.sgx"]
@@ -191,17 +199,21 @@ def _is_program(word: str) -> bool:
 
 def _interpreter(name: str) -> tuple[str, str] | None:
     """Returns the patterns of an interpreter's options and of its script."""
-    return next(
-        (forms for names, forms in _INTERPRETERS.items() if re.fullmatch(names, name)), None
-    )
+    for names, patterns in _INTERPRETERS.items():
+        if re.fullmatch(names, name):
+            return patterns
+    return None
 
 
 class _CommandFilter:
-    """Reads a command from left to right. A word that no rule names may be an option that takes
-    the next word as its value, so after it only an enclave's launcher is still recognised."""
+    """Goes through a command from left to right, and keeps or withholds each word.
+
+    A word that no rule names may be an option that takes the next word as its value. So after such
+    a word, only an enclave's launcher is still recognised.
+    """
 
     def __init__(self, words: list[str], depth: int = 0, quotes_are_lost: bool = False) -> None:
-        self._left = words[:_MOST_WORDS]
+        self._unread = words[:_MOST_WORDS]
         self._is_cut = len(words) > _MOST_WORDS
         self._public: list[str] = []
         self._depth = depth
@@ -211,30 +223,31 @@ class _CommandFilter:
         self._keep_wrappers()
         if not self._keep_launcher():
             self._keep_program()
-            while self._left and not self._keep_launcher(with_folder=False):
+            while self._unread and not self._keep_launcher(with_folder=False):
                 self._withhold()
-        while self._left:
+        while self._unread:
             self._withhold()
         if self._is_cut:
             self._mark_gap()
         return self._public
 
     def _keep(self, count: int = 1) -> None:
-        self._public += self._left[:count]
-        del self._left[:count]
+        self._public += self._unread[:count]
+        del self._unread[:count]
 
     def _mark_gap(self) -> None:
+        """Notes that words are missing here. One mark stands for any number of them."""
         if self._public[-1:] != [REDACTED]:
             self._public.append(REDACTED)
 
     def _withhold(self) -> None:
-        del self._left[:1]
+        del self._unread[:1]
         self._mark_gap()
 
     def _keep_match(self, pattern: str) -> bool:
         """Keeps the next two words, or the next one, if the pattern matches them."""
         for count in (2, 1):
-            words = self._left[:count]
+            words = self._unread[:count]
             if len(words) == count and re.fullmatch(pattern, " ".join(words)):
                 self._keep(count)
                 return True
@@ -245,36 +258,38 @@ class _CommandFilter:
             pass
 
     def _keep_wrappers(self) -> None:
-        while self._left:
-            name, equals, value = self._left[0].partition("=")
-            wrapper = base_name(self._left[0])
+        """Keeps the assignments and the wrappers, such as `env`, in front of the program."""
+        while self._unread:
+            name, equals, value = self._unread[0].partition("=")
+            wrapper = base_name(self._unread[0])
             if equals and is_tuning_setting(name, value):
                 self._keep()
             elif equals and is_variable_name(name):
-                self._left[0] = f"{name}={REDACTED}"
+                self._unread[0] = f"{name}={REDACTED}"
                 self._keep()
                 if self._quotes_are_lost:
                     self._skip_rest_of_value()
-            elif wrapper in _WRAPPERS and _is_program(self._left[0]):
+            elif wrapper in _WRAPPERS and _is_program(self._unread[0]):
                 self._keep()
                 self._keep_options_of(wrapper)
             else:
                 return
 
     def _skip_rest_of_value(self) -> None:
-        while self._left:
-            word = self._left[0]
+        """Drops words up to the first that is evidently no part of a variable's value."""
+        while self._unread:
+            word = self._unread[0]
             name, _, value = word.partition("=")
-            is_known = base_name(word) in LAUNCHERS or _interpreter(word) is not None
-            if is_known or word.startswith("./") or is_tuning_setting(name, value):
+            is_program = base_name(word) in LAUNCHERS or _interpreter(word) is not None
+            if is_program or word.startswith("./") or is_tuning_setting(name, value):
                 return
-            del self._left[0]
+            del self._unread[0]
 
     def _keep_options_of(self, wrapper: str) -> None:
         self._keep_matches(_WRAPPERS[wrapper])
         if wrapper in _OPERANDS and self._keep_match(_OPERANDS[wrapper]):
             self._keep_matches(_WRAPPERS[wrapper])
-        while len(self._left) > 1 and self._left[0] in _OPTIONS_WITH_A_VALUE.get(wrapper, ()):
+        while len(self._unread) > 1 and self._unread[0] in _OPTIONS_WITH_A_VALUE.get(wrapper, ()):
             self._keep()
             self._withhold()
             self._keep_matches(_WRAPPERS[wrapper])
@@ -282,38 +297,43 @@ class _CommandFilter:
 
     def _keep_launcher(self, with_folder: bool = True) -> bool:
         """Keeps an enclave's launcher and its application, if they come next."""
-        name = base_name(self._left[0]) if self._left else ""
-        runs_occlum = name == "occlum" and self._left[1:2] in (["run"], ["exec"])
+        name = base_name(self._unread[0]) if self._unread else ""
+        runs_occlum = name == "occlum" and self._unread[1:2] in (["run"], ["exec"])
         if name not in GRAMINE_LAUNCHERS and not runs_occlum:
             return False
-        if not (with_folder and _is_program(self._left[0])):
-            self._left[0] = name
+        if not (with_folder and _is_program(self._unread[0])):
+            self._unread[0] = name
         self._keep(2 if runs_occlum else 1)
         self._keep_program()
         return True
 
     def _keep_program(self) -> None:
-        if not self._left or not _is_program(self._left[0]):
+        """Keeps the next word as a program's name, with those arguments that are known as safe."""
+        if not self._unread or not _is_program(self._unread[0]):
             return
-        name = base_name(self._left[0])
+        name = base_name(self._unread[0])
         self._keep()
         if name in _CLIENTS:
             self._keep_matches(_CLIENTS[name])
         elif re.fullmatch(_SHELL, name) and self._has_shell_line():
-            self._left[1] = _public_line(self._left[1], self._depth + 1)
+            self._unread[1] = _public_line(self._unread[1], self._depth + 1)
             self._keep(2)
-        elif forms := _interpreter(name):
-            options, script = forms
+        elif patterns := _interpreter(name):
+            options, script = patterns
             self._keep_matches(options)
             self._keep_match(rf"(?!-[^jm])(?:{script})")
 
     def _has_shell_line(self) -> bool:
-        return len(self._left) > 1 and _LINE_FOLLOWS.fullmatch(self._left[0]) is not None
+        """Says whether the next two words are a shell's `-c` and the line that it is to run."""
+        return len(self._unread) > 1 and _LINE_FOLLOWS.fullmatch(self._unread[0]) is not None
 
 
 def _public_line(line: str, depth: int) -> str:
-    """Filters each simple command of a line. The rest of the line is withheld from the first
-    construct in which a word at the start of a command need not be a program."""
+    """Filters each simple command of a shell's line. `depth` counts the enclosing `sh -c`.
+
+    In some constructs, such as `case` or `$(...)`, the first word of a command need not be a
+    program. The line is withheld from the first of those on.
+    """
     if depth > _DEEPEST_SHELL:
         return REDACTED
     parts: list[str] = []
@@ -327,9 +347,10 @@ def _public_line(line: str, depth: int) -> str:
         words.clear()
         redirections.clear()
 
-    at, awaits_target = 0, False
+    position = 0
+    awaits_target = False  # This is true between a redirection and the name of its file.
     line = line.strip()
-    while token := TOKEN.match(line, at):
+    while token := TOKEN.match(line, position):
         text = token[0]
         if token["word"]:
             is_compound = text in ("case", "[[", "{", "function")
@@ -345,7 +366,9 @@ def _public_line(line: str, depth: int) -> str:
                 words.append(unquoted(text))
         else:
             gap = text.replace("\\\n", "")
-            operator = gap.strip() or (";" if "\n" in gap else "")
+            operator = gap.strip()
+            if not operator and "\n" in gap:
+                operator = ";"
             if operator in _REDIRECTIONS:
                 descriptor = redirections.pop() if redirections[-1:] in (["1"], ["2"]) else ""
                 redirections.append(descriptor + operator)
@@ -355,11 +378,15 @@ def _public_line(line: str, depth: int) -> str:
                 parts.append(operator)
             elif operator:
                 break
-        at = token.end()
+        position = token.end()
     end_command()
     public = "".join(part if part == ";" else f" {part}" for part in parts).strip()
-    if at < len(line) and not line.startswith("#", at) and not public.endswith(REDACTED):
+    if (
+        position < len(line)
+        and not line.startswith("#", position)
+        and not public.endswith(REDACTED)
+    ):
         return f"{public} {REDACTED}".strip()
-    if line.startswith("#", at) and "\n" in line[at:]:
+    if line.startswith("#", position) and "\n" in line[position:]:
         return f"{public}; {REDACTED}" if public else REDACTED
     return public

@@ -1,12 +1,17 @@
-"""Splits a line for the shell into words and operators, without running it."""
+"""Splits a shell's command line into words and operators, without running it.
+
+A "launcher" is a program that starts an application in an enclave, such as `gramine-sgx`.
+"""
 
 import re
 from pathlib import PurePath
 
-REDACTED = "(redacted)"  # stands for words that are not stored
+# In a stored command, this takes the place of words that may be secret.
+REDACTED = "(redacted)"
 GRAMINE_LAUNCHERS = ("gramine-sgx", "gramine-direct", "graphene-sgx", "pal_loader")
 LAUNCHERS = (*GRAMINE_LAUNCHERS, "occlum")
 
+# This matches an escaped character, a text in single quotes, or a text in double quotes.
 _QUOTED = r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""
 # A token is a word, or all the spaces and operators between two words.
 TOKEN = re.compile(
@@ -17,31 +22,49 @@ TOKEN = re.compile(
 
 
 def unquoted(word: str) -> str:
+    """Removes a word's quotes, and the backslashes outside them."""
     return re.sub(_QUOTED, lambda part: part[1] or part[2] or part[3] or "", word, flags=re.DOTALL)
 
 
 def base_name(word: str) -> str:
-    """Returns the name of the program that a word would run. An assignment runs none."""
+    """Returns the name of the program that a word would run, or "" for an assignment."""
     return "" if "=" in word else PurePath(word).name
 
 
-def main_command(line: str) -> str:
-    """Returns the command in a line that runs the program, without redirections or a comment."""
+def _simple_commands(line: str) -> list[list[str]]:
+    """Returns the words of each command in a line, without redirections or a comment."""
     commands: list[list[str]] = [[]]
-    at, is_redirection = 0, False
-    while (token := TOKEN.match(line, at)) and not token[0].startswith("#"):
-        text, at = token[0], token.end()
-        if not token["word"]:
-            if operator := text.strip():
-                is_redirection = bool(re.search(r"[<>][&(|]?$", operator))
-                commands.append([])
-        elif not (
-            is_redirection or text == "$" or (text.isdigit() and line.startswith(("<", ">"), at))
-        ):
-            commands[-1].append(text)
-    commands = list(filter(None, commands)) or [[""]]
-    launching = [words for words in commands if any(base_name(w) in LAUNCHERS for w in words)]
-    by_path = [words for words in commands if words[0].startswith(("./", "/"))]
-    # Where it cannot be told, the first may be `echo PASSWORD`.
-    unknown = commands[0] if len(commands) == 1 else commands[0][:1]
-    return " ".join([*launching, *by_path, unknown][0])
+    position = 0
+    in_redirection = False
+    while (token := TOKEN.match(line, position)) and not token[0].startswith("#"):
+        text = token[0]
+        position = token.end()
+        if token["word"]:
+            is_descriptor = text.isdigit() and line.startswith(("<", ">"), position)
+            # A lone dollar sign is what remains of `$(`.
+            if not (in_redirection or is_descriptor or text == "$"):
+                commands[-1].append(text)
+        elif operator := text.strip():
+            in_redirection = bool(re.search(r"[<>][&(|]?$", operator))
+            commands.append([])
+    return [words for words in commands if words]
+
+
+def main_command(line: str) -> str:
+    """Returns the command in a line that runs the user's program.
+
+    That is the first command with a launcher, or else the first that names its program by a path.
+    """
+    commands = _simple_commands(line)
+    if not commands:
+        return ""
+    for words in commands:
+        if any(base_name(word) in LAUNCHERS for word in words):
+            return " ".join(words)
+    for words in commands:
+        if words[0].startswith(("./", "/")):
+            return " ".join(words)
+    if len(commands) == 1:
+        return " ".join(commands[0])
+    # The first of several commands may be `echo PASSWORD`, so its arguments are left out.
+    return commands[0][0]

@@ -21,16 +21,16 @@ from .trace import Trace
 _LARGEST_INTEGER = 1 << 64
 _LARGEST_FLOAT = 1e15
 _SMALLEST_FLOAT = 1e-60
-_LONGEST_RUN_S = 1e9  # over 30 years
-_MOST_BINS = 256  # of a histogram: four for each doubling of a 64-bit time
-_MOST_THREADS = 1 << 22  # Linux has no more process ids
-_ROUNDING_S = 1e-3  # by which a difference of two times may be below zero
-_CLOCKS_APART_S = 3600  # far more than a timeline's clock loses while stacks are read
-_FREE_FORM = ("manifest", "settings")  # the user's own values, which may be anything
+_LONGEST_RUN_S = 1e9  # This is over 30 years.
+_MOST_BINS = 256  # A histogram has four bins for each doubling of a 64-bit time.
+_MOST_THREADS = 1 << 22  # Linux has no more process ids than this.
+_ROUNDING_S = 1e-3  # A difference of two rounded times may be this far below zero.
+_CLOCKS_APART_S = 3600  # A timeline's clock pauses while stacks are read, but far less than this.
+_FREE_FORM = ("manifest", "settings")  # These fields hold the user's values, which may be anything.
 
 
 class Damage(Exception):
-    """Its text says what is wrong with a file, as in "a stack lacks its frames"."""
+    """A file has impossible values. The message says which, as in "a stack lacks its frames"."""
 
 
 def _require(condition: object, problem: str) -> None:
@@ -51,7 +51,8 @@ def _numbers(value: Any, name: str) -> Iterator[tuple[str, float]]:
             yield from _numbers(inner, name)
 
 
-def _check_sizes(value: object, name: str = "a figure") -> None:
+def _check_magnitudes(value: object, name: str = "a figure") -> None:
+    """Requires that no number in a structure is absurdly large or absurdly close to zero."""
     for field, number in _numbers(value, name):
         largest = _LARGEST_INTEGER if isinstance(number, int) else _LARGEST_FLOAT
         is_possible = number == 0 or _SMALLEST_FLOAT <= abs(number) <= largest
@@ -59,29 +60,35 @@ def _check_sizes(value: object, name: str = "a figure") -> None:
 
 
 def _check_range(name: str, values: Iterable[float | None], low: float, high: float) -> None:
-    known = [value for value in values if value is not None]
-    _require(not known or low <= min(known) <= max(known) <= high, f"{name} is out of range")
+    present = [value for value in values if value is not None]
+    if present:
+        _require(low <= min(present) <= max(present) <= high, f"{name} is out of range")
 
 
 def _check_run(run: Run) -> None:
     _check_range("wall_s", [run.wall_s], 0, _LONGEST_RUN_S)
     _check_range("threads", [run.threads], 0, _MOST_THREADS)
-    for lane in run.probe.thread_slots if run.probe else ():
-        for calls in lane.calls.values():
-            _check_range("a bin of a histogram", calls.bins, 0, _MOST_BINS)
+    if run.probe:
+        for thread_slot in run.probe.thread_slots:
+            for calls in thread_slot.calls.values():
+                _check_range("a bin of a histogram", calls.bins, 0, _MOST_BINS)
 
 
 def check_facts(facts: Facts) -> None:
-    named = {facts.trace, *facts.timelines, *(source.run for source in facts.profiles.values())}
-    _require(named <= {None, *range(len(facts.runs))}, "it lacks a run")
-    _check_sizes(facts)
+    run_indexes = {
+        facts.trace,
+        *facts.timelines,
+        *(source.run for source in facts.profiles.values()),
+    }
+    _require(run_indexes <= {None, *range(len(facts.runs))}, "it lacks a run")
+    _check_magnitudes(facts)
     _check_range("threads", [facts.threads], 0, _MOST_THREADS)
     for run in facts.runs:
         _check_run(run)
 
 
 def _check_stacks(profile: Profile, stacks: list[Stack]) -> None:
-    """A profile can have a million stacks, so each field is checked by its extremes."""
+    """Checks only the extremes of each field, since a profile can have a million stacks."""
     paths = [stack.frames for stack in stacks]
     frames = set(range(len(profile.frames)))
     is_whole = all(paths) and frames.issuperset(itertools.chain.from_iterable(paths))
@@ -98,21 +105,23 @@ def check_profile(profile: Profile) -> None:
     _check_stacks(profile, [*profile.stacks, *profile.stuck])
     # A row of an imported report may have been rounded to zero, but not all of them.
     _require(profile.samples or not profile.stacks, "it has no samples")
-    _check_sizes([profile.period_s, profile.sample_s], "the time of a sample")
+    _check_magnitudes([profile.period_s, profile.sample_s], "the time of a sample")
     _check_range("period_s", [profile.period_s], 0, _LONGEST_RUN_S)
     _check_range("a line", [frame.line for frame in profile.frames], -(1 << 32), 1 << 32)
 
 
 def check_trace(trace: Trace) -> None:
     _check_stacks(trace.profile, [call.stack for call in trace.calls])
-    _check_sizes([trace.stack_bytes, trace.files, trace.images, trace.processes])
-    _check_sizes([trace.busiest_share, trace.working_set_bytes])
-    _check_sizes([(call.detail, call.pieces) for call in trace.calls], "a call's detail")
+    _check_magnitudes([trace.stack_bytes, trace.files, trace.images, trace.processes])
+    _check_magnitudes([trace.busiest_share, trace.working_set_bytes])
+    _check_magnitudes([(call.detail, call.pieces) for call in trace.calls], "a call's detail")
 
 
 def check_timeline(timeline: Timeline) -> None:
     _check_range("its length", [timeline.seconds], 0, _LONGEST_RUN_S)
-    _check_sizes([timeline.seconds, timeline.builds, timeline.load, timeline.threads], "a time")
+    _check_magnitudes(
+        [timeline.seconds, timeline.builds, timeline.load, timeline.threads], "a time"
+    )
     for start_s, end_s in [*timeline.builds, *filter(None, [timeline.load])]:
         latest_s = timeline.seconds + _CLOCKS_APART_S
         _check_range("the time of a build or a load", [start_s, end_s], -_CLOCKS_APART_S, latest_s)

@@ -17,7 +17,7 @@ from ...core.facts import FORMAT, Facts, Log, Run, Source
 from ...core.recording import Recording, claim_folder, require_unused
 from ...core.secrets import public_title
 from ...core.stacks import GRAMINE_OWNERS, Profile
-from ...core.text_files import read_pieces
+from ...core.text_files import read_chunks
 from ...core.units import MIB, counted, printable
 from ...manifests import line_filter, occlum_json, other_runtimes, template
 from .progress import say
@@ -56,7 +56,9 @@ class _Importer:
     def read_text(self, path: Path) -> bool:
         """Whether anything in it was recognised. One file may have several kinds of output."""
         facts, name = self.recording.facts, printable(str(path))
-        pieces = read_pieces(path, MAX_TEXT_BYTES, pastes.TOO_MUCH, LONGEST_LINE)
+        pieces = read_chunks(
+            path, limit_bytes=MAX_TEXT_BYTES, remedy=pastes.TOO_MUCH, longest_line=LONGEST_LINE
+        )
         paste = pastes.Paste(name, pieces, line_filter.TomlLineFilter())
         lines = [line for part in paste.parts for line in part.lines]
         text = "\n".join(lines)
