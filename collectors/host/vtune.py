@@ -17,8 +17,8 @@ REMEDY = "Install VTune, and source its env/vars.sh."
 _TITLES = re.compile(r'"?Function"?([\t,;])')
 # No report of this analysis has been published, so any column of numbers will do after these.
 _PREFERRED = ("CPU Time", "CPU Time:Self", "Precise Clockticks", "Clockticks")
-NAMES = ("Function", "Module")
-COLUMNS = (*NAMES, *_PREFERRED, "Instructions Retired")
+NAME_COLUMNS = ("Function", "Module")
+COLUMNS = (*NAME_COLUMNS, *_PREFERRED, "Instructions Retired")
 _NUMBER = re.compile(rf"{numbers.DIGITS}(?:[.,]{numbers.DIGITS})?(?:[eE][-+]?\d\d?)?s?")
 _WHOLE = 100_000
 

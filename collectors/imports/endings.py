@@ -1,13 +1,14 @@
-"""How a pasted run ended, by what the shell, `time` and the program's own runtime said."""
+"""Finds out how a run in a pasted terminal session ended: by itself, by a signal, or at a timeout.
+
+The evidence is what the shell, `time`, systemd or Docker printed after the run.
+"""
 
 import re
 import signal
 
-import re2
-
 from ...core.facts import Run
 
-_SIGNALS = {
+_SIGNAL_BY_DESCRIPTION = {
     "Killed": signal.SIGKILL,
     "Terminated": signal.SIGTERM,
     "Segmentation fault": signal.SIGSEGV,
@@ -15,67 +16,63 @@ _SIGNALS = {
     "Illegal instruction": signal.SIGILL,
     "Bus error": signal.SIGBUS,
 }
-_NAMES = "|".join(_SIGNALS)
-_BY_THE_SHELL = re.compile(
+_DESCRIPTIONS = "|".join(_SIGNAL_BY_DESCRIPTION)
+# A shell describes the signal after a script's line number, a job's number or "zsh:", or else on
+# a line of its own.
+_SIGNAL_DESCRIPTION = re.compile(
     rf"^[ \t]*(?:(?:\S{{1,255}}: line \d{{1,9}}: +\d{{1,10}}|\[\d{{1,3}}\][+-]? +\d{{0,10}}|zsh:) *"
-    rf"((?i:{_NAMES}))\b|({_NAMES})(?: \(core dumped\))?[ \t]*$)",
+    rf"((?i:{_DESCRIPTIONS}))\b|({_DESCRIPTIONS})(?: \(core dumped\))?[ \t]*$)",
     re.MULTILINE,
 )
+# GNU time and systemd give the signal's number, and the fish shell gives its name.
+_SIGNAL_NUMBER = re.compile(
+    r"Command terminated by signal (\d{1,2})\b|code=killed, status=(\d{1,2})/"
+)
+_SIGNAL_NAME = re.compile(r"terminated by signal (SIG(?:KILL|TERM|INT|SEGV|ABRT|ILL|BUS))\b")
 _INTERRUPT = re.compile(r"\^[CZ]|^[ \t]*KeyboardInterrupt", re.MULTILINE)
-_SIGNAL = re.compile(r"Command terminated by signal (\d{1,2})\b|code=killed, status=(\d{1,2})/")
-_STATUS = re.compile(r"(?:exited with (?:non-zero status|code)|Exit status:) (\d{1,3})\b")
-_BY_FISH = re.compile(r"terminated by signal (SIG(?:KILL|TERM|INT|SEGV|ABRT|ILL|BUS))\b")
+_EXIT_STATUS = re.compile(r"(?:exited with (?:non-zero status|code)|Exit status:) (\d{1,3})\b")
 _NOT_STARTED = re.compile(
     r"^-?(?:ba|z|fi|da)?sh: .{0,300}(?i:no such file|not found|permission denied|unknown command)"
     r"|error while loading shared libraries",
     re.MULTILINE,
 )
-_KILLED_BASE, _NOT_FOUND = 128, 127
-_AT_ONCE_S = 0.1  # a script that prints such a line may go on
-# Whole messages only: someone who writes "out of memory" may be guessing.
-_SHORTAGES = {
-    "refused_memory": (
-        r"Error: Unable to allocate \d|^[ \t]*MemoryError\b|(?:what\(\): +|instance of ')std::bad_alloc"
-        r"|runtime: out of memory|\[Errno 12\]|Allocator: can't allocate memory|: Cannot allocate memory$"
-        r"|insufficient memory for the Java Runtime|Could not reserve enough space for"
-        r"|memory allocation of \d{1,20} bytes failed"
-    ),
-    "full_heap": r"JavaScript heap out of memory|OutOfMemoryError: Java heap space",
-    "refused_thread": (
-        r"Error: can't start new thread|failed to create new OS thread|pthread_create failed"
-        r"|unable to create (?:new )?native thread|libgomp: Thread creation failed"
-    ),
-    "no_descriptor": r"[:\]] [Tt]oo many open files",
-}
-SHORTAGES = frozenset(_SHORTAGES)
-_ANY_SHORTAGE = re2.compile(f"(?m){'|'.join(_SHORTAGES.values())}")
-MARKS = rf"\^[CZ]|KeyboardInterrupt|{_NAMES}|terminated by signal|code=killed|exited with"
+# A shell reports a signal as this exit status plus the signal's number.
+_SIGNAL_STATUS_BASE = 128
+_NOT_FOUND_STATUS = 127
+# A script may print "not found" and go on, so that message counts only for a run that ended at
+# once. This limit is a judgement: a shell that fails to start a program takes milliseconds.
+_LONGEST_FAILED_START_S = 0.1
+
+# In a large file, only the text near a match of this pattern is searched for an ending.
+MARKS = rf"\^[CZ]|KeyboardInterrupt|{_DESCRIPTIONS}|terminated by signal|code=killed|exited with"
 
 
-def read(text: str, run: Run, limit_s: int | None) -> None:
-    number = None
-    if found := _SIGNAL.search(text):
-        number = int(found[1] or found[2])
-    elif found := _BY_FISH.search(text):
-        number = signal.Signals[found[1]]
-    elif _NOT_STARTED.search(text) and (run.wall_s or 0) < _AT_ONCE_S:
-        run.status = _NOT_FOUND
-    elif found := _BY_THE_SHELL.search(text):
-        number = _SIGNALS[(found[1] or found[2]).capitalize()]
-    elif (found := _STATUS.search(text)) and (status := int(found[1])):
+def read(text: str, run: Run, *, timeout_s: int | None) -> None:
+    """Sets `run.status` and `run.stopped` from the output of one command.
+
+    `run.wall_s` must have been read already. `timeout_s` is the limit that the command was given
+    with `timeout`, if any.
+    """
+    wall_s = run.wall_s or 0
+    signal_number = None
+    if match := _SIGNAL_NUMBER.search(text):
+        signal_number = int(match[1] or match[2])
+    elif match := _SIGNAL_NAME.search(text):
+        signal_number = signal.Signals[match[1]]
+    elif _NOT_STARTED.search(text) and wall_s < _LONGEST_FAILED_START_S:
+        run.status = _NOT_FOUND_STATUS
+    elif match := _SIGNAL_DESCRIPTION.search(text):
+        signal_number = _SIGNAL_BY_DESCRIPTION[(match[1] or match[2]).capitalize()]
+    elif (match := _EXIT_STATUS.search(text)) and (status := int(match[1])):
         run.status = status
-        number = status - _KILLED_BASE if status > _KILLED_BASE else None
-    if limit_s and (run.wall_s or 0) >= limit_s:
+        if status > _SIGNAL_STATUS_BASE:
+            signal_number = status - _SIGNAL_STATUS_BASE
+
+    if timeout_s and wall_s >= timeout_s:
         run.stopped = "timeout"
-    elif number == signal.SIGINT or _INTERRUPT.search(text):
+    elif signal_number == signal.SIGINT or _INTERRUPT.search(text):
         run.stopped = "interrupted"
-    elif number in (signal.SIGKILL, signal.SIGTERM):
+    elif signal_number in (signal.SIGKILL, signal.SIGTERM):
         run.stopped = "killed"
-    elif number:
-        run.status = _KILLED_BASE + number
-
-
-def shortages(text: str) -> list[str]:
-    """Kinds of message, as in a log's `messages`."""
-    found = _SHORTAGES.items() if _ANY_SHORTAGE.search(text) else ()
-    return [kind for kind, pattern in found if re.search(pattern, text, re.MULTILINE)]
+    elif signal_number:
+        run.status = _SIGNAL_STATUS_BASE + signal_number

@@ -1,48 +1,77 @@
-"""Rows of `perf report`, as they are pasted into bug reports. They have no whole stacks."""
+"""Makes a profile from rows of `perf report`, as people paste them into bug reports.
+
+A row gives one function and its share of the time, but no whole stack. So each stack of the profile
+has a single frame, and its number of samples is made up from the percentage.
+"""
 
 import re
 
-from ...core.stacks import Frame, Profile, ProfileBuilder, Stack
+from ...core.stacks import Frame, Owner, Profile, ProfileBuilder, Stack
 from ..running import numbers
 from ..stacks.owners import Modules, owner_of
 
 _PERCENT = r"\d{1,3}[.,]\d\d"
-# Between the shares and the symbol stand counts, the command, and last the binary.
+# A row looks like `12.50%  app  libc.so.6  [.] memcpy`. The columns between the shares and the
+# symbol may be counts, the command, and last the binary. `[k]` marks the kernel's code.
 ROW = re.compile(
     rf"[\s>+-]*(?P<shares>(?:{_PERCENT}%\s+){{1,6}})(?P<columns>(?:[^\s%]+\s+){{0,10}}?)"
     r"\[(?P<ring>[.k])\]\s+(?P<symbol>\S.*)"
 )
-_TITLES = re.compile(r"[#\s]*(?:Overhead|Children)\s")
-_NO_BINARY = re.compile(r"\d+|0x[0-9a-f]+|.")  # -v adds an address, and a letter for its table
+# A row of the interactive call tree looks like `- 12.50% memcpy`.
 TREE_ROW = re.compile(rf"[\s>]*[-+]\s+(?P<percent>{_PERCENT})%\s+(?P<symbol>[A-Za-z_]\w*)$")
-_WHOLE = 10_000  # a sample stands for a hundredth of a percent
-REST = "[not shown]"
+_TITLES = re.compile(r"[#\s]*(?:Overhead|Children)\s")
+# These cells are counts, or the address and the single letter that `perf report -v` adds.
+_NOT_A_NAME = re.compile(r"\d+|0x[0-9a-f]+|.")
+# One sample stands for a hundredth of a percent, which is the precision of a row.
+_TOTAL_SAMPLES = 10_000
+# This frame gets the share of the rows that were not pasted.
+_NOT_SHOWN = Frame(function="[not shown]", module="", owner="unknown")
 
 
-def _row(row: re.Match[str], titles: str, own: Modules | None) -> tuple[Frame, str]:
+def _read_row(row: re.Match[str], titles: str, modules: Modules | None) -> tuple[Frame, str]:
+    """Returns a row's function and its percentage. `titles` is "" if they were not pasted."""
+    names = [word for word in row["columns"].split() if not _NOT_A_NAME.fullmatch(word)]
+    has_binary_column = not titles or "Shared Object" in titles
+    module = names[-1] if names and has_binary_column else ""
+    owner: Owner = "unknown"
+    if row["ring"] == "k":
+        owner = "host"
+    elif module:
+        owner = owner_of(module, modules)
+    frame = Frame(function=row["symbol"].split("  ")[0], module=module, owner=owner)
+
+    # If there is a column "Self", it is the second, and the first includes the function's callees.
     shares = row["shares"].replace("%", " ").split()
-    names = [word for word in row["columns"].split() if not _NO_BINARY.fullmatch(word)]
-    module = names[-1] if names and (not titles or "Shared Object" in titles) else ""
-    owner = "host" if row["ring"] == "k" else owner_of(module, own) if module else "unknown"
-    # The first share may include the function's callees.
-    has_self = len(shares) > 1 and ("Self" in titles if titles else len(shares) == 2)
-    return Frame(row["symbol"].split("  ")[0], module, owner), shares[has_self]
+    has_self_column = "Self" in titles if titles else len(shares) == 2
+    if has_self_column and len(shares) > 1:
+        return frame, shares[1]
+    return frame, shares[0]
 
 
-def parse(text: str, own: Modules | None = None) -> Profile | None:
-    """Of a report on several events, the first."""
-    first, *others = text.split("Samples: ")
-    text = first + "".join(others[:1])
+def parse(text: str, modules: Modules | None = None) -> Profile | None:
+    """Returns the profile of a report's first event, or None if the text has no report.
+
+    `modules` says which libraries belong to the enclave's runtime.
+    """
+    # The table of each event begins with "Samples: ".
+    text = "".join(text.split("Samples: ")[:2])
     titles = next(filter(_TITLES.match, text.splitlines()), "")
     lines = [line.rstrip() for line in text.splitlines() if "%" in line]
-    rows = [_row(row, titles, own) for row in map(ROW.match, lines) if row]
-    # In a piece of the call tree, each row includes the next, so only the innermost is kept.
-    innermost = [row for row in map(TREE_ROW.match, lines) if row][-1:]
-    rows = rows or [(Frame(row["symbol"], "", "unknown"), row["percent"]) for row in innermost]
+    shares = [_read_row(row, titles, modules) for row in map(ROW.match, lines) if row]
+    if not shares and (tree_rows := [row for row in map(TREE_ROW.match, lines) if row]):
+        # In a piece of the call tree, each row includes the next, so only the innermost is kept.
+        innermost = tree_rows[-1]
+        frame = Frame(function=innermost["symbol"], module="", owner="unknown")
+        shares = [(frame, innermost["percent"])]
+
     builder = ProfileBuilder()
-    for frame, percent in rows:
-        builder.add(Stack((builder.frame(frame),), round(numbers.decimal(percent) * _WHOLE / 100)))
-    shown = builder.build().samples
-    if 0 < shown < _WHOLE:
-        builder.add(Stack((builder.frame(Frame(REST, "", "unknown")),), _WHOLE - shown))
-    return builder.build() if shown else None
+    for frame, percent in shares:
+        samples = round(numbers.decimal(percent) * _TOTAL_SAMPLES / 100)
+        builder.add(Stack(frames=(builder.frame(frame),), samples=samples))
+    shown_samples = builder.build().samples
+    if not shown_samples:
+        return None
+    if shown_samples < _TOTAL_SAMPLES:
+        samples = _TOTAL_SAMPLES - shown_samples
+        builder.add(Stack(frames=(builder.frame(_NOT_SHOWN),), samples=samples))
+    return builder.build()

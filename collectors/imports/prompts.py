@@ -1,10 +1,15 @@
-"""The lines of a paste that name a command, and what that command does."""
+"""Finds the commands in a pasted terminal session, and works out what each of them runs.
+
+A command appears after a shell's prompt, or in the title of a timer's report. A "launcher" starts
+an application in an enclave, as `gramine-sgx` does. A "wrapper" stands in front of the command
+that it runs, as `time` and `sudo` do.
+"""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
 
 from ...core.shell_words import main_command
 from . import time_output
@@ -12,6 +17,7 @@ from . import time_output
 _LAUNCHER = r"(?:gramine-(?:sgx|direct)|graphene-(?:sgx|direct)|pal_loader|occlum run)(?![\w-])"
 _ARGUMENT = r"""(?:'[^']{0,500}'|"[^"]{0,500}"|\S{1,500})"""
 _TIME = r"(?:command |\\|/usr/bin/|/bin/)?time"
+# Each pattern matches a wrapper together with its options.
 _WRAPPERS = {
     "time": rf"{_TIME}(?: +-[fo] +{_ARGUMENT}| +-\S*){{0,8}}",
     "perf": rf"perf +(?:stat|record)(?: +(?:-[cerxoCDFGI]|--(?:event|repeat|output|call-graph))"
@@ -20,12 +26,14 @@ _WRAPPERS = {
     "timeout": r"timeout(?: +-[ks] +\S+| +-\S+){0,4} +(?P<limit>\d{1,9})(?P<unit>[smh]?)",
     "other": r"sudo(?: +-[EH]){0,2}|do",
 }
-_WRAPPER = re.compile(
+# This matches a wrapper, or the start of the program, after which no wrapper is looked for.
+_WRAPPER_OR_PROGRAM = re.compile(
     r"(?<![^\s(;&|])(?:(?:"
     + "|".join(f"(?P<{name}>{pattern})" for name, pattern in _WRAPPERS.items())
     + rf")(?: +|$)|(?P<program>\./|\S{{0,255}}{_LAUNCHER}))"
 )
 _ENVIRONMENT = r"(?:\w{1,100}=\S{0,500} +){0,16}"
+# This matches the usual prompts of bash, zsh, fish and their themes, and a step of GitHub Actions.
 _PROMPT = re.compile(
     r"[\s`]{0,16}(?:\([\w.-]{1,64}\) ){0,2}(?:"
     r"(?:\[[^\]]{1,255}\] ?[$#%]|[\w.-]{1,64}@[\w.-]{1,64}[: ][^$#%>]{0,255}[$#%>]) *"
@@ -34,16 +42,18 @@ _PROMPT = re.compile(
     r"|\u279c +\S{1,255}(?: git:\(\S{1,255}\))?(?: \u2717)?|##\[group\]Run) +"
     r")(?P<command>[A-Za-z./(\\~].*)"
 )
-# These also begin comments, headings and prose, so only an evident command counts after them.
+# The prompts #, % and + also begin comments and prose, so only an evident command counts there.
 _WEAK_PROMPT = re.compile(
     rf"[\s`]{{0,16}}(?:(?:[A-Za-z][\w.@-]{{0,128}})?[#%]|\+{{1,3}}) +(?P<command>(?:sudo )?{_ENVIRONMENT}"
     rf"(?:{_TIME} +(?! |seconds\b|for |is |of |to |in )|perf [sr]|strace -|hyperfine |\./|{_LAUNCHER}"
     r"|gramine-(?:sgx-sign|manifest) ).*)"
 )
+# Without any prompt, a line counts only if it evidently measures a program.
 _NO_PROMPT = re.compile(
     rf"[\s`]{{0,16}}(?P<command>(?:sudo )?{_ENVIRONMENT}(?:{_TIME}|perf stat|strace)"
     rf" +(?:-\w|\./|{_LAUNCHER}).*)"
 )
+# perf stat, `time -v` and hyperfine name the command above their figures.
 _TITLE = re.compile(
     r"""Performance counter stats for '(.*?)'(?::| \(|\s*$)|Command being timed: "(.*?)"(?!\S)"""
     r"|^\s*Benchmark #?\d{1,4}: (.*)"
@@ -54,25 +64,28 @@ _BUILD_STEP = re.compile(
     r"|configure|g?cc|[gc]\+\+|clang\S*|javac|mvn|gradle|pip3?|apt(?:-get)?|git|sed|vim?|nano"
     r"|(?:cargo|go|docker|podman|npm) (?:build|install|pull)|occlum (?:build|init|new|package))(?: |$)"
 )
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_SECONDS_BY_UNIT = {"": 1, "s": 1, "m": 60, "h": 3600}
+_INPUT_REDIRECTION = re.compile(r"(?<!<)< {0,4}([\w./-]{1,255})")
+_MEASURING_TOOLS = ("time", "perf", "strace")
+_REMOTE_CLIENTS = ("docker", "docker-compose", "kubectl", "ssh", "podman")
 
 
-class PastedCommand(NamedTuple):
-    text: str  # without the tools that measure it; it may hold secrets
-    tools: frozenset[str] = frozenset()
-    is_repeated: bool = False  # by a loop of the shell
-    is_piped: bool = False
-    limit_s: int | None = None  # that `timeout` gave it
-    input: str = ""  # the name of the file after `<`
+@dataclass(frozen=True, kw_only=True)
+class PastedCommand:
+    """A command line from a paste, taken apart."""
+
+    text: str  # The command without its wrappers. It may hold secrets.
+    tools: frozenset[str]  # Those of `time`, `perf` and `strace` that measure it.
+    is_repeated: bool  # True if it stands in a loop of the shell.
+    is_piped: bool
+    timeout_s: int | None  # The limit that `timeout` gave it.
+    input_file: str  # The name of the file after `<`, or "".
 
     @property
     def words(self) -> list[str]:
-        """From the program on, with paths cut to their last part."""
+        """The words from the launcher or the program on, with each path cut to its last part."""
         words = self.text.split()
-        launchers = (n for n, word in enumerate(words) if re.search(rf"{_LAUNCHER}$", word))
-        programs = (n for n, word in enumerate(words) if "=" not in word and word != "env")
-        start = next(launchers, next(programs, 0))
-        return [PurePath(word.strip("'\"")).name for word in words[start:]]
+        return [PurePath(word.strip("'\"")).name for word in words[_program_index(words) :]]
 
     @property
     def application(self) -> list[str]:
@@ -83,42 +96,63 @@ class PastedCommand(NamedTuple):
 
     @property
     def is_build_step(self) -> bool:
+        """Whether it builds, installs or edits something, so that later runs may differ."""
         words = [word for word in self.words if "=" not in word]
         return _BUILD_STEP.match(" ".join(words[:2])) is not None
 
     @property
-    def is_client(self) -> bool:
-        """The program then runs elsewhere, and its CPU time is not this command's."""
-        return self.words[:1] in (["docker"], ["docker-compose"], ["kubectl"], ["ssh"], ["podman"])
+    def runs_elsewhere(self) -> bool:
+        """Whether it is a client such as `docker`, whose CPU time is not that of the program."""
+        words = self.words
+        return bool(words) and words[0] in _REMOTE_CLIENTS
 
 
-def _command(line: str) -> PastedCommand:
-    parts, at, tools, limit_s = [], 0, set(), None
-    for found in _WRAPPER.finditer(line):
-        if found["program"]:
+def _program_index(words: list[str]) -> int:
+    """Returns the index of the launcher, or else of the first word that sets no variable."""
+    for index, word in enumerate(words):
+        if re.search(rf"{_LAUNCHER}$", word):
+            return index
+    for index, word in enumerate(words):
+        if "=" not in word and word != "env":
+            return index
+    return 0
+
+
+def _parse_command(line: str) -> PastedCommand:
+    between_wrappers = []
+    position = 0
+    tools: set[str] = set()
+    timeout_s = None
+    for match in _WRAPPER_OR_PROGRAM.finditer(line):
+        if match["program"]:
             break
-        parts.append(line[at : found.start()])
-        at = found.end()
-        tools |= {name for name in ("time", "perf", "strace") if found[name]}
-        if found["timeout"]:
-            limit_s = int(found["limit"]) * _SECONDS[found["unit"]]
-    is_repeated = line.startswith(("for ", "while ", "repeat "))
-    text = main_command("".join(parts) + line[at:])
-    read = re.search(r"(?<!<)< {0,4}([\w./-]{1,255})", line)
-    name = PurePath(read[1]).name if read else ""
-    return PastedCommand(text, frozenset(tools), is_repeated, "|" in line, limit_s, name)
+        between_wrappers.append(line[position : match.start()])
+        position = match.end()
+        tools.update(name for name in _MEASURING_TOOLS if match[name])
+        if match["timeout"]:
+            timeout_s = int(match["limit"]) * _SECONDS_BY_UNIT[match["unit"]]
+    redirection = _INPUT_REDIRECTION.search(line)
+    return PastedCommand(
+        text=main_command("".join(between_wrappers) + line[position:]),
+        tools=frozenset(tools),
+        is_repeated=line.startswith(("for ", "while ", "repeat ")),
+        is_piped="|" in line,
+        timeout_s=timeout_s,
+        input_file=PurePath(redirection[1]).name if redirection else "",
+    )
 
 
-def typed(line: str) -> PastedCommand | None:
-    """At a prompt."""
-    found = _PROMPT.match(line) or _WEAK_PROMPT.match(line) or _NO_PROMPT.match(line)
-    return _command(found["command"].rstrip("` ")) if found else None
+def command_at_prompt(line: str) -> PastedCommand | None:
+    """Returns the command that the user typed on a line, or None if the line is output."""
+    match = _PROMPT.match(line) or _WEAK_PROMPT.match(line) or _NO_PROMPT.match(line)
+    return _parse_command(match["command"].rstrip("` ")) if match else None
 
 
-def titled(line: str) -> PastedCommand | None:
-    """In the output of perf stat, `time -v`, hyperfine or zsh's `time`."""
+def command_in_title(line: str) -> PastedCommand | None:
+    """Returns the command that a line of perf stat, `time -v`, hyperfine or zsh's `time` names."""
     if title := _TITLE.search(line):
-        return _command(next(filter(None, title.groups()), "").strip())
-    result = time_output.ZSH.search(line) if "% cpu" in line else None
-    named = line[: result.start()].strip() if result else ""
-    return _command(named) if named else None
+        return _parse_command(next(filter(None, title.groups()), "").strip())
+    if "% cpu" in line and (times := time_output.ZSH.search(line)):
+        command = line[: times.start()].strip()
+        return _parse_command(command) if command else None
+    return None

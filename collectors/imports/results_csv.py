@@ -1,4 +1,8 @@
-"""Reads results.csv as `bench` wrote it, or as a spreadsheet saved it again."""
+"""Reads results.csv as `sgxprof bench` wrote it, or as a spreadsheet saved it again.
+
+A spreadsheet may change the delimiter, the decimal mark and the spelling of the titles, may group
+thousands, and may add lines above or below the table.
+"""
 
 from __future__ import annotations
 
@@ -17,79 +21,97 @@ from ...core.text_files import read_text
 from ...core.units import MIB
 
 _MAX_BYTES = 64 * MIB
-_NEEDED = ("suite", "module", "parameters", "runner", "threads", "ops_per_s")
+_REQUIRED_COLUMNS = ("suite", "module", "parameters", "runner", "threads", "ops_per_s")
 _REMEDY = f"Name the {FILE} of `sgxprof bench`, saved as UTF-8, or a recording's folder."
+# The table's delimiter is the character after, or before, the title ops_per_s.
 _DELIMITER = re.compile(r"ops.per.s\"? *([,;\t])|([,;\t]) *\"?ops.per.s", re.IGNORECASE)
+# The last mark in a number is its decimal mark, unless exactly three digits follow it.
+_DECIMAL_MARK = re.compile(r"([.,])(?!\d{3}$)\d+(?:[Ee].*)?$")
+# A line with fewer filled cells than this is a caption or some other text.
+_FEWEST_CELLS = 3
 
 
 def locate(path: Path) -> Path | None:
-    """The table, unless the path is meant as a recording."""
+    """Returns the table that a file or folder stands for, or None if it may be a recording."""
     if path.is_dir():
         return path / FILE if (path / FILE).is_file() else None
     return path if path.is_file() and path.name != FACTS_FILE else None
 
 
-def _rate(text: str, decimal_comma: bool) -> float:
-    grouping, point = (".", ",") if decimal_comma else (",", ".")
-    digits = re.sub(rf"[{grouping}'’\s](?=\d{{3}}(?!\d))", "", text)  # noqa: RUF001
-    if (
-        not 0
-        < (rate := float(digits.replace(point, ".") if grouping not in digits else "nan"))
-        < math.inf
-    ):
-        raise ValueError(f"ops_per_s is {reprlib.repr(text)}")
-    return rate
+def _parse_rate(text: str, decimal_mark: str) -> float:
+    """Parses a cell of ops_per_s. Raises ValueError unless it is a positive number."""
+    grouping_mark = "." if decimal_mark == "," else ","
+    digits = re.sub(rf"[{grouping_mark}'\u2019\s](?=\d{{3}}(?!\d))", "", text)
+    if grouping_mark not in digits:
+        rate = float(digits.replace(decimal_mark, "."))
+        if 0 < rate < math.inf:
+            return rate
+    raise ValueError(f"ops_per_s is {reprlib.repr(text)}")
 
 
-def _has_decimal_comma(texts: list[str], path: Path) -> bool:
-    """The last mark of a number is its point, unless three digits follow it."""
-    marks = {m[1] for text in texts if (m := re.search(r"([.,])(?!\d{3}$)\d+(?:[Ee].*)?$", text))}
-    if len(marks) > 1 or (not marks and any("," in text for text in texts)):
+def _find_decimal_mark(rates: list[str], path: Path) -> str:
+    """Returns the point or the comma, whichever the cells of ops_per_s use as a decimal mark."""
+    marks = {match[1] for match in map(_DECIMAL_MARK.search, rates) if match}
+    if len(marks) > 1 or (not marks and any("," in rate for rate in rates)):
         raise SgxprofError(
             f"{path}: the commas in ops_per_s could be decimal marks or could group thousands. "
             "Save it with one decimal mark and without grouping."
         )
-    return marks == {","}
+    return "," if marks == {","} else "."
+
+
+def _find_titles(lines: list[str], path: Path) -> tuple[int, str]:
+    """Returns the index of the line of titles, and the table's delimiter."""
+    for index, line in enumerate(lines):
+        if "runner" in line.lower() and (match := _DELIMITER.search(line)):
+            return index, match[1] or match[2]
+    raise SgxprofError(f"{path} has no line of titles with runner and ops_per_s. {_REMEDY}")
+
+
+def _read_cells(path: Path) -> tuple[list[str], dict[int, list[str]]]:
+    """Returns the names of the columns, and the cells of each row by its line number."""
+    text = read_text(path, limit_bytes=_MAX_BYTES, remedy=_REMEDY)
+    lines = [line.strip(" ") for line in text.splitlines()]
+    start, delimiter = _find_titles(lines, path)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    cells_by_line = {}
+    try:
+        titles = [title.strip() for title in next(reader)]
+        columns = [title.lower().replace(" ", "_") for title in titles]
+        if missing := [name for name in _REQUIRED_COLUMNS if name not in columns]:
+            raise SgxprofError(f"{path} has no column {missing[0]}. {_REMEDY}")
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            # Tables that were joined into one file repeat their titles.
+            if len(cells) - cells.count("") >= _FEWEST_CELLS and cells != titles:
+                cells_by_line[start + reader.line_num] = cells
+    except csv.Error as error:
+        raise SgxprofError(f"{path} is not a table ({error}). {_REMEDY}") from None
+    return columns, cells_by_line
 
 
 def read(path: Path) -> list[Row]:
-    text = read_text(path, _MAX_BYTES, _REMEDY)
-    lines = [line.strip(" ") for line in text.splitlines()]
-    headers = (
-        (n, _DELIMITER.search(line)) for n, line in enumerate(lines) if "runner" in line.lower()
-    )
-    start, mark = next(((n, found) for n, found in headers if found), (0, None))
-    if not mark:
-        raise SgxprofError(f"{path} has no line of titles with runner and ops_per_s. {_REMEDY}")
-    reader = csv.reader(lines[start:], delimiter=mark[1] or mark[2], skipinitialspace=True)
-    try:
-        written = [title.strip() for title in next(reader)]
-        titles = [title.lower().replace(" ", "_") for title in written]
-        if missing := [name for name in _NEEDED if name not in titles]:
-            raise SgxprofError(f"{path} has no column {missing[0]}. {_REMEDY}")
-        # A line of one cell is other text, and tables that were joined repeat their titles.
-        cells = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise SgxprofError(f"{path} is not a table ({error}). {_REMEDY}") from None
-    kept = [(n, row) for n, row in cells if sum(map(bool, row)) > 2 and row != written]
-    column = titles.index("ops_per_s")
-    decimal_comma = _has_decimal_comma([row[column] for _, row in kept if len(row) > column], path)
+    """Returns the rows of a table, or raises an error that names the first bad line."""
+    columns, cells_by_line = _read_cells(path)
+    rate_index = columns.index("ops_per_s")
+    rates = [cells[rate_index] for cells in cells_by_line.values() if len(cells) > rate_index]
+    decimal_mark = _find_decimal_mark(rates, path)
     rows = []
-    for number, row in kept:
+    for line_number, cells in cells_by_line.items():
         try:
-            if len(row) != len(titles):
-                raise ValueError(f"it has {len(row)} cells for {len(titles)} titles")
-            named = dict(zip(titles, row, strict=True))
-            if not (named["module"] or named["runner"]):  # a row of totals, or of units
+            if len(cells) != len(columns):
+                raise ValueError(f"it has {len(cells)} cells for {len(columns)} titles")
+            values = dict(zip(columns, cells, strict=True))
+            if not (values["module"] or values["runner"]):  # This is a row of totals or of units.
                 continue
-            rate = _rate(named["ops_per_s"], decimal_comma)
-            rows.append(
-                msgspec.convert(named | {"ops_per_s": rate, "bytes_per_op": 0}, Row, strict=False)
-            )
+            # A comparison does not use bytes_per_op, so its format does not matter.
+            parsed = {
+                "ops_per_s": _parse_rate(values["ops_per_s"], decimal_mark),
+                "bytes_per_op": 0,
+            }
+            rows.append(msgspec.convert(values | parsed, Row, strict=False))
         except (ValueError, msgspec.ValidationError) as error:
-            raise SgxprofError(
-                f"{path}, line {start + number}: {error}. Mend or remove it."
-            ) from None
+            raise SgxprofError(f"{path}, line {line_number}: {error}. Mend or remove it.") from None
     if not rows:
         raise SgxprofError(f"{path} has no results. {_REMEDY}")
     return rows

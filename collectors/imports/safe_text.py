@@ -1,8 +1,9 @@
-"""What a recording may keep of a text in which a program's own output is mixed with the tools'.
+"""Filters a log down to what a recording may store, since a program's output can hold secrets.
 
-A pattern here is made of fixed words, numbers, and words from closed lists, and only what it
-matches is kept. The exceptions are the names of functions and binaries in a report's rows, and the
-command in a title.
+The text is a mixture of that output with the lines of Gramine, perf, time, strace and VTune. Only
+what a pattern here matches is kept, and each pattern is made of fixed words, numbers, and words
+from closed lists. The exceptions are the names of functions and binaries in a report's rows, and
+the command in a title, which has a filter of its own.
 """
 
 from __future__ import annotations
@@ -23,9 +24,11 @@ from ..running import numbers
 from ..running.lines import LONGEST_LINE, NOTE, note
 from . import perf_report, time_output
 
-_N = rf"(?:{numbers.DECIMAL}|{numbers.COUNT})"
-_PLAIN = r"\d{1,20}(?:\.\d{1,20})?"
+# The first pattern matches a number of any locale, and the second one with a point at most.
+_NUM = rf"(?:{numbers.DECIMAL}|{numbers.COUNT})"
+_PLAIN_NUM = r"\d{1,20}(?:\.\d{1,20})?"
 
+# These are the events that perf stat counts, and the metrics that it derives from them.
 _EVENT = (
     r"(?:cpu(?:_core|_atom)?/)?(?:(?:task|cpu)-clock|(?:(?:page|minor|major)-)?faults|cs"
     r"|context-switches|(?:cpu-)?migrations|(?:(?:cpu|ref|bus)-)?cycles|(?:branch-)?instructions"
@@ -39,38 +42,42 @@ _METRIC = (
 )
 _NO_COUNT = r"<not (?:supported|counted)>"
 _TIMESTAMP = r"\d{1,9}[.,]\d{9}"
-_SPREAD = rf"(?:\s+\(\s*(?:\+-\s*)?{_N}%\s*\)){{0,2}}"
+_SPREAD = rf"(?:\s+\(\s*(?:\+-\s*)?{_NUM}%\s*\)){{0,2}}"
+# These match perf stat's plain, CSV and JSON rows, its totals, and the first line of its file.
 _PERF_STAT = (
-    rf"(?:{_TIMESTAMP}\s+)?(?:{_N}|{_NO_COUNT})\s+(?:(?:msec|ns)\s+)?{_EVENT}(?: \(msec\))?"
-    rf"(?=\s*(?:[#(]|$))(?:\s+#\s+{_N}%?\s+{_METRIC})?{_SPREAD}",
-    rf"(?:{_TIMESTAMP}[,;\t])?(?:{_N}|{_NO_COUNT})[,;\t](?:msec|ns)?[,;\t]{_EVENT}"
-    rf"(?:[,;\t](?:{_PLAIN}%?|{_METRIC})?){{0,12}}(?=[,;\t\s]|$)",
+    rf"(?:{_TIMESTAMP}\s+)?(?:{_NUM}|{_NO_COUNT})\s+(?:(?:msec|ns)\s+)?{_EVENT}(?: \(msec\))?"
+    rf"(?=\s*(?:[#(]|$))(?:\s+#\s+{_NUM}%?\s+{_METRIC})?{_SPREAD}",
+    rf"(?:{_TIMESTAMP}[,;\t])?(?:{_NUM}|{_NO_COUNT})[,;\t](?:msec|ns)?[,;\t]{_EVENT}"
+    rf"(?:[,;\t](?:{_PLAIN_NUM}%?|{_METRIC})?){{0,12}}(?=[,;\t\s]|$)",
     r'\{(?:"(?:interval|counter-value|unit|event|event-runtime|pcnt-running|variance|metric-value'
-    rf'|metric-unit)" ?: ?(?:{_N}|"(?:{_N}|{_NO_COUNT}|msec|ns|{_EVENT}|{_METRIC})?")(?:, ?)?)'
+    rf'|metric-unit)" ?: ?(?:{_NUM}|"(?:{_NUM}|{_NO_COUNT}|msec|ns|{_EVENT}|{_METRIC})?")(?:, ?)?)'
     r"{3,9}\}?",
-    rf"{_N}(?: \+- {_N})?\s+seconds (?:time elapsed|user|sys)\b{_SPREAD}",
+    rf"{_NUM}(?: \+- {_NUM})?\s+seconds (?:time elapsed|user|sys)\b{_SPREAD}",
     r"# started on (?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) (?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)"
     r" [ \d]\d \d\d:\d\d:\d\d \d{4}",
 )
 
-_CLOCK, _WITH_UNIT = time_output.CLOCK, time_output.WITH_UNIT
+_CLOCK = time_output.CLOCK
+_WITH_UNIT = time_output.WITH_UNIT
+# These match the lines of the shells' `time`, of GNU time and of hyperfine.
 _TIME = (
     rf"(?:real|user|sys)\s+{_CLOCK}",
-    rf"{_CLOCK}user {_CLOCK}system {_CLOCK}elapsed(?: (?:{_N}|\?)%CPU)?"
-    rf"(?: \({_N}avgtext\+{_N}avgdata {_N}maxresident\)k)?",
-    rf"{_N}inputs\+{_N}outputs \({_N}major\+{_N}minor\)pagefaults {_N}swaps",
+    rf"{_CLOCK}user {_CLOCK}system {_CLOCK}elapsed(?: (?:{_NUM}|\?)%CPU)?"
+    rf"(?: \({_NUM}avgtext\+{_NUM}avgdata {_NUM}maxresident\)k)?",
+    rf"{_NUM}inputs\+{_NUM}outputs \({_NUM}major\+{_NUM}minor\)pagefaults {_NUM}swaps",
     rf"Elapsed \(wall clock\) time \(h:mm:ss or m:ss\): {_CLOCK}",
     r"(?:(?:User|System) time \(seconds\)|Percent of CPU this job got|Swaps|Signals delivered"
     r"|(?:Average (?:shared text|unshared data|stack|total)|(?:Maximum|Average) resident set) size"
     r" \(kbytes\)|(?:Major \(requiring I/O\)|Minor \(reclaiming a frame\)) page faults"
     r"|(?:Voluntary|Involuntary) context switches|File system (?:in|out)puts|Exit status"
-    rf"|Socket messages (?:sent|received)|Page size \(bytes\)): {_N}%?",
+    rf"|Socket messages (?:sent|received)|Page size \(bytes\)): {_NUM}%?",
     rf"(?:Executed in|usr time|sys time) +{_WITH_UNIT}",
     rf"Time \((?:mean \u00b1 \u03c3|abs \u2261)\): +{_WITH_UNIT}(?: \u00b1 +{_WITH_UNIT})?"
     rf"(?: +\[User: {_WITH_UNIT}, System: {_WITH_UNIT}\])?",
     r"Command (?:exited with non-zero status|terminated by signal) \d{1,3}\b",
 )
 
+# These are the lines of Gramine's tool `is-sgx-available`.
 _SGX_FEATURES = (
     "SGX supported by CPU",
     "SGX1 (ECREATE, EENTER, ...)",
@@ -97,33 +104,37 @@ _SGX_AVAILABLE = (
     r"Not an Intel CPU|`cpuid` instruction not available",
 )
 
-_RULE = r"-{5}[- ]*$"
-_FROM_THE_START = re.compile("|".join((*_PERF_STAT, *_TIME, *_SGX_AVAILABLE, _RULE)))
+_DASHES = r"-{5}[- ]*$"
+_SAFE_START_OF_LINE = re.compile("|".join((*_PERF_STAT, *_TIME, *_SGX_AVAILABLE, _DASHES)))
 _TITLE = re.compile(
     r"(Performance counter stats for ')(.*?)('(?: \(\d{1,9} runs\))?:)"
     r'|(Command being timed: ")(.*?)(")(?!\S)'
 )
 _SYMBOL = re.compile(r"[\w:.@$~<>*&,()\[\]+-]+")
-# The name of the binary, which ends Gramine's prefix, is the program's to choose.
+# Gramine's prefix is `[P1:T1:binary] `. The program chooses the last part, so that is not kept.
 _LOG_PREFIX = re.compile(r"(?:(\[P\d{1,10}:(?:T\d{1,10}:)?)[^\]]{0,255}\] )?(error: |warning: )?$")
 _LONGEST_PREFIX = 300
 
 
 def keep(text: str) -> str:
-    """The lines and parts of lines that are known to be safe, then a note of what was left out."""
+    """Returns the lines and parts of lines that are safe, and a note of how much was left out."""
     kept: list[str] = []
-    left_out = shortened = 0
-    tables = _Tables()
+    left_out = 0
+    shortened = 0
+    tables = _TableFilter()
     for line in text.splitlines():
         body = line.lstrip("> \t").strip()
-        if earlier := NOTE.fullmatch(body):
-            left_out += int(earlier["lines"])
-            shortened += int(earlier["parts"] or 0)
+        if earlier_note := NOTE.fullmatch(body):
+            left_out += int(earlier_note["lines"])
+            shortened += int(earlier_note["parts"] or 0)
         elif not body:
-            kept += [""] if kept and kept[-1] else []
-        elif len(line) <= LONGEST_LINE and (part := tables.row(body) or _safe_part(body)):
-            kept.append(line[: len(line) - len(line.lstrip(" \t"))] + part)
-            shortened += part != body
+            if kept and kept[-1]:  # Several blank lines become one.
+                kept.append("")
+        elif len(line) <= LONGEST_LINE and (part := tables.safe_row(body) or _safe_part(body)):
+            indentation = line[: len(line) - len(line.lstrip(" \t"))]
+            kept.append(indentation + part)
+            if part != body:
+                shortened += 1
         else:
             left_out += 1
     ending = note(left_out, shortened) if left_out or shortened else ""
@@ -131,12 +142,15 @@ def keep(text: str) -> str:
 
 
 def _safe_part(line: str) -> str | None:
+    """Returns the part of a line that may be stored, or None if no pattern knows the line."""
     if title := _TITLE.match(line):
         opening, command, closing = (part for part in title.groups() if part is not None)
         return opening + public_title(command) + closing
-    if found := _gramine_message(line):
-        return found
-    if match := _FROM_THE_START.match(line) or ("% cpu" in line and time_output.ZSH.search(line)):
+    if message := _gramine_message(line):
+        return message
+    if match := _SAFE_START_OF_LINE.match(line):
+        return match[0]
+    if "% cpu" in line and (match := time_output.ZSH.search(line)):
         return match[0]
     row = perf_report.ROW.match(line) or perf_report.TREE_ROW.match(line)
     if row and (symbol := _SYMBOL.match(line, row.start("symbol"))):
@@ -145,7 +159,10 @@ def _safe_part(line: str) -> str | None:
 
 
 def _gramine_message(line: str) -> str | None:
-    """Anything may stand in front of one, as a timestamp or a line that was not ended."""
+    """Returns a known message of Gramine's from anywhere in a line, with its prefix and error.
+
+    The text in front of it is dropped. That may be a timestamp, or the program's unfinished line.
+    """
     messages, reasons = _gramine_patterns()
     if not (message := messages.search(line)):
         return None
@@ -158,8 +175,8 @@ def _gramine_message(line: str) -> str | None:
 
 @functools.cache
 def _gramine_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """The known messages, and the name of an error as it may follow one."""
-    marks = {
+    """Returns a pattern for the messages in gramine_messages.toml, and one for an error's name."""
+    pattern_by_placeholder = {
         "[[": "(?:",
         "]]": ")?",
         "{n}": numbers.COUNT,
@@ -168,55 +185,56 @@ def _gramine_patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
         "{s}": r"\s*",
     }
     text = Path(__file__).with_name("gramine_messages.toml").read_text(encoding="utf-8")
-    messages = (
-        "".join(
-            marks.get(part) or re.escape(part) for part in re.split(r"(\[\[|\]\]|\{\w+\})", one)
+    messages = []
+    for template in tomli.loads(text)["messages"]:
+        parts = re.split(r"(\[\[|\]\]|\{\w+\})", template)
+        messages.append(
+            "".join(pattern_by_placeholder.get(part, re.escape(part)) for part in parts)
         )
-        for one in tomli.loads(text)["messages"]
-    )
     errors = sorted(map(os.strerror, errno.errorcode), key=len, reverse=True)
     codes = "|".join(errno.errorcode.values())
     error = rf"(?i:{'|'.join(map(re.escape, errors))})(?: \((?:{codes})\))?"
     return re.compile("|".join(messages)), re.compile(rf": {error}| \({error}\)")
 
 
-class _Tables:
-    """The rows of strace and VTune, which only the titles above them tell from other text."""
+class _TableFilter:
+    """Filters the tables of strace and VTune, whose rows are known only by the titles above."""
 
     def __init__(self) -> None:
         self._strace_titles: list[str] | None = None
         self._vtune_titles: list[str] = []
         self._delimiter = ","
 
-    def row(self, line: str) -> str | None:
+    def safe_row(self, line: str) -> str | None:
+        """Returns what may be stored of the next line, or None if that is not part of a table."""
         if titles := strace.titles_of(line):
             self._strace_titles = titles
-            is_whole = re.sub(r"\s", "", line) == "".join(titles).replace(" ", "")
-            return line if is_whole else "  ".join(titles)
+            has_only_titles = re.sub(r"\s", "", line) == "".join(titles).replace(" ", "")
+            return line if has_only_titles else "  ".join(titles)
         if row := strace.row_of(line, self._strace_titles):
             name = row["syscall"]
-            known = name if name == "total" else syscall_names.public(name)
-            return line if known == name else " ".join((row | {"syscall": known}).values())
+            safe_name = name if name == "total" else syscall_names.public(name)
+            return line if safe_name == name else " ".join((row | {"syscall": safe_name}).values())
         if delimiter := vtune.delimiter_of(line):
-            self._delimiter, self._vtune_titles = delimiter, vtune.cells_of(line, delimiter)
-            return self._joined([one if one in vtune.COLUMNS else "" for one in self._vtune_titles])
-        return self._vtune_row(line) if self._vtune_titles else None
+            self._delimiter = delimiter
+            self._vtune_titles = vtune.cells_of(line, delimiter)
+            return self._csv_line(
+                [title if title in vtune.COLUMNS else "" for title in self._vtune_titles]
+            )
+        return self._safe_vtune_row(line) if self._vtune_titles else None
 
-    def _vtune_row(self, line: str) -> str | None:
+    def _safe_vtune_row(self, line: str) -> str | None:
         cells = vtune.cells_of(line, self._delimiter)
         if len(cells) != len(self._vtune_titles) or not any(map(vtune.is_number, cells)):
-            self._vtune_titles = []
+            self._vtune_titles = []  # The table has ended.
             return None
-        return self._joined(
-            [
-                cell
-                if vtune.is_number(cell) or (title in vtune.NAMES and cell.isprintable())
-                else ""
-                for title, cell in zip(self._vtune_titles, cells, strict=True)
-            ]
-        )
+        safe_cells = []
+        for title, cell in zip(self._vtune_titles, cells, strict=True):
+            is_name = title in vtune.NAME_COLUMNS and cell.isprintable()
+            safe_cells.append(cell if is_name or vtune.is_number(cell) else "")
+        return self._csv_line(safe_cells)
 
-    def _joined(self, cells: list[str]) -> str:
+    def _csv_line(self, cells: list[str]) -> str:
         line = io.StringIO()
         csv.writer(line, delimiter=self._delimiter, lineterminator="").writerow(cells)
         return line.getvalue()

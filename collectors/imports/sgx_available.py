@@ -1,4 +1,7 @@
-"""The output of Gramine's `is-sgx-available`."""
+"""Reads the pasted output of Gramine's tool `is-sgx-available`.
+
+It gives the CPU's level of SGX, and the size of the EPC, which is the machine's protected memory.
+"""
 
 import re
 
@@ -12,6 +15,7 @@ _EPC = re.compile(r"EPC size:\s*(0x[0-9a-f]{1,16})\b", re.IGNORECASE)
 
 
 def read(text: str, machine: Machine) -> bool:
+    """Fills in `machine` from a text, and says whether the text had the tool's output."""
     if _NO_SGX.search(text):
         machine.sgx_level = 0
         return True

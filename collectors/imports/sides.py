@@ -1,163 +1,198 @@
-"""Which of the pasted runs is the SGX one, which are its baselines, and which are left out."""
+"""Decides which of the runs that a user pasted are compared, and on which side each one is.
+
+The side "sgx" is the run in an enclave, which is the one to be explained. Its two baselines are
+"native", the plain program, and "direct", which is Gramine without SGX. A run that would make the
+comparison wrong is left out. Where the text does not decide a question, the import is refused.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from ...core.errors import SgxprofError
-from ...core.facts import Log, Run
-from ...core.secrets import REDACTED, is_tuning_setting, public_title
-from ...core.stacks import Profile
+from ...core.facts import Log
+from ...core.secrets import is_tuning_setting
 from ...core.units import format_time, printable
 from ..runtimes.launchers import mentioned_in
+from .pasted_runs import PastedRun
 from .prompts import PastedCommand
+from .side_labels import Side
 
-_SAME_COMMAND = 1.25  # repeats of one command differ by less than this factor
-_SAME_RUN = 1.05  # and two tools' times of one run by less than this
-_NAMES = {"sgx": "the SGX run", "native": "the native run", "direct": "the gramine-direct run"}
-_HOW_TO_TELL = "Put its command above each, as in `$ time gramine-sgx app`"
+# These two ratios are rules of thumb, and were not measured. Times further apart than the first
+# are not taken for repeats of one command, and docs/import.md tells users so. Two different tools
+# whose times are within the second are taken to have timed the very same run.
+_LARGEST_RATIO_OF_REPEATS = 1.25
+_LARGEST_RATIO_OF_ONE_RUN = 1.05
 
-
-@dataclass(eq=False)
-class Found:
-    """The figures in one part of a paste."""
-
-    where: str
-    command: PastedCommand | None
-    run: Run
-    kinds: list[str]
-    profiles: dict[str, Profile]  # by the name to store it under
-    shows_gramine: bool
-    side: str | None = None  # sgx, native or direct
-    build: int = 0  # how many build steps stand above it
-    left_out: str | None = None  # why
-
-    @property
-    def title(self) -> str:
-        return f"`{public_title(self.command.text)}`" if self.command else self.where
-
-    @property
-    def full_title(self) -> str:
-        """The title, with the place in the paste if it lacks the words that tell runs apart."""
-        return f"{self.title} ({self.where})" if REDACTED in self.title else self.title
-
-    @property
-    def taken_for(self) -> str:
-        return f"left out: {self.left_out}" if self.left_out else _NAMES[self.side or "sgx"]
+_TITLE_BY_SIDE: dict[Side, str] = {
+    "sgx": "the SGX run",
+    "native": "the native run",
+    "direct": "the gramine-direct run",
+}
+_BASELINES: tuple[Side, ...] = ("native", "direct")
 
 
-def settle(found: list[Found], stated: set[str]) -> list[str]:
-    """Gives each its side or leaves it out, and returns warnings. The user has `stated` the times
-    of some sides. Raises where it would have to guess."""
-    for one in found:
-        _by_itself(one)
-    warnings = _by_comparison([one for one in found if not one.left_out])
-    inside = _one_command(_of(found, "sgx"))
-    command = next((one.command for one in inside if one.command), None)
-    for side in ("native", "direct"):
-        warnings += _baseline(_of(found, side), command, side, stated)
-    for side in _NAMES:
-        warnings += _repeats(_of(found, side), side, stated)
-    return warnings + _one_of_each(_of(found, "sgx"))
+def assign(runs: list[PastedRun], *, stated_sides: set[Side]) -> list[str]:
+    """Sets the side of each run or the reason to leave it out, and returns warnings.
+
+    `stated_sides` are the sides whose time the user gave with an option, in place of a pasted one.
+    """
+    for pasted in runs:
+        _assign_by_own_evidence(pasted)
+    warnings = _assign_remaining([pasted for pasted in runs if not pasted.left_out_reason])
+    _keep_one_sgx_command(_on_side(runs, "sgx"))
+    sgx_command = next((pasted.command for pasted in _on_side(runs, "sgx") if pasted.command), None)
+    for side in _BASELINES:
+        _keep_only_times(_on_side(runs, side), side)
+        warnings += _choose_baseline(
+            _on_side(runs, side), side=side, sgx_command=sgx_command, is_stated=side in stated_sides
+        )
+    for side in _TITLE_BY_SIDE:
+        warnings += _check_repeats(_on_side(runs, side), side=side, is_stated=side in stated_sides)
+    return warnings + _check_duplicate_evidence(_on_side(runs, "sgx"))
 
 
-def _of(found: list[Found], side: str) -> list[Found]:
-    return [one for one in found if one.side == side and not one.left_out]
+def describe_decision(pasted: PastedRun) -> str:
+    """Tells the user what a run was taken for, or why it was left out."""
+    if pasted.left_out_reason:
+        return f"left out: {pasted.left_out_reason}"
+    return _TITLE_BY_SIDE[pasted.side or "sgx"]
 
 
-def _by_command(found: list[Found]) -> list[list[Found]]:
-    groups: dict[tuple[str, ...], list[Found]] = defaultdict(list)
-    for one in found:
-        if one.command:
-            settings = sorted(word for word in one.command.text.split() if "=" in word)
-            groups[(*settings, *one.command.words, one.command.input)].append(one)
+def _on_side(runs: list[PastedRun], side: Side) -> list[PastedRun]:
+    return [pasted for pasted in runs if pasted.side == side and not pasted.left_out_reason]
+
+
+def _group_by_command(runs: list[PastedRun]) -> list[list[PastedRun]]:
+    """Groups runs that have the same command and settings. A run without a command is in none."""
+    groups: dict[tuple[str, ...], list[PastedRun]] = defaultdict(list)
+    for pasted in runs:
+        if command := pasted.command:
+            settings = sorted(word for word in command.text.split() if "=" in word)
+            groups[(*settings, *command.words, command.input_file)].append(pasted)
     return list(groups.values())
 
 
-def _by_itself(one: Found) -> None:
-    text = one.command.text if one.command else ""
-    if one.command and one.command.is_build_step and not one.shows_gramine:
-        one.left_out = "it does not run the program"
+def _leave_out(runs: list[PastedRun], reason: str) -> None:
+    for pasted in runs:
+        pasted.left_out_reason = reason
+
+
+def _assign_by_own_evidence(pasted: PastedRun) -> None:
+    """Goes by a run's command and output, which count for more than a heading above it."""
+    text = pasted.command.text if pasted.command else ""
+    if pasted.command and pasted.command.is_build_step and not pasted.shows_gramine:
+        pasted.left_out_reason = "it does not run the program"
     elif "gramine-direct" in text or "graphene-direct" in text:
-        one.side = "direct"
-    elif mentioned_in(text) or (one.shows_gramine and one.side != "direct"):
-        one.side = "sgx"
+        pasted.side = "direct"
+    elif mentioned_in(text) or (pasted.shows_gramine and pasted.side != "direct"):
+        pasted.side = "sgx"
 
 
-def _by_comparison(found: list[Found]) -> list[str]:
-    """A plain command is the native one if another is evidently the SGX one."""
-    unsure = [one for one in found if not one.side]
-    plain = _by_command(unsure)
-    has_inside = any(o.side == "sgx" and (o.command or o.run.wall_s) for o in found)
-    if len(plain) > 1 and not has_inside:
+def _assign_remaining(runs: list[PastedRun]) -> list[str]:
+    """Takes a plain command for the native run if another run is evidently the SGX run."""
+    undecided = [pasted for pasted in runs if not pasted.side]
+    plain_commands = [group[0] for group in _group_by_command(undecided)]
+    has_sgx_run = any(pasted.command or pasted.run.wall_s for pasted in _on_side(runs, "sgx"))
+    if len(plain_commands) > 1 and not has_sgx_run:
+        first, second = plain_commands[:2]
         raise SgxprofError(
-            f"Which of {plain[0][0].full_title} and {plain[1][0].full_title} ran under SGX? "
+            f"Which of {first.full_title} and {second.full_title} ran under SGX? "
             "Import only that one, and give the other's time with --native-seconds."
         )
-    for one in unsure:
-        one.side = "native" if one.command and has_inside else "sgx"
-    if plain and not has_inside:
-        return [f"{plain[0][0].title} was taken to be the run under SGX."]
+    for pasted in undecided:
+        pasted.side = "native" if pasted.command and has_sgx_run else "sgx"
+    if plain_commands and not has_sgx_run:
+        return [f"{plain_commands[0].title} was taken to be the run under SGX."]
     return []
 
 
-def _one_command(inside: list[Found]) -> list[Found]:
-    """Of several under SGX, only one may have the figures that are asked about."""
-    groups = _by_command(inside)
+def _keep_one_sgx_command(sgx_runs: list[PastedRun]) -> None:
+    """Of several commands under SGX, keeps the timed one, or the one with counts, or the last."""
+    groups = _group_by_command(sgx_runs)
     runtimes = {mentioned_in(group[0].command.text) for group in groups if group[0].command}
-    if len(named := sorted(filter(None, runtimes))) > 1:
-        raise SgxprofError(f"There are runs of {' and '.join(named)}. Import each by itself.")
-    timed = [group for group in groups if any(one.run.wall_s for one in group)]
-    counted = [g for g in groups if any(o.run.log.counters or o.run.syscalls for o in g)]
-    wanted = timed or counted or groups[-1:]
-    if len(wanted) > 1:
+    runtime_names = sorted(runtime for runtime in runtimes if runtime)
+    if len(runtime_names) > 1:
         raise SgxprofError(
-            f"{wanted[0][0].full_title} and {wanted[1][0].full_title} are different runs under "
-            "SGX. Import each by itself; `sgxprof diff` compares them."
+            f"There are runs of {' and '.join(runtime_names)}. Import each by itself."
         )
-    for one in (one for group in groups if group is not wanted[0] for one in group):
-        one.left_out = f"it is another command than {wanted[0][0].title}"
-    return _of(inside, "sgx")
+    timed = [group for group in groups if any(pasted.run.wall_s for pasted in group)]
+    counted = [
+        group
+        for group in groups
+        if any(pasted.run.log.counters or pasted.run.syscalls for pasted in group)
+    ]
+    candidates = timed or counted or groups[-1:]
+    if len(candidates) > 1:
+        raise SgxprofError(
+            f"{candidates[0][0].full_title} and {candidates[1][0].full_title} are different runs "
+            "under SGX. Import each by itself; `sgxprof diff` compares them."
+        )
+    for group in groups:
+        if group is not candidates[0]:
+            _leave_out(group, f"it is another command than {candidates[0][0].title}")
 
 
-def _work(command: PastedCommand | None) -> list[str]:
-    return [*command.application, *filter(None, [command.input])] if command else []
+def _keep_only_times(baseline_runs: list[PastedRun], side: Side) -> None:
+    """Drops the counts of baseline runs, and leaves out those without the time of a whole run."""
+    for pasted in baseline_runs:
+        run = pasted.run
+        run.syscalls = None
+        run.failed_syscalls = None
+        run.log = Log()
+        if not (run.wall_s or run.cpu_s):
+            pasted.left_out_reason = f"only the time of {_TITLE_BY_SIDE[side]} is used"
+        elif run.stopped or run.status:
+            pasted.left_out_reason = "it did not run to its end"
 
 
-def _settings(command: PastedCommand | None) -> set[str]:
+def _workload(command: PastedCommand | None) -> list[str]:
+    """Returns the words that say what work a command does: the program, arguments and input."""
+    if not command:
+        return []
+    if command.input_file:
+        return [*command.application, command.input_file]
+    return command.application
+
+
+def _tuning_settings(command: PastedCommand | None) -> set[str]:
+    """Returns a command's assignments to variables that affect speed, such as OMP_NUM_THREADS."""
     words = command.text.split() if command else []
     assignments = (word.partition("=") for word in words if "=" in word)
     return {f"{name}={value}" for name, _, value in assignments if is_tuning_setting(name, value)}
 
 
-def _baseline(
-    found: list[Found], inside: PastedCommand | None, side: str, stated: set[str]
+def _groups_with_workload(
+    groups: list[list[PastedRun]], workload: list[str]
+) -> list[list[PastedRun]]:
+    """Returns the groups that have the workload's arguments and, if possible, its program too."""
+    matching = [group for group in groups if _workload(group[0].command)[1:] == workload[1:]]
+    if not matching and len(workload) < 2:
+        # The SGX command has no arguments, so they may be in its manifest.
+        matching = groups
+    same_program = [group for group in matching if _workload(group[0].command)[:1] == workload[:1]]
+    return same_program or matching
+
+
+def _choose_baseline(
+    runs: list[PastedRun], *, side: Side, sgx_command: PastedCommand | None, is_stated: bool
 ) -> list[str]:
-    """It must have done the same work, as far as the arguments tell."""
-    for one in found:
-        one.run.syscalls = one.run.failed_syscalls = None
-        one.run.log = Log()
-        if not (one.run.wall_s or one.run.cpu_s):
-            one.left_out = f"only the time of {_NAMES[side]} is used"
-        elif one.run.stopped or one.run.status:
-            one.left_out = "it did not run to its end"
-    groups, wanted = _by_command(_of(found, side)), _work(inside)
-
-    def application(group: list[Found]) -> list[str]:
-        return _work(group[0].command)
-
-    # Where the SGX command has no arguments, its manifest may have them.
-    fitting = [g for g in groups if application(g)[1:] == wanted[1:]] or groups * (len(wanted) < 2)
-    fitting = [g for g in fitting if application(g)[:1] == wanted[:1]] or fitting
-    for one in (one for group in groups if [group] != fitting for one in group):
-        one.left_out = "it may have done other work than the SGX run"
-    if len(fitting) == 1 and (differing := _settings(fitting[0][0].command) ^ _settings(inside)):
+    """Keeps a baseline's command only if it alone seems to do the same work as the SGX command."""
+    groups = _group_by_command(runs)
+    matching = _groups_with_workload(groups, _workload(sgx_command))
+    chosen = matching[0] if len(matching) == 1 else None
+    for group in groups:
+        if group is not chosen:
+            _leave_out(group, "it may have done other work than the SGX run")
+    if chosen:
+        differing = _tuning_settings(chosen[0].command) ^ _tuning_settings(sgx_command)
+        if not differing:
+            return []
         return [
             f"The {side} and the SGX command differ in {printable(' and '.join(sorted(differing)))}, "
             "which may be much of the overhead. Time both with the same settings."
         ]
-    if not groups or len(fitting) == 1 or side in stated:
+    if not groups or is_stated:
         return []
     return [
         f"No {side} time is used: the commands do not show which run did the same work as the SGX "
@@ -166,52 +201,78 @@ def _baseline(
     ]
 
 
-def _repeats(found: list[Found], side: str, stated: set[str]) -> list[str]:
-    timed = [one for one in found if one.run.wall_s]
-    straced = [one for one in timed if one.command and "strace" in one.command.tools]
-    ended = [one for one in timed if not one.run.stopped and one not in straced]
-    for one in (one for one in timed if ended and one not in ended):
-        one.run.wall_s = one.run.cpu_s = None
-        one.left_out = None if one in straced else "it was stopped, and another run was not"
-    if side in stated:
+def _ran_under_strace(pasted: PastedRun) -> bool:
+    return pasted.command is not None and "strace" in pasted.command.tools
+
+
+def _check_repeats(runs: list[PastedRun], *, side: Side, is_stated: bool) -> list[str]:
+    """Keeps the best times of one side, and requires that they can be repeats of one run."""
+    timed = [pasted for pasted in runs if pasted.run.wall_s]
+    undisturbed = [
+        pasted for pasted in timed if not pasted.run.stopped and not _ran_under_strace(pasted)
+    ]
+    if undisturbed:
+        for pasted in timed:
+            if pasted in undisturbed:
+                continue
+            pasted.run.wall_s = None
+            pasted.run.cpu_s = None
+            if not _ran_under_strace(pasted):  # A run under strace is kept for its counts.
+                pasted.left_out_reason = "it was stopped, and another run was not"
+        timed = undisturbed
+    if is_stated or not timed:
         return []
-    timed = ended or timed
-    if len(timed) < 2:
-        return ["The time was taken under strace, which slows each OCALL."] * bool(
-            straced and not ended
-        )
-    walls = sorted(one.run.wall_s or 0 for one in timed)
-    times = f"times of {format_time(walls[0])} and {format_time(walls[-1])}"
-    is_one_run = walls[-1] <= _SAME_RUN * walls[0] and len(timed) == len(
-        {tuple(one.kinds) for one in timed}
-    )
-    if not is_one_run and not all(one.command or one.shows_gramine for one in timed):
-        raise SgxprofError(
-            f"The files have {times}, and do not say which is the SGX run's. {_HOW_TO_TELL}, or "
-            "give the two with --sgx-seconds and --native-seconds."
-        )
-    if walls[-1] > _SAME_COMMAND * walls[0] or len({one.build for one in timed}) > 1:
-        raise SgxprofError(
-            f"The files have {times} for {_NAMES[side]}, and something changed between them. "
-            f"Import only one of them, or give the times with --sgx-seconds and --native-seconds."
-        )
-    return [f"There are several times for {_NAMES[side]}. They were averaged as repeats."]
+    if len(timed) > 1:
+        _require_repeats(timed, side)
+        return [
+            f"There are several times for {_TITLE_BY_SIDE[side]}. They were averaged as repeats."
+        ]
+    if _ran_under_strace(timed[0]):
+        return ["The time was taken under strace, which slows each OCALL."]
+    return []
 
 
-def _one_of_each(inside: list[Found]) -> list[str]:
-    tables = [one for one in inside if one.run.syscalls]
-    reports = [
-        [one for one in inside if name in one.profiles] for name in ("host_profile", "vtune")
-    ]
-    for what, having in (("strace tables", tables), *(("profiles", some) for some in reports)):
-        if len(having) > 1 and not all(one.command for one in having):
-            raise SgxprofError(
-                f"There are {what} in {having[0].where} and in {having[1].where}. Which is the SGX "
-                "run's? Import only that one."
-            )
-    counted = [one for one in inside if one.run.log.counters]
+def _require_repeats(timed: list[PastedRun], side: Side) -> None:
+    """Raises unless several timed runs are evidently of one unchanged command."""
+    shortest_s = min(pasted.run.wall_s or 0 for pasted in timed)
+    longest_s = max(pasted.run.wall_s or 0 for pasted in timed)
+    times = f"times of {format_time(shortest_s)} and {format_time(longest_s)}"
+    are_by_different_tools = len({tuple(pasted.formats) for pasted in timed}) == len(timed)
+    is_one_run = are_by_different_tools and longest_s <= _LARGEST_RATIO_OF_ONE_RUN * shortest_s
+    if not is_one_run and not all(pasted.command or pasted.shows_gramine for pasted in timed):
+        raise SgxprofError(
+            f"The files have {times}, and do not say which is the SGX run's. Put its command above "
+            "each, as in `$ time gramine-sgx app`, or give the two with --sgx-seconds and "
+            "--native-seconds."
+        )
+    has_change_between = len({pasted.changes_before for pasted in timed}) > 1
+    if has_change_between or longest_s > _LARGEST_RATIO_OF_REPEATS * shortest_s:
+        raise SgxprofError(
+            f"The files have {times} for {_TITLE_BY_SIDE[side]}, and something changed between "
+            "them. Import only one of them, or give the times with --sgx-seconds and "
+            "--native-seconds."
+        )
+
+
+def _check_duplicate_evidence(sgx_runs: list[PastedRun]) -> list[str]:
+    """Warns of, or refuses, a second copy of evidence that a recording can use only once."""
+    with_strace = [pasted for pasted in sgx_runs if pasted.run.syscalls]
+    _require_commands(with_strace, evidence="strace tables")
+    for name in ("host_profile", "vtune"):
+        with_profile = [pasted for pasted in sgx_runs if name in pasted.profiles]
+        _require_commands(with_profile, evidence="profiles")
+    with_statistics = [pasted for pasted in sgx_runs if pasted.run.log.counters]
     return [
-        f"Several runs have {what}. Only the first was used: import each run by itself."
-        for what, having in (("statistics", counted), ("an strace table", tables))
-        if len(having) > 1
+        f"Several runs have {evidence}. Only the first was used: import each run by itself."
+        for evidence, runs in (("statistics", with_statistics), ("an strace table", with_strace))
+        if len(runs) > 1
     ]
+
+
+def _require_commands(runs: list[PastedRun], *, evidence: str) -> None:
+    """Raises if several runs have some evidence, and one that lacks a command may be a baseline."""
+    if len(runs) > 1 and not all(pasted.command for pasted in runs):
+        raise SgxprofError(
+            f"There are {evidence} in {runs[0].location} and in {runs[1].location}. Which is the "
+            "SGX run's? Import only that one."
+        )

@@ -1,18 +1,23 @@
-"""The output of `time`: that of bash, zsh and fish, and GNU time. And that of hyperfine."""
+"""Reads a run's times from the pasted output of `time` or of hyperfine.
+
+bash, zsh, fish and GNU time each have a format of their own, and all of those are understood.
+"""
 
 import re
 
 from ...core.facts import Run
 from ..running import numbers
 
-# No part of a longer number is a time.
+# This matches a duration such as `1m2.5s`, `1:02.50` or `62.5`, but no part of a longer number.
 CLOCK = (
     rf"(?<![\d.,])(?<!\d[hm:])(?:{numbers.DIGITS}[hm:] ?){{0,2}}{numbers.DIGITS}"
     rf"(?:[.,]{numbers.DIGITS})?(?![hm:]|[.,]\d)s?"
 )
-_START, _SPACE = r"^[^\w\n]*", r"[^\S\n]+"
-# Each pattern is beside words that it needs, which are quicker to look for.
-_FIELDS = {
+_START = r"^[^\w\n]*"  # A line may begin with spaces or with the marks of a quotation.
+_SPACE = r"[^\S\n]+"
+# Each figure has patterns for bash, for `time -v`, for GNU time's default format and for zsh.
+# A pattern is tried only if the text has the keyword beside it, which is quicker to look for.
+_PATTERNS_BY_FIGURE = {
     "wall": (
         ("real", rf"{_START}real{_SPACE}({CLOCK})"),
         ("Elapsed", rf"Elapsed \(wall clock\).{{0,80}}\): ({CLOCK})"),
@@ -32,9 +37,10 @@ _FIELDS = {
         ("% cpu", rf"({CLOCK}) system .{{0,80}}% cpu"),
     ),
 }
+# zsh prints the command, and then this, on one line.
 ZSH = re.compile(rf"{CLOCK} user {CLOCK} system {numbers.DIGITS}% cpu {CLOCK} total")
 # fish and hyperfine choose a unit for each figure.
-_UNITS = {
+_SECONDS_BY_UNIT = {
     "micros": 1e-6,
     "millis": 1e-3,
     "secs": 1,
@@ -43,8 +49,8 @@ _UNITS = {
     "ms": 1e-3,
     "s": 1,
 }
-WITH_UNIT = rf"{numbers.DIGITS}[.,]{numbers.DIGITS} +(?:{'|'.join(_UNITS)})\b"
-_FIELDS_WITH_UNIT = {
+WITH_UNIT = rf"{numbers.DIGITS}[.,]{numbers.DIGITS} +(?:{'|'.join(_SECONDS_BY_UNIT)})\b"
+_PATTERN_WITH_UNIT_BY_FIGURE = {
     "wall": re.compile(rf"(?:Executed in|Time \((?:mean|abs) .{{1,3}}\):) +({WITH_UNIT})"),
     "user": re.compile(rf"(?:usr time|\[User:) +({WITH_UNIT})"),
     "system": re.compile(rf"(?:sys time|, System:) +({WITH_UNIT})"),
@@ -61,22 +67,30 @@ def _seconds(clock: str) -> float:
     return total
 
 
+def _find_seconds(text: str, figure: str) -> float | None:
+    """Returns the "wall", the "user" or the "system" time in a text, if it is there."""
+    for keyword, pattern in _PATTERNS_BY_FIGURE[figure]:
+        if keyword in text and (match := re.search(pattern, text, re.MULTILINE)):
+            return _seconds(match[1])
+    if match := _PATTERN_WITH_UNIT_BY_FIGURE[figure].search(text):
+        number, unit = match[1].split()
+        return numbers.decimal(number) * _SECONDS_BY_UNIT[unit]
+    return None
+
+
 def read(text: str, run: Run) -> bool:
-    """The resident size is never read: it leaves out the enclave."""
-    found = {}
-    for name, patterns in _FIELDS.items():
-        matches = (
-            re.search(pattern, text, re.MULTILINE) for words, pattern in patterns if words in text
-        )
-        if match := next(filter(None, matches), None):
-            found[name] = _seconds(match[1])
-    for name, pattern in _FIELDS_WITH_UNIT.items():
-        if name not in found and (match := pattern.search(text)):
-            number, unit = match[1].split()
-            found[name] = numbers.decimal(number) * _UNITS[unit]
-    run.wall_s = run.wall_s or found.get("wall")
-    if "user" in found and "system" in found:  # one without the other says nothing
-        run.cpu_s = run.cpu_s or found["user"] + found["system"]
-    if faults := _FAULTS.search(text):
-        run.faults = run.faults or numbers.count(faults[1] or faults[2])
-    return bool(found or faults)
+    """Fills in the times and page faults that `run` lacks, and says whether the text had any.
+
+    GNU time's resident size is never read, because it leaves out the enclave's memory.
+    """
+    wall_s = _find_seconds(text, "wall")
+    user_s = _find_seconds(text, "user")
+    system_s = _find_seconds(text, "system")
+    faults = _FAULTS.search(text)
+    if not run.wall_s:
+        run.wall_s = wall_s
+    if not run.cpu_s and user_s is not None and system_s is not None:
+        run.cpu_s = user_s + system_s
+    if not run.faults and faults:
+        run.faults = numbers.count(faults[1] or faults[2])
+    return any(figure is not None for figure in (wall_s, user_s, system_s, faults))

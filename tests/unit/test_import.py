@@ -159,7 +159,9 @@ def test_a_format_is_one_line_in_the_readers(cli, monkeypatch):
         run.wall_s = 2.5 if "stopwatch" in text else run.wall_s
         return "stopwatch" in text
 
-    monkeypatch.setattr(readers, "READERS", (*readers.READERS, readers.OfRun("a stopwatch", read)))
+    monkeypatch.setattr(
+        readers, "READERS", (*readers.READERS, readers.RunReader("a stopwatch", read))
+    )
     Path("paste.txt").write_text("stopwatch: two and a half seconds\n")
     assert "paste.txt: a stopwatch" in cli("import", "-o", "run", "paste.txt").err
     assert cli("explain", "run", "--format=json").json["wall_s"]["sgx"] == 2.5

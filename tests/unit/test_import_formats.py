@@ -101,5 +101,5 @@ def test_a_format_is_a_function_and_a_line(paste, monkeypatch):
         run.wall_s = float(text.removeprefix("took "))
         return True
 
-    monkeypatch.setattr(readers, "READERS", (readers.OfRun("stopwatch", read),))
+    monkeypatch.setattr(readers, "READERS", (readers.RunReader("stopwatch", read),))
     assert paste("took 2.5\n").runs[0].wall_s == 2.5

@@ -11,13 +11,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="a new folder (default: in sgxprof-runs/)"
     )
-    for name, under in (
+    for side, description in (
         ("native", "without Gramine"),
         ("direct", "under gramine-direct"),
         ("sgx", "under SGX"),
     ):
         parser.add_argument(
-            f"--{name}-seconds", type=shared.seconds, metavar="S", help=f"the run time {under}"
+            f"--{side}-seconds",
+            type=shared.seconds,
+            metavar="S",
+            help=f"the run time {description}",
         )
     parser.add_argument(
         "--after-start",
@@ -31,16 +34,21 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ...collectors.imports.side_labels import Side
     from ..workflows.importing import ImportOverrides, import_files
 
-    seconds = {
+    stated: dict[Side, float | None] = {
         "native": options.native_seconds,
         "direct": options.direct_seconds,
-        "timing": options.sgx_seconds,
+        "sgx": options.sgx_seconds,
     }
-    stated = ImportOverrides(
-        *(seconds, options.threads, options.epc, options.trust_binaries),
-        *(options.ram, options.after_start),
+    overrides = ImportOverrides(
+        seconds_by_side={side: seconds for side, seconds in stated.items() if seconds},
+        threads=options.threads,
+        epc_bytes=options.epc,
+        ram_bytes=options.ram,
+        after_start=options.after_start,
+        trust_binaries=options.trust_binaries,
     )
-    import_files(options.files, options.output, stated)
+    import_files(options.files, options.output, overrides)
     return 0

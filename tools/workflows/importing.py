@@ -1,4 +1,8 @@
-"""Makes a recording from files that people already have."""
+"""The work of `sgxprof import`: makes a recording from logs, profiles and pasted terminal output.
+
+Nothing is run. The files may show the run under SGX and its two baselines, which are the native
+run and the run under gramine-direct. Each of those three is called a "side".
+"""
 
 from __future__ import annotations
 
@@ -7,13 +11,15 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...collectors.imports import figures, pastes, readers, safe_text, sides
+from ...collectors.imports import pasted_runs, pastes, readers, safe_text, sides
+from ...collectors.imports.pasted_runs import PastedRun
+from ...collectors.imports.side_labels import Side, side_named
 from ...collectors.running.lines import LONGEST_LINE, note
 from ...collectors.runtimes.gramine import profile_file
 from ...collectors.runtimes.launchers import mentioned_in
-from ...core import fingerprints, format1, storage
+from ...core import fingerprints, storage
 from ...core.errors import SgxprofError, UsageError
-from ...core.facts import FORMAT, Facts, Log, Run, Source
+from ...core.facts import FORMAT, Facts, Role, Run, Source
 from ...core.recording import Recording, claim_folder, require_unused
 from ...core.secrets import public_title
 from ...core.stacks import GRAMINE_OWNERS, Profile
@@ -23,178 +29,239 @@ from ...manifests import line_filter, occlum_json, other_runtimes, template
 from .progress import say
 
 MAX_TEXT_BYTES = 256 * MIB
-_LONGEST_NAME = 100  # of a file in raw/
-_MOST_LISTED = 40  # parts
+_LONGEST_RAW_FILE_NAME = 100
+_MOST_RUNS_LISTED = 40
 _GRAMINE = "gramine-sgx"
-_KINDS = "Gramine's logs, profiles and manifests, what hyperfine prints, and these: " + ", ".join(
-    reader.name for reader in readers.READERS
+_SUPPORTED_FORMATS = (
+    "Gramine's logs, profiles and manifests, what hyperfine prints, and these: "
+    + ", ".join(reader.name for reader in readers.READERS)
 )
+# An imported run is stored with the pass name and the role that `sgxprof record` would give it.
+_PASS_BY_SIDE: dict[Side, str] = {"sgx": "timing", "native": "native", "direct": "direct"}
+_ROLE_BY_SIDE: dict[Side, Role] = {"sgx": "timed", "native": "native", "direct": "direct"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ImportOverrides:
-    """What the user says, which overrides the files."""
+    """The figures and choices that the user gave as options. They override the files."""
 
-    seconds: dict[str, float | None]  # by pass
+    seconds_by_side: dict[Side, float]
     threads: int | None
     epc_bytes: int | None
-    trust_binaries: bool = False
-    ram_bytes: int | None = None
-    after_start: bool = False
+    ram_bytes: int | None
+    after_start: bool  # True if the times leave out the building of the enclave.
+    trust_binaries: bool  # True to take function names even from binaries that seem changed.
 
 
 class _Importer:
+    """Builds a recording in memory, so that nothing is written if the import is refused."""
+
     def __init__(self) -> None:
-        self.recording = Recording(
-            Facts(format=FORMAT, created=storage.timestamp(), runtime=_GRAMINE, imported=True)
+        self._facts = Facts(
+            format=FORMAT, created=storage.timestamp(), runtime=_GRAMINE, imported=True
         )
-        self.profiles: dict[str, tuple[Profile, Source]] = {}
-        self.raw: dict[str, str] = {}
-        self.found: list[sides.Found] = []
-        self._mentioned: str | None = None  # a runtime, anywhere in the texts
+        self.recording = Recording(self._facts)
+        self._profiles: dict[str, tuple[Profile, Source]] = {}
+        self._raw_texts: dict[str, str] = {}
+        self._pasted_runs: list[PastedRun] = []
+        self._mentioned_runtime: str | None = None  # The first that any of the texts names.
 
     def read_text(self, path: Path) -> bool:
-        """Whether anything in it was recognised. One file may have several kinds of output."""
-        facts, name = self.recording.facts, printable(str(path))
-        pieces = read_chunks(
-            path, limit_bytes=MAX_TEXT_BYTES, remedy=pastes.TOO_MUCH, longest_line=LONGEST_LINE
+        """Reads all kinds of output in a text file, and says whether it recognised any."""
+        name = printable(str(path))
+        chunks = read_chunks(
+            path,
+            limit_bytes=MAX_TEXT_BYTES,
+            remedy=pastes.TOO_LARGE_REMEDY,
+            longest_line=LONGEST_LINE,
         )
-        paste = pastes.Paste(name, pieces, line_filter.TomlLineFilter())
-        lines = [line for part in paste.parts for line in part.lines]
+        paste = pastes.Paste(name, chunks, line_filter.TomlLineFilter())
+        lines = [line for section in paste.sections for line in section.lines]
         text = "\n".join(lines)
-        settings = self._read_settings(paste, text, path)
-        if paste.too_long:
+        settings_formats = self._read_settings(paste, text, path)
+        if paste.overlong_line_count:
             self.recording.warn(
-                f"{printable(path.name)} has {counted(paste.too_long, 'line')} of over "
+                f"{printable(path.name)} has {counted(paste.overlong_line_count, 'line')} of over "
                 f"{LONGEST_LINE:,} characters, which no tool prints. Such lines were not read."
             )
-        label = pastes.side_named(re.sub(r"[\W_]", " ", path.stem))
-        is_one_run = sum(part.is_timed for part in paste.parts) == 1
-        found = list(figures.of(paste, name, label if is_one_run else None))
-        of_machine = [
-            reader.name
-            for reader in readers.READERS
-            if isinstance(reader, readers.OfMachine) and reader.read(text, facts.machine)
-        ]
-        self.found += found
-        self._mentioned = self._mentioned or mentioned_in(text)
-        if found or of_machine:
-            stem = re.sub(r"[^\w.-]", "_", path.name, flags=re.ASCII)[:_LONGEST_NAME]
-            unread = paste.lines - len(lines) - len(paste.manifest)
-            kept = safe_text.keep(note(unread) * (unread > 0) + text)
-            self.raw[f"{len(self.raw) + 1}-{stem}"] = kept
-        if others := [*settings, *of_machine] or ["not recognised"] * (not found):
-            say(f"{name}: {', '.join(others)}")
-        return bool(found or settings or of_machine)
+
+        # A name such as native.txt gives the side, but only if the file has a single timed run.
+        default_side = None
+        if sum(section.is_timed for section in paste.sections) == 1:
+            default_side = side_named(re.sub(r"[\W_]", " ", path.stem))
+        runs = list(pasted_runs.read_runs(paste, file_name=name, default_side=default_side))
+        self._pasted_runs += runs
+        machine_formats = self._read_machine(text)
+        self._mentioned_runtime = self._mentioned_runtime or mentioned_in(text)
+        if runs or machine_formats:
+            dropped_lines = paste.line_count - len(lines) - len(paste.manifest_lines)
+            self._keep_raw_text(path, text, dropped_lines=dropped_lines)
+
+        # The runs are listed later, once their sides are known.
+        other_formats = settings_formats + machine_formats
+        if other_formats:
+            say(f"{name}: {', '.join(other_formats)}")
+        elif not runs:
+            say(f"{name}: not recognised")
+        return bool(runs or other_formats)
 
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
-        facts = self.recording.facts
-        if occlum_json.is_recognised(text) and (other := other_runtimes.read(text, path)):
-            facts.settings = occlum_json.public(other.settings)
+        """Stores Occlum's settings or Gramine's manifest, and returns the formats that it found."""
+        if occlum_json.is_recognised(text) and (occlum := other_runtimes.read(text, path)):
+            self._facts.settings = occlum_json.public(occlum.settings)
             return [occlum_json.NAME]
-        if not paste.manifest:
+        if not paste.manifest_lines:
             return []
-        if facts.manifest is not None:
+        if self._facts.manifest is not None:
             name = printable(str(path))
             raise UsageError(f"{name} is a second manifest. Import only the one that ran.")
-        template.parse("\n".join(paste.manifest), path).store_in(facts)
+        template.parse("\n".join(paste.manifest_lines), path).store_in(self._facts)
         return ["manifest"]
 
-    def sort_runs(self, stated: ImportOverrides) -> None:
-        facts = self.recording.facts
-        given = {"sgx" if name == "timing" else name for name, s in stated.seconds.items() if s}
-        for warning in sides.settle(self.found, given):
-            self.recording.warn(warning)
-        for one in self.found[:_MOST_LISTED]:
-            of = f" of {one.title}" if one.command else ""
-            say(f"{one.where}: {', '.join(one.kinds)}{of} -> {one.taken_for}")
-        if len(self.found) > _MOST_LISTED:
-            say(f"and {counted(len(self.found) - _MOST_LISTED, 'more part')}")
-        self.found = [one for one in self.found if not one.left_out]
-        stored = {r.stored_as: r.kind for r in readers.READERS if isinstance(r, readers.OfProfile)}
-        for one in self.found:
-            if one.side in ("native", "direct"):
-                one.run.pass_name = one.run.role = "native" if one.side == "native" else "direct"
-            else:
-                for name, profile in one.profiles.items():
-                    self.profiles.setdefault(name, (profile, Source(kind=stored[name])))
-            if one.run != Run(pass_name="timing", role="timed", log=Log()):
-                facts.runs.append(one.run)
+    def _read_machine(self, text: str) -> list[str]:
+        """Stores what a text says about the machine, and returns the formats that it found."""
+        formats = []
+        for reader in readers.READERS:
+            if isinstance(reader, readers.MachineReader) and reader.read(text, self._facts.machine):
+                formats.append(reader.name)
+        return formats
 
-    def name_runtime(self) -> None:
-        """Runtimes differ in which of the host's calls are OCALLs."""
-        facts = self.recording.facts
-        commands = [one.command.text for one in self.found if one.command]
-        under_sgx = list(filter(mentioned_in, commands))
-        if under_sgx:
-            facts.command = public_title(under_sgx[0]).split()
-            fingerprints.add_to_facts(facts, "command", under_sgx[0].split(), stored=facts.command)
-        shows_occlum = facts.settings is not None or any(run.app_syscalls for run in facts.runs)
-        named = sorted({*filter(None, map(mentioned_in, commands)), *["occlum"] * shows_occlum})
-        if len(named) > 1:
-            raise SgxprofError(f"There are runs of {' and '.join(named)}. Import each by itself.")
-        frames = (frame for profile, _ in self.profiles.values() for frame in profile.frames)
-        shows_gramine = (
-            facts.manifest is not None
-            or any(one.shows_gramine or one.side == "direct" for one in self.found)
-            or any(frame.owner in GRAMINE_OWNERS for frame in frames)
-        )
-        if named or shows_gramine:
-            facts.runtime = named[0] if named else _GRAMINE
-        elif self._mentioned or commands:
-            facts.runtime = self._mentioned or "sgx"
+    def _keep_raw_text(self, path: Path, text: str, *, dropped_lines: int) -> None:
+        """Keeps the lines of a file that cannot hold a secret, for the recording's raw/ folder."""
+        if dropped_lines > 0:
+            text = note(dropped_lines) + text
+        safe_name = re.sub(r"[^\w.-]", "_", path.name, flags=re.ASCII)[:_LONGEST_RAW_FILE_NAME]
+        self._raw_texts[f"{len(self._raw_texts) + 1}-{safe_name}"] = safe_text.keep(text)
+
+    def read_profiles(self, paths: list[Path], *, trust_binaries: bool) -> None:
+        """Reads binary profiles: those of Gramine's profiler, or an ordinary perf.data."""
+        profiles = profile_file.read_any(paths, with_lines=True, trust_binaries=trust_binaries)
+        for name, profile in profiles.items():
+            say(f"{name} profile: {profile.samples:,} samples")
+            self._profiles[name] = (profile, Source(kind=profile_file.KINDS[name]))
+
+    def choose_runs(self, overrides: ImportOverrides) -> None:
+        """Decides the side of each pasted run, tells the user, and adds those that are used."""
+        for warning in sides.assign(self._pasted_runs, stated_sides=set(overrides.seconds_by_side)):
+            self.recording.warn(warning)
+        self._list_decisions()
+        self._pasted_runs = [pasted for pasted in self._pasted_runs if not pasted.left_out_reason]
+
+        kind_by_name = {
+            reader.stored_as: reader.kind
+            for reader in readers.READERS
+            if isinstance(reader, readers.ProfileReader)
+        }
+        run_without_figures = Run(pass_name=_PASS_BY_SIDE["sgx"], role=_ROLE_BY_SIDE["sgx"])
+        for pasted in self._pasted_runs:
+            side = pasted.side or "sgx"
+            pasted.run.pass_name = _PASS_BY_SIDE[side]
+            pasted.run.role = _ROLE_BY_SIDE[side]
+            if pasted.run != run_without_figures:
+                self._facts.runs.append(pasted.run)
+            if side == "sgx":
+                for name, profile in pasted.profiles.items():
+                    self._profiles.setdefault(name, (profile, Source(kind=kind_by_name[name])))
+
+    def _list_decisions(self) -> None:
+        for pasted in self._pasted_runs[:_MOST_RUNS_LISTED]:
+            contents = ", ".join(pasted.formats)
+            if pasted.command:
+                contents += f" of {pasted.title}"
+            say(f"{pasted.location}: {contents} -> {sides.describe_decision(pasted)}")
+        unlisted = len(self._pasted_runs) - _MOST_RUNS_LISTED
+        if unlisted > 0:
+            say(f"and {counted(unlisted, 'more part')}")
+
+    def identify_runtime(self) -> None:
+        """Stores the enclave's command and its runtime, such as Gramine or Occlum.
+
+        The runtime matters because it decides which of the host's system calls are OCALLs.
+        """
+        facts = self._facts
+        commands = [pasted.command.text for pasted in self._pasted_runs if pasted.command]
+        if sgx_command := next(filter(mentioned_in, commands), None):
+            facts.command = public_title(sgx_command).split()
+            fingerprints.add_to_facts(facts, "command", sgx_command.split(), stored=facts.command)
+
+        runtimes = {runtime for runtime in map(mentioned_in, commands) if runtime}
+        if facts.settings is not None or any(run.app_syscalls for run in facts.runs):
+            runtimes.add("occlum")
+        if len(runtimes) > 1:
+            names = " and ".join(sorted(runtimes))
+            raise SgxprofError(f"There are runs of {names}. Import each by itself.")
+        if runtimes:
+            facts.runtime = runtimes.pop()
+        elif self._shows_gramine():
+            facts.runtime = _GRAMINE
+        elif self._mentioned_runtime:
+            facts.runtime = self._mentioned_runtime
+        elif commands:
+            facts.runtime = "sgx"  # This stands for a runtime that sgxprof does not know.
         elif any(run.syscalls for run in facts.runs):
             self.recording.warn(
                 "Nothing names a runtime, so the strace table is read as Gramine's. If it is "
                 "another's, put a line such as `$ time occlum run APP` above it."
             )
 
-    def apply(self, stated: ImportOverrides) -> None:
-        facts = self.recording.facts
-        facts.threads = stated.threads
-        facts.window = "load" if stated.after_start else "whole"
-        facts.machine.epc_bytes = stated.epc_bytes or facts.machine.epc_bytes
-        facts.machine.ram_bytes = stated.ram_bytes or facts.machine.ram_bytes
-        for pass_name, seconds in stated.seconds.items():
-            if seconds:
-                for run in self.recording.runs_of(pass_name):
-                    run.wall_s = None
-                facts.runs.append(
-                    Run(pass_name=pass_name, wall_s=seconds, role=format1.ROLES[pass_name])
-                )
-
-
-def import_files(paths: list[Path], output: Path | None, stated: ImportOverrides) -> None:
-    if not paths and not stated.seconds["timing"]:
-        raise UsageError(f"Name the files to import: {_KINDS}.")
-    require_unused(output)
-    importer, binary, unknown = _Importer(), [], []
-    for path in dict.fromkeys(paths):
-        if profile_file.is_profile(profile_file.read_head(path)):
-            binary.append(path)
-            continue
-        unknown += [] if importer.read_text(path) else [printable(path.name)]
-    if len(unknown) == len(set(paths)) and not stated.seconds["timing"]:
-        raise SgxprofError(f"Nothing was recognised. `import` reads {_KINDS}; text must be UTF-8.")
-    if binary:
-        profiles = profile_file.read_any(
-            binary, with_lines=True, trust_binaries=stated.trust_binaries
+    def _shows_gramine(self) -> bool:
+        frames = (frame for profile, _ in self._profiles.values() for frame in profile.frames)
+        return (
+            self._facts.manifest is not None
+            or any(pasted.shows_gramine or pasted.side == "direct" for pasted in self._pasted_runs)
+            or any(frame.owner in GRAMINE_OWNERS for frame in frames)
         )
-        say(*(f"{name} profile: {profile.samples:,} samples" for name, profile in profiles.items()))
-        for name, profile in profiles.items():
-            importer.profiles[name] = profile, Source(kind=profile_file.KINDS[name])
-    importer.sort_runs(stated)
-    importer.name_runtime()
-    importer.apply(stated)
 
-    recording = importer.recording
-    if unknown:
-        recording.warn(f"Not recognised, and left out: {', '.join(unknown)}")
-    recording.path = claim_folder(output, "import")
-    for name, (profile, source) in importer.profiles.items():
-        recording.add_profile(name, profile, source)
-    for name, text in importer.raw.items():
-        recording.add_raw(name, text)
-    recording.save()
-    folder = printable(str(recording.path))
-    say(f"Imported into {folder}. Next: sgxprof explain {shlex.quote(folder)}")
+    def apply_overrides(self, overrides: ImportOverrides) -> None:
+        facts = self._facts
+        facts.threads = overrides.threads
+        facts.window = "load" if overrides.after_start else "whole"
+        facts.machine.epc_bytes = overrides.epc_bytes or facts.machine.epc_bytes
+        facts.machine.ram_bytes = overrides.ram_bytes or facts.machine.ram_bytes
+        for side, seconds in overrides.seconds_by_side.items():
+            pass_name = _PASS_BY_SIDE[side]
+            for run in self.recording.runs_of(pass_name):
+                run.wall_s = None
+            facts.runs.append(Run(pass_name=pass_name, wall_s=seconds, role=_ROLE_BY_SIDE[side]))
+
+    def save(self, folder: Path) -> None:
+        self.recording.path = folder
+        for name, (profile, source) in self._profiles.items():
+            self.recording.add_profile(name, profile, source)
+        for name, text in self._raw_texts.items():
+            self.recording.add_raw(name, text)
+        self.recording.save()
+
+
+def import_files(paths: list[Path], output: Path | None, overrides: ImportOverrides) -> None:
+    """Makes a recording in the folder `output`, or for None in a new folder of sgxprof-runs/."""
+    has_stated_time = "sgx" in overrides.seconds_by_side
+    if not paths and not has_stated_time:
+        raise UsageError(f"Name the files to import: {_SUPPORTED_FORMATS}.")
+    require_unused(output)
+
+    importer = _Importer()
+    distinct_paths = list(dict.fromkeys(paths))
+    profile_paths = []
+    unrecognised_names = []
+    for path in distinct_paths:
+        if profile_file.is_profile(profile_file.read_head(path)):
+            profile_paths.append(path)
+        elif not importer.read_text(path):
+            unrecognised_names.append(printable(path.name))
+    if len(unrecognised_names) == len(distinct_paths) and not has_stated_time:
+        raise SgxprofError(
+            f"Nothing was recognised. `import` reads {_SUPPORTED_FORMATS}; text must be UTF-8."
+        )
+    if profile_paths:
+        importer.read_profiles(profile_paths, trust_binaries=overrides.trust_binaries)
+
+    importer.choose_runs(overrides)
+    importer.identify_runtime()
+    importer.apply_overrides(overrides)
+    if unrecognised_names:
+        importer.recording.warn(f"Not recognised, and left out: {', '.join(unrecognised_names)}")
+    folder = claim_folder(output, "import")
+    importer.save(folder)
+    shown_folder = printable(str(folder))
+    say(f"Imported into {shown_folder}. Next: sgxprof explain {shlex.quote(shown_folder)}")
