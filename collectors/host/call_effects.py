@@ -1,4 +1,9 @@
-"""Finds what a native run left behind, from its system calls."""
+"""Finds the side effects of a native run, such as changed files, from its system calls.
+
+A native run is one without an enclave. sgxprof wants to run a program several times, and must know
+first whether that could harm the user's data. The calls come from sgxprof's own tracer
+(`of_trace`), or from strace (`EffectWatcher`).
+"""
 
 import os
 import re
@@ -15,13 +20,13 @@ from ..running.process import Workspace, probe
 # A file can be written only after one of these, so the writes themselves need no watching.
 _OPENS = ("open", "openat")
 _WRITING_FLAGS = os.O_ACCMODE | os.O_CREAT
-_CHANGE_FILES = (
-    *("creat", "openat2", "open_by_handle_at", "truncate", "unlink", "unlinkat", "rmdir"),
-    *("mkdir", "mkdirat", "mknod", "mknodat", "rename", "renameat", "renameat2"),
-    *("link", "linkat", "symlink", "symlinkat", "chmod", "fchmod", "fchmodat", "fchmodat2"),
-    *("chown", "fchown", "lchown", "fchownat", "utime", "utimes", "utimensat", "futimesat"),
-    *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
-)
+_CHANGE_FILES = """
+    creat openat2 open_by_handle_at truncate unlink unlinkat rmdir mkdir mkdirat mknod mknodat
+    rename renameat renameat2 link linkat symlink symlinkat chmod fchmod fchmodat fchmodat2
+    chown fchown lchown fchownat utime utimes utimensat futimesat
+    setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr
+""".split()  # noqa: SIM905
+# These calls have effects beyond files. Each key tells the user what the program did.
 _REACH_BEYOND_FILES = {
     "signalled a process": "kill rt_sigqueueinfo pidfd_send_signal ptrace process_vm_writev",
     "used message queues or shared memory": "msgsnd msgrcv semop semtimedop shmat mq_open "
@@ -59,7 +64,7 @@ def _is_standard_input(path: str) -> bool:
 
 
 def of_trace(trace: Trace) -> Effects:
-    """Reads the trace of a whole run."""
+    """Returns the side effects that the trace of a whole run shows."""
     effects = Effects()
     for call in trace.calls:
         if call.name == "connect":
@@ -80,6 +85,7 @@ def of_trace(trace: Trace) -> Effects:
             effects.note_beyond_files("made a system call that sgxprof does not know")
         else:
             _note_change(effects, call=call.name, path=call.target)
+    # A file that the program only read, and that is gone now, is an input that it used up.
     opens = [call for call in trace.calls if call.name in _OPENS and not call.failed]
     outputs = {call.target for call in opens if call.detail & _WRITING_FLAGS}
     inputs = (path for path in {call.target for call in opens} - outputs if not is_harmless(path))
@@ -101,18 +107,19 @@ _OWN_ADDRESS = re.compile(r'AF_NETLINK|sun_path=@"/gramine/')
 
 
 def of_strace_lines(lines: Sequence[str]) -> Effects:
-    """Reads what `EffectWatcher` has strace write. A call without a result may have succeeded."""
+    """Returns the side effects in strace's lines. A call without a result counts as successful."""
     effects = Effects()
-    for found in filter(None, map(_LINE.match, lines)):
-        call, rest = found["call"], found["rest"]
+    for match in filter(None, map(_LINE.match, lines)):
+        call = match["call"]
+        rest = match["rest"]
         if _FAILURE.search(rest):
             continue
-        named = _OPENED_PATH.search(rest) or _LAST_STRING.match(rest)
-        path = named[1] if named else ""
+        path_match = _OPENED_PATH.search(rest) or _LAST_STRING.match(rest)
+        path = path_match[1] if path_match else ""
         if call in _OPENS:
             for_writing = re.search(r"\bO_(?:WRONLY|RDWR|CREAT|TRUNC)\b", rest) is not None
             _note_open(effects, path=path, for_writing=for_writing)
-        elif call == "socket":  # one that is no stream can send without a connection
+        elif call == "socket":  # A socket that is not a stream can send without connecting.
             if not re.search("SOCK_STREAM|AF_NETLINK", rest):
                 effects.note_socket()
         elif call in ("bind", "connect"):
@@ -133,12 +140,13 @@ def needs_privileges(argv: Sequence[str]) -> bool:
 
 
 def can_watch(argv: Sequence[str]) -> bool:
-    trial = probe(*_STRACE, _TRACE_OPTION, "-o", os.devnull, "true")
-    return trial is None and not needs_privileges(argv)
+    """Says whether strace works here, and can follow this command without changing it."""
+    problem = probe(*_STRACE, _TRACE_OPTION, "-o", os.devnull, "true")
+    return problem is None and not needs_privileges(argv)
 
 
 class EffectWatcher(Instrument):
-    """Watches a native run that is also timed, so it stops the program as seldom as it can."""
+    """Finds side effects with strace. The run is also timed, so only a few calls are stopped."""
 
     wraps = True
 
@@ -151,7 +159,8 @@ class EffectWatcher(Instrument):
 
     def finish(self, result: RunResult) -> None:
         lines = self._output.read_text(errors="replace").splitlines()
-        result.effects, result.watched_calls = of_strace_lines(lines), len(lines)
+        result.effects = of_strace_lines(lines)
+        result.watched_calls = len(lines)
 
     def close(self) -> None:
         self._output.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Finds running enclaves by their mapping of the SGX device."""
+"""Finds the processes that run an SGX enclave, by the mappings of the SGX device in /proc."""
 
 from __future__ import annotations
 
@@ -16,41 +16,46 @@ from .machine import DEVICES
 
 
 def mapped_bytes(maps: str) -> int:
-    """Of the SGX device, in the text of /proc/PID/maps."""
-    rows = (line.split() for line in maps.splitlines())
-    spans = (row[0].split("-") for row in rows if len(row) > 5 and row[5] in DEVICES)
-    return sum(int(end, 16) - int(start, 16) for start, end in spans)
+    """Returns the total size of the SGX device's mappings in the text of /proc/PID/maps."""
+    total = 0
+    for line in maps.splitlines():
+        columns = line.split()
+        if len(columns) > 5 and columns[5] in DEVICES:
+            start, end = columns[0].split("-")
+            total += int(end, 16) - int(start, 16)
+    return total
 
 
 def inspect(process: psutil.Process) -> RunningEnclave | None:
-    with contextlib.suppress(psutil.Error, OSError):  # another user's
-        if size_bytes := mapped_bytes(
-            Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
-        ):
-            return RunningEnclave(process.pid, process.cmdline(), size_bytes)
+    """Returns a process's enclave, or None if it has none, has ended or is another user's."""
+    with contextlib.suppress(psutil.Error, OSError):
+        maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+        if size_bytes := mapped_bytes(maps):
+            return RunningEnclave(pid=process.pid, command=process.cmdline(), size_bytes=size_bytes)
     return None
 
 
 class EnclaveDetector(Instrument):
-    """Notices when a plain command turns out to run an enclave."""
+    """Notices whether any process of a run has an enclave, and reports the largest enclave."""
 
-    poll_s = FAST_POLL_S / 2  # at first, since a small enclave may be gone again soon
+    # A small enclave may be gone again soon, so polling is frequent at first, and then slows down.
+    poll_s = FAST_POLL_S / 2
 
     def __init__(
         self, inspect: Callable[[psutil.Process], RunningEnclave | None] = inspect
     ) -> None:
         self._inspect = inspect
-        self._found: RunningEnclave | None = None
+        self._largest: RunningEnclave | None = None
 
     def poll(self, process: ProcessTree) -> None:
-        self.poll_s = min(
-            max(self.poll_s, (time.monotonic() - process.started) / 10), 5 * FAST_POLL_S
-        )
+        age_s = time.monotonic() - process.started
+        self.poll_s = min(max(self.poll_s, age_s / 10), 5 * FAST_POLL_S)
         for enclave in filter(None, map(self._inspect, process.members())):
-            if (enclave.size_bytes or 1) > (self._found.size_bytes or 0 if self._found else 0):
-                self._found = enclave
+            largest_bytes = self._largest.size_bytes if self._largest else None
+            if not largest_bytes or (enclave.size_bytes or 0) > largest_bytes:
+                self._largest = enclave
 
     def finish(self, result: RunResult) -> None:
-        result.in_enclave = result.in_enclave or self._found is not None
-        result.runtime = self._found.runtime if self._found else None
-        result.enclave_bytes = self._found.size_bytes if self._found else None
+        result.in_enclave = result.in_enclave or self._largest is not None
+        result.runtime = self._largest.runtime if self._largest else None
+        result.enclave_bytes = self._largest.size_bytes if self._largest else None

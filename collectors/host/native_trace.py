@@ -1,4 +1,8 @@
-"""Runs a native command behind the tracer."""
+"""Traces a native run, which is one without an enclave, so that its time under SGX can be forecast.
+
+The command is started by the tracer, a separate Python process (tracer.py) that follows it with
+ptrace and writes a file. This module starts that process and reads the file.
+"""
 
 import signal
 import sys
@@ -11,41 +15,58 @@ from ..running.execution import Instrument, RunResult
 from ..running.process import ProcessTree, Workspace, probe
 from . import call_effects
 
+# This tells the user what to do if `problem` finds one.
 REMEDY = "A container needs --cap-add SYS_PTRACE, and kernel.yama.ptrace_scope must be 0 or 1."
 
-# The user's folder, which -c puts on the path, may have modules of any name.
+# `python -c` puts the current folder on the import path. The script removes it, since a module of
+# the user's could hide one of ours.
 _SCRIPT = (
     "import sys; sys.path[:] = filter(None, sys.path); "
     f"from {__package__}.tracer import main; sys.exit(main(*sys.argv[1:]))"
 )
-_NOTICE_S = 0.1  # the tracer handles its signals several times as often
+# The tracer gets this long to notice a signal. It wakes up every 20 ms.
+_SIGNAL_DELAY_S = 0.1
 
 
 def problem() -> str | None:
+    """Traces `true`, and returns why tracing does not work here, or None if it does."""
     with tempfile.TemporaryDirectory() as folder:
         failure = probe(sys.executable, "-c", _SCRIPT, f"{folder}/trace.json", "", "true")
-    return failure and "tracing" + failure.removeprefix(sys.executable)
+    if not failure:
+        return None
+    return "tracing" + failure.removeprefix(sys.executable)
 
 
 class NativeTrace(Instrument):
-    """With `instructions` it counts more than system calls, which not every program bears."""
+    """Puts the tracer in front of a run's command, and adds the trace to the run's result.
+
+    With `instructions`, time queries, CPUID, RDTSC and mallocs are counted too, which some programs
+    do not survive. With `windowed`, the program is a server, and its load is marked in the trace.
+    """
 
     wraps = True
 
     def __init__(self, workspace: Workspace, instructions: bool, windowed: bool) -> None:
         self._output = workspace.folder / "trace.json"
-        self._options = ",".join(["instructions"] * instructions + ["windowed"] * windowed)
+        options = []
+        if instructions:
+            options.append("instructions")
+        if windowed:
+            options.append("windowed")
+        self._options = ",".join(options)
 
     def wrap(self, argv: list[str]) -> list[str]:
         return [sys.executable, "-c", _SCRIPT, str(self._output), self._options, *argv]
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
         process.send(signal.SIGUSR1 if is_open else signal.SIGUSR2)
-        time.sleep(_NOTICE_S)
+        time.sleep(_SIGNAL_DELAY_S)
 
     def finish(self, result: RunResult) -> None:
-        # The tracer's own use of the machine is in these.
-        result.run.cpu_s = result.run.system_s = result.run.faults = None
+        # These figures include the tracer's own work, so they are dropped.
+        result.run.cpu_s = None
+        result.run.system_s = None
+        result.run.faults = None
         result.run.max_rss_bytes = None
         if self._output.exists():
             result.trace = storage.read(self._output, Trace, "Record again.")

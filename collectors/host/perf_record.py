@@ -1,4 +1,8 @@
-"""Ordinary perf.data files, read through perf, and the profile of a native run."""
+"""Profiles a run without an enclave with `perf record`, and reads perf.data files into profiles.
+
+The files are read through `perf script`, so perf must be installed. Throughout, `modules` says
+which libraries belong to an enclave's runtime, and so are not the application's.
+"""
 
 import os
 import re
@@ -15,71 +19,80 @@ from ..stacks.naming import plain_symbol
 from ..stacks.owners import Modules, owner_of
 from . import perf_stat
 
-# Enough for shares within a few percent, and 32 MiB of stack copies.
+# With this many samples, a share is known within 1.6 points (95%), and perf's copies of the stack,
+# of 8 KiB each, take 32 MiB.
 _WANTED_SAMPLES = 4000
-_FREQUENCY_HZ = (19, 997)
+# The limits are primes, so that sampling does not keep in step with a program's own timers.
+_LOWEST_HZ = 19
+_HIGHEST_HZ = 997
 
-_PLACE = r"(?P<address>[0-9a-f]+) (?P<symbol>.*) \((?P<path>[/\[].*)\)"
-_FRAME = re.compile(rf"\t\s*{_PLACE}")
-_SAMPLE = re.compile(rf" *(?P<pid>-?\d+)(?: +{_PLACE})? *")
+_LOCATION = r"(?P<address>[0-9a-f]+) (?P<symbol>.*) \((?P<path>[/\[].*)\)"
+# perf prints a line for each sample, and below it an indented line for each frame. A sample that
+# has no call chain has its location on its own line.
+_FRAME = re.compile(rf"\t\s*{_LOCATION}")
+_SAMPLE = re.compile(rf" *(?P<pid>-?\d+)(?: +{_LOCATION})? *")
 
 
-def _frame(match: re.Match[str], own: Modules | None) -> Frame:
-    path, name = match["path"], match["path"].rpartition("/")[2]
+def _frame(match: re.Match[str], modules: Modules | None) -> Frame:
+    path = match["path"]
     if path == UNKNOWN:
-        return Frame(UNKNOWN, "", "unknown")
-    known = match["symbol"] != UNKNOWN
-    function = plain_symbol(match["symbol"]) if known else f"{name}+0x{match['address']}"
-    return Frame(function, name, owner_of(path, own))
+        return Frame(function=UNKNOWN, module="", owner="unknown")
+    module = path.rpartition("/")[2]
+    if match["symbol"] == UNKNOWN:
+        function = f"{module}+0x{match['address']}"
+    else:
+        function = plain_symbol(match["symbol"])
+    return Frame(function=function, module=module, owner=owner_of(path, modules))
 
 
-def parse_script(lines: Iterable[str], own: Modules | None = None) -> Profile:
-    """Read `perf script -F pid,ip,sym,dso`, with or without call chains."""
+def parse_script(lines: Iterable[str], modules: Modules | None = None) -> Profile:
+    """Reads the output of `perf script -F pid,ip,sym,dso`, with or without call chains."""
     builder = ProfileBuilder()
-    seen: dict[str, int] = {}
+    frame_by_line: dict[str, int] = {}
     frames: list[int] = []
     pid = 0
 
-    def flush() -> None:
+    def end_sample() -> None:
         if frames:
-            builder.add(Stack(tuple(reversed(frames)), 1, pid))
+            builder.add(Stack(frames=tuple(reversed(frames)), samples=1, pid=pid))
             frames.clear()
 
     for line in lines:
-        if line in seen:
-            frames.append(seen[line])
+        if line in frame_by_line:
+            frames.append(frame_by_line[line])
         elif match := _FRAME.fullmatch(line.rstrip("\n")):
-            if match["address"] != "f" * 16:  # perf's mark for the end of a stack
-                frames.append(seen.setdefault(line, builder.frame(_frame(match, own))))
+            if match["address"] != "f" * 16:  # perf marks the end of a stack with this address.
+                frames.append(frame_by_line.setdefault(line, builder.frame(_frame(match, modules))))
         elif match := _SAMPLE.fullmatch(line.rstrip("\n")):
-            flush()
+            end_sample()
             pid = int(match["pid"])
             if match["address"]:
-                frames.append(builder.frame(_frame(match, own)))
-    flush()
+                frames.append(builder.frame(_frame(match, modules)))
+    end_sample()
     return builder.build()
 
 
-def read_file(path: Path, own: Modules) -> Profile:
+def read_file(path: Path, modules: Modules) -> Profile:
+    """Returns the profile in a perf.data file."""
     argv = ["perf", "script", "--force", "--no-inline", "-F", "pid,ip,sym,dso", "-i", str(path)]
     try:
         with (
-            tempfile.TemporaryFile("w+", errors="replace") as complaints,
+            tempfile.TemporaryFile("w+", errors="replace") as stderr,
             subprocess.Popen(
                 argv,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=complaints,
+                stderr=stderr,
                 text=True,
                 errors="backslashreplace",
                 env={**os.environ, "LC_ALL": "C"},
             ) as perf,
         ):
             assert perf.stdout
-            profile = parse_script(perf.stdout, own)
+            profile = parse_script(perf.stdout, modules)
             if perf.wait():
-                complaints.seek(0)
-                reason = complaints.readline().strip() or f"status {perf.returncode}"
+                stderr.seek(0)
+                reason = stderr.readline().strip() or f"status {perf.returncode}"
                 raise SgxprofError(f"perf cannot read {path} ({reason}). Record it again.")
     except FileNotFoundError:
         raise SgxprofError(f"{path} is an ordinary perf.data. Install perf to read it.") from None
@@ -87,29 +100,30 @@ def read_file(path: Path, own: Modules) -> Profile:
 
 
 class PerfRecord(Instrument):
-    """Samples user code only, as a profiler inside an enclave does."""
+    """Runs a command under `perf record`, and samples only user code, as in an enclave.
+
+    With `windowed`, the program is a server, and is sampled only while it is under load.
+    """
 
     wraps = True
 
     def __init__(
-        self, workspace: Workspace, expected_cpu_s: float, windowed: bool, own: Modules
+        self, workspace: Workspace, expected_cpu_s: float, windowed: bool, modules: Modules
     ) -> None:
-        self._own = own
+        self._modules = modules
         self._control = workspace.folder / "perf-control" if windowed else None
         self._output = workspace.folder / "native.data"
-        low, high = _FREQUENCY_HZ
-        self._frequency = round(max(low, min(high, _WANTED_SAMPLES / max(expected_cpu_s, 1e-3))))
+        wanted_hz = _WANTED_SAMPLES / max(expected_cpu_s, 1e-3)
+        self._frequency_hz = round(max(_LOWEST_HZ, min(_HIGHEST_HZ, wanted_hz)))
 
     def wrap(self, argv: list[str]) -> list[str]:
-        paused = []
+        perf = ["perf", "record", "--no-buildid-cache", "--no-buildid"]
+        perf += ["-e", "cpu-clock:u", "-F", str(self._frequency_hz), "--call-graph", "dwarf"]
         if self._control:
+            # perf starts paused, and takes commands through this pipe.
             os.mkfifo(self._control)
-            paused = ["-D", "-1", "--control", f"fifo:{self._control}"]
-        return [
-            *("perf", "record", "--no-buildid-cache", "--no-buildid"),
-            *("-e", "cpu-clock:u", "-F", str(self._frequency), "--call-graph", "dwarf"),
-            *(*paused, "-o", str(self._output), "--", *argv),
-        ]
+            perf += ["-D", "-1", "--control", f"fifo:{self._control}"]
+        return [*perf, "-o", str(self._output), "--", *argv]
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
         assert self._control
@@ -120,13 +134,15 @@ class PerfRecord(Instrument):
         if result.run.stopped:
             return
         try:
-            result.profiles["native_time"] = profile = read_file(self._output, self._own)
+            profile = read_file(self._output, self._modules)
         except SgxprofError:
             result.problem = result.problem or perf_stat.refusal(result.log_text)
             return
-        profile.period_s = 1 / self._frequency
-        for stack in profile.stacks if self._control else ():
-            stack.phase = "load"
+        profile.period_s = 1 / self._frequency_hz
+        if self._control:
+            for stack in profile.stacks:
+                stack.phase = "load"
+        result.profiles["native_time"] = profile
 
     def close(self) -> None:
         for path in filter(None, (self._output, self._control)):

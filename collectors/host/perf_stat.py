@@ -1,4 +1,8 @@
-"""`perf stat`: running it on a process tree, and reading its three formats."""
+"""Counts a process tree's CPU time, page faults and context switches with `perf stat`.
+
+The module also reads perf stat's output in its plain, CSV and JSON formats, whether sgxprof ran
+perf or a user pasted the text, and explains the errors with which perf refuses to work.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ _ALLOW = (
     "Allow it with `sudo sysctl kernel.perf_event_paranoid=2`. A container needs --cap-add "
     "PERFMON, or before Docker 23 and with most Podmans --cap-add SYS_ADMIN."
 )
-# What perf says when it refuses, what that means, and the remedy.
+# Each entry has a pattern for one of perf's errors, the reason in plain words, and the remedy.
 _REFUSALS = (
     ("is not installed", "perf is not installed", _INSTALL),
     (
@@ -57,13 +61,15 @@ _REFUSALS = (
 )
 # `minor-faults` is left out on purpose: it misses faults that become signals.
 _EVENTS = "task-clock,page-faults,context-switches"
-# Fine enough to tell waiting from working; each reading interrupts the enclave once.
+# perf reads its counters this often. That is enough to tell waiting from working, and each reading
+# interrupts the enclave once.
 _INTERVAL_MS = 50
 _ATTACH_TIMEOUT_S = 10
 
 _EVENT = r"(?P<event>[A-Za-z][\w:/.=-]*)"
 _UNIT = r"(?P<unit>msec|ns|)"
 _VALUE = rf"(?P<value>{numbers.DECIMAL}|{numbers.COUNT})"
+# These match a row of the JSON format, of the CSV format and of the plain format.
 _FORMATS = [
     re.compile(pattern)
     for pattern in (
@@ -82,63 +88,81 @@ _TITLE = "Performance counter stats for"
 
 
 class EventCount(NamedTuple):
+    """One row of perf stat's output."""
+
     event: str
-    value: float  # times are in seconds
-    time_s: float | None  # the end of its interval
+    value: float  # A count, or for a clock the time in seconds.
+    time_s: float | None  # The end of the row's interval, or None for the total of a whole run.
 
 
 def readings(text: str) -> Iterator[EventCount]:
-    """Events that were not supported or not counted are absent, not zero."""
+    """Yields the rows in a text. An event that was not supported or not counted has none."""
     for line in text.splitlines():
         match = next(filter(None, (pattern.search(line) for pattern in _FORMATS)), None)
         if not match:
             continue
         event = _MODIFIERS.sub("", match["event"])
         # A switch happens in the kernel, so a count of user mode alone is always 0.
-        if event in _SWITCHES and "k" not in (match["event"].partition(":")[2] or "k"):
+        modifiers = match["event"].partition(":")[2]
+        if event in _SWITCHES and modifiers and "k" not in modifiers:
             continue
         is_json = '"' in match[0]
         if "msec" in (match["unit"], match.groupdict().get("old_unit")):
             value = numbers.decimal(match["value"]) / 1e3
         else:
-            value = (numbers.decimal if is_json else numbers.count)(match["value"])
+            value = numbers.decimal(match["value"]) if is_json else numbers.count(match["value"])
             if event in ("task-clock", "cpu-clock", "duration_time"):
                 value /= 1e9
-        yield EventCount(event, value, numbers.decimal(match["time"]) if match["time"] else None)
+        time_s = numbers.decimal(match["time"]) if match["time"] else None
+        yield EventCount(event=event, value=value, time_s=time_s)
 
 
 def read(text: str, run: Run) -> bool:
-    """Fill in what the text has. False if it is not perf stat's."""
+    """Fills in a run's figures from a text, and says whether the text has perf stat's output."""
     totals: dict[str, float] = defaultdict(float)
-    busy_s, last_s = 0.0, 0.0
-    for event, value, time_s in readings(text):
-        totals[event] = totals[event] + value if time_s else value
-        if event == "task-clock" and time_s:
-            busy_s, last_s = busy_s + min(value, time_s - last_s), time_s
+    busy_s = 0.0
+    interval_start_s = 0.0
+    for event, value, interval_end_s in readings(text):
+        if not interval_end_s:
+            totals[event] = value
+            continue
+        totals[event] += value
+        if event == "task-clock":
+            # However many threads ran, the program was busy for at most the whole interval.
+            busy_s += min(value, interval_end_s - interval_start_s)
+            interval_start_s = interval_end_s
+
     elapsed = _ELAPSED.search(text)
-    if elapsed or "duration_time" in totals:
-        run.wall_s = numbers.decimal(elapsed[1]) if elapsed else totals["duration_time"]
+    if elapsed:
+        run.wall_s = numbers.decimal(elapsed[1])
+    elif "duration_time" in totals:
+        run.wall_s = totals["duration_time"]
     run.cpu_s = totals.get("task-clock", totals.get("cpu-clock", run.cpu_s))
-    run.busy_s = busy_s or run.busy_s
-    for field, names in (
-        ("faults", ("page-faults", "faults")),
-        ("context_switches", _SWITCHES),
-    ):
-        for name in totals.keys() & names:
-            setattr(run, field, round(totals[name]))
-            run.by_perf |= field == "faults"
-    known = totals.keys() & {*_EVENTS.split(","), "cpu-clock", "cycles", "instructions", "faults"}
-    return bool(known or elapsed or _TITLE in text)
+    if busy_s:
+        run.busy_s = busy_s
+    for event, total in totals.items():
+        if event in ("page-faults", "faults"):
+            run.faults = round(total)
+            run.by_perf = True
+        elif event in _SWITCHES:
+            run.context_switches = round(total)
+    usual_events = {*_EVENTS.split(","), "cpu-clock", "cycles", "instructions", "faults"}
+    return bool(totals.keys() & usual_events or elapsed or _TITLE in text)
 
 
-def refusal(said: str) -> tuple[str, str] | None:
-    """The reason and the remedy, if perf's message is a known one."""
-    known = ((reason, cure) for mark, reason, cure in _REFUSALS if re.search(mark, said, re.I))
-    return next(known, None)
+def refusal(stderr: str) -> tuple[str, str] | None:
+    """Returns the reason and the remedy for an error that perf printed, if it is a known one."""
+    for pattern, reason, advice in _REFUSALS:
+        if re.search(pattern, stderr, re.IGNORECASE):
+            return reason, advice
+    return None
 
 
 def problem() -> str | None:
-    """With the options that a run needs: an older perf counts, but cannot be told when."""
+    """Returns why perf stat cannot be used here, or None if it can.
+
+    The trial includes --control, which runs need for starting and stopping, and an old perf lacks.
+    """
     reader, writer = os.pipe()
     try:
         argv = ("perf", "stat", "-e", _EVENTS, "--control", f"fd:{reader}", "true")
@@ -149,17 +173,26 @@ def problem() -> str | None:
 
 
 def remedy(problem: str) -> str:
-    known = (cure for _, reason, cure in _REFUSALS if reason == problem)
-    return next(known, "Make `perf stat true` work first.")
+    """Returns what the user can do about a reason that the function `problem` gave."""
+    for _, reason, advice in _REFUSALS:
+        if reason == problem:
+            return advice
+    return "Make `perf stat true` work first."
 
 
 class PerfStat(Instrument):
-    """Attaches from the side, so that the exit status, environment and wall time stay untouched."""
+    """Attaches perf stat to a run, and adds its counts to the run's result.
+
+    perf is not put in front of the command, so the exit status, the environment and the wall time
+    stay untouched. With `windowed`, the program is a server, and only its load is counted.
+    """
 
     def __init__(
         self, workspace: Workspace, events: Sequence[str] = (_EVENTS,), windowed: bool = False
     ) -> None:
-        self._workspace, self._events, self._windowed = workspace, ",".join(events), windowed
+        self._workspace = workspace
+        self._events = ",".join(events)
+        self._windowed = windowed
         self._output = workspace.folder / f"perf-stat-{id(self)}.txt"
         self._resources = contextlib.ExitStack()
         self._perf: ProcessTree | None = None
@@ -169,9 +202,10 @@ class PerfStat(Instrument):
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
         if self._perf:
-            self._command("enable" if is_open else "disable")
+            self._send_command("enable" if is_open else "disable")
 
     def watch(self, pids: list[int], enabled: bool = True) -> None:
+        """Starts perf on some processes. It reads commands from a pipe, and confirms on another."""
         command_in, self._commands = os.pipe()
         self._acks, ack_out = os.pipe()
         for fd in (self._commands, self._acks):
@@ -190,10 +224,11 @@ class PerfStat(Instrument):
             os.close(command_in)
             os.close(ack_out)
         self._resources.enter_context(perf)
-        if self._command("enable" if enabled else "disable"):
+        if self._send_command("enable" if enabled else "disable"):
             self._perf = perf
 
-    def _command(self, word: str) -> bool:
+    def _send_command(self, word: str) -> bool:
+        """Sends perf a command, and says whether it was acknowledged in time."""
         with contextlib.suppress(BrokenPipeError):
             os.write(self._commands, f"{word}\n".encode())
             ready = select.select([self._acks], [], [], _ATTACH_TIMEOUT_S)[0]
@@ -207,11 +242,12 @@ class PerfStat(Instrument):
                 "says why."
             )
             return
-        result.raw["perf-stat.txt"] = text = self.stop()
+        text = self.stop()
+        result.raw["perf-stat.txt"] = text
         read(text, result.run)
 
     def stop(self) -> str:
-        """Returns what perf printed."""
+        """Ends perf, and returns what it printed."""
         if not self._perf:
             return ""
         self._perf.send(signal.SIGINT)

@@ -1,4 +1,8 @@
-"""`strace -c`: the host's system calls, which even a production enclave cannot hide."""
+"""Counts a run's system calls on the host with strace, and reads the tables of `strace -c`.
+
+An enclave has to leave for each of these calls, so they can be counted even for a production
+enclave, whose inside is hidden. The tables may be sgxprof's own, or pasted by a user.
+"""
 
 import re
 from collections import Counter
@@ -10,6 +14,7 @@ from ..running.lines import lines_between
 from ..running.process import ProcessTree, Workspace, probe
 from . import syscall_names
 
+# This tells the user what to do if `problem` finds one.
 REMEDY = "Install strace; a container also needs --cap-add SYS_PTRACE."
 
 _TITLES = re.compile(
@@ -23,25 +28,36 @@ _NUMBER = re.compile(rf"{numbers.DIGITS}(?:[.,]{numbers.DIGITS})?")
 
 
 def titles_of(line: str) -> list[str] | None:
+    """Returns the titles of the columns, if the line is the head of a table."""
     titles = _TITLES.findall(line) if "syscall" in line else []
     return titles if "calls" in titles and titles.count("syscall") == 1 else None
 
 
 def row_of(line: str, titles: list[str] | None) -> dict[str, str] | None:
-    """The cells by title, if the line is a row. An excerpt may lack the titles."""
+    """Returns the cells of a line by their titles, or None if the line is not a row.
+
+    An excerpt may lack the titles. A row is then recognised only in strace's default layout.
+    """
     cells = line.lstrip("> \t").split()
-    layout = titles or (_DEFAULT_COLUMNS if _DEFAULT_ROW.fullmatch(" ".join(cells)) else [])
-    if len(cells) == len(layout) - 1:  # errors are blank when there were none
+    if titles:
+        layout = titles
+    elif _DEFAULT_ROW.fullmatch(" ".join(cells)):
+        layout = _DEFAULT_COLUMNS
+    else:
+        return None
+    if len(cells) == len(layout) - 1:  # The cell for errors is blank if there were none.
         layout = [title for title in layout if title != "errors"]
     if not cells or len(cells) != len(layout):
         return None
-    pairs = list(zip(layout, cells, strict=True))
-    fits = ((_NAME if title == "syscall" else _NUMBER).fullmatch(cell) for title, cell in pairs)
-    return dict(pairs) if all(fits) else None
+    for title, cell in zip(layout, cells, strict=True):
+        pattern = _NAME if title == "syscall" else _NUMBER
+        if not pattern.fullmatch(cell):
+            return None
+    return dict(zip(layout, cells, strict=True))
 
 
-def _tables(text: str) -> tuple[dict[str, int], dict[str, int]]:
-    """Calls and errors, summed over tables. The total row is not needed, so it may be cut off."""
+def _sum_tables(text: str) -> tuple[dict[str, int], dict[str, int]]:
+    """Returns the calls and the errors by name, summed over all tables. Totals may be cut off."""
     sums: dict[str, dict[str, int]] = {"calls": {}, "errors": {}}
     titles: list[str] | None = None
     for line in text.splitlines():
@@ -56,29 +72,38 @@ def _tables(text: str) -> tuple[dict[str, int], dict[str, int]]:
 
 
 def parse(text: str) -> dict[str, int]:
-    return _tables(text)[0]
+    """Returns the number of calls of each name in a text's tables."""
+    calls, _ = _sum_tables(text)
+    return calls
 
 
 def read(text: str, run: Run) -> bool:
-    calls, errors = _tables(text)
+    """Fills in a run's system calls from a text, and says whether the text has a table."""
+    calls, errors = _sum_tables(text)
     if calls:
-        run.syscalls, run.failed_syscalls = calls, errors
+        run.syscalls = calls
+        run.failed_syscalls = errors
     return bool(calls)
 
 
 def problem() -> str | None:
+    """Returns why strace cannot be used here, or None if it can."""
     return probe("strace", "-f", "-c", "-o", "/dev/null", "true")
 
 
 class Strace(Instrument):
-    """A summary cannot be reset, so for a server each call is listed, and the load's are counted."""
+    """Runs a command under strace, and adds the counts of its calls to the run's result.
+
+    With `windowed`, the program is a server, and only the calls under load count. strace cannot
+    reset its table, so it then lists each call, and the lines from that period are counted.
+    """
 
     wraps = True
 
     def __init__(self, workspace: Workspace, windowed: bool) -> None:
         self._output = workspace.folder / "strace.txt"
         self._windowed = windowed
-        self._marks: list[int] = []
+        self._load_offsets: list[int] = []  # The file's size at the load's start and at its end.
 
     def wrap(self, argv: list[str]) -> list[str]:
         self._output.write_text("")
@@ -86,14 +111,16 @@ class Strace(Instrument):
         return ["strace", "-f", *mode, "-o", str(self._output), "--", *argv]
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
-        self._marks.append(self._output.stat().st_size)
+        self._load_offsets.append(self._output.stat().st_size)
 
     def finish(self, result: RunResult) -> None:
         if not self._windowed:
-            result.raw["strace.txt"] = text = self._output.read_text(errors="replace")
+            text = self._output.read_text(errors="replace")
+            result.raw["strace.txt"] = text
             read(text, result.run)
-        elif len(self._marks) == 2:
-            calls = map(_CALL.match, lines_between(self._output, *self._marks))
+        elif len(self._load_offsets) == 2:
+            start, end = self._load_offsets
+            calls = map(_CALL.match, lines_between(self._output, start, end))
             result.run.syscalls = dict(Counter(call[1] for call in calls if call))
 
     def close(self) -> None:

@@ -1,4 +1,8 @@
-"""The names of Linux's system calls: a word that is none of them may be the program's data."""
+"""The names and numbers of Linux's system calls on x86-64, which are listed in syscall_names.toml.
+
+A word from a log is stored as a call's name only if it is in this list, since any other word may be
+the program's own data.
+"""
 
 import functools
 from pathlib import Path
@@ -10,10 +14,13 @@ UNKNOWN = "unknown"
 
 @functools.cache
 def by_number() -> dict[int, str]:
-    runs = tomli.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    return {
-        n: name for first, run in runs.items() for n, name in enumerate(run.split(), int(first))
-    }
+    """Returns the name of each system call by its number."""
+    # Each key of the file is a number, and its value has the names from that number on.
+    table = tomli.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    name_by_number: dict[int, str] = {}
+    for first_number, words in table.items():
+        name_by_number.update(enumerate(words.split(), start=int(first_number)))
+    return name_by_number
 
 
 @functools.cache
@@ -22,5 +29,8 @@ def names() -> frozenset[str]:
 
 
 def public(word: str) -> str:
-    """Gramine gives the number of a call that it has no name for."""
+    """Returns a word if it is safe to store as the name of a call, and otherwise UNKNOWN.
+
+    A short number is safe too: Gramine logs the number of a call that it has no name for.
+    """
     return word if word in names() or (len(word) <= 3 and word.isdecimal()) else UNKNOWN

@@ -1,4 +1,9 @@
-"""VTune's sgx-hotspots analysis. Written from its documentation: it has never run against VTune."""
+"""Profiles an enclave with Intel VTune's sgx-hotspots analysis, and reads VTune's CSV reports.
+
+A report gives each function's share of the time, without callers. Throughout, `modules` says which
+libraries belong to the enclave's runtime. This module was written from VTune's documentation, and
+has never run against VTune.
+"""
 
 import csv
 import re
@@ -12,15 +17,19 @@ from ..running.process import Workspace, probe
 from ..stacks.owners import Modules, owner_of
 
 ANALYSIS = "sgx-hotspots"
+# This tells the user what to do if `problem` finds one.
 REMEDY = "Install VTune, and source its env/vars.sh."
 
 _TITLES = re.compile(r'"?Function"?([\t,;])')
-# No report of this analysis has been published, so any column of numbers will do after these.
-_PREFERRED = ("CPU Time", "CPU Time:Self", "Precise Clockticks", "Clockticks")
+# The time is read from the first of these columns that a report has. No report of this analysis
+# has been published, so if it has none of them, any column of numbers is taken.
+_TIME_COLUMNS = ("CPU Time", "CPU Time:Self", "Precise Clockticks", "Clockticks")
 NAME_COLUMNS = ("Function", "Module")
-COLUMNS = (*NAME_COLUMNS, *_PREFERRED, "Instructions Retired")
+# These titles are known to be VTune's own, and so are safe to store.
+COLUMNS = (*NAME_COLUMNS, *_TIME_COLUMNS, "Instructions Retired")
 _NUMBER = re.compile(rf"{numbers.DIGITS}(?:[.,]{numbers.DIGITS})?(?:[eE][-+]?\d\d?)?s?")
-_WHOLE = 100_000
+# A report has no counts of samples, so this many are shared out in proportion to the time.
+_TOTAL_SAMPLES = 100_000
 
 
 def _value(cell: str) -> float:
@@ -35,47 +44,70 @@ def is_number(cell: str) -> bool:
 
 
 def delimiter_of(line: str) -> str | None:
-    """None unless it is a report's line of titles. Without -csv-delimiter, VTune uses tabs."""
+    """Returns the delimiter in a report's line of titles, or None for any other line."""
     titles = _TITLES.match(line)
     return titles[1] if titles else None
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
-    """Line by line, so that a stray quote does not swallow the rows below it."""
+    """Splits a single line, so that a stray quote cannot swallow the rows below it."""
     try:
         return next(csv.reader([line], delimiter=delimiter))
     except csv.Error:
         return []
 
 
-def parse(text: str, own: Modules | None = None) -> Profile | None:
-    """A hotspots report in CSV."""
+def _read_rows(text: str) -> list[dict[str, str]]:
+    """Returns the rows below the first line of titles, each with its cells by title."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    titled = ((n, found) for n, line in enumerate(lines) if (found := delimiter_of(line)))
-    start, delimiter = next(titled, (0, None))
-    if not delimiter or max(map(len, lines)) > csv.field_size_limit():
-        return None
-    titles, *table = (cells_of(line, delimiter) for line in lines[start:])
-    rows = [dict(zip(titles, cells, strict=True)) for cells in table if len(cells) == len(titles)]
-    numeric = [
-        name
-        for name in (rows[0] if rows and "Function" in titles else ())
-        if name != "Function" and all(is_number(row[name]) for row in rows)
+    if any(len(line) > csv.field_size_limit() for line in lines):
+        return []
+    for index, title_line in enumerate(lines):
+        if delimiter := delimiter_of(title_line):
+            titles = cells_of(title_line, delimiter)
+            table = (cells_of(line, delimiter) for line in lines[index + 1 :])
+            return [
+                dict(zip(titles, cells, strict=True))
+                for cells in table
+                if len(cells) == len(titles)
+            ]
+    return []
+
+
+def _time_column(rows: list[dict[str, str]]) -> str | None:
+    numeric_columns = [
+        title
+        for title in rows[0]
+        if title != "Function" and all(is_number(row[title]) for row in rows)
     ]
-    metric = next((name for name in (*_PREFERRED, *numeric) if name in numeric), None)
-    whole = sum(_value(row[metric]) for row in rows) if metric else 0
-    if not metric or not whole:
+    for title in _TIME_COLUMNS:
+        if title in numeric_columns:
+            return title
+    return numeric_columns[0] if numeric_columns else None
+
+
+def parse(text: str, modules: Modules | None = None) -> Profile | None:
+    """Returns the profile in a CSV report of hotspots, or None if the text has no such report."""
+    rows = _read_rows(text)
+    if not rows or "Function" not in rows[0]:
+        return None
+    time_column = _time_column(rows)
+    if not time_column:
+        return None
+    total_time = sum(_value(row[time_column]) for row in rows)
+    if not total_time:
         return None
     builder = ProfileBuilder()
     for row in rows:
         module = row.get("Module", "")
-        if samples := round(_value(row[metric]) / whole * _WHOLE):
-            frame = Frame(row["Function"], module, owner_of(module, own))
-            builder.add(Stack((builder.frame(frame),), samples))
+        if samples := round(_value(row[time_column]) / total_time * _TOTAL_SAMPLES):
+            frame = Frame(function=row["Function"], module=module, owner=owner_of(module, modules))
+            builder.add(Stack(frames=(builder.frame(frame),), samples=samples))
     return builder.build()
 
 
 def problem() -> str | None:
+    """Returns why VTune's analysis cannot be used here, or None if it can."""
     if not shutil.which("vtune"):
         return "vtune is not on PATH"
     listing = subprocess.run(
@@ -85,28 +117,31 @@ def problem() -> str | None:
 
 
 class Vtune(Instrument):
+    """Runs a command under VTune, and adds the profile of its hotspots to the run's result."""
+
     wraps = True
 
-    def __init__(self, workspace: Workspace, own: Modules | None = None) -> None:
-        self._own = own
-        self._results, self._report = workspace.folder / "vtune", workspace.folder / "vtune.csv"
+    def __init__(self, workspace: Workspace, modules: Modules | None = None) -> None:
+        self._modules = modules
+        self._results = workspace.folder / "vtune"
+        self._report = workspace.folder / "vtune.csv"
 
     def wrap(self, argv: list[str]) -> list[str]:
         return ["vtune", "-collect", ANALYSIS, "-result-dir", str(self._results), "--", *argv]
 
+    def _write_report(self) -> str | None:
+        """Has VTune write its results as CSV, and returns what went wrong, or None."""
+        argv = ["vtune", "-report", "hotspots", "-r", str(self._results), "-format", "csv"]
+        argv += ["-csv-delimiter", "comma", "-report-output", str(self._report)]
+        return probe(*argv)
+
     def finish(self, result: RunResult) -> None:
         refusal = re.search(r"vtune: Error: (.*?)\.?$", result.log_text, re.MULTILINE)
-        failure = (
-            refusal[1]
-            if refusal
-            else probe(
-                *("vtune", "-report", "hotspots", "-r", str(self._results), "-format", "csv"),
-                *("-csv-delimiter", "comma", "-report-output", str(self._report)),
-            )
-        )
+        failure = refusal[1] if refusal else self._write_report()
         if not failure:
-            result.raw["vtune.csv"] = text = self._report.read_text(errors="replace")
-            if profile := parse(text, self._own):
+            text = self._report.read_text(errors="replace")
+            result.raw["vtune.csv"] = text
+            if profile := parse(text, self._modules):
                 result.profiles["hotspots"] = profile
         if "hotspots" not in result.profiles:
             reason = f"VTune failed: {failure or 'its report has no hotspots'}"

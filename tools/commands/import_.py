@@ -1,5 +1,8 @@
 """make a recording from logs, profiles and other output that you already have"""
 
+# This module declares the options of `sgxprof import`, and runs it. The docstring above is its line
+# in --help. The work is imported only in `run`, so that --help stays quick.
+
 import argparse
 from pathlib import Path
 

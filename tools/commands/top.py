@@ -1,5 +1,8 @@
 """watch the machine's enclaves"""
 
+# This module declares the options of `sgxprof top`, and runs it. The docstring above is its line
+# in --help. The work is imported only in `run`, so that --help stays quick.
+
 import argparse
 import contextlib
 import sys
@@ -7,7 +10,7 @@ import sys
 from .. import reports
 from . import options as shared
 
-_INTERVAL_S = 1.0
+_INTERVAL_S = 1.0  # Each reading of the enclaves' activity covers this time.
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +26,8 @@ def run(options: argparse.Namespace) -> int:
     to_terminal = sys.stdout.isatty()
     with contextlib.closing(watch(_INTERVAL_S, options.epc)) as activities:
         if options.once or options.format == "json" or not to_terminal:
-            module = "as_json" if options.format == "json" else "top_text"
-            shared.emit(reports.render(module, next(activities), to_terminal), None)
+            report = "as_json" if options.format == "json" else "top_text"
+            shared.emit(reports.render(report, next(activities), to_terminal), None)
         else:
             with contextlib.suppress(KeyboardInterrupt):
                 top_text.show_live(activities)

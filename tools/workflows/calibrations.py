@@ -1,4 +1,8 @@
-"""Where this user's calibrations are kept: a file for each CPU, microcode, kernel and Gramine."""
+"""Stores and finds the user's calibrations, which are the measured costs of SGX on a machine.
+
+They are kept in the user's data folder, with a file for each combination of CPU, microcode, kernel
+and Gramine. A calibration is "quiet" if no other work disturbed it, and then it has no warnings.
+"""
 
 import contextlib
 import hashlib
@@ -17,12 +21,15 @@ def _folder() -> Path:
 
 
 def path_for(machine: Machine, gramine: Gramine, runtime: str = "gramine") -> Path:
+    """Returns the default file for the calibration of a set-up."""
     digest = hashlib.sha256(repr(identity(machine, gramine)).encode()).hexdigest()
-    return _folder() / f"{digest[:16]}{'-sdk' * (runtime == SDK)}.json"
+    suffix = "-sdk" if runtime == SDK else ""
+    return _folder() / f"{digest[:16]}{suffix}.json"
 
 
 def for_recording(facts: Facts) -> Calibration | None:
-    """Occlum makes its calls through Intel's SDK."""
+    """Returns the stored calibration that best fits a recording's machine and runtime."""
+    # Occlum makes its calls through Intel's SDK, so the SDK's costs apply to it.
     runtime = SDK if facts.runtime in (SDK, "occlum") else "gramine"
     return find(facts.machine, facts.gramine, runtime)
 
@@ -38,7 +45,7 @@ def _is_same_machine(calibration: Calibration, machine: Machine) -> bool:
 
 
 def quieter_at(path: Path, new: Calibration) -> Calibration | None:
-    """The calibration in that file, if `new` was disturbed and must not replace it."""
+    """Returns the quiet calibration in a file, if `new` was disturbed and must not replace it."""
     if new.warnings and path.is_file():
         with contextlib.suppress(SgxprofError):
             old = load(path)
@@ -48,27 +55,35 @@ def quieter_at(path: Path, new: Calibration) -> Calibration | None:
 
 
 def find(machine: Machine, gramine: Gramine, runtime: str = "gramine") -> Calibration | None:
-    """The closest one that was made on this CPU, but a quiet one of this very machine before any
-    that was disturbed. `explain` flags it if it is stale or was disturbed."""
-    found = []
+    """Returns the best stored calibration for this model of CPU and this runtime, if there is any.
+
+    It may be stale or disturbed, in which case `explain` says so.
+    """
+    candidates = []
     for path in _folder().glob("*.json"):
         with contextlib.suppress(SgxprofError):
-            found.append(load(path))
+            calibration = load(path)
+            if calibration.machine.cpu == machine.cpu and calibration.runtime == runtime:
+                candidates.append(calibration)
 
-    def rank(one: Calibration) -> tuple[bool, int, bool, str]:
-        quiet, distance = not one.warnings, len(differences(one, machine, gramine))
-        return quiet and _is_same_machine(one, machine), -distance, quiet, one.created
+    def rank(candidate: Calibration) -> tuple[bool, int, bool, str]:
+        """Prefers a quiet one of this very machine, then the closest, a quiet one, the newest."""
+        is_quiet = not candidate.warnings
+        is_quiet_here = is_quiet and _is_same_machine(candidate, machine)
+        difference_count = len(differences(candidate, machine, gramine))
+        return is_quiet_here, -difference_count, is_quiet, candidate.created
 
-    return max(
-        (one for one in found if (one.machine.cpu, one.runtime) == (machine.cpu, runtime)),
-        key=rank,
-        default=None,
-    )
+    return max(candidates, key=rank, default=None)
 
 
 def keep(calibration: Calibration, path: Path, is_named: bool) -> str:
-    """Returns what became of it, for the user."""
-    again = " Run `sgxprof calibrate` again when the machine is idle." * bool(calibration.warnings)
+    """Stores a calibration unless that would replace a better one, and returns a message on that.
+
+    `is_named` says that the user chose the path, so that recordings will not find it by themselves.
+    """
+    again = ""
+    if calibration.warnings:
+        again = " Run `sgxprof calibrate` again when the machine is idle."
     if quiet := quieter_at(path, calibration):
         return (
             f"These costs were not stored: {path} has those of {quiet.created}, when this machine "

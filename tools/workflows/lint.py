@@ -1,4 +1,8 @@
-"""The advice rules, run on a recording that has only a manifest, or another runtime's settings."""
+"""The work of `sgxprof lint`: gives advice on an enclave's configuration file without running it.
+
+The file is a Gramine manifest, or the settings of Occlum or of Intel's SDK. It is put into a
+recording that has no runs and is never stored, so that the advice rules of `explain` apply to it.
+"""
 
 from pathlib import Path
 
@@ -19,54 +23,60 @@ from .progress import say
 def lint(
     path: Path, threads: int | None, epc_bytes: int | None, version: str | None, fix: bool = False
 ) -> tuple[Lint, str | None]:
-    """The findings and, with `fix`, the mended text."""
-    text, name = read_source(path, keep_newlines=fix), printable(str(path))
-    if other := other_runtimes.read(text, path):
-        if fix:
-            raise UsageError(f"--fix mends only Gramine's manifests. Lint {name} without it.")
-        facts = Facts(
-            format=FORMAT,
-            created="",
-            runtime=other.runtime,
-            imported=True,
-            settings=other.settings,
-            threads=threads,
-        )
-        facts.machine.epc_bytes = epc_bytes
-        result = explain(Recording(facts))
-        return Lint(1, "", result.advice, [], result.runtime), None
-    if not version and (install := Install.on_path()):
-        version = install.version
-    number = version_tuple(version)
-    reading = template.read(text, path, number)
-    if reading.notes:
-        say(
-            f"Gramine would not read {name} as it is: {', and '.join(reading.notes)}. --fix mends that."
-        )
+    """Returns the advice on a file and, with `fix`, its text with the mistakes mended.
+
+    `threads` is the program's number of threads, `epc_bytes` the machine's memory for enclaves, and
+    `version` that of Gramine. Each is None if the user did not state it.
+    """
+    name = printable(str(path))
+    text = read_source(path, keep_newlines=fix)
     facts = Facts(
         format=FORMAT,
         created="",
         runtime="gramine-sgx",
         imported=True,
         machine=Machine(epc_bytes=epc_bytes),
-        gramine=Gramine(version="{}.{}".format(*number)),
-        manifest=reading.manifest.data,  # it is never stored, and advice shows no secret
         threads=threads,
     )
-    advice = explain(Recording(facts)).advice
-    found = Lint(
-        1,
-        facts.gramine.version or "",
-        advice,
-        reading.unresolved,
-        excerpt=not is_whole(reading.manifest),
+    if other_configuration := other_runtimes.read(text, path):
+        if fix:
+            raise UsageError(f"--fix mends only Gramine's manifests. Lint {name} without it.")
+        facts.runtime = other_configuration.runtime
+        facts.settings = other_configuration.settings
+        explanation = explain(Recording(facts))
+        result = Lint(
+            schema=1,
+            gramine="",
+            advice=explanation.advice,
+            unresolved=[],
+            runtime=explanation.runtime,
+        )
+        return result, None
+
+    if not version and (install := Install.on_path()):
+        version = install.version
+    version_numbers = version_tuple(version)
+    parsed = template.read(text, path, version_numbers)
+    if parsed.notes:
+        problems = ", and ".join(parsed.notes)
+        say(f"Gramine would not read {name} as it is: {problems}. --fix mends that.")
+    short_version = f"{version_numbers[0]}.{version_numbers[1]}"
+    facts.gramine = Gramine(version=short_version)
+    # The manifest keeps its secrets here, since it is never stored and advice shows none of them.
+    facts.manifest = parsed.manifest.data
+    result = Lint(
+        schema=1,
+        gramine=short_version,
+        advice=explain(Recording(facts)).advice,
+        unresolved=parsed.unresolved,
+        excerpt=not is_whole(parsed.manifest),
     )
     if not fix:
-        return found, None
-    if "\ufffd" in text:
+        return result, None
+    if "\ufffd" in text:  # Reading puts this character in place of bytes that are not UTF-8.
         raise SgxprofError(
             f"{name} is not UTF-8, so --fix would lose characters. Save it as UTF-8."
         )
     from ...manifests.fixing import fixed
 
-    return found, fixed(text, path, number)
+    return result, fixed(text, path, version_numbers)
