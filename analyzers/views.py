@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..core import format1
 from ..core.costs import SDK
 from ..core.errors import SgxprofError
 from ..core.facts import EvidenceKind
@@ -17,6 +16,14 @@ from .observations import samples
 from .observations.tags import Symbols
 from .runtimes.span import Span
 
+# Besides the pass `stacks`, these passes of `record` give a profile of each kind.
+_SPECIAL_PASSES: dict[EvidenceKind, tuple[str, ...]] = {
+    "time": ("aex",),
+    "calls": ("ocall_inner", "no_tsc"),
+    "call_kinds": ("ocall_outer",),
+    "native_time": ("native_profile",),
+    "hotspots": ("vtune",),
+}
 # The evidence that can serve each view, the best first.
 KINDS: dict[str, tuple[EvidenceKind, ...]] = {
     "time": ("time", "hotspots", "native_time"),
@@ -69,7 +76,7 @@ def choose(span: Span, view: str) -> tuple[EvidenceKind, Profile]:
         if profile := span.profile(kind):
             return kind, profile
     usable = ["stacks"] if recording.facts.runtime in ("gramine-sgx", SDK) else []
-    usable += [name for kind in kinds for name, gives in format1.KINDS.items() if gives == kind]
+    usable += [name for kind in kinds for name in _SPECIAL_PASSES.get(kind, ())]
     skipped = next((skip for skip in recording.facts.skipped if skip.pass_name in usable), None)
     why = (
         f"The {skipped.pass_name} pass was left out: {skipped.reason}. {skipped.remedy}"
