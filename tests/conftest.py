@@ -135,7 +135,8 @@ def firefox(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     driver = Marionette(
-        *("127.0.0.1", port),
+        "127.0.0.1",
+        port,
         bin=shutil.which("firefox-esr"),
         headless=True,
         gecko_log=str(tmp_path / "gecko.log"),

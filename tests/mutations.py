@@ -47,11 +47,11 @@ BASE = {
 }
 # Whether these work depends on the machine, on the build of Gramine, or on the user's files.
 _NOT_THE_MANIFESTS = (
-    *("sgx.cpu_features.", "sgx.require_", "sgx.vtune_profile", "sgx.enable_stats", "sgx.profile.enable"),
-    *("sgx.remote_attestation", "fs.root.", "fs.start_dir", "loader.entrypoint", "loader.log_file"),
-    *("libos.entrypoint", "fs.mount", "sgx.trusted_files", "sgx.seal_key", "sgx.protected_"),
-    *("loader.argv_src_file", "loader.env_src_file", "sgx.insecure__protected", "libos.sync"),
-    *("sgx.insecure__rpc", "sys.fds.limit"),
+    "sgx.cpu_features.", "sgx.require_", "sgx.vtune_profile", "sgx.enable_stats", "sgx.profile.enable",
+    "sgx.remote_attestation", "fs.root.", "fs.start_dir", "loader.entrypoint", "loader.log_file",
+    "libos.entrypoint", "fs.mount", "sgx.trusted_files", "sgx.seal_key", "sgx.protected_",
+    "loader.argv_src_file", "loader.env_src_file", "sgx.insecure__protected", "libos.sync",
+    "sgx.insecure__rpc", "sys.fds.limit",
 )  # fmt: skip
 _VALUES = (
     True,

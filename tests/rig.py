@@ -35,8 +35,15 @@ CALIBRATED = {
 
 SANITIZED = [
     os.environ.get("CC", "cc"),
-    *("-O1", "-g", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"),
-    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
+    "-O1",
+    "-g",
+    "-std=gnu11",
+    "-D_GNU_SOURCE",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
 ]
 
 
@@ -142,7 +149,9 @@ class Rig:
     def record(self, cwd, *arguments, check=True, **options):
         """The debug build is offered only to the passes that are named, and need one."""
         is_needed = any(re.search(r"\b(aex|ocall_outer|ocall_inner)\b", str(a)) for a in arguments)
-        debug = ["--debug-gramine", PREFIXES["debug"]] * (self.build == "release" and is_needed)
+        debug = []
+        if self.build == "release" and is_needed:
+            debug = ["--debug-gramine", PREFIXES["debug"]]
         return self.run([SGXPROF, "record", *debug, *arguments], cwd, check=check, **options)
 
     def explain(self, cwd, *arguments):
@@ -172,7 +181,9 @@ class Rig:
         path.unlink(missing_ok=True)
         command = ["gramine-sgx", example, *arguments.split()]
         self.record(self.latest, "--once", "--", *command, knobs={"LEDGER": path})
-        made = max(self.latest.glob("sgxprof-runs/*/"), key=lambda one: one.stat().st_mtime_ns)
+        made = max(
+            self.latest.glob("sgxprof-runs/*/"), key=lambda folder: folder.stat().st_mtime_ns
+        )
         return Recording.load(made).facts.runs[0].probe.whole, read_ledger(path)
 
     def observe(self, folder, app):
@@ -198,7 +209,9 @@ def read_ledger(path):
     processes = [line["causes"] for line in lines]
 
     def total(prefix):
-        return sum(v["count"] for one in processes for k, v in one.items() if k.startswith(prefix))
+        return sum(
+            v["count"] for process in processes for k, v in process.items() if k.startswith(prefix)
+        )
 
     counts = {"ocalls": total("ocall"), "traps": total("trap_"), "processes": len(processes)}
     return counts | {"aex": sum(line["aex"] for line in lines)}

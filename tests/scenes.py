@@ -47,7 +47,8 @@ def touching(mib, reloads=0, **options):
     pages = mib * PAGES_PER_MIB
     touch_s, reload_s = pages * 6e-6, reloads * 20e-6
     aex = [compute(0.5), stack(f"main;load;{MMAP}", round(touch_s / 0.004))]
-    aex += [stack("main;scan", round(reload_s / 0.004))] * bool(reloads)
+    if reloads:
+        aex.append(stack("main;scan", round(reload_s / 0.004)))
     defaults = {
         "native_s": 0.5,
         "faults": pages + reloads,
@@ -67,8 +68,8 @@ def on_a_busy_machine():
         aex=[compute(6.8)],
         ocalls=[stack(WRITE, 80_000, request_bytes=80_000)],
     )
-    for one in made.runs_of("timing"):
-        one.contention = Contention(
+    for timed_run in made.runs_of("timing"):
+        timed_run.contention = Contention(
             running_s=7.7, queued_s=32.3, machine_s=80, stolen_s=0, throttled_s=0
         )
     return made
@@ -97,7 +98,7 @@ def hostile_stacks():
 
 def native(*calls, files=None, keys=None, working_mib=1, threads=1):
     """A second's native run."""
-    frames = profile(*(one[1] for one in calls))
+    frames = profile(*(call[1] for call in calls))
     made = [
         TracedCall(name, found, target, **details)
         for (name, _, target, details), found in zip(calls, frames.stacks, strict=True)

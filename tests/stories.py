@@ -91,7 +91,7 @@ class Story:
             found.sample_s = Estimate.exact(TICK_S) if kind == "time" else None
             if rows:
                 made.add_profile(kind, found, Source(kind=kind, run=0))
-        tracks = [one for one in self.tracks.build() if with_stacks or one.stack == NONE]
+        tracks = [track for track in self.tracks.build() if with_stacks or track.stack == NONE]
         threads = [Thread(1, slot) for slot in range(1, len(self.now) + 1)]
         made.add_timeline(
             Timeline(seconds=wall_s, threads=threads, tracks=tracks, builds=[(0, BUILT_S)]), 0

@@ -47,8 +47,8 @@ def test_every_suite_runs_under_every_runner(release, suite):
     )
     extra = {"redis": {"exitless"}, "bowtie2": {"edmm"}}
     runners = {}
-    for one in summary["ratios"]:
-        runners.setdefault((one["module"], one["parameters"]), set()).add(one["runner"])
+    for ratio in summary["ratios"]:
+        runners.setdefault((ratio["module"], ratio["parameters"]), set()).add(ratio["runner"])
     assert runners
     for (module, _), found in runners.items():
         assert found == {"native", "gramine-direct", "gramine-sgx"} | extra.get(module, set())
@@ -69,5 +69,5 @@ def test_another_install_and_a_result_that_is_explained(release):
 @pytest.mark.skipif(Path("/dev/sgx_enclave").exists(), reason="this machine has SGX")
 def test_without_sgx_the_other_runners_go_on(release):
     summary = run_bench(release, "cpu", emulated=False)
-    assert {one["runner"] for one in summary["ratios"]} == {"native", "gramine-direct"}
+    assert {ratio["runner"] for ratio in summary["ratios"]} == {"native", "gramine-direct"}
     assert "no SGX device" in summary["warnings"][0]

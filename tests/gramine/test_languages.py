@@ -20,28 +20,43 @@ LOAD = ("--port", "18391", "--load", "ab -q -k -n 1500 -c 2 http://127.0.0.1:183
     [
         ("python_scoring", "score.py 10000", {}, "audit_log", "audit.log", "featurize"),
         pytest.param(
-            *("java_ledger", f"{SMALL_JVM} -cp classes Ledger 100000", SMALL),
-            *("Ledger.appendJournal", "journal.csv", "Ledger.riskScore"),
+            "java_ledger",
+            f"{SMALL_JVM} -cp classes Ledger 100000",
+            SMALL,
+            "Ledger.appendJournal",
+            "journal.csv",
+            "Ledger.riskScore",
             marks=needs("javac"),
         ),
         pytest.param(
-            *("node_etl", "etl.js 20000", SMALL | {"sgx.enclave_size": "2G"}),
-            *("appendAudit", "audit.log", "scoreRow"),
+            "node_etl",
+            "etl.js 20000",
+            SMALL | {"sgx.enclave_size": "2G"},
+            "appendAudit",
+            "audit.log",
+            "scoreRow",
             marks=needs("node"),
         ),
         pytest.param(
-            *("go_quotes", "18391", {}, "main.loadRates", "rates.json", "main.signQuote"),
+            "go_quotes",
+            "18391",
+            {},
+            "main.loadRates",
+            "rates.json",
+            "main.signQuote",
             marks=[needs("go"), pytest.mark.packages("apache2-utils")],
         ),
         pytest.param(
-            *("rust_csv", "20000", {}, "main::emit_row", "rows.csv", None), marks=needs("rustc")
+            "rust_csv", "20000", {}, "main::emit_row", "rows.csv", None, marks=needs("rustc")
         ),
     ],
     ids=["python", "java", "node", "go", "rust"],
 )
 def test_the_planted_function_is_named(release, example, arguments, changes, planted, file, hot):
     folder = release.example(example, changes=changes)
-    options = ("--passes=stacks", "--repeat=1", *LOAD * (example == "go_quotes"))
+    options = ["--passes=stacks", "--repeat=1"]
+    if example == "go_quotes":
+        options += LOAD
     command = ["gramine-sgx", example, *arguments.split()]
     done = release.record(folder, *options, "--", *command, knobs={"ROUND_TRIP_NS": 8000})
     assert "Exception ignored" not in done.stderr

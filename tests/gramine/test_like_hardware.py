@@ -26,7 +26,7 @@ def causes(machine, folder, *command, knobs=None):
     path.unlink(missing_ok=True)
     machine.run(command, folder, knobs={**(knobs or {}), "LEDGER": path}, check=True)
     lines = map(json.loads, path.read_text().splitlines())
-    return [{name: one["count"] for name, one in line["causes"].items()} for line in lines]
+    return [{name: cause["count"] for name, cause in line["causes"].items()} for line in lines]
 
 
 def huge_pages_everywhere():
@@ -79,7 +79,7 @@ def test_a_release_build_traps_in_libraries_children_and_new_programs(release, e
 
     release.example("everywhere", source=EVERYWHERE, template=template)
     both = causes(release, folder, "gramine-sgx", "everywhere", knobs={"TRAP_RDTSC": 1})
-    child, parent = sorted(both, key=lambda one: one["trap_rdtsc"])
+    child, parent = sorted(both, key=lambda process: process["trap_rdtsc"])
     # The PAL and the dynamic linker make a few of their own.
     assert 3000 <= parent["trap_rdtsc"] < 3050
     assert 700 <= child["trap_rdtsc"] < 750

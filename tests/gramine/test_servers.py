@@ -232,7 +232,7 @@ def test_a_hang(release, passes):
     # Both were still in the memory of processes that had to be killed.
     assert {"kind": "sched_yield", "count": pytest.approx(3000, abs=5)} in result["ocalls_by_kind"]
     straced = [run.syscalls["sched_yield"] >= 3000 for run in newest(folder).runs_of("syscalls")]
-    assert straced == [True] * ("syscalls" in passes)
+    assert straced == ([True] if "syscalls" in passes else [])
     assert (loaders(folder), list(folder.glob("sgx-perf*"))) == ([], [])
 
 

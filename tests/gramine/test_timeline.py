@@ -15,7 +15,7 @@ def test_phases_a_stall_and_a_wait(release):
     result = release.explain(folder)
     names = ["building the enclave", "loading", "load_index", "warm_cache", "serve_request"]
     assert [phase["name"] for phase in result["phases"]] == names
-    assert {one["function"]: one["count"] for one in result["stalls"]} == {
+    assert {stall["function"]: stall["count"] for stall in result["stalls"]} == {
         "checkpoint": 5,
         "renew_lease": 2,
     }

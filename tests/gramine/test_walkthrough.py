@@ -15,7 +15,7 @@ def test_from_slow_to_a_measured_fix(tmp_path):
     build, *steps = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     stock.run(["bash", "-ec", build], tmp_path, emulated=False, check=True)
     folder, knobs = tmp_path / "examples/python_scoring", {"ROUND_TRIP_NS": 8000}
-    printed = [stock.run(["bash", "-ec", one], folder, knobs=knobs, check=True) for one in steps]
+    printed = [stock.run(["bash", "-ec", step], folder, knobs=knobs, check=True) for step in steps]
     before, flame, after = (" ".join(done.stdout.split()) for done in printed)
     assert "reopened 10,001 times in audit_log (score.py:30)" in before
     assert "audit_log" in (folder / "ocalls.svg").read_text() + flame

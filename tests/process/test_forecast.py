@@ -24,9 +24,10 @@ def traced(cli, example, arguments, *options):
 def events(name, function):
     trace = newest().trace()
     return sum(
-        one.stack.samples
-        for one in trace.calls
-        if one.name == name and function in [f.function for f in trace.profile.frames_of(one.stack)]
+        call.stack.samples
+        for call in trace.calls
+        if call.name == name
+        and function in [f.function for f in trace.profile.frames_of(call.stack)]
     )
 
 
@@ -63,7 +64,7 @@ def test_a_static_program_is_told_from_its_c_library(cli):
     result = cli("explain", "--format", "json").json
     blamed = {cause["id"]: cause["culprits"] for cause in result["causes"]}
     assert blamed["emulation"][0]["function"] == "append_log"
-    assert all(one["harmless"] for one in result["forecast"]["unsupported"])
+    assert all(call["harmless"] for call in result["forecast"]["unsupported"])
 
 
 @traceable

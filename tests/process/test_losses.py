@@ -37,8 +37,20 @@ def with_tool(name, script):
 
 def test_variables_of_wrappers_and_shell_commands_stay_out():
     record(
-        *("-o", "r", "--repeat=1", "--prepare", "KEY=MARK1 true", "--native", "KEY='a MARK2' true"),
-        *("--", "env", "TOKEN=MARK3", "OMP_NUM_THREADS=2", "sh", "-c", "A=MARK4 true"),
+        "-o",
+        "r",
+        "--repeat=1",
+        "--prepare",
+        "KEY=MARK1 true",
+        "--native",
+        "KEY='a MARK2' true",
+        "--",
+        "env",
+        "TOKEN=MARK3",
+        "OMP_NUM_THREADS=2",
+        "sh",
+        "-c",
+        "A=MARK4 true",
         check=True,
     )
     assert b"MARK" not in stored_bytes("r")
@@ -79,7 +91,12 @@ def test_a_recording_opens_whichever_write_finds_the_disk_full(cli, monkeypatch,
 
 def test_input_that_cannot_be_kept_is_never_cut():
     done = record(
-        *("--passes", "timing", "--repeat=3", "--", "wc", "-c"),
+        "--passes",
+        "timing",
+        "--repeat=3",
+        "--",
+        "wc",
+        "-c",
         input="x" * 3_000_000,
         preexec_fn=limit_file_size(1 << 20),
     )
@@ -122,7 +139,13 @@ def limit_file_size(size_bytes):
 
 def test_a_limit_on_file_size_does_not_kill_a_program_for_its_standard_error():
     done = record(
-        *("--passes", "timing", "--repeat=2", "--", "sh", "-c", "seq 500000 >&2"),
+        "--passes",
+        "timing",
+        "--repeat=2",
+        "--",
+        "sh",
+        "-c",
+        "seq 500000 >&2",
         preexec_fn=limit_file_size(1 << 20),
     )
     assert done.returncode == 0

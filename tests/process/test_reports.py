@@ -15,8 +15,15 @@ def report(cli, hostile_run, open_page):
 def test_every_part_is_there_and_hostile_names_stay_text(report):
     page = report()
     assert page.locator("h2").all_text_contents() == [
-        *("Where the time goes", "What to do", "Flame graphs", "OCALLs by kind", "Hotspots"),
-        *("Processes", "Machine", "Details", "Method"),
+        "Where the time goes",
+        "What to do",
+        "Flame graphs",
+        "OCALLs by kind",
+        "Hotspots",
+        "Processes",
+        "Machine",
+        "Details",
+        "Method",
     ]
     assert HOSTILE[0] in page.locator("h1").text_content()
     assert HOSTILE[1] in page.locator("#machine").text_content()
@@ -49,7 +56,7 @@ def test_each_graph_is_walked_and_searched_by_itself(report):
     assert graph.locator("rect").count() == 3
     page.keyboard.press("Escape")
     page.keyboard.type("/main")
-    assert [one.locator("rect.match").count() for one in (graph, other)] == [1, 0]
+    assert [chart.locator("rect.match").count() for chart in (graph, other)] == [1, 0]
 
 
 def test_light_dark_and_narrow(report):

@@ -32,8 +32,18 @@ def test_no_word_reaches_a_recording(words, prepare, manifest):
     Path("planted.manifest").write_text(manifest)
     output = Path(tempfile.mkdtemp(dir=".")) / "r"
     done = record(
-        *("-o", output, "--repeat", "1", "--manifest", "planted.manifest"),
-        *("--prepare", shlex.join(prepare), "--native", shlex.join(words), "--", *words),
+        "-o",
+        output,
+        "--repeat",
+        "1",
+        "--manifest",
+        "planted.manifest",
+        "--prepare",
+        shlex.join(prepare),
+        "--native",
+        shlex.join(words),
+        "--",
+        *words,
         env=os.environ | {"API_TOKEN": planted.MARKS[0]},
     )
     assert done.returncode == 0, done.stderr

@@ -264,4 +264,4 @@ def test_ocalls_that_are_spread_over_many_functions_get_advice():
         stack(path.replace("write", verb), 100) for path in paths for verb in ("read", "write")
     ]
     advice = explain(small_writes(ocalls=ocalls)).advice
-    assert [one.id for one in advice[:2]] == ["batch_io", "batch_io"]
+    assert [piece.id for piece in advice[:2]] == ["batch_io", "batch_io"]

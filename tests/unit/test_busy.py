@@ -89,6 +89,7 @@ def test_diff_judges_no_timed_cause_of_a_busy_machine(cli):
     slow.facts.runs[-1].log.load_times_s = [2.0]
     pair = saved(small_writes(), "quiet"), saved(slow, "busy")
     causes = {
-        one["name"]: one["verdict"] for one in cli("diff", *pair, "--format=json").json["causes"]
+        cause["name"]: cause["verdict"]
+        for cause in cli("diff", *pair, "--format=json").json["causes"]
     }
     assert causes == {"transitions": "shrank", "startup": "unknown"}

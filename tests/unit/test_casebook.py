@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 def outcome_of(result):
     return Outcome(
         tuple(cause["id"] for cause in result["causes"]),
-        tuple(one["id"] for one in result["unjudged"] if one["hint"]),
+        tuple(cause["id"] for cause in result["unjudged"] if cause["hint"]),
         tuple(piece["id"] for piece in result["advice"]),
         next((spot["function"] for spot in result["hotspots"]), None),
     )
@@ -114,7 +114,8 @@ def test_public_case(cli, name):
     ]
     options += [f"--epc={case['epc_mib']}M"] if "epc_mib" in case else []
     options += [f"--threads={case['threads']}"] if "threads" in case else []
-    options += ["--after-start"] * name.startswith(AFTER_START)
+    if name.startswith(AFTER_START):
+        options.append("--after-start")
     files = [path for path in folder.iterdir() if path.name not in ("case.toml", "time-after.txt")]
     if PUBLIC[name] is NOTHING_TO_IMPORT:
         assert cli("import", *options, *files).status == 2

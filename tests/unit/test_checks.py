@@ -75,7 +75,7 @@ def test_waiting_is_said_and_listed_as_open():
     made = recording(7, cpu_s=1.3, native_s=1, aex=[compute(1)], ocalls=[stack(WRITE, 100)])
     result = explain(made)
     assert failed(result) == {"waiting", "adds_up"}
-    assert [(one.id, one.hint) for one in result.unjudged] == [
+    assert [(cause.id, cause.hint) for cause in result.unjudged] == [
         ("waiting", "nothing ran for 5.70 s longer than natively")
     ]
 

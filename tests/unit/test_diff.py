@@ -43,7 +43,7 @@ def diff(cli, tmp_path_factory):
 
 
 def verdicts_of(result, part):
-    return {one["name"]: one["verdict"] for one in result[part]}
+    return {row["name"]: row["verdict"] for row in result[part]}
 
 
 def test_no_change_is_a_result(diff):
@@ -54,7 +54,7 @@ def test_no_change_is_a_result(diff):
 def test_causes_have_the_size_that_explain_measures(diff):
     (expected,) = (c.seconds for c in explain(probed(costs=None)).causes if c.id == "transitions")
     causes = diff(probed(costs=None), probed(costs=None), "--format=json").json["causes"]
-    (found,) = (one for one in causes if one["name"] == "transitions")
+    (found,) = (cause for cause in causes if cause["name"] == "transitions")
     assert [found["before"], found["after"], 2.4] == pytest.approx([expected] * 3, rel=0.03)
 
 
@@ -70,7 +70,7 @@ def test_chance_in_the_probes_stacks_is_no_growth(diff, moved, named):
     for run in slower.runs_as("timed"):
         run.wall_s *= 1.5
     result = diff(shared(150_000), slower, "--format=json").json
-    assert (result["changed"], [one["function"] for one in result["stacks"]]) == (True, named)
+    assert (result["changed"], [stack["function"] for stack in result["stacks"]]) == (True, named)
 
 
 def test_a_regression_is_traced_to_its_cause_and_its_stack(diff):
@@ -205,7 +205,7 @@ def test_latency_alone_is_a_change(diff):
 
 def test_a_figure_that_no_load_gave_is_not_made_up(diff):
     result = diff(server(10, None, None), server(10, 1000, None), "--format=json").json
-    assert [(one["name"], one["before"], one["verdict"]) for one in result["load"]] == [
+    assert [(figure["name"], figure["before"], figure["verdict"]) for figure in result["load"]] == [
         ("throughput", None, "unknown")
     ]
     assert diff(small_writes(), small_writes(), "--format=json").json["load"] == []
@@ -308,8 +308,8 @@ def test_a_difference_that_is_not_judged_says_why(diff):
 def test_false_alarms_and_power_on_a_machine_with_spells(spell):
     pick = random.Random(1)
     unchanged, slower = (spells.compared(pick, spell, factor) for factor in (1, 1.1))
-    assert sum(one.verdict != "same" for one in unchanged) / len(unchanged) <= 0.05
-    assert sum(one.verdict == "grew" for one in slower) / len(slower) >= 0.9
+    assert sum(change.verdict != "same" for change in unchanged) / len(unchanged) <= 0.05
+    assert sum(change.verdict == "grew" for change in slower) / len(slower) >= 0.9
 
 
 @pytest.mark.parametrize("odd_s", [0.7, 0.93, 2])
@@ -338,7 +338,7 @@ def test_the_interval_holds_for_a_program_that_varies_by_itself():
     pick = random.Random(1)
     pairs = ([[pick.lognormvariate(0, 0.3) for _ in range(9)] for _ in "ab"] for _ in range(1000))
     intervals = [shift(*pair, verdicts.CONFIDENCE) for pair in pairs]
-    assert 0.95 <= sum(one.low <= 1 <= one.high for one in intervals) / 1000 < 1
+    assert 0.95 <= sum(interval.low <= 1 <= interval.high for interval in intervals) / 1000 < 1
 
 
 def table(folder, write_rate, kernel="6.1"):

@@ -88,7 +88,7 @@ def test_before_1_8_a_trusted_file_is_read_without_ocalls():
         native(),
     )
     for version, ocalls in (("1.7", 0), ("1.9", 10_000)):
-        reading, idle = (for_gramine(one, version) for one in recordings)
+        reading, idle = (for_gramine(recorded, version) for recorded in recordings)
         assert reading.counts.ocalls - idle.counts.ocalls == ocalls
         assert reading.causes[0].seconds == pytest.approx(
             10_000 * 16384 * 7.4e-9 + ocalls * 4.1e-6, rel=0.001

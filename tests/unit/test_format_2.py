@@ -28,7 +28,10 @@ def test_format_2_opens_whole(name):
     loaded = Recording.load(FORMAT_2 / name)
     facts = loaded.facts
     parts = {"recording.json": facts, "trace.json.gz": loaded.trace()}
-    parts |= {f"stacks/{one}.json.gz": loaded.profile(one) for one in facts.profiles}
+    parts |= {
+        f"stacks/{profile_name}.json.gz": loaded.profile(profile_name)
+        for profile_name in facts.profiles
+    }
     parts |= {f"timelines/{run}.json.gz": loaded.timeline_of(run) for run in facts.timelines}
     paths = {str(path.relative_to(loaded.path)): path for path in loaded.path.rglob("*.json*")}
     assert paths.keys() == {part for part, value in parts.items() if value}
@@ -48,7 +51,7 @@ def test_both_formats_give_one_explanation(cli, monkeypatch, name):
 def test_what_only_format_2_can_hold(cli):
     loaded = Recording.load(FORMAT_2 / "timeline")
     (run,) = loaded.facts.timelines
-    assert [(one.kind, one.run) for one in loaded.facts.profiles.values()] == [
+    assert [(source.kind, source.run) for source in loaded.facts.profiles.values()] == [
         ("time", run),
         ("calls", run),
     ]

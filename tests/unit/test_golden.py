@@ -42,7 +42,9 @@ def as_format_1(value):
     else:
         data["warnings"] = list(map(str, value.warnings))
     if "frames" in data:
-        data |= {name: [one[:9] for one in data[name]] for name in ("stacks", "stuck")}
+        data |= {
+            name: [stored_stack[:9] for stored_stack in data[name]] for name in ("stacks", "stuck")
+        }
         data["frames"] = [list(msgspec.structs.astuple(frame)[:6]) for frame in value.frames]
     return data
 
@@ -55,7 +57,10 @@ def without_blanks(data):
 def test_format_1_opens_whole(name):
     loaded = Recording.load(FORMAT_1 / name)
     parts = {"recording.json": loaded.facts, "trace.json.gz": loaded.trace()}
-    parts |= {f"stacks/{one}.json.gz": loaded.profile(one) for one in loaded.facts.profiles}
+    parts |= {
+        f"stacks/{profile_name}.json.gz": loaded.profile(profile_name)
+        for profile_name in loaded.facts.profiles
+    }
     for path in (*loaded.path.glob("*.json*"), *loaded.path.glob("stacks/*")):
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         read = as_format_1(parts[str(path.relative_to(loaded.path))])

@@ -72,9 +72,11 @@ def test_names_are_shortened_for_reading(whole, short):
 def test_lines_are_those_that_this_python_gives():
     code = test_origins_in_go_without_paths.__code__
     read = cpython_lines.since_3_11 if sys.version_info >= (3, 11) else cpython_lines.in_3_10
-    for one in (code, explain.__code__, probed.__code__):
-        expected = {start: line for start, _, line in one.co_lines() if line}
-        assert {at: read(one.co_linetable, one.co_firstlineno, at) for at in expected} == expected
+    for code_object in (code, explain.__code__, probed.__code__):
+        expected = {start: line for start, _, line in code_object.co_lines() if line}
+        assert {
+            at: read(code_object.co_linetable, code_object.co_firstlineno, at) for at in expected
+        } == expected
 
 
 def test_a_path_in_the_enclave_is_found_on_the_host(tmp_path):
@@ -155,7 +157,7 @@ def test_a_file_that_is_only_read_should_be_read_once():
 def test_files_that_are_not_reopened_cannot_be_opened_less_often(opens, others, advised):
     each = {f"notes/{number}.txt": opens for number in range(500)}
     each |= {others: 50_000} if others else {}
-    calls = [one for path, n in each.items() for one in reopening("py:load", path, n, "pread")]
+    calls = [call for path, n in each.items() for call in reopening("py:load", path, n, "pread")]
     result = explain(recorded(calls, files=[FileUse(p, n, 4 * n, n, 0) for p, n in each.items()]))
     (piece,) = (piece for piece in result.advice if piece.id == "keep_files_open")
     assert piece.text.startswith(f"{advised} in load")

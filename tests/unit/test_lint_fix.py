@@ -32,7 +32,7 @@ def test_an_old_manifest_is_migrated(cli, newline):
     text = Path("new").read_text()
     data = template.parse(text, "new").data
     assert data["sgx"]["max_threads"] == 96 and "thread_num" not in data["sgx"]
-    assert [(one["path"], one["type"]) for one in data["fs"]["mounts"]] == [
+    assert [(mount["path"], mount["type"]) for mount in data["fs"]["mounts"]] == [
         ("/lib", "chroot"),
         ("/records", "encrypted"),
     ]

@@ -27,7 +27,7 @@ def recorded_with(line, **details):
 
 
 def steps(made):
-    return {one.id: one.command for one in explain(made).unjudged}
+    return {cause.id: cause.command for cause in explain(made).unjudged}
 
 
 def test_a_release_build_is_sent_to_the_probe_and_without_that_to_a_debug_build():

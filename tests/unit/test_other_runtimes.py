@@ -77,7 +77,7 @@ def test_hardware_gets_a_measured_budget():
     )
     assert seconds(result) == pytest.approx({"transitions": 1.64 + 0.33, "startup": 0.5})
     assert result.overhead_s == pytest.approx(2.6)
-    assert "emulation" in {one.id for one in result.unjudged}
+    assert "emulation" in {cause.id for cause in result.unjudged}
     assert b"gramine" not in render("text", result, False).lower()
 
 
@@ -136,7 +136,8 @@ def test_only_fallbacks_cross_the_boundary():
         350,
     )
     assert [(call.name, call.count, call.switchless) for call in result.calls[:2]] == [
-        *(("add", 1000, 750), ("log", 1000, 900))
+        ("add", 1000, 750),
+        ("log", 1000, 900),
     ]
 
 

@@ -53,9 +53,22 @@ def test_each_kind_of_fault(cli, folder):
 @pytest.mark.parametrize(
     "prompt",
     [
-        *("$ ", "# ", "% ", "", "+ ", "\u276f ", "bash-5.1$ ", "sh-4.4# ", "box% ", "~/app $ "),
-        *("[root@box app]# ", "(venv) me@box:~/a b$ ", "me@box ~/app> ", "me@box app % "),
-        *("\u279c  app git:(main) \u2717 ", "\x1b[01;32mme@box\x1b[00m:\x1b[01;34m~\x1b[00m$ "),
+        "$ ",
+        "# ",
+        "% ",
+        "",
+        "+ ",
+        "\u276f ",
+        "bash-5.1$ ",
+        "sh-4.4# ",
+        "box% ",
+        "~/app $ ",
+        "[root@box app]# ",
+        "(venv) me@box:~/a b$ ",
+        "me@box ~/app> ",
+        "me@box app % ",
+        "\u279c  app git:(main) \u2717 ",
+        "\x1b[01;32mme@box\x1b[00m:\x1b[01;34m~\x1b[00m$ ",
     ],
 )
 @pytest.mark.parametrize("timer", ["time", "sudo /usr/bin/time -p", "cd app && time"])
@@ -69,15 +82,16 @@ def test_prompts(pasted, prompt, timer):
 @pytest.mark.parametrize(
     "prefix",
     [
-        *(
-            "app-1  | ",
-            "app_1 | 2024-05-01T10:00:00.123456789Z ",
-            "> > ",
-            "10:00:01 ",
-            "#12 0.345 ",
-        ),
-        *("2024-05-01T10:00:00.1234567Z ", "May 01 10:00:00 box run.sh[812]: ", "[pod/a-7f/app] "),
-        *("2024-05-01T10:00:00+0200 box app[8]: ", "test\tRun it\t2024-05-01T10:00:00.1Z "),
+        "app-1  | ",
+        "app_1 | 2024-05-01T10:00:00.123456789Z ",
+        "> > ",
+        "10:00:01 ",
+        "#12 0.345 ",
+        "2024-05-01T10:00:00.1234567Z ",
+        "May 01 10:00:00 box run.sh[812]: ",
+        "[pod/a-7f/app] ",
+        "2024-05-01T10:00:00+0200 box app[8]: ",
+        "test\tRun it\t2024-05-01T10:00:00.1Z ",
         "\u00a0\u00a0\u200b",
     ],
 )
@@ -257,9 +271,8 @@ def test_a_bad_end_is_said_first(pasted, ending, state, changes):
     assert result["verdict"]["state"] == state
     assert pasted.text.startswith(result["verdict"]["text"])
     assert "ran for 50.00 s" in pasted.text and "--native-seconds" in pasted.text
-    assert [piece["set"] for piece in result["advice"] if piece["error"]] == [changes] * (
-        changes is not None
-    )
+    expected = [] if changes is None else [changes]
+    assert [piece["set"] for piece in result["advice"] if piece["error"]] == expected
 
 
 def test_a_guess_in_prose_is_no_evidence(pasted):
@@ -306,7 +319,10 @@ def test_the_end_of_a_trace_has_each_threads_call(pasted):
         (2, "return from read(...) = 0x9"),
     ]
     result = pasted("".join(f"[P1:T{n}:a] trace: ---- {call}\n" for n, call in calls))
-    assert [one["where"] for one in result["stuck"]] == ["futex (P1:T1, P1:T3)", "accept (P1:T4)"]
+    assert [thread["where"] for thread in result["stuck"]] == [
+        "futex (P1:T1, P1:T3)",
+        "accept (P1:T4)",
+    ]
     assert (result["causes"], result["counts"]["ocalls"]) == ([], None)
 
 

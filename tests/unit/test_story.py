@@ -16,28 +16,33 @@ def phased():
 
 
 def test_phases_are_named_and_have_their_own_budget_and_advice(phased):
-    assert [one.name for one in phased.phases] == [
+    assert [phase.name for phase in phased.phases] == [
         "building the enclave",
         "load_index",
         "warm_cache",
         "serve",
     ]
-    assert [one.start_s for one in phased.phases] == pytest.approx([0, 0.25, 0.85, 1.25], abs=0.02)
+    assert [phase.start_s for phase in phased.phases] == pytest.approx(
+        [0, 0.25, 0.85, 1.25], abs=0.02
+    )
     building, loading, warming, serving = phased.phases
     assert [(cause.id, cause.seconds) for cause in building.causes] == [
         ("startup", pytest.approx(0.25))
     ]
     assert loading.causes[0].seconds == pytest.approx(0.6, rel=0.05)
-    assert [one.advice[0].function for one in (loading, serving)] == ["load_index", "checkpoint"]
+    assert [phase.advice[0].function for phase in (loading, serving)] == [
+        "load_index",
+        "checkpoint",
+    ]
     assert warming.advice == []
 
 
 def test_a_stall_that_recurs_is_one_finding(phased):
-    stall = next(one for one in phased.stalls if one.function == "checkpoint")
+    stall = next(stall for stall in phased.stalls if stall.function == "checkpoint")
     assert (stall.count, stall.length_s, stall.period_s) == pytest.approx(
         (8, 0.04, 0.24), abs=0.011
     )
-    assert {one.function for one in phased.stalls} == {"checkpoint", "renew_lease"}
+    assert {stall.function for stall in phased.stalls} == {"checkpoint", "renew_lease"}
 
 
 @pytest.mark.parametrize("without_core_s", [0, 0.06])
@@ -46,11 +51,11 @@ def test_a_short_phase_is_no_stall_for_being_interrupted(without_core_s):
     story.write(2, "main;load_index")
     for number in range(6):
         story.compute(0.06, "main;serve;parse")
-        story.lose_the_core(without_core_s * (number == 3))
+        story.lose_the_core(without_core_s if number == 3 else 0)
         story.write(0.04, "main;serve;checkpoint")
     result = explain(story.recording())
-    assert [(one.function, one.count) for one in result.stalls] == [("checkpoint", 6)]
-    assert [one.name for one in result.phases[1:]] == ["load_index", "parse"]
+    assert [(stall.function, stall.count) for stall in result.stalls] == [("checkpoint", 6)]
+    assert [phase.name for phase in result.phases[1:]] == ["load_index", "parse"]
 
 
 def test_a_wait_has_its_caller_and_is_no_overhead(phased):
@@ -62,8 +67,8 @@ def test_a_wait_has_its_caller_and_is_no_overhead(phased):
 
 def test_a_production_enclave_has_phases_without_names():
     result = explain(three_phases().recording(with_stacks=False))
-    assert [one.name for one in result.phases[1:3]] == ["making OCALLs", "computing"]
-    assert [(one.kind, round(one.seconds, 1)) for one in result.waits] == [("sleep", 0.2)]
+    assert [phase.name for phase in result.phases[1:3]] == ["making OCALLs", "computing"]
+    assert [(wait.kind, round(wait.seconds, 1)) for wait in result.waits] == [("sleep", 0.2)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -78,7 +83,7 @@ def test_a_phase_between_two_that_are_alike():
     story = Story()
     for name, seconds in (("a", 1), ("b", 0.5), ("a", 1)):
         story.compute(seconds, f"main;{name}")
-    assert [one.name for one in explain(story.recording()).phases[1:]] == ["a", "b", "a"]
+    assert [phase.name for phase in explain(story.recording()).phases[1:]] == ["a", "b", "a"]
 
 
 def test_a_short_stall_is_found_in_a_day():
@@ -97,7 +102,7 @@ def test_a_lock_that_holds_threads_back_comes_first_and_idle_threads_are_no_find
             story.compute(0.04, "worker;update_stats", thread=thread)
             story.wait(0.04 * (4 - thread) or 1e-9, "worker;update_stats", "lock", thread=thread)
     result = explain(story.recording())
-    assert [(one.kind, one.culprits[0].function) for one in result.waits] == [
+    assert [(wait.kind, wait.culprits[0].function) for wait in result.waits] == [
         ("lock", "update_stats")
     ]
     assert (result.concurrency.threads, result.concurrency.at_once) == (
@@ -178,7 +183,7 @@ def test_the_timeline_as_text_and_as_a_trace(cli):
     assert "checkpoint (app.c:41) stalls for 0.04 s every 0.24 s (8 times)" in text
     assert "▒▒▒▒▒▒▒▒▒▒▒▒███████" in text
     events = cli("timeline", path, "--format=trace").json["traceEvents"]
-    spans = [(one["name"], one["dur"]) for one in events if one["ph"] == "X"]
+    spans = [(event["name"], event["dur"]) for event in events if event["ph"] == "X"]
     assert ("warm_cache", pytest.approx(400_000, abs=20_000)) in spans
     assert sum(length for name, length in spans if name == "sleeping") == pytest.approx(
         2e5, abs=2e4
@@ -210,7 +215,7 @@ def thread_end(state, quiet_s, cpu_share, unmoved_s=None):
 def test_a_stopped_run_begins_with_its_verdict_and_a_stuck_one_gets_no_advice(
     cli, state, threads, others
 ):
-    ending = Ending(**{"age_s": 4, "threads": [thread_end(*one) for one in threads]} | others)
+    ending = Ending(**{"age_s": 4, "threads": [thread_end(*thread) for thread in threads]} | others)
     made = small_writes(timing={"stopped": "timeout", "ending": ending})
     result = explain(made)
     assert (result.verdict.state, bool(result.advice)) == (state, state == "working")
