@@ -6,7 +6,7 @@
 #include "../../collectors/native/unwind/debug_info.h"
 
 /* The files of the sample profiles, and landmarks in the program whose real stack is a seed. */
-static const struct sgxprof_known known[] = {
+static const struct sgxprof_landmark_name landmarks[] = {
     {SGXPROF_ROLE_PAL, SGXPROF_LANDMARK_NONE, "libpal.so"},
     {SGXPROF_ROLE_PAL, SGXPROF_LANDMARK_HANDLER, "_PalExceptionHandler"},
     {SGXPROF_ROLE_LIBOS, SGXPROF_LANDMARK_NONE, "libsysdb.so"},
@@ -21,8 +21,8 @@ static uint64_t count_samples(const uint8_t *bytes, size_t size, size_t split)
     struct sgxprof_space space = {0};
     size_t first, second;
     sgxprof_profile_init(&profile);
-    profile.known = known;
-    profile.known_count = sizeof(known) / sizeof(known[0]);
+    profile.landmarks = landmarks;
+    profile.landmark_count = sizeof(landmarks) / sizeof(landmarks[0]);
     if (!sgxprof_perf_data_feed(&profile, &space, bytes, split, &first)) {
         assert(first <= split);
         sgxprof_perf_data_feed(&profile, &space, bytes + first, size - first, &second);
