@@ -205,7 +205,7 @@ class RuntimeModel:
                 *(one.quantile_s(0.5), one.quantile_s(0.99), culprits.among(rows[kind])),
             )
             for kind, one in kinds.items()
-            if one.count
+            if one.count and kind in self.tally.by_kind
         ]
         return sorted(found, key=lambda call: -call.count)
 

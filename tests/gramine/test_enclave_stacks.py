@@ -49,13 +49,17 @@ def test_vectors_and_messages_have_their_sizes(debug):
     folder = debug.example("vectors", source=VECTORS)
     debug.record(folder, *STACKS, "vectors")
     stacks = newest(folder).profile("stacks-calls").stacks
-    found = {
-        name: (sum(s.samples for s in own), sum(s.request_bytes for s in own))
-        for name, number in SYSCALLS.items()
-        for own in [[s for s in stacks if s.syscall == number]]
+    expected = {
+        "readv": (100, {4000}),
+        "writev": (300, {2000, 4000}),
+        "sendmsg": (100, {4000}),
+        "recvmsg": (100, {4000}),
     }
-    once = (100, 400_000)
-    assert found == {"readv": once, "writev": (300, 800_000), "sendmsg": once, "recvmsg": once}
+    for name, (ocalls, sizes) in expected.items():
+        of_call = [stack for stack in stacks if stack.syscall == SYSCALLS[name]]
+        assert {stack.request_bytes / stack.samples for stack in of_call} == sizes, name
+        # Only some OCALLs get a stack, so their number is an estimate.
+        assert sum(stack.samples for stack in of_call) == pytest.approx(ocalls, rel=0.25), name
 
 
 DEEP = """#include <sched.h>
@@ -69,4 +73,5 @@ def test_a_stack_that_is_too_deep_is_said_to_be(debug):
     debug.record(folder, *STACKS, "deep")
     argv = [rig.SGXPROF, "flame", "--view", "ocalls", "-o", os.devnull, "--format", "svg"]
     said = debug.run(argv, folder).stderr
-    assert re.search(r"50 samples of \S+ under .*: only the innermost 512 frames", said)
+    note = re.search(r"(\d+) samples of \S+ under .*: only the innermost 512 frames", said)
+    assert int(note[1]) == pytest.approx(50, abs=2)

@@ -1,9 +1,13 @@
-"""The probe on a Gramine whose version sgxprof has no offsets for."""
+"""The probe on a Gramine whose version sgxprof has no offsets for, or whose loader is stripped."""
+
+import shutil
+import subprocess
 
 import pytest
 
 from sgxprof.manifests import install
 
+from .. import rig
 from ..enclaves import folded, newest, under
 
 WRITES = ("--", "gramine-sgx", "small_writes", "5000")
@@ -33,3 +37,37 @@ def test_a_debug_build_is_probed_by_its_debug_info(debug, cli, as_unknown_versio
     assert runs[1].peak_bytes
     paths = folded(debug, folder, "--view", "ocalls")
     assert under(paths, "main;append_log;write;") == pytest.approx(5000, abs=2)
+
+
+@pytest.fixture(scope="module")
+def stripped_launcher(release, tmp_path_factory):
+    """The gramine-sgx of a release build whose loader lacks a symbol that the probe needs."""
+    prefix = tmp_path_factory.mktemp("stripped") / "gramine"
+    shutil.copytree(release.prefix, prefix, symlinks=True)
+    loader = install.Install.at(release.prefix / "bin/gramine-sgx").loader
+    copied_loader = prefix / loader.relative_to(release.prefix)
+    subprocess.run(["strip", "--strip-symbol=rpc_thread_loop", copied_loader], check=True)
+    launcher = prefix / "bin/gramine-sgx"
+    launcher.write_text(launcher.read_text().replace(str(release.prefix), str(prefix)))
+    return launcher
+
+
+@pytest.mark.parametrize("is_debug_enclave", [False, True])
+def test_a_debug_build_gives_the_stacks_of_a_stripped_one(
+    release, debug, stripped_launcher, is_debug_enclave
+):
+    """A debug build makes an OCALL for each raw system call, which must not be counted."""
+    folder = release.example("raw_syscalls", changes={"sgx.debug": is_debug_enclave})
+    command = [stripped_launcher, "raw_syscalls", "5000"]
+    truth = release.ledger(command, folder)
+    release.record(folder, "--repeat=1", "--debug-gramine", rig.PREFIXES["debug"], "--", *command)
+
+    runs = {run.pass_name: run for run in newest(folder).facts.runs}
+    assert (runs["timing"].role, runs["stacks"].role) == ("timed", "instrumented")
+    assert runs.keys().isdisjoint({"probe", "aex", "ocall_inner", "ocall_outer"})
+    assert runs["stacks"].peak_bytes
+    counts = release.explain(folder)["counts"]
+    assert counts["ocalls"] == pytest.approx(truth["ocalls"], rel=0.02)
+    assert counts["traps"] == pytest.approx(truth["traps"], rel=0.02)
+    paths = folded(release, folder, "--view", "traps")
+    assert under(paths, "main;current_thread") == pytest.approx(5000, rel=0.05)

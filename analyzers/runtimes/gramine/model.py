@@ -121,7 +121,10 @@ class GramineModel(RuntimeModel):
         if sampled and sampled.probe and (self.is_forecast or not probed):
             probed = [sampled]
         if probed:
-            return tally.from_probe(probed, sampled, self.trap_rows or self.time_rows)
+            counted = tally.from_probe(probed, sampled, self.trap_rows or self.time_rows)
+            if self.facts.gramine.build == "release":
+                return tally.without_debug_ocalls(counted)
+            return counted
         taken = tally.take(self.span, self.time_rows, self._copys_calls)
         if self._is_excerpt and taken.source == "application":
             return Tally(processes=taken.processes if (taken.processes or 0) > 1 else None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import Counter
 from pathlib import Path
@@ -67,6 +68,15 @@ def from_probe(runs: list[Run], sampled: Run | None, rows: list[Samples]) -> Tal
         counts = (*(lane.ocalls for lane, _ in counted), other)
         tally.ocalls = Estimate.spanning(whole.ocalls, *counts)
     return tally
+
+
+def without_debug_ocalls(tally: Tally) -> Tally:
+    """Takes out the OCALLs that only a debug build makes, where one counted for a release build."""
+    kinds = {kind: n for kind, n in tally.by_kind.items() if not SYMBOLS.is_debug_only(kind)}
+    removed = sum(tally.by_kind.values()) - sum(kinds.values())
+    if not removed or tally.ocalls is None:
+        return tally
+    return dataclasses.replace(tally, by_kind=kinds, ocalls=tally.ocalls - Estimate.exact(removed))
 
 
 def _compare(ocalls: int, other: int, tolerance: float) -> Check:

@@ -50,6 +50,8 @@ class GramineCommand(Launcher):
     debug: Install | None = None
     # The offsets that the probe needs in this build's structures, or else why they are not known.
     layout: Layout | str = "it runs no enclave"
+    # The offsets of the build in --debug-gramine. They are set only if `layout` is not known.
+    debug_layout: Layout | None = None
     files: ThrowawayFiles | None = None
     # A gramine-direct command has changed files in its first run, so later runs must be of copies.
     direct_runs_copies: bool = False
@@ -137,7 +139,19 @@ class GramineCommand(Launcher):
                 f"so their counts would not be comparable. Build {own.version} with "
                 f"--buildtype=debugoptimized: {BUILD_GUIDE}"
             )
-        return replace(self, debug=debug, layout=layout, files=files)
+        configured = replace(self, debug=debug, layout=layout, files=files)
+        if self.needs_sgx and isinstance(layout, str):
+            debug_layout = Layout.of(debug)
+            if isinstance(debug_layout, Layout):
+                return replace(configured, debug_layout=debug_layout)
+        return configured
+
+    def on_debug_build(self) -> GramineCommand:
+        """Returns the same command for the build in --debug-gramine, which can run only copies."""
+        assert self.debug
+        assert self.debug_layout
+        manifest = self.debug.adopt(self.manifest)
+        return replace(self, install=self.debug, layout=self.debug_layout, manifest=manifest)
 
     def check(self, plan: Plan) -> None:
         options = plan.options

@@ -24,7 +24,7 @@ from .passes import (
     SMALL_EPC,
     VTUNE,
 )
-from .probe_passes import PROBE, STACKS, has_probe
+from .probe_passes import PROBE, STACKS, has_probe, has_probe_for_stacks
 
 _ONLY_EMULATED = (EMULATED.name, NO_TSC.name, SMALL_EPC.name)
 
@@ -34,6 +34,11 @@ def _fallback(pass_: Pass) -> Pass:
     return pass_.selected(
         is_default=lambda plan: not has_probe(plan) and pass_.selection.is_default(plan)
     )
+
+
+def _last_resort(pass_: Pass) -> Pass:
+    """Makes a pass of Gramine's own profiler run only where `stacks` cannot, or by name."""
+    return pass_.selected(is_default=lambda plan: not has_probe_for_stacks(plan))
 
 
 def _syscalls_add_something(plan: Plan) -> bool:
@@ -57,10 +62,10 @@ class GramineLauncher(GramineCommand):
         _fallback(DIRECT),
         NATIVE.selected(doctor_check="Gramine"),
         STACKS,
-        _fallback(OCALL_OUTER),
+        _last_resort(OCALL_OUTER),
         _fallback(SYSCALLS.selected(is_default=_syscalls_add_something)),
-        _fallback(AEX),
-        _fallback(OCALL_INNER),
+        _last_resort(AEX),
+        _last_resort(OCALL_INNER),
         NO_TSC,
         SMALL_EPC,
         _fallback(
@@ -85,18 +90,26 @@ class GramineLauncher(GramineCommand):
             options,
             has_probe=not isinstance(self.layout, str),
             is_debug_enclave=self.is_debug_enclave,
+            probes_debug_build=self.debug_layout is not None,
         )
 
     @classmethod
     def offer(
-        cls, options: Options, *, has_probe: bool = True, is_debug_enclave: bool = False
+        cls,
+        options: Options,
+        *,
+        has_probe: bool = True,
+        is_debug_enclave: bool = False,
+        probes_debug_build: bool = False,
     ) -> Sequence[Pass]:
         """Returns the passes of a gramine-sgx command."""
         unwanted = (PROBE.name, TIMING.name) if options.emulate else _ONLY_EMULATED
         passes = {pass_.name: pass_ for pass_ in cls.all_passes if pass_.name not in unwanted}
-        if is_debug_enclave:  # Its stacks can be read as it is, so it needs no copy.
+        if probes_debug_build:  # That is not the user's build, so its times are not theirs.
+            passes[STACKS.name] = replace(STACKS, can_stand_in_for_timed=False)
+        elif is_debug_enclave:  # Its stacks can be read as it is, so it needs no copy.
             passes[STACKS.name] = replace(STACKS, subject="original", overhead=Overhead())
-        if has_probe and NO_TSC.name in passes:
+        if (has_probe or probes_debug_build) and NO_TSC.name in passes:
             passes[NO_TSC.name] = probe_passes.NO_TSC
         if options.emulate or options.only_copies:
             return [_on_a_copy(pass_) for pass_ in passes.values()]

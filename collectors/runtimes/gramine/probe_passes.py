@@ -12,13 +12,26 @@ from ...running import shared_memory
 from ...running.execution import Instrument, Job
 from ...running.passes import FailureHandling, Overhead, Pass, Plan, Problem, RunContext, Selection
 from .command import command_of
+from .loader_memory import LocationLookupSilencer
 from .passes import NEEDS_EMULATOR, NEEDS_SGX, SIGNING_S
+from .probing.memory import limit_problem
 
-_FALLBACK = "The passes of a debug build of Gramine need no probe: see --debug-gramine."
+_FALLBACK = (
+    "A copy on a debug build of Gramine can give the counts and stacks: see --debug-gramine."
+)
 
 
 def has_probe(plan: Plan) -> bool:
     return not plan.probe_problem
+
+
+def has_probe_for_stacks(plan: Plan) -> bool:
+    """Says whether the probe works on the user's build, or else on that in --debug-gramine."""
+    return has_probe(plan) or bool(command_of(plan).debug_layout and not limit_problem())
+
+
+def _lacks_probe_for_stacks(plan: Plan) -> Problem | None:
+    return None if has_probe_for_stacks(plan) else _lacks_probe(plan)
 
 
 def _lacks_probe(plan: Plan) -> Problem | None:
@@ -38,7 +51,11 @@ def _probe(context: RunContext) -> Job:
 
 def _stacks(context: RunContext, traps_rdtsc: bool = False) -> Job:
     command = command_of(context.plan)
-    instruments: list[Instrument] = [*timers(context), command.probe(context, with_stacks=True)]
+    instruments: list[Instrument] = [*timers(context)]
+    if command.debug_layout:
+        command = command.on_debug_build()
+        instruments.append(LocationLookupSilencer())
+    instruments.append(command.probe(context, with_stacks=True))
     if not context.plan.options.emulate and (function := epc.find_reload_function()):
         instruments.append(epc.ReloadCounter(function))
     return command.debug_enclave_job(context, instruments, traps_rdtsc=traps_rdtsc)
@@ -62,7 +79,7 @@ STACKS = Pass(
     job=_stacks,
     gives=("time", "calls", "traps"),
     can_stand_in_for_timed=True,
-    selection=_WHERE_THE_PROBE_WORKS,
+    selection=replace(_WHERE_THE_PROBE_WORKS, obstacle=_lacks_probe_for_stacks),
     overhead=Overhead(setup_s=SIGNING_S),
     on_failure=FailureHandling(keeps_last_output=True),
 )
