@@ -20,7 +20,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace perf
 FOLDERS := analyzers collectors core kernels manifests tools
-INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*.[ch] probe/sdk/*)
+INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
 .PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice timeline sdk forecasts loop pastes endings harness clean
 

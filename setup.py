@@ -45,23 +45,23 @@ setup(
         Extension(
             "sgxprof.collectors._native",
             sources=files(f"{NATIVE}/**/*.c"),
-            depends=files(f"{NATIVE}/**/*.h", "probe/shared.h"),
+            depends=files(f"{NATIVE}/**/*.h", "probe/*/shared.h"),
             libraries=["dw", "elf"],
             extra_compile_args=[*FLAGS, *STABLE_FLAGS],
         ),
         # These are preloaded, never imported. The loader's threads cannot take part in lazy binding.
         Extension(
             "sgxprof.collectors._probe",
-            sources=files("probe/*.c"),
-            depends=files("probe/*.h"),
+            sources=files("probe/common/*.c", "probe/gramine/*.c"),
+            depends=files("probe/common/*.h", "probe/gramine/*.h"),
             libraries=["dl", "pthread", "rt"],
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
         ),
         Extension(
             "sgxprof.collectors._sdk_probe",
-            sources=files("probe/sdk/*.c"),
-            depends=files("probe/*.h", "probe/sampler.c", "probe/sdk/*.h"),
+            sources=files("probe/common/*.c", "probe/sdk/*.c"),
+            depends=files("probe/common/*.h", "probe/sdk/*.h"),
             libraries=["dl", "pthread", "rt"],
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],

@@ -1,4 +1,8 @@
-"""What the probe counted in the untrusted loaders of one run. It is stored with the run."""
+"""The counts that the probe took in one run, as a recording stores them.
+
+The probe is the library that sgxprof preloads into the untrusted part of a program. It counts the
+calls across the enclave's boundary, and under Gramine also files and ticks of CPU time.
+"""
 
 from __future__ import annotations
 
@@ -7,65 +11,86 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct, field
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
-_BINS_PER_DOUBLING = 4  # as in probe/calls.c
-_AMOUNTS = ("eenter", "aex", "sync_signals", "async_signals", "held_s")
-_S = TypeVar("_S", bound=Struct)
+# This must agree with `bin_of` in probe/common/clock.h.
+_BINS_PER_DOUBLING = 4
+# These fields of a thread slot grow with the work that its threads do.
+_SLOT_AMOUNTS = ("eenter", "aex", "sync_signals", "async_signals", "held_s")
+# All the files that the probe had no room for are counted under this path.
+FURTHER_FILES = "[further files]"
 
-
-class Calls(Struct, kw_only=True, omit_defaults=True):
-    """OCALLs of one kind."""
-
-    count: int = 0
-    bytes: int = 0
-    host_s: float = 0  # working or waiting, and without the transitions
-    bins: dict[int, int] = {}  # how many took the host about `bin_s(key)`
-
-    def __sub__(self, other: Calls) -> Calls:
-        bins = dict(Counter(self.bins) - Counter(other.bins))
-        return Calls(
-            count=self.count - other.count,
-            bytes=self.bytes - other.bytes,
-            host_s=self.host_s - other.host_s,
-            bins=bins,
-        )
-
-    def __add__(self, other: Calls) -> Calls:
-        bins = dict(Counter(self.bins) + Counter(other.bins))
-        return Calls(
-            count=self.count + other.count,
-            bytes=self.bytes + other.bytes,
-            host_s=self.host_s + other.host_s,
-            bins=bins,
-        )
-
-    def quantile_s(self, share: float) -> float | None:
-        """Within 13%."""
-        left = share * sum(self.bins.values())
-        for number in sorted(self.bins):
-            if (left := left - self.bins[number]) <= 0:
-                return bin_s(number)
-        return None
+_Record = TypeVar("_Record", bound=Struct)
 
 
 def bin_s(number: int) -> float:
+    """Return the duration in the middle of a histogram's bin."""
     doublings, part = divmod(number, _BINS_PER_DOUBLING)
     return (1 << doublings) * (1 + (part + 0.5) / _BINS_PER_DOUBLING) * 1e-9
 
 
-class Ticks(Struct, array_like=True):
-    """Periods of CPU time, by where they found a thread."""
+class Calls(Struct, kw_only=True, omit_defaults=True):
+    """The totals of one kind of call, such as all `pwrite` OCALLs."""
 
-    inside: int = 0
-    trapping: int = 0  # between an exception and the enclave's handler for it
-    crossing: int = 0  # outside, and in no OCALL
-    host: int = 0  # in an OCALL
-    asking: int = 0  # for a stack
+    count: int = 0
+    bytes: int = 0
+    # The host worked or waited for this long in the calls. It leaves out the transitions.
+    host_s: float = 0
+    # This histogram has the number of calls that took about `bin_s(key)` each.
+    bins: dict[int, int] = {}
+
+    def __sub__(self, other: Calls) -> Calls:
+        return Calls(
+            count=self.count - other.count,
+            bytes=self.bytes - other.bytes,
+            host_s=self.host_s - other.host_s,
+            bins=dict(Counter(self.bins) - Counter(other.bins)),
+        )
+
+    def __add__(self, other: Calls) -> Calls:
+        return Calls(
+            count=self.count + other.count,
+            bytes=self.bytes + other.bytes,
+            host_s=self.host_s + other.host_s,
+            bins=dict(Counter(self.bins) + Counter(other.bins)),
+        )
+
+    def quantile_s(self, share: float) -> float | None:
+        """Return the duration that this share of the calls stayed within, to the nearest 13%."""
+        remaining = share * sum(self.bins.values())
+        for number in sorted(self.bins):
+            remaining -= self.bins[number]
+            if remaining <= 0:
+                return bin_s(number)
+        return None
+
+
+class Ticks(Struct, array_like=True):
+    """Counts of ticks, which are periods of a thread's CPU time, by where they found the thread."""
+
+    inside: int = 0  # It was in the enclave.
+    trapping: int = 0  # It was between an exception and the enclave's handler for that.
+    crossing: int = 0  # It was outside, but in no OCALL.
+    host: int = 0  # It was in an OCALL.
+    asking: int = 0  # It was asking sgxprof to read its stack.
+
+    @classmethod
+    def from_counts(cls, counts: Iterable[int]) -> Ticks:
+        """Make ticks from five counts in the order of the fields."""
+        inside, trapping, crossing, host, asking = counts
+        return cls(inside=inside, trapping=trapping, crossing=crossing, host=host, asking=asking)
 
     def __add__(self, other: Ticks) -> Ticks:
-        names = self.__struct_fields__
-        return Ticks(*(getattr(self, name) + getattr(other, name) for name in names))
+        return Ticks.from_counts(
+            getattr(self, place) + getattr(other, place) for place in self.__struct_fields__
+        )
+
+    def since(self, earlier: Ticks) -> Ticks:
+        """Return the ticks that have been added since an earlier reading."""
+        return Ticks.from_counts(
+            max(getattr(self, place) - getattr(earlier, place), 0)
+            for place in self.__struct_fields__
+        )
 
     @property
     def total(self) -> int:
@@ -73,52 +98,55 @@ class Ticks(Struct, array_like=True):
 
 
 class ThreadSlot(Struct, kw_only=True, omit_defaults=True):
-    """The threads that had one of an enclave's thread slots, one after the other."""
+    """The counts of the threads that had one of an enclave's thread slots, one after the other."""
 
     pid: int
-    slot: int | None = None  # None for a sum of lanes
+    slot: int | None = None  # This is the slot's number, or None for a sum of several slots.
     threads: int = 1
-    exitless: bool = False  # the process's workers, whose OCALLs left no enclave
+    # If this is set, the counts are those of the worker threads that make a process's exitless
+    # OCALLs, for which no thread leaves the enclave.
+    exitless: bool = False
     calls: dict[str, Calls] = {}
     ticks: Ticks = field(default_factory=Ticks)
+    # Gramine's loader counts entries, asynchronous exits, traps, and signals from outside.
     eenter: int = 0
     aex: int = 0
     sync_signals: int = 0
     async_signals: int = 0
-    held_s: float = 0  # waiting for its stacks to be read
+    held_s: float = 0  # The threads waited this long for sgxprof to read their stacks.
 
     @property
     def ocalls(self) -> int:
         return sum(calls.count for calls in self.calls.values())
 
-    def since(self, then: ThreadSlot) -> ThreadSlot:
-        calls = {kind: now - then.calls.get(kind, Calls()) for kind, now in self.calls.items()}
-        ticks = zip(astuple(self.ticks), astuple(then.ticks), strict=True)
-        return replace(
-            self,
-            calls={kind: one for kind, one in calls.items() if one.count or one.host_s},
-            ticks=Ticks(*(late - early for late, early in ticks)),
-            **{name: getattr(self, name) - getattr(then, name) for name in _AMOUNTS},
-        )
+    def since(self, earlier: ThreadSlot) -> ThreadSlot:
+        """Return what has been added since an earlier reading of the same slot."""
+        new_calls = {}
+        for kind, calls in self.calls.items():
+            added = calls - earlier.calls.get(kind, Calls())
+            if added.count or added.host_s:
+                new_calls[kind] = added
+        amounts = {name: getattr(self, name) - getattr(earlier, name) for name in _SLOT_AMOUNTS}
+        return replace(self, calls=new_calls, ticks=self.ticks.since(earlier.ticks), **amounts)
 
 
-def summed(lanes: Iterable[ThreadSlot], pid: int = 0) -> ThreadSlot:
-    whole = ThreadSlot(pid=pid, threads=0)
-    for lane in lanes:
-        whole.exitless, whole.ticks = lane.exitless, whole.ticks + lane.ticks
-        for name in ("threads", *_AMOUNTS):
-            setattr(whole, name, getattr(whole, name) + getattr(lane, name))
-        for kind, calls in lane.calls.items():
-            whole.calls[kind] = whole.calls.get(kind, Calls()) + calls
-    return whole
-
-
-FURTHER_FILES = "[further files]"  # the path of all that the probe had no room for
+def summed(slots: Iterable[ThreadSlot], pid: int = 0) -> ThreadSlot:
+    """Add thread slots up. The sum is `exitless` if the last of them is."""
+    total = ThreadSlot(pid=pid, threads=0)
+    for slot in slots:
+        total.exitless = slot.exitless
+        total.ticks += slot.ticks
+        for name in ("threads", *_SLOT_AMOUNTS):
+            setattr(total, name, getattr(total, name) + getattr(slot, name))
+        for kind, calls in slot.calls.items():
+            total.calls[kind] = total.calls.get(kind, Calls()) + calls
+    return total
 
 
 class FileUse(Struct, array_like=True):
-    """A file by its path on the host, or another kind of descriptor by words in brackets."""
+    """The counts of one file, or of another kind of descriptor."""
 
+    # This is a path on the host, or words in brackets such as "[socket on port 80]".
     path: str
     opens: int
     ocalls: int
@@ -127,62 +155,75 @@ class FileUse(Struct, array_like=True):
 
 
 class SdkEnclave(Struct, kw_only=True, omit_defaults=True):
-    """All that were made from one file. Their calls are in the lanes, under names like `ecall add`."""
+    """All the enclaves that a program of Intel's SDK made from one file.
+
+    Their calls are in the run's thread slots, under names such as `ecall add`.
+    """
 
     name: str
     simulated: bool
     debug: bool
-    created: int
+    created: int  # This many were made, which took `creating_s` in all.
     creating_s: float
-    out_of_tcs: int = 0  # ECALLs that were refused
+    out_of_tcs: int = 0  # This many ECALLs were refused because no thread slot was free.
+    # The next four come from the signed file. `stack_bytes` is for each of the thread slots.
     built_bytes: int | None = None
     heap_bytes: int | None = None
     stack_bytes: int | None = None
     slots: int | None = None
     peak_heap_bytes: int | None = None
-    # The runtime's own figures for switchless calls: served by a worker, and fallen back.
+    # Each pair has the switchless calls that a worker served, and those that fell back to an
+    # ordinary call. The figures are the runtime's own.
     switchless_ocalls: tuple[int, int] = (0, 0)
     switchless_ecalls: tuple[int, int] = (0, 0)
 
 
+def _multiplied(record: _Record, names: Sequence[str], factor: float) -> _Record:
+    """Return a copy with the named fields multiplied. Whole numbers stay whole."""
+    changes = {}
+    for name in names:
+        value = getattr(record, name)
+        changes[name] = round(value * factor) if isinstance(value, int) else value * factor
+    return replace(record, **changes)
+
+
 class Probed(Struct, kw_only=True, omit_defaults=True):
-    period_s: float
+    """All that the probe counted in one run."""
+
+    period_s: float  # One tick stands for this much CPU time.
+    # Recordings store this field under the key "lanes".
     thread_slots: list[ThreadSlot] = field(default_factory=list, name="lanes")
     files: list[FileUse] = []
 
     @property
     def whole(self) -> ThreadSlot:
-        """All enclave threads."""
-        return summed(lane for lane in self.thread_slots if not lane.exitless)
+        """The sum over all of the enclaves' threads, without the exitless workers."""
+        return summed(slot for slot in self.thread_slots if not slot.exitless)
 
     @property
     def workers(self) -> ThreadSlot:
-        return summed(lane for lane in self.thread_slots if lane.exitless)
+        """The sum over the workers that make exitless OCALLs."""
+        return summed(slot for slot in self.thread_slots if slot.exitless)
 
     def scaled(self, factor: float) -> Probed:
-        """For so many times the work. Histograms stay, since only their shape is used."""
+        """Return the counts that `factor` times the work would give.
 
-        def times(owner: _S, names: Sequence[str]) -> _S:
-            values = ((name, getattr(owner, name)) for name in names)
-            return replace(
-                owner,
-                **{n: round(v * factor) if isinstance(v, int) else v * factor for n, v in values},
-            )
-
-        lanes = [
-            replace(
-                times(lane, _AMOUNTS),
-                ticks=times(lane.ticks, Ticks.__struct_fields__),
-                calls={k: times(c, ("count", "bytes", "host_s")) for k, c in lane.calls.items()},
-            )
-            for lane in self.thread_slots
-        ]
-        files = [times(use, FileUse.__struct_fields__[1:]) for use in self.files]
-        return Probed(period_s=self.period_s, thread_slots=lanes, files=files)
+        The histograms stay as they are, since only their shape is used.
+        """
+        slots = []
+        for slot in self.thread_slots:
+            scaled_slot = _multiplied(slot, _SLOT_AMOUNTS, factor)
+            scaled_slot.ticks = _multiplied(slot.ticks, Ticks.__struct_fields__, factor)
+            scaled_slot.calls = {
+                kind: _multiplied(calls, ("count", "bytes", "host_s"), factor)
+                for kind, calls in slot.calls.items()
+            }
+            slots.append(scaled_slot)
+        file_amounts = ("opens", "ocalls", "read_bytes", "written_bytes")
+        files = [_multiplied(use, file_amounts, factor) for use in self.files]
+        return Probed(period_s=self.period_s, thread_slots=slots, files=files)
 
     def condensed(self) -> Probed:
-        """All that a repeat of a run has to add."""
-        return Probed(
-            period_s=self.period_s,
-            thread_slots=[lane for lane in (self.whole, self.workers) if lane.calls],
-        )
+        """Return only the sums over the slots, which is all that is kept of a repeated run."""
+        sums = [total for total in (self.whole, self.workers) if total.calls]
+        return Probed(period_s=self.period_s, thread_slots=sums)

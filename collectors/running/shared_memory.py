@@ -1,17 +1,24 @@
-"""The memory that a probe shares with sgxprof: its files, and its structures in ctypes."""
+"""Creates the memory that a probe shares with sgxprof, and declares what both probes keep in it.
+
+A probe is a library that sgxprof preloads into the recorded program. There is one for Gramine and
+one for Intel's SDK. The structures here mirror probe/common/shared.h, which explains each field.
+"""
 
 import fcntl
+import mmap
 import os
 import resource
-from ctypes import c_uint8, c_uint64, sizeof
+from ctypes import Structure, c_uint8, c_uint32, c_uint64, sizeof
 from pathlib import Path
 from typing import Any
 
 from ...core.units import format_size
 
-Fields = list[tuple[str, Any]]
+_CFields = list[tuple[str, Any]]
 
-# The value of PROBE_MEMORY_LIMIT in probe/shared.h, which both probes report, and what it means.
+# A histogram of durations has this many bins.
+BINS = 160
+# Both probes report PROBE_MEMORY_LIMIT with this value, and the text says what it means.
 MEMORY_LIMIT_TROUBLE = 5
 MEMORY_LIMIT = (
     "the program's memory is limited (`ulimit -v` or `ulimit -d`), and the probe would use up some "
@@ -19,7 +26,7 @@ MEMORY_LIMIT = (
 )
 LIMIT_REMEDY = "Record without that limit to get what the probe shows."
 
-# A program that touches a mapping beyond the end of its file gets SIGBUS.
+# The size is sealed, since a program that touches a mapping beyond its file's end gets SIGBUS.
 _FIXED_SIZE = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW
 
 
@@ -29,7 +36,7 @@ def _soft_limit(kind: int) -> int | None:
 
 
 def limit_problem(size_bytes: int) -> str | None:
-    """Says which resource limit rules out a probe with this much shared memory, if any does."""
+    """Say which resource limit rules out a probe with this much shared memory, if any does."""
     if _soft_limit(resource.RLIMIT_AS) is not None or _soft_limit(resource.RLIMIT_DATA) is not None:
         return MEMORY_LIMIT
     file_bytes = _soft_limit(resource.RLIMIT_FSIZE)
@@ -42,12 +49,12 @@ def limit_problem(size_bytes: int) -> str | None:
 
 
 def is_limit(problem: str) -> bool:
-    """Whether a reason for doing without the probe is a resource limit."""
+    """Tell whether a reason for doing without the probe is a resource limit."""
     return "`ulimit " in problem
 
 
 def create(size_bytes: int) -> int:
-    """Returns the descriptor of zeroed memory whose size can never change."""
+    """Return the descriptor of zeroed memory whose size can never change."""
     fd = os.memfd_create("sgxprof-probe", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     os.ftruncate(fd, size_bytes)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _FIXED_SIZE)
@@ -55,7 +62,7 @@ def create(size_bytes: int) -> int:
 
 
 def create_sealed(content: bytes) -> int:
-    """Returns the descriptor of a file in memory that no process can change."""
+    """Return the descriptor of a file in memory that no process can change."""
     fd = os.memfd_create("sgxprof-setup", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     os.write(fd, content)
     fcntl.fcntl(fd, fcntl.F_ADD_SEALS, _FIXED_SIZE | fcntl.F_SEAL_WRITE)
@@ -63,7 +70,7 @@ def create_sealed(content: bytes) -> int:
 
 
 def offer(fd: int, *, library: Path, suffix: str, is_inherited: bool = False) -> None:
-    """Lets a probe open one of our descriptors, by a link beside the one it is preloaded from.
+    """Let a probe open one of our descriptors, by a link beside the one it is preloaded from.
 
     Landlock keeps a confined program from our /proc folder, so it must inherit the descriptor.
     """
@@ -71,10 +78,35 @@ def offer(fd: int, *, library: Path, suffix: str, is_inherited: bool = False) ->
     Path(f"{library}{suffix}").symlink_to(f"/proc/{process}/fd/{fd}")
 
 
-def words(names: str) -> Fields:
+def uint64_fields(names: str) -> _CFields:
+    """Declare a 64-bit field of a structure for each of the names, which spaces separate."""
     return [(name, c_uint64) for name in names.split()]
 
 
-def padded(fields: Fields) -> Fields:
-    """To a whole number of pages."""
-    return [*fields, ("padding", c_uint8 * (-sum(sizeof(kind) for _, kind in fields) % 4096))]
+def padded_to_pages(fields: _CFields) -> _CFields:
+    """Add a field that brings the size of a structure to a whole number of pages."""
+    size_bytes = sum(sizeof(kind) for _, kind in fields)
+    return [*fields, ("padding", c_uint8 * (-size_bytes % mmap.PAGESIZE))]
+
+
+def read_histogram(bins: Any) -> dict[int, int]:
+    """Copy the bins that are not empty out of a ctypes array, by their index."""
+    return {index: count for index, count in enumerate(bins[:]) if count}
+
+
+class Doorbell(Structure):
+    """`struct doorbell`, through which threads wake sgxprof to have their stacks read."""
+
+    _fields_ = (("rings", c_uint32), ("unanswered", c_uint32))
+
+
+class StackRequest(Structure):
+    """`struct stack_request`. Its thread waits for as long as `state` is not 0."""
+
+    _fields_ = (("state", c_uint32), ("kind", c_uint32), *uint64_fields("weight duration_ns"))
+
+
+class SlotBase(Structure):
+    """`struct slot_base`, the part of a thread's record of counts that both probes have."""
+
+    _fields_ = (*uint64_fields("tid threads held_ns asked_ns"), ("request", StackRequest))

@@ -8,69 +8,72 @@ typedef int ecall(uint64_t id, int index, const void *table, void *arguments);
 
 /* The arrays of two in this file have ordinary ECALLs first, and switchless ones second. */
 static const char *const ecall_names[2] = {"sgx_ecall", "sgx_ecall_switchless"};
-/* The id + 1 of each ECALL, by its enclave's file and its index. */
+/* This caches the id + 1 of each ECALL, by its enclave's file and its index. */
 static uint32_t ecall_ids[SDK_ENCLAVES][2][SDK_CALLS];
-/* The runtime's functions are kept only as long as an enclave, since it may be unloaded later. */
+/* These are the enclaves that exist. The runtime's functions are kept only as long as an enclave,
+ * since the runtime may be unloaded later. */
 static struct live {
     uint64_t id;
     bool is_taken;
-    struct sdk_enclave *enclave; /* NULL if its calls are not counted */
+    struct sdk_enclave *enclave; /* This is NULL if its calls are not counted */
     ecall *next[2];
 } live[MOST_LIVE];
 
+/* This has the start of a running call, and what the thread goes back to when that returns. */
 struct visit {
-    uint64_t start_ns, place, inner_ns;
-    uint32_t call;
+    uint64_t start_ns, outer_place, outer_inner_ns;
 };
 
-static uint64_t move_to(struct sdk_lane *lane, uint64_t place)
+/* Notes that the thread is now in another place, and returns the time. */
+static uint64_t move_to(struct sdk_slot *slot, uint64_t place)
 {
     uint64_t time_ns = now_ns();
-    lane->inside_ns += lane->place == SDK_INSIDE ? time_ns - lane->since_ns : 0;
-    lane->since_ns = time_ns;
-    STORE(lane->place, place);
+    if (slot->place == SDK_INSIDE)
+        slot->inside_ns += time_ns - slot->since_ns;
+    slot->since_ns = time_ns;
+    STORE(slot->place, place);
     return time_ns;
 }
 
-/* It is counted first, since it may never return. */
-static struct visit enter(struct sdk_lane *lane, uint32_t call, enum sdk_place place)
+/* A call is counted as it begins, since it may never return. */
+static struct visit begin_call(struct sdk_slot *slot, uint32_t call, enum sdk_place place)
 {
-    struct visit visit = {.place = lane->place, .inner_ns = own.inner_ns, .call = lane->call};
-    lane->calls[call].count++;
-    lane->call = call;
-    own.inner_ns = 0;
-    visit.start_ns = move_to(lane, place);
+    struct visit visit = {.outer_place = slot->place, .outer_inner_ns = this_thread.inner_ns};
+    slot->calls[call].count++;
+    this_thread.inner_ns = 0;
+    visit.start_ns = move_to(slot, place);
     return visit;
 }
 
-/* Its stack is taken now, while an OCALL's enclave is still waiting for it. */
-static void depart(struct sdk_lane *lane, uint32_t call, const struct visit *visit)
+/* A call's stack is taken as it ends, when an OCALL's enclave is still waiting for it. */
+static void end_call(struct sdk_slot *slot, uint32_t call, const struct visit *visit)
 {
-    uint64_t end_ns = move_to(lane, visit->place),
-             self_ns = end_ns - visit->start_ns - own.inner_ns;
-    lane->calls[call].self_ns += self_ns;
-    lane->bins[call][bin_of(self_ns)]++;
-    own.inner_ns = visit->inner_ns + end_ns - visit->start_ns;
-    /* The lane is another's if this is the child of a fork within the call. */
-    uint64_t weight = sdk->takes_stacks && lane == own.lane
-                          ? sampler_event(own.sampler, call, end_ns, self_ns, lane->held_ns)
-                          : 0;
+    uint64_t end_ns = move_to(slot, visit->outer_place);
+    uint64_t self_ns = end_ns - visit->start_ns - this_thread.inner_ns;
+    slot->calls[call].self_ns += self_ns;
+    slot->bins[call][bin_of(self_ns)]++;
+    this_thread.inner_ns = visit->outer_inner_ns + end_ns - visit->start_ns;
+    /* The slot is the parent's if this process was forked within the call. */
+    if (!sdk->takes_stacks || slot != this_thread.slot)
+        return;
+    struct thread_sampling *sampling = this_thread.sampling;
+    uint64_t weight = sampler_event(&sampling->sampler, &sampling->kinds[call], end_ns, self_ns,
+                                    slot->base.held_ns);
     if (weight) {
-        move_to(lane, SDK_OUTSIDE);
-        lanes_ask(lane, call, weight, self_ns);
-        move_to(lane, visit->place);
+        move_to(slot, SDK_OUTSIDE);
+        threads_ask_for_stack(slot, call, weight, self_ns);
+        move_to(slot, visit->outer_place);
     }
-    lane->call = visit->call;
 }
 
 int crossing_serve(uint32_t call, bridge *function, void *arguments)
 {
     if (call == NO_CALL)
         return function(arguments);
-    struct sdk_lane *lane = own.lane;
-    struct visit visit = enter(lane, call, SDK_IN_OCALL);
+    struct sdk_slot *slot = this_thread.slot;
+    struct visit visit = begin_call(slot, call, SDK_IN_OCALL);
     int status = function(arguments);
-    depart(lane, call, &visit);
+    end_call(slot, call, &visit);
     return status;
 }
 
@@ -104,6 +107,7 @@ static const struct live *live_of(uint64_t id)
     return NULL;
 }
 
+/* Makes and counts an ECALL. `frame` has the caller's frame pointer and the return address. */
 static int cross(bool is_switchless, const uint64_t *frame, uint64_t id, int index,
                  const void *table, void *arguments)
 {
@@ -113,9 +117,9 @@ static int cross(bool is_switchless, const uint64_t *frame, uint64_t id, int ind
     if (!next)
         return ERROR_UNEXPECTED;
     struct sdk_enclave *enclave = record ? record->enclave : NULL;
-    struct sdk_lane *lane = enclave && (unsigned)index < SDK_CALLS ? lanes_own() : NULL;
+    struct sdk_slot *slot = enclave && (unsigned)index < SDK_CALLS ? threads_own_slot() : NULL;
     uint32_t call = NO_CALL;
-    if (lane) {
+    if (slot) {
         size_t number = enclave - sdk->enclaves;
         struct sdk_call new = {number, is_switchless ? SDK_SWITCHLESS_ECALL : SDK_ECALL, index, 0};
         call = registry_cached_call(&ecall_ids[number][is_switchless][index], new);
@@ -124,19 +128,19 @@ static int cross(bool is_switchless, const uint64_t *frame, uint64_t id, int ind
     if (call == NO_CALL)
         return next(id, index, table, arguments);
 
-    uint64_t outer[3] = {lane->site[0], lane->site[1], lane->site[2]};
-    memcpy(lane->site, (uint64_t[]){frame[1], (uint64_t)(frame + 2), frame[0]}, sizeof(outer));
-    struct visit visit = enter(lane, call, SDK_INSIDE);
+    uint64_t outer[3] = {slot->site[0], slot->site[1], slot->site[2]};
+    memcpy(slot->site, (uint64_t[]){frame[1], (uint64_t)(frame + 2), frame[0]}, sizeof(outer));
+    struct visit visit = begin_call(slot, call, SDK_INSIDE);
     int status = next(id, index, table, arguments);
-    if (status == OUT_OF_TCS) { /* it never entered */
+    if (status == OUT_OF_TCS) { /* The call never entered the enclave. */
         ADD(enclave->out_of_tcs, 1);
-        lane->calls[call].count--;
-        own.inner_ns = visit.inner_ns;
-        move_to(lane, visit.place);
+        slot->calls[call].count--;
+        this_thread.inner_ns = visit.outer_inner_ns;
+        move_to(slot, visit.outer_place);
     } else {
-        depart(lane, call, &visit);
+        end_call(slot, call, &visit);
     }
-    memcpy(lane->site, outer, sizeof(outer));
+    memcpy(slot->site, outer, sizeof(outer));
     return status;
 }
 

@@ -6,7 +6,7 @@
 
 #include "sdk.h"
 
-/* From sgx_urts.h and sgx_uswitchless.h, which are not needed to build this. */
+/* These come from sgx_urts.h and sgx_uswitchless.h, which are not needed to build this. */
 enum { FEATURES = 32, SWITCHLESS = 1, WORKER_EVENTS = 4, MOST_SWITCHLESS = 4 };
 typedef void worker_callback(int type, int event, const uint64_t *statistics);
 struct switchless_config {
@@ -18,18 +18,19 @@ struct switchless_config {
 static struct switchless {
     struct sdk_enclave *enclave;
     struct switchless_config users, ours;
-    uint64_t id, seen[2][2];
+    uint64_t id;
+    uint64_t reported[2][2]; /* The runtime's totals were these at the last callback. */
 } switchless[MOST_SWITCHLESS];
 
-static void on_worker(struct switchless *own, int type, int event, const uint64_t *statistics)
+static void on_worker(struct switchless *workers, int type, int event, const uint64_t *statistics)
 {
     for (size_t i = 0; i < 2; i++) {
-        uint64_t before = LOAD(own->seen[type & 1][i]), now = statistics[i];
-        if (now > before && SWAP_IF(own->seen[type & 1][i], before, now))
-            ADD(own->enclave->switchless[type & 1][i], now - before);
+        uint64_t before = LOAD(workers->reported[type & 1][i]), now = statistics[i];
+        if (now > before && SWAP_IF(workers->reported[type & 1][i], before, now))
+            ADD(workers->enclave->switchless[type & 1][i], now - before);
     }
-    if (event < WORKER_EVENTS && own->users.callbacks[event])
-        own->users.callbacks[event](type, event, statistics);
+    if (event < WORKER_EVENTS && workers->users.callbacks[event])
+        workers->users.callbacks[event](type, event, statistics);
 }
 
 #define CALLBACK(n)                                                                                \
@@ -38,9 +39,13 @@ static void on_worker(struct switchless *own, int type, int event, const uint64_
         on_worker(&switchless[n], type, event, statistics);                                        \
     }
 CALLBACK(0)
-CALLBACK(1) CALLBACK(2) CALLBACK(3)
+CALLBACK(1)
+CALLBACK(2)
+CALLBACK(3)
 
-    static struct switchless *listen_to_workers(struct sdk_enclave *enclave, const void *config)
+/* Makes a copy of the user's configuration whose callbacks count. Returns NULL if there is no room.
+ */
+static struct switchless *listen_to_workers(struct sdk_enclave *enclave, const void *config)
 {
     static worker_callback *const callbacks[] = {on_worker_0, on_worker_1, on_worker_2,
                                                  on_worker_3};
@@ -63,7 +68,7 @@ struct creation {
     uint64_t start_ns;
 };
 
-/* Returns the features to pass on. */
+/* Notes that an enclave is about to be created, and returns the features to pass to the runtime. */
 static const void **begin(struct creation *creation, const void *function, const char *file,
                           uint32_t wanted, const void **features)
 {
@@ -82,6 +87,7 @@ static const void **begin(struct creation *creation, const void *function, const
     return creation->features;
 }
 
+/* Notes how the creation ended, and returns its status. */
 static int end(struct creation *creation, int status, int debug, const uint64_t *id)
 {
     struct sdk_enclave *enclave = creation->enclave;
@@ -100,6 +106,7 @@ static int end(struct creation *creation, int status, int debug, const uint64_t 
     return status;
 }
 
+/* Declares `next` as the runtime's own function, and fails the call if there is none. */
 #define NEXT(name)                                                                                 \
     __typeof__(name) *next = (__typeof__(name) *)loaded_next_function(#name);                      \
     if (!next)                                                                                     \
@@ -138,7 +145,7 @@ EXPORTED int sgx_create_enclave_from_buffer_ex(void *bytes, size_t size, int deb
 EXPORTED int sgx_destroy_enclave(uint64_t id)
 {
     NEXT(sgx_destroy_enclave);
-    lanes_ask_for_look();
+    threads_ask_for_peaks();
     int status = next(id);
     crossing_destroyed(id);
     for (size_t i = 0; i < MOST_SWITCHLESS; i++)

@@ -5,7 +5,7 @@
 
 #include "sdk.h"
 
-#include "../joining.h"
+#include "../common/joining.h"
 
 struct sdk_shared *sdk;
 static unsigned long tracer_pid;

@@ -39,8 +39,8 @@ bool loaded_file_of(const void *address, struct loaded_file *file_ret)
     return dl_iterate_phdr(match_file, &(struct file_search){address, file_ret});
 }
 
-/* Where an entry of the dynamic section points, or NULL. The loader adds the bias to these entries
- * only if the section is writable. */
+/* Returns where an entry of the dynamic section points, or NULL. The loader adds the bias to these
+ * entries only if the section is writable. */
 static const void *dynamic_table(const struct dl_phdr_info *file, Elf64_Sxword tag)
 {
     for (size_t i = 0; i < file->dlpi_phnum; i++) {
@@ -57,7 +57,7 @@ static const void *dynamic_table(const struct dl_phdr_info *file, Elf64_Sxword t
     return NULL;
 }
 
-/* The indexes of the symbols among which a name must be, if the file defines it. */
+/* If a file defines a name, its symbol is in this range of indexes. */
 struct candidates {
     uint32_t first, end;
 };
@@ -72,7 +72,7 @@ static struct candidates gnu_hash_chain(const uint32_t *table, const char *name)
     uint32_t first = bucket_count ? buckets[hash % bucket_count] : 0, last = first;
     if (!first || first < first_hashed)
         return (struct candidates){0, 0};
-    while (!(chains[last - first_hashed] & 1)) /* the lowest bit marks the end of a chain */
+    while (!(chains[last - first_hashed] & 1)) /* The lowest bit marks the end of a chain. */
         last++;
     return (struct candidates){first, last + 1};
 }

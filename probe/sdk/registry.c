@@ -6,31 +6,28 @@
 
 bool has_foreign_ids;
 
-/* FNV-1a. It is never 0, which marks a free record. */
+/* Returns the FNV-1a hash of the bytes, but never 0, which marks a free record. */
 static uint64_t key_of(const void *bytes, size_t size)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
     for (size_t i = 0; i < size; i++)
         hash = (hash ^ ((const uint8_t *)bytes)[i]) * UINT64_C(0x100000001b3);
-    return hash ?: 1;
+    return hash ? hash : 1;
 }
 
-/* The index of the record with this key, which is claimed if it is new. `count` if all are taken. */
+/* Returns the index of the record with this key, and claims one if the key is new. Returns `count`
+ * if all are taken. */
 static size_t claim(uint64_t *keys, size_t count, uint64_t key)
 {
     for (size_t i = 0; i < count; i++) {
-        uint64_t found = LOAD(keys[i]) ?: __sync_val_compare_and_swap(&keys[i], 0, key);
-        if (!found || found == key)
+        uint64_t existing = LOAD(keys[i]);
+        if (!existing)
+            existing = __sync_val_compare_and_swap(&keys[i], 0, key);
+        if (!existing || existing == key)
             return i;
     }
     STORE(sdk->overflowed, true);
     return count;
-}
-
-static void note_use(uint64_t *used, size_t index)
-{
-    for (uint64_t seen; (seen = LOAD(*used)) <= index;)
-        SWAP_IF(*used, seen, index + 1);
 }
 
 struct sdk_enclave *registry_enclave(const char *path)
@@ -39,7 +36,7 @@ struct sdk_enclave *registry_enclave(const char *path)
     if (index == SDK_ENCLAVES)
         return NULL;
     snprintf(sdk->enclaves[index].path, SDK_PATH_BYTES, "%.*s", SDK_PATH_BYTES - 1, path);
-    note_use(&sdk->enclaves_used, index);
+    mark_used(&sdk->enclaves_used, index);
     return &sdk->enclaves[index];
 }
 
@@ -49,36 +46,36 @@ uint32_t registry_call(struct sdk_call call)
     if (index == SDK_CALLS)
         return NO_CALL;
     sdk->calls[index] = call;
-    note_use(&sdk->calls_used, index);
+    mark_used(&sdk->calls_used, index);
     return index;
 }
 
 uint32_t registry_cached_call(uint32_t *cache, struct sdk_call call)
 {
-    uint32_t known = LOAD(*cache);
-    if (!known) {
-        known = registry_call(call) + 1;
-        STORE(*cache, known);
+    uint32_t id_plus_one = LOAD(*cache);
+    if (!id_plus_one) {
+        id_plus_one = registry_call(call) + 1;
+        STORE(*cache, id_plus_one);
     }
-    return known - 1;
+    return id_plus_one - 1;
 }
 
-static struct sdk_lane *take_lane(size_t index, uint64_t last_tid, uint64_t own_tid)
+static struct sdk_slot *take_slot(size_t index, uint64_t last_tid, uint64_t own_tid)
 {
-    struct sdk_lane *lane = &sdk->lanes[index];
-    if (!SWAP_IF(lane->tid, last_tid, own_tid))
+    struct sdk_slot *slot = &sdk->slots[index];
+    if (!SWAP_IF(slot->base.tid, last_tid, own_tid))
         return NULL;
-    lane->pid = has_foreign_ids ? 0 : SYS(SYS_getpid);
-    lane->place = SDK_OUTSIDE;
-    lane->asking = 0;
-    memset(lane->site, 0, sizeof(lane->site));
-    lane->threads++;
-    note_use(&sdk->lanes_used, index);
-    return lane;
+    slot->pid = has_foreign_ids ? 0 : SYS(SYS_getpid);
+    slot->place = SDK_OUTSIDE;
+    slot->base.request.state = PROBE_IDLE;
+    memset(slot->site, 0, sizeof(slot->site));
+    slot->base.threads++;
+    mark_used(&sdk->slots_used, index);
+    return slot;
 }
 
-/* A thread frees its lane as it ends, but it cannot if its process exits, execs or is killed. After
- * an exec, the lane has the very id of the thread that is now looking for one. An id from
+/* A thread frees its slot as it ends, but it cannot if its process exits, execs or is killed. After
+ * an exec, the slot has the very id of the thread that is now looking for one. An id from
  * another PID namespace proves neither. */
 static bool is_abandoned(uint64_t tid, uint64_t own_tid)
 {
@@ -89,29 +86,29 @@ static bool is_abandoned(uint64_t tid, uint64_t own_tid)
     return tid == own_tid || SYS(SYS_sched_getscheduler, tid) == -ESRCH;
 }
 
-static struct sdk_lane *take_free_lane(size_t count, uint64_t own_tid)
+static struct sdk_slot *take_free_slot(size_t count, uint64_t own_tid)
 {
-    struct sdk_lane *lane = NULL;
-    for (size_t i = 0; !lane && i < count; i++)
-        if (!LOAD(sdk->lanes[i].tid))
-            lane = take_lane(i, 0, own_tid);
-    return lane;
+    struct sdk_slot *slot = NULL;
+    for (size_t i = 0; !slot && i < count; i++)
+        if (!LOAD(sdk->slots[i].base.tid))
+            slot = take_slot(i, 0, own_tid);
+    return slot;
 }
 
-/* Finding abandoned lanes takes a system call for each, so it comes after the free ones. A lane that
- * was never used comes last, since it takes up memory. */
-struct sdk_lane *registry_lane(void)
+/* Finding abandoned slots takes a system call for each, so it comes after the free ones. A slot
+ * that was never used comes last, since it takes up memory. */
+struct sdk_slot *registry_slot(void)
 {
-    uint64_t own_tid = SYS(SYS_gettid), used = LOAD(sdk->lanes_used);
+    uint64_t own_tid = SYS(SYS_gettid), used = LOAD(sdk->slots_used);
     if (has_foreign_ids)
         STORE(sdk->saw_foreign_ids, true);
-    struct sdk_lane *lane = take_free_lane(MIN(used, SDK_LANES), own_tid);
-    for (size_t i = 0; !lane && i < SDK_LANES; i++) {
-        uint64_t tid = LOAD(sdk->lanes[i].tid);
+    struct sdk_slot *slot = take_free_slot(MIN(used, SDK_SLOTS), own_tid);
+    for (size_t i = 0; !slot && i < SDK_SLOTS; i++) {
+        uint64_t tid = LOAD(sdk->slots[i].base.tid);
         if (is_abandoned(tid, own_tid))
-            lane = take_lane(i, tid, own_tid);
+            slot = take_slot(i, tid, own_tid);
     }
-    if (!lane)
+    if (!slot)
         STORE(sdk->overflowed, true);
-    return lane;
+    return slot;
 }

@@ -9,17 +9,21 @@
 /* No address in user space reaches this bit. */
 #define ENCLAVE_SHIFT 57
 
-/* What each stand-in does. All of it is private, so nothing in the shared memory can change which
- * function an OCALL reaches. */
+/* These say what each stand-in does. They are private, so nothing in the shared memory can change
+ * which function an OCALL reaches. */
 static struct ocall {
-    uint64_t key;         /* the entry's address and its enclave's number; 0 while free */
-    bridge *const *entry; /* in the user's table, which the runtime too reads at each call */
+    /* This is the entry's address with its enclave's number, or 0 while the stand-in is free. */
+    uint64_t key;
+    /* This points into the user's table, which the runtime too would read at each call. */
+    bridge *const *entry;
     struct sdk_call call;
     uint32_t id;
-    uint32_t by_worker; /* the id + 1 for when no ECALL is running on the thread */
+    /* This caches the id + 1 of the switchless call, which comes on a thread that is in no ECALL.
+     */
+    uint32_t by_worker;
 } ocalls[SDK_CALLS];
 
-/* By the enclave's file. The runtime keeps the first table that it is given, so none is freed. */
+/* Each enclave file has one. The runtime keeps the first table that it gets, so none is freed. */
 static struct replacement {
     const struct table *users;
     struct table *ours;
@@ -28,14 +32,14 @@ static struct replacement {
 __attribute__((used)) static int serve_entry(void *arguments, uint32_t number)
 {
     struct ocall *ocall = &ocalls[number];
-    struct sdk_lane *lane = lanes_own();
+    struct sdk_slot *slot = threads_own_slot();
     uint32_t id = ocall->id;
-    if (lane && lane->place != SDK_INSIDE) {
+    if (slot && slot->place != SDK_INSIDE) {
         struct sdk_call switchless = ocall->call;
         switchless.kind = SDK_SWITCHLESS_OCALL;
         id = registry_cached_call(&ocall->by_worker, switchless);
     }
-    return crossing_serve(lane ? id : NO_CALL, *ocall->entry, arguments);
+    return crossing_serve(slot ? id : NO_CALL, *ocall->entry, arguments);
 }
 
 /* An entry is told nothing but its arguments, so each needs code of its own. */
@@ -103,7 +107,8 @@ const struct table *tables_for(struct sdk_enclave *enclave, const struct table *
     size_t number = enclave - sdk->enclaves;
     if (users && !LOAD(replacements[number]))
         replace(enclave, users);
-    const struct replacement *known = LOAD(replacements[number]);
-    return known && known->users == users && known->ours->count == users->count ? known->ours
-                                                                                : users;
+    const struct replacement *replacement = LOAD(replacements[number]);
+    if (replacement && replacement->users == users && replacement->ours->count == users->count)
+        return replacement->ours;
+    return users;
 }

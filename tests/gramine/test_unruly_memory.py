@@ -13,7 +13,7 @@ from ..builders import PROGRAMS
 from ..rig import SGXPROF
 
 HANG_S = 60
-# This covers the tables of processes and files, and the lanes of the first threads.
+# This covers the tables of processes and files, and the slots of the first threads.
 OVERWRITTEN_BYTES = 8 << 20
 FILLINGS = {
     "zeros": bytes,

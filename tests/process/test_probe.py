@@ -1,12 +1,14 @@
 """The probe's C, under sanitizers and without a loader."""
 
+import os
 import re
 import subprocess
+import tempfile
 from ctypes import sizeof
 
 import pytest
 
-from sgxprof.collectors.running import preloading
+from sgxprof.collectors.running import preloading, shared_memory
 from sgxprof.collectors.runtimes.gramine.probing import memory as probe_memory
 from sgxprof.collectors.runtimes.sdk import memory as sdk_memory
 
@@ -23,43 +25,53 @@ def output(*argv, **options):
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
     program = tmp_path_factory.mktemp("probe") / "parts"
-    sources = [PROBE / f"{name}.c" for name in ("sampler", "environment", "files")]
+    sources = [PROBE / f"gramine/{name}.c" for name in ("environment", "files", "interruptions")]
+    sources.append(PROBE / "common/sampler.c")
     output(*SANITIZED, f"-I{PROBE}", "-o", program, PROGRAMS / "probe_parts.c", *sources)
     return program
 
 
-def test_python_lays_the_sdks_shared_memory_out_as_c_does():
-    lines = ['#include <stddef.h>\n#include "sdk/shared.h"']
-    for twin in (
-        sdk_memory.EnclaveRecord,
-        sdk_memory.CallRecord,
-        sdk_memory.SdkSlotRecord,
-        sdk_memory.SdkSharedRecord,
-    ):
-        name = f"struct sdk_{twin.__name__.lower()}"
-        lines.append(f'_Static_assert(sizeof({name}) == {sizeof(twin)}, "{name}");')
-        lines += [
-            f'_Static_assert(offsetof({name}, {field}) == {getattr(twin, field).offset}, "");'
-            for field, _ in twin._fields_
-            if "padding" not in field
-        ]
-    assert output("cc", "-fsyntax-only", f"-I{PROBE}", "-xc", "-", input="\n".join(lines)) == ""
+TWINS = {
+    "doorbell": shared_memory.Doorbell,
+    "stack_request": shared_memory.StackRequest,
+    "slot_base": shared_memory.SlotBase,
+    "probe_setup": probe_memory.SetupRecord,
+    "probe_process": probe_memory.ProcessRecord,
+    "probe_slot": probe_memory.GramineSlotRecord,
+    "probe_file": probe_memory.FileRecord,
+    "probe_shared": probe_memory.GramineSharedRecord,
+    "sdk_enclave": sdk_memory.EnclaveRecord,
+    "sdk_call": sdk_memory.CallRecord,
+    "sdk_slot": sdk_memory.SdkSlotRecord,
+    "sdk_shared": sdk_memory.SdkSharedRecord,
+}
 
 
 def test_python_lays_the_shared_memory_out_as_c_does():
-    names = {"setup": "Setup", "process": "Process", "request": "Request", "lane": "RawLane"}
-    lines = ['#include <stddef.h>\n#include "shared.h"']
-    for name, twin in (names | {"file": "File", "shared": "Shared"}).items():
-        twin = getattr(probe_memory, twin)
-        lines.append(f'_Static_assert(sizeof(struct probe_{name}) == {sizeof(twin)}, "{name}");')
+    lines = ["#include <stddef.h>", '#include "gramine/shared.h"', '#include "sdk/shared.h"']
+    for name, twin in TWINS.items():
+        lines.append(f'_Static_assert(sizeof(struct {name}) == {sizeof(twin)}, "{name}");')
         lines += [
-            f'_Static_assert(offsetof(struct probe_{name}, {field}) == {getattr(twin, field).offset}, "");'
+            f'_Static_assert(offsetof(struct {name}, {field}) == {getattr(twin, field).offset}, "");'
             for field, _ in twin._fields_
             if field != "padding"
         ]
     assert output("cc", "-fsyntax-only", f"-I{PROBE}", "-xc", "-", input="\n".join(lines)) == ""
-    roles = (PROBE / "shared.h").read_text().partition("enum probe_role {")[2].partition("}")[0]
+
+
+def test_python_numbers_the_roles_of_ocalls_as_c_does():
+    header = (PROBE / "gramine/shared.h").read_text()
+    roles = header.partition("enum probe_role {")[2].partition("}")[0]
     assert re.findall(r"PROBE_(\w+),", roles) == [role.upper() for role in probe_memory.ROLES]
+
+
+def test_only_a_local_regular_file_is_written_without_blocking_the_timers_signal(parts, tmp_path):
+    """Each path gets the descriptor of the one before it, whose verdict must not carry over."""
+    os.mkfifo(tmp_path / "pipe")
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as local:
+        paths = [local.name, tmp_path / "pipe", local.name, "/dev/zero", "/proc/self/stat"]
+        verdicts = output(parts, "interruptions", *paths).split()
+    assert verdicts == ["10", "11", "10", "11", "11"]
 
 
 @pytest.mark.parametrize("stack_ns", [20_000, 200_000, 1_000_000])
@@ -101,8 +113,8 @@ def test_any_other_program_runs_as_it_would():
 @pytest.fixture(scope="module")
 def waits(tmp_path_factory):
     program = tmp_path_factory.mktemp("probe") / "waits"
-    sources = [PROGRAMS / "probe_waits.c", PROBE / "asking.c", PROBE / "sampler.c"]
-    sources.append(PROBE / "timer_thread.c")
+    names = ("gramine/asking.c", "gramine/timer_thread.c", "common/handshake.c", "common/sampler.c")
+    sources = [PROGRAMS / "probe_waits.c", *(PROBE / name for name in names)]
     output(*SANITIZED, f"-I{PROBE}", "-DPATIENCE_NS=200000000", "-pthread", "-o", program, *sources)
     return program
 

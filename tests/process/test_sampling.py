@@ -30,7 +30,7 @@ def build(folder, name, *sources):
 
 @pytest.fixture(scope="module")
 def simulated_runs(tmp_path_factory):
-    program = build(tmp_path_factory.mktemp("sampler"), "one_call", "sampler.c")
+    program = build(tmp_path_factory.mktemp("sampler"), "one_call", "common/sampler.c")
     return [list(map(int, line.split())) for line in output(program, str(RUNS)).splitlines()]
 
 
@@ -62,7 +62,9 @@ def test_the_interval_holds_the_true_share_in_95_of_100_runs(simulated_runs):
 
 @pytest.fixture(scope="module")
 def ticking(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("ticks"), "probe_ticks", "ticks.c", "sampler.c")
+    return build(
+        tmp_path_factory.mktemp("ticks"), "probe_ticks", "gramine/ticks.c", "common/sampler.c"
+    )
 
 
 def test_a_loop_that_sleeps_gets_ticks_by_its_cpu_time(ticking):

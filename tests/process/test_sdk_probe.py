@@ -20,8 +20,8 @@ def parts(tmp_path_factory):
     return program
 
 
-@pytest.mark.parametrize("part", ["records", "lanes", "functions"])
-def test_records_need_no_lock_lanes_are_used_again_and_functions_are_found(parts, part):
+@pytest.mark.parametrize("part", ["records", "slots", "functions"])
+def test_records_need_no_lock_slots_are_used_again_and_functions_are_found(parts, part):
     done = subprocess.run([parts, part], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("as expected\n", "")
 

@@ -7,7 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "probe.h"
+#include "common/clock.h"
+#include "common/sampler.h"
 
 enum { OFTEN, SELDOM, ONCE, CALLERS };
 enum { BETWEEN_NS = 10000, HOST_NS = 100, FEWEST_CALLS = 1000, MOST_CALLS = 5000 };
@@ -15,6 +16,7 @@ enum { BETWEEN_NS = 10000, HOST_NS = 100, FEWEST_CALLS = 1000, MOST_CALLS = 5000
 static void simulate(uint64_t seed)
 {
     struct sampler sampler = {.random = seed};
+    struct sampler_kind kind = {0};
     struct {
         uint64_t stacks, weight, squares;
     } sums[CALLERS] = {0};
@@ -24,7 +26,7 @@ static void simulate(uint64_t seed)
     for (uint64_t call = 1; call <= calls; call++) {
         int caller = call == calls ? ONCE : call % 5 ? OFTEN : SELDOM;
         time_ns += BETWEEN_NS;
-        uint64_t weight = sampler_event(&sampler, 0, time_ns, HOST_NS, held_ns);
+        uint64_t weight = sampler_event(&sampler, &kind, time_ns, HOST_NS, held_ns);
         if (!weight)
             continue;
         sums[caller].stacks++;

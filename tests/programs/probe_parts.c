@@ -1,11 +1,12 @@
 /* The probe's parts that need no loader. usage: probe_parts PART [ARGUMENT]... */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "probe.h"
+#include "gramine/probe.h"
 
 struct probe_setup setup;
 struct probe_shared *shared;
@@ -17,10 +18,12 @@ static void sample(uint64_t between_ns, uint64_t stack_ns)
 {
     enum { CALLS = 2000000, SLOW_NS = 50000000 };
     static struct sampler sampler;
+    static struct sampler_kind kind;
     uint64_t now = NS_PER_S, held = 0, weights[2] = {0}, slow_weight = 0;
     for (long call = 0; call < CALLS; call++) {
         uint64_t host_ns = call == CALLS / 2 + 1 ? SLOW_NS : 100;
-        uint64_t weight = sampler_event(&sampler, 0, now += between_ns + host_ns, host_ns, held);
+        now += between_ns + host_ns;
+        uint64_t weight = sampler_event(&sampler, &kind, now, host_ns, held);
         if (!weight)
             continue;
         weights[call % 10 == 0] += weight;
@@ -65,12 +68,32 @@ static void use_files(char **paths)
             printf("%" PRIu64 " %" PRIu64 " %s\n", file->opens, file->written_bytes, file->name);
 }
 
+/* Opens each path in turn under one descriptor, and prints whether the first of 100 writes to it
+ * counts as interruptible, and whether the last does. */
+static void judge_writes(char **paths)
+{
+    interruptions_init();
+    for (; *paths; paths++) {
+        int fd = open(*paths, O_RDONLY | O_NONBLOCK);
+        if (fd < 0)
+            exit(2);
+        bool first = interruptions_possible(PROBE_WRITES, &fd), last = first;
+        for (int call = 1; call < 100; call++)
+            last = interruptions_possible(PROBE_WRITES, &fd);
+        printf("%d%d\n", first, last);
+        interruptions_forget(fd);
+        close(fd);
+    }
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 4 && !strcmp(argv[1], "sample"))
         sample(atol(argv[2]), atol(argv[3]));
     else if (argc == 3 && !strcmp(argv[1], "hide"))
         hide(argv[2]);
+    else if (!strcmp(argv[1], "interruptions"))
+        judge_writes(argv + 2);
     else
         use_files(argv + 2);
     return 0;

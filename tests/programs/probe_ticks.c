@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "probe.h"
+#include "gramine/probe.h"
 
 /* A short period gives enough ticks in a short test. */
 struct probe_setup setup = {.period_ns = 400000, .takes_stacks = true};

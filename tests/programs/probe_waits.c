@@ -7,7 +7,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "probe.h"
+#include "gramine/probe.h"
 
 struct probe_setup setup;
 struct probe_shared *shared;
@@ -43,12 +43,13 @@ int main(int argc, char **argv)
     if (argc != 2 || !(shared = map_private(sizeof(*shared))))
         return 2;
     process = &shared->processes[0];
-    thread.lane = &shared->lanes[0];
+    thread.slot = &shared->slots[0];
     if (!strcmp(argv[1], "signals"))
         start_interval_timer();
     if (!strcmp(argv[1], "changes"))
-        pthread_create(&writer, NULL, keep_changing, &thread.lane->request.state);
+        pthread_create(&writer, NULL, keep_changing, &thread.slot->base.request.state);
     ask_for_stack(&thread, PROBE_TICK, 1, 0, 0);
-    printf("%d %d\n", LOAD(thread.lane->request.state) == PROBE_IDLE, shared->unanswered);
+    printf("%d %d\n", LOAD(thread.slot->base.request.state) == PROBE_IDLE,
+           shared->doorbell.unanswered);
     return 0;
 }

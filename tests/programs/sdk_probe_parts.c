@@ -1,4 +1,4 @@
-/* The parts of the SDK's probe that need no SDK. usage: sdk_probe_parts records | lanes | functions
+/* The parts of the SDK's probe that need no SDK. usage: sdk_probe_parts records | slots | functions
  */
 #include <assert.h>
 #include <dlfcn.h>
@@ -43,17 +43,17 @@ static void race_for_records(void)
         assert(sdk->calls[registry_call((struct sdk_call){.index = index})].index == index);
 }
 
-/* Each process ends without freeing its lane, while this one keeps its own. */
-static void abandon_lanes(void)
+/* Each process ends without freeing its slot, while this one keeps its own. */
+static void abandon_slots(void)
 {
-    struct sdk_lane *kept = registry_lane();
+    struct sdk_slot *kept = registry_slot();
     for (int i = 0, status; i < PROCESSES; i++) {
         if (!fork())
-            _exit(registry_lane() == NULL);
+            _exit(registry_slot() == NULL);
         assert(wait(&status) > 0 && !status);
     }
-    assert(sdk->lanes_used == 2 && sdk->lanes[1].threads == PROCESSES);
-    assert(kept->tid == (uint64_t)getpid() && kept->threads == 1);
+    assert(sdk->slots_used == 2 && sdk->slots[1].base.threads == PROCESSES);
+    assert(kept->base.tid == (uint64_t)getpid() && kept->base.threads == 1);
 }
 
 static void find_functions(void)
@@ -75,8 +75,8 @@ int main(int argc, char **argv)
     assert(argc == 2 && sdk != MAP_FAILED);
     if (!strcmp(argv[1], "records"))
         race_for_records();
-    else if (!strcmp(argv[1], "lanes"))
-        abandon_lanes();
+    else if (!strcmp(argv[1], "slots"))
+        abandon_slots();
     else
         find_functions();
     puts("as expected");

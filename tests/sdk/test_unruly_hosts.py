@@ -12,6 +12,7 @@ import pytest
 
 from sgxprof.collectors.running import preloading
 from sgxprof.collectors.runtimes.sdk import memory
+from sgxprof.collectors.runtimes.sdk.session import SdkSession
 from sgxprof.core.recording import Recording
 
 from .. import containers, rig, sdk_rig
@@ -27,7 +28,7 @@ def folder(tmp_path_factory):
 @contextlib.contextmanager
 def probed(folder, *arguments, takes_stacks=False):
     """Starts the host with the probe and its memory, and with no sgxprof that answers."""
-    shared, link = memory.SdkProbeMemory(takes_stacks), Path("probe.so").absolute()
+    shared, link = memory.SdkProbeMemory(takes_stacks=takes_stacks), Path("probe.so").absolute()
     link.symlink_to(preloading.library("_sdk_probe"))
     Path(f"{link}.shared").symlink_to(f"/proc/{os.getpid()}/fd/{shared.fd}")
     with subprocess.Popen(
@@ -49,7 +50,7 @@ def probed(folder, *arguments, takes_stacks=False):
 
 def ecall_count(shared):
     ecalls = [number for number, call in enumerate(shared.calls) if call.kind == memory.ECALL]
-    return sum(lane.calls[number][0] for lane in shared.lanes for number in ecalls)
+    return sum(slot.calls[number][0] for slot in shared.slots for number in ecalls)
 
 
 @pytest.mark.parametrize(("case", "ecalls"), [("constructor-calls", 3), ("constructor-waits", 1)])
@@ -57,6 +58,25 @@ def test_a_first_ecall_does_not_wait_for_another_threads_dlopen(folder, case, ec
     with probed(folder, case) as (host, shared):
         assert host.communicate(timeout=HANG_S)[0] == f"finished {ecalls}\n"
         assert ecall_count(shared) == ecalls
+
+
+@pytest.mark.parametrize("takes_stacks", [False, True])
+def test_a_snapshot_gives_the_calls_so_far_while_the_host_runs(folder, tmp_path, takes_stacks):
+    variables = os.environ | sdk_rig.ENVIRONMENT
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with SdkSession(link=tmp_path / "probe.so", takes_stacks=takes_stacks) as session:
+        session.prepare_environment(variables)
+        session.start()
+        assert session.snapshot().total.ecalls == 0
+        with subprocess.Popen(["./host", "pause"], cwd=folder, env=variables, **pipes) as host:
+            assert host.stdout.readline() == "ready\n"
+            midway = session.snapshot()
+            session.detach()
+            assert host.communicate("\n", timeout=HANG_S)[0] == "finished 4\n"
+        assert midway.total.calls["ecall outer"].count == 1
+        assert midway.total.ocalls == midway.total.calls["ocall come_back"].count > 0
+        assert (midway.total.aexs, midway.problem) == (None, None)
+        assert session.snapshot().total == midway.total
 
 
 def test_processes_that_are_killed_anywhere_hold_up_no_other(folder):
@@ -67,7 +87,7 @@ def test_processes_that_are_killed_anywhere_hold_up_no_other(folder):
 
 @pytest.mark.parametrize("filling", ["zeros", "ones", "random"])
 def test_nothing_in_the_shared_memory_can_harm_the_host(folder, filling):
-    size = memory.SdkSharedRecord.lanes.offset + mmap.PAGESIZE
+    size = memory.SdkSharedRecord.slots.offset + mmap.PAGESIZE
     content = {
         "zeros": bytes(size),
         "ones": b"\xff" * size,
@@ -100,11 +120,11 @@ def test_the_ids_of_another_pid_namespace_are_not_taken_for_the_hosts(folder, tm
     facts = Recording.load(tmp_path / "run").facts
     probed_runs = [run.probe for run in facts.runs if run.probe]
     assert {probe.whole.calls["ecall outer"].count for probe in probed_runs} == {1}
-    assert {lane.pid for probe in probed_runs for lane in probe.thread_slots if lane.calls} == {0}
+    assert {slot.pid for probe in probed_runs for slot in probe.thread_slots if slot.calls} == {0}
     assert "in a PID namespace of its own" in str(facts.warnings)
 
 
-def test_more_processes_than_lanes_or_descriptors_are_all_counted(folder, tmp_path):
+def test_more_processes_than_slots_or_descriptors_are_all_counted(folder, tmp_path):
     record = [rig.SGXPROF, "record", "-o", tmp_path / "run", "--passes=stacks", "--repeat=1"]
     done = subprocess.run(
         ["prlimit", "--nofile=256", *record, "--", "./host", "processes", "1100"],

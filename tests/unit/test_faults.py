@@ -53,11 +53,11 @@ def test_faults_are_counted_from_the_end_of_building(monkeypatch):
         {1: Usage(faults=264_000, catches_sigcont=True), 2: Usage(0.7, 0, 263_500, True)},
         {1: Usage(faults=273_000, catches_sigcont=True)},
     ]
-    tracker = fault_counter.Tracker()
+    tracker = fault_counter.FaultTracker()
     for look in looks:
         monkeypatch.setattr(usage, "read", lambda _, look=look: look)
-        tracker.find(loader(pid, "init" if pid == 1 else "child") for pid in look)
-        tracker.look()
+        tracker.add_loaders(loader(pid, "init" if pid == 1 else "child") for pid in look)
+        tracker.update()
     assert (tracker.faults, tracker.children_cpu_s) == (Estimate(10_500, 10_500, 14_500), 0.7)
 
 

@@ -1,4 +1,9 @@
-"""Records an enclave that is already running. It is never signalled, and nothing is restarted."""
+"""`record --pid`: records an enclave that is already running, for a given time.
+
+The enclave is never signalled, and nothing is restarted. Its CPU time and page faults come from
+/proc. For Gramine, a session also reads the loader's counters and a debug enclave's stacks. Where
+there can be no session, the host's system calls are counted in place of OCALLs.
+"""
 
 import contextlib
 import os
@@ -14,11 +19,18 @@ from ...collectors.host import epc, machine, tracing
 from ...collectors.host.passes import SYSCALLS, TIMING
 from ...collectors.running import usage
 from ...collectors.running.contention import ContentionMeter
+from ...collectors.running.enclave import RunningEnclave
+from ...collectors.running.execution import RunResult
 from ...collectors.running.process import Workspace
-from ...collectors.runtimes.gramine.fault_counter import Tracker
+from ...collectors.runtimes.gramine.fault_counter import FaultTracker
 from ...collectors.runtimes.gramine.loader import is_loader
 from ...collectors.runtimes.gramine.probe_passes import PROBE, STACKS
-from ...collectors.runtimes.gramine.probing import attached_session, thread_states
+from ...collectors.runtimes.gramine.probing import thread_states
+from ...collectors.runtimes.gramine.probing.attached_session import (
+    AttachedSession,
+    attach,
+    process_family,
+)
 from ...collectors.runtimes.launchers import Unknown
 from ...core import fingerprints, storage
 from ...core.errors import SgxprofError
@@ -30,69 +42,8 @@ from ...core.timeline import Ending
 from . import calibrations
 from .progress import say, step
 
-_LOOK_S = 0.25
-
-
-def _family(process: psutil.Process) -> list[psutil.Process]:
-    try:
-        return [process, *process.children(recursive=True)]
-    except psutil.NoSuchProcess:
-        return []
-
-
-def _watch(
-    process: psutil.Process,
-    duration_s: float,
-    run: Run,
-    size_bytes: int | None,
-    onlooker: attached_session.AttachedSampler | None,
-) -> None:
-    meter, tracker = ContentionMeter(), Tracker()
-
-    def look() -> dict[int, usage.Usage]:
-        family = _family(process)
-        meter.read_threads(member.pid for member in family)
-        tracker.find(family)
-        tracker.look()
-        if onlooker:
-            onlooker.find(member.pid for member in family)
-            onlooker.look()
-        return usage.read(member.pid for member in family)
-
-    meter.note_cpus(process.pid)
-    before = after = look()
-    meter.restart()
-    tracker.restart()
-    started = time.monotonic()
-    while (left_s := started + duration_s - time.monotonic()) > 0:
-        end = time.monotonic() + min(left_s, _LOOK_S)
-        while (left_s := end - time.monotonic()) > 0:
-            time.sleep(min(left_s, onlooker.look()) if onlooker else left_s)
-        after = look()
-    if process.pid not in after:
-        raise SgxprofError(
-            f"Process {process.pid} ended while it was observed. Use a shorter --duration."
-        )
-    used = usage.since(before, after)
-    run.wall_s, run.cpu_s, run.faults = time.monotonic() - started, used.cpu_s, used.faults
-    run.contention, run.faults_inside = meter.read(), tracker.faults
-    if onlooker:
-        run.ending = onlooker.ending()
-    elif is_loader(process.cmdline()) and not after[process.pid].catches_sigcont:
-        run.ending = Ending(
-            age_s=None, built_share=thread_states.built_share(after[process.pid], size_bytes)
-        )
-
-
-def _keep(onlooker: attached_session.AttachedSampler, run: Run, recording: Recording) -> None:
-    run.log.counters, run.peak_bytes = onlooker.counters, onlooker.peaks
-    for kind, profile in onlooker.profiles(run.cpu_s or 0).items():
-        recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind=kind, run=0))
-    if onlooker.ended_threads:
-        recording.warn(
-            "Threads ended while the enclave was observed. The counts lack their last few "
-            "milliseconds, and any thread that lived for less."
-        )
+# The usage of the enclave's processes is read this often.
+_READING_INTERVAL_S = 0.25
 
 
 def observe(
@@ -103,72 +54,159 @@ def observe(
     requests: int | None,
     keep_arguments: bool = False,
 ) -> None:
+    """Watch a process, and save a recording. `requests` is how many it serves in that time."""
     require_unused(output)
-    process = psutil.Process(pid) if psutil.pid_exists(pid) else None
-    enclave = Unknown.inspect(process) if process else None
-    if not (process and enclave):
-        why = "runs no enclave that you may inspect" if process else "does not exist"
-        raise SgxprofError(f"Process {pid} {why}. `sgxprof top` lists the enclaves.")
-    this = machine.describe(epc_bytes)
+    process, enclave = _find_enclave(pid)
+    facts = _describe(enclave, epc_bytes=epc_bytes, keep_arguments=keep_arguments)
+    facts.options = {"--pid": str(pid), "--duration": f"{duration_s:g}"}
+    run = Run(pass_name=TIMING.name, load=Load(ready_s=None, requests=requests), role="timed")
+    facts.runs.append(run)
+    result = RunResult(run=run)
+
+    with contextlib.ExitStack() as cleanup:
+        workspace = cleanup.enter_context(Workspace())
+        session = _open_session(process, facts)
+        if session:
+            cleanup.enter_context(session)
+        pids = [member.pid for member in process_family(process)]
+        names = host_calls_of_interest(facts.runtime)
+        with (
+            step(f"Observing {pid}", left_s=duration_s),
+            tracing.counting(workspace, pids, names, may_slow=not session) as syscalls,
+        ):
+            _measure(process, enclave, run=run, session=session, duration_s=duration_s)
+        if session:
+            session.store_results(result)
+
+    if warning := busy.warning([run]):
+        say(warning)
+    if syscalls.calls is not None:
+        facts.runs.append(Run(pass_name=SYSCALLS.name, syscalls=syscalls.calls))
+    elif not session:
+        facts.skipped.append(_skipped_syscalls())
+    if syscalls.slowed:
+        facts.warnings.append(
+            "System calls were counted with strace, which slowed the enclave while it was observed. "
+            "As root, perf counts them without."
+        )
+    _save(facts, result, output=output)
+
+
+def _find_enclave(pid: int) -> tuple[psutil.Process, RunningEnclave]:
+    next_step = "`sgxprof top` lists the enclaves."
+    if not psutil.pid_exists(pid):
+        raise SgxprofError(f"Process {pid} does not exist. {next_step}")
+    process = psutil.Process(pid)
+    enclave = Unknown.inspect(process)
+    if not enclave:
+        raise SgxprofError(f"Process {pid} runs no enclave that you may inspect. {next_step}")
+    return process, enclave
+
+
+def _describe(enclave: RunningEnclave, *, epc_bytes: int | None, keep_arguments: bool) -> Facts:
+    """Return what a recording says about the enclave and the machine, before any measurement."""
+    this_machine = machine.describe(epc_bytes)
     facts = Facts(
         format=FORMAT,
         created=storage.timestamp(),
         runtime=enclave.runtime,
         window="load",
-        emulated=not this.sgx_device,
+        emulated=not this_machine.sgx_device,
         command=public_command(enclave.command, keep_arguments=keep_arguments),
-        options={"--pid": str(pid), "--duration": f"{duration_s:g}"},
-        machine=this,
+        machine=this_machine,
         gramine=enclave.install,
         manifest=enclave.settings,
         enclave_bytes=enclave.size_bytes,
-        calibration=calibrations.find(this, enclave.install),
-        warnings=[] if this.sgx_device else [Note(kind="emulated_hardware")],
+        calibration=calibrations.find(this_machine, enclave.install),
     )
+    if facts.emulated:
+        facts.warnings.append(Note(kind="emulated_hardware"))
     fingerprints.add_to_facts(facts, "command", enclave.command, stored=facts.command)
+    return facts
 
-    reclaimer, run = (
-        epc.find_reclaimer(),
-        Run(pass_name=TIMING.name, load=Load(ready_s=None, requests=requests), role="timed"),
+
+def _open_session(process: psutil.Process, facts: Facts) -> AttachedSession | None:
+    """Attach to a Gramine enclave. If that fails, the reason is added to the facts."""
+    if facts.runtime != "gramine-sgx":
+        return None
+    session_or_reason = attach(process, takes_stacks=True)
+    if isinstance(session_or_reason, str):
+        remedy = "The host's system calls stand in."
+        facts.skipped.append(Skipped(pass_name=PROBE.name, reason=session_or_reason, remedy=remedy))
+        return None
+    return session_or_reason
+
+
+def _measure(
+    process: psutil.Process,
+    enclave: RunningEnclave,
+    *,
+    run: Run,
+    session: AttachedSession | None,
+    duration_s: float,
+) -> None:
+    """Wait for the duration, and fill in what the process and its children used meanwhile."""
+    contention = ContentionMeter()
+    faults = FaultTracker()
+    # The kernel's thread ksgxd evicts pages when the memory for enclaves (the EPC) is full.
+    ksgxd = epc.find_reclaimer()
+
+    def read_usage() -> dict[int, usage.Usage]:
+        family = process_family(process)
+        pids = [member.pid for member in family]
+        contention.read_threads(pids)
+        faults.add_loaders(family)
+        faults.update()
+        return usage.read(pids)
+
+    if session:
+        session.start()
+    contention.note_cpus(process.pid)
+    ksgxd_before_s = epc.cpu_seconds(ksgxd) if ksgxd else 0
+    before = read_usage()
+    contention.restart()
+    faults.restart()
+    started_s = time.monotonic()
+    after = before
+    while (left_s := started_s + duration_s - time.monotonic()) > 0:
+        time.sleep(min(left_s, _READING_INTERVAL_S))
+        after = read_usage()
+    run.wall_s = time.monotonic() - started_s
+    if process.pid not in after:
+        raise SgxprofError(
+            f"Process {process.pid} ended while it was observed. Use a shorter --duration."
+        )
+
+    if session:
+        session.note_thread_states()
+        session.detach()
+    elif is_loader(process.cmdline()) and not after[process.pid].catches_sigcont:
+        # Gramine's loader installs its signal handlers only when the enclave has been built.
+        share = thread_states.built_share(after[process.pid], enclave.size_bytes)
+        run.ending = Ending(age_s=None, built_share=share)
+    used = usage.since(before, after)
+    run.cpu_s = used.cpu_s
+    run.faults = used.faults
+    run.faults_inside = faults.faults
+    run.contention = contention.read()
+    if ksgxd:
+        run.ksgxd_cpu_s = epc.cpu_seconds(ksgxd) - ksgxd_before_s
+
+
+def _skipped_syscalls() -> Skipped:
+    is_root = os.geteuid() == 0
+    return Skipped(
+        pass_name=SYSCALLS.name,
+        reason="neither perf's tracepoints nor strace are allowed",
+        remedy="Install perf." if is_root else "Run as root, with perf or strace installed.",
     )
-    names = host_calls_of_interest(facts.runtime)
-    pids = [member.pid for member in _family(process)]
-    found = attached_session.watch(process) if facts.runtime == "gramine-sgx" else ""
-    onlooker = None if isinstance(found, str) else found
-    with (
-        Workspace() as workspace,
-        contextlib.closing(onlooker) if onlooker else contextlib.nullcontext(),
-        step(f"Observing {pid}", left_s=duration_s),
-        tracing.counting(workspace, pids, names, may_slow=not onlooker) as counted,
-    ):
-        reclaimed_s = epc.cpu_seconds(reclaimer) if reclaimer else 0
-        _watch(process, duration_s, run, enclave.size_bytes, onlooker)
-        run.ksgxd_cpu_s = epc.cpu_seconds(reclaimer) - reclaimed_s if reclaimer else None
-    if disturbed := busy.warning([run]):
-        say(disturbed)
-    facts.runs.append(run)
-    if isinstance(found, str) and found:
-        facts.skipped.append(
-            Skipped(pass_name=PROBE.name, reason=found, remedy="The host's system calls stand in.")
-        )
-    if counted.calls is not None:
-        facts.runs.append(Run(pass_name=SYSCALLS.name, syscalls=counted.calls))
-    elif not onlooker:
-        remedy = "Run as root, with perf or strace installed." if os.geteuid() else "Install perf."
-        facts.skipped.append(
-            Skipped(
-                pass_name=SYSCALLS.name,
-                reason="neither perf's tracepoints nor strace are allowed",
-                remedy=remedy,
-            )
-        )
-    if counted.slowed:
-        facts.warnings.append(
-            "System calls were counted with strace, which slowed the enclave while it was observed. "
-            "As root, perf counts them without."
-        )
+
+
+def _save(facts: Facts, result: RunResult, *, output: Path | None) -> None:
     recording = Recording(facts, claim_folder(output, program_name(facts.command)))
-    if onlooker:
-        _keep(onlooker, run, recording)
+    for kind, profile in result.profiles.items():
+        recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind=kind, run=0))
+    for warning in result.warnings:
+        recording.warn(warning)
     recording.save()
     say(f"Recorded in {recording.path}. Next: sgxprof explain {shlex.quote(str(recording.path))}")

@@ -170,7 +170,7 @@ static void forget(struct sgxprof_live_process *process)
 }
 
 /* Lets a thread go on. Returns false if it had given up waiting already. */
-static bool release(struct probe_request *request)
+static bool release(struct stack_request *request)
 {
     bool waited = __sync_bool_compare_and_swap(&request->state, PROBE_TAKEN, PROBE_IDLE);
     syscall(SYS_futex, &request->state, FUTEX_WAKE, 1);
@@ -189,22 +189,22 @@ static bool serves_timers(const struct sgxprof_profile *profile, const struct sg
 static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader,
                   struct sgxprof_profile *profile, struct probe_shared *shared, size_t index)
 {
-    struct probe_lane *lane = &shared->lanes[index];
-    struct probe_request *request = &lane->request;
+    struct probe_slot *slot = &shared->slots[index];
+    struct stack_request *request = &slot->base.request;
     if (!__sync_bool_compare_and_swap(&request->state, PROBE_ASKED, PROBE_TAKEN))
         return 0;
-    uint64_t asked_ns = lane->asked_ns;
-    const struct probe_process *owner = &shared->processes[(lane->process - 1) % PROBE_PROCESSES];
+    uint64_t asked_ns = slot->base.asked_ns;
+    const struct probe_process *owner = &shared->processes[(slot->process - 1) % PROBE_PROCESSES];
     const struct sgxprof_held held = {
         .pid = owner->pid,
-        .tid = lane->tid,
-        .tcs = lane->tcs,
+        .tid = slot->base.tid,
+        .tcs = slot->tcs,
         .generation = owner->opens,
         .outside = request->kind < PROBE_TRAP ? SGXPROF_IN_OCALL : SGXPROF_AFTER_AEX,
         .event = request->kind % PROBE_KINDS,
-        .file = request->file % PROBE_FILES,
+        .file = slot->requested_file % PROBE_FILES,
         .weight = request->weight,
-        .host_ns = request->host_ns,
+        .host_ns = request->duration_ns,
     };
     struct sgxprof_sample sample;
     uint32_t stack;
@@ -220,14 +220,14 @@ static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader
     /* A thread that gave up waiting may have ended, and the stack be that of its successor. */
     if (!error && serves_timers(profile, &sample.stack) &&
         __atomic_load_n(&request->state, __ATOMIC_ACQUIRE) == PROBE_TAKEN)
-        request->timer_tid = held.tid;
+        slot->timer_tid = held.tid;
     if (release(request) && !error && !(error = count(process, profile, &held, &sample, &stack))) {
         add_event(live, (struct sgxprof_event){asked_ns, held.weight, held.host_ns, stack,
                                                index * PROBE_KINDS + held.event});
         if (held.event == PROBE_TICK)
-            request->last_tick = stack + 1;
+            slot->last_tick = stack + 1;
         if (sample.stack.depth > 1)
-            request->last_deep = stack + 1;
+            slot->last_deep = stack + 1;
     }
     return error == -ENOMEM ? error : 0;
 }
@@ -247,20 +247,20 @@ int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *r
                        int duration_ms, const volatile bool *stop)
 {
     for (int64_t end = sgxprof_now_ms() + duration_ms, left; (left = end - sgxprof_now_ms()) > 0;) {
-        uint32_t rung = __atomic_load_n(&shared->doorbell, __ATOMIC_SEQ_CST);
+        uint32_t rung = __atomic_load_n(&shared->doorbell.rings, __ATOMIC_SEQ_CST);
         if (*stop)
             return 0;
-        shared->unanswered = false;
-        for (size_t word = 0; word < PROBE_LANES / 64; word++) {
-            uint64_t lanes = shared->asking[word]
+        shared->doorbell.unanswered = false;
+        for (size_t word = 0; word < PROBE_SLOTS / 64; word++) {
+            uint64_t slots = shared->asking[word]
                                  ? __atomic_exchange_n(&shared->asking[word], 0, __ATOMIC_SEQ_CST)
                                  : 0;
-            for (; lanes; lanes &= lanes - 1)
-                if (answer(live, reader, profile, shared, 64 * word + __builtin_ctzll(lanes)))
+            for (; slots; slots &= slots - 1)
+                if (answer(live, reader, profile, shared, 64 * word + __builtin_ctzll(slots)))
                     return -ENOMEM;
         }
         const struct timespec patience = {left / 1000, left % 1000 * 1000000};
-        syscall(SYS_futex, &shared->doorbell, FUTEX_WAIT, rung, &patience);
+        syscall(SYS_futex, &shared->doorbell.rings, FUTEX_WAIT, rung, &patience);
     }
     sgxprof_live_read_peaks(live, profile);
     forget_killed_processes(live);
@@ -269,16 +269,16 @@ int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *r
 
 void sgxprof_held_ring(struct probe_shared *shared)
 {
-    __atomic_fetch_add(&shared->doorbell, 1, __ATOMIC_SEQ_CST);
-    syscall(SYS_futex, &shared->doorbell, FUTEX_WAKE, 1);
+    __atomic_fetch_add(&shared->doorbell.rings, 1, __ATOMIC_SEQ_CST);
+    syscall(SYS_futex, &shared->doorbell.rings, FUTEX_WAKE, 1);
 }
 
 void sgxprof_held_dismiss(struct probe_shared *shared)
 {
-    __atomic_store_n(&shared->unanswered, true, __ATOMIC_SEQ_CST);
-    size_t used = MIN(__atomic_load_n(&shared->lanes_used, __ATOMIC_SEQ_CST), (size_t)PROBE_LANES);
+    __atomic_store_n(&shared->doorbell.unanswered, true, __ATOMIC_SEQ_CST);
+    size_t used = MIN(__atomic_load_n(&shared->slots_used, __ATOMIC_SEQ_CST), (size_t)PROBE_SLOTS);
     for (size_t index = 0; index < used; index++) {
-        uint32_t *state = &shared->lanes[index].request.state;
+        uint32_t *state = &shared->slots[index].base.request.state;
         if (__atomic_exchange_n(state, PROBE_IDLE, __ATOMIC_SEQ_CST) != PROBE_IDLE)
             syscall(SYS_futex, state, FUTEX_WAKE, 1);
     }

@@ -9,7 +9,7 @@
  * 0 or a negative errno. A stack that cannot be read is left uncounted. */
 #pragma once
 
-#include "../../../probe/shared.h"
+#include "../../../probe/gramine/shared.h"
 #include "live.h"
 #include "stopper.h"
 

@@ -23,7 +23,7 @@ struct sgxprof_live_thread {
 /* A stack that the probe asked for. */
 struct sgxprof_event {
     uint64_t time_ns, weight, host_ns;
-    uint32_t stack, source; /* the lane's index times PROBE_KINDS, plus the kind */
+    uint32_t stack, source; /* the slot's index times PROBE_KINDS, plus the kind */
 };
 
 #define SGXPROF_EVENTS (1 << 15)

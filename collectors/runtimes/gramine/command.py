@@ -31,7 +31,7 @@ from .copies import Copy, RealPaths
 from .fault_counter import FaultCounter
 from .layout import Layout
 from .probing.effects import EffectsBesideTheEnclave
-from .probing.launched_session import GramineProbe
+from .probing.instrument import GramineProbe
 from .probing.memory import limit_problem
 from .throwaway_files import ThrowawayFiles
 

@@ -1,1 +1,1 @@
-"""Programs of Intel's SGX SDK."""
+"""Records programs that are built with Intel's SGX SDK."""

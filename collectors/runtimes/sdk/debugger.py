@@ -1,4 +1,9 @@
-"""A process's debug enclaves, by the list that the untrusted runtime keeps for debuggers."""
+"""Reads a process's debug enclaves in the way that a debugger does.
+
+The SDK's untrusted runtime keeps a linked list of its enclaves for debuggers, each with a list of
+its threads. A thread's entry names its TCS, the enclave's structure for a thread, and that leads to
+the thread's data and its saved registers.
+"""
 
 from __future__ import annotations
 
@@ -10,92 +15,138 @@ from typing import NamedTuple
 
 from ...stacks.languages.reading import GARBAGE, Binary, Fields, ProcessMemory
 
-# common/inc/internal/se_debugger_lib.h, arch.h, thread_data.h and rts.h
-_ENCLAVE = Fields((0, "Q"), (8, "Q"), (16, "Q"), (24, "I"), (32, "Q"), (40, "Q"), (76, "I"))
-_THREAD = Fields((0, "Q"), (8, "Q"), (16, "Q"), (24, "Q"))
-_TCS = Fields((16, "Q"), (24, "I"), (56, "Q"))
-_VERSION, _IS_DEBUG, _VERSION_OFFSET = 0x83D0CE23, 2, 76
-_LAST_SP, _FIRST_REGISTERS = 8, 32  # in a thread's data
-_FRAME = Fields((8, "Q"), (0, "Q"))
-_OCALL_FRAME_POINTER = 11 * 8
-_SAVED = Fields((136, "Q"), (32, "Q"), (40, "Q"))  # rip, rsp and rbp, after an AEX
-_MOST_LISTED = 4096
+# The offsets and formats below are those of the SDK's headers se_debugger_lib.h, arch.h,
+# thread_data.h and rts.h.
+_VERSION = 0x83D0CE23
+_VERSION_OFFSET = 76
+_IS_DEBUG = 2
+# An enclave's entry has the next entry, its base address, its threads, its flags, its file's name,
+# the address of its peak heap size, and the version of the entry.
+_ENCLAVE_ENTRY = Fields(
+    (0, "Q"), (8, "Q"), (16, "Q"), (24, "I"), (32, "Q"), (40, "Q"), (_VERSION_OFFSET, "I")
+)
+# A thread's entry has the next entry, its TCS, its OCALL frame if it is in one, and its id.
+_THREAD_ENTRY = Fields((0, "Q"), (8, "Q"), (16, "Q"), (24, "Q"))
+# A TCS has the offset of the thread's data from the enclave's base here.
+_TCS_DATA_OFFSET = 56
+# A thread's data has the addresses of its latest OCALL's context and of its saved registers here.
+_DATA_OCALL_CONTEXT = 8
+_DATA_SAVED_REGISTERS = 32
+_CONTEXT_FRAME_POINTER = 11 * 8
+# A stack frame begins with the caller's frame pointer and the return address.
+_FRAME = Fields((0, "Q"), (8, "Q"))
+_FRAME_BYTES = 16
+# These are rip, rsp and rbp among the registers that an asynchronous exit (AEX) saves.
+_SAVED_REGISTERS = Fields((136, "Q"), (32, "Q"), (40, "Q"))
 
-Registers = tuple[int, int, int]  # rip, rsp and rbp
+# A list that changes as it is read could seem endless, so no more entries than this are followed.
+_MOST_ENTRIES = 4096
+# The search for the list covers this many bytes of the variables that start as zero.
+_BSS_BYTES = 1 << 16
+# Linux maps nothing below this address by default.
+_LOWEST_ADDRESS = 1 << 16
+
+
+class FrameRegisters(NamedTuple):
+    """The program counter, stack pointer and frame pointer from which a stack is unwound."""
+
+    pc: int
+    sp: int
+    fp: int
 
 
 class LoadedEnclave(NamedTuple):
+    """One enclave in a process. All but the path are addresses in that process."""
+
     base: int
-    threads: int  # the address of their list
+    first_thread: int
     path: bytes
-    peak_heap: int  # its address
+    peak_heap_address: int
 
 
-class Debugger:
-    """Its methods raise GARBAGE where the list changes under them."""
+class DebugEnclaveReader:
+    """Reads one process. Its methods raise an error in GARBAGE if a list changes under them."""
 
-    def __init__(self, pid: int, runtime: bytes) -> None:
-        self._pid, self._runtime, self._memory = pid, os.path.realpath(runtime), ProcessMemory(pid)
-        self._head: int | None = None
+    def __init__(self, pid: int, *, runtime_path: bytes) -> None:
+        self._pid = pid
+        self._runtime_path = os.path.realpath(runtime_path)
+        self._memory = ProcessMemory(pid)
+        self._list_head: int | None = None
 
-    def _is_entry(self, address: int) -> bool:
+    def _is_enclave_entry(self, address: int) -> bool:
+        if address <= _LOWEST_ADDRESS or address % 8:
+            return False
         try:
             return self._memory.value(address + _VERSION_OFFSET, "I") == _VERSION
         except GARBAGE:
             return False
 
-    def _find_head(self) -> int | None:
-        """A packaged runtime is stripped, so then it is the variable that points to such an entry."""
+    def _find_list_head(self) -> int | None:
+        """Return the address of the runtime's variable that points to the first enclave's entry.
+
+        A packaged runtime has no symbols, so its variables are searched for such a pointer.
+        """
         maps = Path(f"/proc/{self._pid}/maps").read_bytes()
-        mapped = re.search(
-            rb"^(\w+)-\w+ \S+ 0+ .* %s$" % re.escape(self._runtime), maps, re.MULTILINE
-        )
-        if not mapped:
+        first_mapping = rb"^(\w+)-\w+ \S+ 0+ .* %s$" % re.escape(self._runtime_path)
+        match = re.search(first_mapping, maps, re.MULTILINE)
+        if not match:
             return None
-        binary, base = Binary(os.fsdecode(self._runtime)), int(mapped[1], 16)
-        start, _, size = binary.sections[".data"]
-        # The variables that start as zero follow those that do not.
-        for address in range(base + start & ~7, base + start + size + (1 << 16), 8):
+        data_address, _, data_bytes = Binary(os.fsdecode(self._runtime_path)).sections[".data"]
+        start = int(match[1], 16) + data_address
+        # The variables that start as zero follow those in `.data`.
+        for address in range(start - start % 8, start + data_bytes + _BSS_BYTES, 8):
             try:
                 pointer = self._memory.word(address)
             except OSError:
                 break
-            if pointer > 1 << 16 and not pointer % 8 and self._is_entry(pointer):
+            if self._is_enclave_entry(pointer):
                 return address
         return None
 
     def enclaves(self) -> Iterator[LoadedEnclave]:
-        self._head = self._head or self._find_head()
-        entry = self._memory.word(self._head) if self._head else 0
-        for _ in range(_MOST_LISTED):
+        """Yield the process's debug enclaves."""
+        if not self._list_head:
+            self._list_head = self._find_list_head()
+        entry = self._memory.word(self._list_head) if self._list_head else 0
+        for _ in range(_MOST_ENTRIES):
             if not entry:
                 return
-            entry, base, threads, kind, name, peak, version = self._memory.fields(entry, _ENCLAVE)
-            if version == _VERSION and kind & _IS_DEBUG and name:
-                path = Path(f"/proc/{self._pid}/cwd", self._memory.string(name)).resolve()
-                yield LoadedEnclave(base, threads, os.fsencode(path), peak)
+            fields = self._memory.fields(entry, _ENCLAVE_ENTRY)
+            entry, base, first_thread, flags, name_address, peak_heap_address, version = fields
+            if version == _VERSION and flags & _IS_DEBUG and name_address:
+                path = Path(f"/proc/{self._pid}/cwd", self._memory.string(name_address)).resolve()
+                yield LoadedEnclave(
+                    base=base,
+                    first_thread=first_thread,
+                    path=os.fsencode(path),
+                    peak_heap_address=peak_heap_address,
+                )
 
     def peak_heap_bytes(self, enclave: LoadedEnclave) -> int | None:
-        return self._memory.word(enclave.peak_heap) if enclave.peak_heap else None
+        if not enclave.peak_heap_address:
+            return None
+        return self._memory.word(enclave.peak_heap_address)
 
-    def _data_of(self, enclave: LoadedEnclave, tcs: int) -> int:
-        return enclave.base + self._memory.fields(tcs, _TCS)[2]
+    def _thread_data(self, enclave: LoadedEnclave, tcs: int) -> int:
+        return enclave.base + self._memory.word(tcs + _TCS_DATA_OFFSET)
 
-    def in_ocall(self, enclave: LoadedEnclave, thread: int) -> Registers | None:
-        """Of the caller of the OCALL that this thread is in."""
-        entry = enclave.threads
-        for _ in range(_MOST_LISTED):
+    def ocall_caller(self, enclave: LoadedEnclave, *, tid: int) -> FrameRegisters | None:
+        """Return the registers of the code that made a thread's OCALL, or None if it is in none."""
+        entry = enclave.first_thread
+        for _ in range(_MOST_ENTRIES):
             if not entry:
                 break
-            entry, tcs, is_in_ocall, owner = self._memory.fields(entry, _THREAD)
-            if is_in_ocall and owner == thread:
-                context = self._memory.word(self._data_of(enclave, tcs) + _LAST_SP)
-                frame = self._memory.word(context + _OCALL_FRAME_POINTER)
-                pc, link = self._memory.fields(frame, _FRAME)
-                return pc - 1, frame + 16, link
+            entry, tcs, ocall_frame, entry_tid = self._memory.fields(entry, _THREAD_ENTRY)
+            if ocall_frame and entry_tid == tid:
+                context = self._memory.word(self._thread_data(enclave, tcs) + _DATA_OCALL_CONTEXT)
+                frame = self._memory.word(context + _CONTEXT_FRAME_POINTER)
+                callers_fp, return_address = self._memory.fields(frame, _FRAME)
+                # One byte before the return address lies within the call instruction.
+                return FrameRegisters(pc=return_address - 1, sp=frame + _FRAME_BYTES, fp=callers_fp)
         return None
 
-    def after_aex(self, enclave: LoadedEnclave, tcs: int) -> Registers:
-        saved = self._memory.word(self._data_of(enclave, tcs) + _FIRST_REGISTERS)
-        pc, sp, fp = self._memory.fields(saved, _SAVED)
-        return pc, sp, fp
+    def saved_by_aex(self, enclave: LoadedEnclave, *, tcs: int) -> FrameRegisters:
+        """Return the registers that the CPU saved when an interrupt took a thread out."""
+        saved = self._memory.word(self._thread_data(enclave, tcs) + _DATA_SAVED_REGISTERS)
+        pc, sp, fp = self._memory.fields(saved, _SAVED_REGISTERS)
+        return FrameRegisters(pc=pc, sp=sp, fp=fp)

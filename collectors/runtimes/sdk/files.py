@@ -1,28 +1,55 @@
-"""What the files of an SDK program say: the names of its calls, and its enclave's layout."""
+"""Reads the names of an SDK program's calls, and the sizes of its enclave, from its ELF files.
+
+The SDK generates the code on both sides of each call from the enclave's interface file, the EDL.
+The names are recovered from the symbols of that code.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import struct
-from collections.abc import Iterator
 from functools import cache, cached_property
 from pathlib import PurePath
+from typing import NamedTuple
 
 from ....core.units import PAGE_BYTES
 from ...stacks.languages.reading import GARBAGE, Binary
 from ...stacks.naming import storable
 
-_RELATIVE = 8  # R_X86_64_RELATIVE
-# common/inc/internal/metadata.h
-_MAGIC = struct.pack("<Q", 0x86A80294635D0E4C)
-_METADATA = struct.Struct("<40xQ1832xII")  # the enclave's size, and where the layout is
-_ENTRY, _IS_GROUP, _ENTRY_BYTES = struct.Struct("<HHI"), 1 << 12, 32
-_HEAP, _TCS, _STACK, _THREADS = (1, 2), 4, (7, 8), _IS_GROUP | 9
+_R_X86_64_RELATIVE = 8
+_RELOCATION = struct.Struct("<QQq")
+_OCALL_TABLE_PREFIX = "ocall_table_"
+
+# The following come from the SDK's metadata.h. A signed enclave's metadata begins with a magic
+# number, and gives the offset and size of a table that lays out the enclave's memory.
+_METADATA_MAGIC = struct.pack("<Q", 0x86A80294635D0E4C)
+_METADATA = struct.Struct("<1880xII")
+# An entry of that table has an id and an amount, which is in pages, or in repeats for a group.
+_LAYOUT_ENTRY = struct.Struct("<H2xI")
+_LAYOUT_ENTRY_BYTES = 32
+_HEAP_IDS = (1, 2)
+_TCS_ID = 4
+_STACK_IDS = (7, 8)
+_THREAD_GROUP_ID = 1 << 12 | 9
+
+
+class EnclaveSizes(NamedTuple):
+    """The sizes with which an enclave is built. Each TCS allows one thread, with one stack."""
+
+    built_bytes: int
+    heap_bytes: int
+    stack_bytes: int
+    tcs_count: int
+
+
+def _without_suffix(symbol: str) -> str:
+    """Remove the suffix that a compiler gives to a copy of a function, such as `.part.0`."""
+    return symbol.partition(".")[0]
 
 
 class ElfFile:
-    """One that cannot be read says nothing."""
+    """An enclave or a host program. If the file cannot be read, its methods find nothing."""
 
     def __init__(self, path: str) -> None:
         self._binary: Binary | None = None
@@ -30,81 +57,110 @@ class ElfFile:
             self._binary = Binary(path)
 
     @cached_property
-    def _names(self) -> dict[int, str]:
+    def _symbols_by_address(self) -> dict[int, str]:
         symbols = self._binary.symbols("") if self._binary else {}
         return {address: name for name, (address, size) in symbols.items() if size}
 
-    def ocall(self, bridge: int) -> str | None:
-        """A bridge is called `EDL_function`, and the table of them `ocall_table_EDL`."""
-        edls = (
-            n.removeprefix("ocall_table_")
-            for n in self._names.values()
-            if n.startswith("ocall_table_")
-        )
-        name = _plain(self._names.get(bridge, ""))
-        prefix = max((f"{edl}_" for edl in edls if name.startswith(f"{edl}_")), key=len, default="")
-        return name.removeprefix(prefix) or None
+    @cached_property
+    def _bridge_prefixes(self) -> list[str]:
+        """The prefix `EDL_` for each of the file's tables of OCALLs, named `ocall_table_EDL`."""
+        return [
+            symbol.removeprefix(_OCALL_TABLE_PREFIX) + "_"
+            for symbol in self._symbols_by_address.values()
+            if symbol.startswith(_OCALL_TABLE_PREFIX)
+        ]
+
+    def ocall_name(self, bridge_address: int) -> str | None:
+        """Name an OCALL by its bridge, the generated function `EDL_NAME` that calls the user's."""
+        symbol = _without_suffix(self._symbols_by_address.get(bridge_address, ""))
+        matching = [prefix for prefix in self._bridge_prefixes if symbol.startswith(prefix)]
+        return symbol.removeprefix(max(matching, key=len, default="")) or None
 
     @cached_property
-    def _pointers(self) -> dict[int, int]:
-        """An enclave is position-independent, so its pointers are in its relocations."""
+    def _pointers_by_address(self) -> dict[int, int]:
+        """An enclave is position-independent, so the values of its pointers are in relocations."""
         assert self._binary
         _, offset, size = self._binary.sections.get(".rela.dyn", (0, 0, 0))
-        entries = struct.iter_unpack("<QQq", self._binary.bytes[offset : offset + size])
-        return {at: target for at, kind, target in entries if kind == _RELATIVE}
+        relocations = _RELOCATION.iter_unpack(self._binary.bytes[offset : offset + size])
+        return {
+            address: target for address, kind, target in relocations if kind == _R_X86_64_RELATIVE
+        }
 
-    def ecall(self, index: int) -> str | None:
-        """The table has a count, and then 16 bytes for each function, which is `sgx_NAME`."""
-        table = next((at for at, name in self._names.items() if name == "g_ecall_table"), None)
+    @cached_property
+    def _ecall_table(self) -> int | None:
+        for address, symbol in self._symbols_by_address.items():
+            if symbol == "g_ecall_table":
+                return address
+        return None
+
+    def ecall_name(self, index: int) -> str | None:
+        """Name an ECALL by its entry in the enclave's table, which points to `sgx_NAME`."""
+        if not self._ecall_table:
+            return None
         with contextlib.suppress(*GARBAGE):
-            target = self._pointers.get(table + 8 + 16 * index, 0) if table else 0
-            return _plain(self._names.get(target, "")).removeprefix("sgx_") or None
+            # The table has a count of 8 bytes, and then 16 bytes for each ECALL.
+            function = self._pointers_by_address.get(self._ecall_table + 8 + 16 * index, 0)
+            symbol = _without_suffix(self._symbols_by_address.get(function, ""))
+            return symbol.removeprefix("sgx_") or None
         return None
 
     @cached_property
     def image_bytes(self) -> int:
+        """The size of the file's code and data in memory."""
         sections = self._binary.sections.values() if self._binary else ()
-        return int(max((at + size for at, _, size in sections if at), default=0))
+        return int(max((address + size for address, _, size in sections if address), default=0))
 
-    def _entries(self, start: int, size: int) -> Iterator[tuple[int, int]]:
-        assert self._binary
-        for at in range(start, start + size, _ENTRY_BYTES):
-            kind, _, amount = _ENTRY.unpack_from(self._binary.bytes, at)
-            yield kind, amount
+    def _layout_entries(self) -> list[tuple[int, int]]:
+        """Return the id and amount of each entry that lays out a signed enclave."""
+        if not self._binary:
+            return []
+        metadata = self._binary.find(".note.sgxmeta", _METADATA_MAGIC)
+        if metadata < 0:
+            return []
+        offset, size = _METADATA.unpack_from(self._binary.bytes, metadata)
+        positions = range(metadata + offset, metadata + offset + size, _LAYOUT_ENTRY_BYTES)
+        return [_LAYOUT_ENTRY.unpack_from(self._binary.bytes, position) for position in positions]
 
-    def layout(self) -> tuple[int, int, int, int] | None:
-        """The bytes that are built, those of the heap and of each stack, and the number of TCSs."""
-        with contextlib.suppress(*GARBAGE):
-            if not self._binary or (start := self._binary.find(".note.sgxmeta", _MAGIC)) < 0:
-                return None
-            _, offset, size = _METADATA.unpack_from(self._binary.bytes, start)
-            entries = list(self._entries(start + offset, size))
-            first = dict(reversed(entries))
-            heap, stack = (
-                PAGE_BYTES * sum(first.get(k, 0) for k in kinds) for kinds in (_HEAP, _STACK)
-            )
-            slots = sum(
-                1 if kind == _TCS else amount * (kind == _THREADS) for kind, amount in entries
-            )
-            return self.image_bytes + heap + slots * stack, heap, stack, slots
-        return None
-
-
-def _plain(symbol: str) -> str:
-    return symbol.partition(".")[0]
+    def enclave_sizes(self) -> EnclaveSizes | None:
+        """Return the sizes from a signed enclave's metadata, or None if it has none."""
+        try:
+            entries = self._layout_entries()
+        except GARBAGE:
+            return None
+        if not entries:
+            return None
+        first_amounts: dict[int, int] = {}
+        tcs_count = 0
+        for entry_id, amount in entries:
+            first_amounts.setdefault(entry_id, amount)
+            if entry_id == _TCS_ID:
+                tcs_count += 1
+            elif entry_id == _THREAD_GROUP_ID:
+                tcs_count += amount
+        heap_bytes = PAGE_BYTES * sum(first_amounts.get(entry_id, 0) for entry_id in _HEAP_IDS)
+        stack_bytes = PAGE_BYTES * sum(first_amounts.get(entry_id, 0) for entry_id in _STACK_IDS)
+        return EnclaveSizes(
+            built_bytes=self.image_bytes + heap_bytes + tcs_count * stack_bytes,
+            heap_bytes=heap_bytes,
+            stack_bytes=stack_bytes,
+            tcs_count=tcs_count,
+        )
 
 
 @cache
-def _opened(path: bytes, modified_ns: int) -> ElfFile:
+def _open_version(path: bytes, modified_ns: int) -> ElfFile:
+    """The time is only part of the cache's key, so that a file that was rebuilt is read again."""
     return ElfFile(os.fsdecode(path))
 
 
-def opened(path: bytes) -> ElfFile:
+def open_elf(path: bytes) -> ElfFile:
+    """Return the file at a path, which is read only once unless it changes."""
     modified_ns = 0
     with contextlib.suppress(OSError):
         modified_ns = os.stat(path).st_mtime_ns  # noqa: PTH116
-    return _opened(path, modified_ns)
+    return _open_version(path, modified_ns)
 
 
 def base_name(path: bytes) -> str:
+    """Return the last part of a path, as text that a recording can store."""
     return storable(PurePath(os.fsdecode(path)).name)

@@ -1,78 +1,110 @@
-"""The memory that is shared with the SDK's probe. probe/sdk/shared.h explains each field."""
+"""The memory that sgxprof shares with the probe, its library in a program of Intel's SDK.
+
+The structures mirror those in probe/sdk/shared.h, which explains each field. A thread slot holds
+the counts of one thread, and is passed on to another when that ends. A call's id is the index of
+its record.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import mmap
 import os
-from ctypes import Structure, c_char, c_uint32, c_uint64, sizeof
+from collections import Counter
+from ctypes import Structure, c_char, c_uint64, sizeof
 
+from ....core.probed import Calls
 from ...running import shared_memory
-from ...running.shared_memory import padded, words
+from ...running.shared_memory import BINS, Doorbell, SlotBase, padded_to_pages, uint64_fields
 
-CALLS = 1024
+MOST_CALLS = 1024
+# These are the kinds of call, and the places where a thread can be.
 ECALL, OCALL, SWITCHLESS_ECALL, SWITCHLESS_OCALL = range(4)
 OUTSIDE, INSIDE, IN_OCALL = range(3)
 LIMITS = "1,024 distinct calls, 1,024 threads, 64 enclave files or 256 enclaves at once"
 
-_ENCLAVES, _LANES, _BINS, _PATH_BYTES = 64, 1024, 160, 1024
-_FUTEX, _WAIT, _WAKE = 202, 0, 1
+_ENCLAVES = 64
+_SLOTS = 1024
+_PATH_BYTES = 1024
+_SYS_FUTEX = 202
+_FUTEX_WAIT = 0
+_FUTEX_WAKE = 1
 _libc = ctypes.CDLL(None)
 
 
 class EnclaveRecord(Structure):
+    """`struct sdk_enclave`, which stands for all enclaves that were made from one file."""
+
     _fields_ = (
-        *words("is_debug created creating_ns first_ns out_of_tcs"),
+        *uint64_fields("is_debug created creating_ns first_ns out_of_tcs"),
         ("switchless", c_uint64 * 2 * 2),
-        *((name, c_char * _PATH_BYTES) for name in ("path", "runtime", "host")),
+        ("path", c_char * _PATH_BYTES),
+        ("runtime", c_char * _PATH_BYTES),
+        ("host", c_char * _PATH_BYTES),
     )
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the enclave runs in the SDK's simulation mode, which has its own runtime."""
+        return b"_sim" in self.runtime.rpartition(b"/")[2]
 
 
 class CallRecord(Structure):
-    _fields_ = words("enclave kind index bridge")
+    """`struct sdk_call`, which describes one ECALL or OCALL of an enclave."""
+
+    _fields_ = uint64_fields("enclave kind index bridge")
 
 
 class SdkSlotRecord(Structure):
-    _fields_ = padded(
+    """`struct sdk_slot`, which has the counts of one thread slot."""
+
+    _fields_ = padded_to_pages(
         [
-            *words("pid tid threads place since_ns inside_ns held_ns"),
+            ("pid", c_uint64),
+            ("base", SlotBase),
+            *uint64_fields("place since_ns inside_ns"),
             ("site", c_uint64 * 3),
-            *(("asking", c_uint32), ("call", c_uint32)),
-            *words("weight self_ns"),
-            ("calls", c_uint64 * 2 * CALLS),
-            ("asked", c_uint64 * CALLS),
-            ("bins", c_uint64 * _BINS * CALLS),
+            ("calls", c_uint64 * 2 * MOST_CALLS),
+            ("asked", c_uint64 * MOST_CALLS),
+            ("bins", c_uint64 * BINS * MOST_CALLS),
         ]
     )
 
 
 class SdkSharedRecord(Structure):
+    """`struct sdk_shared`, which is the whole of the shared memory."""
+
     _fields_ = (
-        *padded(
+        *padded_to_pages(
             [
-                *words("trouble takes_stacks overflowed enclaves_used calls_used lanes_used"),
-                *words("saw_foreign_ids"),
-                *(("doorbell", c_uint32), ("unanswered", c_uint32)),
+                *uint64_fields("trouble takes_stacks overflowed enclaves_used calls_used"),
+                *uint64_fields("slots_used saw_foreign_ids"),
+                ("doorbell", Doorbell),
                 ("enclave_keys", c_uint64 * _ENCLAVES),
-                ("call_keys", c_uint64 * CALLS),
+                ("call_keys", c_uint64 * MOST_CALLS),
                 ("enclaves", EnclaveRecord * _ENCLAVES),
-                ("calls", CallRecord * CALLS),
+                ("calls", CallRecord * MOST_CALLS),
             ]
         ),
-        ("lanes", SdkSlotRecord * _LANES),
+        ("slots", SdkSlotRecord * _SLOTS),
     )
 
 
 def limit_problem() -> str | None:
-    """Says which resource limit rules the probe out, if any does."""
+    """Say which resource limit rules the probe out, if any does."""
     return shared_memory.limit_problem(sizeof(SdkSharedRecord))
 
 
 class SdkProbeMemory:
-    def __init__(self, takes_stacks: bool) -> None:
+    """Creates the shared memory, reads it, and answers the threads that wait in it.
+
+    The properties return views of the records that are in use, which the probe goes on changing.
+    """
+
+    def __init__(self, *, takes_stacks: bool) -> None:
         self.fd = shared_memory.create(sizeof(SdkSharedRecord))
-        self._bytes = mmap.mmap(self.fd, sizeof(SdkSharedRecord))
-        self.shared = SdkSharedRecord.from_buffer(self._bytes)
+        self._mapping = mmap.mmap(self.fd, sizeof(SdkSharedRecord))
+        self.shared = SdkSharedRecord.from_buffer(self._mapping)
         self.shared.takes_stacks = takes_stacks
 
     @property
@@ -81,30 +113,53 @@ class SdkProbeMemory:
 
     @property
     def calls(self) -> list[CallRecord]:
-        return list(self.shared.calls[: min(self.shared.calls_used, CALLS)])
+        return list(self.shared.calls[: min(self.shared.calls_used, MOST_CALLS)])
 
     @property
-    def lanes(self) -> list[SdkSlotRecord]:
-        return list(self.shared.lanes[: min(self.shared.lanes_used, _LANES)])
+    def slots(self) -> list[SdkSlotRecord]:
+        return list(self.shared.slots[: min(self.shared.slots_used, _SLOTS)])
 
-    def wait(self, rung: int, seconds: float) -> None:
-        """Until the doorbell has another value."""
-        limit = (ctypes.c_long * 2)(0, int(min(max(seconds, 0), 0.9) * 1e9))
-        _libc.syscall(
-            _FUTEX, ctypes.byref(self.shared, SdkSharedRecord.doorbell.offset), _WAIT, rung, limit
-        )
+    def read_calls(self) -> list[dict[int, Calls]]:
+        """Copy the counts of each thread slot, by the id of the call."""
+        call_count = len(self.calls)
+        calls_by_slot = []
+        for slot in self.slots:
+            calls_by_id = {}
+            for call, (count, self_ns) in enumerate(slot.calls[:call_count]):
+                if count:
+                    bins = shared_memory.read_histogram(slot.bins[call])
+                    calls_by_id[call] = Calls(count=count, host_s=self_ns / 1e9, bins=bins)
+            calls_by_slot.append(calls_by_id)
+        return calls_by_slot
+
+    def read_asked_weights(self) -> Counter[int]:
+        """Return, for each call's id, how many calls the stacks that were asked for stand for."""
+        call_count = len(self.calls)
+        weights = Counter[int]()
+        for slot in self.slots:
+            weights.update(dict(enumerate(slot.asked[:call_count])))
+        return weights
+
+    def wait_for_doorbell(self, *, rings: int, timeout_s: float) -> None:
+        """Wait until the doorbell's count differs from `rings`, but for less than a second."""
+        timeout_ns = int(min(max(timeout_s, 0), 0.9) * 1e9)
+        timespec = (ctypes.c_long * 2)(0, timeout_ns)
+        _libc.syscall(_SYS_FUTEX, ctypes.byref(self.shared.doorbell), _FUTEX_WAIT, rings, timespec)
 
     @staticmethod
-    def release(lane: SdkSlotRecord) -> None:
-        lane.asking = 0
-        _libc.syscall(_FUTEX, ctypes.byref(lane, SdkSlotRecord.asking.offset), _WAKE, 1)
+    def release(slot: SdkSlotRecord) -> None:
+        """Let a thread that waits for its stack to be read go on."""
+        request = slot.base.request
+        request.state = 0
+        _libc.syscall(_SYS_FUTEX, ctypes.byref(request), _FUTEX_WAKE, 1)
 
-    def dismiss(self) -> None:
-        """Releases every thread that waits, and tells the probe not to ask again."""
-        self.shared.unanswered = True
-        for lane in self.lanes:
-            self.release(lane)
+    def stop_answering(self) -> None:
+        """Release every thread that waits, and tell the probe not to ask again."""
+        self.shared.doorbell.unanswered = True
+        for slot in self.slots:
+            self.release(slot)
 
     def close(self) -> None:
-        self._bytes.madvise(mmap.MADV_REMOVE)
+        """Give the pages back. The mapping itself goes when the last view of it does."""
+        self._mapping.madvise(mmap.MADV_REMOVE)
         os.close(self.fd)

@@ -1,163 +1,131 @@
-"""Counts and stacks of loaders that run without the probe, read through /proc/PID/mem."""
+"""The session for a Gramine program that is running already, as with `record --pid`.
+
+Nothing can be preloaded into such a program, so there is no probe. Instead the session reads the
+counters that Gramine's loader (the untrusted process around each enclave) keeps for each thread. In
+a debug enclave it also stops each running thread now and then, to read its stack.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import random
-import struct
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
-from .....core.facts import Counters, EvidenceKind
-from .....core.stacks import Profile
+from .....core.facts import Counters
 from .....core.statistics import Estimate
 from .....core.timeline import Ending, ThreadEnd
 from .....manifests.install import Install
 from .....manifests.manifest import Manifest
-from .... import _native
+from ...._native import Unwinder
+from ....probing.session import ProbeSession
+from ....probing.snapshot import LiveCounts
 from ....running import namespaces, usage
-from ..layout import INFO_ADDRESS, INFO_THREADS, Layout
+from ....running.execution import RunResult
+from ..layout import Layout
 from ..loader import origin
-from .memory import TICK
-from .profiles import Profiles
+from .memory import AEXS, ASYNC_SIGNALS, EENTERS, EEXITS, SYNC_SIGNALS, TICK
+from .profiles import ProfileAssembler
+from .running_loader import HostThread, RunningLoader
 from .thread_states import state_of
 
-_AT_ENTRY = 9
-_COUNTERS, _EEXITS = struct.Struct("5Q"), 1
 _SHORTEST_PAUSE_S = 0.005
-# A thread is stopped while its stack is read, which may take one part in so many of the time.
-_PARTS = 20
+_LONGEST_PAUSE_S = 0.1
+# The pause after a stack is this many times as long as its thread was stopped for it.
+_PAUSE_PER_STOP = 20
+# Listing child processes reads all of /proc, so it is done only this often.
+_LISTING_S = 0.25
+_ENDED_THREADS = (
+    "Threads ended while the enclave was observed. The counts lack their last few "
+    "milliseconds, and any thread that lived for less."
+)
 
 
-class HostThread(NamedTuple):
-    tid: int  # in sgxprof's PID namespace
-    tcs: int
-    own_tid: int  # in the loader's
+def process_family(process: psutil.Process) -> list[psutil.Process]:
+    """Return a process with all its descendants, or nothing if it has ended."""
+    try:
+        return [process, *process.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
 
 
-class Loader:
-    """Raises OSError if the process may not be read, or is not laid out as its version says."""
+@dataclass(kw_only=True)
+class _WatchedThread:
+    """What is known about one living thread."""
 
-    def __init__(self, pid: int, layout: Layout, stopper: _native.Unwinder) -> None:
-        self._stopper = stopper
-        self.pid, self._layout, self._at = pid, layout, layout.offsets
-        vector = dict(struct.iter_unpack("2Q", Path(f"/proc/{pid}/auxv").read_bytes()))
-        self._bias = vector.get(_AT_ENTRY, 0) - layout.entry
-        self._memory = Path(f"/proc/{pid}/mem").open("rb", buffering=0)  # noqa: SIM115
-        self._tcbs: dict[HostThread, int] = {}
-        self._thread_ids = namespaces.ThreadIds(pid)
-        try:
-            if self._word(INFO_ADDRESS + self._at["info_aep"]) != self._symbol(
-                "async_exit_pointer"
-            ):
-                raise OSError("it is not laid out as its version says")
-        except OSError:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._memory.close()
-
-    def _read(self, address: int, size: int) -> bytes:
-        if len(data := os.pread(self._memory.fileno(), size, address % (1 << 63))) < size:
-            raise OSError("it has ended")
-        return data
-
-    def _word(self, address: int) -> int:
-        return int.from_bytes(self._read(address, 8), "little")
-
-    def _symbol(self, name: str) -> int:
-        return int(self._bias) + self._layout.symbols[name][0]
-
-    def _taken_slots(self) -> dict[int, int]:
-        """Return the loader's own id for the thread in each slot that has one."""
-        tids = memoryview(self._read(INFO_ADDRESS + self._at["info_tids"], 4 * INFO_THREADS))
-        return {index: tid for index, tid in enumerate(tids.cast("i").tolist()) if tid}
-
-    def threads(self) -> list[HostThread]:
-        listed, living = self._taken_slots(), self._thread_ids.current()
-        size = 8 * (max(listed, default=0) + 1)
-        slots = memoryview(self._read(INFO_ADDRESS + self._at["info_tcs"], size)).cast("Q")
-        found = [
-            HostThread(tid=living[own_tid], tcs=slots[index], own_tid=own_tid)
-            for index, own_tid in listed.items()
-            if own_tid in living
-        ]
-        self._tcbs = {thread: self._tcbs[thread] for thread in found if thread in self._tcbs}
-        return found
-
-    def has_free_slot(self) -> bool:
-        slots = self._read(INFO_ADDRESS + self._at["info_tcs"], 8 * INFO_THREADS)
-        return sum(map(bool, memoryview(slots).cast("Q"))) > len(self._taken_slots())
-
-    def _find_tcb(self, thread: HostThread) -> int:
-        """Before 1.8 only the thread's own register has it."""
-        if (offset := self._at.get("thread_map_tcb")) is None:
-            *_, gs_base = self._stopper.stop_thread(self.pid, thread.tid)
-            self._stopper.resume_thread()
-            return gs_base
-        count = min(self._word(self._symbol("g_enclave_thread_num")), INFO_THREADS)
-        entries = self._read(self._word(self._symbol("g_enclave_thread_map")), count * (offset + 8))
-        tcbs = dict(struct.iter_unpack(f"I{offset - 4}xQ", entries))
-        return int(tcbs.get(thread.own_tid, 0))
-
-    def counters(self, thread: HostThread) -> tuple[int, ...] | None:
-        """None for a thread that is just coming or going."""
-        with contextlib.suppress(OSError):
-            tcb = self._tcbs.get(thread) or self._find_tcb(thread)
-            block = self._read(tcb, self._at["tcb_counters"] + _COUNTERS.size)
-            words = memoryview(block).cast("Q")
-            if (words[0], words[self._at["tcb_tcs"] // 8]) == (tcb, thread.tcs):
-                self._tcbs[thread] = tcb
-                return _COUNTERS.unpack_from(block, self._at["tcb_counters"])
-        return None
+    counters: tuple[int, ...]  # The loader's counters had these values at the last reading.
+    cpu_before_ns: int  # It had used this much CPU time when it was first seen.
+    last_ocall_s: float  # It was last seen to have made an OCALL at this monotonic time.
+    last_stack: int | None = None  # This is an index into the unwinder's stacks.
 
 
-class AttachedSampler:
-    """With the manifest of a debug enclave, it takes stacks too. Its first look starts the counts."""
+def _live_counts_of(gains: Counter[int]) -> LiveCounts:
+    return LiveCounts(
+        ocalls=gains[EEXITS], eenters=gains[EENTERS], aexs=gains[AEXS], traps=gains[SYNC_SIGNALS]
+    )
 
-    def __init__(self, layout: Layout, debug: Manifest | None, pid: int) -> None:
-        self.ended_threads = 0  # whose last moments are in no count
+
+class AttachedSession(ProbeSession):
+    """Follows a loader and the loaders of its child enclaves. Use `attach` to make one."""
+
+    def __init__(
+        self, process: psutil.Process, *, layout: Layout, stacks_manifest: Manifest | None
+    ) -> None:
+        """Raise OSError if the loader cannot be read. Stacks need a debug enclave's manifest."""
+        super().__init__()
+        self._process = process
         self._layout = layout
-        self._unwinder = layout.unwinder(debug, attached_pid=pid) if debug else None
-        self._stopper = self._unwinder or _native.Unwinder()
-        self._loaders: dict[int, Loader] = {}
-        self._latest: dict[tuple[int, HostThread], tuple[int, ...]] = {}
-        self._sums: dict[int, list[int]] = defaultdict(lambda: [0] * 5)
-        self._looks, self._generation, self._started = 0, 0, time.monotonic()
-        self._called: dict[
-            tuple[int, HostThread], float
-        ] = {}  # when each was last seen to have made an OCALL
-        self._ran_ns: dict[tuple[int, HostThread], int] = {}  # before it was first seen
-        self._asked = Counter[tuple[int, int]]()  # stacks, by pid and event
-        self._last_stacks: dict[tuple[int, HostThread], int | None] = {}
-        self._stuck: tuple[list[int], list[int]] = [], []
-        if self._unwinder:
+        self._unwinder: Unwinder | None = None
+        if stacks_manifest:
+            self._unwinder = layout.unwinder(stacks_manifest, attached_pid=process.pid)
             self._unwinder.set_in_load(True)
+        self._stopper = self._unwinder or Unwinder()
+        self._loaders = {
+            process.pid: RunningLoader(process.pid, layout=layout, stopper=self._stopper)
+        }
+        self._threads: dict[tuple[int, HostThread], _WatchedThread] = {}
+        # For each pid, this has what the counters have gained, by their position.
+        self._gains: dict[int, Counter[int]] = defaultdict(Counter)
+        self._is_counting = False
+        self._has_lost_threads = False
+        # The unwinder checks a process's mappings again whenever this number changes.
+        self._listings = 0
+        self._stacks_asked = Counter[tuple[int, int]]()  # The key is a pid and TICK.
+        # `note_thread_states` fills in the next three.
+        self._ending: Ending | None = None
+        self._running_stacks: list[int] = []
+        self._blocked_stacks: list[int] = []
 
-    def join(self, pid: int) -> None:
-        """Raises OSError as `Loader` does."""
-        if pid not in self._loaders:
-            self._loaders[pid] = Loader(pid, self._layout, self._stopper)
+    def _start(self) -> None:
+        with self._lock:
+            self._find_children()
+            # This first reading gives the values that the counts start from.
+            self._read_counters()
+            self._is_counting = True
+        self._repeat(self._find_children, first_pause_s=_LISTING_S)
+        self._repeat(self._sample, first_pause_s=0)
 
-    def find(self, pids: Iterable[int]) -> None:
-        """A child that is still being built is joined at a later call."""
-        self._generation += 1
-        for pid in pids:
+    def _find_children(self) -> float:
+        """Open the loaders that are new. One that is still building is opened at a later call."""
+        self._listings += 1
+        for member in process_family(self._process):
+            if member.pid in self._loaders:
+                continue
             with contextlib.suppress(OSError):
-                if Path(f"/proc/{pid}/exe").samefile(self._layout.loader):
-                    self.join(pid)
+                if Path(f"/proc/{member.pid}/exe").samefile(self._layout.loader):
+                    self._loaders[member.pid] = RunningLoader(
+                        member.pid, layout=self._layout, stopper=self._stopper
+                    )
+        return _LISTING_S
 
-    def look(self) -> float:
-        """Returns how long to pause. That varies, or it could keep step with the program."""
-        before, self._latest, held_s = self._latest, {}, 0.0
+    def _read_counters(self) -> None:
+        """Add what each thread's counters have gained, and forget what has ended."""
+        living = set()
         for pid, loader in list(self._loaders.items()):
             try:
                 threads = loader.threads()
@@ -165,105 +133,163 @@ class AttachedSampler:
                 self._loaders.pop(pid).close()
                 continue
             for thread in threads:
-                if not (now := loader.counters(thread)):
-                    continue
-                self._latest[pid, thread] = now
-                then = before.get((pid, thread), (0,) * len(now) if self._looks else now)
-                sums = zip(self._sums[pid], now, then, strict=True)
-                self._sums[pid] = [so_far + late - early for so_far, late, early in sums]
-                started, is_running = time.monotonic(), usage.is_running(pid, thread.tid)
-                if (pid, thread) not in before:
-                    self._ran_ns[pid, thread] = usage.scheduled_ns(pid, thread.tid)[0]
-                if now[_EEXITS] != then[_EEXITS]:
-                    self._called[pid, thread] = started
-                if self._unwinder and is_running:
-                    taken = self._unwinder.take(
-                        pid, thread.tid, thread.tcs, True, TICK, 1, self._generation
-                    )
-                    self._last_stacks[pid, thread] = taken
-                    self._asked[pid, TICK] += 1
-                    held_s = max(time.monotonic() - started, held_s)
-        self._looks += 1
-        self.ended_threads += len(before.keys() - self._latest.keys())
-        pause_s = min(_PARTS * held_s, _PARTS * _SHORTEST_PAUSE_S)
-        return max(pause_s, _SHORTEST_PAUSE_S) * random.uniform(0.5, 1.5)
+                living.add((pid, thread))
+                if counters := loader.counters(thread):
+                    self._add_gains(pid, thread, counters)
+        for key in self._threads.keys() - living:
+            del self._threads[key]
+            self._has_lost_threads = True
 
-    def ending(self) -> Ending:
-        now = time.monotonic()
-        found = Ending(age_s=now - self._started, has_free_slot=False)
-        for pid, thread in self._latest:
-            state, quiet_s = (
-                state_of(pid, thread.tid),
-                now - self._called.get((pid, thread), self._started),
+    def _add_gains(self, pid: int, thread: HostThread, counters: tuple[int, ...]) -> None:
+        if (pid, thread) not in self._threads:
+            # A thread that began after the session did is counted from zero.
+            self._threads[pid, thread] = _WatchedThread(
+                counters=(0,) * len(counters) if self._is_counting else counters,
+                cpu_before_ns=usage.scheduled_ns(pid, thread.tid)[0],
+                last_ocall_s=time.monotonic(),
             )
-            unmoved_s = self._unwinder.unmoved_s(thread.tid) if self._unwinder else None
-            ran_ns = usage.scheduled_ns(pid, thread.tid)[0] - self._ran_ns[pid, thread]
-            share = ran_ns / 1e9 / (now - self._started)
-            found.threads.append(
-                ThreadEnd(
-                    pid=pid, state=state, quiet_s=quiet_s, cpu_share=share, unmoved_s=unmoved_s
-                )
-            )
-            stack = self._last_stacks.get((pid, thread))
-            if self._unwinder and state != "running":
-                stack = self._unwinder.take(
-                    pid, thread.tid, thread.tcs, False, 0, 0, self._generation
-                )
-            self._stuck[state != "running"].extend([] if stack is None else [stack])
-        with contextlib.suppress(OSError):
-            found.has_free_slot = all(loader.has_free_slot() for loader in self._loaders.values())
-        return found
+        watched = self._threads[pid, thread]
+        for position, value in enumerate(counters):
+            self._gains[pid][position] += value - watched.counters[position]
+        if counters[EEXITS] != watched.counters[EEXITS]:
+            watched.last_ocall_s = time.monotonic()
+        watched.counters = counters
 
-    @property
-    def counters(self) -> list[Counters]:
-        return [
+    def _take_stack(self, pid: int, thread: HostThread, *, is_running: bool) -> int | None:
+        """Read a thread's stack. Only that of a running thread counts as a sample of time."""
+        assert self._unwinder
+        event = TICK if is_running else 0
+        weight = 1 if is_running else 0
+        return self._unwinder.take(
+            pid, thread.tid, thread.tcs, is_running, event, weight, self._listings
+        )
+
+    def _sample(self) -> float:
+        """Read the counters and the stacks of running threads, and return how long to pause."""
+        self._read_counters()
+        longest_stop_s = 0.0
+        for (pid, thread), watched in self._threads.items():
+            started_s = time.monotonic()
+            if self._unwinder and usage.is_running(pid, thread.tid):
+                watched.last_stack = self._take_stack(pid, thread, is_running=True)
+                self._stacks_asked[pid, TICK] += 1
+                longest_stop_s = max(time.monotonic() - started_s, longest_stop_s)
+        pause_s = min(max(_PAUSE_PER_STOP * longest_stop_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        # A fixed pause could keep step with a loop of the program.
+        return pause_s * random.uniform(0.5, 1.5)
+
+    def _read_counts(self) -> tuple[LiveCounts, dict[int, LiveCounts]]:
+        if self._is_counting:
+            self._read_counters()
+        total = Counter[int]()
+        by_pid = {}
+        for pid, gains in self._gains.items():
+            total.update(gains)
+            if pid in self._loaders:
+                by_pid[pid] = _live_counts_of(gains)
+        return _live_counts_of(total), by_pid
+
+    def _problem(self) -> str | None:
+        if self._has_lost_threads:
+            return "the counts lack the last few milliseconds of the threads that have ended"
+        return None
+
+    def note_thread_states(self) -> None:
+        self._stop_tasks()
+        with self._lock:
+            self._read_counters()
+            threads = [self._note_thread_state(pid, thread) for pid, thread in self._threads]
+            has_free_slot = False
+            with contextlib.suppress(OSError):
+                has_free_slot = all(loader.has_free_slot() for loader in self._loaders.values())
+            self._ending = Ending(
+                age_s=self._elapsed_s(), threads=threads, has_free_slot=has_free_slot
+            )
+
+    def _note_thread_state(self, pid: int, thread: HostThread) -> ThreadEnd:
+        """Keep the stack that shows where a thread is, and return the rest of its state."""
+        watched = self._threads[pid, thread]
+        cpu_ns = usage.scheduled_ns(pid, thread.tid)[0] - watched.cpu_before_ns
+        thread_end = ThreadEnd(
+            pid=pid,
+            state=state_of(pid, thread.tid),
+            quiet_s=time.monotonic() - watched.last_ocall_s,
+            cpu_share=cpu_ns / 1e9 / self._elapsed_s(),
+            unmoved_s=self._unwinder.unmoved_s(thread.tid) if self._unwinder else None,
+        )
+        if thread_end.state == "running":
+            if watched.last_stack is not None:
+                self._running_stacks.append(watched.last_stack)
+        elif self._unwinder:
+            stack = self._take_stack(pid, thread, is_running=False)
+            if stack is not None:
+                self._blocked_stacks.append(stack)
+        return thread_end
+
+    def _detach(self) -> None:
+        if self._is_counting:
+            self._read_counters()
+        self._is_counting = False
+
+    def store_results(self, result: RunResult) -> None:
+        """Store the results in a run whose CPU time has been filled in already."""
+        self.raise_if_failed()
+        run = result.run
+        run.ending = self._ending
+        run.log.counters = [
             Counters(
                 pid=pid,
-                eenter=eenter,
-                eexit=eexit,
-                aex=aex,
-                sync_signals=sync_signals,
-                async_signals=async_signals,
+                eenter=gains[EENTERS],
+                eexit=gains[EEXITS],
+                aex=gains[AEXS],
+                sync_signals=gains[SYNC_SIGNALS],
+                async_signals=gains[ASYNC_SIGNALS],
             )
-            for pid, (eenter, eexit, aex, sync_signals, async_signals) in self._sums.items()
+            for pid, gains in self._gains.items()
         ]
+        if self._has_lost_threads:
+            result.warnings.append(_ENDED_THREADS)
+        if self._unwinder:
+            run.peak_bytes = {pid: peak for pid, peak, _ in self._unwinder.peaks() if peak}
+            self._store_profiles(self._unwinder, result)
 
-    @property
-    def peaks(self) -> dict[int, int]:
-        found = self._unwinder.peaks() if self._unwinder else []
-        return {pid: peak for pid, peak, _ in found if peak}
+    def _store_profiles(self, unwinder: Unwinder, result: RunResult) -> None:
+        assembler = ProfileAssembler(unwinder, paths={})
+        if not assembler.has_stacks:
+            return
+        assembler.match_counts(exact={}, asked=self._stacks_asked, ocall_kinds=[], in_load=True)
+        result.profiles |= assembler.build(
+            running=self._running_stacks, blocked=self._blocked_stacks
+        )
+        # Only running threads were sampled, so the samples divide the CPU time among them.
+        profile = result.profiles.get("time")
+        if profile and profile.samples:
+            profile.period_s = max(result.run.cpu_s or 0, _SHORTEST_PAUSE_S) / profile.samples
+            profile.sample_s = Estimate.exact(profile.period_s)
 
-    def profiles(self, cpu_s: float) -> dict[EvidenceKind, Profile]:
-        """Only running threads were sampled, so the samples share the CPU time out."""
-        if not (self._unwinder and (profiles := Profiles(self._unwinder, {}))):
-            return {}
-        profiles.complete(exact={}, asked=self._asked, kinds=[], in_load=True)
-        found = profiles.build(*self._stuck)
-        if (sampled := found.get("time")) and sampled.samples:
-            sampled.period_s = max(cpu_s, _SHORTEST_PAUSE_S) / sampled.samples
-            sampled.sample_s = Estimate.exact(sampled.period_s)
-        return found
-
-    def close(self) -> None:
+    def _close(self) -> None:
         for loader in self._loaders.values():
             loader.close()
 
 
-def watch(process: psutil.Process) -> AttachedSampler | str:
-    """Of one of Gramine's loaders. Or why there is none."""
-    pid, manifest = process.pid, origin(process)[1]
-    locate = functools.partial(namespaces.locate_file, pid)
-    if not (install := Install.of_loader(Path(process.cmdline()[0]), locate)):
+def attach(process: psutil.Process, *, takes_stacks: bool) -> AttachedSession | str:
+    """Return a session for one of Gramine's loaders, or the reason why there can be none.
+
+    Stacks are taken only if they are asked for and the enclave is a debug one.
+    """
+    locate = functools.partial(namespaces.locate_file, process.pid)
+    install = Install.of_loader(Path(process.cmdline()[0]), locate)
+    if not install:
         return "its loader is no part of an installed Gramine"
     layout = Layout.of(install, locate)
     if isinstance(layout, str):
         return layout
-    debug = manifest if manifest and manifest.get("sgx.debug", False) else None
-    onlooker = AttachedSampler(layout, debug, pid)
+    _, manifest = origin(process)
+    if not (takes_stacks and manifest and manifest.get("sgx.debug", False)):
+        manifest = None
     try:
-        onlooker.join(pid)
+        return AttachedSession(process, layout=layout, stacks_manifest=manifest)
     except PermissionError:
         return "its memory may not be read (that takes root, or kernel.yama.ptrace_scope = 0)"
     except OSError:
         return "it is still being built, or is not laid out as its version says"
-    return onlooker

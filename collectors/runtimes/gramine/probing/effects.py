@@ -1,6 +1,7 @@
-"""Finds what a Gramine program left behind, from the probe's counts.
+"""Finds what a Gramine program left behind, which decides whether it may be run again.
 
-An enclave reaches the host only through OCALLs, and the probe sees every one of them.
+An enclave reaches the host only through OCALLs. The probe, sgxprof's library in Gramine's loader,
+counts every one of them and the files that they use, so its counts show the program's effects.
 """
 
 import contextlib
@@ -21,14 +22,17 @@ _CLOCK_TICK_NS = 10_000_000
 
 
 def _reaches_other_programs(socket: FileUse) -> bool:
-    """A runtime may bind a socket to port 0, or only make one, to see what the network offers."""
+    """Tell whether a socket was really used.
+
+    A runtime may bind one to port 0, or only make one, to see what the network offers.
+    """
     if socket.path in ("[socket]", "[socket on port 0]"):
         return bool(socket.opens or socket.read_bytes or socket.written_bytes)
     return True
 
 
 def _was_made_since(path: str, started_ns: int) -> bool:
-    """Finds a file that was made and left empty, which shows in no count."""
+    """Tell whether a file is new. One that was made and left empty shows in no count."""
     with contextlib.suppress(OSError):
         status = os.stat(path)  # noqa: PTH116
         streams = (os.fstat(fd) for fd in (1, 2))
@@ -39,9 +43,10 @@ def _was_made_since(path: str, started_ns: int) -> bool:
 
 
 def find(counts: Probed, *, files: Iterable[FileUse], started_ns: int, is_whole: bool) -> Effects:
-    """`files` covers the whole run, and `counts` does so only if `is_whole`.
+    """Return the effects of a run that began at `started_ns`, by the time of day.
 
-    `started_ns` is the time of day at which the run began.
+    `files` covers the whole run. `counts` does so only if `is_whole`, and otherwise files are
+    assumed to have changed.
     """
     effects = Effects()
     kinds = counts.whole.calls.keys() | counts.workers.calls.keys()
@@ -56,7 +61,7 @@ def find(counts: Probed, *, files: Iterable[FileUse], started_ns: int, is_whole:
         elif use.path == FURTHER_FILES:
             effects.note_file()
         elif use.path.startswith("[") or is_harmless(use.path):
-            continue  # a standard stream, or one of Gramine's own pipes
+            continue  # A name in brackets is a standard stream, or one of Gramine's own pipes.
         elif use.path.startswith("/dev/shm/"):
             effects.note_beyond_files("used shared memory")
         elif use.written_bytes or _was_made_since(use.path, started_ns):
@@ -71,10 +76,12 @@ class EffectsBesideTheEnclave(Instrument):
     """
 
     def __init__(self, *, wrapper: list[str], manifest: Manifest) -> None:
-        self._wrapper, self._manifest = wrapper, manifest
+        self._wrapper = wrapper
+        self._manifest = manifest
 
     def finish(self, result: RunResult) -> None:
         if not wrappers_leave_nothing(self._wrapper):
             result.effects = None
         elif result.effects and self._manifest.get("sgx.profile.enable", "none") != "none":
+            # The loader itself writes the file of Gramine's own profiler.
             result.effects.note_file()

@@ -1,211 +1,252 @@
-"""Preloads the probe into Gramine's untrusted loader, and reads what it counts."""
+"""The session for a Gramine program that is launched with the probe.
+
+The probe is sgxprof's library in Gramine's loader, the untrusted process around each enclave. It
+counts into shared memory, and in a debug enclave it holds threads so that their stacks can be read.
+This module ties together the parts that read those counts, stacks and the timeline.
+"""
 
 from __future__ import annotations
 
 import threading
 import time
+from pathlib import Path
 
 from .....core.errors import RunError
 from .....core.timeline import Ending
 from .....manifests.manifest import Manifest
-from ....running import preloading, shared_memory, usage
-from ....running.execution import POLL_S, Instrument, RunResult
-from ....running.process import ProcessTree, Workspace
+from ...._native import Unwinder
+from ....probing.session import LaunchedSession
+from ....probing.snapshot import LiveCounts
+from ....running import shared_memory, usage
+from ....running.execution import RunResult
 from ..layout import Layout
 from . import effects
-from .counts import CountCollector, Totals
-from .memory import PERIOD_NS, TRAP, GramineProbeMemory
-from .profiles import Profiles
+from .counts import CountCollector, WindowTotals
+from .memory import PERIOD_S, GramineProbeMemory
+from .profiles import ProfileAssembler
 from .timeline import GramineTimelineRecorder
 
-_UPKEEP_MS = 250
+# The records of processes that have ended are freed this often, so that new ones find room.
+_UPDATE_S = 0.05
+# The thread that reads stacks also reads each enclave's peak memory this often.
+_PEAKS_MS = 250
+# The progress line calls a program that uses less CPU than this "waiting".
 _IDLE_CORES = 0.05
 _NOT_LOADED = (
     "the probe did not reach Gramine's loader, as when a wrapper clears LD_PRELOAD, or changes "
     "the user or the namespaces"
 )
+_NO_STACKS = (
+    "the enclave's memory could not be read, or does not hold the Gramine that is installed"
+)
 
 
-class GramineProbe(Instrument):
-    """With a manifest, which must be that of a debug enclave, it takes stacks too. With
-    `history`, the enclave's own, it keeps a timeline."""
-
-    poll_s = POLL_S / 2
+class GramineSession(LaunchedSession):
+    """Follows all the loaders that one command starts."""
 
     def __init__(
         self,
-        workspace: Workspace,
-        layout: Layout,
-        debug: Manifest | None,
-        history: Manifest | None = None,
         *,
+        layout: Layout,
+        link: Path,
+        stacks_manifest: Manifest | None = None,
+        timeline_manifest: Manifest | None = None,
         is_confined: bool = False,
     ) -> None:
+        """The session always counts, and does more for each manifest that it is given.
+
+        With `stacks_manifest` it takes stacks, for which the enclave must be a debug one. With
+        `timeline_manifest` it keeps a timeline. A program that `is_confined` runs under Landlock,
+        and so must inherit the shared memory instead of opening it.
+        """
+        super().__init__(library_name="_probe", link=link)
         self._is_confined = is_confined
-        self._started_ns = 0  # the time of day
-        self._memory = GramineProbeMemory(layout, takes_stacks=debug is not None)
-        self._gatherer = CountCollector(self._memory)
-        self._unwinder = layout.unwinder(debug) if debug else None
-        size_bytes = history.enclave_bytes if history and not history.edmm else None
-        self._historian = (
-            GramineTimelineRecorder(self._memory, self._unwinder, size_bytes) if history else None
-        )
+        self._memory = GramineProbeMemory(layout, takes_stacks=stacks_manifest is not None)
+        self._counts = CountCollector(self._memory)
+        self._unwinder = layout.unwinder(stacks_manifest) if stacks_manifest else None
+        self._stack_reader: threading.Thread | None = None
+        self._timeline: GramineTimelineRecorder | None = None
+        if timeline_manifest:
+            # With EDMM, pages are added on demand, so the size says nothing about the build.
+            built_bytes = None if timeline_manifest.edmm else timeline_manifest.enclave_bytes
+            self._timeline = GramineTimelineRecorder(
+                self._memory, unwinder=self._unwinder, built_bytes=built_bytes
+            )
+        self._started_epoch_ns = 0
+        self._load_totals: WindowTotals | None = None
+        # `note_thread_states` fills in the next three. The numbers are the unwinder's indexes of
+        # stacks. A running thread has two: that of its last tick, and its last one with a caller.
         self._ending: Ending | None = None
-        self._link = workspace.folder / f"libsgxprof{next(workspace.numbers)}.so"
-        self._server: threading.Thread | None = None
-        self._failure: Exception | None = None
-        self._in_window: Totals | None = None
-        self._running: list[tuple[int, int]] = []
-        self._blocked: list[int] = []
+        self._running_stacks: list[tuple[int, int]] = []
+        self._blocked_stacks: list[int] = []
 
-    @property
-    def is_building(self) -> bool:
-        return not self._gatherer.has_enclave
-
-    def status(self) -> str:
-        if not self._historian:
-            return ""
-        if self.is_building:
-            share = self._historian.built_share
-            return "building the enclave" + (f", about {share:.0%}" if share else "")
-        rates = self._historian.rates
-        cores = rates["ticks"] * PERIOD_NS / 1e9
-        doing = f"working on {cores:.1f} cores" if cores >= _IDLE_CORES else "waiting"
-        counts = (
-            f"{rates['ocall']:,} OCALLs, {rates['traps']:,} traps and {rates['faults']:,} faults"
-        )
-        return f"{doing}: {counts} a second"
-
-    @property
-    def _fds_by_suffix(self) -> dict[str, int]:
-        return {".shared": self._memory.fd, ".setup": self._memory.setup_fd}
-
-    def inherited_fds(self) -> list[int]:
-        return list(self._fds_by_suffix.values()) if self._is_confined else []
-
-    def set_environment(self, variables: dict[str, str]) -> None:
-        self._link.symlink_to(preloading.library("_probe"))
-        for suffix, fd in self._fds_by_suffix.items():
+    def prepare_environment(self, variables: dict[str, str]) -> None:
+        super().prepare_environment(variables)
+        for suffix, fd in ((".shared", self._memory.fd), (".setup", self._memory.setup_fd)):
             shared_memory.offer(
                 fd, library=self._link, suffix=suffix, is_inherited=self._is_confined
             )
-        # Last, as probe/environment.c needs it.
-        preloading.put(variables, [*preloading.listed(variables), str(self._link)], self._link)
 
-    def attach(self, process: ProcessTree) -> None:
-        self._started_ns = time.time_ns()
-        if self._historian:
-            self._historian.start()
+    def inherited_fds(self) -> list[int]:
+        if self._is_confined:
+            return [self._memory.fd, self._memory.setup_fd]
+        return []
+
+    def _start(self) -> None:
+        self._started_epoch_ns = time.time_ns()
+        self._repeat(self._update_counts, first_pause_s=_UPDATE_S)
+        if self._timeline:
+            self._timeline.start()
         if self._unwinder:
-            self._server = threading.Thread(target=self._serve, daemon=True)
-            self._server.start()
+            self._stack_reader = threading.Thread(target=self._read_stacks, daemon=True)
+            self._stack_reader.start()
 
-    def _serve(self) -> None:
+    def _update_counts(self) -> float:
+        self._counts.update()
+        return _UPDATE_S
+
+    def _read_stacks(self) -> None:
+        """Answer the probe's requests for stacks until `_stop_sampling` is called."""
         assert self._unwinder
         try:
-            self._unwinder.answer(self._memory.bytes, _UPKEEP_MS)
+            self._unwinder.answer(self._memory.mapping, _PEAKS_MS)
         except (OSError, MemoryError) as error:
-            self._failure = error
+            self._failure = RunError(f"its stacks could not be read ({error!r})", "Record again.")
 
-    def _stop_serving(self) -> None:
-        if self._unwinder and self._server:
-            self._unwinder.stop_answering(self._memory.bytes)
-            self._server.join()
+    def _stop_sampling(self) -> None:
+        """Stop taking stacks, which releases every thread, and end the timeline."""
+        if self._unwinder and self._stack_reader:
+            self._unwinder.stop_answering(self._memory.mapping)
+            self._stack_reader.join()
+        if self._timeline:
+            self._timeline.stop()
 
-    def poll(self, process: ProcessTree) -> None:
-        if self._failure:
-            raise RunError(f"its stacks could not be read ({self._failure!r})", "Record again.")
-        self._gatherer.look()
+    def _read_counts(self) -> tuple[LiveCounts, dict[int, LiveCounts]]:
+        return self._counts.live_counts()
 
-    def window(self, process: ProcessTree, is_open: bool) -> None:
-        if self._historian:
-            self._historian.mark_load()
+    def _problem(self) -> str | None:
+        return self._memory.trouble
+
+    @property
+    def is_building(self) -> bool:
+        return not self._counts.has_built_enclave
+
+    def status(self) -> str:
+        if not self._timeline:
+            return ""
+        if self.is_building:
+            if share := self._timeline.built_share():
+                return f"building the enclave, about {share:.0%}"
+            return "building the enclave"
+        rates = self._timeline.recent_rates
+        cores = rates["ticks"] * PERIOD_S
+        activity = f"working on {cores:.1f} cores" if cores >= _IDLE_CORES else "waiting"
+        return (
+            f"{activity}: {rates['ocall']:,} OCALLs, {rates['traps']:,} traps and "
+            f"{rates['faults']:,} faults a second"
+        )
+
+    def mark_load(self, *, is_beginning: bool) -> None:
+        if self._timeline:
+            self._timeline.mark_load()
         if self._unwinder:
-            self._unwinder.set_in_load(is_open)
-        if is_open:
-            self._gatherer.restart()
-        else:
-            self._gatherer.look()
-            self._in_window = self._gatherer.totals()
+            self._unwinder.set_in_load(is_beginning)
+        with self._lock:
+            self._counts.update()
+            if is_beginning:
+                self._counts.begin_window()
+            else:
+                self._load_totals = self._counts.window_totals()
 
-    def rescue(self, process: ProcessTree) -> None:
+    def note_thread_states(self) -> None:
+        with self._lock:
+            self._counts.update()
+            self._stop_sampling()
+            if self._timeline:
+                self._ending = self._timeline.ending()
+            if self._unwinder:
+                # The unwinder remembers the peaks, which cannot be read once the enclaves are gone.
+                self._unwinder.peaks()
+                self._note_last_stacks(self._unwinder)
+
+    def _note_last_stacks(self, unwinder: Unwinder) -> None:
         """A blocked thread is in its OCALL, and a busy one is where its last tick found it."""
-        self._gatherer.look()
-        self._stop_serving()
-        if self._historian:
-            self._historian.stop()
-            self._ending = self._historian.ending()
-        if not self._unwinder:
-            return
-        self._unwinder.peaks()  # while the enclaves still exist
-        pids = {number: record.pid for number, record in self._memory.processes()}
-        for _, lane in self._memory.lanes():
-            if not (lane.tid and (pid := pids.get(lane.process))):
+        processes = self._memory.processes()
+        for slot in self._memory.slots().values():
+            tid = slot.base.tid
+            if not tid or slot.process not in processes:
                 continue
-            if lane.call and not usage.is_running(pid, lane.tid):
-                index = self._unwinder.take(pid, lane.tid, lane.tcs, False, lane.call - 1, 0, 0)
-                self._blocked += [] if index is None else [index]
-            elif tick := lane.request.last_tick or lane.request.last_deep:
-                deep = lane.request.last_deep or tick
-                self._running.append((tick - 1, deep - 1))
+            pid = processes[slot.process].pid
+            # The slot stores the kind of OCALL and the indexes of stacks plus one, with 0 for none.
+            if slot.call and not usage.is_running(pid, tid):
+                stack = unwinder.take(pid, tid, slot.tcs, False, slot.call - 1, 0, 0)
+                if stack is not None:
+                    self._blocked_stacks.append(stack)
+            elif slot.last_tick or slot.last_deep:
+                last_tick = slot.last_tick or slot.last_deep
+                last_with_caller = slot.last_deep or slot.last_tick
+                self._running_stacks.append((last_tick - 1, last_with_caller - 1))
 
-    def finish(self, result: RunResult) -> None:
-        self._stop_serving()
-        if self._historian:
-            self._historian.stop()
-        result.run.ending = self._ending if result.run.stopped else None
-        self._gatherer.look(at_end=True)
-        totals = self._in_window or self._gatherer.totals()
-        if self._memory.trouble or not totals.counters:
-            # An enclave that failed, or was stopped as it was built, is not the probe's fault.
-            if self._memory.trouble or not self._gatherer.was_loaded:
-                result.blind = self._memory.trouble or _NOT_LOADED
+    def _detach(self) -> None:
+        self._stop_sampling()
+        self._counts.finish()
+
+    def store_results(self, result: RunResult) -> None:
+        run = result.run
+        run.ending = self._ending if run.stopped else None
+        if trouble := self._memory.trouble:
+            result.blind = trouble
             return
-        totals.fill(result.run)
+        totals = self._load_totals or self._counts.window_totals()
+        if not totals.counters:
+            # An enclave that failed, or was stopped as it was built, is not the probe's fault.
+            if not self._counts.has_seen_loader:
+                result.blind = _NOT_LOADED
+            return
+        totals.store_in(run)
         result.effects = effects.find(
             totals.probed,
             files=self._memory.files().values(),
-            started_ns=self._started_ns,
-            is_whole=self._in_window is None,
+            started_ns=self._started_epoch_ns,
+            is_whole=self._load_totals is None,
         )
-        result.run.threads = self._gatherer.most_threads or None
-        stacks = self._keep_stacks(totals, result) if self._unwinder else {}
-        result.timeline = self._historian.timeline(stacks) if self._historian else None
+        run.threads = self._counts.most_threads or None
+        stack_indexes: dict[int, int] = {}
+        if self._unwinder:
+            stack_indexes = self._store_stacks(self._unwinder, totals=totals, result=result)
+        if self._timeline:
+            result.timeline = self._timeline.build(stack_indexes)
 
-    def _keep_stacks(self, totals: Totals, result: RunResult) -> dict[int, int]:
-        assert self._unwinder
-        run, kinds = result.run, self._memory.kinds
-        files = {number: use.path for number, use in self._memory.files().items()}
-        if not (profiles := Profiles(self._unwinder, files)):
-            result.blind = (
-                "the enclave's memory could not be read, or does not hold the Gramine that is "
-                "installed"
-            )
+    def _store_stacks(
+        self, unwinder: Unwinder, *, totals: WindowTotals, result: RunResult
+    ) -> dict[int, int]:
+        """Store the profiles and peak memory, and return where each stack is in its profile."""
+        run = result.run
+        paths = {number: use.path for number, use in self._memory.files().items()}
+        assembler = ProfileAssembler(unwinder, paths=paths)
+        if not assembler.has_stacks:
+            result.blind = _NO_STACKS
             return {}
-        exact = {
-            (pid, kinds.index(kind)): count
-            for pid, counts in totals.kinds.items()
-            for kind, count in counts.items()
-        }
-        exact |= {(one.pid, TRAP): one.sync_signals or 0 for one in totals.counters}
-        asked = {
-            (pid, event): weight
-            for pid, weights in totals.asked.items()
-            for event, weight in weights.items()
-        }
-        profiles.complete(
-            exact=exact, asked=asked, kinds=kinds, in_load=self._in_window is not None
+        assembler.match_counts(
+            exact=totals.event_counts,
+            asked=totals.asked_weights,
+            ocall_kinds=self._memory.ocall_kinds,
+            in_load=self._load_totals is not None,
         )
-        stuck = (profiles.places(self._running), self._blocked) if run.stopped else ([], [])
-        result.profiles |= profiles.build(*stuck)
-        peaks, run.heap_bytes = self._unwinder.peaks(), self._unwinder.languages().heap_bytes
-        run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
-        if any(without for _, _, without in peaks):
-            run.without_arenas_bytes = sum(without or peak for _, peak, without in peaks)
-        return profiles.indexes
+        if run.stopped:
+            running = assembler.choose_running_stacks(self._running_stacks)
+            result.profiles |= assembler.build(running=running, blocked=self._blocked_stacks)
+        else:
+            result.profiles |= assembler.build(running=[], blocked=[])
 
-    def close(self) -> None:
-        if self._historian:
-            self._historian.stop()
-        self._stop_serving()
+        peaks = unwinder.peaks()
+        run.heap_bytes = unwinder.languages().heap_bytes
+        run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
+        if any(without_arenas for _, _, without_arenas in peaks):
+            run.without_arenas_bytes = sum(
+                without_arenas or peak for _, peak, without_arenas in peaks
+            )
+        return assembler.stack_indexes
+
+    def _close(self) -> None:
         self._memory.close()

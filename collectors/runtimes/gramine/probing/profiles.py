@@ -1,4 +1,8 @@
-"""From the stacks that were taken for the probe to a profile of each kind."""
+"""Turns the stacks that were read from Gramine's enclaves into profiles of time, OCALLs and traps.
+
+Each stack was read for an event: an OCALL of some kind, a trap, or a tick of CPU time. Only some
+events get a stack, so each stack has a weight (`samples`), the number of events that it stands for.
+"""
 
 from __future__ import annotations
 
@@ -14,97 +18,128 @@ from ...._native import Unwinder
 from ....stacks.naming import NamedStack, Namer
 from ....stacks.weights import lost_weight, top_up
 from .. import landmarks
-from .memory import PERIOD_NS, TICK, TRAP
-
-_OF_EVENT: dict[int, EvidenceKind] = {TICK: "time", TRAP: "traps"}
+from .memory import PERIOD_S, TICK, TRAP
 
 
-class Profiles:
-    def __init__(self, unwinder: Unwinder, files: Mapping[int, str]) -> None:
+def profile_kind_of(event: int) -> EvidenceKind:
+    """Return the kind of profile that the stacks of an event go into."""
+    if event == TICK:
+        return "time"
+    if event == TRAP:
+        return "traps"
+    return "calls"
+
+
+class ProfileAssembler:
+    """Names an unwinder's stacks, corrects their weights, and sorts them into profiles.
+
+    The methods refer to a stack by its index in the unwinder.
+    """
+
+    def __init__(self, unwinder: Unwinder, *, paths: Mapping[int, str]) -> None:
+        """`paths` has the path of each file, by the probe's number for it."""
         self._namer = Namer(unwinder, with_lines=True, own=landmarks.MODULES)
-        self._named = list(self._namer.every_stack())
-        self.indexes: dict[
-            int, int
-        ] = {}  # of the unwinder's stacks, in the profiles that were built
-        self._taken = len(self._named)
-        for named in self._named:
-            named.stack.file = files.get(named.file, "")
-            named.stack.by_trap |= named.event == TRAP
+        self._stacks = list(self._namer.every_stack())
+        self.has_stacks = bool(self._stacks)
+        # `build` fills this with the index that each stack gets in its profile.
+        self.stack_indexes: dict[int, int] = {}
+        for named in self._stacks:
+            named.stack.file = paths.get(named.file, "")
+            if named.event == TRAP:
+                named.stack.by_trap = True
 
-    def __bool__(self) -> bool:
-        return self._taken > 0
-
-    def complete(
+    def match_counts(
         self,
         *,
         exact: Mapping[tuple[int, int], int],
         asked: Mapping[tuple[int, int], int],
-        kinds: list[str],
+        ocall_kinds: list[str],
         in_load: bool,
     ) -> None:
-        """Adds the stacks that were lost as unknown, and makes the weights add up to the exact
-        counts. Those and the weights that were asked for are by pid and event."""
+        """Make the weights add up to the exact counts of the events.
+
+        `asked` sums the weights of all stacks that were due. What is missing from that was lost,
+        and is added as an unknown stack. Both mappings are by pid and event. They cover the load
+        on a server if `in_load`, and otherwise the whole run.
+        """
         groups = defaultdict(list)
-        for stack, _, event, _ in self._named:
-            if stack.samples and (stack.phase == "load") == in_load:
-                groups[stack.pid, event].append(stack)
+        for named in self._stacks:
+            if named.stack.samples and (named.stack.phase == "load") == in_load:
+                groups[named.stack.pid, named.event].append(named.stack)
         for pid, event in sorted(exact.keys() | asked.keys()):
-            stacks, count = groups[pid, event], exact.get((pid, event), 0)
+            stacks = groups[pid, event]
+            count = exact.get((pid, event), 0)
             lost = lost_weight(stacks, asked=asked.get((pid, event), 0))
-            if not stacks and event != TRAP:  # as for `exit`, which saves no registers
+            # Some OCALLs never get a stack. `exit`, for one, saves no registers.
+            if not stacks and event != TRAP:
                 lost = max(lost, count)
             if lost:
                 unknown = Stack(
-                    frames=self._unknown_frames(event, kinds),
+                    frames=self._unknown_frames(event, ocall_kinds),
                     samples=lost,
                     pid=pid,
                     phase="load" if in_load else "run",
                     by_trap=event == TRAP,
                 )
-                self._named.append(NamedStack(unknown, len(unknown.frames), event, 0))
+                self._stacks.append(
+                    NamedStack(stack=unknown, depth=len(unknown.frames), event=event, file=0)
+                )
                 stacks.append(unknown)
             top_up(stacks, count)
 
-    def _unknown_frames(self, event: int, kinds: list[str]) -> tuple[int, ...]:
-        frames = [Frame(NOT_JOINED, "", "unknown")]
-        if event < len(kinds):
-            frames.append(Frame(f"ocall_{kinds[event]}", "libpal.so", "pal"))
-        return tuple(map(self._namer.builder.frame, frames))
+    def _unknown_frames(self, event: int, ocall_kinds: list[str]) -> tuple[int, ...]:
+        frames = [Frame(function=NOT_JOINED, module="", owner="unknown")]
+        if event < len(ocall_kinds):
+            function = f"ocall_{ocall_kinds[event]}"
+            frames.append(Frame(function=function, module="libpal.so", owner="pal"))
+        return tuple(self._namer.builder.frame(frame) for frame in frames)
 
-    def places(self, last: Iterable[tuple[int, int]]) -> list[int]:
-        """Of each thread's last tick and its last stack with a caller, the one that says where it is.
-        A tick in Gramine's code for crossing has no caller."""
+    def choose_running_stacks(self, candidates: Iterable[tuple[int, int]]) -> list[int]:
+        """Choose for each running thread the stack that best says where it is.
+
+        A thread's candidates are the stack of its last tick, and its last stack that has a caller.
+        The first is chosen unless it is a lone frame of Gramine's code for entering and leaving.
+        """
         frames = self._namer.builder.build().frames
+        chosen = []
+        for last_tick, last_with_caller in candidates:
+            named = self._stacks[last_tick]
+            if named.depth == 1 and frames[named.stack.frames[-1]].owner in GRAMINE_OWNERS:
+                chosen.append(last_with_caller)
+            else:
+                chosen.append(last_tick)
+        return chosen
 
-        def is_crossing(named: NamedStack) -> bool:
-            return named.depth == 1 and frames[named.stack.frames[-1]].owner in GRAMINE_OWNERS
-
-        return [deep if is_crossing(self._named[tick]) else tick for tick, deep in last]
-
-    def build(self, running: Iterable[int], blocked: Iterable[int]) -> dict[EvidenceKind, Profile]:
-        """The arguments are the indexes of the stacks of threads that were stopped."""
+    def build(
+        self, *, running: Iterable[int], blocked: Iterable[int]
+    ) -> dict[EvidenceKind, Profile]:
+        """Return the profiles. The arguments say where the threads were if the run was stopped."""
         frames = self._namer.builder.build().frames
         builders: dict[EvidenceKind, ProfileBuilder] = defaultdict(ProfileBuilder)
 
-        def moved(stack: Stack, kind: EvidenceKind) -> Stack:
-            return replace(
-                stack, frames=tuple(builders[kind].frame(frames[i]) for i in stack.frames)
-            )
+        def renumbered(stack: Stack, kind: EvidenceKind) -> Stack:
+            """Each profile has its own table of frames, which a stack's numbers must refer to."""
+            numbers = tuple(builders[kind].frame(frames[index]) for index in stack.frames)
+            return replace(stack, frames=numbers)
 
-        for number, (stack, _, event, _) in enumerate(self._named):
-            if stack.samples:
-                kind = _OF_EVENT.get(event, "calls")
-                self.indexes[number] = builders[kind].add(moved(stack, kind))
-        ends: dict[EvidenceKind, Iterable[int]] = {"time": running, "calls": blocked}
-        stuck = {
-            kind: [moved(replace(self._named[index].stack, samples=1), kind) for index in indexes]
-            for kind, indexes in ends.items()
-        }
-        profiles = {kind: self._namer.described(one.build()) for kind, one in builders.items()}
-        for kind, profile in profiles.items():
-            profile.live, profile.stuck = True, stuck.get(kind, [])
-            profile.root_pid = self._named[0].stack.pid
+        def stuck_stacks(indexes: Iterable[int], kind: EvidenceKind) -> list[Stack]:
+            stacks = (replace(self._stacks[index].stack, samples=1) for index in indexes)
+            return [renumbered(stack, kind) for stack in stacks]
+
+        for index, named in enumerate(self._stacks):
+            if named.stack.samples:
+                kind = profile_kind_of(named.event)
+                self.stack_indexes[index] = builders[kind].add(renumbered(named.stack, kind))
+        stuck = {"time": stuck_stacks(running, "time"), "calls": stuck_stacks(blocked, "calls")}
+
+        profiles = {}
+        for kind, builder in builders.items():
+            profile = self._namer.described(builder.build())
+            profile.live = True
+            profile.stuck = stuck.get(kind, [])
+            profile.root_pid = self._stacks[0].stack.pid
             if kind == "time":
-                profile.period_s = PERIOD_NS / 1e9
-                profile.sample_s = Estimate.exact(profile.period_s)
+                profile.period_s = PERIOD_S
+                profile.sample_s = Estimate.exact(PERIOD_S)
+            profiles[kind] = profile
         return profiles

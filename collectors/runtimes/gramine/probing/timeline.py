@@ -1,4 +1,12 @@
-"""Turns the probe's running totals, and the stacks as they are taken, into a timeline."""
+"""Records what the threads of a Gramine program do over time.
+
+The probe (sgxprof's library in Gramine's loader) keeps only running totals for each thread slot. So
+a background thread reads them many times a second, and adds what they have gained to the tracks of
+a timeline. A tick is one period of a thread's CPU time.
+
+The timeline has a clock of its own, which stands still while the program waits for sgxprof to read
+its stacks. Times in seconds are on that clock, and times in nanoseconds are on CLOCK_MONOTONIC.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +15,7 @@ import struct
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -15,246 +23,354 @@ from msgspec.structs import replace
 from .....core.probed import Ticks
 from .....core.timeline import FINEST_S, NONE, Ending, Thread, ThreadEnd, Timeline, Tracks
 from ...._native import Unwinder
+from ....probing.background import timeline_task
 from ....running import usage
 from . import thread_states
-from .memory import KINDS, PERIOD_NS, TICK, TRAP, GramineProbeMemory, RawLane
+from .memory import (
+    AEXS,
+    EVENT_KINDS,
+    PERIOD_S,
+    SYNC_SIGNALS,
+    TICK,
+    GramineProbeMemory,
+    GramineSlotRecord,
+    ProcessRecord,
+)
+from .profiles import profile_kind_of
 
-_LOOKING_SHARE = 0.02  # of one CPU
-_MOST_THREADS = 256  # later ones share the last
+# The timeline has at most this many threads and builds. Further threads share the last row.
+_MOST_THREADS = 256
+# Recent rates and shares of CPU time are means over about this long.
 _RECENT_S = 1.0
-_SHORTEST_WAIT_S = 50e-6  # a quicker call did not give up its core
-_EVENT = struct.Struct("3Q2I")  # struct sgxprof_event
-_COUNTS = struct.Struct("Q16x" * KINDS)
-_PERIOD_S = PERIOD_NS / 1e9
+# An OCALL that is quicker than this did not give up its core, so it is no wait.
+_SHORTEST_WAIT_S = 50e-6
+# This is `struct sgxprof_event`, which the unwinder writes for each stack that it reads.
+_STACK_EVENT = struct.Struct("3Q2I")
+# This picks the count of each kind out of a slot's `calls`.
+_OCALL_COUNTS = struct.Struct("Q16x" * EVENT_KINDS)
 
 
-@dataclass
-class _Lane:
-    """Its totals at the last look."""
+@dataclass(kw_only=True)
+class _SlotHistory:
+    """A thread slot's totals at the previous update, and what has been derived from them."""
 
-    thread: int
-    ticks: list[int] = field(default_factory=lambda: [0] * 5)
-    counts: tuple[int, ...] = (0,) * KINDS
-    aex: int = 0
+    pid: int
+    row: int  # This is the slot's index among the timeline's threads.
+    ticks: Ticks = field(default_factory=Ticks)
+    ocall_counts: tuple[int, ...] = (0,) * EVENT_KINDS
+    aexs: int = 0
     traps: int = 0
-    calling_ns: int = 0
+    in_ocalls_ns: int = 0
     held_ns: int = 0
-    queued: tuple[int, int] = (0, 0)  # the thread, and its nanoseconds without a core
-    owed_s: float = 0  # running that the time in OCALLs has yet to make room for
-    state: str = "io"  # that its latest wait had
-    cpu_share: float = 0
+    # The thread `runnable_tid` had waited this long for a core.
+    runnable_tid: int = 0
+    runnable_ns: int = 0
+    # This much CPU time in the host has yet to be subtracted from the time in OCALLs.
+    owed_s: float = 0
+    wait_state: str = "io"  # The latest wait was of this kind.
+    recent_cpu_share: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Interval:
+    """The time between two updates, on both clocks."""
+
+    start_ns: int
+    end_ns: int
+    start_s: float
+    end_s: float
+
+    def clock_s(self, time_ns: int) -> float:
+        """Return the timeline's time for a moment in this interval, or shortly before it."""
+        length_ns = self.end_ns - self.start_ns
+        offset_ns = min(max(time_ns - self.start_ns, -length_ns), length_ns)
+        return self.start_s + offset_ns * (self.end_s - self.start_s) / max(length_ns, 1)
+
+
+def _recent_rate(previous: float, *, amount: float, seconds: float) -> float:
+    """Return a moving mean of an amount per second, after a further `amount` in `seconds`."""
+    if not seconds:
+        return previous
+    kept = max(1 - seconds / _RECENT_S, 0)
+    return kept * previous + (1 - kept) * amount / seconds
 
 
 class GramineTimelineRecorder:
-    """It looks from a thread of its own, as often as that stays cheap."""
+    """Reads the probe's totals from `start` until `stop`, and then builds the timeline."""
 
     def __init__(
-        self, memory: GramineProbeMemory, unwinder: Unwinder | None, size_bytes: int | None
+        self, memory: GramineProbeMemory, *, unwinder: Unwinder | None, built_bytes: int | None
     ) -> None:
-        self.rates = Counter[str]()  # a second, of late
-        self._memory, self._unwinder, self._size_bytes = memory, unwinder, size_bytes
-        self._tracks, self._threads = Tracks(), list[Thread]()
-        self._lanes: dict[int, tuple[int, _Lane]] = {}  # by their index, with their pid
-        self._faults: dict[int, int] = {}
-        self._builds: dict[int, tuple[float, float]] = {}
-        self._load: list[float] = []
-        self._looked_ns, self._clock_s = 0, 0.0
-        self._lock, self._stop = threading.Lock(), threading.Event()
-        self._looker = threading.Thread(target=self._keep_looking, daemon=True)
+        """`built_bytes` is the size that the enclave is built with, if that is known."""
+        # This has the recent "ocall", "traps", "faults" and "ticks" per second.
+        self.recent_rates = Counter[str]()
+        self._memory = memory
+        self._unwinder = unwinder
+        self._built_bytes = built_bytes
+        self._tracks = Tracks()
+        self._threads: list[Thread] = []
+        self._histories: dict[int, _SlotHistory] = {}  # The key is the slot's index.
+        self._faults_by_pid: dict[int, int] = {}
+        self._builds: dict[int, tuple[float, float]] = {}  # Each pid has a start and an end.
+        self._load_marks_s: list[float] = []
+        self._updated_ns = 0
+        self._clock_s = 0.0
+        self._lock = threading.Lock()
+        self._task = timeline_task(self._update, shortest_pause_s=FINEST_S)
 
     def start(self) -> None:
-        self._looked_ns = time.monotonic_ns()
-        self._looker.start()
+        self._updated_ns = time.monotonic_ns()
+        self._task.start()
 
     def stop(self) -> None:
-        if self._looker.is_alive():
-            self._stop.set()
-            self._looker.join()
-            self.look()
-
-    def _keep_looking(self) -> None:
-        pause_s = FINEST_S
-        while not self._stop.wait(pause_s):
-            spent_s = time.thread_time()
-            self.look()
-            affordable_s = (time.thread_time() - spent_s) / _LOOKING_SHARE
-            pause_s = max((3 * pause_s + affordable_s) / 4, FINEST_S)
+        if self._task.is_running:
+            self._task.stop()
+            self._update()
 
     def mark_load(self) -> None:
-        self.look()
-        self._load.append(self._clock_s)
+        """Note that the load on a server begins or ends now."""
+        self._update()
+        self._load_marks_s.append(self._clock_s)
 
-    def _lane(self, index: int, raw: RawLane, pid: int) -> _Lane:
-        if self._lanes.get(index, (0,))[0] != pid:
-            self._threads += [Thread(pid, raw.slot)] * (len(self._threads) < _MOST_THREADS)
-            self._lanes[index] = pid, _Lane(len(self._threads) - 1)
-        return self._lanes[index][1]
-
-    def look(self) -> None:
+    def _update(self) -> None:
+        """Add all that has happened since the previous update to the tracks."""
         with self._lock:
-            now_ns, records = time.monotonic_ns(), dict(self._memory.processes())
-            lanes = [
-                (raw, self._lane(index, raw, pid), pid)
-                for index, raw in self._memory.lanes()
-                if raw.tcs and (owner := records.get(raw.process)) and (pid := owner.pid)
-            ]
-            held_ns = running = 0
-            for raw, lane, _ in lanes:
-                so_far_ns = raw.held_ns + (max(now_ns - raw.asked_ns, 0) if raw.asked_ns else 0)
-                held_ns += max(so_far_ns - lane.held_ns, 0)
-                running += so_far_ns > lane.held_ns or bool(raw.tid and not raw.call)
-                lane.held_ns = max(so_far_ns, lane.held_ns)
-            # Threads that run side by side also wait side by side.
-            start_s, passed_ns = self._clock_s, now_ns - self._looked_ns
-            self._clock_s += max(passed_ns - held_ns / max(running, 1), 0) / 1e9
-            counts, pace = Counter[str](), (self._clock_s - start_s) / max(passed_ns, 1)
+            now_ns = time.monotonic_ns()
+            processes = self._memory.processes()
+            slots = self._enclave_slots(processes)
+            interval = self._advance_clock(slots, now_ns=now_ns)
+            counts = Counter[str]()
+            for slot, history in slots:
+                self._update_slot(slot, history, interval=interval, counts=counts)
+            self._note_builds(processes.values(), interval)
+            counts["faults"] = self._new_faults(processes.values())
+            for name, count in counts.items():
+                if count > 0:
+                    self._tracks.add((name, NONE, NONE), interval.start_s, interval.end_s, count)
+            if self._unwinder:
+                self._note_stacks(self._unwinder.events(), interval)
+            self._note_rates(counts, seconds=(interval.end_ns - interval.start_ns) / 1e9)
 
-            def clock_s(time_ns: int) -> float:
-                late_ns = min(max(time_ns - self._looked_ns, -passed_ns), passed_ns)
-                return start_s + late_ns * pace
+    def _enclave_slots(
+        self, processes: Mapping[int, ProcessRecord]
+    ) -> list[tuple[GramineSlotRecord, _SlotHistory]]:
+        """Return each slot in use with its history, but none of the exitless workers'."""
+        slots = []
+        for index, slot in self._memory.slots().items():
+            process = processes.get(slot.process)
+            pid = process.pid if process else 0
+            if not (slot.tcs and pid):
+                continue
+            if index not in self._histories or self._histories[index].pid != pid:
+                if len(self._threads) < _MOST_THREADS:
+                    self._threads.append(Thread(pid=pid, slot=slot.number))
+                self._histories[index] = _SlotHistory(pid=pid, row=len(self._threads) - 1)
+            slots.append((slot, self._histories[index]))
+        return slots
 
-            for raw, lane, pid in lanes:
-                self._follow(raw, lane, pid, now_ns, start_s, counts)
-            for record in records.values():
-                if (
-                    record.built_ns
-                    and record.pid not in self._builds
-                    and len(self._builds) < _MOST_THREADS
-                ):
-                    end_s = clock_s(record.built_ns)
-                    self._builds[record.pid] = (
-                        end_s - (record.built_ns - record.started_ns) / 1e9,
-                        end_s,
-                    )
-            counts["faults"] = self._new_faults(
-                {r.pid: r.built_faults for r in records.values() if r.built_ns}
-            )
-            for name, count in (+counts).items():
-                self._tracks.add((name, NONE, NONE), start_s, self._clock_s, count)
-            for time_ns, *event in _EVENT.iter_unpack(
-                self._unwinder.events() if self._unwinder else b""
-            ):
-                self._note_stack(clock_s(time_ns), *event)
-            self._note_rates(counts, passed_ns / 1e9)
-            self._looked_ns = now_ns
+    def _advance_clock(
+        self, slots: list[tuple[GramineSlotRecord, _SlotHistory]], *, now_ns: int
+    ) -> _Interval:
+        """Move the timeline's clock on by the time that has passed, less the waits for stacks."""
+        newly_held_ns = 0
+        active_threads = 0
+        for slot, history in slots:
+            base = slot.base
+            held_ns = base.held_ns
+            if asked_ns := base.asked_ns:
+                held_ns += max(now_ns - asked_ns, 0)
+            if held_ns > history.held_ns or (base.tid and not slot.call):
+                active_threads += 1
+            newly_held_ns += max(held_ns - history.held_ns, 0)
+            history.held_ns = max(held_ns, history.held_ns)
+        # Threads that run side by side also wait side by side, so their mean wait is taken off.
+        free_ns = max(now_ns - self._updated_ns - newly_held_ns / max(active_threads, 1), 0)
+        interval = _Interval(
+            start_ns=self._updated_ns,
+            end_ns=now_ns,
+            start_s=self._clock_s,
+            end_s=self._clock_s + free_ns / 1e9,
+        )
+        self._updated_ns = interval.end_ns
+        self._clock_s = interval.end_s
+        return interval
 
-    def _note_rates(self, counts: Counter[str], seconds: float) -> None:
-        kept, rates = max(1 - seconds / _RECENT_S, 0), Counter[str]()
-        for name in ("ocall", "traps", "faults", "ticks"):
-            count = sum(count for key, count in counts.items() if key.startswith(name))
-            rates[name] = round(kept * self.rates[name] + (1 - kept) * count / (seconds or 1))
-        self.rates = rates
-
-    def _new_faults(self, at_build: Mapping[int, int]) -> int:
-        before, used = self._faults, usage.read(at_build)
-        self._faults = {pid: now.faults for pid, now in used.items()}
-        return sum(now - before.get(pid, at_build[pid]) for pid, now in self._faults.items())
-
-    def _follow(
-        self, raw: RawLane, lane: _Lane, pid: int, now_ns: int, start_s: float, counts: Counter[str]
+    def _update_slot(
+        self,
+        slot: GramineSlotRecord,
+        history: _SlotHistory,
+        *,
+        interval: _Interval,
+        counts: Counter[str],
     ) -> None:
-        call, ticks, tid = raw.call, raw.ticks[:], raw.tid
-        calling_ns = raw.host_ns + (max(now_ns - raw.call_ns, 0) if call else 0)
-        new = Ticks(*(max(late - early, 0) for late, early in zip(ticks, lane.ticks, strict=True)))
-        queued_s, span_s = 0.0, self._clock_s - start_s
-        if (made := _COUNTS.unpack_from(raw.calls)) != lane.counts or new.total or not call:
-            for kind, late, early in zip(self._memory.kinds, made, lane.counts, strict=False):
-                counts[f"ocall {kind}"] += max(late - early, 0)
-            for place in Ticks.__struct_fields__[:-1]:
-                counts[f"ticks {place}"] += getattr(new, place)
-            aex, traps = (raw.ended[index] + raw.current[index] for index in (2, 3))
-            counts.update(aex=max(aex - lane.aex, 0), traps=max(traps - lane.traps, 0))
-            lane.aex, lane.traps = max(aex, lane.aex), max(traps, lane.traps)
-            queued = tid, usage.scheduled_ns(pid, tid)[1] if tid else 0
-            queued_s = max(queued[1] - lane.queued[1] * (tid == lane.queued[0]), 0) / 1e9
-            lane.counts, lane.ticks, lane.queued = made, ticks, queued
-        inside_s = (new.inside + new.trapping) * _PERIOD_S
-        host_s = (new.crossing + new.host) * _PERIOD_S
-        # Ticks come in lumps, so what they take from the time in OCALLs is spread over later looks.
-        waited_s = max(calling_ns - lane.calling_ns, 0) / 1e9 - lane.owed_s - new.host * _PERIOD_S
-        lane.calling_ns, lane.owed_s = (
-            max(calling_ns, lane.calling_ns),
-            min(max(-waited_s, 0), _PERIOD_S),
-        )
-        blocked_s = min(
-            waited_s, span_s - inside_s - host_s - queued_s + _PERIOD_S * bool(new.total)
-        )
+        """Add a slot's new events to `counts`, and divide its time among the states of a thread."""
+        call = slot.call
+        in_ocalls_ns = slot.host_ns
         if call:
-            is_futex = self._memory.kinds[(call - 1) % len(self._memory.kinds)] == "futex"
-            lane.state = "io" if not is_futex else "sleep" if raw.has_limit else "lock"
-        for state, amount in (("inside", inside_s), ("host", host_s), (lane.state, blocked_s)):
-            if amount > 0:
-                self._tracks.add((state, lane.thread, NONE), start_s, self._clock_s, amount)
-        if queued_s:  # the kernel adds it when the wait is over
-            key = "runnable", lane.thread, NONE
-            self._tracks.add(key, min(start_s, self._clock_s - queued_s), self._clock_s, queued_s)
-        kept = max(1 - span_s / _RECENT_S, 0)
-        lane.cpu_share = kept * lane.cpu_share + (1 - kept) * (inside_s + host_s) / (span_s or 1)
+            in_ocalls_ns += max(interval.end_ns - slot.call_ns, 0)
+        ticks = Ticks.from_counts(slot.ticks[:])
+        new_ticks = ticks.since(history.ticks)
+        ocall_counts = _OCALL_COUNTS.unpack_from(slot.calls)
+        runnable_s = 0.0
+        # A thread that is still blocked in the same OCALL has nothing new, and is not read further.
+        if not call or new_ticks.total or ocall_counts != history.ocall_counts:
+            self._count_events(slot, history, ocall_counts=ocall_counts, counts=counts)
+            for place in ("inside", "trapping", "crossing", "host"):
+                counts[f"ticks {place}"] += getattr(new_ticks, place)
+            history.ticks = ticks
+            runnable_s = self._new_runnable_s(history, tid=slot.base.tid)
 
-    def _note_stack(
-        self, time_s: float, weight: int, host_ns: int, stack: int, source: int
-    ) -> None:
-        index, event = divmod(source, KINDS)
-        name = {TICK: "time", TRAP: "traps"}.get(event, "calls")
-        since_s = weight * _PERIOD_S if event == TICK else host_ns / 1e9
-        self._tracks.add((name, NONE, stack), time_s - since_s, time_s, weight)
-        if not (lane := self._lanes.get(index, (0, None))[1]):
-            return
-        if (
-            event == TICK and random.random() * sum(lane.ticks) <= weight
-        ):  # each is as likely to stay
-            self._threads[lane.thread].stack = stack
-        elif name == "calls" and since_s >= _SHORTEST_WAIT_S:
-            key = "waiting", lane.thread, stack
-            self._tracks.add(key, time_s - since_s, time_s, weight * since_s)
+        length_s = interval.end_s - interval.start_s
+        inside_s = (new_ticks.inside + new_ticks.trapping) * PERIOD_S
+        host_s = (new_ticks.crossing + new_ticks.host) * PERIOD_S
+        # A thread waits for the part of its OCALLs in which it is not running. Ticks come in lumps
+        # and can exceed the time in OCALLs, so the excess is carried over to later updates.
+        new_in_ocalls_s = max(in_ocalls_ns - history.in_ocalls_ns, 0) / 1e9
+        waited_s = new_in_ocalls_s - history.owed_s - new_ticks.host * PERIOD_S
+        history.in_ocalls_ns = max(in_ocalls_ns, history.in_ocalls_ns)
+        history.owed_s = min(max(-waited_s, 0), PERIOD_S)
+        unaccounted_s = length_s - inside_s - host_s - runnable_s
+        if new_ticks.total:
+            unaccounted_s += PERIOD_S  # Up to one period of the ticks lies before this interval.
+        blocked_s = min(waited_s, unaccounted_s)
+        if call:
+            history.wait_state = self._wait_state(call=call, has_limit=bool(slot.has_limit))
 
-    @property
-    def built_share(self) -> float | None:
-        pids = [record.pid for _, record in self._memory.processes()][:1]
-        return thread_states.built_share(
-            next(iter(usage.read(pids).values()), None), self._size_bytes
+        seconds_by_state = {"inside": inside_s, "host": host_s, history.wait_state: blocked_s}
+        for state, seconds in seconds_by_state.items():
+            if seconds > 0:
+                key = (state, history.row, NONE)
+                self._tracks.add(key, interval.start_s, interval.end_s, seconds)
+        if runnable_s:
+            # The kernel reports a wait for a core when it is over, so it may have begun earlier.
+            start_s = min(interval.start_s, interval.end_s - runnable_s)
+            self._tracks.add(("runnable", history.row, NONE), start_s, interval.end_s, runnable_s)
+        history.recent_cpu_share = _recent_rate(
+            history.recent_cpu_share, amount=inside_s + host_s, seconds=length_s
         )
+
+    def _count_events(
+        self,
+        slot: GramineSlotRecord,
+        history: _SlotHistory,
+        *,
+        ocall_counts: tuple[int, ...],
+        counts: Counter[str],
+    ) -> None:
+        for number, kind in enumerate(self._memory.ocall_kinds):
+            counts[f"ocall {kind}"] += max(ocall_counts[number] - history.ocall_counts[number], 0)
+        history.ocall_counts = ocall_counts
+        aexs = max(slot.counter(AEXS), history.aexs)
+        traps = max(slot.counter(SYNC_SIGNALS), history.traps)
+        counts["aex"] += aexs - history.aexs
+        counts["traps"] += traps - history.traps
+        history.aexs = aexs
+        history.traps = traps
+
+    @staticmethod
+    def _new_runnable_s(history: _SlotHistory, *, tid: int) -> float:
+        """Return for how long a slot's thread has waited for a core since it was last asked."""
+        runnable_ns = usage.scheduled_ns(history.pid, tid)[1] if tid else 0
+        before_ns = history.runnable_ns if tid == history.runnable_tid else 0
+        history.runnable_tid = tid
+        history.runnable_ns = runnable_ns
+        return max(runnable_ns - before_ns, 0) / 1e9
+
+    def _wait_state(self, *, call: int, has_limit: bool) -> str:
+        """Classify a running OCALL, whose kind plus one is `call`. Gramine sleeps on a futex."""
+        kinds = self._memory.ocall_kinds
+        if kinds[(call - 1) % len(kinds)] != "futex":
+            return "io"
+        return "sleep" if has_limit else "lock"
+
+    def _note_builds(self, processes: Iterable[ProcessRecord], interval: _Interval) -> None:
+        for process in processes:
+            is_new = process.built_ns and process.pid not in self._builds
+            if is_new and len(self._builds) < _MOST_THREADS:
+                end_s = interval.clock_s(process.built_ns)
+                build_s = (process.built_ns - process.started_ns) / 1e9
+                self._builds[process.pid] = (end_s - build_s, end_s)
+
+    def _new_faults(self, processes: Iterable[ProcessRecord]) -> int:
+        """Return the page faults since the previous update, without those of building."""
+        at_build = {process.pid: process.built_faults for process in processes if process.built_ns}
+        before = at_build | self._faults_by_pid
+        self._faults_by_pid = {pid: used.faults for pid, used in usage.read(at_build).items()}
+        return sum(faults - before[pid] for pid, faults in self._faults_by_pid.items())
+
+    def _note_stacks(self, events: bytes, interval: _Interval) -> None:
+        """Add the stacks that were read. Each has a weight, the events that it stands for."""
+        for time_ns, weight, host_ns, stack, source in _STACK_EVENT.iter_unpack(events):
+            slot_index, event = divmod(source, EVENT_KINDS)
+            kind = profile_kind_of(event)
+            duration_s = weight * PERIOD_S if event == TICK else host_ns / 1e9
+            end_s = interval.clock_s(time_ns)
+            start_s = end_s - duration_s
+            self._tracks.add((kind, NONE, stack), start_s, end_s, weight)
+            history = self._histories.get(slot_index)
+            if not history:
+                continue
+            # A thread is labelled with the stack of one tick, and each tick is as likely to be it.
+            if event == TICK and random.random() * history.ticks.total <= weight:
+                self._threads[history.row].stack = stack
+            elif kind == "calls" and duration_s >= _SHORTEST_WAIT_S:
+                key = ("waiting", history.row, stack)
+                self._tracks.add(key, start_s, end_s, weight * duration_s)
+
+    def _note_rates(self, counts: Counter[str], *, seconds: float) -> None:
+        rates = Counter[str]()
+        for name in ("ocall", "traps", "faults", "ticks"):
+            amount = sum(count for track, count in counts.items() if track.startswith(name))
+            rate = _recent_rate(self.recent_rates[name], amount=amount, seconds=seconds)
+            rates[name] = round(rate)
+        self.recent_rates = rates
+
+    def built_share(self) -> float | None:
+        """Estimate how much of the first enclave has been built, or return None."""
+        first = next(iter(self._memory.processes().values()), None)
+        if first is None:
+            return None
+        used = usage.read([first.pid]).get(first.pid)
+        return thread_states.built_share(used, self._built_bytes)
 
     def ending(self) -> Ending:
-        """While the threads are still there."""
+        """Describe what each thread is doing now, as the program is about to be stopped."""
         if not self._builds:
-            return Ending(age_s=None, built_share=self.built_share)
-        found, now_ns = (
-            Ending(age_s=self._clock_s - next(iter(self._builds.values()))[1]),
-            time.monotonic_ns(),
-        )
-        for index, raw in self._memory.lanes():
-            if raw.tid and index in self._lanes:
-                pid, lane = self._lanes[index]
-                quiet_s = (now_ns - raw.call_ns) / 1e9 if raw.call_ns else found.age_s or 0
-                state = thread_states.state_of(pid, raw.tid) if raw.call else "running"
-                unmoved_s = self._unwinder.unmoved_s(raw.tid) if self._unwinder else None
-                found.threads.append(
-                    ThreadEnd(
-                        pid=pid,
-                        state=state,
-                        quiet_s=quiet_s,
-                        cpu_share=lane.cpu_share,
-                        unmoved_s=unmoved_s,
-                    )
-                )
-        return found
+            return Ending(age_s=None, built_share=self.built_share())
+        _, first_built_s = next(iter(self._builds.values()))
+        age_s = self._clock_s - first_built_s
+        now_ns = time.monotonic_ns()
+        threads = []
+        for index, slot in self._memory.slots().items():
+            tid = slot.base.tid
+            history = self._histories.get(index)
+            if not (tid and history):
+                continue
+            thread = ThreadEnd(
+                pid=history.pid,
+                state=thread_states.state_of(history.pid, tid) if slot.call else "running",
+                quiet_s=(now_ns - slot.call_ns) / 1e9 if slot.call_ns else age_s,
+                cpu_share=history.recent_cpu_share,
+                unmoved_s=self._unwinder.unmoved_s(tid) if self._unwinder else None,
+            )
+            threads.append(thread)
+        return Ending(age_s=age_s, threads=threads)
 
-    def timeline(self, stacks: Mapping[int, int]) -> Timeline:
-        """`stacks` has the index that each of the unwinder's got in its profile."""
+    def build(self, stack_indexes: Mapping[int, int]) -> Timeline:
+        """Return the timeline. `stack_indexes` maps the unwinder's stacks to those in profiles."""
         tracks = [
-            replace(track, stack=stacks.get(track.stack, NONE))
+            replace(track, stack=stack_indexes.get(track.stack, NONE))
             for track in self._tracks.build()
-            if track.stack == NONE or track.stack in stacks
+            if track.stack == NONE or track.stack in stack_indexes
         ]
         threads = [
-            replace(thread, stack=stacks.get(thread.stack, NONE)) for thread in self._threads
+            replace(thread, stack=stack_indexes.get(thread.stack, NONE)) for thread in self._threads
         ]
-        load = (self._load[0], self._load[-1]) if self._load else None
+        marks_s = self._load_marks_s
         return Timeline(
             seconds=self._clock_s,
             threads=threads,
             tracks=tracks,
-            builds=[*self._builds.values()],
-            load=load,
+            builds=list(self._builds.values()),
+            load=(marks_s[0], marks_s[-1]) if marks_s else None,
         )

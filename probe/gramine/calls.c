@@ -1,4 +1,4 @@
-/* Stands in for each entry of the loader's table of OCALLs. */
+/* Stands in for each entry of the loader's table of OCALLs, and counts and times each call. */
 #include <errno.h>
 #include <sys/param.h>
 #include <sys/resource.h>
@@ -27,7 +27,9 @@ static void read_usage(uint64_t *faults_ret, uint64_t *cpu_ns_ret)
                   (used.ru_utime.tv_usec + used.ru_stime.tv_usec) * 1000;
 }
 
-/* The first OCALL comes as soon as the enclave is built. It has its copy of the environment. */
+/* Runs at the first OCALL, which comes as soon as the enclave is built. The enclave has its copy of
+ * the environment by then, so LD_PRELOAD is put back for the loader's children. Returns false,
+ * with the loader's own table restored, if the loader is not laid out as sgxprof described. */
 static bool begin(void)
 {
     if (!threads_verify()) {
@@ -54,8 +56,9 @@ static void before_exit(struct thread *thread, const void *arguments)
     STORE(process->ended_ns, now_ns());
 }
 
-/* Before Linux 5.10 the CPU-time timer's signal can end a wait, which the application must not notice. A
- * signal of Gramine's own stays noted in its TCB, and ends the second attempt at once. */
+/* Makes an OCALL in a run without stacks. Before Linux 5.10 the CPU-time timer's signal can end a
+ * wait, which the application must not notice, so the call is repeated. A signal of Gramine's own
+ * stays noted in its TCB, and ends the second attempt at once. */
 static long call_through_ticks(const struct entry *entry, struct thread *thread, void *arguments)
 {
     bool may_repeat = entry->role == PROBE_WAITS || entry->role == PROBE_FUTEX ||
@@ -69,15 +72,19 @@ static long call_through_ticks(const struct entry *entry, struct thread *thread,
     }
 }
 
-/* The timer of a run with stacks fires while the thread is blocked too. Its signal would end a wait
- * or cut a write short, so it is held back until the call is over. */
+/* Makes an OCALL in a run with stacks, whose timer fires while the thread is blocked too. Its
+ * signal would end a wait or cut a write short, so it is held back until such a call is over. */
 static long call_without_ticks(const struct entry *entry, struct thread *thread, void *arguments)
 {
     /* A new thread would inherit the mask, and the kernel restarts clone() by itself. */
-    bool holds_back = entry->role != PROBE_STARTS_THREAD && ticks_hold_back();
-    long result = entry->role == PROBE_WAITS && timer_thread_is(thread)
-                      ? timer_thread_wait(thread, entry->function, arguments)
-                      : entry->function(arguments);
+    if (entry->role == PROBE_STARTS_THREAD || !interruptions_possible(entry->role, arguments))
+        return entry->function(arguments);
+    bool holds_back = ticks_hold_back();
+    long result;
+    if (entry->role == PROBE_WAITS && timer_thread_is(thread))
+        result = timer_thread_wait(thread, entry->function, arguments);
+    else
+        result = entry->function(arguments);
     if (holds_back)
         ticks_let_through();
     return result;
@@ -92,55 +99,69 @@ static long call_host(const struct entry *entry, struct thread *thread, void *ar
     return call_through_ticks(entry, thread, arguments);
 }
 
-static long serve(const struct entry *entry, void *arguments, uint64_t caller)
+/* Makes and counts an OCALL. `thread` is NULL for an exitless worker, which has no timer. */
+static long count_call(const struct entry *entry, struct probe_slot *slot, struct thread *thread,
+                       void *arguments)
 {
-    if (!has_begun && !begin())
-        return entry->function(arguments);
-    /* A worker has inherited the first thread's TCB, so only its caller tells it apart. */
-    bool is_worker = caller - bias - setup.worker < setup.worker_end - setup.worker;
-    struct thread *thread = is_worker ? NULL : threads_own();
-    struct probe_lane *lane = is_worker ? threads_workers() : thread ? thread->lane : NULL;
-    if (!lane)
-        return entry->function(arguments);
-
-    /* Counted first, since the call may never return. */
-    ADD(lane->calls[entry->kind].count, 1);
+    /* The call is counted first, since it may never return. */
+    ADD(slot->calls[entry->kind].count, 1);
     if (entry->role == PROBE_EXITS && thread) {
         before_exit(thread, arguments);
         return entry->function(arguments);
     }
-    uint64_t file = files_of(entry->role, arguments), start_ns = now_ns();
+    uint64_t file = files_of(entry->role, arguments);
+    uint64_t start_ns = now_ns();
     if (thread) {
         threads_copy_counters(thread);
-        lane->file = file ?: lane->file;
-        lane->call_ns = start_ns;
+        if (file)
+            slot->file = file;
+        slot->call_ns = start_ns;
         if (entry->role == PROBE_FUTEX)
-            lane->has_limit = FIELD(uint64_t, arguments, setup.futex_timeout) != UINT64_MAX;
-        STORE(lane->call, entry->kind + 1);
+            slot->has_limit = FIELD(uint64_t, arguments, setup.futex_timeout) != UINT64_MAX;
+        STORE(slot->call, entry->kind + 1);
     }
     long result = call_host(entry, thread, arguments);
-    uint64_t end_ns = now_ns(), host_ns = end_ns - start_ns;
+    uint64_t end_ns = now_ns();
+    uint64_t host_ns = end_ns - start_ns;
 
-    STORE(lane->call, 0);
-    lane->host_ns += host_ns;
-    ADD(lane->calls[entry->kind].ns, host_ns);
-    ADD(lane->bins[entry->kind][bin_of(host_ns)], 1);
+    STORE(slot->call, 0);
+    slot->host_ns += host_ns;
+    ADD(slot->calls[entry->kind].ns, host_ns);
+    ADD(slot->bins[entry->kind][bin_of(host_ns)], 1);
     if ((entry->role == PROBE_READS || entry->role == PROBE_WRITES) && result > 0)
-        ADD(lane->calls[entry->kind].bytes, result);
-    if ((file = files_note(entry->role, arguments, result, file)))
-        lane->file = file;
+        ADD(slot->calls[entry->kind].bytes, result);
+    file = files_note(entry->role, arguments, result, file);
+    if (file)
+        slot->file = file;
     if (entry->role == PROBE_STARTS_THREAD)
         threads_adopt_new();
-
-    uint64_t weight = thread && setup.takes_stacks ? sampler_event(&thread->sampler, entry->kind,
-                                                                   end_ns, host_ns, lane->held_ns)
-                                                   : 0;
-    if (weight)
-        ask_for_stack(thread, entry->kind, weight, host_ns, file);
+    if (thread && setup.takes_stacks)
+        ask_if_sampled(thread, entry->kind, end_ns, host_ns, file);
     return result;
 }
 
-/* An entry is told nothing but its arguments, so each needs a function of its own. */
+static long serve(const struct entry *entry, void *arguments, uint64_t caller)
+{
+    if (!has_begun && !begin())
+        return entry->function(arguments);
+    /* Even a thread that has no slot must do this, since the next descriptor may be a socket. */
+    if (entry->role == PROBE_CLOSES && setup.takes_stacks)
+        interruptions_forget(FIELD(int, arguments, 0));
+    /* A worker has inherited the first thread's TCB, so only its caller tells it apart. */
+    bool is_worker = caller - bias - setup.worker < setup.worker_end - setup.worker;
+    struct thread *thread = NULL;
+    struct probe_slot *slot = NULL;
+    if (is_worker)
+        slot = threads_workers();
+    else if ((thread = threads_own()))
+        slot = thread->slot;
+    if (!slot)
+        return entry->function(arguments);
+    return count_call(entry, slot, thread, arguments);
+}
+
+/* An entry is told nothing but its arguments, so each needs a function of its own. These macros
+ * define 64 of them, which are numbered in octal. */
 #define EIGHT(each, n)                                                                             \
     each(n##0) each(n##1) each(n##2) each(n##3) each(n##4) each(n##5) each(n##6) each(n##7)
 #define EVERY(each)                                                                                \

@@ -1,8 +1,10 @@
-/* Recognises the loader that sgxprof described, and joins the shared memory. */
+/* The probe's constructor. It recognises the loader that sgxprof described, joins the shared
+ * memory, and puts the probe in front of the OCALLs. */
 #include <dlfcn.h>
 #include <sys/auxv.h>
 
-#include "joining.h"
+#include "../common/joining.h"
+#include "probe.h"
 
 struct probe_setup setup;
 struct probe_shared *shared;
@@ -20,7 +22,7 @@ static bool read_setup(const char *library)
     return is_whole;
 }
 
-static bool is_described(void)
+static bool is_the_described_loader(void)
 {
     char path[sizeof(setup.loader)] = "";
     return readlink("/proc/self/exe", path, sizeof(path) - 1) > 0 &&
@@ -38,16 +40,16 @@ static struct probe_process *claim_process(void)
 /* The launcher's shell and the user's wrappers load the library too, and must see nothing of it. */
 __attribute__((constructor)) static void start(int argc, char **argv)
 {
-    Dl_info own;
+    Dl_info library;
     if (argc < 4 || !strstr(argv[1], "libpal") ||
-        (strcmp(argv[2], "init") && strcmp(argv[2], "child")) || !dladdr(&bias, &own))
+        (strcmp(argv[2], "init") && strcmp(argv[2], "child")) || !dladdr(&bias, &library))
         return;
     uint64_t started_ns = now_ns();
-    char **original = environment_hide(own.dli_fname);
-    if (!original || !read_setup(own.dli_fname) || !is_described())
+    char **original = environment_hide(library.dli_fname);
+    if (!original || !read_setup(library.dli_fname) || !is_the_described_loader())
         return;
-    shared = map_shared(own.dli_fname, sizeof(*shared));
-    if (!shared || !threads_init() || !files_init())
+    shared = map_shared(library.dli_fname, sizeof(*shared));
+    if (!shared || !threads_init() || !files_init() || !interruptions_init())
         return;
     if (!(process = claim_process())) {
         STORE(shared->trouble, PROBE_NO_ROOM);

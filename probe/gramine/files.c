@@ -1,16 +1,18 @@
-/* Which file or socket each descriptor is. Of a socket only the port is kept. */
+/* Keeps track of which file or socket each descriptor is, and counts the OCALLs and bytes of each.
+ * A file's number is its index in the shared memory. Of a socket only the port is kept. */
 #include <netinet/in.h>
 
 #include "probe.h"
 
-#define MAX_FDS (1 << 20)
+/* This record counts for all the files that found no room. */
 #define OTHERS (PROBE_FILES - 1)
 
 static uint16_t *by_fd;
 
 bool files_init(void) { return (by_fd = map_private(MAX_FDS * sizeof(*by_fd))); }
 
-/* Of a long name the end is kept. */
+/* Returns the number of the file with this name, and adds it if it is new. Of a long name the end
+ * is kept. */
 static uint64_t intern(const char *name)
 {
     size_t length = strlen(name);
@@ -18,18 +20,18 @@ static uint64_t intern(const char *name)
     uint32_t hash = 0;
     for (const char *at = name; *at; at++)
         hash = hash * 31 + *at;
-    for (uint64_t made = 0, tries = 0; tries < 2 * PROBE_FILES; hash++, tries++) {
-        uint16_t *slot = &shared->files_by_hash[hash % (2 * PROBE_FILES)];
-        uint64_t file = LOAD(*slot);
+    for (uint64_t added = 0, tries = 0; tries < 2 * PROBE_FILES; hash++, tries++) {
+        uint16_t *bucket = &shared->files_by_hash[hash % (2 * PROBE_FILES)];
+        uint64_t file = LOAD(*bucket);
         if (file && file < OTHERS && !strncmp(shared->files[file].name, name, PROBE_NAME_BYTES))
             return file;
         if (file)
             continue;
-        if (!made && (made = ADD(shared->files_used, 1) + 1) >= OTHERS)
+        if (!added && (added = ADD(shared->files_used, 1) + 1) >= OTHERS)
             return OTHERS;
-        strcpy(shared->files[made].name, name);
-        if (SWAP_IF(*slot, 0, made))
-            return made;
+        strcpy(shared->files[added].name, name);
+        if (SWAP_IF(*bucket, 0, added))
+            return added;
     }
     return OTHERS;
 }
@@ -50,7 +52,7 @@ static uint64_t assign(long fd, uint64_t file)
     return file;
 }
 
-/* One that the process inherited, or was sent by its parent. */
+/* Names a descriptor that the process inherited, or was sent by its parent. */
 static uint64_t look_up(int fd)
 {
     static const char *const standard[] = {"[stdin]", "[stdout]", "[stderr]"};
@@ -64,18 +66,21 @@ static uint64_t look_up(int fd)
 
 static uint64_t of_fd(int fd)
 {
-    return fd < 0 || fd >= MAX_FDS ? 0 : LOAD(by_fd[fd]) ?: assign(fd, look_up(fd));
+    if (fd < 0 || fd >= MAX_FDS)
+        return 0;
+    uint64_t file = LOAD(by_fd[fd]);
+    return file ? file : assign(fd, look_up(fd));
 }
 
 /* The port is in the same place in both families of addresses. */
-static uint64_t of_address(const char *words, const void *address)
+static uint64_t of_address(const char *prefix, const void *address)
 {
     char name[40];
     sa_family_t family = FIELD(sa_family_t, address, 0);
     if (family != AF_INET && family != AF_INET6)
         return intern("[socket]");
     unsigned port = ntohs(FIELD(in_port_t, address, offsetof(struct sockaddr_in, sin_port)));
-    strcpy(append_number(stpcpy(name, words), port), "]");
+    strcpy(append_number(stpcpy(name, prefix), port), "]");
     return intern(name);
 }
 
@@ -88,7 +93,7 @@ uint64_t files_of(enum probe_role role, const void *arguments)
     case PROBE_ACCEPTS: return of_fd(FIELD(int, arguments, 0));
     case PROBE_MAPS: return of_fd(FIELD(int, arguments, setup.mmap_fd));
     case PROBE_CLOSES: {
-        /* Before the call, after which another thread may get the number. */
+        /* This is done before the call, since another thread may get the number after it. */
         int fd = FIELD(int, arguments, 0);
         uint64_t file = of_fd(fd);
         assign(fd, 0);
@@ -98,6 +103,7 @@ uint64_t files_of(enum probe_role role, const void *arguments)
     }
 }
 
+/* Returns the file of a descriptor that the OCALL has made or named, or 0. */
 static uint64_t of_new(enum probe_role role, const void *arguments, long result, uint64_t file)
 {
     switch (role) {
@@ -119,10 +125,14 @@ static uint64_t of_new(enum probe_role role, const void *arguments, long result,
 
 uint64_t files_note(enum probe_role role, const void *arguments, long result, uint64_t file)
 {
-    /* A connection that is still being made is an error too. */
-    uint64_t made =
-        result >= 0 || role == PROBE_CONNECTS ? of_new(role, arguments, result, file) : 0;
-    file = made ?: role == PROBE_OPENS ? intern("[files that could not be opened]") : file;
+    uint64_t made = 0;
+    /* A connection that is still being made returns an error too. */
+    if (result >= 0 || role == PROBE_CONNECTS)
+        made = of_new(role, arguments, result, file);
+    if (made)
+        file = made;
+    else if (role == PROBE_OPENS)
+        file = intern("[files that could not be opened]");
     if (!file)
         return 0;
     struct probe_file *totals = &shared->files[file];

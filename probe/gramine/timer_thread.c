@@ -4,9 +4,10 @@
  * loop reads the clock to fire the timers that have expired, and reads it again to see how long it
  * may wait for the others. A timer that expires between the two readings is in neither group, so
  * the thread waits without a limit, and the timer never fires. Alone that gap is microseconds.
- * Waiting for a stack, or for the core on which sgxprof reads another thread's, makes it far longer.
+ * Waiting for a stack, or for the core on which sgxprof reads another thread's, makes it longer.
  *
- * So such a wait is given a limit. The next turn fires what was missed, and may then wait for good. */
+ * So such a wait is given a limit. The next turn fires what was missed, and may then wait for good.
+ */
 #include "probe.h"
 
 #define NO_LIMIT UINT64_MAX
@@ -15,7 +16,7 @@
 
 bool timer_thread_is(const struct thread *thread)
 {
-    return LOAD(thread->lane->request.timer_tid) == (uint64_t)thread->tid;
+    return LOAD(thread->slot->timer_tid) == (uint64_t)thread->tid;
 }
 
 long timer_thread_wait(struct thread *thread, long (*poll)(void *), void *arguments)

@@ -13,9 +13,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "probe.h"
+#include "base.h"
+#include "shared.h"
 
-/* Returns a descriptor, or -1. */
+/* Opens the file whose path is that of the library and a suffix. Returns a descriptor, or -1. */
 static inline int open_beside(const char *library, const char *suffix, int flags)
 {
     char path[PATH_MAX];
@@ -48,7 +49,7 @@ static inline void report_memory_limit(int fd)
     munmap(trouble, sizeof(*trouble));
 }
 
-/* Returns NULL if the program must run without the probe. That includes any program under
+/* Maps the shared memory. Returns NULL if the program must run without the probe, as any does under
  * `ulimit -v` or `ulimit -d`, since it may need all that its limit allows. */
 static inline void *map_shared(const char *library, size_t size_bytes)
 {

@@ -1,4 +1,5 @@
-/* Each thread's timer of CPU time. There are two kinds.
+/* Gives each thread a timer, which signals a tick in each period of its CPU time. There are two
+ * kinds of timer.
  *
  * A run without stacks uses the kernel's CPU-time timer. It costs no interrupt and no system call
  * of its own, but it fires only at the kernel's tick, with which a loop that sleeps can keep step.
@@ -6,10 +7,11 @@
  * A run with stacks ticks at a random moment in each period of the thread's CPU time. Only a timer
  * of wall time can fire between the kernel's ticks, so one is set for the CPU time that is left.
  * It is early if the thread has slept or was preempted, and is then set again for the rest. Unlike
- * the first kind it also fires while the thread is blocked, so each OCALL holds its signal back. */
+ * the first kind it also fires while the thread is blocked, so its signal is held back during
+ * each OCALL that it could interrupt. */
 #include "probe.h"
 
-/* The kernel's MAKE_THREAD_CPUCLOCK, for its clock of scheduled time. */
+/* This is the kernel's MAKE_THREAD_CPUCLOCK, for the clock of a thread's scheduled time. */
 #define CPU_CLOCK_OF(tid) ((int)(~(unsigned)(tid) << 3 | 6))
 
 static uint64_t cpu_time_ns(const struct thread *thread)

@@ -1,4 +1,8 @@
-/* The enclave's threads: their lanes, their counters, and the signals that they get. */
+/* Gives each of the enclave's threads a slot, copies the loader's counters into it, and handles the
+ * signals of ticks and traps.
+ *
+ * The loader keeps a list for debuggers, with each TCS (the enclave's structure for a thread) and
+ * the id of the thread that has it. Each thread also has a control block, its TCB, at %gs. */
 #include <ucontext.h>
 
 #include "probe.h"
@@ -8,11 +12,13 @@
 
 typedef void handler(int signal, siginfo_t *info, void *context);
 
-/* By their index in the loader's list, and that by the page of their TCS. */
+/* These are in the order of the loader's list. */
 static struct thread *threads;
+/* This caches each thread's index by the page of its TCS. */
 static uint16_t by_page[2 * MAX_THREADS];
-static struct probe_lane *workers;
-/* Guards threads' coming and going. Signal handlers never take it. */
+static struct probe_slot *workers;
+/* This lock guards the coming and going of threads. It is private to the process, is never held
+ * while waiting for sgxprof, and is never taken by a signal handler. */
 static int busy;
 
 bool threads_init(void) { return (threads = map_private(MAX_THREADS * sizeof(*threads))); }
@@ -67,30 +73,36 @@ bool threads_verify(void)
            counter(tcb, PROBE_EEXITS) == 1 && counter(tcb, PROBE_EENTERS) >= 1;
 }
 
-static struct probe_lane *claim_lane(uint64_t slot)
+/* `number` is the index + 1 in the loader's list, or 0 for the exitless workers. */
+static struct probe_slot *claim_slot(uint64_t number)
 {
-    for (uint64_t i = 0, used; i < PROBE_LANES; i++) {
-        if (!SWAP_IF(shared->lanes[i].process, 0, process - shared->processes + 1))
+    for (size_t i = 0; i < PROBE_SLOTS; i++) {
+        struct probe_slot *slot = &shared->slots[i];
+        if (!SWAP_IF(slot->process, 0, process - shared->processes + 1))
             continue;
-        shared->lanes[i].slot = slot;
-        shared->lanes[i].tcs = slot ? listed_tcs(slot - 1) : 0;
-        while ((used = LOAD(shared->lanes_used)) <= i)
-            SWAP_IF(shared->lanes_used, used, i + 1);
-        return &shared->lanes[i];
+        slot->number = number;
+        slot->tcs = number ? listed_tcs(number - 1) : 0;
+        mark_used(&shared->slots_used, i);
+        return slot;
     }
     STORE(shared->trouble, PROBE_NO_ROOM);
     return NULL;
 }
 
-/* With the lock. A thread that has left stays in the loader's list for a moment. */
+/* The caller holds the lock. A thread that has left stays in the loader's list for a moment, and
+ * must not be adopted again. */
 static void adopt(size_t index)
 {
     struct thread *thread = &threads[index];
     int tid = listed_tid(index);
-    if (!tid || tid == thread->tid || !(thread->lane = thread->lane ?: claim_lane(index + 1)))
+    if (!tid || tid == thread->tid)
         return;
-    thread->tid = thread->lane->tid = tid;
-    thread->lane->threads++;
+    if (!thread->slot)
+        thread->slot = claim_slot(index + 1);
+    if (!thread->slot)
+        return;
+    thread->tid = thread->slot->base.tid = tid;
+    thread->slot->base.threads++;
     thread->aexs_at_trap = 0;
     thread->sampler.random += now_ns();
     thread->has_looked_again = false;
@@ -98,7 +110,7 @@ static void adopt(size_t index)
         STORE(shared->trouble, PROBE_NO_TIMER);
 }
 
-/* A thread that only computes would never come by itself. */
+/* A thread that only computes makes no OCALL, so it would never adopt itself. */
 void threads_adopt_new(void)
 {
     lock();
@@ -128,17 +140,18 @@ struct thread *threads_own(void)
     if (thread && !thread->tcb) {
         lock();
         adopt(thread - threads);
-        thread->tcb = thread->lane ? tcb : NULL;
+        thread->tcb = thread->slot ? tcb : NULL;
         unlock();
     }
     return thread && thread->tcb ? thread : NULL;
 }
 
-struct probe_lane *threads_workers(void)
+struct probe_slot *threads_workers(void)
 {
     if (!LOAD(workers)) {
         lock();
-        STORE(workers, workers ?: claim_lane(0));
+        if (!workers)
+            STORE(workers, claim_slot(0));
         STORE(process->has_workers, true);
         unlock();
     }
@@ -148,23 +161,23 @@ struct probe_lane *threads_workers(void)
 void threads_copy_counters(const struct thread *thread)
 {
     for (size_t i = 0; i < PROBE_COUNTERS; i++)
-        thread->lane->current[i] = counter(thread->tcb, i);
+        thread->slot->current[i] = counter(thread->tcb, i);
 }
 
 bool threads_leave(struct thread *thread, bool with_all)
 {
-    struct probe_lane *lane = thread->lane;
+    struct probe_slot *slot = thread->slot;
     bool is_last = true;
     ticks_stop(thread);
     lock();
     for (size_t i = 0; i < PROBE_COUNTERS; i++) {
-        lane->current[i] = 0;
-        lane->ended[i] += counter(thread->tcb, i);
+        slot->current[i] = 0;
+        slot->ended[i] += counter(thread->tcb, i);
     }
     thread->tcb = NULL;
-    lane->tid = 0;
+    slot->base.tid = 0;
     for (struct thread *other = threads; listed_tcs(other - threads); other++) {
-        is_last &= !other->lane || !other->lane->tid;
+        is_last &= !other->slot || !other->slot->base.tid;
         if (with_all && other->tcb)
             threads_copy_counters(other);
     }
@@ -182,28 +195,31 @@ static bool was_inside(const ucontext_t *context)
 /* The loader counts an AEX as it resumes, so a tick that a trap held back sees the same count. */
 static enum probe_place place_of(const struct thread *thread, const ucontext_t *context)
 {
-    if (was_inside(context))
-        return counter(thread->tcb, PROBE_AEXS) + 1 == thread->aexs_at_trap ? PROBE_TRAPPING
-                                                                            : PROBE_INSIDE;
-    return thread->asking ? PROBE_ASKING : thread->lane->call ? PROBE_HOST : PROBE_CROSSING;
+    if (was_inside(context)) {
+        bool is_trapping = counter(thread->tcb, PROBE_AEXS) + 1 == thread->aexs_at_trap;
+        return is_trapping ? PROBE_TRAPPING : PROBE_INSIDE;
+    }
+    if (thread->asking)
+        return PROBE_ASKING;
+    return thread->slot->call ? PROBE_HOST : PROBE_CROSSING;
 }
 
 static void on_tick(int signal, siginfo_t *info, void *context)
 {
     (void)signal;
     struct thread *thread = &threads[(unsigned)info->si_value.sival_int % MAX_THREADS];
-    if (info->si_code != SI_TIMER || !thread->lane || !thread->lane->tid)
+    if (info->si_code != SI_TIMER || !thread->slot || !thread->slot->base.tid)
         return;
     STORE(thread->tcb, own_tcb());
     thread->signals++;
     threads_copy_counters(thread);
     uint64_t ticks = ticks_due(thread, info);
-    ADD(thread->lane->ticks[place_of(thread, context)], ticks);
+    ADD(thread->slot->ticks[place_of(thread, context)], ticks);
     if (ticks && was_inside(context) && setup.takes_stacks) {
         uint64_t weight = sampler_tick(&thread->sampler, ticks, setup.period_ns);
         if (weight) {
-            ask_for_stack(thread, PROBE_TICK, weight, 0, thread->lane->file);
-            ADD(thread->lane->ticks[PROBE_ASKING], ticks_due(thread, info));
+            ask_for_stack(thread, PROBE_TICK, weight, 0, thread->slot->file);
+            ADD(thread->slot->ticks[PROBE_ASKING], ticks_due(thread, info));
         }
     }
     ticks_schedule_next(thread);
@@ -213,14 +229,8 @@ static void on_trap(int signal, siginfo_t *info, void *context)
 {
     const uint8_t *tcb = was_inside(context) ? own_tcb() : NULL;
     struct thread *thread = tcb ? find(tcb) : NULL;
-    if (thread && thread->lane) {
-        uint64_t weight =
-            setup.takes_stacks
-                ? sampler_event(&thread->sampler, PROBE_TRAP, now_ns(), 0, thread->lane->held_ns)
-                : 0;
-        if (weight)
-            ask_for_stack(thread, PROBE_TRAP, weight, 0, 0);
-    }
+    if (thread && thread->slot && setup.takes_stacks)
+        ask_if_sampled(thread, PROBE_TRAP, now_ns(), 0, 0);
     ((handler *)(bias + setup.trap_handler))(signal, info, context);
     if (thread)
         thread->aexs_at_trap = counter(tcb, PROBE_AEXS) + 1;
@@ -229,8 +239,9 @@ static void on_trap(int signal, siginfo_t *info, void *context)
 void return_from_signal(void);
 __asm__(".text; .hidden return_from_signal; return_from_signal: mov $15, %eax; syscall");
 
-/* On the signal stack: after an AEX, half-built arguments of an OCALL may lie below the host's
- * stack pointer. And by the loader's own function, so that whatever stands behind it knows. */
+/* The handler runs on the signal stack, because after an AEX the half-built arguments of an OCALL
+ * may lie below the host's stack pointer. It is installed through the loader's own function for
+ * system calls, so that anything that intercepts that function knows of it. */
 static void install(int signal, handler *function, unsigned long flags, uint64_t mask)
 {
     const struct {
@@ -245,7 +256,8 @@ static void install(int signal, handler *function, unsigned long flags, uint64_t
 
 void threads_install_handlers(void)
 {
-    /* Gramine tells "inside" by the address too, so its signals must not find a thread in ours. */
+    /* Gramine also tells by the interrupted address whether a thread was inside, so its signals
+     * must not arrive while one of these handlers runs. */
     uint64_t mask = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(TICK_SIGNAL);
     install(TICK_SIGNAL, on_tick, SA_RESTART, mask);
     install(SIGILL, on_trap, 0, mask);

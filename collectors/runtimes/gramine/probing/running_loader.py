@@ -1,0 +1,130 @@
+"""Reads the threads and counters of a running Gramine loader, through /proc/PID/mem.
+
+The loader is the untrusted process around an enclave. For debuggers it keeps a block of information
+at a fixed address, which lists each TCS (the enclave's structure for a thread) and the thread that
+has it. Each thread also has a control block (TCB), in which the loader counts its transitions.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+from ...._native import Unwinder
+from ....running import namespaces
+from ..layout import INFO_ADDRESS, INFO_THREADS, Layout
+
+# This key of the auxiliary vector has the address of the program's entry point.
+_AT_ENTRY = 9
+# A TCB has five counters in a row. `memory` names their positions.
+_COUNTERS = struct.Struct("5Q")
+
+
+class HostThread(NamedTuple):
+    """A thread of the loader. Its two ids differ if the loader is in a container."""
+
+    tid: int  # This is the id in sgxprof's PID namespace.
+    tcs: int
+    inner_tid: int  # This is the id in the loader's.
+
+
+class RunningLoader:
+    """Raises OSError if the process may not be read, has ended, or is not laid out as expected."""
+
+    def __init__(self, pid: int, *, layout: Layout, stopper: Unwinder) -> None:
+        """`stopper` is used only to stop a thread briefly, which Gramine before 1.8 requires."""
+        self._pid = pid
+        self._layout = layout
+        self._offsets = layout.offsets
+        self._stopper = stopper
+        auxiliary_vector = dict(struct.iter_unpack("2Q", Path(f"/proc/{pid}/auxv").read_bytes()))
+        self._load_bias: int = auxiliary_vector.get(_AT_ENTRY, 0) - layout.entry
+        self._tcbs: dict[HostThread, int] = {}
+        self._thread_ids = namespaces.ThreadIds(pid)
+        self._memory = Path(f"/proc/{pid}/mem").open("rb", buffering=0)  # noqa: SIM115
+        try:
+            self._check_layout()
+        except OSError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def _check_layout(self) -> None:
+        """The block for debuggers must hold the address of a function that the symbols also give."""
+        listed = self._read_word(INFO_ADDRESS + self._offsets["info_aep"])
+        if listed != self._address_of("async_exit_pointer"):
+            raise OSError("it is not laid out as its version says")
+
+    def _read(self, address: int, size: int) -> bytes:
+        # A garbage address must fail as a read, and not overflow the signed offset.
+        data = os.pread(self._memory.fileno(), size, address % (1 << 63))
+        if len(data) < size:
+            raise OSError("it has ended")
+        return data
+
+    def _read_word(self, address: int) -> int:
+        return int.from_bytes(self._read(address, 8), "little")
+
+    def _address_of(self, symbol: str) -> int:
+        address, _ = self._layout.symbols[symbol]
+        return self._load_bias + address
+
+    def _listed_tids(self) -> dict[int, int]:
+        """Return the loader's id for each thread, by the index of its TCS."""
+        data = self._read(INFO_ADDRESS + self._offsets["info_tids"], 4 * INFO_THREADS)
+        return {index: tid for index, tid in enumerate(memoryview(data).cast("i").tolist()) if tid}
+
+    def _listed_tcss(self, count: int) -> list[int]:
+        """Return the addresses of the first `count` TCSs, with 0 for those that do not exist."""
+        data = self._read(INFO_ADDRESS + self._offsets["info_tcs"], 8 * count)
+        return memoryview(data).cast("Q").tolist()
+
+    def threads(self) -> list[HostThread]:
+        """Return the living threads that have a TCS."""
+        inner_tids = self._listed_tids()
+        tids_by_inner = self._thread_ids.current()
+        tcss = self._listed_tcss(max(inner_tids, default=0) + 1)
+        threads = [
+            HostThread(tid=tids_by_inner[inner_tid], tcs=tcss[index], inner_tid=inner_tid)
+            for index, inner_tid in inner_tids.items()
+            if inner_tid in tids_by_inner
+        ]
+        self._tcbs = {thread: self._tcbs[thread] for thread in threads if thread in self._tcbs}
+        return threads
+
+    def has_free_slot(self) -> bool:
+        """Tell whether the enclave has a TCS left for a further thread."""
+        tcs_count = sum(1 for address in self._listed_tcss(INFO_THREADS) if address)
+        return tcs_count > len(self._listed_tids())
+
+    def _find_tcb(self, thread: HostThread) -> int:
+        """Return the address of a thread's TCB, or 0."""
+        offset = self._offsets.get("thread_map_tcb")
+        if offset is None:
+            # Before Gramine 1.8, only the thread's GS register has the address.
+            *_, gs_base = self._stopper.stop_thread(self._pid, thread.tid)
+            self._stopper.resume_thread()
+            return gs_base
+        entry = struct.Struct(f"I{offset - 4}xQ")  # It has a thread's id first, and its TCB last.
+        count = min(self._read_word(self._address_of("g_enclave_thread_num")), INFO_THREADS)
+        table = self._read_word(self._address_of("g_enclave_thread_map"))
+        tcbs = dict(entry.iter_unpack(self._read(table, count * entry.size)))
+        return int(tcbs.get(thread.inner_tid, 0))
+
+    def counters(self, thread: HostThread) -> tuple[int, ...] | None:
+        """Return a thread's five counters, or None if the thread is just starting or ending."""
+        counters_offset = self._offsets["tcb_counters"]
+        with contextlib.suppress(OSError):
+            tcb = self._tcbs.get(thread) or self._find_tcb(thread)
+            block = self._read(tcb, counters_offset + _COUNTERS.size)
+            words = memoryview(block).cast("Q")
+            # A TCB that is in use begins with its own address, and names its thread's TCS.
+            if words[0] == tcb and words[self._offsets["tcb_tcs"] // 8] == thread.tcs:
+                self._tcbs[thread] = tcb
+                return _COUNTERS.unpack_from(block, counters_offset)
+        return None

@@ -1,0 +1,277 @@
+"""Reads the stacks of an SDK program: the host's up to an ECALL, and the enclave's within it.
+
+There are two sources. The probe, sgxprof's library in the program, holds a thread after some of its
+calls and asks for its stack. For samples of time, which are called ticks, this module itself stops
+each thread that is running inside a debug enclave. Every stack has a weight, which is the number of
+calls or ticks that it stands for.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..._native import Unwinder
+from ...running import usage
+from ...stacks.languages.helper import Languages
+from ...stacks.languages.reading import GARBAGE
+from . import files
+from .debugger import DebugEnclaveReader, FrameRegisters, LoadedEnclave
+from .memory import INSIDE, MOST_CALLS, OCALL, SdkProbeMemory, SdkSlotRecord
+
+# A stack's event is the id of a call, or this number for a tick.
+TICK = MOST_CALLS
+PERIOD_S = 0.005
+# rax has this value while a thread that an interrupt took out of its enclave is about to go back.
+_ERESUME = 3
+# The pause after a round of ticks is at least this many times as long as the round took.
+_PAUSE_PER_STOP = 30
+# Peak memory is read, and ended processes are forgotten, this often.
+_UPKEEP_S = 0.25
+
+
+class SampledStack(NamedTuple):
+    """Tells the timeline of a stack that has just been read."""
+
+    slot_index: int
+    stack: int  # This is its index in the unwinder.
+    event: int
+    weight: int
+    duration_ns: int  # This is the call's own time, or 0 for a tick.
+
+
+class SdkStackSampler:
+    """Reads stacks on a thread of its own, from `start` until `stop`.
+
+    The program changes as it is read, so any read may raise one of the errors in GARBAGE. That
+    loses only the one stack.
+    """
+
+    def __init__(
+        self, memory: SdkProbeMemory, *, on_stack: Callable[[SampledStack], None] | None
+    ) -> None:
+        self.unwinder = Unwinder((), Languages())
+        self.peak_heap_bytes: dict[bytes, int] = {}  # The key is the path of the enclave's file.
+        self.ticks_asked = 0  # This sums the weights of the ticks that found a thread inside.
+        self._memory = memory
+        self._on_stack = on_stack
+        self._readers_by_pid: dict[int, DebugEnclaveReader] = {}
+        self._enclaves_by_pid: dict[int, list[LoadedEnclave]] = {}
+        self._created_at_last_scan = 0
+        self._should_stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._should_stop.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def set_in_load(self, in_load: bool) -> None:
+        """Say whether the stacks from now on belong to the load on a server."""
+        self.unwinder.set_in_load(in_load)
+
+    def _run(self) -> None:
+        try:
+            self._sample_until_stopped()
+        finally:
+            self._memory.stop_answering()
+
+    def _sample_until_stopped(self) -> None:
+        ticked_until_s = time.monotonic()
+        next_tick_s = ticked_until_s + PERIOD_S
+        next_upkeep_s = ticked_until_s + _UPKEEP_S
+        doorbell = self._memory.shared.doorbell
+        while not self._should_stop.is_set():
+            rings = doorbell.rings
+            doorbell.unanswered = False
+            self._answer_requests()
+            now_s = time.monotonic()
+            if now_s >= next_tick_s:
+                weight = max(round((now_s - ticked_until_s) / PERIOD_S), 1)
+                ticked_until_s += weight * PERIOD_S
+                for index, slot in enumerate(self._memory.slots):
+                    with contextlib.suppress(*GARBAGE):
+                        self._take_tick(index, slot, weight=weight)
+                pause_s = max(PERIOD_S, _PAUSE_PER_STOP * (time.monotonic() - now_s))
+                # A fixed pause could keep step with a loop of the program.
+                next_tick_s = now_s + pause_s * random.uniform(0.7, 1.3)
+            if now_s > next_upkeep_s:
+                next_upkeep_s = now_s + _UPKEEP_S
+                self._forget_ended_processes()
+                for pid in list(self._readers_by_pid):
+                    with contextlib.suppress(*GARBAGE):
+                        self._read_peaks(pid)
+            self._memory.wait_for_doorbell(rings=rings, timeout_s=next_tick_s - time.monotonic())
+
+    def _answer_requests(self) -> None:
+        for index, slot in enumerate(self._memory.slots):
+            if slot.base.request.state:
+                with contextlib.suppress(*GARBAGE):
+                    self._answer(index, slot)
+                self._memory.release(slot)
+
+    def _forget_ended_processes(self) -> None:
+        """Close their descriptors, since a program may start processes without end."""
+        for pid in self._readers_by_pid.keys() - usage.read(self._readers_by_pid).keys():
+            del self._readers_by_pid[pid]
+            self._enclaves_by_pid.pop(pid, None)
+            self.unwinder.forget_process(pid)
+
+    def _enclaves_created(self) -> int:
+        return sum(record.created for record in self._memory.enclaves)
+
+    def _scan_process(self, pid: int) -> None:
+        """Find a process's files and debug enclaves, and tell the unwinder of the new ones."""
+        if pid not in self._readers_by_pid:
+            self._forget_ended_processes()
+            runtime_path = self._memory.enclaves[0].runtime
+            self._readers_by_pid[pid] = DebugEnclaveReader(pid, runtime_path=runtime_path)
+        self.unwinder.find_code(pid)
+        earlier = {(enclave.base, enclave.path) for enclave in self._enclaves_by_pid.get(pid, [])}
+        debug_paths = {record.path for record in self._memory.enclaves if record.is_debug}
+        listed = self._readers_by_pid[pid].enclaves()
+        self._enclaves_by_pid[pid] = [enclave for enclave in listed if enclave.path in debug_paths]
+        for enclave in self._enclaves_by_pid[pid]:
+            if (enclave.base, enclave.path) not in earlier:
+                self.unwinder.find_code(pid, enclave.path, enclave.base)
+        self._created_at_last_scan = self._enclaves_created()
+
+    def _debug_enclaves(self, pid: int) -> list[LoadedEnclave]:
+        has_new_enclaves = self._created_at_last_scan != self._enclaves_created()
+        if pid not in self._enclaves_by_pid or has_new_enclaves:
+            self._scan_process(pid)
+        return self._enclaves_by_pid[pid]
+
+    def _read_peaks(self, pid: int) -> None:
+        self._scan_process(pid)
+        for enclave in self._enclaves_by_pid[pid]:
+            peak_bytes = self._readers_by_pid[pid].peak_heap_bytes(enclave)
+            if peak_bytes is not None:
+                so_far_bytes = self.peak_heap_bytes.get(enclave.path, 0)
+                self.peak_heap_bytes[enclave.path] = max(so_far_bytes, peak_bytes)
+
+    def _walk(self, slot: SdkSlotRecord, inside: FrameRegisters | None) -> bytes:
+        """Return the locations on a held thread's stack, in the enclave first and then outside."""
+        pid = slot.pid
+        locations = b""
+        if inside:
+            locations = self.unwinder.walk(pid, inside.pc, inside.sp, inside.fp, True)
+        return_address, sp, fp = slot.site
+        if not return_address:
+            return locations
+        # One byte before the return address lies within the instruction that made the ECALL.
+        outside = self.unwinder.walk(pid, return_address - 1, sp, fp, False)
+        if not outside:
+            # The caller may be in a file that was loaded after the last scan.
+            self.unwinder.find_code(pid)
+            outside = self.unwinder.walk(pid, return_address - 1, sp, fp, False)
+        return locations + outside
+
+    def _count_stack(
+        self,
+        locations: bytes,
+        *,
+        slot_index: int,
+        pid: int,
+        event: int,
+        weight: int,
+        duration_ns: int,
+    ) -> None:
+        if not locations:
+            return
+        stack = self.unwinder.count(pid, locations, event, weight, duration_ns)
+        if self._on_stack:
+            sampled = SampledStack(
+                slot_index=slot_index,
+                stack=stack,
+                event=event,
+                weight=weight,
+                duration_ns=duration_ns,
+            )
+            self._on_stack(sampled)
+
+    def _answer(self, slot_index: int, slot: SdkSlotRecord) -> None:
+        """Serve the request of a thread that the probe holds."""
+        pid = slot.pid
+        request = slot.base.request
+        call_id = request.kind
+        weight = request.weight
+        duration_ns = request.duration_ns
+        # A request without a weight comes just before an enclave is destroyed.
+        if not weight:
+            self._read_peaks(pid)
+            return
+        call = self._memory.calls[call_id]
+        enclaves = self._debug_enclaves(pid)
+        inside = None
+        if call.kind == OCALL:
+            path = self._memory.enclaves[call.enclave].path
+            for enclave in enclaves:
+                if enclave.path == path and not inside:
+                    inside = self._readers_by_pid[pid].ocall_caller(enclave, tid=slot.base.tid)
+        locations = self._walk(slot, inside)
+        # A thread that has given up waiting has gone on, so what was read may not be its stack.
+        if request.state:
+            self._count_stack(
+                locations,
+                slot_index=slot_index,
+                pid=pid,
+                event=call_id,
+                weight=weight,
+                duration_ns=duration_ns,
+            )
+
+    def _take_tick(self, slot_index: int, slot: SdkSlotRecord, *, weight: int) -> None:
+        """Stop a thread and read its stack, if it is running in a debug enclave."""
+        pid = slot.pid
+        tid = slot.base.tid
+        if not (tid and slot.place == INSIDE and usage.is_running(pid, tid)):
+            return
+        enclaves = self._debug_enclaves(pid)
+        if not enclaves:
+            return
+        locations = b""
+        pc, sp, fp, rax, rbx, _ = self.unwinder.stop_thread(pid, tid)
+        try:
+            if slot.place == INSIDE:
+                self.ticks_asked += weight
+                inside = self._registers_inside(
+                    pid,
+                    enclaves,
+                    stopped=FrameRegisters(pc=pc, sp=sp, fp=fp),
+                    tcs=rbx if rax == _ERESUME else 0,
+                )
+                locations = self._walk(slot, inside)
+        finally:
+            was_held_throughout = self.unwinder.resume_thread()
+        if was_held_throughout:
+            self._count_stack(
+                locations, slot_index=slot_index, pid=pid, event=TICK, weight=weight, duration_ns=0
+            )
+
+    def _registers_inside(
+        self, pid: int, enclaves: list[LoadedEnclave], *, stopped: FrameRegisters, tcs: int
+    ) -> FrameRegisters | None:
+        """Return the registers that a stopped thread had in its enclave, or None.
+
+        Hardware hides them, and shows only the TCS, the enclave's structure for the thread. In
+        simulation mode, the registers of the stopped thread are the enclave's own.
+        """
+        is_simulated = self._memory.enclaves[0].is_simulated
+        address = stopped.pc if is_simulated else tcs
+        below = [enclave for enclave in enclaves if enclave.base <= address]
+        if not below:
+            return None
+        enclave = max(below, key=lambda candidate: candidate.base)
+        if not is_simulated:
+            return self._readers_by_pid[pid].saved_by_aex(enclave, tcs=tcs)
+        if stopped.pc - enclave.base < files.open_elf(enclave.path).image_bytes:
+            return stopped
+        return None

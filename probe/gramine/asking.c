@@ -1,0 +1,32 @@
+/* Hands a thread that is outside its enclave to sgxprof, which reads its stack. */
+#include "../common/handshake.h"
+#include "probe.h"
+
+void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64_t host_ns,
+                   uint64_t file)
+{
+    struct probe_slot *slot = thread->slot;
+    ADD(slot->asked[kind], weight);
+    if (LOAD(shared->doorbell.unanswered))
+        return;
+    /* With exitless OCALLs, workers make the waits of the thread that serves the program's timers.
+     * timer_thread.c cannot make up for a delay there, so that thread is never held. */
+    if (weight && LOAD(process->has_workers) && timer_thread_is(thread))
+        return;
+    thread->asking = true;
+    slot->requested_file = file;
+    uint64_t asked_ns = handshake_post(&slot->base, kind, weight, host_ns);
+    uint64_t index = slot - shared->slots;
+    __atomic_fetch_or(&shared->asking[index / 64], UINT64_C(1) << index % 64, __ATOMIC_SEQ_CST);
+    handshake_wait(&shared->doorbell, &slot->base, &thread->sampler, asked_ns);
+    thread->asking = false;
+}
+
+void ask_if_sampled(struct thread *thread, unsigned kind, uint64_t time_ns, uint64_t host_ns,
+                    uint64_t file)
+{
+    uint64_t weight = sampler_event(&thread->sampler, &thread->sampler_kinds[kind], time_ns,
+                                    host_ns, thread->slot->base.held_ns);
+    if (weight)
+        ask_for_stack(thread, kind, weight, host_ns, file);
+}

@@ -1,0 +1,88 @@
+/* Keeps a slot for each thread from its first call until it ends, and asks for its stacks. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "sdk.h"
+
+#include "../common/handshake.h"
+
+/* Looking through all slots takes a fraction of a millisecond. */
+#define RETRY_NS (NS_PER_S / 10)
+
+__thread __attribute__((tls_model("initial-exec"))) struct thread this_thread;
+/* This key's destructor runs as a thread ends. It is stored + 1, so that 0 means none yet. */
+static pthread_key_t exit_key_plus_one;
+
+static void free_slot(void)
+{
+    if (this_thread.slot)
+        STORE(this_thread.slot->base.tid, 0);
+    this_thread.slot = NULL;
+}
+
+static void on_thread_exit(void *sampling)
+{
+    free_slot();
+    this_thread = (struct thread){0};
+    free(sampling);
+}
+
+static void forget_parents_slot(void) { this_thread.slot = NULL; }
+
+/* A constructor of ours could come too late, after another library's has made an ECALL. */
+static bool create_exit_key(void)
+{
+    pthread_key_t key;
+    if (LOAD(exit_key_plus_one))
+        return true;
+    if (pthread_key_create(&key, on_thread_exit))
+        return false;
+    if (SWAP_IF(exit_key_plus_one, 0, key + 1))
+        pthread_atfork(NULL, NULL, forget_parents_slot);
+    else
+        pthread_key_delete(key);
+    return true;
+}
+
+struct sdk_slot *threads_own_slot(void)
+{
+    if (this_thread.slot || now_ns() < this_thread.retry_ns)
+        return this_thread.slot;
+    int saved_errno = errno;
+    if (!this_thread.sampling && create_exit_key()) {
+        this_thread.sampling = calloc(1, sizeof(*this_thread.sampling));
+        pthread_setspecific(exit_key_plus_one - 1, this_thread.sampling);
+    }
+    if (this_thread.sampling)
+        this_thread.slot = registry_slot();
+    if (!this_thread.slot) {
+        STORE(sdk->overflowed, true);
+        this_thread.retry_ns = now_ns() + RETRY_NS;
+    }
+    errno = saved_errno;
+    return this_thread.slot;
+}
+
+void threads_ask_for_stack(struct sdk_slot *slot, uint32_t call, uint64_t weight, uint64_t self_ns)
+{
+    slot->asked[call] += weight;
+    if (LOAD(sdk->doorbell.unanswered) || has_foreign_ids)
+        return;
+    uint64_t asked_ns = handshake_post(&slot->base, call, weight, self_ns);
+    /* The wait is no part of the own time of the call that this one was made in. */
+    this_thread.inner_ns +=
+        handshake_wait(&sdk->doorbell, &slot->base, &this_thread.sampling->sampler, asked_ns);
+}
+
+void threads_ask_for_peaks(void)
+{
+    if (sdk && sdk->takes_stacks && threads_own_slot())
+        threads_ask_for_stack(this_thread.slot, 0, 0, 0);
+}
+
+__attribute__((destructor)) static void at_exit(void)
+{
+    if (this_thread.slot)
+        threads_ask_for_peaks();
+    free_slot();
+}
