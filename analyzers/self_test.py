@@ -1,4 +1,11 @@
-"""Holds what was recorded of small enclaves against what they are known to do."""
+"""Compares what sgxprof recorded of a small test program with what that program is known to do.
+
+`sgxprof doctor --self-test` runs the program, kernels/known.c, in an enclave once for each of the
+`CASES`, and once more with nothing to do. That idle run is subtracted where Gramine's own work
+would blur a count. The figures come from the probe, the library that sgxprof preloads into Gramine.
+An OCALL is a call from the enclave to the host, an EENTER is an entry into the enclave, and an AEX
+is an exit from it at an interrupt or at a trap, which is an instruction that is illegal there.
+"""
 
 from __future__ import annotations
 
@@ -10,37 +17,58 @@ from msgspec import Struct
 from ..core.facts import EvidenceKind, Gramine, Machine, Run
 from ..core.probed import Calls, Probed, ThreadSlot
 from ..core.stacks import Profile
-from ..core.units import format_size, format_time
+from ..core.units import PAGE_BYTES, format_size, format_time
 
-WRITES, TRAPS, PAGES, THREADS, SPINS = 20_000, 10_000, 8192, 3, 4000
-RECORD_BYTES = 100  # as in kernels/known.c
-_PAGE_BYTES = 4096
-# For what is sampled or timed: five standard deviations of 400 samples that split 3 to 1.
-_SHARE_TOLERANCE = 0.11
-_FAULT_TOLERANCE = 0.1  # where the program and its stack land is the same in each run
+# These say how much work the test program is told to do.
+WRITES = 20_000
+TRAPS = 10_000
+PAGES = 8192
+THREADS = 3
+SPINS = 4000
+# These two are fixed in kernels/known.c: the size of each write, and the share of its computing
+# that it does in the function known_three_parts.
+RECORD_BYTES = 100
+_SHARE_OF_THREE_PARTS = 0.75
+
+# What is sampled or timed may be off by this share. It is five standard deviations of 400 samples
+# that split 3 to 1.
+_SAMPLING_TOLERANCE = 0.11
+# Page faults and exits may be off by this share, since the idle run does not have exactly as many
+# of its own as the other.
+_FAULT_TOLERANCE = 0.1
+# Gramine's own threads also enter the enclave, and not equally often in each run.
+_ENTRY_TOLERANCE = 0.01
 
 
-class Finding(Struct):
+class Finding(Struct, kw_only=True):
+    """The outcome of one comparison of a recorded figure with the known one."""
+
     name: str
     passed: bool
+    # This gives both figures in words.
     text: str
-    at_stake: str  # what cannot be trusted if it fails
+    # This names what the user cannot trust in sgxprof's reports if the comparison fails.
+    at_stake: str
 
 
-class SelfTest(Struct):
-    """The file that `doctor --self-test` writes. It has nothing of the user's."""
+class SelfTest(Struct, kw_only=True):
+    """The file that `doctor --self-test` writes. It holds nothing about the user's programs."""
 
     schema: int
+    # This is sgxprof's version.
     sgxprof: str
     created: str
     emulated: bool
     machine: Machine
     gramine: Gramine
     findings: list[Finding]
+    # These are the runs by the names of their cases.
     runs: dict[str, Run]
 
 
 class SelfTestRun(NamedTuple):
+    """One recorded run of the test program, with the call stacks that were sampled in it."""
+
     run: Run
     profiles: dict[EvidenceKind, Profile]
 
@@ -49,101 +77,190 @@ class SelfTestRun(NamedTuple):
         assert self.run.probe
         return self.run.probe
 
-    def under(self, kind: EvidenceKind, function: str) -> int:
+    @property
+    def enclave_faults(self) -> float:
+        return self.run.faults_inside.value if self.run.faults_inside else 0
+
+    def samples_under(self, kind: EvidenceKind, function: str) -> int:
+        """Counts the samples of one kind whose stacks contain a function."""
         profile = self.profiles.get(kind, Profile())
-        stacks = ((one.samples, profile.frames_of(one)) for one in profile.stacks)
-        return sum(n for n, frames in stacks if any(f.function == function for f in frames))
+        return sum(
+            stack.samples
+            for stack in profile.stacks
+            if any(frame.function == function for frame in profile.frames_of(stack))
+        )
 
 
 class SelfTestCase(NamedTuple):
-    arguments: str  # of kernels/known.c
+    """One way to run the test program, and the function that judges the run."""
+
+    arguments: str
     with_stacks: bool
-    judge: Callable[
-        [SelfTestRun, SelfTestRun], Iterator[Finding]
-    ]  # is also given a run without any work
+    # This is given the case's run, and then the idle run.
+    judge: Callable[[SelfTestRun, SelfTestRun], Iterator[Finding]]
 
 
-def _near(name: str, found: float, known: int, what: str, stake: str, share: float = 0) -> Finding:
-    passed = abs(found - known) <= share * known
-    return Finding(name, passed, f"{found:,.0f} of {known:,} {what}", stake)
-
-
-def _writes_of(lane: ThreadSlot) -> int:
-    return lane.calls.get("pwrite", Calls()).count
-
-
-def _ocalls(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    whole, stake = trial.probe.whole, "counts of OCALLs, and the size of transitions"
-    yield _near("OCALLs", _writes_of(whole), WRITES, "writes", stake)
-    written = sum(use.written_bytes for use in trial.probe.files if use.path.endswith("known"))
-    yield _near("Files", written, WRITES * RECORD_BYTES, "bytes in their file", "the use of files")
-    entries = whole.eenter - idle.probe.whole.eenter
-    yield _near("EENTERs", entries, WRITES, "entries", "the loader's own counters", 0.01)
-
-
-def _traps(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    whole, before = trial.probe.whole, idle.probe.whole
-    traps, exits = whole.sync_signals - before.sync_signals, whole.aex - before.aex
-    yield _near("Traps", traps, TRAPS, "raw SYSCALLs", "the size of emulation")
-    text = f"{exits:,} for {TRAPS:,} traps and the interrupts"
-    yield Finding("AEXs", exits >= TRAPS * (1 - _FAULT_TOLERANCE), text, "the size of interrupts")
-
-
-def _faults(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    late, early = (
-        one.run.faults_inside.value if one.run.faults_inside else 0 for one in (trial, idle)
+def _compare_count(
+    name: str, *, recorded: float, expected: int, unit: str, at_stake: str, tolerance: float = 0
+) -> Finding:
+    """Passes if the recorded count is off by no more than `tolerance`, as a share."""
+    return Finding(
+        name=name,
+        passed=abs(recorded - expected) <= tolerance * expected,
+        text=f"{recorded:,.0f} of {expected:,} {unit}",
+        at_stake=at_stake,
     )
-    stake = "the sizes of first touches and of paging"
-    yield _near("Faults", late - early, PAGES, "new pages", stake, _FAULT_TOLERANCE)
 
 
-def _threads(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    exact = sum(_writes_of(lane) == WRITES for lane in trial.probe.thread_slots)
-    yield _near("Threads", exact, THREADS, "with their own writes", "the figures of threads")
+def _write_count(slot: ThreadSlot) -> int:
+    return slot.calls.get("pwrite", Calls()).count
 
 
-def _fork(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    parent = trial.run.log.counters[0].pid
-    writes = sum(_writes_of(lane) for lane in trial.probe.thread_slots if lane.pid != parent)
-    yield _near("Fork", writes, WRITES, "writes of a child", "the figures of child processes")
+def _judge_ocalls(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    yield _compare_count(
+        "OCALLs",
+        recorded=_write_count(trial.probe.whole),
+        expected=WRITES,
+        unit="writes",
+        at_stake="counts of OCALLs, and the size of transitions",
+    )
+    yield _compare_count(
+        "Files",
+        recorded=sum(use.written_bytes for use in trial.probe.files if use.path.endswith("known")),
+        expected=WRITES * RECORD_BYTES,
+        unit="bytes in their file",
+        at_stake="the use of files",
+    )
+    yield _compare_count(
+        "EENTERs",
+        recorded=trial.probe.whole.eenter - idle.probe.whole.eenter,
+        expected=WRITES,
+        unit="entries",
+        at_stake="the loader's own counters",
+        tolerance=_ENTRY_TOLERANCE,
+    )
 
 
-def _ticks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    inside_s = (
-        trial.probe.whole.ticks.inside - idle.probe.whole.ticks.inside
-    ) * trial.probe.period_s
-    spent_s = (trial.run.cpu_s or 0) - (idle.run.cpu_s or 0)
-    text = f"{format_time(inside_s)} inside, of {format_time(spent_s)} of computing"
-    passed = abs(inside_s - spent_s) <= _SHARE_TOLERANCE * spent_s
-    yield Finding("Ticks", passed, text, "unit costs that are marked as measured")
+def _judge_traps(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    yield _compare_count(
+        "Traps",
+        recorded=trial.probe.whole.sync_signals - idle.probe.whole.sync_signals,
+        expected=TRAPS,
+        unit="raw SYSCALLs",
+        at_stake="the size of emulation",
+    )
+    # Interrupts add an unknown number of exits, so there is only a lower bound.
+    exits = trial.probe.whole.aex - idle.probe.whole.aex
+    yield Finding(
+        name="AEXs",
+        passed=exits >= TRAPS * (1 - _FAULT_TOLERANCE),
+        text=f"{exits:,} for {TRAPS:,} traps and the interrupts",
+        at_stake="the size of interrupts",
+    )
 
 
-def _stacks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
-    three, one = (trial.under("time", f"known_{name}") for name in ("three_parts", "one_part"))
-    share = three / (three + one or 1)
-    text = f"{share:.0%} in a function that has 75% of the work"
-    yield Finding("Stacks", abs(share - 0.75) <= _SHARE_TOLERANCE, text, "flame graphs of time")
-    for name, kind, function, known in _CALLERS:
-        found, what = trial.under(kind, function), "under their function"
-        yield _near(name, found, known, what, "culprits", _SHARE_TOLERANCE)
-    peak, least = max(trial.run.peak_bytes.values(), default=0), PAGES * _PAGE_BYTES
-    text = f"{format_size(peak)}, with a buffer of {format_size(least)}"
-    yield Finding("Peak memory", least <= peak <= 2 * least, text, "advice on the enclave's size")
+def _judge_faults(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    yield _compare_count(
+        "Faults",
+        recorded=trial.enclave_faults - idle.enclave_faults,
+        expected=PAGES,
+        unit="new pages",
+        at_stake="the sizes of first touches and of paging",
+        tolerance=_FAULT_TOLERANCE,
+    )
 
 
-_CALLERS: tuple[tuple[str, EvidenceKind, str, int], ...] = (
-    ("OCALLs' callers", "calls", "known_writer", WRITES),
-    ("Traps' callers", "traps", "known_trapper", TRAPS),
-)
-_WRITING, _TRAPPING = f"known_writes:{WRITES}", f"known_traps:{TRAPS}"
-_TOUCHING, _SPINNING = f"known_pages:{PAGES}", f"known_spin:{SPINS}"
+def _judge_threads(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    yield _compare_count(
+        "Threads",
+        recorded=sum(_write_count(slot) == WRITES for slot in trial.probe.thread_slots),
+        expected=THREADS,
+        unit="with their own writes",
+        at_stake="the figures of threads",
+    )
+
+
+def _judge_fork(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    parent_pid = trial.run.log.counters[0].pid
+    child_slots = [slot for slot in trial.probe.thread_slots if slot.pid != parent_pid]
+    yield _compare_count(
+        "Fork",
+        recorded=sum(map(_write_count, child_slots)),
+        expected=WRITES,
+        unit="writes of a child",
+        at_stake="the figures of child processes",
+    )
+
+
+def _judge_ticks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    """Compares the timer ticks that fell inside the enclave with the CPU time of the computing."""
+    ticks_inside = trial.probe.whole.ticks.inside - idle.probe.whole.ticks.inside
+    inside_s = ticks_inside * trial.probe.period_s
+    cpu_s = (trial.run.cpu_s or 0) - (idle.run.cpu_s or 0)
+    yield Finding(
+        name="Ticks",
+        passed=abs(inside_s - cpu_s) <= _SAMPLING_TOLERANCE * cpu_s,
+        text=f"{format_time(inside_s)} inside, of {format_time(cpu_s)} of computing",
+        at_stake="unit costs that are marked as measured",
+    )
+
+
+def _judge_stacks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
+    """Checks that time, OCALLs and traps are traced to the right functions, and the peak memory."""
+    larger_samples = trial.samples_under("time", "known_three_parts")
+    all_samples = larger_samples + trial.samples_under("time", "known_one_part")
+    share = larger_samples / all_samples if all_samples else 0
+    yield Finding(
+        name="Stacks",
+        passed=abs(share - _SHARE_OF_THREE_PARTS) <= _SAMPLING_TOLERANCE,
+        text=f"{share:.0%} in a function that has {_SHARE_OF_THREE_PARTS:.0%} of the work",
+        at_stake="flame graphs of time",
+    )
+    yield _compare_count(
+        "OCALLs' callers",
+        recorded=trial.samples_under("calls", "known_writer"),
+        expected=WRITES,
+        unit="under their function",
+        at_stake="culprits",
+        tolerance=_SAMPLING_TOLERANCE,
+    )
+    yield _compare_count(
+        "Traps' callers",
+        recorded=trial.samples_under("traps", "known_trapper"),
+        expected=TRAPS,
+        unit="under their function",
+        at_stake="culprits",
+        tolerance=_SAMPLING_TOLERANCE,
+    )
+    peak_bytes = max(trial.run.peak_bytes.values(), default=0)
+    buffer_bytes = PAGES * PAGE_BYTES
+    yield Finding(
+        name="Peak memory",
+        passed=buffer_bytes <= peak_bytes <= 2 * buffer_bytes,
+        text=f"{format_size(peak_bytes)}, with a buffer of {format_size(buffer_bytes)}",
+        at_stake="advice on the enclave's size",
+    )
+
+
+# Each of these is an argument of the test program, which names a task and its amount.
 IDLE = "known_writes:0"
+_WRITE = f"known_writes:{WRITES}"
+_WRITE_IN_CHILD = f"known_fork:{WRITES}"
+_TRAP = f"known_traps:{TRAPS}"
+_TOUCH_PAGES = f"known_pages:{PAGES}"
+_COMPUTE = f"known_spin:{SPINS}"
 CASES = {
-    "OCALLs": SelfTestCase(_WRITING, False, _ocalls),
-    "Traps": SelfTestCase(_TRAPPING, False, _traps),
-    "Faults": SelfTestCase(_TOUCHING, False, _faults),
-    "Threads": SelfTestCase(f"-t {THREADS} {_WRITING}", False, _threads),
-    "Fork": SelfTestCase(f"known_fork:{WRITES}", False, _fork),
-    "Ticks": SelfTestCase(_SPINNING, False, _ticks),
-    "Stacks": SelfTestCase(f"{_SPINNING} {_WRITING} {_TRAPPING} {_TOUCHING}", True, _stacks),
+    "OCALLs": SelfTestCase(arguments=_WRITE, with_stacks=False, judge=_judge_ocalls),
+    "Traps": SelfTestCase(arguments=_TRAP, with_stacks=False, judge=_judge_traps),
+    "Faults": SelfTestCase(arguments=_TOUCH_PAGES, with_stacks=False, judge=_judge_faults),
+    "Threads": SelfTestCase(
+        arguments=f"-t {THREADS} {_WRITE}", with_stacks=False, judge=_judge_threads
+    ),
+    "Fork": SelfTestCase(arguments=_WRITE_IN_CHILD, with_stacks=False, judge=_judge_fork),
+    "Ticks": SelfTestCase(arguments=_COMPUTE, with_stacks=False, judge=_judge_ticks),
+    "Stacks": SelfTestCase(
+        arguments=f"{_COMPUTE} {_WRITE} {_TRAP} {_TOUCH_PAGES}",
+        with_stacks=True,
+        judge=_judge_stacks,
+    ),
 }

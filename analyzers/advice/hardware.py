@@ -1,50 +1,56 @@
-"""Advice on what SGX itself makes expensive, in any runtime."""
+"""Gives advice on what SGX hardware itself makes expensive, whichever runtime is in the enclave.
+
+Each function is a rule, which yields advice only if its cause has cost time.
+"""
 
 from collections.abc import Iterator
 
 from ...core.units import format_size
-from ..causes import (
-    emulation,
-    epc_paging,
-    memory_encryption,
-)
+from ..causes import emulation, epc_paging, memory_encryption
 from ..result import Advice
 from .context import AdviceContext
 
 
-def working_set(case: AdviceContext) -> Iterator[Advice]:
-    if seconds := case.seconds(epc_paging.ID):
-        epc = case.observations.machine.epc_bytes
-        limit = f"the EPC's {format_size(epc)}" if epc else "the EPC"
+def working_set(context: AdviceContext) -> Iterator[Advice]:
+    """Advises using less memory at once, if pages are swapped out of the EPC.
+
+    The EPC (enclave page cache) is the part of RAM that the CPU keeps for enclaves.
+    """
+    if seconds := context.seconds(epc_paging.ID):
+        epc_bytes = context.observations.machine.epc_bytes
+        limit = f"the EPC's {format_size(epc_bytes)}" if epc_bytes else "the EPC"
         yield Advice(
-            "working_set",
-            "epc_paging",
-            f"Work in pieces that fit {limit}{case.where(epc_paging.ID)}, or move to a CPU with a "
-            "larger EPC (servers since Ice Lake).",
+            id="working_set",
+            cause="epc_paging",
+            text=f"Work in pieces that fit {limit}{context.location(epc_paging.ID)}, or move to a "
+            "CPU with a larger EPC (servers since Ice Lake).",
             saving_s=seconds,
-            evidence=case.because(epc_paging.ID),
+            evidence=context.evidence(epc_paging.ID),
         )
 
 
-def slower_code(case: AdviceContext) -> Iterator[Advice]:
-    if not (seconds := case.seconds(memory_encryption.ID)):
-        return
-    yield Advice(
-        "locality",
-        "memory_encryption",
-        f"Make memory access more sequential{case.where(memory_encryption.ID)}: cache and TLB "
-        "misses cost more in an enclave. First check that --native does the same work.",
-        saving_s=seconds,
-        evidence=case.because(memory_encryption.ID),
-    )
-
-
-def cpuid(case: AdviceContext) -> Iterator[Advice]:
-    if seconds := case.seconds(emulation.CPUID):
+def memory_locality(context: AdviceContext) -> Iterator[Advice]:
+    """Advises fewer cache misses, if the program's own code is slowed by memory encryption."""
+    if seconds := context.seconds(memory_encryption.ID):
         yield Advice(
-            "cache_cpuid",
-            "emulation",
-            f"Run CPUID once and keep the answer{case.where(emulation.CPUID)}: it traps each time.",
+            id="locality",
+            cause="memory_encryption",
+            text=f"Make memory access more sequential{context.location(memory_encryption.ID)}: "
+            "cache and TLB misses cost more in an enclave. First check that --native does the "
+            "same work.",
             saving_s=seconds,
-            evidence=case.because(emulation.CPUID),
+            evidence=context.evidence(memory_encryption.ID),
+        )
+
+
+def cpuid(context: AdviceContext) -> Iterator[Advice]:
+    """Advises caching the result of CPUID, which is illegal in an enclave and must be emulated."""
+    if seconds := context.seconds(emulation.CPUID):
+        yield Advice(
+            id="cache_cpuid",
+            cause="emulation",
+            text=f"Run CPUID once and keep the answer{context.location(emulation.CPUID)}: it "
+            "traps each time.",
+            saving_s=seconds,
+            evidence=context.evidence(emulation.CPUID),
         )

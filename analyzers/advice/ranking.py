@@ -1,4 +1,4 @@
-"""Which advice is worth giving, and in what order."""
+"""Drops the advice that would save too little time to matter, and sorts the rest."""
 
 from collections.abc import Iterable
 
@@ -8,26 +8,52 @@ from ..causes import startup
 from ..result import Advice
 from .context import AdviceContext
 
-# A smaller saving is within what two runs differ by anyway. A long start-up is left out of the
-# time against which the work's own savings are judged, down to the share at which a cause is listed.
-_WORTH_SHARE, _LEAST_SHARE, _WORTH_S = 0.05, 0.02, 0.02
+# A saving must reach all three of these, or it would be lost in what two runs differ by anyway.
+# The first is a share of the run without its start-up, so that a long start-up does not hide a
+# saving in the work itself. The second is the share of the run from which a report lists a cause.
+_MIN_SHARE_OF_WORK = 0.05
+_MIN_SHARE_OF_RUN = 0.02
+_MIN_SAVING_S = 0.02
 
 
-def _is_worth_it(advice: Advice, case: AdviceContext, wall_s: float | None) -> bool:
-    run_s = (wall_s or 0) * case.observations.runs.undisturbed_share
-    judged_s = run_s - (0 if advice.cause == startup.ID else case.seconds(startup.ID))
-    least_s = max(_WORTH_SHARE * judged_s, _LEAST_SHARE * run_s, _WORTH_S)
-    return advice.saving_s is None or advice.saving_s >= least_s
+def _saves_enough(advice: Advice, context: AdviceContext, wall_s: float | None) -> bool:
+    """Says whether to keep a piece of advice. One that promises no saving is always kept."""
+    if advice.saving_s is None:
+        return True
+    # Time that was lost to a busy machine is not the program's.
+    run_s = (wall_s or 0) * context.observations.runs.undisturbed_share
+    work_s = run_s
+    if advice.cause != startup.ID:
+        work_s -= context.seconds(startup.ID)
+    least_s = max(_MIN_SHARE_OF_WORK * work_s, _MIN_SHARE_OF_RUN * run_s, _MIN_SAVING_S)
+    return advice.saving_s >= least_s
 
 
-def rank(pieces: Iterable[Advice], case: AdviceContext, wall_s: float | None) -> list[Advice]:
-    """By saving, the largest first; mistakes go before all else, and insecure advice never does."""
-    bounded = (
-        replace(one, saving_s=min(one.saving_s, wall_s)) if one.saving_s and wall_s else one
-        for one in pieces
+def rank(
+    candidates: Iterable[Advice], context: AdviceContext, wall_s: float | None
+) -> list[Advice]:
+    """Returns the advice to show: errors in the settings first, then by saving, the largest first.
+
+    Advice that weakens security never comes first, and is not given if there is no other.
+    `wall_s` is the time of the whole run, which no saving can exceed.
+    """
+    kept = []
+    for advice in candidates:
+        if advice.saving_s and wall_s:
+            advice = replace(advice, saving_s=min(advice.saving_s, wall_s))
+        if _saves_enough(advice, context, wall_s):
+            kept.append(advice)
+
+    # Among advice without a saving, that on a cause which the evidence hints at comes first.
+    hinted_causes = context.observations.findings.signs
+    kept.sort(
+        key=lambda advice: (
+            not advice.error,
+            -(advice.saving_s or 0),
+            advice.cause not in hinted_causes,
+        )
     )
-    found = [advice for advice in bounded if _is_worth_it(advice, case, wall_s)]
-    signs = case.observations.findings.signs  # among suspicions, those that the evidence points at
-    found.sort(key=lambda one: (not one.error, -(one.saving_s or 0), one.cause not in signs))
-    secure = next((advice for advice in found if not advice.insecure), None)
-    return [secure, *(advice for advice in found if advice is not secure)] if secure else []
+    first_secure = next((advice for advice in kept if not advice.insecure), None)
+    if first_secure is None:
+        return []
+    return [first_secure, *(advice for advice in kept if advice is not first_secure)]

@@ -70,14 +70,18 @@ def _examine(subject: _TestEnclave, result: SelfTest) -> None:
             subject.emulate = True
             idle = subject.record(IDLE, with_stacks=False)
     if isinstance(idle, str):
-        result.findings.append(Finding("Probe", False, idle, "the passes probe and stacks"))
+        result.findings.append(
+            Finding(name="Probe", passed=False, text=idle, at_stake="the passes probe and stacks")
+        )
         return
     result.runs["Idle"] = idle.run
     for name, case in CASES.items():
         with step(name):
             trial = subject.record(case.arguments, with_stacks=case.with_stacks)
         if isinstance(trial, str):
-            result.findings.append(Finding(name, False, trial, "recordings of such programs"))
+            result.findings.append(
+                Finding(name=name, passed=False, text=trial, at_stake="recordings of such programs")
+            )
         else:
             result.runs[name] = trial.run
             result.findings += case.judge(trial, idle)

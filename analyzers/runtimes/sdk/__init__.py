@@ -1,1 +1,1 @@
-"""Programs of Intel's SGX SDK."""
+"""Explains the overhead of programs that are written with Intel's SGX SDK, and advises on it."""

@@ -1,4 +1,10 @@
-"""Advice on making fewer ECALLs and OCALLs."""
+"""Gives advice on crossing the boundary of an enclave of Intel's SGX SDK less often.
+
+An ECALL is a call from the host into the enclave, and an OCALL is a call out of it. Each takes a
+round trip of microseconds, unless it is "switchless", which means that a worker thread on the other
+side serves it. In a piece of advice, `transitions` is the number of round trips that it saves, and
+`price` is what the user gives up by following it.
+"""
 
 from __future__ import annotations
 
@@ -7,139 +13,169 @@ from collections.abc import Iterator
 
 from ....core.probed import bin_s
 from ....core.units import format_time
-from ...advice.context import AdviceContext, place
+from ...advice.context import AdviceContext, location_of
 from ...budget import culprits
 from ...causes import transitions
 from ...result import Advice, Culprit
 from . import accounts
 from .calls import NamedCall
-from .symbols import WAITS
+from .symbols import WAIT_OCALL
 
-BATCH = 64
-# In round trips. A longer call gains little by being batched, and would hold up a worker.
-_SHORT = 3
-_SHORT_WAIT_S = 50e-6  # no longer than it is fair to spin
-_IN_STEP = 0.95  # two calls whose counts are this close are taken to come in pairs
-_MOSTLY = 0.8
-_PRICES = {
-    "ecall": "the enclave must check the length of a batch, and a caller that moves in becomes trusted code.",
+# The saving from batching is worked out for this many calls at a time.
+_BATCH_SIZE = 64
+# A call that lasts longer than this many round trips gains little by being batched, and would hold
+# up a switchless worker.
+_MAX_SHORT_CALL_ROUND_TRIPS = 3
+# The advice is to spin on a lock for at most this long, which is a few times what it costs to sleep
+# and to be woken.
+_MAX_SPIN_S = 50e-6
+# Two functions are taken to be called in pairs if the ratio of their counts is at least this.
+_MIN_PAIRED_RATIO = 0.95
+# A caller is named only if it makes this share of a function's calls.
+_MIN_CALLER_SHARE = 0.8
+_PRICE_OF_BATCHING = {
+    "ecall": "the enclave must check the length of a batch, and a caller that moves in becomes "
+    "trusted code.",
     "ocall": "data waits in a buffer, where a crash loses it; code that moves in becomes trusted.",
 }
 
 
-def _caller(call: NamedCall) -> Culprit | None:
-    return next((one for one in culprits.among(call.rows) if one.share >= _MOSTLY), None)
+def advise(context: AdviceContext, calls: list[NamedCall]) -> Iterator[Advice]:
+    """Yields the advice on all the functions of the enclaves' interfaces that a run called."""
+    short_calls = [call for call in calls if _is_frequent_and_short(context, call)]
+    short_calls.sort(key=lambda call: -call.crossings)
+    yield from _merge_or_batch(context, short_calls)
+    if not_switchless := [call for call in short_calls if not call.is_switchless]:
+        yield from _make_switchless(context, not_switchless[0])
+    for call in calls:
+        if call.name.endswith(WAIT_OCALL):
+            yield _spin_before_sleeping(context, call)
 
 
-def _each_s(case: AdviceContext, call: NamedCall) -> float:
+def _is_frequent_and_short(context: AdviceContext, call: NamedCall) -> bool:
+    """Says whether a function is the program's own, and spends much of its time in transitions."""
+    if call.is_mutex_call or call.is_worker_loop or call.crossings < _BATCH_SIZE:
+        return False
+    round_trip_s = context.observations.costs[call.kind].seconds.high
+    median_s = call.calls.quantile_s(0.5) or 0
+    return median_s <= _MAX_SHORT_CALL_ROUND_TRIPS * round_trip_s
+
+
+def _main_caller(call: NamedCall) -> Culprit | None:
+    callers = culprits.among(call.rows)
+    return next((caller for caller in callers if caller.share >= _MIN_CALLER_SHARE), None)
+
+
+def _seconds_per_crossing(context: AdviceContext, call: NamedCall) -> float:
+    """Returns the wall time that the run lost for each call of this kind."""
     account = accounts.account_of(call)
-    return case.seconds(account) / (case.events(account) or 1)
+    return context.seconds(account) / (context.event_count(account) or 1)
 
 
 def _evidence(call: NamedCall) -> str:
-    median_s = call.calls.quantile_s(0.5)
-    took = f", half of them under {format_time(median_s)}" if median_s else ""
-    return f"{round(call.crossings):,} {call.kind.upper()}s of {call.name}{took}"
+    text = f"{round(call.crossings):,} {call.kind.upper()}s of {call.name}"
+    if median_s := call.calls.quantile_s(0.5):
+        text += f", half of them under {format_time(median_s)}"
+    return text
 
 
-def _batch(case: AdviceContext, call: NamedCall) -> Advice:
-    caller, fewer = _caller(call), round(call.crossings * (1 - 1 / BATCH))
-    moving = (
-        "move the loop that calls it into the enclave"
-        if call.kind == "ecall"
-        else "if it needs nothing of the host's, move it into the enclave"
-    )
+def _merge_or_batch(context: AdviceContext, short_calls: list[NamedCall]) -> Iterator[Advice]:
+    """Advises merging functions that one caller calls equally often, and batching the others.
+
+    `short_calls` has the most frequent first.
+    """
+    calls_by_caller: dict[tuple[str, str], list[NamedCall]] = defaultdict(list)
+    for call in short_calls:
+        caller = _main_caller(call)
+        calls_by_caller[call.kind, caller.function if caller else ""].append(call)
+    for calls in calls_by_caller.values():
+        most_frequent = calls[0]
+        min_crossings = _MIN_PAIRED_RATIO * most_frequent.crossings
+        paired = [call for call in calls if call.crossings >= min_crossings]
+        caller = _main_caller(most_frequent)
+        if caller and caller.function and len(paired) > 1:
+            yield _merge(context, paired, caller)
+            calls = calls[len(paired) :]
+        for call in calls:
+            yield _batch(context, call)
+
+
+def _merge(context: AdviceContext, calls: list[NamedCall], caller: Culprit) -> Advice:
+    saved_calls = round(sum(call.crossings for call in calls[1:]))
+    names = " and ".join(call.name for call in calls)
     return Advice(
-        "batch_calls",
-        transitions.ID,
-        f"Batch the {call.kind.upper()} {call.name}{place(caller)}: {BATCH} at a time make {fewer:,} "
-        f"fewer. Or {moving}.",
-        saving_s=fewer * _each_s(case, call),
-        evidence=_evidence(call),
-        price=_PRICES[call.kind],
-        function=caller.function if caller else None,
-        transitions=fewer,
-    )
-
-
-def _merge(case: AdviceContext, group: list[NamedCall], caller: Culprit) -> Advice:
-    fewer = round(sum(call.crossings for call in group[1:]))
-    return Advice(
-        "merge_calls",
-        transitions.ID,
-        f"Merge {' and '.join(call.name for call in group)} into one {group[0].kind.upper()}"
-        f"{place(caller)}: they are made equally often, and that makes {fewer:,} fewer.",
-        saving_s=fewer * _each_s(case, group[0]),
-        evidence="; ".join(map(_evidence, group)),
+        id="merge_calls",
+        cause=transitions.ID,
+        text=f"Merge {names} into one {calls[0].kind.upper()}{location_of(caller)}: they are made "
+        f"equally often, and that makes {saved_calls:,} fewer.",
+        saving_s=saved_calls * _seconds_per_crossing(context, calls[0]),
+        evidence="; ".join(map(_evidence, calls)),
         price="the enclave must check the arguments or results of all of them at once.",
         function=caller.function,
-        transitions=fewer,
+        transitions=saved_calls,
     )
 
 
-def _fewer(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]:
-    """`short` has the most frequent first."""
-    groups: dict[tuple[str, str], list[NamedCall]] = defaultdict(list)
-    for call in short:
-        caller = _caller(call)
-        groups[call.kind, caller.function if caller else ""].append(call)
-    for (_, function), group in groups.items():
-        paired = [call for call in group if call.crossings >= _IN_STEP * group[0].crossings]
-        if function and len(paired) > 1 and (caller := _caller(paired[0])):
-            yield _merge(case, paired, caller)
-            group = group[len(paired) :]
-        yield from (_batch(case, call) for call in group)
-
-
-def _switchless(case: AdviceContext, short: list[NamedCall]) -> Iterator[Advice]:
-    """A worker that has no core of its own makes each call wait for the scheduler."""
-    costs, spare = (
-        case.observations.costs,
-        (case.observations.machine.cores or 0) - (case.observations.program.threads or 1),
+def _batch(context: AdviceContext, call: NamedCall) -> Advice:
+    caller = _main_caller(call)
+    saved_calls = round(call.crossings * (1 - 1 / _BATCH_SIZE))
+    if call.kind == "ecall":
+        alternative = "move the loop that calls it into the enclave"
+    else:
+        alternative = "if it needs nothing of the host's, move it into the enclave"
+    return Advice(
+        id="batch_calls",
+        cause=transitions.ID,
+        text=f"Batch the {call.kind.upper()} {call.name}{location_of(caller)}: {_BATCH_SIZE} at a "
+        f"time make {saved_calls:,} fewer. Or {alternative}.",
+        saving_s=saved_calls * _seconds_per_crossing(context, call),
+        evidence=_evidence(call),
+        price=_PRICE_OF_BATCHING[call.kind],
+        function=caller.function if caller else None,
+        transitions=saved_calls,
     )
-    if not short or spare < 1:
+
+
+def _make_switchless(context: AdviceContext, call: NamedCall) -> Iterator[Advice]:
+    """Advises making a call switchless, if the machine has a spare core for its worker.
+
+    A worker without a core of its own would make each call wait for the scheduler.
+    """
+    observations = context.observations
+    if (observations.machine.cores or 0) <= (observations.program.threads or 1):
         return
-    call = short[0]
-    kept = min(costs["switchless"].seconds.value / costs[call.kind].seconds.value, 1)
+    costs = observations.costs
+    remaining_share = min(costs["switchless"].seconds.value / costs[call.kind].seconds.value, 1)
     yield Advice(
-        "switchless",
-        transitions.ID,
-        f"If {call.name} cannot be batched, mark it transition_using_threads in the EDL, and create the "
-        "enclave with one worker for it.",
-        saving_s=call.crossings * _each_s(case, call) * (1 - kept),
+        id="switchless",
+        cause=transitions.ID,
+        text=f"If {call.name} cannot be batched, mark it transition_using_threads in the EDL, and "
+        "create the enclave with one worker for it.",
+        saving_s=call.crossings * _seconds_per_crossing(context, call) * (1 - remaining_share),
         evidence=_evidence(call),
         price="a core spins, and requests pass through memory that the host can watch and change.",
         transitions=round(call.crossings),
     )
 
 
-def _spinning(case: AdviceContext, named: list[NamedCall]) -> Iterator[Advice]:
-    """A thread that gets the lock without sleeping also needs no wake-up."""
-    for call in (one for one in named if one.name.endswith(WAITS[0])):
-        brief = sum(n for number, n in call.calls.bins.items() if bin_s(number) <= _SHORT_WAIT_S)
-        brief = round(call.calls.count * brief / (sum(call.calls.bins.values()) or 1))
-        caller = _caller(call)
-        yield Advice(
-            "spin_first",
-            transitions.ID,
-            f"Try the lock{place(caller)} for up to {format_time(_SHORT_WAIT_S)} before sleeping on it, "
-            "with sgx_thread_mutex_trylock: each sleep and each wake-up is an OCALL.",
-            saving_s=min(2 * brief * _each_s(case, call), case.seconds(accounts.MUTEXES)),
-            evidence=f"{brief:,} of {call.calls.count:,} waits were that short",
-            price="none in security; a core spins meanwhile.",
-            function=caller.function if caller else None,
-            transitions=2 * brief,
-        )
-
-
-def advise(case: AdviceContext, named: list[NamedCall]) -> Iterator[Advice]:
-    def is_short(call: NamedCall) -> bool:
-        longest_s = _SHORT * case.observations.costs[call.kind].seconds.high
-        return (call.calls.quantile_s(0.5) or 0) <= longest_s
-
-    own = (one for one in named if not (one.is_mutex_call or one.is_worker_loop))
-    short = [call for call in own if call.crossings >= BATCH and is_short(call)]
-    short.sort(key=lambda call: -call.crossings)
-    yield from _fewer(case, short)
-    yield from _switchless(case, [call for call in short if not call.is_switchless])
-    yield from _spinning(case, named)
+def _spin_before_sleeping(context: AdviceContext, wait_call: NamedCall) -> Advice:
+    """Advises spinning on a lock, which would replace the waits that are short."""
+    # The histogram of durations may cover only some of the waits, so its share is scaled up.
+    histogram = wait_call.calls.bins
+    timed_short = sum(count for index, count in histogram.items() if bin_s(index) <= _MAX_SPIN_S)
+    short_waits = round(wait_call.calls.count * timed_short / (sum(histogram.values()) or 1))
+    # A thread that gets the lock without sleeping also needs no OCALL to wake it.
+    saved_calls = 2 * short_waits
+    saving_s = saved_calls * _seconds_per_crossing(context, wait_call)
+    caller = _main_caller(wait_call)
+    return Advice(
+        id="spin_first",
+        cause=transitions.ID,
+        text=f"Try the lock{location_of(caller)} for up to {format_time(_MAX_SPIN_S)} before "
+        "sleeping on it, with sgx_thread_mutex_trylock: each sleep and each wake-up is an OCALL.",
+        saving_s=min(saving_s, context.seconds(accounts.MUTEXES)),
+        evidence=f"{short_waits:,} of {wait_call.calls.count:,} waits were that short",
+        price="none in security; a core spins meanwhile.",
+        function=caller.function if caller else None,
+        transitions=saved_calls,
+    )

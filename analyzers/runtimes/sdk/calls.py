@@ -1,4 +1,9 @@
-"""The calls of one run, by their names in the EDL."""
+"""Collects the calls that a run of an SDK program made into and out of its enclaves, by name.
+
+An ECALL is a call from the host into an enclave, and an OCALL is a call out of one. Their names are
+those in the enclave's interface file (EDL). A "switchless" call is handed to a worker thread on the
+other side. If no worker is free, it falls back to crossing the enclave's boundary like any other.
+"""
 
 from __future__ import annotations
 
@@ -12,73 +17,119 @@ from ...budget import culprits
 from ...observations.samples import Samples
 from ...result import Call
 
-Kind = Literal["ecall", "ocall"]
+CallKind = Literal["ecall", "ocall"]
 
-_SWITCHLESS = "switchless "
-_OF_MUTEXES = "sgx_thread_"
-_OF_WORKERS = ("sl_init_switchless", "sl_run_switchless_tworker")
+# A run's calls are recorded under labels such as "ocall log" and "switchless ecall add".
+_SWITCHLESS_PREFIX = "switchless "
+_MUTEX_OCALL_PREFIX = "sgx_thread_"
+_WORKER_ECALLS = ("sl_init_switchless", "sl_run_switchless_tworker")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class NamedCall:
-    kind: Kind
+    """All the calls of one function of an enclave's interface."""
+
+    kind: CallKind
+    # This may have an enclave's name and a colon in front.
     name: str
+    # This has the number of the calls and their durations.
     calls: Calls = field(default_factory=Calls)
     is_switchless: bool = False
-    served_by_workers: float = 0  # so many of them crossed no boundary
+    # This many of the calls were served by a worker, and so did not cross the boundary.
+    served_by_workers: float = 0
+    # These are the call stacks from which the function was called, each with its count.
     rows: list[Samples] = field(default_factory=list)
 
     @property
     def crossings(self) -> float:
+        """The number of the calls that crossed the enclave's boundary."""
         return self.calls.count - self.served_by_workers
 
     @property
-    def _bare_name(self) -> str:
+    def _function(self) -> str:
         return self.name.rpartition(":")[2]
 
     @property
     def is_mutex_call(self) -> bool:
-        return self._bare_name.startswith(_OF_MUTEXES)
+        """Whether the SDK's locks make this call, to put a thread to sleep or to wake it."""
+        return self._function.startswith(_MUTEX_OCALL_PREFIX)
 
     @property
     def is_worker_loop(self) -> bool:
-        """Its time is that of a switchless worker, which spins."""
-        return self._bare_name in _OF_WORKERS
+        """Whether this call sets up or runs a switchless worker, whose time is spent waiting."""
+        return self._function in _WORKER_ECALLS
+
+
+def _share_of_ecalls_served(run: Run, calls_by_label: dict[str, Calls]) -> float:
+    """Returns the share of the switchless ECALLs that a worker served.
+
+    The SDK counts only how many fell back in all, so every function is given the same share.
+    """
+    served = 0
+    fallen_back = 0
+    for enclave in run.enclaves:
+        enclave_served, enclave_fallen_back = enclave.switchless_ecalls
+        served += enclave_served
+        fallen_back += enclave_fallen_back
+    requested = sum(
+        calls.count
+        for label, calls in calls_by_label.items()
+        if label.startswith(f"{_SWITCHLESS_PREFIX}ecall")
+    )
+    if not served or not requested:
+        return 0
+    return max(1 - fallen_back / requested, 0)
 
 
 def named_calls(run: Run, rows: list[Samples]) -> list[NamedCall]:
-    """The runtime tells only how many of all switchless ECALLs fell back, so each gets its share."""
-    by_key = defaultdict(list)
+    """Returns the functions that a run called, the most frequent first.
+
+    `rows` are the stacks of the calls. The innermost frame of each is the label of its call.
+    """
+    calls_by_label = run.probe.whole.calls if run.probe else {}
+    rows_by_label = defaultdict(list)
     for row in rows:
-        by_key[row.leaf.function].append(row)
-    served, missed = (sum(one.switchless_ecalls[n] for one in run.enclaves) for n in (0, 1))
-    # Without workers, an OCALL outside any ECALL comes from a thread that the enclave started.
-    has_workers = any(sum(one.switchless_ocalls) for one in run.enclaves)
-    whole = run.probe.whole.calls if run.probe else {}
-    asked = sum(one.count for key, one in whole.items() if key.startswith(f"{_SWITCHLESS}ecall"))
-    found: dict[tuple[Kind, str], NamedCall] = {}
-    for key, calls in whole.items():
-        word, _, name = key.removeprefix(_SWITCHLESS).partition(" ")
-        kind: Kind = "ecall" if word == "ecall" else "ocall"
-        one = found.setdefault((kind, name), NamedCall(kind, name))
-        one.calls, one.rows = one.calls + calls, one.rows + by_key[key]
-        if key.startswith(_SWITCHLESS) and (kind == "ecall" or has_workers):
-            share = 1 if kind == "ocall" else max(1 - missed / asked, 0) if served else 0
-            one.is_switchless, one.served_by_workers = True, share * calls.count
-    return sorted(found.values(), key=lambda one: (-one.calls.count, one.name))
+        rows_by_label[row.leaf.function].append(row)
+    share_of_ecalls_served = _share_of_ecalls_served(run, calls_by_label)
+    # An OCALL is labelled switchless if it is made outside any ECALL. Where there are no workers,
+    # such a call comes from a thread that the enclave started, and is an ordinary one.
+    has_ocall_workers = any(sum(enclave.switchless_ocalls) for enclave in run.enclaves)
+
+    functions: dict[tuple[CallKind, str], NamedCall] = {}
+    for label, calls in calls_by_label.items():
+        direction, _, name = label.removeprefix(_SWITCHLESS_PREFIX).partition(" ")
+        kind: CallKind = "ecall" if direction == "ecall" else "ocall"
+        function = functions.setdefault((kind, name), NamedCall(kind=kind, name=name))
+        function.calls = function.calls + calls
+        function.rows += rows_by_label[label]
+        if label.startswith(_SWITCHLESS_PREFIX) and (kind == "ecall" or has_ocall_workers):
+            function.is_switchless = True
+            served_share = share_of_ecalls_served if kind == "ecall" else 1
+            function.served_by_workers = served_share * calls.count
+    return sorted(functions.values(), key=lambda function: (-function.calls.count, function.name))
 
 
-def call_table(named: list[NamedCall]) -> list[Call]:
-    """Callers are weighed by the time of their calls."""
-    return [
-        Call(
-            *(one.kind, one.name, one.calls.count, one.calls.host_s if one.calls.bins else None),
-            *(one.calls.quantile_s(0.5), one.calls.quantile_s(0.99)),
-            []
-            if one.is_worker_loop
-            else culprits.of_timed_calls((row, row.stack.host_s) for row in one.rows),
-            round(one.served_by_workers),
+def call_table(functions: list[NamedCall]) -> list[Call]:
+    """Returns the report's table of calls, with the callers that account for most of the time."""
+    table = []
+    for function in functions:
+        calls = function.calls
+        if not calls.count:
+            continue
+        callers = []
+        if not function.is_worker_loop:
+            callers = culprits.of_timed_calls((row, row.stack.host_s) for row in function.rows)
+        table.append(
+            Call(
+                kind=function.kind,
+                name=function.name,
+                count=calls.count,
+                # Without a histogram of durations, the calls were counted but not timed.
+                self_s=calls.host_s if calls.bins else None,
+                p50_s=calls.quantile_s(0.5),
+                p99_s=calls.quantile_s(0.99),
+                culprits=callers,
+                switchless=round(function.served_by_workers),
+            )
         )
-        for one in named
-        if one.calls.count
-    ]
+    return table

@@ -1,23 +1,38 @@
-"""The SDK's unit costs, from the times of kernels."""
+"""Works out what single operations cost under Intel's SGX SDK, from the times of microbenchmarks.
+
+`sgxprof calibrate` runs the microbenchmarks, which are called kernels. Each is named with its
+parameter: "ecall:65536" is a call into the enclave that copies so many bytes, and "ocall:0" is a
+call out of it that copies none.
+"""
 
 from ....core.statistics import Estimate, mean
 from ....core.units import KIB, MIB
 
-Times = dict[str, list[float]]  # seconds for an operation, by kernel and parameter
+# This maps a kernel's name to the seconds that one operation took, in each repetition.
+Times = dict[str, list[float]]
 
-MISSING_BYTES = 32 * MIB  # beyond most caches, and within the smallest EPC
+# Random reads in a buffer of this size miss most caches, but the buffer fits the smallest EPC (the
+# RAM that a CPU keeps for enclaves), so none of it is swapped out.
+MISSING_BYTES = 32 * MIB
+# This is the kernel that makes those reads. It is run both inside the enclave and outside.
+MISSES = f"memory_random:{MISSING_BYTES}"
 _COPIED_BYTES = 64 * KIB
-MISSES, _COPYING = f"memory_random:{MISSING_BYTES}", f"ecall:{_COPIED_BYTES}"
-KERNELS = ("ecall:0", _COPYING, "ocall:0", MISSES)
+_COPYING_ECALL = f"ecall:{_COPIED_BYTES}"
+KERNELS = ("ecall:0", _COPYING_ECALL, "ocall:0", MISSES)
 
 
 def derive(inside: Times, native: Times) -> dict[str, Estimate]:
-    ecall, miss = mean(inside["ecall:0"]), mean(native[MISSES])
+    """Returns each unit cost in seconds, from the times inside an enclave and without one."""
+    empty_ecall = mean(inside["ecall:0"])
+    native_miss = mean(native[MISSES])
     costs = {
-        "ecall": ecall,
-        "ecall_byte": (mean(inside[_COPYING]) - ecall) * (1 / _COPIED_BYTES),
+        "ecall": empty_ecall,
+        "ecall_byte": (mean(inside[_COPYING_ECALL]) - empty_ecall) * (1 / _COPIED_BYTES),
         "sdk_ocall": mean(inside["ocall:0"]),
-        "native_miss": miss.clipped(low=miss.value / 2),
-        "cache_miss": mean(inside[MISSES]) - miss,
+        # This cost is used as a divisor, so its interval must stay away from zero.
+        "native_miss": native_miss.clipped(low=native_miss.value / 2),
+        # This is what a cache miss costs in an enclave beyond a native one.
+        "cache_miss": mean(inside[MISSES]) - native_miss,
     }
+    # Noise can make a difference negative, which no cost is.
     return {name: cost.clipped() for name, cost in costs.items()}

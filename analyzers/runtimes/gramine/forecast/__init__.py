@@ -1,1 +1,4 @@
-"""From a run without SGX to what an enclave would do. docs/forecast.md explains how."""
+"""Forecasts what a program would cost in a Gramine enclave, from a run of it without SGX.
+
+docs/forecast.md explains the method.
+"""

@@ -1,4 +1,4 @@
-"""How Gramine would treat each path of a native run."""
+"""Says how Gramine would treat each path that a program used in a traced run without SGX."""
 
 from __future__ import annotations
 
@@ -13,56 +13,85 @@ from .....manifests import mounts
 from .....manifests.manifest import Manifest
 from ..figures import gramine_figures
 
-Kind = Literal["runtime", "internal", "trusted", "allowed", "encrypted"]
+# Gramine treats a file in one of these ways:
+#   runtime    It is a part of the C library, which Gramine replaces by its own build.
+#   internal   It exists only inside the enclave, as /proc and tmpfs mounts do.
+#   trusted    It is read-only, and what is read is checked against hashes.
+#   allowed    It is read and written on the host without any check.
+#   encrypted  It is kept encrypted on the host.
+Treatment = Literal["runtime", "internal", "trusted", "allowed", "encrypted"]
 
-OPENS = ("open", "openat", "creat")
-_CHANGES = ("creat", "mkdir", "mkdirat", "unlink", "unlinkat", "rename", "renameat")
+OPEN_SYSCALLS = ("open", "openat", "creat")
+_CHANGING_SYSCALLS = ("creat", "mkdir", "mkdirat", "unlink", "unlinkat", "rename", "renameat")
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:
+    """Says whether a path is one of the folders, or lies in one."""
     return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
 
 
-def changes_file(call: TracedCall) -> bool:
-    opened_to_write = call.name in OPENS and call.detail & (os.O_ACCMODE | os.O_CREAT)
-    return bool(opened_to_write or call.name in _CHANGES) and not call.failed
+def _changes_file(call: TracedCall) -> bool:
+    if call.failed:
+        return False
+    if call.name in _CHANGING_SYSCALLS:
+        return True
+    # The detail of an open is its flags.
+    return call.name in OPEN_SYSCALLS and bool(call.detail & (os.O_ACCMODE | os.O_CREAT))
 
 
-class Files:
-    """As the manifest says. Where it is silent, what is written is allowed, and the rest trusted."""
+class PathClassifier:
+    """Classifies the paths of a trace as the manifest does, which may be an empty one.
+
+    Where the manifest says nothing, a file that the program wrote is allowed, and any other trusted.
+    """
 
     def __init__(self, trace: Trace, manifest: Manifest) -> None:
         self._trace = trace
-        self.written = {call.target for call in trace.calls if changes_file(call)} - {""}
+        self.written_paths = {call.target for call in trace.calls if _changes_file(call)} - {""}
 
-        def host(uris: Iterable[str]) -> list[str]:
+        def absolute_paths(uris: Iterable[str]) -> list[str]:
             paths = (PurePath(trace.folder, mounts.host_path(uri)) for uri in uris)
             return list(map(os.path.normpath, paths))
 
-        tmpfs = [str(m.get("path")) for m in mounts.mounts(manifest) if m.get("type") == "tmpfs"]
-        self._internal = [*gramine_figures().pseudo_folders, *tmpfs]
-        self._encrypted = host(mounts.encrypted_paths(manifest))
-        self._allowed = host(mounts.writable_paths(manifest))
-        trusted = manifest.trusted_files
-        self._trusted_folders = host(uri for uri in trusted if uri.endswith("/"))
-        self._trusted_in = Counter(str(PurePath(path).parent) for path in host(trusted))
+        tmpfs_folders = [
+            str(mount.get("path"))
+            for mount in mounts.mounts(manifest)
+            if mount.get("type") == "tmpfs"
+        ]
+        self._internal_folders = [*gramine_figures().pseudo_folders, *tmpfs_folders]
+        self._encrypted_paths = absolute_paths(mounts.encrypted_paths(manifest))
+        self._writable_paths = absolute_paths(mounts.writable_paths(manifest))
+        trusted_uris = manifest.trusted_files
+        self._trusted_folders = absolute_paths(uri for uri in trusted_uris if uri.endswith("/"))
+        self._trusted_count_by_folder = Counter(
+            str(PurePath(path).parent) for path in absolute_paths(trusted_uris)
+        )
 
-    def kind(self, path: str) -> Kind:
+    def treatment(self, path: str) -> Treatment:
         if PurePath(path).name in gramine_figures().runtime_files:
             return "runtime"
-        if is_under(path, self._internal):
+        if is_under(path, self._internal_folders):
             return "internal"
-        if is_under(path, self._encrypted):
+        if is_under(path, self._encrypted_paths):
             return "encrypted"
-        return "allowed" if path in self.written or is_under(path, self._allowed) else "trusted"
+        if path in self.written_paths or is_under(path, self._writable_paths):
+            return "allowed"
+        return "trusted"
 
-    def facts(self, path: str) -> TracedFile:
+    def stat(self, path: str) -> TracedFile:
+        """Returns what was at a path when the traced run had ended."""
         return self._trace.files.get(path) or TracedFile(kind="missing")
 
-    def trusts_all_in(self, folder: str) -> bool:
-        """Whether listing it would hash its files. A signed manifest names each of them."""
-        most = self._trusted_in[folder] > self.facts(folder).entries / 2
-        return most or is_under(folder, self._trusted_folders)
+    def is_trusted_file(self, path: str) -> bool:
+        """Says whether a path is a regular file that Gramine would hash."""
+        return self.stat(path).kind == "file" and self.treatment(path) == "trusted"
 
-    def used_in(self, folder: str) -> list[str]:
+    def is_trusted_folder(self, folder: str) -> bool:
+        """Says whether the manifest trusts the files in a folder, so that listing it hashes them."""
+        # A template can name a whole folder, but a signed manifest names each file in it.
+        names_most_files = self._trusted_count_by_folder[folder] > self.stat(folder).entries / 2
+        return names_most_files or is_under(folder, self._trusted_folders)
+
+    def paths_used_in(self, folder: str) -> list[str]:
+        """Returns the paths directly in a folder that the program used."""
         return [path for path in self._trace.files if path.rpartition("/")[0] == folder]

@@ -1,4 +1,9 @@
-"""The enclave that a native run's memory calls for."""
+"""Estimates how much enclave memory a program would need under Gramine, from a traced native run.
+
+Linux gives a mapping its pages only as they are touched, but Gramine backs every mapping in full.
+So the estimate starts from what each process mapped, and not from what it had resident. An arena is
+the 64 MiB heap that glibc's malloc reserves for each further thread.
+"""
 
 from __future__ import annotations
 
@@ -11,47 +16,65 @@ from .....manifests.manifest import Manifest
 from ....causes.malloc_arena import ARENA_BYTES
 from ..figures import GRAMINE_BYTES, room_for
 
-MAP_FIXED, MAP_NORESERVE, MAP_STACK = 0x10, 0x4000, 0x20000
+# These are flags of mmap on Linux.
+MAP_FIXED = 0x10
+MAP_NORESERVE = 0x4000
+MAP_STACK = 0x20000
 
-_DEFAULT_ENCLAVE_BYTES, _DEFAULT_STACK_BYTES = 256 * MIB, 256 * KIB
-# The LibOS's own heap, and the addresses that it sets aside for a fork's checkpoint.
-_LIBOS_BYTES, CHECKPOINT_BYTES = 2 * MIB, 96 * MIB
+# These are Gramine's defaults for sgx.enclave_size and sys.stack.size.
+_DEFAULT_ENCLAVE_BYTES = 256 * MIB
+_DEFAULT_STACK_BYTES = 256 * KIB
+# This is an allowance for the heap of Gramine's library OS, which does not depend on the machine.
+_LIBOS_HEAP_BYTES = 2 * MIB
+# To fork, Gramine sets aside addresses for a checkpoint of the process: CP_INIT_VMA_SIZE in its
+# libos_checkpoint.h, which is 64 MiB, and half as much again.
+CHECKPOINT_BYTES = 96 * MIB
 
 
 def reserves_arena(call: TracedCall) -> bool:
-    """glibc asks for twice the size, to align it, or else for the size at a hinted address."""
-    flags = mmap.MAP_ANONYMOUS | MAP_NORESERVE
-    each = call.stack.request_bytes / call.stack.samples
-    return call.name == "mmap" and call.detail == flags and each in (ARENA_BYTES, 2 * ARENA_BYTES)
+    """Says whether a traced call is glibc's mapping of a new arena, by its flags and its size."""
+    if call.name != "mmap" or call.detail != mmap.MAP_ANONYMOUS | MAP_NORESERVE:
+        return False
+    # glibc asks for twice the size in order to align it, or else for the size at a hinted address.
+    return call.stack.request_bytes / call.stack.samples in (ARENA_BYTES, 2 * ARENA_BYTES)
 
 
-def arenas(trace: Trace) -> Counter[int]:
-    """By process."""
-    found: Counter[int] = Counter()
+def _arenas_by_pid(trace: Trace) -> Counter[int]:
+    arenas: Counter[int] = Counter()
     for call in filter(reserves_arena, trace.calls):
-        found[call.stack.pid] += call.stack.samples
-    return found
+        arenas[call.stack.pid] += call.stack.samples
+    return arenas
 
 
 def stack_bytes(trace: Trace, manifest: Manifest) -> int:
+    """Returns the size of a thread's stack in the enclave. Without a manifest it is the native one."""
     if not manifest.data:
         return trace.stack_bytes
     return manifest.size("sys.stack.size") or _DEFAULT_STACK_BYTES
 
 
 def peaks(trace: Trace, manifest: Manifest) -> list[int]:
-    """Gramine backs every mapping, used or not. Arenas count only as far as they are used."""
-    reserved, stack = arenas(trace), stack_bytes(trace, manifest)
-    found = []
+    """Returns the most bytes that each process would use. Arenas count only as far as they are used."""
+    arenas_by_pid = _arenas_by_pid(trace)
+    enclave_stack_bytes = stack_bytes(trace, manifest)
+    saved_bytes_per_stack = max(trace.stack_bytes - enclave_stack_bytes, 0)
+    peak_bytes = []
     for process in trace.processes:
-        count = reserved[process.pid]
-        mapped = process.mapped_bytes - (count + bool(count)) * ARENA_BYTES
-        spared = (process.threads - 1) * max(trace.stack_bytes - stack, 0)
-        needed = max(max(mapped, process.data_bytes) - spared, process.resident_bytes)
-        found.append(needed + stack + _LIBOS_BYTES + CHECKPOINT_BYTES * bool(process.forked_bytes))
-    return found
+        mapped_bytes = process.mapped_bytes
+        if arenas := arenas_by_pid[process.pid]:
+            # At the peak, one of the arenas was being made, and had twice its size.
+            mapped_bytes -= (arenas + 1) * ARENA_BYTES
+        needed_bytes = max(mapped_bytes, process.data_bytes)
+        needed_bytes -= (process.threads - 1) * saved_bytes_per_stack
+        needed_bytes = max(needed_bytes, process.resident_bytes)
+        # Natively, the main thread's stack is mapped only as it grows.
+        needed_bytes += enclave_stack_bytes + _LIBOS_HEAP_BYTES
+        if process.forked_bytes:
+            needed_bytes += CHECKPOINT_BYTES
+        peak_bytes.append(needed_bytes)
+    return peak_bytes
 
 
 def enclave_bytes(peak_bytes: int) -> int:
-    """Gramine's default, or more where the program needs it."""
+    """Returns the enclave size for a program's peak: Gramine's default, or more if it needs more."""
     return max(_DEFAULT_ENCLAVE_BYTES, power_of_two_above(room_for(peak_bytes) + GRAMINE_BYTES))

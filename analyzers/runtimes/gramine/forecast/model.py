@@ -1,4 +1,10 @@
-"""Reads a recording that was made without SGX, for what Gramine would do on a platform."""
+"""Supplies the evidence for a forecast: what a program would cost under Gramine on an SGX platform.
+
+A model reads a recording, and gives the rest of the analysis its runs, its counts of events and the
+unit costs to price them with. The two models here read recordings that were made without SGX
+hardware, and so have no timed run of a real enclave. The EPC is the part of RAM that the CPU keeps
+for enclaves, and an OCALL is a call from the enclave to the host.
+"""
 
 from __future__ import annotations
 
@@ -23,15 +29,15 @@ from ...span import Span
 from ...split import Split
 from ..model import GramineModel
 from . import memory, summary
-from .native import Replay
+from .replay import TraceReplay
 
-# The emulated EPC stands for a platform's if their sizes are this close.
-_SAME_EPC = 0.1
-_EMULATE = "sgxprof record --emulate -- gramine-sgx APP"
+# An emulated EPC stands for a platform's if their sizes differ by at most this share.
+_EPC_SIZE_TOLERANCE = 0.1
+_EMULATE_COMMAND = "sgxprof record --emulate -- gramine-sgx APP"
 
 
 class ForecastModel(GramineModel):
-    """From the emulator, from gramine-direct, or from a native run without its trace."""
+    """Forecasts from runs on an SGX emulator, under gramine-direct, or native but not traced."""
 
     is_forecast = True
 
@@ -41,12 +47,21 @@ class ForecastModel(GramineModel):
 
     @cached_property
     def span(self) -> Span:
-        """Where the enclave has no TSC, the run that had none gives the OCALLs."""
-        without = {index for index, run in enumerate(self.facts.runs) if run.traps_rdtsc}
-        if without and self.costs.clock_is_ocall:
-            sources = (s for s in self.facts.profiles.values() if s.kind in ("calls", "call_kinds"))
-            without = {source.run for source in sources if source.run is not None} - without
-        return Span(self.recording, without)
+        """The runs and profiles of the recording that the forecast uses.
+
+        A recording may have runs in which the enclave was denied the CPU's time-stamp counter, so
+        that each reading of the clock was an OCALL. If the platform is like that, they replace the
+        other runs that counted OCALLs. Otherwise they are left out.
+        """
+        runs_without_tsc = {index for index, run in enumerate(self.facts.runs) if run.traps_rdtsc}
+        if not (runs_without_tsc and self.costs.clock_is_ocall):
+            return Span(self.recording, runs_without_tsc)
+        runs_counting_ocalls = {
+            profile.run
+            for profile in self.facts.profiles.values()
+            if profile.kind in ("calls", "call_kinds") and profile.run is not None
+        }
+        return Span(self.recording, runs_counting_ocalls - runs_without_tsc)
 
     @property
     def sgx_runs(self) -> list[Run]:
@@ -61,34 +76,40 @@ class ForecastModel(GramineModel):
         return self.timed_runs if self.facts.runtime == "gramine-direct" else super().direct_runs
 
     @property
-    def _paging_runs(self) -> list[Run]:
-        """Those whose page faults are the platform's."""
-        size = self.costs.epc_bytes
-        return [run for run in self.span.runs if abs((run.epc_bytes or 0) / size - 1) <= _SAME_EPC]
+    def _runs_with_platforms_epc(self) -> list[Run]:
+        """The emulated runs whose EPC had the platform's size, so that their page faults count."""
+        return [
+            run
+            for run in self.span.runs
+            if abs((run.epc_bytes or 0) / self.costs.epc_bytes - 1) <= _EPC_SIZE_TOLERANCE
+        ]
 
     @property
     def machine(self) -> Machine:
-        """This one's SGX, if it has any, is beside the point."""
+        """The machine that made the recording, with the platform's EPC in place of its own SGX."""
         return replace(self.facts.machine, epc_bytes=self.costs.epc_bytes, sgx_level=None)
 
     @property
     def size_bytes(self) -> int | None:
-        resident = round(max(values(self.native_runs, "max_rss_bytes"), default=0))
-        return super().size_bytes or memory.enclave_bytes(max(self.peaks, default=resident))
+        """The enclave's size in the manifest, or else a size that the program would fit into."""
+        resident_bytes = round(max(values(self.native_runs, "max_rss_bytes"), default=0))
+        return super().size_bytes or memory.enclave_bytes(max(self.peaks, default=resident_bytes))
 
     @property
     def working_set_bytes(self) -> int | None:
+        """The memory that is in use at one time. Without a trace, the peak stands in for it."""
         return self.enclave.peak_bytes
 
     def _parallelism(self) -> Estimate:
+        """Returns the number of threads that run at once, over which the overhead is spread."""
         runs = self.enclave_runs or self.native_runs or self.direct_runs
         return overlap(runs, mean_of(runs, "cpu_s"), 0, self.threads, self.machine.cores)
 
     def observe(self) -> Observations:
+        """Returns the evidence, with other runs standing in for the timed runs on SGX."""
         observations = super().observe()
-        runs = dataclasses.replace(
-            observations.runs, faulting=self._paging_runs or self.enclave_runs
-        )
+        faulting_runs = self._runs_with_platforms_epc or self.enclave_runs
+        runs = dataclasses.replace(observations.runs, faulting=faulting_runs)
         cpu_use = dataclasses.replace(
             observations.cpu_use,
             interruptible=mean_of(self.native_runs or self.direct_runs, "cpu_s"),
@@ -99,21 +120,30 @@ class ForecastModel(GramineModel):
         )
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
-        found: dict[str, Unjudged | None] = {memory_encryption.ID: None}
-        if (self.working_set_bytes or float("inf")) > self.costs.platform.cache_mib * MIB:
-            hint = "only real SGX shows it; random access beyond the cache can take 2 to 3 times as long"
-            command = next_step.fuller(self.facts, {}, needs_sgx=True)
-            found[memory_encryption.ID] = Unjudged(memory_encryption.ID, command, hint)
-        if self.facts.forecast and not self._paging_runs:
-            epc_bytes, found[epc_paging.ID] = self.costs.epc_bytes, None
+        """Says, by a cause's id, why the forecast cannot size it, or gives None if it can."""
+        verdicts: dict[str, Unjudged | None] = {memory_encryption.ID: None}
+        cache_bytes = self.costs.platform.cache_mib * MIB
+        if not self.working_set_bytes or self.working_set_bytes > cache_bytes:
+            verdicts[memory_encryption.ID] = Unjudged(
+                id=memory_encryption.ID,
+                command=next_step.fuller(self.facts, {}, needs_sgx=True),
+                hint="only real SGX shows it; random access beyond the cache can take 2 to 3 "
+                "times as long",
+            )
+        if self.facts.forecast and not self._runs_with_platforms_epc:
+            verdicts[epc_paging.ID] = None
+            epc_bytes = self.costs.epc_bytes
             if (self.enclave.peak_bytes or self.size_bytes or 0) > epc_bytes:
-                command = self.record_command({"--emulate": "", "--epc": manifest_size(epc_bytes)})
-                found[epc_paging.ID] = Unjudged(
-                    epc_paging.ID, command, "it needs more than the EPC"
+                options = {"--emulate": "", "--epc": manifest_size(epc_bytes)}
+                verdicts[epc_paging.ID] = Unjudged(
+                    id=epc_paging.ID,
+                    command=self.record_command(options),
+                    hint="it needs more than the EPC",
                 )
-        return found
+        return verdicts
 
     def about_costs(self, published: bool) -> Iterator[str]:
+        """Yields a note on where the unit costs come from, unless they were measured by the user."""
         costs = self.costs
         if not costs.calibration:
             others = ", ".join(name for name in platforms() if name != costs.platform_name)
@@ -123,11 +153,14 @@ class ForecastModel(GramineModel):
             )
 
     def forecast(self, split: Split) -> Forecast | None:
-        return summary.describe(self.span, self.costs, self.enclave, self.threads, split)
+        """Returns what the forecast reports besides times."""
+        return summary.describe(
+            self.span, costs=self.costs, enclave=self.enclave, threads=self.threads, split=split
+        )
 
 
 class TraceForecastModel(ForecastModel):
-    """From the trace of a native run."""
+    """Forecasts from the trace of a native run, by working out what Gramine does for each call."""
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
@@ -140,17 +173,26 @@ class TraceForecastModel(ForecastModel):
         return trace
 
     @cached_property
-    def _replay(self) -> Replay:
-        scale = self.span.scale(self.facts.trace) if self.span.in_load else None
-        return Replay(self.trace, self.manifest, self.costs, self.size_bytes or 0, scale)
+    def _replay(self) -> TraceReplay:
+        return TraceReplay(
+            self.trace,
+            manifest=self.manifest,
+            costs=self.costs,
+            enclave_bytes=self.size_bytes or 0,
+            load_scale=self.span.scale(self.facts.trace) if self.span.in_load else None,
+        )
 
     @cached_property
     def peaks(self) -> list[int]:
+        """The most bytes of enclave memory that each process would use."""
         return memory.peaks(self.trace, self.manifest)
 
     @cached_property
     def tally(self) -> Tally:
-        return self._replay.demand.tally(1 + self._replay.forks, self.trace.instructions)
+        """The numbers of OCALLs, trapping instructions and processes that there would be."""
+        return self._replay.demand.tally(
+            processes=1 + self._replay.forks, traps_were_counted=self.trace.instructions
+        )
 
     @property
     def threads(self) -> int:
@@ -161,40 +203,41 @@ class TraceForecastModel(ForecastModel):
         return max(self.trace.working_set_bytes, 1)
 
     def uses(self) -> Sequence[Use]:
+        """Returns the counts of all the events to be priced."""
         return self._replay.demand.uses
 
     def _parallelism(self) -> Estimate:
-        """Overhead spreads as the events do, but only if their threads really overlap."""
+        """Returns a range, since the overhead may overlap more than the native work did.
+
+        At best it is spread as evenly as the traced events are over the threads.
+        """
         native = super()._parallelism().value
-        most = min(1 / self.trace.busiest_share, self.threads, self.machine.cores or self.threads)
-        return Estimate.spanning(max(most, native), native)
+        best = min(1 / self.trace.busiest_share, self.threads, self.machine.cores or self.threads)
+        return Estimate.spanning(max(best, native), native)
 
     def observe(self) -> Observations:
+        """Returns the evidence, in which forks are taken not to overlap with other work."""
         observations = super().observe()
         serial_causes = observations.cpu_use.serial_causes | {fork.ID}
         cpu_use = dataclasses.replace(observations.cpu_use, serial_causes=serial_causes)
         return dataclasses.replace(observations, cpu_use=cpu_use)
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
-        trace, epc_bytes = self.trace, self.costs.epc_bytes
-        starved = any(use.account == malloc_arena.WITHOUT_ARENA for use in self.uses())
-        beyond = max(process.resident_bytes for process in trace.processes) > epc_bytes
-        paging = f"it needs more than the EPC's {format_size(epc_bytes)}: reloads may be far more"
-        gaps = (
-            (
-                emulation.ID,
-                not trace.instructions,
-                "CPUID, RDTSC and time queries were not counted",
-            ),
-            (epc_paging.ID, beyond, paging),
-            (
-                malloc_arena.ID,
-                trace.more_mallocs and starved,
-                "only each thread's first mallocs were counted",
-            ),
-        )
-        return {
-            **dict.fromkeys(cause.id for cause in self.causes),
-            **{name: Unjudged(name, _EMULATE, hint) for name, is_open, hint in gaps if is_open},
-            **super().verdicts(),
-        }
+        """Says that a trace can size every cause, except where it lacks some count."""
+        trace = self.trace
+        epc_bytes = self.costs.epc_bytes
+        hints = {}
+        if not trace.instructions:
+            hints[emulation.ID] = "CPUID, RDTSC and time queries were not counted"
+        if max(process.resident_bytes for process in trace.processes) > epc_bytes:
+            hints[epc_paging.ID] = (
+                f"it needs more than the EPC's {format_size(epc_bytes)}: reloads may be far more"
+            )
+        lacks_arenas = any(use.account == malloc_arena.WITHOUT_ARENA for use in self.uses())
+        if trace.more_mallocs and lacks_arenas:
+            hints[malloc_arena.ID] = "only each thread's first mallocs were counted"
+
+        verdicts: dict[str, Unjudged | None] = {cause.id: None for cause in self.causes}
+        for cause_id, hint in hints.items():
+            verdicts[cause_id] = Unjudged(id=cause_id, command=_EMULATE_COMMAND, hint=hint)
+        return {**verdicts, **super().verdicts()}

@@ -1,18 +1,27 @@
-"""Advice that knows Gramine, or sets a key of its manifest."""
+"""Runs all the rules that give advice on a program under Gramine.
+
+A rule is a function that looks at the measured overhead and at the manifest, and yields `Advice`.
+In a piece of advice, `set` and `remove` are the manifest keys to change, `saving_s` is the wall
+time that this should save, and `price` is what the user gives up in return.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from .....manifests import mounts
+from .....manifests.manifest import Manifest
 from ....advice import fewer_calls, hardware
 from ....result import Advice
 from . import calls, files, instructions, languages, memory, settings, threads
 from .context import GramineAdviceContext
 
+# Advice is later sorted by its saving. Where that is equal, it keeps the order of this list.
 RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     settings.mistakes,
-    settings.logging,
+    settings.exinfo,
+    settings.log_level,
+    settings.profiler,
     settings.release_build,
     settings.cpu_features,
     settings.huge_manifest,
@@ -20,16 +29,18 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     memory.enclave_size,
     memory.edmm_on,
     memory.edmm_off,
-    memory.preheating,
+    memory.preheat_on,
+    memory.preheat_off,
     hardware.working_set,
     memory.large_allocations,
-    hardware.slower_code,
+    hardware.memory_locality,
     memory.numa,
-    threads.arenas,
+    threads.fewer_arenas,
+    threads.more_arenas,
     threads.thread_slots,
     threads.descriptors,
     threads.openmp_threads,
-    threads.churn,
+    threads.thread_churn,
     threads.forks,
     fewer_calls.ocalls,
     fewer_calls.system_calls,
@@ -39,8 +50,10 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     hardware.cpuid,
     instructions.rdtsc,
     instructions.raw_syscalls,
-    files.trusted_files,
-    files.encryption,
+    files.reread_trusted_files,
+    files.large_trusted_files,
+    files.encrypted_files,
+    files.pipes,
     files.large_at_start,
     files.python_bytecode,
     languages.python_imports,
@@ -52,34 +65,56 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
 )
 
 
-def _gathered(pieces: list[Advice]) -> Iterator[Advice]:
-    """A function that reads its file only once no longer opens it, nor hashes it, again."""
-    reopening = {
-        one.function: one for one in pieces if one.function and one.id == "keep_files_open"
-    }
-    hashing = {one.function: one for one in pieces if one.id == "cache_trusted_file"}
-    both = reopening.keys() & hashing.keys()
-    for one in pieces:
-        if one.function in both and one.id == "cache_trusted_file":
-            other = reopening[one.function or ""]
-            saving_s = (one.saving_s or 0) + (other.saving_s or 0)
-            because = f"{other.evidence}; {one.evidence}"
-            text = f"{other.text} Each read hashes it again."
-            yield replace(one, text=text, saving_s=saving_s, evidence=because)
-        elif not (one.function in both and one.id == "keep_files_open"):
-            yield one
-
-
-def apply(case: GramineAdviceContext) -> Iterator[Advice]:
-    bound = ", ".join(mounts.bound_to_measurement(case.manifest))
-    for advice in _gathered([advice for rule in RULES for advice in rule(case)]):
-        in_force = all(case.manifest.find(key) == value for key, value in advice.set.items())
-        if advice.set and in_force and not (advice.remove or advice.error):  # 1 equals true
+def apply(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Yields the advice of all rules, except for advice that the manifest already follows."""
+    unreadable_after_edit = ", ".join(mounts.bound_to_measurement(context.manifest))
+    candidates = [advice for rule in RULES for advice in rule(context)]
+    for advice in _merge_advice_on_rereading(candidates):
+        if _is_followed_already(advice, context.manifest):
             continue
-        if (advice.set or advice.remove) and bound:
-            warning = (
-                f"any edit of the manifest makes the files in {bound} unreadable (_sgx_mrenclave)."
+        if unreadable_after_edit and (advice.set or advice.remove):
+            # The key of these files derives from the enclave's hash, which covers the manifest.
+            price = (
+                f"any edit of the manifest makes the files in {unreadable_after_edit} unreadable "
+                "(_sgx_mrenclave)."
             )
-            price = f"{warning} {advice.price[:1].upper()}{advice.price[1:]}"
-            advice = replace(advice, price=price.strip())
+            if advice.price:
+                price += f" {advice.price[0].upper()}{advice.price[1:]}"
+            advice = replace(advice, price=price)
+        yield advice
+
+
+def _is_followed_already(advice: Advice, manifest: Manifest) -> bool:
+    # The correction of an error may replace 1 by true, which to Python are equal.
+    if not advice.set or advice.remove or advice.error:
+        return False
+    return all(manifest.find(key) == value for key, value in advice.set.items())
+
+
+def _merge_advice_on_rereading(candidates: list[Advice]) -> Iterator[Advice]:
+    """Joins a function's advice against reopening a file with that against hashing it again.
+
+    One change, to read the file only once, brings both savings.
+    """
+    reopening_by_function = {
+        advice.function: advice
+        for advice in candidates
+        if advice.function and advice.id == "keep_files_open"
+    }
+    hashing_functions = {
+        advice.function
+        for advice in candidates
+        if advice.function and advice.id == "cache_trusted_file"
+    }
+    for advice in candidates:
+        if advice.id == "keep_files_open" and advice.function in hashing_functions:
+            continue
+        reopening = reopening_by_function.get(advice.function or "")
+        if advice.id == "cache_trusted_file" and reopening:
+            advice = replace(
+                advice,
+                text=f"{reopening.text} Each read hashes it again.",
+                saving_s=(advice.saving_s or 0) + (reopening.saving_s or 0),
+                evidence=f"{reopening.evidence}; {advice.evidence}",
+            )
         yield advice

@@ -1,120 +1,153 @@
-"""Advice on trusted and encrypted data."""
+"""Gives advice on the time that Gramine spends hashing and encrypting a program's data.
+
+A trusted file is one whose hash is in the manifest. Gramine hashes all of it when it is first
+opened, and hashes each 16 KiB chunk again whenever that is read. It also encrypts the files of
+encrypted mounts, and all that goes through a pipe. The `price` of a piece of advice is what the
+user gives up by following it.
+"""
 
 from collections.abc import Iterator
 
 from .....core.units import format_time
-from ....advice.context import place, total
-from ....advice.fewer_calls import OF_OPENING, main_file
-from ....budget import culprits
+from ....advice.context import location_of, main_culprit_of, total_seconds
+from ....advice.ocall_remedies import OCALLS_OF_OPENING, main_file
 from ....budget.files import by_file, short_path
-from ....causes import (
-    crypto,
-    startup,
-)
+from ....causes import crypto, startup
 from ....observations.samples import count
-from ....observations.uses import Account, Weighted
+from ....observations.uses import Account
 from ....result import Advice
 from .context import GramineAdviceContext
 
 
-def _excess(own: float, other: float) -> float:
-    return max(1 - other / own, 0) if own else 1
+def _hashed_chunks(context: GramineAdviceContext, account: Account) -> float:
+    """Counts the chunks of trusted files that an account hashed, by the OCALLs that fetch them."""
+    rows = context.rows(account)
+    # The account also has the OCALLs that open the files, and those bring no data.
+    opening_ocalls = count(row for row in rows if row.ocall in OCALLS_OF_OPENING)
+    return context.event_count(account) * (1 - opening_ocalls / (count(rows) or 1))
 
 
-def _chunks(case: GramineAdviceContext, account: Account) -> float:
-    """The OCALLs that bring data. Opening takes others too, which hash nothing."""
-    rows = case.stacks(account)
-    opening = count(row for row in rows if row.ocall in OF_OPENING)
-    return case.events(account) * (1 - opening / (count(rows) or 1))
+def _avoidable_share(context: GramineAdviceContext, account: Account, *, needed: Account) -> float:
+    """Returns the share of one account's hashing that exceeds the hashing in another.
+
+    A file that is read once in full is hashed as much at its opening as by its reads, and neither
+    can be avoided. Only what one has beyond the other can be saved.
+    """
+    chunks = _hashed_chunks(context, account)
+    if not chunks:
+        return 1
+    return max(1 - _hashed_chunks(context, needed) / chunks, 0)
 
 
-def _caching(case: GramineAdviceContext, function: str, shares: Weighted, seconds: float) -> Advice:
-    path = main_file([row for row, _ in shares])
-    return Advice(
-        "cache_trusted_file",
-        "crypto",
-        f"Read {short_path(path) or 'the trusted file'} once and keep it in memory"
-        f"{place(next(iter(culprits.of(shares)), None))}: each read, however small, hashes the "
-        "16 KiB around it again.",
-        saving_s=seconds,
-        evidence=case.because(crypto.TRUSTED_READS),
-        price="the file takes enclave memory.",
-        function=function or None,
-    )
-
-
-def trusted_files(case: GramineAdviceContext) -> Iterator[Advice]:
-    """A file is hashed when it is opened, and again as it is read. Only the excess can be saved."""
-    opened, read = _chunks(case, crypto.FIRST_HASHING), _chunks(case, crypto.TRUSTED_READS)
-    by_function = case.by_function(crypto.TRUSTED_READS)
-    for function, shares in by_function.items():
-        if (function or not case.languages) and (seconds := total(shares) * _excess(read, opened)):
-            yield _caching(case, function, shares, seconds)
-    if seconds := case.seconds(crypto.FIRST_HASHING) * _excess(opened, read):
-        listing = ", and so does a stat or listing its folder" if case.version >= (1, 8) else ""
+def reread_trusted_files(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises caching a trusted file, for each function that has the same data hashed again."""
+    share = _avoidable_share(context, crypto.TRUSTED_READS, needed=crypto.FIRST_HASHING)
+    for function, seconds_by_stack in context.seconds_by_function(crypto.TRUSTED_READS).items():
+        saving_s = total_seconds(seconds_by_stack) * share
+        # The user cannot change the reads that a language's runtime makes for itself.
+        if not saving_s or (context.languages and not function):
+            continue
+        path = main_file([row for row, _ in seconds_by_stack])
+        location = location_of(main_culprit_of(seconds_by_stack))
         yield Advice(
-            "large_trusted_files",
-            "crypto",
-            "Split large trusted files, or move them to an encrypted mount: the first open"
-            f"{case.where(crypto.FIRST_HASHING)} hashes a whole file{listing}.",
-            saving_s=seconds,
-            evidence=case.because(crypto.FIRST_HASHING),
-            price="an encrypted mount needs a key, and is slower to read in full.",
+            id="cache_trusted_file",
+            cause="crypto",
+            text=f"Read {short_path(path) or 'the trusted file'} once and keep it in memory"
+            f"{location}: each read, however small, hashes the 16 KiB around it again.",
+            saving_s=saving_s,
+            evidence=context.evidence(crypto.TRUSTED_READS),
+            price="the file takes enclave memory.",
+            function=function or None,
         )
 
 
-def large_at_start(case: GramineAdviceContext) -> Iterator[Advice]:
-    """How much smaller a file can get is not known, so nothing is promised."""
-    path, shares = next(iter(by_file(case.shares(startup.HASHING)).items()), ("", ()))
-    if not case.is_large(total(shares)):
+def large_trusted_files(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises splitting trusted files, if much more of them is hashed than is ever read."""
+    share = _avoidable_share(context, crypto.FIRST_HASHING, needed=crypto.TRUSTED_READS)
+    saving_s = context.seconds(crypto.FIRST_HASHING) * share
+    if not saving_s:
+        return
+    text = (
+        "Split large trusted files, or move them to an encrypted mount: the first open"
+        f"{context.location(crypto.FIRST_HASHING)} hashes a whole file"
+    )
+    if context.version >= (1, 8):
+        text += ", and so does a stat or listing its folder"
+    yield Advice(
+        id="large_trusted_files",
+        cause="crypto",
+        text=f"{text}.",
+        saving_s=saving_s,
+        evidence=context.evidence(crypto.FIRST_HASHING),
+        price="an encrypted mount needs a key, and is slower to read in full.",
+    )
+
+
+def large_at_start(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Names the file that takes longest to hash during start-up, if that is long.
+
+    How much smaller the file can get is not known, so no saving is promised.
+    """
+    files_longest_first = by_file(context.seconds_by_stack(startup.HASHING))
+    if not files_longest_first:
+        return
+    path = next(iter(files_longest_first))
+    seconds = total_seconds(files_longest_first[path])
+    if not context.is_large(seconds):
         return
     name = short_path(path)
-    way = (
-        "Leave out the modules that the program does not need, with jdeps and jlink"
-        if "java" in case.languages and name == "modules"
-        else "Strip it, or build it without what the program does not need"
-    )
+    if "java" in context.languages and name == "modules":
+        remedy = "Leave out the modules that the program does not need, with jdeps and jlink"
+    else:
+        remedy = "Strip it, or build it without what the program does not need"
     yield Advice(
-        "large_at_start",
-        "startup",
-        f"{name} is hashed in full at each start, which takes {format_time(total(shares))}. {way}.",
-        evidence=case.because(startup.HASHING),
+        id="large_at_start",
+        cause="startup",
+        text=f"{name} is hashed in full at each start, which takes {format_time(seconds)}. "
+        f"{remedy}.",
+        evidence=context.evidence(startup.HASHING),
     )
 
 
-def encryption(case: GramineAdviceContext) -> Iterator[Advice]:
-    if seconds := case.seconds(crypto.ENCRYPTED_FILES):
+def encrypted_files(context: GramineAdviceContext) -> Iterator[Advice]:
+    if seconds := context.seconds(crypto.ENCRYPTED_FILES):
+        location = context.location(crypto.ENCRYPTED_FILES)
         yield Advice(
-            "encrypted_files",
-            "crypto",
-            f"Move less data through encrypted files{case.where(crypto.ENCRYPTED_FILES)}: "
-            "keep what need not persist on a tmpfs mount, and keep files open.",
+            id="encrypted_files",
+            cause="crypto",
+            text=f"Move less data through encrypted files{location}: keep what need not persist "
+            "on a tmpfs mount, and keep files open.",
             saving_s=seconds,
-            evidence=case.because(crypto.ENCRYPTED_FILES),
+            evidence=context.evidence(crypto.ENCRYPTED_FILES),
             price="tmpfs takes enclave memory, and is lost at exit.",
         )
-    if seconds := case.seconds(crypto.PIPES):
+
+
+def pipes(context: GramineAdviceContext) -> Iterator[Advice]:
+    if seconds := context.seconds(crypto.PIPES):
         yield Advice(
-            "pipes",
-            "crypto",
-            f"Pass data in memory rather than through a pipe{case.where(crypto.PIPES)}: "
+            id="pipes",
+            cause="crypto",
+            text=f"Pass data in memory rather than through a pipe{context.location(crypto.PIPES)}: "
             "Gramine sends it through TLS, even within one process.",
             saving_s=seconds,
-            evidence=case.because(crypto.PIPES),
+            evidence=context.evidence(crypto.PIPES),
         )
 
 
-def python_bytecode(case: GramineAdviceContext) -> Iterator[Advice]:
-    seconds = case.seconds(startup.RECOMPILING)
-    is_python = "python" in case.manifest.get("libos.entrypoint", "")
-    if seconds or (is_python and not case.profiled):
+def python_bytecode(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises .pyc files that ignore file times, or Python compiles its modules at each start."""
+    seconds = context.seconds(startup.RECOMPILING)
+    is_python = "python" in context.manifest.get("libos.entrypoint", "")
+    if seconds or (is_python and not context.has_time_samples):
         yield Advice(
-            "python_pyc",
-            "startup",
-            "Compile Python's modules so that file times do not matter, then sign again: python3 "
-            "-m compileall -f --invalidation-mode unchecked-hash DIR, for each folder of modules "
-            "in the manifest. Gramine reports every time as 0, so ordinary .pyc files are rejected.",
+            id="python_pyc",
+            cause="startup",
+            text="Compile Python's modules so that file times do not matter, then sign again: "
+            "python3 -m compileall -f --invalidation-mode unchecked-hash DIR, for each folder of "
+            "modules in the manifest. Gramine reports every time as 0, so ordinary .pyc files are "
+            "rejected.",
             saving_s=seconds or None,
-            evidence=case.because(startup.RECOMPILING) or "the entry point is Python",
+            evidence=context.evidence(startup.RECOMPILING) or "the entry point is Python",
             price="an edited .py file has no effect until it is compiled again.",
         )

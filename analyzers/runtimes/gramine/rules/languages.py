@@ -1,9 +1,14 @@
-"""Advice on the runtimes of Python, Java, JavaScript and Go, where the stacks show their cost."""
+"""Gives advice on the runtimes of Python, Java, JavaScript and Go under Gramine.
+
+Each rule looks for a runtime's own functions in the sampled call stacks. A row (`Samples`) is one
+distinct stack with the number of times it was sampled. Several rules are about reserving memory,
+which is free on Linux but slow here, because Gramine zeroes every mapping in full.
+"""
 
 from collections.abc import Iterator
 
 from .....core.units import GIB, MIB, format_size, format_time, power_of_two_above
-from ....advice.context import total
+from ....advice.context import total_seconds
 from ....budget import culprits
 from ....causes import first_touch, libos, startup, transitions
 from ....observations.samples import Samples
@@ -11,148 +16,206 @@ from ....observations.uses import Weighted
 from ....result import Advice
 from .context import GramineAdviceContext
 
-# Each takes about 1 KiB for a class, and some 10 KiB for a hot method.
-_CLASS_SPACE_BYTES = _CODE_CACHE_BYTES = 64 * MIB
-# By default, and the former with the JDK's archive of classes in front of it.
-_USUAL_CLASS_SPACE, _USUAL_CODE_CACHE = range(GIB + 1, GIB + 128 * MIB), 240 * MIB
-_COLLECTORS = ("G1", "GangWorker::", "WorkerThread::", "ConcurrentGCThread::")
-_SEMI_SPACE_MIB = 16  # the most that V8 lets it grow to by itself
+# A size follows each of these options of the JVM.
+_HEAP_FLAG = "-Xmx"
+_CLASS_SPACE_FLAG = "-XX:CompressedClassSpaceSize="
+_CODE_CACHE_FLAG = "-XX:ReservedCodeCacheSize="
+# These sizes are ample, as a class takes about 1 KiB, and a compiled method some 10 KiB.
+_ADVISED_CLASS_SPACE_BYTES = 64 * MIB
+_ADVISED_CODE_CACHE_BYTES = 64 * MIB
+# By default HotSpot reserves 1 GiB of class space, with the JDK's archive of classes in front of it.
+_DEFAULT_CLASS_SPACE_BYTES = range(GIB + 1, GIB + 128 * MIB)
+_DEFAULT_CODE_CACHE_BYTES = 240 * MIB
+# The functions of HotSpot's garbage collectors begin with these.
+_JVM_COLLECTOR_PREFIXES = ("G1", "GangWorker::", "WorkerThread::", "ConcurrentGCThread::")
+# Up to this many cores, the JVM starts only the two compiler threads that it needs.
+_MAX_CORES_FOR_TWO_COMPILERS = 3
+# V8 lets a semi-space grow to 16 MiB by itself. Its young generation takes three times that.
+_ADVISED_SEMI_SPACE_MIB = 4 * 16
+_ADVISED_YOUNG_GENERATION_BYTES = 3 * _ADVISED_SEMI_SPACE_MIB * MIB
 
 
-def _under(shares: Weighted, *starts: str) -> Weighted:
-    def is_under(row: Samples) -> bool:
-        return any(frame.function.startswith(starts) for frame in row.outwards())
+def _under_functions(seconds_by_stack: Weighted, *prefixes: str) -> Weighted:
+    """Keeps the stacks that have a function whose name begins with one of the prefixes."""
+    return [
+        (row, seconds)
+        for row, seconds in seconds_by_stack
+        if any(frame.function.startswith(prefixes) for frame in row.outwards())
+    ]
 
-    return [(row, seconds) for row, seconds in shares if is_under(row)]
 
+def python_imports(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Names the line of source that adds most to start-up, which in Python is an import.
 
-def python_imports(case: GramineAdviceContext) -> Iterator[Advice]:
-    """Only the user knows whether a run needs the module, so nothing is promised."""
-    cause = case.causes.get(startup.ID)
-    first = next((one for one in cause.culprits if one.file), None) if cause else None
-    if cause and first and case.is_large(seconds := first.share * cause.seconds):
+    Only the user knows whether every run needs the module, so no saving is promised.
+    """
+    cause = context.causes.get(startup.ID)
+    if not cause:
+        return
+    culprit = next((culprit for culprit in cause.culprits if culprit.file), None)
+    if culprit and context.is_large(seconds := culprit.share * cause.seconds):
         yield Advice(
-            "python_imports",
-            "startup",
-            f"{culprits.place(first)} adds {format_time(seconds)} to each start. If some runs do "
-            "without it, import it in the function that needs it.",
-            evidence=case.because(startup.HASHING, startup.LOADING),
+            id="python_imports",
+            cause="startup",
+            text=f"{culprits.place(culprit)} adds {format_time(seconds)} to each start. If some "
+            "runs do without it, import it in the function that needs it.",
+            evidence=context.evidence(startup.HASHING, startup.LOADING),
         )
 
 
-def blas_threads(case: GramineAdviceContext) -> Iterator[Advice]:
-    """OpenBLAS starts a thread for each core as it is loaded, and maps a buffer for each."""
-    cores, every = (
-        case.observations.machine.cores or 1,
-        [p for c in case.causes for p in case.shares(c)],
-    )
-    if cores == 1 or any(map(case.manifest.env, ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"))):
+def blas_threads(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises one thread for OpenBLAS, if its threads cost more time than they work.
+
+    As NumPy loads it, OpenBLAS starts a thread for each core, and maps a buffer for each.
+    """
+    cores = context.observations.machine.cores or 1
+    if cores == 1 or any(map(context.manifest.env, ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"))):
         return
-    saving_s = total(_under(every, "blas_thread_init")) * (1 - 1 / cores)
-    saving_s += total(_under(every, "blas_thread_server"))
-    rows = [
-        (row, row.count * case.observations.stacks.period_s)
-        for row in case.observations.stacks.time
-        if not row.in_runtime
+    overhead = [pair for cause in context.causes for pair in context.seconds_by_stack(cause)]
+    # The set-up for one of the threads remains.
+    cost_s = total_seconds(_under_functions(overhead, "blas_thread_init")) * (1 - 1 / cores)
+    cost_s += total_seconds(_under_functions(overhead, "blas_thread_server"))
+    # A worker thread is idle while it is in Gramine, or in OpenBLAS's own loop that waits for work.
+    stacks = context.observations.stacks
+    computing = [
+        (row, row.count * stacks.period_s)
+        for row in stacks.time
+        if not row.in_runtime and "blas_" not in row.leaf.function
     ]
-    at_work = [(row, seconds) for row, seconds in rows if "blas_" not in row.leaf.function]
-    helped_s = total(_under(at_work, "blas_thread_server"))
-    if saving_s > helped_s:
+    worked_s = total_seconds(_under_functions(computing, "blas_thread_server"))
+    if cost_s > worked_s:
         yield Advice(
-            "blas_threads",
-            "startup" if case.seconds(startup.ID) else "libos",
-            "Give OpenBLAS one thread: it starts one for each core, and they hardly work here.",
-            {"loader.env.OPENBLAS_NUM_THREADS": "1"},
-            saving_s - helped_s,
-            evidence=f"its threads cost {format_time(saving_s)}, and worked for {format_time(helped_s)}",
+            id="blas_threads",
+            cause="startup" if context.seconds(startup.ID) else "libos",
+            text="Give OpenBLAS one thread: it starts one for each core, and they hardly work "
+            "here.",
+            set={"loader.env.OPENBLAS_NUM_THREADS": "1"},
+            saving_s=cost_s - worked_s,
+            evidence=f"its threads cost {format_time(cost_s)}, and worked for "
+            f"{format_time(worked_s)}",
             price="large matrices are no longer multiplied in parallel.",
         )
 
 
-def _reservation(row: Samples) -> str:
-    """By HotSpot's functions, or by its size where they have no symbols."""
-    size = round(row.mean_request_bytes)
-    names = " ".join(frame.function for frame in row.frames)
-    if "CodeCache::" in names or size == _USUAL_CODE_CACHE:
-        return "-XX:ReservedCodeCacheSize="
-    if "Metaspace::reserve" in names or size in _USUAL_CLASS_SPACE:
-        return "-XX:CompressedClassSpaceSize="
-    return "-Xmx" if "::reserve_heap" in names else ""
+def _jvm_flag_for_reservation(row: Samples) -> str | None:
+    """Returns the option of the JVM that limits the memory which this stack reserves.
+
+    The reservation is told by HotSpot's functions, or by its size where they have no symbols.
+    """
+    size_bytes = round(row.mean_request_bytes)
+    functions = " ".join(frame.function for frame in row.frames)
+    if "CodeCache::" in functions or size_bytes == _DEFAULT_CODE_CACHE_BYTES:
+        return _CODE_CACHE_FLAG
+    if "Metaspace::reserve" in functions or size_bytes in _DEFAULT_CLASS_SPACE_BYTES:
+        return _CLASS_SPACE_FLAG
+    if "::reserve_heap" in functions:
+        return _HEAP_FLAG
+    return None
 
 
-def jvm_reservations(case: GramineAdviceContext) -> Iterator[Advice]:
-    heap_bytes = max((run.heap_bytes or 0 for run in case.observations.runs.all), default=0)
-    wanted = {
-        "-Xmx": power_of_two_above(heap_bytes)
-        if heap_bytes and not case.observations.program.unfinished
-        else 0,
-        "-XX:CompressedClassSpaceSize=": _CLASS_SPACE_BYTES,
-        "-XX:ReservedCodeCacheSize=": _CODE_CACHE_BYTES,
-    }
-    savings, sizes = dict.fromkeys(wanted, 0.0), dict[str, float]()
-    for row, seconds in case.shares(startup.RESERVING) if "java" in case.languages else ():
-        flag, size = _reservation(row), row.mean_request_bytes
-        if 0 < wanted.get(flag, 0) <= size / 2:
-            savings[flag] += seconds * (1 - wanted[flag] / size)
-            sizes[flag] = max(size, sizes.get(flag, 0))
-    if flags := [f"{flag}{wanted[flag] // MIB}m" for flag in wanted if flag in sizes]:
-        used = f" Its heap never grew beyond {format_size(heap_bytes)}." * ("-Xmx" in sizes)
-        yield Advice(
-            "jvm_reservations",
-            "startup",
-            f"Start Java with {' '.join(flags)}: it reserves {format_size(sum(sizes.values()))}, "
-            f"and Gramine zeroes all of that.{used} The enclave can then be smaller too.",
-            saving_s=sum(savings.values()),
-            evidence=case.because(startup.RESERVING),
-            price="a larger input or program may run out of that memory.",
-            arguments=flags,
-        )
-
-
-def jvm_threads(case: GramineAdviceContext) -> Iterator[Advice]:
-    if "java" not in case.languages:
+def jvm_reservations(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises limits on the JVM's heap, class space and code cache, where they at least halve it."""
+    if "java" not in context.languages:
         return
-    shares = case.shares(transitions.ID, libos.ID, first_touch.ID)
-    collecting = [part for part in _under(shares, *_COLLECTORS) if not part[0].blamed]
-    # Up to three cores, the JVM has only the two compiler threads that it needs.
-    many = (case.observations.machine.cores or 1) > 3 and _under(shares, "CompileBroker::")
-    flags = ["-XX:+UseSerialGC", *["-XX:CICompilerCount=2"] * bool(many)]
-    if seconds := total(collecting):
+    observations = context.observations
+    peak_heap_bytes = max((run.heap_bytes or 0 for run in observations.runs.all), default=0)
+    advised_bytes = {}
+    if peak_heap_bytes and not observations.program.unfinished:
+        advised_bytes[_HEAP_FLAG] = power_of_two_above(peak_heap_bytes)
+    advised_bytes[_CLASS_SPACE_FLAG] = _ADVISED_CLASS_SPACE_BYTES
+    advised_bytes[_CODE_CACHE_FLAG] = _ADVISED_CODE_CACHE_BYTES
+
+    saving_s = 0.0
+    reserved_bytes: dict[str, float] = {}
+    for row, seconds in context.seconds_by_stack(startup.RESERVING):
+        flag = _jvm_flag_for_reservation(row)
+        size_bytes = row.mean_request_bytes
+        if flag and flag in advised_bytes and advised_bytes[flag] <= size_bytes / 2:
+            saving_s += seconds * (1 - advised_bytes[flag] / size_bytes)
+            reserved_bytes[flag] = max(size_bytes, reserved_bytes.get(flag, 0))
+    if not reserved_bytes:
+        return
+
+    arguments = [
+        f"{flag}{size // MIB}m" for flag, size in advised_bytes.items() if flag in reserved_bytes
+    ]
+    text = (
+        f"Start Java with {' '.join(arguments)}: it reserves "
+        f"{format_size(sum(reserved_bytes.values()))}, and Gramine zeroes all of that."
+    )
+    if _HEAP_FLAG in reserved_bytes:
+        text += f" Its heap never grew beyond {format_size(peak_heap_bytes)}."
+    yield Advice(
+        id="jvm_reservations",
+        cause="startup",
+        text=f"{text} The enclave can then be smaller too.",
+        saving_s=saving_s,
+        evidence=context.evidence(startup.RESERVING),
+        price="a larger input or program may run out of that memory.",
+        arguments=arguments,
+    )
+
+
+def jvm_threads(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises the serial garbage collector, if the threads of a parallel one cause overhead."""
+    if "java" not in context.languages:
+        return
+    overhead = context.seconds_by_stack(transitions.ID, libos.ID, first_touch.ID)
+    # A stack with a function of the program's is one of its threads, and not the collector's.
+    in_collector = _under_functions(overhead, *_JVM_COLLECTOR_PREFIXES)
+    collector_s = sum(seconds for row, seconds in in_collector if not row.blamed)
+    if not collector_s:
+        return
+    arguments = ["-XX:+UseSerialGC"]
+    has_spare_compilers = (context.observations.machine.cores or 1) > _MAX_CORES_FOR_TWO_COMPILERS
+    if has_spare_compilers and _under_functions(overhead, "CompileBroker::"):
+        arguments.append("-XX:CICompilerCount=2")
+    yield Advice(
+        id="jvm_threads",
+        cause="transitions",
+        text=f"Start Java with {' '.join(arguments)}: its collector's threads keep waking each "
+        "other, and mapping memory.",
+        saving_s=collector_s,
+        evidence=f"{format_time(collector_s)} of overhead in the collector",
+        price="longer pauses with a large heap.",
+        arguments=arguments,
+    )
+
+
+def v8_heap(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises a larger young generation for Node.js, if collecting it touches many new pages."""
+    if "javascript" not in context.languages:
+        return
+    collecting = _under_functions(
+        context.seconds_by_stack(first_touch.ID),
+        "v8::internal::Heap::Scavenge",
+        "v8::internal::Scavenge",
+    )
+    if seconds := total_seconds(collecting):
+        arguments = [
+            f"--min-semi-space-size={_ADVISED_SEMI_SPACE_MIB}",
+            f"--max-semi-space-size={_ADVISED_SEMI_SPACE_MIB}",
+        ]
         yield Advice(
-            "jvm_threads",
-            "transitions",
-            f"Start Java with {' '.join(flags)}: its collector's threads keep waking each other, "
-            "and mapping memory.",
+            id="v8_heap",
+            cause="first_touch",
+            text=f"Start Node with {' '.join(arguments)}: objects outlive its young generation, "
+            "and each page that they move to is zeroed first.",
             saving_s=seconds,
-            evidence=f"{format_time(seconds)} of overhead in the collector",
-            price="longer pauses with a large heap.",
-            arguments=flags,
+            evidence=context.evidence(first_touch.ID),
+            price=f"{format_size(_ADVISED_YOUNG_GENERATION_BYTES)} more of the enclave.",
+            arguments=arguments,
         )
 
 
-def v8_heap(case: GramineAdviceContext) -> Iterator[Advice]:
-    """A small young generation is collected often, and what survives that moves to fresh pages."""
-    shares = case.shares(first_touch.ID) if "javascript" in case.languages else ()
-    if seconds := total(_under(shares, "v8::internal::Heap::Scavenge", "v8::internal::Scavenge")):
-        flags = [f"--{end}-semi-space-size={4 * _SEMI_SPACE_MIB}" for end in ("min", "max")]
+def go_reservations(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises starting a Go program less often, since nothing makes its start shorter."""
+    seconds = context.seconds(startup.RESERVING)
+    if "go" in context.languages and context.is_large(seconds):
         yield Advice(
-            "v8_heap",
-            "first_touch",
-            f"Start Node with {' '.join(flags)}: objects outlive its young generation, and each "
-            "page that they move to is zeroed first.",
-            saving_s=seconds,
-            evidence=case.because(first_touch.ID),
-            price=f"{format_size(12 * _SEMI_SPACE_MIB * MIB)} more of the enclave.",
-            arguments=flags,
-        )
-
-
-def go_reservations(case: GramineAdviceContext) -> Iterator[Advice]:
-    if "go" in case.languages and case.is_large(seconds := case.seconds(startup.RESERVING)):
-        yield Advice(
-            "go_reservations",
-            "startup",
-            f"Give one process many tasks: Go reserves over 1 GiB at each start, which takes "
+            id="go_reservations",
+            cause="startup",
+            text="Give one process many tasks: Go reserves over 1 GiB at each start, which takes "
             f"Gramine {format_time(seconds)} to zero, and no setting changes that.",
-            evidence=case.because(startup.RESERVING),
+            evidence=context.evidence(startup.RESERVING),
         )

@@ -1,6 +1,14 @@
-"""Advice on the enclave's size and its pages."""
+"""Gives advice on the size of a Gramine enclave, and on when its pages are added and touched.
+
+By default the whole enclave is built at each start and each fork, in a time that grows with
+sgx.enclave_size. With EDMM, pages are instead added and removed as the program maps them, at a
+higher cost for each. The first touch of a page takes a fault, and "preheating" takes all these
+faults during start-up. The EPC is the part of RAM that the CPU keeps for enclaves. In a piece of
+advice, `set` has the manifest keys to change, and `price` is what the user gives up by that.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
 from .....core.units import (
     GIB,
@@ -12,15 +20,7 @@ from .....core.units import (
     manifest_size,
     power_of_two_above,
 )
-from ....causes import (
-    crypto,
-    edmm,
-    first_touch,
-    fork,
-    malloc_arena,
-    memory_encryption,
-    startup,
-)
+from ....causes import crypto, edmm, first_touch, fork, malloc_arena, memory_encryption, startup
 from ....observations import evidence
 from ....observations.runs import mean_of
 from ....observations.tags import Tag
@@ -28,233 +28,339 @@ from ....result import Advice
 from ..figures import GRAMINE_BYTES, room_for
 from .context import GramineAdviceContext
 
-# A thread slot's stacks and SSA frames, which the LibOS does not count.
-_SLOT_BYTES = 384 * KIB
-_EXINFO_PRICE = (
-    "sgx.use_exinfo changes the seal keys, and lets a runtime's fault handler print stacks and "
-    "registers"
-)
-_DOMINATES = 0.75  # of the overhead
+# Each of sgx.max_threads takes memory that the measured peak leaves out. By Gramine's
+# pal_linux_defs.h that is 320 KiB of stacks, 32 KiB for saved registers, and a few more pages.
+_THREAD_SLOT_BYTES = 384 * KIB
+# At the published costs in docs/costs.md, an enclave of this size takes seconds to build.
 _LARGE_ENCLAVE_BYTES = 4 * GIB
-_LARGE_BLOCK_BYTES = 32 * MIB  # the most that glibc will take from its heap rather than from mmap
+# glibc takes larger blocks from mmap, however it is configured (mallopt(3)).
+_MAX_MMAP_THRESHOLD_BYTES = 32 * MIB
+
+# EDMM can make a program much slower, so it is advised only with these wide margins. They are
+# shares of the run's own times. Building the enclave must be most of the overhead, mapping memory
+# must take little time beside it, and EDMM must save a fair part of what a smaller enclave would.
+_MIN_BUILDING_SHARE_FOR_EDMM = 0.75
+_MAX_MAPPING_TO_BUILDING_FOR_EDMM = 0.25
+_MIN_EDMM_TO_SHRINKING_SAVING = 0.5
+# EDMM is credited with at most this share of what shrinking saves, so that it is ranked below that.
+_MAX_EDMM_TO_SHRINKING_SAVING = 0.99
 
 
-def needed_bytes(case: GramineAdviceContext) -> int | None:
-    """The enclave size for the measured peak."""
-    peak = case.observations.enclave.peak_bytes
+def _needed_enclave_bytes(context: GramineAdviceContext) -> int | None:
+    """Returns the enclave size that the measured peak of memory calls for, if that can be told."""
+    peak_bytes = context.observations.enclave.peak_bytes
     # A program that was stopped, or that found no room for its arenas, has not shown its need.
-    if not peak or case.observations.program.unfinished or case.seconds(malloc_arena.ID):
+    if not peak_bytes or context.observations.program.unfinished:
         return None
-    has_aslr = case.manifest.find("loader.insecure__disable_aslr") is not True
-    gramines_own = case.manifest.max_threads * _SLOT_BYTES + GRAMINE_BYTES
-    return power_of_two_above(room_for(peak, has_aslr=has_aslr) + gramines_own)
+    if context.seconds(malloc_arena.ID):
+        return None
+    has_aslr = context.manifest.find("loader.insecure__disable_aslr") is not True
+    gramine_bytes = context.manifest.max_threads * _THREAD_SLOT_BYTES + GRAMINE_BYTES
+    return power_of_two_above(room_for(peak_bytes, has_aslr=has_aslr) + gramine_bytes)
 
 
-def _building_s(case: GramineAdviceContext) -> float:
-    return case.seconds(startup.BUILDING, startup.PREHEATING) + case.seconds(fork.BUILDING)
+def _size_dependent_s(context: GramineAdviceContext) -> float:
+    """Returns the time that is in proportion to the enclave's size, in all processes."""
+    return context.seconds(startup.BUILDING, startup.PREHEATING) + context.seconds(fork.BUILDING)
 
 
-def enclave_size(case: GramineAdviceContext) -> Iterator[Advice]:
-    seen, size, needed = case.observations, case.observations.enclave.size_bytes, needed_bytes(case)
-    if case.logged("out_of_memory") or case.logged("refused_memory"):
-        yield Advice(
-            "enclave_size",
-            "startup",
-            "Give the enclave more memory." if size else "Double sgx.enclave_size until it runs.",
-            {"sgx.enclave_size": manifest_size(2 * power_of_two_above(size))} if size else {},
-            evidence="it ran out of memory" + (f" in {format_size(size)}" if size else ""),
-            price="a larger enclave takes longer to build.",
-            error=True,
-        )
+def _is_preheated(context: GramineAdviceContext) -> bool:
+    return context.manifest.get("sgx.preheat_enclave", False)
+
+
+def enclave_size(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises a larger enclave if memory ran out, or else a smaller one if much of it is unused."""
+    size_bytes = context.observations.enclave.size_bytes
+    if context.logged("out_of_memory") or context.logged("refused_memory"):
+        yield _grow_enclave(size_bytes)
         return
-    if (
-        not size
-        or not (case.knows() or not evidence.runs_were_watched(case.facts))
-        or case.manifest.edmm
-    ):
+    # With EDMM the size costs nothing. Without its manifest, an enclave that sgxprof watched may
+    # have had EDMM.
+    may_have_edmm = not context.has_manifest and evidence.runs_were_watched(context.facts)
+    if not size_bytes or context.manifest.edmm or may_have_edmm:
         return
-    if needed and needed < size:
-        yield Advice(
-            "enclave_size",
-            "fork" if case.seconds(fork.BUILDING) > case.seconds(startup.BUILDING) else "startup",
-            f"Shrink the enclave: at most {format_size(seen.enclave.peak_bytes or 0)} of its "
-            f"{format_size(size)} was in use.",
-            {"sgx.enclave_size": manifest_size(needed)},
-            _building_s(case) * (1 - needed / size),
-            evidence=case.because(startup.BUILDING),
-            price="a larger input may run out of memory.",
-        )
-    epc = seen.machine.epc_bytes
-    is_large = size >= _LARGE_ENCLAVE_BYTES and not (
-        seen.program.in_load and not evidence.runs_were_watched(case.facts)
+    if peak_bytes := context.observations.enclave.peak_bytes:
+        yield from _shrink_enclave(context, size_bytes=size_bytes, peak_bytes=peak_bytes)
+    else:
+        yield from _question_large_enclave(context, size_bytes)
+
+
+def _grow_enclave(size_bytes: int | None) -> Advice:
+    if size_bytes:
+        text = "Give the enclave more memory."
+        changes = {"sgx.enclave_size": manifest_size(2 * power_of_two_above(size_bytes))}
+        evidence_text = f"it ran out of memory in {format_size(size_bytes)}"
+    else:
+        text = "Double sgx.enclave_size until it runs."
+        changes = {}
+        evidence_text = "it ran out of memory"
+    return Advice(
+        id="enclave_size",
+        cause="startup",
+        text=text,
+        set=changes,
+        evidence=evidence_text,
+        price="a larger enclave takes longer to build.",
+        error=True,
     )
-    if not seen.enclave.peak_bytes and (is_large or (epc and size > epc)):
-        beyond = f", and it exceeds the EPC of {format_size(epc)}" if epc and size > epc else ""
-        yield Advice(
-            "enclave_size",
-            "startup",
-            f"Check that the program needs {format_size(size)}: all of it is built at each start "
-            f"and each fork{beyond}. The stacks pass of `sgxprof record` measures the peak.",
-            evidence=case.because(startup.BUILDING),
-            price="too small an enclave runs out of memory.",
-        )
 
 
-def edmm_on(case: GramineAdviceContext) -> Iterator[Advice]:
-    seen, costs = case.observations, case.observations.costs
-    supported = seen.machine.sgx_level == 2 or costs["edmm_page"].basis == "calibrated"
-    size = seen.enclave.size_bytes
-    if case.manifest.edmm or not (supported and size and seen.enclave.peaks and case.knows()):
+def _shrink_enclave(
+    context: GramineAdviceContext, *, size_bytes: int, peak_bytes: int
+) -> Iterator[Advice]:
+    needed_bytes = _needed_enclave_bytes(context)
+    if not needed_bytes or needed_bytes >= size_bytes:
         return
-    # With EDMM each mapping adds and removes pages, also one that the LibOS makes for a buffer of its
-    # own and that samples hardly show. That cost `make advice` seconds in trusted reads and in forks.
-    mapping_s = seen.stacks.period_s * sum(
-        row.count for row in seen.stacks.time if row.has(Tag.ZEROING) and not row.is_starting
+    forks_take_longer = context.seconds(fork.BUILDING) > context.seconds(startup.BUILDING)
+    yield Advice(
+        id="enclave_size",
+        cause="fork" if forks_take_longer else "startup",
+        text=f"Shrink the enclave: at most {format_size(peak_bytes)} of its "
+        f"{format_size(size_bytes)} was in use.",
+        set={"sgx.enclave_size": manifest_size(needed_bytes)},
+        saving_s=_size_dependent_s(context) * (1 - needed_bytes / size_bytes),
+        evidence=context.evidence(startup.BUILDING),
+        price="a larger input may run out of memory.",
     )
-    mapping_s += case.seconds(first_touch.ZEROING, malloc_arena.ID, crypto.ID)
-    dominates = case.seconds(startup.BUILDING) > _DOMINATES * case.seconds(*case.causes)
-    if not dominates or seen.program.children or mapping_s > _building_s(case) / 4:
+
+
+def _question_large_enclave(context: GramineAdviceContext, size_bytes: int) -> Iterator[Advice]:
+    """Asks the user to check the size of a large enclave, whose use of memory was not measured."""
+    epc_bytes = context.observations.machine.epc_bytes or 0
+    exceeds_epc = 0 < epc_bytes < size_bytes
+    # Figures of a server under load that the user supplied are not about its start.
+    is_start_irrelevant = context.observations.program.in_load and not evidence.runs_were_watched(
+        context.facts
+    )
+    is_slow_to_build = size_bytes >= _LARGE_ENCLAVE_BYTES and not is_start_irrelevant
+    if not (is_slow_to_build or exceeds_epc):
         return
-    if case.manifest.get("sgx.preheat_enclave", False):
+    text = (
+        f"Check that the program needs {format_size(size_bytes)}: all of it is built at each start "
+        "and each fork"
+    )
+    if exceeds_epc:
+        text += f", and it exceeds the EPC of {format_size(epc_bytes)}"
+    yield Advice(
+        id="enclave_size",
+        cause="startup",
+        text=f"{text}. The stacks pass of `sgxprof record` measures the peak.",
+        evidence=context.evidence(startup.BUILDING),
+        price="too small an enclave runs out of memory.",
+    )
+
+
+def _mapping_s(context: GramineAdviceContext) -> float:
+    """Returns the time of the work that maps memory after start-up, which EDMM would slow down."""
+    stacks = context.observations.stacks
+    zeroing_samples = sum(
+        row.count for row in stacks.time if row.has(Tag.ZEROING) and not row.is_starting
+    )
+    # Hashing and encrypting count too. Gramine maps buffers for them, which samples hardly show.
+    charged_s = context.seconds(first_touch.ZEROING, malloc_arena.ID, crypto.ID)
+    return stacks.period_s * zeroing_samples + charged_s
+
+
+def edmm_on(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises EDMM for a program that uses little of a large enclave, and seldom maps memory."""
+    observations = context.observations
+    page_cost = observations.costs["edmm_page"]
+    is_supported = observations.machine.sgx_level == 2 or page_cost.basis == "calibrated"
+    size_bytes = observations.enclave.size_bytes
+    if not (is_supported and size_bytes and observations.enclave.peaks and context.has_manifest):
         return
-    pages = sum(seen.enclave.peaks) / PAGE_BYTES
-    saving_s = _building_s(case) - pages * costs["edmm_page"].seconds.high
-    shrinking_s = _building_s(case) * (1 - min(needed_bytes(case) or size, size) / size)
-    if saving_s > shrinking_s / 2:
-        exinfo = {"sgx.use_exinfo": True} if case.version >= (1, 8) else {}
-        yield Advice(
-            "edmm_on",
-            "startup",
-            "Add pages on demand rather than at the start, if the size must stay large.",
-            {"sgx.edmm_enable": True, **exinfo},
-            min(saving_s, 0.99 * shrinking_s) if shrinking_s else saving_s,
-            evidence=case.because(startup.BUILDING),
-            price="needs SGX2 and Linux 6.0; mmap gets more expensive"
-            + (f"; {_EXINFO_PRICE}." if exinfo else "."),
+    if context.manifest.edmm or _is_preheated(context) or observations.program.children:
+        return
+    overhead_s = context.seconds(*context.causes)
+    if context.seconds(startup.BUILDING) <= _MIN_BUILDING_SHARE_FOR_EDMM * overhead_s:
+        return
+    building_s = _size_dependent_s(context)
+    if _mapping_s(context) > _MAX_MAPPING_TO_BUILDING_FOR_EDMM * building_s:
+        return
+
+    used_pages = sum(observations.enclave.peaks) / PAGE_BYTES
+    saving_s = building_s - used_pages * page_cost.seconds.high
+    shrunk_bytes = min(_needed_enclave_bytes(context) or size_bytes, size_bytes)
+    shrinking_saves_s = building_s * (1 - shrunk_bytes / size_bytes)
+    if saving_s <= _MIN_EDMM_TO_SHRINKING_SAVING * shrinking_saves_s:
+        return
+    if shrinking_saves_s:
+        saving_s = min(saving_s, _MAX_EDMM_TO_SHRINKING_SAVING * shrinking_saves_s)
+    changes = {"sgx.edmm_enable": True}
+    price = "needs SGX2 and Linux 6.0; mmap gets more expensive"
+    if context.version >= (1, 8):
+        changes["sgx.use_exinfo"] = True
+        price += (
+            "; sgx.use_exinfo changes the seal keys, and lets a runtime's fault handler print "
+            "stacks and registers"
         )
+    yield Advice(
+        id="edmm_on",
+        cause="startup",
+        text="Add pages on demand rather than at the start, if the size must stay large.",
+        set=changes,
+        saving_s=saving_s,
+        evidence=context.evidence(startup.BUILDING),
+        price=f"{price}.",
+    )
 
 
-def edmm_off(case: GramineAdviceContext) -> Iterator[Advice]:
-    seen, needed = case.observations, needed_bytes(case)
-    if not (seconds := case.seconds(edmm.ID)):
+def edmm_off(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises an enclave of fixed size, if adding and removing pages costs time."""
+    seconds = context.seconds(edmm.ID)
+    if not seconds:
         return
+    changes: dict[str, Any] = {"sgx.edmm_enable": False}
     saving_s = None
-    if needed:
-        building_s = (
-            seen.costs["build_gib"].seconds.value * needed / GIB * (1 + seen.program.children)
-        )
-        touching_s = seen.costs["first_touch"].seconds.value * sum(seen.enclave.peaks) / PAGE_BYTES
+    if needed_bytes := _needed_enclave_bytes(context):
+        changes["sgx.enclave_size"] = manifest_size(needed_bytes)
+        observations = context.observations
+        enclaves = 1 + observations.program.children
+        building_s = observations.costs["build_gib"].seconds.value * needed_bytes / GIB * enclaves
+        touching_s = _first_touch_s(context, sum(observations.enclave.peaks))
         saving_s = seconds - building_s - touching_s
     yield Advice(
-        "edmm_off",
-        "edmm",
-        f"Turn EDMM off and give the enclave a fixed size: it keeps adding pages{case.where(edmm.ID)}.",
-        {"sgx.edmm_enable": False}
-        | ({"sgx.enclave_size": manifest_size(needed)} if needed else {}),
-        saving_s,
-        evidence=case.because(edmm.ID),
-        price="the whole enclave is built at each start and fork, and pages lose their permissions.",
+        id="edmm_off",
+        cause="edmm",
+        text="Turn EDMM off and give the enclave a fixed size: it keeps adding pages"
+        f"{context.location(edmm.ID)}.",
+        set=changes,
+        saving_s=saving_s,
+        evidence=context.evidence(edmm.ID),
+        price="the whole enclave is built at each start and fork, and pages lose their "
+        "permissions.",
     )
 
 
-def _outweighs_the_work(case: GramineAdviceContext, size_bytes: int) -> str | None:
-    """Without samples, what touching each page costs is all there is to go by."""
-    seen = case.observations
-    touching_s = seen.costs["first_touch"].seconds.value * size_bytes / PAGE_BYTES
-    native, left_s = mean_of(seen.runs.native, "wall_s"), touching_s
-    if seen.wall:
-        left_s = seen.wall.value - case.seconds(startup.BUILDING)
-    work_s = native.value if native else max(left_s - touching_s, 0)
-    if not (native or seen.wall) or min(touching_s, left_s - work_s) <= work_s:
+def _first_touch_s(context: GramineAdviceContext, size_bytes: int) -> float:
+    """Estimates the time that it takes to touch this much memory for the first time."""
+    return context.observations.costs["first_touch"].seconds.value * size_bytes / PAGE_BYTES
+
+
+def preheat_on(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises preheating, if first touches cost time and the whole enclave fits into the EPC."""
+    size_bytes = context.observations.enclave.size_bytes
+    if not size_bytes or context.manifest.edmm or _is_preheated(context):
+        return
+    seconds = context.seconds(first_touch.FAULTS)
+    if seconds and size_bytes <= (context.observations.machine.epc_bytes or 0):
+        yield Advice(
+            id="preheat_on",
+            cause="first_touch",
+            text="If latency after start-up is what counts, take the first faults during start-up.",
+            set={"sgx.preheat_enclave": True},
+            # The faults only move to start-up, which is left out only of a server's time.
+            saving_s=seconds if context.observations.program.in_load else None,
+            evidence=context.evidence(first_touch.FAULTS),
+            price="the whole run gets no shorter, since unused pages are touched too.",
+        )
+
+
+def preheat_off(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises against preheating, if it touches pages to no purpose."""
+    enclave = context.observations.enclave
+    size_bytes = enclave.size_bytes
+    if not size_bytes or context.manifest.edmm or not _is_preheated(context):
+        return
+    unused_share = 1 - (enclave.peak_bytes or size_bytes) / size_bytes
+    wasted_s = context.seconds(startup.PREHEATING) * unused_share
+    exceeds_epc = 0 < (context.observations.machine.epc_bytes or 0) < size_bytes
+    estimate = None
+    if wasted_s <= 0 and not context.has_time_samples:
+        estimate = _evidence_that_preheating_dominates(context, size_bytes)
+    if estimate:
+        yield Advice(
+            id="preheat_off",
+            cause="startup",
+            text="Stop preheating: touching the whole enclave at each start outweighs the "
+            "program's work.",
+            set={"sgx.preheat_enclave": False},
+            evidence=estimate,
+            price="each page in use takes one fault later.",
+        )
+    elif wasted_s > 0 or exceeds_epc:
+        yield Advice(
+            id="preheat_off",
+            cause="startup",
+            text="Stop preheating: it touches pages that are never used, or are evicted before "
+            "they are.",
+            set={"sgx.preheat_enclave": False},
+            saving_s=wasted_s or None,
+            evidence=context.evidence(startup.PREHEATING) or "the enclave is larger than the EPC",
+            price="each page in use takes one fault later.",
+        )
+
+
+def _evidence_that_preheating_dominates(
+    context: GramineAdviceContext, size_bytes: int
+) -> str | None:
+    """Estimates from unit costs whether preheating takes longer than the program's own work.
+
+    Returns the figures in words if it does, and None if it does not or no time is known.
+    """
+    wall = context.observations.wall
+    native = mean_of(context.observations.runs.native, "wall_s")
+    if not wall and not native:
+        return None
+    touching_s = _first_touch_s(context, size_bytes)
+    after_building_s = wall.value - context.seconds(startup.BUILDING) if wall else touching_s
+    work_s = native.value if native else max(after_building_s - touching_s, 0)
+    # Preheating cannot have taken longer than the part of the run that the work leaves.
+    if min(touching_s, after_building_s - work_s) <= work_s:
         return None
     text = f"touching {format_size(size_bytes)} takes about {format_time(touching_s)}"
-    return text + (f", and the native run {format_time(work_s)}" if native else "")
+    if native:
+        text += f", and the native run {format_time(work_s)}"
+    return text
 
 
-def preheating(case: GramineAdviceContext) -> Iterator[Advice]:
-    seen, size = case.observations, case.observations.enclave.size_bytes
-    if case.manifest.edmm or not size:
+def large_allocations(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises reusing memory, if the program maps it, and so has it zeroed, again and again."""
+    zeroing_s = context.seconds(first_touch.ZEROING)
+    faults_s = context.seconds(first_touch.FAULTS)
+    # Memory that is mapped only once is zeroed once for each fault, so zeroing must far outweigh them.
+    if zeroing_s <= 2 * faults_s:
         return
-    if not case.manifest.get("sgx.preheat_enclave", False):
-        fits = size <= (seen.machine.epc_bytes or 0)
-        if fits and case.seconds(first_touch.FAULTS):
-            yield Advice(
-                "preheat_on",
-                "first_touch",
-                "If latency after start-up is what counts, take the first faults during start-up.",
-                {"sgx.preheat_enclave": True},
-                case.seconds(first_touch.FAULTS) if seen.program.in_load else None,
-                evidence=case.because(first_touch.FAULTS),
-                price="the whole run gets no shorter, since unused pages are touched too.",
-            )
+    # With one large block, the samples in zeroing could also be faults that cost more than was
+    # assumed. Blocks far below the peak rule that out, as does more time than faults could take. A
+    # forecast from a trace has no such doubt, since it counts the mappings.
+    rows = context.rows(first_touch.ZEROING)
+    peak_bytes = context.observations.enclave.peak_bytes or 0
+    are_blocks_small = bool(rows) and all(row.mean_request_bytes < peak_bytes / 4 for row in rows)
+    max_faults_s = sum(charge.cpu.high for charge in context.charges(first_touch.FAULTS))
+    exceeds_faults = zeroing_s + faults_s > max_faults_s
+    if not (are_blocks_small or exceeds_faults or context.facts.trace is not None):
         return
-    epc, seconds = seen.machine.epc_bytes, case.seconds(startup.PREHEATING)
-    wasted_s = seconds * (1 - (seen.enclave.peak_bytes or size) / size)
-    if wasted_s <= 0 and not case.profiled and (because := _outweighs_the_work(case, size)):
-        yield Advice(
-            "preheat_off",
-            "startup",
-            "Stop preheating: touching the whole enclave at each start outweighs the program's work.",
-            {"sgx.preheat_enclave": False},
-            evidence=because,
-            price="each page in use takes one fault later.",
-        )
-    elif wasted_s > 0 or (epc and size > epc):
-        yield Advice(
-            "preheat_off",
-            "startup",
-            "Stop preheating: it touches pages that are never used, or are evicted before they are.",
-            {"sgx.preheat_enclave": False},
-            wasted_s or None,
-            evidence=case.because(startup.PREHEATING) or "the enclave is larger than the EPC",
-            price="each page in use takes one fault later.",
-        )
-
-
-def large_allocations(case: GramineAdviceContext) -> Iterator[Advice]:
-    """Memory that is zeroed again and again, rather than once."""
-    seconds, touches_s = (
-        case.seconds(first_touch.ZEROING),
-        case.seconds(first_touch.FAULTS),
+    changes = {}
+    if any(
+        row.under("sysmalloc") and row.mean_request_bytes < _MAX_MMAP_THRESHOLD_BYTES
+        for row in rows
+    ):
+        # These make glibc's malloc keep freed blocks, so that the program need not change.
+        changes["loader.env.MALLOC_MMAP_THRESHOLD_"] = str(_MAX_MMAP_THRESHOLD_BYTES)
+        changes["loader.env.MALLOC_TRIM_THRESHOLD_"] = str(_MAX_MMAP_THRESHOLD_BYTES)
+    yield Advice(
+        id="reuse_memory",
+        cause="first_touch",
+        text=f"Reuse large blocks{context.location(first_touch.ZEROING)}: Gramine zeroes each "
+        "mapping in full.",
+        set=changes,
+        saving_s=zeroing_s,
+        evidence=context.evidence(first_touch.ZEROING),
+        price="freed memory stays with the program.",
     )
-    rows = case.stacks(first_touch.ZEROING)
-    small = (
-        rows
-        and max(row.mean_request_bytes for row in rows)
-        < (case.observations.enclave.peak_bytes or 0) / 4
-    )
-    # With one large block, the samples could also be faults that cost more than was assumed.
-    most_s = sum(charge.cpu.high for charge in case.charges(first_touch.FAULTS))
-    beyond_faults = case.facts.trace is not None or seconds + touches_s > most_s
-    if seconds > 2 * touches_s and (small or beyond_faults):
-        by_malloc = any(
-            row.under("sysmalloc") and row.mean_request_bytes < _LARGE_BLOCK_BYTES for row in rows
-        )
-        yield Advice(
-            "reuse_memory",
-            "first_touch",
-            f"Reuse large blocks{case.where(first_touch.ZEROING)}: Gramine zeroes each mapping in full.",
-            {
-                f"loader.env.MALLOC_{name}_THRESHOLD_": str(_LARGE_BLOCK_BYTES)
-                for name in ("MMAP", "TRIM")
-            }
-            if by_malloc
-            else {},
-            seconds,
-            evidence=case.because(first_touch.ZEROING),
-            price="freed memory stays with the program.",
-        )
 
 
-def numa(case: GramineAdviceContext) -> Iterator[Advice]:
-    facts = case.facts
-    if not case.seconds(memory_encryption.ID):
-        return
-    if (facts.machine.numa_nodes or 1) > 1 and not any("numactl" in word for word in facts.command):
+def numa(context: GramineAdviceContext) -> Iterator[Advice]:
+    """Advises staying on one socket, if memory access is slow on a machine that has several."""
+    nodes = context.facts.machine.numa_nodes or 1
+    is_pinned = any("numactl" in word for word in context.facts.command)
+    if context.seconds(memory_encryption.ID) and nodes > 1 and not is_pinned:
         yield Advice(
-            "numa",
-            "memory_encryption",
-            "Pin the enclave to one socket: numactl --cpunodebind=0 --membind=0 gramine-sgx ...",
-            evidence=f"{facts.machine.numa_nodes} NUMA nodes, whose link is encrypted too",
+            id="numa",
+            cause="memory_encryption",
+            text="Pin the enclave to one socket: numactl --cpunodebind=0 --membind=0 "
+            "gramine-sgx ...",
+            evidence=f"{nodes} NUMA nodes, whose link is encrypted too",
             price="only that socket's cores and EPC are used.",
         )
