@@ -1,4 +1,7 @@
-"""Recording in, budget and advice out. The names listed here are public; the modules are not."""
+"""Works out from a recording how much slower a program runs under SGX, why, and what to change.
+
+Only `explain` is public. The modules of this package may change in any release.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,11 @@ __all__ = ["explain"]
 
 
 def explain(recording: Recording) -> Explanation:
-    """How much slower the program is, why, and what to change.
+    """Return how much slower the program is, why, and what to change.
 
     The result's attributes are the keys of `sgxprof explain --format json`.
     """
-    # `flame` imports this package too, and has no time for the rest of it.
-    from .story import build
+    # The import is slow, and `sgxprof flame` uses this package without needing it.
+    from .explanation import build
 
     return build(recording)

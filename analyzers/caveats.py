@@ -1,100 +1,180 @@
-"""What a reader must know before trusting a budget."""
+"""Collects the warnings that a reader must know before trusting an explanation.
+
+Each warning has a kind, by which a report decides where to show it. The budget, of which several
+speak, is the division of the overhead among its causes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from ..core import notes
+from ..core.facts import Facts
 from ..core.statistics import Estimate
+from ..core.timeline import TimeRange
 from ..core.units import format_time
-from .budget.stages import Budget
 from .observations import evidence
 from .observations.observed import Observations
 from .observations.runs import mean_of
-from .result import Cause
+from .priced import PricedRecording
+from .result import Cause, Caveat, Check, Verdict
 from .runtimes import next_step
 from .runtimes.model import RuntimeModel
+from .slowdown import Slowdown
 
 # Repeats whose interval is wider than this share of the overhead cannot carry a budget.
-_NOISY = 0.25
-_SATURATED = 0.8
-_FASTER = 0.2  # than native, which is more than noise
+_NOISY_SHARE = 0.25
+# A native server that is busy for less than this share of its load has idle time to absorb overhead.
+_SATURATED_SHARE = 0.8
+# If the run under SGX is faster than the native one by this share, that is more than noise.
+_FASTER_SHARE = 0.2
 
 
-def is_faster(seen: Observations, overhead: Estimate | None) -> bool:
-    return bool(overhead and seen.wall and -overhead.value > _FASTER * seen.wall.value)
+def is_faster_than_native(observations: Observations, overhead: Estimate | None) -> bool:
+    if not overhead or not observations.wall:
+        return False
+    return -overhead.value > _FASTER_SHARE * observations.wall.value
 
 
-def _stripped_culprits(model: RuntimeModel, causes: list[Cause]) -> Iterator[str]:
-    first = (one for cause in causes for one in cause.culprits[:1])
-    unnamed = {one.module for one in first if one.function.startswith(f"{one.module}+0x")}
-    paths = {
-        path
-        for profile in model.span.profiles
-        for note in profile.warnings
-        if isinstance(note, notes.Note) and note.kind == "stripped"
-        for path in note.values
-        if path.rpartition("/")[2] in unnamed
-    }
-    if paths:
-        yield str(notes.Note(kind="stripped", values=tuple(sorted(paths))))
+def find(
+    priced: PricedRecording,
+    whole: Slowdown,
+    *,
+    diagnosis: Verdict | None,
+    time_range: TimeRange | None,
+    is_at_work: bool,
+) -> Iterator[Caveat]:
+    """Yield the warnings, with the most important first.
 
-
-def warnings(
-    model: RuntimeModel,
-    seen: Observations,
-    budget: Budget,
-    causes: list[Cause],
-    overhead: Estimate | None,
-) -> Iterator[str]:
-    facts, calibration = model.facts, model.costs.calibration
-    yield from filter(None, [model.disturbance])
-    yield from map(str, facts.warnings)
-    if model.failure and not any(str(one).startswith(model.failure) for one in facts.warnings):
-        yield model.failure
-    for text in calibration.warnings if calibration else ():
-        yield f"Of the calibration: {text}"
-    if seen.program.unfinished and model.is_forecast:
-        yield "The program was stopped before it had finished. The forecast covers only that part."
-    if seen.program.unfinished and seen.wall:
-        limit = {"--timeout": next_step.given(facts).get("--timeout", "S")}
-        with_stacks = seen.record_command(limit)
-        yield (
-            f"The program had not finished after {format_time(seen.wall.value)}, and was "
-            "stopped. The budget covers that time; the real overhead is larger."
-            + ("" if seen.stacks.time else f" To see where it is stuck: {with_stacks}")
+    `diagnosis` says why the run failed, if it did. `is_at_work` is false if it was stuck or idle.
+    """
+    model = priced.model
+    tally = priced.observations.tally
+    if diagnosis:
+        # Scripts that read only the warnings must not miss it.
+        yield Caveat(kind="verdict", text=diagnosis.text)
+    if model.disturbance:
+        yield Caveat(kind="disturbance", text=model.disturbance)
+    if time_range:
+        yield _plain(
+            f"Only {time_range.start_s:.2f} s to {time_range.end_s:.2f} s of the run is covered. "
+            "Its figures are its share of the whole run's, so its native time is an estimate."
         )
-    if seen.program.in_load and seen.runs.native and not model.is_forecast:
-        wall, busy = (mean_of(seen.runs.native, name) for name in ("wall_s", "busy_s"))
-        if wall and busy and busy.value < _SATURATED * wall.value:
+    yield from _stored_warnings(model)
+    yield from map(_plain, _about_the_runs(priced))
+    yield from map(_plain, tally.warnings)
+    yield from _failed(tally.checks)
+    yield from _about_the_budget(priced, whole, is_at_work=is_at_work)
+    yield from map(_plain, _about_noise(priced, whole.overhead))
+    yield from map(_plain, model.remarks())
+    yield from map(_plain, _about_the_stacks(model, whole.causes))
+    yield from map(_plain, _about_skipped_passes(model.facts))
+
+
+def _plain(text: str) -> Caveat:
+    return Caveat(kind="other", text=text)
+
+
+def _failed(checks: list[Check]) -> list[Caveat]:
+    return [Caveat(kind="failed_check", text=check.text) for check in checks if not check.passed]
+
+
+def _stored_warnings(model: RuntimeModel) -> Iterator[Caveat]:
+    """Yield the warnings that were stored with the recording, and the program's failure."""
+    stored = model.facts.warnings
+    for warning in stored:
+        if model.failure and notes.has_kind(warning, "failed_run"):
+            yield Caveat(kind="failure", text=str(warning))
+        else:
+            yield _plain(str(warning))
+    if model.failure and not notes.of_kind(stored, "failed_run"):
+        yield Caveat(kind="failure", text=model.failure)
+
+
+def _about_the_runs(priced: PricedRecording) -> Iterator[str]:
+    model = priced.model
+    observations = priced.observations
+    if calibration := model.costs.calibration:
+        for text in calibration.warnings:
+            yield f"Of the calibration: {text}"
+
+    if observations.program.unfinished and model.is_forecast:
+        yield "The program was stopped before it had finished. The forecast covers only that part."
+    if observations.program.unfinished and observations.wall:
+        text = (
+            f"The program had not finished after {format_time(observations.wall.value)}, and was "
+            "stopped. The budget covers that time; the real overhead is larger."
+        )
+        if not observations.stacks.time:
+            timeout = next_step.given_options(model.facts).get("--timeout", "S")
+            command = observations.record_command({"--timeout": timeout})
+            text += f" To see where it is stuck: {command}"
+        yield text
+
+    if observations.program.in_load and not model.is_forecast:
+        wall = mean_of(observations.runs.native, "wall_s")
+        busy = mean_of(observations.runs.native, "busy_s")
+        if wall and busy and busy.value < _SATURATED_SHARE * wall.value:
             yield (
                 f"The native server was idle for {1 - busy.value / wall.value:.0%} of the load. "
                 "Overhead fills that time first, so the causes can exceed the slowdown."
             )
-    yield from seen.tally.warnings
-    yield from (check.text for check in seen.tally.checks if not check.passed)
-    misfits = [check.text for check in budget.checks if not check.passed]
-    if is_faster(seen, overhead) and not (model.failure or seen.program.unfinished):
-        yield (
-            "The native run took longer than the one under SGX, so there is no overhead to explain. "
-            "Check that the two did the same work, and that their times are not swapped."
-        )
-    elif not is_faster(seen, overhead):
-        yield from misfits
-    yield from model.about_costs(not misfits and any(c.basis == "published" for c in causes))
-    measured = overhead and seen.runs.native and not model.is_forecast
-    if overhead and measured and overhead.high - overhead.value > _NOISY * abs(overhead.value):
-        more = (
-            f", or --repeat {next_step.more_repeats(facts)}"
-            if evidence.can_be_repeated(facts)
-            else ""
-        )
-        yield f"The times vary too much for a firm budget. Use a quiet machine{more}."
-    yield from model.remarks()
+
+
+def _about_the_budget(
+    priced: PricedRecording, whole: Slowdown, *, is_at_work: bool
+) -> Iterator[Caveat]:
+    failed_checks = _failed(priced.budget.checks)
+    if is_faster_than_native(priced.observations, whole.overhead):
+        if not priced.model.failure and not priced.observations.program.unfinished:
+            yield _plain(
+                "The native run took longer than the one under SGX, so there is no overhead to "
+                "explain. Check that the two did the same work, and that their times are not swapped."
+            )
+    elif is_at_work:
+        yield from failed_checks
+
+    # A failed check has already said that the unit costs are in doubt.
+    uses_published_costs = any(cause.basis == "published" for cause in whole.causes)
+    yield from map(_plain, priced.model.about_costs(uses_published_costs and not failed_checks))
+
+
+def _about_noise(priced: PricedRecording, overhead: Estimate | None) -> Iterator[str]:
+    if not overhead or not priced.observations.runs.native or priced.model.is_forecast:
+        return
+    if overhead.high - overhead.value > _NOISY_SHARE * abs(overhead.value):
+        facts = priced.model.facts
+        remedy = "Use a quiet machine"
+        if evidence.can_be_repeated(facts):
+            remedy += f", or --repeat {next_step.more_repeats(facts)}"
+        yield f"The times vary too much for a firm budget. {remedy}."
+
+
+def _about_the_stacks(model: RuntimeModel, causes: list[Cause]) -> Iterator[str]:
+    """Yield the profiles' warnings. A stripped file matters only if it holds a main culprit."""
+    main_culprits = [cause.culprits[0] for cause in causes if cause.culprits]
+    nameless_modules = {
+        culprit.module
+        for culprit in main_culprits
+        if culprit.function.startswith(f"{culprit.module}+0x")
+    }
+    stripped_paths: set[str] = set()
     for profile in model.span.profiles:
-        yield from notes.other_than(profile.warnings, "stripped")
-    yield from _stripped_culprits(model, causes)
-    for skip in facts.skipped:
-        if skip.pass_name not in ("native", "native_profile") or facts.native_command:
-            names = [other.pass_name for other in facts.skipped if other.reason == skip.reason]
-            yield f"Without {', '.join(names)}: {skip.reason}. {skip.remedy}".strip()
+        for warning in profile.warnings:
+            if isinstance(warning, notes.Note) and warning.kind == "stripped":
+                stripped_paths.update(warning.values)
+            else:
+                yield str(warning)
+    paths = sorted(path for path in stripped_paths if path.rpartition("/")[2] in nameless_modules)
+    if paths:
+        yield str(notes.Note(kind="stripped", values=tuple(paths)))
+
+
+def _about_skipped_passes(facts: Facts) -> Iterator[str]:
+    """Yield why passes gave nothing. A pass is a run of the program that collects some evidence."""
+    for skipped in facts.skipped:
+        # A user who gave no native command does not expect the native passes.
+        if skipped.pass_name in ("native", "native_profile") and not facts.native_command:
+            continue
+        names = [other.pass_name for other in facts.skipped if other.reason == skipped.reason]
+        yield f"Without {', '.join(names)}: {skipped.reason}. {skipped.remedy}".strip()

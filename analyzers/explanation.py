@@ -1,245 +1,333 @@
-"""Puts times, budget and advice together."""
+"""Builds the explanation of a recording: how much slower the program is, why, and what to change.
+
+The recording is priced once, as a whole. Each section is then worked out, for the whole run or for
+a range of time, and the frozen `Explanation` is made from the sections in one step.
+"""
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from ..core.costs import Costs
-from ..core.facts import Run
+from ..core.errors import UsageError
 from ..core.recording import Recording
-from ..core.statistics import ZERO, Estimate, difference, total
-from ..core.units import format_time
-from . import caveats, tables, unexplained
+from ..core.statistics import Estimate
+from ..core.timeline import TimeRange
+from . import caveats, slowdown, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
-from .budget import culprits, files
-from .budget.stages import Budget, build_budget
-from .causes import startup
-from .observations.observed import Observations
-from .observations.runs import idle_s, mean_of, values
-from .observations.uses import OWN_TIME, Charge
-from .result import Cause, Culprit, Explanation, Interval, Times
-from .runtimes import models, span
+from .observations import evidence
+from .priced import PricedRecording, price
+from .result import (
+    Advice,
+    Call,
+    CaveatList,
+    Check,
+    Counts,
+    Explanation,
+    File,
+    Hotspot,
+    Interval,
+    OcallKind,
+    OnPlatform,
+    ProcessRow,
+    Served,
+    Slice,
+    Times,
+    Unexplained,
+    Unjudged,
+    Verdict,
+)
+from .runtimes.aligned_timeline import AlignedTimeline
 from .runtimes.model import RuntimeModel
 from .runtimes.split import Split
-from .timeline import stuck
+from .slowdown import Slowdown
+from .timeline import failure_diagnosis, stuck, verdict, waits
 
-# A cause is listed if it is this share of the run, or this share of the overhead and long enough
-# for a few samples. Smaller ones are within the noise, and stay in `unexplained`.
-_SHARE_OF_RUN, _SHARE_OF_OVERHEAD, _SHORTEST_S = 0.02, 0.1, 0.03
-_SHARE_OF_FORECAST = 0.01
-_MOST_EVIDENCE, _NOTABLE, _NOTABLE_FILE = 4, 0.1, 0.05
+if TYPE_CHECKING:
+    from .periods import Period
+    from .time_sections import TimeSections
 
-
-@dataclass(frozen=True)
-class PricedRecording:
-    """A recording, read and priced."""
-
-    model: RuntimeModel
-    seen: Observations
-    budget: Budget
+# A program in any other state is stuck or idle, so tuning will not help it, and its times say
+# nothing about the unit costs.
+_STATES_AT_WORK = ("working", "paging", "stopped")
 
 
-def read(recording: Recording, costs: Costs | None = None) -> PricedRecording:
-    model = models.read(recording, costs)
-    seen = model.observe()
-    return PricedRecording(model, seen, build_budget(seen, model.causes))
+@dataclass(frozen=True, kw_only=True)
+class _Figures:
+    """The sections that differ between the whole run and a period of it."""
+
+    slowdown: Slowdown
+    counts: Counts
+    advice: list[Advice]
+    ocalls_by_kind: list[OcallKind]
+    hotspots: list[Hotspot]
+    calls: list[Call]
+
+    # The timeline cannot divide the following, so a period has none of them.
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    per_request: dict[str, float] | None = None
+    load: dict[str, Served] = field(default_factory=dict)
+    processes: list[ProcessRow] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
+    # These three deal with the overhead that no cause accounts for.
+    unexplained: Unexplained | None = None
+    overhead_checks: list[Check] = field(default_factory=list)
+    unjudged_waiting: list[Unjudged] = field(default_factory=list)
+
+
+def build(
+    recording: Recording,
+    costs: Costs | None = None,
+    split: Split | None = None,
+    time_range: TimeRange | None = None,
+) -> Explanation:
+    """Explain a recording, or a range of its time. `split` describes a port, for a forecast."""
+    return explain(_price(recording, costs, time_range), split=split, time_range=time_range)
+
+
+def side_by_side(
+    recording: Recording, choices: list[Costs], split: Split, time_range: TimeRange | None = None
+) -> Explanation:
+    """Explain a recording at the first choice of costs, with the totals for every choice."""
+    priced = _price(recording, choices[0], time_range)
+    has_several = len(choices) > 1
+    if (has_several and not priced.model.is_forecast) or (
+        split != Split() and not priced.model.forecast(split)
+    ):
+        raise UsageError(
+            "Several platforms, and the split of a port, apply only to a forecast. This run was "
+            "measured on one machine. Drop those options, or record the native program."
+        )
+    platforms = []
+    if has_several:
+        platforms = [_totals(build(recording, costs, split, time_range)) for costs in choices]
+    return explain(priced, split=split, time_range=time_range, platforms=platforms)
+
+
+def slices(
+    recording: Recording, edges_s: Sequence[float], costs: Costs | None = None
+) -> list[Slice]:
+    """Return the figures between each edge and the next. The recording must have a timeline."""
+    priced = price(recording, costs)
+    whole = slowdown.of_whole_run(priced, with_culprits=False)
+    sections = _time_sections(priced, whole, AlignedTimeline.required(recording))
+    return [period.as_slice() for period in sections.periods(edges_s)]
 
 
 def explain(
-    reading: PricedRecording, split: Split | None = None, brief: bool = False
+    priced: PricedRecording,
+    *,
+    split: Split | None = None,
+    time_range: TimeRange | None = None,
+    platforms: Sequence[OnPlatform] = (),
+    brief: bool = False,
 ) -> Explanation:
-    """A `brief` one lacks all that names functions: culprits, advice and hotspots."""
-    model, seen, budget = reading.model, reading.seen, reading.budget
-    facts, tally, costs = model.facts, seen.tally, model.costs
-    native, wall = mean_of(seen.runs.native, "wall_s"), seen.wall
-    direct = mean_of(model.direct_runs, "wall_s")
-    # The user asked for a measured slowdown, so an estimate must not quietly take its place.
-    estimated = None if native or model.unequal_work else _estimate_native(reading)
+    """Explain a priced recording. A `brief` explanation lacks all that names functions."""
+    model = priced.model
+    facts = model.facts
+    whole = slowdown.of_whole_run(priced, with_culprits=not brief)
+    unjudged = _unjudged_causes(priced)
 
-    overhead, has_range = None, True
-    if wall and native:
-        after, before = values(seen.runs.sgx, "wall_s"), values(seen.runs.native, "wall_s")
-        overhead = difference(after, before).clipped(-math.inf, wall.high)
-        has_range = min(len(after), len(before)) > 1
-    elif wall and estimated:
-        overhead = Estimate.exact(wall.value) - estimated
+    sections = None
+    if model.timeline and not brief:
+        sections = _time_sections(priced, whole, model.timeline)
 
-    causes, negligible = _causes(reading, overhead, brief)
-    explained = total(Estimate(cause.low_s, cause.seconds, cause.high_s) for cause in causes)
-    if model.is_forecast:
-        overhead = explained
-        wall = start + explained if (start := native or estimated or direct) else None
-    unjudged = [found for cause in model.causes if (found := cause.left_open(seen))]
-    checks, reason = [*tally.checks, *budget.checks], None
-    if overhead and not model.is_forecast:
-        reason = unexplained.diagnose(model, seen, overhead, causes, unjudged)
-        checks += unexplained.checks(seen, overhead, overhead.value - explained.value)
-        unjudged += unexplained.waiting(model, seen, overhead)
-    if caveats.is_faster(seen, overhead):  # the two runs did different work, which is said instead
-        checks = tally.checks
-    case = AdviceContext(seen, budget, {cause.id: cause for cause in causes})
+    covers_the_end = True
+    if time_range:
+        assert model.timeline and sections
+        time_range = model.timeline.within_run(time_range)
+        covers_the_end = time_range.end_s >= model.timeline.length_s
+        (period,) = sections.periods([time_range.start_s, time_range.end_s])
+        figures = _figures_of_period(period)
+    else:
+        figures = _figures_of_run(priced, whole, unjudged, brief=brief)
+    shown = figures.slowdown
+    shown_range = time_range or TimeRange()
 
-    pieces = [] if brief else list(model.advise(case))
-    if facts.is_stretch:  # a suspicion is about the whole program
-        pieces = [piece for piece in pieces if piece.saving_s is not None or piece.function]
-    baseline = native or estimated
+    # Only the end of a run shows where it was stuck, or why it failed.
+    stuck_threads = []
+    live_verdict = None
+    diagnosis = None
+    if covers_the_end:
+        stuck_threads = stuck.find(model)
+        live_verdict = verdict.judge(
+            priced.observations, causes=whole.causes, stuck=stuck_threads, logged=model.logged
+        )
+        if not live_verdict:
+            diagnosis = _diagnose_failure(priced)
+    final_verdict = live_verdict or diagnosis
+    is_at_work = not final_verdict or final_verdict.state in _STATES_AT_WORK
+
+    waited = sections.waits(shown_range) if sections else []
+    concurrency = sections.concurrency(shown_range, waited) if sections else None
+    advice = waits.with_lock_advice(figures.advice, concurrency=concurrency, waits=waited)
+    if not is_at_work:
+        advice = [piece for piece in advice if piece.error]
+
+    checks = list(priced.observations.tally.checks)
+    # If the native run was the slower one, the two did different work, and a warning says so.
+    if not caveats.is_faster_than_native(priced.observations, whole.overhead):
+        checks += [check for check in priced.budget.checks if check.passed or is_at_work]
+        checks += figures.overhead_checks
+
+    warnings = caveats.find(
+        priced, whole, diagnosis=diagnosis, time_range=time_range, is_at_work=is_at_work
+    )
+    unjudged += figures.unjudged_waiting
+    not_negligible = {cause.id for cause in shown.causes} | {cause.id for cause in unjudged}
+    interval = shown.overhead if shown.overhead_has_interval else None
 
     return Explanation(
         schema=1,
-        kind="forecast" if model.is_forecast else "imported" if facts.imported else "recorded",
+        kind=_kind_of(model),
         emulated=facts.emulated,
         command=facts.command,
-        baseline="native" if native else "estimated" if estimated else None,
-        window=facts.window,
-        wall_s=Times(*(time.value if time else None for time in (baseline, direct, wall))),
-        intervals=_intervals(model),
-        overhead_s=overhead.value if overhead else None,
-        overhead_low_s=overhead.low if overhead and has_range else None,
-        overhead_high_s=overhead.high if overhead and has_range else None,
-        unexplained_s=overhead.value - explained.value
-        if overhead and not model.is_forecast
-        else None,
-        counts=model.counts(),
-        per_request=_per_request(reading, overhead),
-        causes=causes,
-        negligible=[name for name in negligible if name not in {one.id for one in unjudged}],
-        advice=rank(pieces, case, wall.value if wall else None),
-        unjudged=sorted(unjudged, key=lambda one: one.hint is None),
-        ocalls_by_kind=tables.ocalls_by_kind(tally),
-        hotspots=[] if brief else tables.hotspots(model.span),
-        load=tables.served(model.recording),
-        processes=tables.processes(model.span, tally),
-        stuck=stuck.find(model),
-        costs="calibrated" if costs.calibration else costs.platform_name,
-        warnings=list(dict.fromkeys(caveats.warnings(model, seen, budget, causes, overhead))),
+        baseline=_kind_of_baseline(shown),
+        window="load" if model.span.in_load else "whole",
+        wall_s=Times(
+            native=_value(shown.baseline), direct=_value(shown.direct), sgx=_value(shown.wall)
+        ),
+        intervals=figures.intervals,
+        overhead_s=_value(shown.overhead),
+        overhead_low_s=interval.low if interval else None,
+        overhead_high_s=interval.high if interval else None,
+        unexplained_s=None if model.is_forecast else shown.unexplained_s,
+        counts=figures.counts,
+        per_request=figures.per_request,
+        causes=shown.causes,
+        negligible=[cause.id for cause in model.causes if cause.id not in not_negligible],
+        advice=advice,
+        unjudged=sorted(unjudged, key=lambda cause: cause.hint is None),
+        ocalls_by_kind=figures.ocalls_by_kind,
+        hotspots=figures.hotspots,
+        load=figures.load,
+        processes=figures.processes,
+        stuck=[group.row for group in stuck_threads],
+        costs="calibrated" if model.costs.calibration else model.costs.platform_name,
+        warnings=CaveatList(warnings),
         created=facts.created,
         machine=facts.machine,
         gramine=facts.gramine,
         forecast=model.forecast(split or Split()),
+        platforms=list(platforms),
         disturbance=model.disturbance,
-        unexplained=reason,
+        unexplained=figures.unexplained,
         checks=checks,
         runtime=model.name,
         failure=model.failure,
-        files=[] if brief else tables.files(model, seen, budget),
+        files=figures.files,
+        calls=figures.calls,
+        phases=sections.phases(shown_range, with_advice=is_at_work) if sections else [],
+        stalls=sections.stalls(shown_range) if sections else [],
+        threads=sections.threads(shown_range) if sections else [],
+        waits=waited,
+        concurrency=concurrency,
+        verdict=final_verdict,
     )
 
 
-def _per_request(reading: PricedRecording, overhead: Estimate | None) -> dict[str, float] | None:
-    if not (requests := span.requests(reading.model.recording)):
+def _price(
+    recording: Recording, costs: Costs | None, time_range: TimeRange | None
+) -> PricedRecording:
+    if not time_range:
+        return price(recording, costs)
+    timeline = AlignedTimeline.required(recording)
+    beyond_load = timeline.reaches_beyond_load(timeline.within_run(time_range))
+    return price(recording, costs, beyond_load=beyond_load)
+
+
+def _time_sections(
+    priced: PricedRecording, whole: Slowdown, timeline: AlignedTimeline
+) -> TimeSections:
+    # The module needs numpy, which is slow to import and of no use without a timeline.
+    from .time_sections import TimeSections
+
+    return TimeSections(priced, whole=whole, timeline=timeline)
+
+
+def _figures_of_run(
+    priced: PricedRecording, whole: Slowdown, unjudged: list[Unjudged], *, brief: bool
+) -> _Figures:
+    model = priced.model
+    observations = priced.observations
+    context = AdviceContext(
+        observations=observations,
+        budget=priced.budget,
+        causes={cause.id: cause for cause in whole.causes},
+    )
+    return _Figures(
+        slowdown=whole,
+        counts=model.counts(),
+        advice=[] if brief else rank(model.advise(context), context, _value(whole.wall)),
+        ocalls_by_kind=tables.ocalls_by_kind(observations.tally.by_kind),
+        hotspots=[] if brief else tables.hotspots(model.span),
+        calls=[] if brief else model.calls(),
+        intervals=tables.intervals(model),
+        per_request=tables.per_request(priced, whole.overhead),
+        load=tables.served(model.recording),
+        processes=tables.processes(model),
+        files=[] if brief else tables.files(priced),
+        unexplained=unexplained.diagnose(priced, whole, unjudged),
+        overhead_checks=unexplained.checks(priced, whole),
+        unjudged_waiting=unexplained.unjudged_waiting(priced, whole),
+    )
+
+
+def _figures_of_period(period: Period) -> _Figures:
+    times = period.slowdown()
+    return _Figures(
+        slowdown=times,
+        counts=period.counts(),
+        advice=period.advice(times.causes),
+        ocalls_by_kind=period.ocalls_by_kind(),
+        hotspots=period.hotspots(),
+        calls=period.calls(),
+    )
+
+
+def _unjudged_causes(priced: PricedRecording) -> list[Unjudged]:
+    """Return the causes that the evidence cannot size."""
+    answers = (cause.left_open(priced.observations) for cause in priced.model.causes)
+    return [answer for answer in answers if answer]
+
+
+def _diagnose_failure(priced: PricedRecording) -> Verdict | None:
+    model = priced.model
+    was_watched = evidence.runs_were_watched(model.facts)
+    if was_watched and not model.failure:
         return None
-    seen = reading.seen
-    totals = {
-        "ocalls": (seen.tally.ocalls, 1),
-        "wall_us": (seen.wall, 1e6),
-        "cpu_us": (seen.cpu, 1e6),
-        "overhead_us": (overhead, 1e6),
-    }
-    return {name: one.value * unit / requests for name, (one, unit) in totals.items() if one}
+    return failure_diagnosis.judge(
+        priced.observations, logged=model.logged, was_watched=was_watched
+    )
 
 
-def _estimate_native(reading: PricedRecording) -> Estimate | None:
-    """The application's own time inside, its host calls, and the time in which nothing ran."""
-    runs, budget = reading.model.enclave_runs, reading.budget
-    wall, waiting_s = mean_of(runs, "wall_s"), idle_s(runs)
-    if not (wall and budget.inside) or waiting_s is None or reading.seen.program.unfinished:
+def _totals(result: Explanation) -> OnPlatform:
+    return OnPlatform(
+        name=result.costs,
+        sgx_s=result.wall_s.sgx,
+        overhead_s=result.overhead_s or 0,
+        overhead_low_s=result.overhead_low_s or 0,
+        overhead_high_s=result.overhead_high_s or 0,
+        causes={cause.id: cause.seconds for cause in result.causes},
+    )
+
+
+def _kind_of(model: RuntimeModel) -> Literal["recorded", "imported", "forecast"]:
+    if model.is_forecast:
+        return "forecast"
+    if model.facts.imported:
+        return "imported"
+    return "recorded"
+
+
+def _kind_of_baseline(times: Slowdown) -> Literal["native", "estimated"] | None:
+    if not times.baseline:
         return None
-    own = next((charge for charge in budget.inside.charges if charge.account == OWN_TIME), None)
-    working = budget.spread(budget.inside.own + budget.host, budget.threads(own) if own else None)
-    return (working + Estimate.exact(waiting_s)).clipped(high=wall.value)
+    return "native" if times.baseline_is_measured else "estimated"
 
 
-def _causes(
-    reading: PricedRecording, overhead: Estimate | None, brief: bool
-) -> tuple[list[Cause], list[str]]:
-    model, seen, budget = reading.model, reading.seen, reading.budget
-    by_cause: dict[str, list[Charge]] = defaultdict(list)
-    for charge in budget.charges:
-        by_cause[charge.account.cause].append(charge)
-    container = overhead or seen.wall
-    limit = container.clipped() if container else Estimate.exact(math.inf)
-    if seen.wall and overhead:
-        floor_s = max(_SHARE_OF_OVERHEAD * overhead.value, _SHORTEST_S)
-        floor_s = min(floor_s, _SHARE_OF_RUN * seen.wall.value)
-    elif model.is_forecast:
-        floor_s = _SHARE_OF_FORECAST * sum(budget.wall(charge).value for charge in budget.charges)
-    else:
-        floor_s = _SHARE_OF_RUN * seen.wall.value if seen.wall else 0
-
-    floor_s *= seen.runs.undisturbed_share
-
-    causes = []
-    for name, charges in by_cause.items():
-        charges.sort(key=lambda charge: -charge.cpu.value)
-        asked = total(map(budget.wall, charges))
-        value = min(asked.value, limit.value)
-        # A handful of samples is no finding, however long each is taken to be.
-        doubtful = all(charge.sampled for charge in charges) and value < _SHORTEST_S
-        serial_s = value * budget.parallelism.value / budget.parallelism.low
-        if value <= 0 or (name != startup.ID and (serial_s < floor_s or doubtful)):
-            continue
-        parts: dict[str, float] = defaultdict(float)
-        for charge in charges:
-            parts[charge.account.part] += budget.wall(charge).value * value / asked.value
-        texts = _evidence(charges)
-        if name == startup.ID and not brief:
-            texts[1:1] = _by_file(budget, charges, asked.value)
-        threads = budget.threads(charges[0])
-        if not charges[0].serial and threads.high > threads.value:
-            texts.append(f"spread over an unknown share of {threads.high:.0f} threads")
-        elif not charges[0].serial and threads.value >= 1.1:
-            texts.append(f"spread over {threads.value:.1f} threads at a time")
-        causes.append(
-            Cause(
-                name,
-                *(value, min(asked.low, value), max(min(asked.high, limit.high), value)),
-                *(charges[0].basis, texts, dict(parts)),
-                [] if brief else _culprits(budget, charges, asked.value),
-            )
-        )
-    listed = {cause.id for cause in causes}
-    negligible = [cause.id for cause in model.causes if cause.id not in listed]
-    return sorted(causes, key=lambda cause: -cause.seconds), negligible
-
-
-def _culprits(budget: Budget, charges: list[Charge], whole_s: float) -> list[Culprit]:
-    if charges[0].account.cause == startup.ID:
-        return files.imports(budget.by_stack(charges), whole_s)
-    return culprits.find(charges)
-
-
-def _by_file(budget: Budget, charges: list[Charge], whole_s: float) -> list[str]:
-    found = files.by_file(budget.by_stack(charges))
-    sums = ((path, sum(part for _, part in parts)) for path, parts in found.items())
-    notable = [
-        f"{format_time(seconds)} for {files.short_path(path)}"
-        for path, seconds in sums
-        if seconds >= max(_NOTABLE_FILE * whole_s, _SHORTEST_S)
-    ]
-    return [", ".join(notable[:_MOST_EVIDENCE])] if notable else []
-
-
-def _evidence(charges: list[Charge]) -> list[str]:
-    """Of the largest. Counts of one kind are told apart by what they are for."""
-    notable = [c for c in charges if c.evidence and c.cpu.value >= _NOTABLE * charges[0].cpu.value]
-    kinds = [charge.evidence.partition(" ")[2] for charge in notable]
-    return [
-        charge.evidence + f" ({charge.account.part.replace('_', ' ')})" * (kinds.count(kind) > 1)
-        for charge, kind in zip(notable[:_MOST_EVIDENCE], kinds, strict=False)
-    ]
-
-
-def _intervals(model: RuntimeModel) -> dict[str, Interval]:
-    def interval(runs: list[Run]) -> Interval:
-        count, wall = len(values(runs, "wall_s")), mean_of(runs, "wall_s") or ZERO
-        return Interval(count, wall.low, wall.high) if count > 1 else Interval(count, None, None)
-
-    sides = {
-        "native": model.native_runs,
-        "direct": model.direct_runs,
-        "sgx": model.sgx_runs,
-    }
-    return {name: interval(runs) for name, runs in sides.items() if values(runs, "wall_s")}
+def _value(estimate: Estimate | None) -> float | None:
+    return estimate.value if estimate else None

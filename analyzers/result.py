@@ -1,18 +1,29 @@
-"""The explanation, as `explain --format json` prints it. Public: fields may only be added."""
+"""The types of an explanation, which says how much slower a program runs under SGX, and why.
+
+`sgxprof explain --format json` prints these structs as they are, and docs/explain.schema.json is
+generated from them. They are public, so fields may only be added. None means unknown, never zero.
+
+The overhead is the time under SGX less the native time. The budget is its division among causes.
+An OCALL is a call from the enclave to the host, an ECALL one into the enclave, an AEX an exit that
+an interrupt or an exception forces, and the EPC the processor's protected memory.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ..core.costs import Basis
 from ..core.facts import Gramine, Machine
 
 Runtime = Literal["gramine", "sgx-sdk", "occlum", "other"]
+Stage = Literal["startup", "work", "shutdown"]
+CaveatKind = Literal["verdict", "failure", "disturbance", "failed_check", "other"]
 
 
-class ShareInterval(Struct):
+class ShareInterval(Struct, frozen=True, kw_only=True):
     """The 95% interval of a share, and the number of stacks that were read in its function."""
 
     low: float
@@ -20,28 +31,34 @@ class ShareInterval(Struct):
     stacks: int
 
 
-class Culprit(Struct):
+class Culprit(Struct, frozen=True):
     """A function that a cause can be traced to."""
 
     function: str
     module: str
+    # The share of the cause's time, from 0 to 1, that goes back to this function.
     share: float
     file: str | None = None
     line: int | None = None
-    caller: str | None = None  # the application's function, where this one is a library's
-    package: str | None = None  # the installed one that it belongs to
-    interval: ShareInterval | UnsetType = UNSET  # absent if the recording has no counts of stacks
+    # If the function is a library's, this names the application's function that called it.
+    caller: str | None = None
+    # The installed package to which the function belongs.
+    package: str | None = None
+    # The interval is left out if the recording does not say how many stacks were read.
+    interval: ShareInterval | UnsetType = UNSET
 
 
-class Cause(Struct):
-    """One line of the budget, in seconds of wall time."""
+class Cause(Struct, frozen=True, kw_only=True):
+    """One cause of overhead, in seconds of wall time."""
 
     id: str
     seconds: float
     low_s: float
     high_s: float
+    # This says whether the seconds were measured, or rest on calibrated or published unit costs.
     basis: Basis
     evidence: list[str]
+    # The seconds are broken down by the names of the cause's parts.
     parts: dict[str, float]
     culprits: list[Culprit]
 
@@ -58,71 +75,141 @@ class Advice(Struct):
     evidence: str = ""
     price: str = ""
     remove: list[str] = []
-    error: bool = False  # the runtime refuses the file, or the program cannot run with it
-    function: str | None = None  # the one to change
-    arguments: list[str] = []  # to give the language's runtime, before the program's own
-    file: str | None = None  # that `set` is for, where that is not Gramine's manifest
-    transitions: int | None = None  # so many fewer
+    # It mends a mistake: the runtime refuses the file, or the program cannot run with it.
+    error: bool = False
+    # The function that is to be changed.
+    function: str | None = None
+    # Arguments to give the language's runtime, before the program's own.
+    arguments: list[str] = []
+    # The file into which `set` goes, where that is not Gramine's manifest.
+    file: str | None = None
+    # The number of ECALLs and OCALLs that the change saves.
+    transitions: int | None = None
 
 
-class Unjudged(Struct):
+class Unjudged(Struct, frozen=True):
     """A cause that the evidence cannot size, and the command that would settle it."""
 
     id: str
     command: str
-    hint: str | None = None  # a sign of it in the evidence
+    # A sign in the evidence that the cause matters.
+    hint: str | None = None
 
 
-class Check(Struct):
-    """Two independent measurements of one quantity, compared."""
+class Check(Struct, frozen=True):
+    """The comparison of two independent measurements of one quantity."""
 
     id: str
     passed: bool
     text: str
 
 
-class Unexplained(Struct):
-    """Why much of the overhead probably has no cause, and what would tell."""
+class Unexplained(Struct, frozen=True, kw_only=True):
+    """The likely reason why much of the overhead has no cause, and what would tell."""
 
     reason: str
     next_step: str
 
 
-class Call(Struct):
-    """One kind of call, with the time on its far side."""
+class Call(Struct, frozen=True):
+    """One kind of ECALL or OCALL, with the time that it takes on the far side of the boundary."""
 
     kind: Literal["ecall", "ocall"]
     name: str
     count: int
+    # The seconds of all calls together, then the median and the 99th percentile of one call.
     self_s: float | None
     p50_s: float | None
     p99_s: float | None
     culprits: list[Culprit]
-    switchless: int = 0  # of `count`, those that a worker served
+    # The number of the calls that a worker thread served, so that they crossed no boundary.
+    switchless: int = 0
 
 
-class Phase(Struct):
-    """A stretch of the run, in seconds since its start."""
+class Counts(Struct):
+    """The numbers of events."""
+
+    ocalls: int | None
+    aex: int | None
+    traps: int | None
+    processes: int | None
+    ecalls: int | None = None
+    # Calls that a worker thread served. They are counted neither as ECALLs nor as OCALLs.
+    switchless: int | None = None
+    # Switchless calls that found no free worker, and crossed the boundary after all.
+    fallbacks: int | None = None
+
+
+class OcallKind(Struct, frozen=True, kw_only=True):
+    """The number of OCALLs of one kind, such as `pwrite`."""
+
+    kind: str
+    count: int
+
+
+class Hotspot(Struct, frozen=True, kw_only=True):
+    """A function, and the share of the samples of time that fell in it."""
+
+    function: str
+    module: str
+    share: float
+
+
+class Phase(Struct, frozen=True, kw_only=True):
+    """A period in which the program behaves alike. The figures of all phases add up to the run's."""
 
     name: str
+    # Its place on the timeline of one run, in seconds since the start.
     start_s: float
     end_s: float
     causes: list[Cause]
     advice: list[Advice]
+    stage: Stage
+    # Its part of the time under SGX, which is the mean of all timed runs, or a forecast. The causes
+    # are parts of this time, and not of the period on the timeline.
+    wall_s: float
+    counts: Counts
+    ocalls_by_kind: list[OcallKind]
+    hotspots: list[Hotspot]
+
+    @property
+    def title(self) -> str:
+        """The name as reports show it, which says whether the phase is part of the start-up."""
+        if self.stage == "startup":
+            return f"start-up: {self.name}"
+        return self.name
 
 
-class Stall(Struct):
+class Slice(Struct, frozen=True, kw_only=True):
+    """The figures of a short period, which can be summed with those of its neighbours."""
+
+    start_s: float
+    end_s: float
+    # Its part of the time under SGX, as for a phase.
+    wall_s: float
+    # The seconds of each cause, by its id.
+    causes: dict[str, float]
+    ocalls_by_kind: dict[str, int]
+    # The samples of time, by function and module.
+    hotspot_samples: dict[tuple[str, str], int]
+
+
+class Stall(Struct, frozen=True, kw_only=True):
     """A function that takes a thread over now and then. Its length and period are medians."""
 
     function: str
+    # The function with its file and line, as reports show it.
     place: str
     count: int
     length_s: float
     period_s: float | None
-    starts_s: list[float]  # of the first hundred
+    # The times at which the first hundred began.
+    starts_s: list[float]
 
 
-class ThreadTimes(Struct):
+class ThreadTimes(Struct, frozen=True, kw_only=True):
+    """A thread's seconds in the enclave, in the host, blocked, and waiting for a core."""
+
     name: str
     inside_s: float
     host_s: float
@@ -130,23 +217,25 @@ class ThreadTimes(Struct):
     runnable_s: float
 
 
-class Wait(Struct):
-    """Seconds of all working threads. It is no overhead: the native program may wait as long."""
+class Wait(Struct, frozen=True, kw_only=True):
+    """The seconds that all working threads waited. The native program may wait as long."""
 
     kind: Literal["lock", "sleep", "io", "cpu"]
     seconds: float
     culprits: list[Culprit]
 
 
-class Concurrency(Struct):
-    threads: int  # that were not idle
+class Concurrency(Struct, frozen=True, kw_only=True):
+    """How many threads worked, how many of them ran at once, and what held the others back."""
+
+    threads: int
     at_once: float
     held_back_by: Literal["lock", "serial", "cores"] | None = None
     culprit: Culprit | None = None
 
 
-class Verdict(Struct):
-    """On a program that had not ended."""
+class Verdict(Struct, frozen=True, kw_only=True):
+    """The state of a program that did not run to its end."""
 
     state: Literal[
         "building",
@@ -164,13 +253,15 @@ class Verdict(Struct):
     text: str
 
 
-class Times(Struct):
+class Times(Struct, frozen=True, kw_only=True):
+    """The mean wall times: natively, in the runtime without SGX, and under SGX."""
+
     native: float | None
     direct: float | None
     sgx: float | None
 
 
-class Interval(Struct):
+class Interval(Struct, frozen=True, kw_only=True):
     """The 95% interval of a mean time. One run has none."""
 
     runs: int
@@ -178,22 +269,7 @@ class Interval(Struct):
     high_s: float | None
 
 
-class Counts(Struct):
-    ocalls: int | None
-    aex: int | None
-    traps: int | None
-    processes: int | None
-    ecalls: int | None = None
-    switchless: int | None = None  # calls that a worker served; they are in neither other count
-    fallbacks: int | None = None  # that found none, and crossed the boundary
-
-
-class OcallKind(Struct):
-    kind: str
-    count: int
-
-
-class File(Struct):
+class File(Struct, frozen=True, kw_only=True):
     """A file by its path on the host, or another kind of descriptor by words in brackets."""
 
     path: str
@@ -201,18 +277,13 @@ class File(Struct):
     ocalls: int
     bytes: int
     hashed_bytes: int | None
-    seconds: float | None  # of the overhead, whatever their cause
+    # The seconds of overhead that go back to this file, whatever their cause.
+    seconds: float | None
     culprits: list[Culprit]
 
 
-class Hotspot(Struct):
-    function: str
-    module: str
-    share: float
-
-
-class Served(Struct):
-    """A server's side of the load: under SGX, natively or under gramine-direct."""
+class Served(Struct, frozen=True, kw_only=True):
+    """How a server coped with its load: under SGX, natively or under gramine-direct."""
 
     ready_s: float | None
     requests: float | None
@@ -220,7 +291,7 @@ class Served(Struct):
     latency_s: float | None
 
 
-class ProcessRow(Struct):
+class ProcessRow(Struct, frozen=True, kw_only=True):
     """One enclave of the instrumented runs. They are numbered in the order of their start."""
 
     number: int
@@ -231,7 +302,7 @@ class ProcessRow(Struct):
     peak_bytes: int | None
 
 
-class Stuck(Struct):
+class Stuck(Struct, frozen=True, kw_only=True):
     """Where threads were when the run had to be stopped."""
 
     state: Literal["running", "blocked"]
@@ -240,7 +311,7 @@ class Stuck(Struct):
     stack: list[str]
 
 
-class Unsupported(Struct):
+class Unsupported(Struct, frozen=True):
     """A system call that fails under Gramine. It is harmless if the C library does without."""
 
     syscall: str
@@ -249,20 +320,23 @@ class Unsupported(Struct):
     harmless: bool
 
 
-class Port(Struct):
+class Port(Struct, frozen=True):
     """Whether a hand port with the SGX SDK could be faster. It takes all three conditions."""
 
+    # The verdict "shim" means that the program should stay in the library OS.
     verdict: Literal["port", "shim"] | None
+    # The rate of ECALLs and OCALLs at which a port and the library OS are equally fast.
     crossover_per_s: float
     crossover_low_per_s: float
     crossover_high_per_s: float
+    # The conditions under which a port wins, sorted by whether they hold.
     met: list[str]
     unmet: list[str]
     unknown: list[str]
 
 
-class Forecast(Struct):
-    """What a forecast assumed and found, beside its budget."""
+class Forecast(Struct, frozen=True):
+    """What a forecast, which is made without SGX, assumed and found beside its budget."""
 
     enclave_bytes: int | None
     epc_bytes: int
@@ -270,11 +344,12 @@ class Forecast(Struct):
     working_set_bytes: int | None
     threads: int | None
     unsupported: list[Unsupported]
-    template: str | None  # the path of a starting manifest
+    # The path of a manifest template to start from.
+    template: str | None
     port: Port
 
 
-class OnPlatform(Struct):
+class OnPlatform(Struct, frozen=True, kw_only=True):
     """The forecast for one of several platforms."""
 
     name: str
@@ -285,14 +360,37 @@ class OnPlatform(Struct):
     causes: dict[str, float]
 
 
-class Explanation(Struct):
+class Caveat(Struct, frozen=True, kw_only=True):
+    """A warning. Its kind tells a report where to show it."""
+
+    kind: CaveatKind
+    text: str
+
+
+class CaveatList(list[str]):
+    """The sentences of the warnings, as the JSON has them. Reports select among them by kind."""
+
+    def __init__(self, caveats: Iterable[Caveat] = ()) -> None:
+        self._caveats = tuple(dict.fromkeys(caveats))
+        super().__init__(caveat.text for caveat in self._caveats)
+
+    def of_kind(self, kind: CaveatKind) -> list[str]:
+        return [caveat.text for caveat in self._caveats if caveat.kind == kind]
+
+
+_SENTENCES = Meta(extra_json_schema={"type": "array", "items": {"type": "string"}})
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
     """What `sgxprof explain --format json` prints. Null means unknown, never zero."""
 
     schema: Literal[1]
     kind: Literal["recorded", "imported", "forecast"]
     emulated: bool
     command: list[str]
+    # This says whether the native time was measured or estimated.
     baseline: Literal["native", "estimated"] | None
+    # The figures cover the whole run, or only the time in which a server had its load.
     window: Literal["whole", "load"]
     wall_s: Times
     intervals: dict[str, Interval]
@@ -303,6 +401,7 @@ class Explanation(Struct):
     counts: Counts
     per_request: dict[str, float] | None
     causes: list[Cause]
+    # The ids of the causes that were sized, and are too small to list.
     negligible: list[str]
     advice: list[Advice]
     unjudged: list[Unjudged]
@@ -311,18 +410,22 @@ class Explanation(Struct):
     load: dict[str, Served]
     processes: list[ProcessRow]
     stuck: list[Stuck]
+    # The source of the unit costs: "calibrated", or the name of a platform.
     costs: str
-    warnings: list[str]
+    warnings: Annotated[CaveatList, _SENTENCES]
     created: str
     machine: Machine
     gramine: Gramine
     forecast: Forecast | None = None
     platforms: list[OnPlatform] = []
-    disturbance: str | None = None  # by a busy or throttled machine; also the first warning
-    unexplained: Unexplained | None = None  # where unexplained_s is large
-    checks: list[Check] = []  # those that the evidence allows
+    # A sentence on a busy or throttled machine. It is also among the warnings.
+    disturbance: str | None = None
+    # This is given only where `unexplained_s` is large.
+    unexplained: Unexplained | None = None
+    checks: list[Check] = []
     runtime: Runtime = "gramine"
-    failure: str | None = None  # of the recorded program; also among the warnings
+    # A sentence on the recorded program's failure. It is also among the warnings.
+    failure: str | None = None
     files: list[File] = []
     calls: list[Call] = []
     phases: list[Phase] = []
@@ -337,9 +440,13 @@ class Lint(Struct):
     """What `sgxprof lint --format json` prints."""
 
     schema: Literal[1]
+    # The version of Gramine against which the manifest was checked. It is empty for other runtimes.
     gramine: str
     advice: list[Advice]
-    unresolved: list[str]  # keys whose values depend on a template's variables
-    runtime: Runtime = "gramine"  # for another, `gramine` is empty
-    excerpt: bool = False  # so what it lacks was not checked
-    fixed: bool = False  # the mistakes among the advice are mended in what --fix wrote
+    # The keys whose values depend on a template's variables.
+    unresolved: list[str]
+    runtime: Runtime = "gramine"
+    # The file is only part of a manifest, so it was not checked for missing keys.
+    excerpt: bool = False
+    # The mistakes among the advice are mended in the file that --fix wrote.
+    fixed: bool = False

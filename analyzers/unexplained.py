@@ -1,9 +1,13 @@
-"""What the causes leave over: whether it is large, its likely reason, and how to find out."""
+"""Deals with the overhead that no cause accounts for: whether it is large, and its likely reason.
+
+The overhead is the time under SGX less the native time. The causes are sized from counts and samples,
+so their sum can fall short of it, or exceed it. A forecast has no measured overhead, and so nothing
+here applies to it.
+"""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
 from statistics import median_low
 
 from ..core.statistics import Estimate
@@ -11,147 +15,213 @@ from ..core.units import format_time
 from .observations import evidence
 from .observations.observed import Observations
 from .observations.runs import idle_s, mean_of, values
+from .priced import PricedRecording
 from .result import Cause, Check, Unexplained, Unjudged
 from .runtimes import next_step
-from .runtimes.model import RuntimeModel
+from .slowdown import Slowdown
 
-# Large is this share of the overhead, if it also matters to the run and is more than a few samples.
-_SHARE_OF_OVERHEAD, _SHARE_OF_RUN, _SHORTEST_S = 0.15, 0.05, 0.03
-_MOST_OF_IT = 0.5  # what a reason must account for
-_NAMED_CAUSES = 3
-# Without stacks they are all open, and these are the ones that are often large.
+# A time is large if it has this share of the overhead and this share of the run, and is longer than
+# a few samples.
+_SHARE_OF_OVERHEAD = 0.15
+_SHARE_OF_RUN = 0.05
+_SHORTEST_S = 0.03
+# A reason is given only if it can account for this share of the unexplained time.
+_SHARE_TO_ACCOUNT_FOR = 0.5
+_MOST_NAMED_CAUSES = 3
+# Without stacks no cause can be sized. These are named first, because they are often large.
 _OFTEN_LARGE = ("transitions", "crypto", "malloc_arena", "epc_paging", "emulation", "libos")
 
 
-def _large_s(seen: Observations, overhead: Estimate) -> float:
-    wall_s = seen.wall.value if seen.wall else 0
-    return max(_SHARE_OF_OVERHEAD * abs(overhead.value), _SHARE_OF_RUN * wall_s, _SHORTEST_S)
+def checks(priced: PricedRecording, slowdown: Slowdown) -> list[Check]:
+    """Check that the program idled no longer than natively, and that the causes add up."""
+    observations = priced.observations
+    overhead = slowdown.overhead
+    unexplained_s = slowdown.unexplained_s
+    if priced.model.is_forecast or not overhead or unexplained_s is None:
+        return []
+    large_s = _large_s(observations, overhead)
+    results = []
 
+    extra_idle_s = _extra_idle_s(observations)
+    if extra_idle_s is not None:
+        text = f"Nothing ran for {format_time(extra_idle_s)} longer than natively."
+        if extra_idle_s > large_s:
+            text += " No cause covers that."
+        results.append(Check(id="waiting", passed=extra_idle_s <= large_s, text=text))
 
-def _more_idle_s(seen: Observations) -> float | None:
-    """Than natively, in a typical run. Where the native run's idle time is unknown, it was no longer
-    than that run."""
-    inside = [seconds for run in seen.runs.sgx if (seconds := idle_s([run])) is not None]
-    native, outside_s = mean_of(seen.runs.native, "wall_s"), idle_s(seen.runs.native)
-    if not (inside and native):
-        return None
-    return max(median_low(inside) - (native.value if outside_s is None else outside_s), 0)
-
-
-def _spread_s(seen: Observations) -> float:
-    sides = (values(runs, "wall_s") for runs in (seen.runs.sgx, seen.runs.native))
-    return sum(max(side) - min(side) for side in sides if side)
-
-
-def checks(seen: Observations, overhead: Estimate, rest_s: float) -> Iterator[Check]:
-    large_s = _large_s(seen, overhead)
-    if (more_s := _more_idle_s(seen)) is not None:
-        text = f"Nothing ran for {format_time(more_s)} longer than natively."
-        yield Check(
-            "waiting", more_s <= large_s, text + " No cause covers that." * (more_s > large_s)
+    # An estimated native time is made of the same figures as the causes, so it cannot check them.
+    if observations.runs.native and _is_fully_sampled(observations):
+        text = (
+            f"The causes come to {format_time(overhead.value - unexplained_s)}, and the overhead "
+            f"is {format_time(overhead.value)}."
         )
-    # An estimated baseline is made of the same figures as the causes, and without samples most
-    # causes have no size.
-    if seen.runs.native and seen.stacks.time and not seen.program.has_host_code:
-        figures = map(format_time, (overhead.value - rest_s, overhead.value))
-        text = "The causes come to {}, and the overhead is {}.".format(*figures)
-        yield Check("adds_up", abs(rest_s) <= max(large_s, _spread_s(seen)), text)
+        adds_up = abs(unexplained_s) <= max(large_s, _spread_s(observations))
+        results.append(Check(id="adds_up", passed=adds_up, text=text))
+    return results
 
 
-def waiting(model: RuntimeModel, seen: Observations, overhead: Estimate) -> Iterator[Unjudged]:
-    """All causes are CPU time."""
-    if (more_s := _more_idle_s(seen) or 0) > _large_s(seen, overhead) and not model.disturbance:
-        hint = f"nothing ran for {format_time(more_s)} longer than natively"
-        yield Unjudged("waiting", _find_the_waits(model, seen), hint)
+def unjudged_waiting(priced: PricedRecording, slowdown: Slowdown) -> list[Unjudged]:
+    """Report long waiting as a cause that cannot be sized, since all others are CPU time."""
+    if priced.model.is_forecast or priced.model.disturbance or not slowdown.overhead:
+        return []
+    extra_idle_s = _extra_idle_s(priced.observations) or 0
+    if extra_idle_s <= _large_s(priced.observations, slowdown.overhead):
+        return []
+    hint = f"nothing ran for {format_time(extra_idle_s)} longer than natively"
+    return [Unjudged(id="waiting", command=_how_to_find_the_waits(priced), hint=hint)]
 
 
 def diagnose(
-    model: RuntimeModel,
-    seen: Observations,
-    overhead: Estimate,
-    causes: list[Cause],
-    unjudged: list[Unjudged],
+    priced: PricedRecording, slowdown: Slowdown, unjudged: list[Unjudged]
 ) -> Unexplained | None:
-    rest_s = overhead.value - sum(cause.seconds for cause in causes)
-    if abs(rest_s) <= _large_s(seen, overhead):
+    """Return the best supported reason for the unexplained time, if that time is large.
+
+    `unjudged` has the causes that the evidence cannot size.
+    """
+    overhead = slowdown.overhead
+    unexplained_s = slowdown.unexplained_s
+    if priced.model.is_forecast or not overhead or unexplained_s is None:
         return None
-    return next(_reasons(model, seen, overhead, rest_s, causes, unjudged))
+    if abs(unexplained_s) <= _large_s(priced.observations, overhead):
+        return None
+    if reason := _reason_in_the_runs(priced, overhead.value, unexplained_s):
+        return reason
+    if unexplained_s > 0 and (reason := _missing_cause(priced, unexplained_s, unjudged)):
+        return reason
+    if unexplained_s < 0 and priced.observations.program.in_load:
+        return Unexplained(
+            reason="the overhead first fills the time in which the native server was idle",
+            next_step="Use a load that keeps the server busy, with more clients.",
+        )
+    return _reason_in_the_costs(priced.observations, unexplained_s, slowdown.causes)
 
 
-def _find_the_waits(model: RuntimeModel, seen: Observations) -> str:
-    if not seen.stacks.calls:
-        return seen.record_command({})
-    folder = f" {shlex.quote(str(model.recording.path))}" if model.recording.path else ""
-    return f"Look for the callers of futex and poll: sgxprof flame{folder} --view ocalls"
-
-
-def _reasons(
-    model: RuntimeModel,
-    seen: Observations,
-    overhead: Estimate,
-    rest_s: float,
-    causes: list[Cause],
-    unjudged: list[Unjudged],
-) -> Iterator[Unexplained]:
-    """The best supported first."""
-    facts, needed_s = model.facts, _MOST_OF_IT * abs(rest_s)
+def _reason_in_the_runs(
+    priced: PricedRecording, overhead_s: float, unexplained_s: float
+) -> Unexplained | None:
+    """Return a reason why the measured overhead itself is not to be trusted."""
+    model = priced.model
+    observations = priced.observations
     if model.disturbance:
-        yield Unexplained(
-            "the runs waited for a CPU", "Record on a machine with CPU time to spare."
+        return Unexplained(
+            reason="the runs waited for a CPU",
+            next_step="Record on a machine with CPU time to spare.",
         )
-    if (spread_s := _spread_s(seen)) > abs(rest_s):
-        yield Unexplained(
-            f"it is noise: the times vary by {format_time(spread_s)}",
-            seen.record_command({})
-            if not evidence.can_be_repeated(facts)
-            else next_step.again(facts, {"--repeat": str(next_step.more_repeats(facts))}),
+    spread_s = _spread_s(observations)
+    if spread_s > abs(unexplained_s):
+        if evidence.can_be_repeated(model.facts):
+            repeats = str(next_step.more_repeats(model.facts))
+            command = next_step.again(model.facts, {"--repeat": repeats})
+        else:
+            command = observations.record_command({})
+        return Unexplained(
+            reason=f"it is noise: the times vary by {format_time(spread_s)}", next_step=command
         )
-    if overhead.value < 0 and (model.failure or seen.program.unfinished):
-        yield Unexplained("the SGX run ended early", "Compare runs that do all of the work.")
-    if overhead.value < 0:
-        yield Unexplained(
-            "the native run was the slower one", "Check that the two runs do the same work."
+    if overhead_s < 0 and (model.failure or observations.program.unfinished):
+        return Unexplained(
+            reason="the SGX run ended early", next_step="Compare runs that do all of the work."
         )
-    if rest_s > 0 and (more_s := _more_idle_s(seen) or 0) > needed_s:
-        unsure = "" if all(run.contention for run in seen.runs.sgx) else ", or the machine was busy"
-        yield Unexplained(
-            f"nothing ran for {format_time(more_s)} longer than natively: the program waited{unsure}",
-            _find_the_waits(model, seen),
+    if overhead_s < 0:
+        return Unexplained(
+            reason="the native run was the slower one",
+            next_step="Check that the two runs do the same work.",
         )
-    # The share of the application's own code is known wherever there are samples.
-    is_covered = seen.stacks.time and not seen.program.has_host_code
-    if rest_s > 0 and (open_ones := [one for one in unjudged if one.hint or not is_covered]):
-        rank = {name: number for number, name in enumerate(_OFTEN_LARGE)}
-        open_ones.sort(key=lambda one: (not one.hint, rank.get(one.id, len(rank))))
-        names = ", ".join(one.id for one in open_ones[:_NAMED_CAUSES])
-        yield Unexplained(
-            f"it lies in causes that this evidence cannot size, such as {names}",
-            open_ones[0].command,
+    return None
+
+
+def _missing_cause(
+    priced: PricedRecording, unexplained_s: float, unjudged: list[Unjudged]
+) -> Unexplained | None:
+    """Return a source of overhead that has not been sized."""
+    observations = priced.observations
+    extra_idle_s = _extra_idle_s(observations) or 0
+    if extra_idle_s > _SHARE_TO_ACCOUNT_FOR * unexplained_s:
+        reason = (
+            f"nothing ran for {format_time(extra_idle_s)} longer than natively: the program waited"
         )
-    if rest_s < 0 and seen.program.in_load:
-        yield Unexplained(
-            "the overhead first fills the time in which the native server was idle",
-            "Use a load that keeps the server busy, with more clients.",
-        )
-    direction = "low" if rest_s > 0 else "high"
-    if not seen.program.is_gramine:
-        yield Unexplained(
-            f"the unit costs are too {direction} for this runtime",
-            "Measure a change with `sgxprof diff` before you rely on it.",
-        )
-    if not seen.costs.calibration:
-        yield Unexplained(
-            f"the published unit costs are too {direction} for this machine",
-            "Run `sgxprof calibrate -o FILE` there, and give FILE to `explain --calibration`.",
-        )
-    if rest_s < 0 and sum(cause.seconds - cause.low_s for cause in causes) > needed_s:
-        yield Unexplained(
-            "the causes are nearer the low ends of their ranges",
-            "Give the program more work, so that there are more samples.",
-        )
-    yield Unexplained(
-        f"the calibrated unit costs are too {direction} for this program, or the instrumented "
-        "runs did other work than the timed ones",
-        "Run `sgxprof calibrate` again on an idle machine. Measure a change with `sgxprof tune` or "
-        "`diff` before you rely on it.",
+        if not all(run.contention for run in observations.runs.sgx):
+            reason += ", or the machine was busy"
+        return Unexplained(reason=reason, next_step=_how_to_find_the_waits(priced))
+
+    # Samples show where all the time went, so then only a cause with a hint is a suspect.
+    suspects = [cause for cause in unjudged if cause.hint or not _is_fully_sampled(observations)]
+    if not suspects:
+        return None
+    order = {cause_id: position for position, cause_id in enumerate(_OFTEN_LARGE)}
+    suspects.sort(key=lambda cause: (not cause.hint, order.get(cause.id, len(order))))
+    names = ", ".join(cause.id for cause in suspects[:_MOST_NAMED_CAUSES])
+    return Unexplained(
+        reason=f"it lies in causes that this evidence cannot size, such as {names}",
+        next_step=suspects[0].command,
     )
+
+
+def _reason_in_the_costs(
+    observations: Observations, unexplained_s: float, causes: list[Cause]
+) -> Unexplained:
+    """Blame the unit costs, which are the seconds that one event of each kind is taken to cost."""
+    direction = "low" if unexplained_s > 0 else "high"
+    if not observations.program.is_gramine:
+        return Unexplained(
+            reason=f"the unit costs are too {direction} for this runtime",
+            next_step="Measure a change with `sgxprof diff` before you rely on it.",
+        )
+    if not observations.costs.calibration:
+        return Unexplained(
+            reason=f"the published unit costs are too {direction} for this machine",
+            next_step="Run `sgxprof calibrate -o FILE` there, and give FILE to "
+            "`explain --calibration`.",
+        )
+    leeway_s = sum(cause.seconds - cause.low_s for cause in causes)
+    if unexplained_s < 0 and leeway_s > _SHARE_TO_ACCOUNT_FOR * abs(unexplained_s):
+        return Unexplained(
+            reason="the causes are nearer the low ends of their ranges",
+            next_step="Give the program more work, so that there are more samples.",
+        )
+    return Unexplained(
+        reason=f"the calibrated unit costs are too {direction} for this program, or the "
+        "instrumented runs did other work than the timed ones",
+        next_step="Run `sgxprof calibrate` again on an idle machine. Measure a change with "
+        "`sgxprof tune` or `diff` before you rely on it.",
+    )
+
+
+def _large_s(observations: Observations, overhead: Estimate) -> float:
+    """Return the seconds from which an unexplained time matters."""
+    wall_s = observations.wall.value if observations.wall else 0
+    return max(_SHARE_OF_OVERHEAD * abs(overhead.value), _SHARE_OF_RUN * wall_s, _SHORTEST_S)
+
+
+def _is_fully_sampled(observations: Observations) -> bool:
+    return bool(observations.stacks.time) and not observations.program.has_host_code
+
+
+def _extra_idle_s(observations: Observations) -> float | None:
+    """Return how much longer no thread ran in a typical run under SGX than natively."""
+    idle_times = (idle_s([run]) for run in observations.runs.sgx)
+    sgx_idle_times = [seconds for seconds in idle_times if seconds is not None]
+    native_wall = mean_of(observations.runs.native, "wall_s")
+    if not sgx_idle_times or not native_wall:
+        return None
+    native_idle_s = idle_s(observations.runs.native)
+    if native_idle_s is None:
+        # The native run cannot have been idle for longer than it took.
+        native_idle_s = native_wall.value
+    return max(median_low(sgx_idle_times) - native_idle_s, 0)
+
+
+def _spread_s(observations: Observations) -> float:
+    """Return the gap between the slowest and the fastest run, summed over both sides."""
+    spread_s = 0.0
+    for runs in (observations.runs.sgx, observations.runs.native):
+        if times := values(runs, "wall_s"):
+            spread_s += max(times) - min(times)
+    return spread_s
+
+
+def _how_to_find_the_waits(priced: PricedRecording) -> str:
+    if not priced.observations.stacks.calls:
+        return priced.observations.record_command({})
+    path = priced.model.recording.path
+    folder = f" {shlex.quote(str(path))}" if path else ""
+    return f"Look for the callers of futex and poll: sgxprof flame{folder} --view ocalls"

@@ -197,7 +197,6 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     imported: bool = False  # It was made from the user's own files, and sgxprof ran nothing.
     # "load" means that the figures leave out start-up, as those of a server under load do.
     window: Literal["whole", "load"] = "whole"
-    is_stretch: bool = False  # of another recording; such a one is never stored
     emulated: bool = False  # The enclaves ran on an emulator of SGX.
     forecast: bool = False  # It was made with --emulate, so its enclaves' times mean nothing.
     simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX.

@@ -78,6 +78,8 @@ class Recording:
                 "COMMAND`, or from logs and profiles with `sgxprof import -o DIR FILE...`."
             )
         facts = storage.read(folder / FACTS_FILE, Facts, _REMEDY, upgrades=[format1.upgrade])
+        # Earlier releases stored a failed run as a sentence in format 2 as well.
+        facts.warnings = format1.upgrade_warnings(facts.warnings)
         _validate(folder / FACTS_FILE, validation.check_facts, facts)
         return cls(facts, folder)
 

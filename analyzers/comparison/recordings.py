@@ -22,9 +22,10 @@ from ...core.secrets import lacks_words, public_command
 from ...core.statistics import Estimate, mean, total
 from ...core.units import printable
 from ..causes import CAUSES
-from ..explanation import explain, read
+from ..explanation import explain
 from ..observations import same_work
 from ..observations.runs import values
+from ..priced import price
 from ..runtimes import models, span
 from . import servers, stacks, verdicts
 from .result import CHANGED, Change, Comparison, KeyChange
@@ -62,9 +63,9 @@ class _Side:
     """One of the two recordings, with its figures scaled to the work that the first one did."""
 
     def __init__(self, recording: Recording, costs: Costs, scale: float) -> None:
-        reading = read(recording, costs)
-        self.model, self.seen, self._budget = reading.model, reading.seen, reading.budget
-        self.result, self._scale = explain(reading, brief=True), scale
+        priced = price(recording, costs)
+        self.model, self.seen, self._budget = priced.model, priced.observations, priced.budget
+        self.result, self._scale = explain(priced, brief=True), scale
         self.is_modelled = recording.facts.trace is not None  # nothing in it is sampled
 
     @property
@@ -124,7 +125,7 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     """Both are priced with the same costs, so that only the program's behaviour differs."""
     if unknown := limits.keys() - set(METRICS):
         raise UsageError(f"There is no metric {min(unknown)!r}. Choose from {', '.join(METRICS)}.")
-    served = [span.requests(side) for side in (before, after)]
+    served = [span.mean_requests(side) for side in (before, after)]
     scale = served[0] / served[1] if served[0] and served[1] else 1
     costs = _shared_costs(before, after, costs).without_ranges()
     old, new = _Side(before, costs, 1), _Side(after, costs, scale)
@@ -207,7 +208,7 @@ def _may_be_other_work(before: Recording, after: Recording) -> bool:
     first, second = (side.runs_as("timed") + side.runs_as("emulated") for side in (before, after))
     if not first or not second or not all(run.load for run in (*first, *second)):
         return False
-    if span.requests(before) and span.requests(after):
+    if span.mean_requests(before) and span.mean_requests(after):
         return False
     if same_work.is_a_window(before.facts) or same_work.is_a_window(after.facts):
         return True

@@ -1,4 +1,9 @@
-"""Counts from the host's system calls, which no enclave can hide."""
+"""Estimates an enclave's OCALLs from the system calls that the host saw.
+
+An enclave cannot make system calls. It asks the host through an OCALL, which usually makes one. So
+a table of system calls, such as strace prints, counts the OCALLs of any runtime, even of one that
+sgxprof cannot see into.
+"""
 
 import functools
 from collections.abc import Mapping
@@ -10,42 +15,52 @@ from ...core.statistics import ZERO, Estimate, total
 from ...core.units import PAGE_BYTES, format_size, power_of_two_above
 from ..observations.observed import Tally
 
-# OCALLs that make no host call (cpuid), or several, blur a count that is made from the host's.
-BLUR, BLUR_OCALLS = 0.1, 300
+# Some OCALLs make no system call (cpuid), and some make several. So a count that is made from the
+# host's calls is blurred: it may be off by this share, plus this number of OCALLs.
+BLUR = 0.1
+BLUR_OCALLS = 300
 
 
 @functools.cache
 def ocall_names(through_libc: bool) -> dict[str, str]:
-    """A host call's name, and its OCALL's."""
+    """Return the name of the OCALL for each system call that one makes.
+
+    Runtimes other than Gramine call the host `through_libc`, which uses further system calls.
+    """
     table = tomli.loads(Path(__file__).with_name("host_calls.toml").read_text(encoding="utf-8"))
-    others = table["other_runtimes"]["host"] if through_libc else ()
-    return dict(table["host"]) | {call: call for call in others}
+    names = dict(table["host"])
+    if through_libc:
+        names |= {call: call for call in table["other_runtimes"]["host"]}
+    return names
 
 
 def count(syscalls: dict[str, int], through_libc: bool, launch: Mapping[str, Estimate]) -> Tally:
     """Count OCALLs and traps. `launch` has the calls that were made before the enclave ran."""
     names = ocall_names(through_libc)
-    kinds = {
+    by_kind = {
         names[call]: (Estimate.exact(calls) - launch.get(call, ZERO)).clipped()
         for call, calls in syscalls.items()
         if call in names
     }
-    ocalls = total(kinds.values())
-    blur = BLUR * ocalls.value + BLUR_OCALLS
+    ocalls = total(by_kind.values())
+    error = BLUR * ocalls.value + BLUR_OCALLS
     return Tally(
         source="host",
-        ocalls=(ocalls + Estimate(-blur, 0, blur)).clipped(),
-        by_kind={kind: round(count.value) for kind, count in kinds.items()},
+        ocalls=(ocalls + Estimate(low=-error, value=0, high=error)).clipped(),
+        by_kind={kind: round(calls.value) for kind, calls in by_kind.items()},
+        # A trap reaches the host as a signal, whose handler ends with this call.
         traps=syscalls.get("rt_sigreturn", 0),
-        processes=1 + round(kinds.get("create_process", ZERO).value),
+        processes=1 + round(by_kind.get("create_process", ZERO).value),
     )
 
 
 def count_for_other_runtime(
     syscalls: dict[str, int], size_bytes: int | None, has_start: bool
 ) -> Tally:
-    """Count the OCALLs of a runtime other than Gramine. `has_start` tells whether the calls include
-    those that built the enclave."""
+    """Count the OCALLs of a runtime other than Gramine.
+
+    `size_bytes` is the enclave's size. `has_start` tells whether the calls that built it are included.
+    """
     # None of these runtimes forks an enclave, so each vfork is that of a script that starts it.
     launch = {"vfork": Estimate.exact(syscalls.get("vfork", 0))}
     ioctls = syscalls.get("ioctl", 0)
@@ -69,7 +84,7 @@ def _building_ioctls(ioctls: int, size_bytes: int | None) -> Estimate:
     What is certain is that the pages fit into the enclave's address range, a power of two.
     """
     if not size_bytes:
-        return Estimate(0, ioctls, ioctls)
+        return Estimate(low=0, value=ioctls, high=ioctls)
     most = min(ioctls, power_of_two_above(size_bytes) / PAGE_BYTES)
     fewest = min(ioctls, power_of_two_above(size_bytes) / 2 / PAGE_BYTES)
-    return Estimate(fewest, most, most)
+    return Estimate(low=fewest, value=most, high=most)

@@ -1,17 +1,26 @@
-"""The analysing half of a runtime. As it stands here, it reads the host's evidence of any."""
+"""The base class of the models, each of which reads the recordings of one runtime.
+
+A runtime, such as Gramine or Intel's SDK, runs a program in an SGX enclave. Its model turns a
+recording into `Observations`: the times, counts and stacks from which the overhead is priced. It also
+gives the advice and the warnings that are particular to the runtime.
+
+The base class reads only what the host can see of any enclave, and so serves for an unknown runtime.
+A subclass overrides what it knows better. The probe, which supplies most counts, is a library that
+sgxprof preloads into the runtime's host process. An OCALL is a call from the enclave to the host.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from ...core import notes
 from ...core.costs import SDK, Costs
 from ...core.errors import UsageError
-from ...core.facts import EvidenceKind, Facts, Machine, Role, Run
+from ...core.facts import Facts, Machine, Role, Run
 from ...core.probed import FileUse, summed
 from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
@@ -37,19 +46,28 @@ from ..observations.tags import Symbols
 from ..observations.uses import Use, by_count
 from ..result import Advice, Call, Check, Counts, Forecast, Runtime, Unjudged
 from . import host, next_step
-from .course import AlignedTimeline
+from .aligned_timeline import AlignedTimeline
 from .span import Span
 from .split import Split
 
 
 class RuntimeModel:
-    """Reads one span of one recording. A runtime that shows more overrides what it knows."""
+    """Reads one recording. Each property is worked out when it is first asked for."""
 
-    causes, symbols = CAUSES, Symbols()
-    is_forecast, is_gramine = False, False
+    # The causes of overhead that this runtime can have.
+    causes = CAUSES
+    # What the runtime's own functions mean when they appear in a stack.
+    symbols = Symbols()
+    # A forecast is made without SGX, so its time under SGX is worked out and not measured.
+    is_forecast = False
+    is_gramine = False
 
-    def __init__(self, recording: Recording, costs: Costs) -> None:
-        self.recording, self.facts, self.costs = recording, recording.facts, costs
+    def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
+        """Of a server only the load is read, unless `beyond_load` asks for all of its run."""
+        self.recording = recording
+        self.facts = recording.facts
+        self.costs = costs
+        self._beyond_load = beyond_load
         if not self.is_gramine:
             self.costs = costs.of_sdk()
         elif costs.calibration and costs.calibration.runtime == SDK:
@@ -60,6 +78,7 @@ class RuntimeModel:
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
+        """Tell whether this model can read a recording with these facts."""
         return True
 
     @property
@@ -68,38 +87,56 @@ class RuntimeModel:
 
     @cached_property
     def span(self) -> Span:
+        """The runs and the profiles, cut down to the part of the run that is explained."""
+        if self._beyond_load:
+            return Span.beyond_load(AlignedTimeline.required(self.recording))
         return Span(self.recording)
 
     @cached_property
-    def course(self) -> AlignedTimeline | None:
+    def timeline(self) -> AlignedTimeline | None:
         return AlignedTimeline.of(self.recording)
 
     def logged(self, *messages: str) -> int:
+        """Count the log's messages of these kinds, each in the run that has most of them."""
         return sum(
-            max((r.log.messages.get(m, 0) for r in self.span.runs), default=0) for m in messages
+            max((run.log.messages.get(message, 0) for run in self.span.runs), default=0)
+            for message in messages
         )
 
     @cached_property
     def timed_runs(self) -> list[Run]:
-        """Of the recorded command, wherever it runs."""
+        """The timed runs of the recorded command, whether or not that runs in an enclave."""
         runs = self.span.runs_as("timed")
-        return settled(runs) if evidence.runs_were_watched(self.facts) else runs
+        if evidence.runs_were_watched(self.facts):
+            # The first run has cold caches, so it is left out if there are enough others.
+            return settled(runs)
+        return runs
 
     @property
     def sgx_runs(self) -> list[Run]:
+        """The timed runs on SGX. A forecast has none."""
         return self.timed_runs
 
     @property
     def native_runs(self) -> list[Run]:
+        """The runs without the runtime, which are the baseline."""
         return self._comparable_runs("native")
 
     @property
     def direct_runs(self) -> list[Run]:
+        """The runs in the runtime, but without SGX."""
         return self._comparable_runs("direct")
+
+    @property
+    def enclave_runs(self) -> list[Run]:
+        """The runs of the enclave that no sampling slowed down, on SGX or on the emulator."""
+        return self.sgx_runs or self.span.runs_as("emulated")
 
     def _comparable_runs(self, role: Role) -> list[Run]:
         """Return the runs of a baseline, or none if they may have done more work."""
-        return [] if self._may_be_other_work(role) else settled(self.span.runs_as(role))
+        if self._may_be_other_work(role):
+            return []
+        return settled(self.span.runs_as(role))
 
     def _may_be_other_work(self, role: Role) -> bool:
         in_enclave = self.recording.runs_as("emulated") or self.recording.runs_as("timed")
@@ -116,25 +153,24 @@ class RuntimeModel:
             "are unknown. If it runs for a fixed time, it made fewer of them in the enclave. "
             f"{same_work.REMEDY}"
         )
-        return Check(same_work.CHECK_ID, passed=False, text=text)
-
-    @property
-    def enclave_runs(self) -> list[Run]:
-        """Undisturbed runs of the enclave, on SGX or on the emulator."""
-        return self.sgx_runs or self.span.runs_as("emulated")
+        return Check(id=same_work.CHECK_ID, passed=False, text=text)
 
     @cached_property
     def disturbance(self) -> str | None:
-        """From the runs as they ran, before a server's were scaled."""
+        """A warning if the machine was too busy for the times to be trusted."""
         roles: list[Role] = ["native", "direct"] if self.facts.forecast else ["timed", "native"]
-        runs = map(self.recording.runs_as, roles)
-        return next(filter(None, map(busy.warning, map(settled, runs))), None)
+        for role in roles:
+            # The span scales a server's runs, so the recording's own are used.
+            if warning := busy.warning(settled(self.recording.runs_as(role))):
+                return warning
+        return None
 
     @property
     def failure(self) -> str | None:
+        """A warning if the program exited with an error."""
         runs = self.recording.runs_as("timed") or self.recording.runs_as("emulated")
         status = next((run.status for run in runs if not run.stopped), None)
-        return notes.failed_run(status) if status else None
+        return str(notes.failed_run(status)) if status else None
 
     @property
     def machine(self) -> Machine:
@@ -142,186 +178,261 @@ class RuntimeModel:
 
     @cached_property
     def enclave(self) -> EnclaveFacts:
-        return EnclaveFacts(self.facts.enclave_bytes)
+        return EnclaveFacts(size_bytes=self.facts.enclave_bytes)
 
     @cached_property
     def time_rows(self) -> list[Samples]:
+        """A row for each stack that was sampled at a timer tick inside the enclave."""
         return self.span.rows("time", self.symbols)
 
     @cached_property
     def call_rows(self) -> list[Samples]:
+        """A row for each stack that was sampled at an OCALL."""
         return self.span.rows("calls", self.symbols)
 
     @cached_property
     def trap_rows(self) -> list[Samples]:
+        """A row for each stack that was sampled at an instruction that an enclave may not run."""
         return self.span.rows("traps", self.symbols)
 
     @cached_property
     def own_costs(self) -> tuple[Costs, list[Check]]:
-        """With those that the timed runs' ticks show, and how a calibration compares."""
+        """The unit costs, with those of OCALLs and traps as the timed runs' own ticks measured them.
+
+        The checks compare each measured cost with the calibrated one.
+        """
         probes = [run.probe for run in self.sgx_runs if run.probe]
         timed = summed(probe.whole for probe in probes)
         if self.costs.is_fixed or not timed.ocalls or self.enclave.exitless_workers:
             return self.costs, []
-        period_s, sampled = probes[0].period_s, self.span.run_of("time")
-        rows = self.time_rows if sampled and sampled.probe else []
-        ocalls = sampled.probe.whole.ocalls if sampled and sampled.probe else 0
-        found = [
-            measured_costs.of_ocall(timed, rows, ocalls, period_s),
+        period_s = probes[0].period_s
+        rows = []
+        sampled_ocalls = 0
+        sampled_run = self.span.run_of("time")
+        if sampled_run and sampled_run.probe:
+            rows = self.time_rows
+            sampled_ocalls = sampled_run.probe.whole.ocalls
+        measured = [
+            measured_costs.of_ocall(timed, rows, sampled_ocalls, period_s),
             *measured_costs.of_traps(timed, rows, self.tally.traps_by_kind, period_s),
         ]
-        return measured_costs.apply(self.costs, found)
+        return measured_costs.apply(self.costs, measured)
 
     @property
     def host_cpu(self) -> Estimate | None:
+        """The CPU seconds of a timed run that were spent on the host's side of OCALLs."""
         probes = [run.probe for run in self.sgx_runs if run.probe]
+        if not probes:
+            return None
         ticks = sum(probe.whole.ticks.host for probe in probes)
-        return poisson(ticks) * (probes[0].period_s / len(probes)) if probes else None
+        return poisson(ticks) * (probes[0].period_s / len(probes))
 
     @cached_property
     def tally(self) -> Tally:
-        calls = next((run.syscalls for run in self.span.runs if run.syscalls), None)
-        return self.count_host_calls(calls) if calls else Tally()
+        """The numbers of OCALLs, traps and processes."""
+        for run in self.span.runs:
+            if run.syscalls:
+                return self.count_host_calls(run.syscalls)
+        return Tally()
 
     def count_host_calls(self, calls: dict[str, int]) -> Tally:
+        """Estimate those numbers from the system calls that the host saw."""
         # An imported table covers the whole run, even where the imported time leaves the start out.
         has_start = not evidence.runs_were_watched(self.facts) or not self.span.in_load
-        return host.count_for_other_runtime(calls, self.enclave.size_bytes, has_start)
+        return host.count_for_other_runtime(calls, self.enclave.size_bytes, has_start=has_start)
 
     def counts(self) -> Counts:
         tally = self.tally
-        ocalls = round(tally.ocalls.value) if tally.ocalls else None
-        return Counts(ocalls, tally.aex, tally.traps, tally.processes)
+        return Counts(
+            ocalls=round(tally.ocalls.value) if tally.ocalls else None,
+            aex=tally.aex,
+            traps=tally.traps,
+            processes=tally.processes,
+        )
 
     def calls(self) -> list[Call]:
-        """The host's side of each kind of OCALL, which includes its waiting."""
-        run, rows = self.tally.run, defaultdict(list)
+        """Return each kind of OCALL with its time on the host, which includes its waiting."""
+        run = self.tally.run
+        if not run or not run.probe:
+            return []
+        rows_by_kind = defaultdict(list)
         for row in self.call_rows:
-            rows[row.ocall].append(row)
-        kinds = run.probe.whole.calls if run and run.probe else {}
-        found = [
+            rows_by_kind[row.ocall].append(row)
+        table = [
             Call(
-                *("ocall", kind, one.count, one.host_s if one.bins else None),
-                *(one.quantile_s(0.5), one.quantile_s(0.99), culprits.among(rows[kind])),
+                kind="ocall",
+                name=kind,
+                count=calls.count,
+                self_s=calls.host_s if calls.bins else None,
+                p50_s=calls.quantile_s(0.5),
+                p99_s=calls.quantile_s(0.99),
+                culprits=culprits.among(rows_by_kind[kind]),
             )
-            for kind, one in kinds.items()
-            if one.count and kind in self.tally.by_kind
+            for kind, calls in run.probe.whole.calls.items()
+            if calls.count and kind in self.tally.by_kind
         ]
-        return sorted(found, key=lambda call: -call.count)
+        return sorted(table, key=lambda call: -call.count)
 
     @property
     def debug_kinds(self) -> frozenset[str]:
+        """The kinds of OCALL among those counted that only a debug build of the runtime makes."""
         return frozenset(filter(self.symbols.is_debug_only, self.tally.by_kind))
 
     @property
     def threads(self) -> int | None:
+        """The number of the application's own threads."""
         return self.facts.threads
 
     @property
     def children(self) -> int:
+        """The number of enclaves that were forked."""
         return (self.tally.processes or 1) - 1
 
     def uses(self) -> Sequence[Use]:
+        """Return the events to price, beside those that the causes count by themselves."""
         return list(self.ocalls_without_stacks(ZERO))
 
     def ocalls_without_stacks(self, others: Estimate) -> Iterator[Use]:
-        """With stacks, each is charged to the cause that claims it. `others` are paid elsewhere."""
-        if self.tally.ocalls and not self.call_rows:
-            queries = Estimate.exact(self.tally.by_kind.get("gettime", 0))
+        """Yield the OCALLs as events to price, unless stacks let each cause claim its own.
+
+        `others` is the number of OCALLs that are already priced in another way.
+        """
+        if not self.tally.ocalls or self.call_rows:
+            return
+        time_queries = Estimate.exact(self.tally.by_kind.get("gettime", 0))
+        yield Use(
+            account=transitions.OCALLS,
+            cost="ocall",
+            count=(self.tally.ocalls - time_queries - others).clipped(),
             # Samples of time that found a thread in an OCALL are all there is to name its caller.
-            rows = by_count([row for row in self.time_rows if row.ocall])
-            count = (self.tally.ocalls - queries - others).clipped()
-            yield Use(transitions.OCALLS, "ocall", count, rows)
-            if queries.value:
-                yield Use(transitions.TIME_QUERIES, "ocall", queries, noun="gettime OCALL")
+            rows=by_count([row for row in self.time_rows if row.ocall]),
+        )
+        if time_queries.value:
+            yield Use(
+                account=transitions.TIME_QUERIES,
+                cost="ocall",
+                count=time_queries,
+                noun="gettime OCALL",
+            )
 
     def hashed_bytes(self, use: FileUse) -> int | None:
+        """Return how many bytes of a file the runtime hashed to check it, if that is known."""
         return None
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
+        """Return, by a cause's id, why it cannot be sized, or None if it can.
+
+        For a cause that is not among the keys, the cause's own module decides.
+        """
         return {}
 
     def signs(self) -> Mapping[str, str]:
+        """Return, by a cause's id, a hint that it matters, for where it cannot be sized."""
         return {}
 
     def record_command(self, wanted: dict[str, str]) -> str:
+        """Return the command for a fuller recording that also has these options."""
         return next_step.from_the_host(self.facts, wanted)
 
     def observe(self) -> Observations:
-        span, sampled = self.span, self.span.profile("time")
-        lost = busy.lost_share(settled(self.recording.runs_as("timed")))
-        # A sampled run's usage misses some of a child's, so it compares only where there is none.
-        sampled_run = span.run_of("time")
-        if self.tally.processes != 1 and not (sampled_run and sampled_run.probe):
-            sampled_run = None
-        costs, checks = self.own_costs
-        rows: list[tuple[EvidenceKind, Sequence[Samples]]] = [
-            ("time", self.time_rows),
-            ("calls", self.call_rows),
-            ("traps", self.trap_rows),
-        ]
-        native_profile = span.profile("native_time")
+        """Gather all the evidence from which the overhead is priced."""
+        costs, cost_checks = self.own_costs
+        checks = [*self.tally.checks, *cost_checks]
         if self.unequal_work:
-            checks, native_profile = [*checks, self.unequal_work], None
-        tally = dataclasses.replace(
-            self.tally, checks=[*self.tally.checks, *checks], debug_kinds=self.debug_kinds
-        )
+            checks.append(self.unequal_work)
+        files = (run.probe.files for run in self.span.runs if run.probe and run.probe.files)
         return Observations(
             costs=costs,
             machine=self.machine,
             enclave=self.enclave,
-            tally=tally,
+            tally=dataclasses.replace(self.tally, checks=checks, debug_kinds=self.debug_kinds),
             program=ProgramFacts(
                 threads=self.threads,
                 children=self.children,
-                in_load=span.in_load,
+                in_load=self.span.in_load,
                 unfinished=any(run.stopped for run in (*self.timed_runs, *self.enclave_runs)),
                 is_gramine=self.is_gramine,
             ),
-            runs=RunSets(
-                all=span.runs,
-                sgx=self.sgx_runs,
-                native=self.native_runs,
-                faulting=self.enclave_runs,
-                sampled=[sampled_run] if sampled_run else [],
-                undisturbed_share=1 - lost if self.disturbance and self.sgx_runs else 1,
-            ),
-            stacks=SampledStacks(
-                time=self.time_rows,
-                calls=self.call_rows,
-                traps=self.trap_rows,
-                native=samples.read(native_profile, self.symbols),
-                period_s=(sampled.period_s or 0) if sampled else 0,
-                sample_s=sampled.sample_s if sampled else None,
-                mean_running_threads=self.course.note_parallelism(rows) if self.course else None,
-            ),
+            runs=self._run_sets(),
+            stacks=self._sampled_stacks(),
             cpu_use=CpuUse(
                 interruptible=mean_of(self.sgx_runs, "cpu_s"),
                 in_host_calls=self.host_cpu,
                 serial_causes=frozenset({startup.ID}),
             ),
-            files=next((r.probe.files for r in span.runs if r.probe and r.probe.files), []),
+            files=next(files, []),
             findings=ModelFindings(uses=self.uses(), verdicts=self.verdicts(), signs=self.signs()),
             record_command=self.record_command,
         )
 
-    def advise(self, case: AdviceContext) -> Iterator[Advice]:
-        for rule in (hardware.working_set, fewer_calls.ocalls):
-            yield from rule(case)
+    def _run_sets(self) -> RunSets:
+        sampled_runs = []
+        sampled_run = self.span.run_of("time")
+        # Without the probe, a sampled run's CPU time misses some of its children's.
+        if sampled_run and (sampled_run.probe or self.tally.processes == 1):
+            sampled_runs = [sampled_run]
+        undisturbed_share = 1.0
+        if self.disturbance and self.sgx_runs:
+            undisturbed_share -= busy.lost_share(settled(self.recording.runs_as("timed")))
+        return RunSets(
+            all=self.span.runs,
+            sgx=self.sgx_runs,
+            native=self.native_runs,
+            faulting=self.enclave_runs,
+            sampled=sampled_runs,
+            undisturbed_share=undisturbed_share,
+        )
+
+    def _sampled_stacks(self) -> SampledStacks:
+        time_profile = self.span.profile("time")
+        native_profile = None if self.unequal_work else self.span.profile("native_time")
+        mean_running_threads = None
+        if self.timeline:
+            mean_running_threads = self.timeline.note_parallelism(
+                {"time": self.time_rows, "calls": self.call_rows, "traps": self.trap_rows}
+            )
+        return SampledStacks(
+            time=self.time_rows,
+            calls=self.call_rows,
+            traps=self.trap_rows,
+            native=samples.read(native_profile, self.symbols),
+            period_s=(time_profile.period_s or 0) if time_profile else 0,
+            sample_s=time_profile.sample_s if time_profile else None,
+            mean_running_threads=mean_running_threads,
+        )
+
+    def advise(self, context: AdviceContext) -> Iterator[Advice]:
+        """Yield the advice of every rule that applies to this runtime, in any order."""
+        yield from hardware.working_set(context)
+        yield from fewer_calls.ocalls(context)
+
+    def advise_on_period(
+        self, context: AdviceContext, share_of_call: Callable[[str, str], float]
+    ) -> Iterator[Advice]:
+        """Yield the advice for a period of the run, whose stacks and causes `context` holds.
+
+        Given "ecall" or "ocall" and a name, `share_of_call` returns the period's share of those calls.
+        """
+        return self.advise(context)
 
     def about_costs(self, published: bool) -> Iterator[str]:
-        """`published` tells whether such a cost was used, and nothing has yet been said of that."""
+        """Yield warnings on the unit costs.
+
+        `published` tells whether a published cost was used, and no other warning has said so.
+        """
         yield (
             "The unit costs are those of the hardware and of Intel's SDK, without this runtime's own "
             "work. The counts hold, but the seconds are a guide only."
         )
 
     def settings(self) -> dict[str, Any] | None:
-        """The runtime's configuration by dotted keys, for a comparison."""
+        """Return the runtime's configuration by dotted keys, so that two can be compared."""
         return None
 
     def remarks(self) -> Iterator[str]:
+        """Yield any further warnings that are particular to the runtime."""
         yield from ()
 
     def forecast(self, split: Split) -> Forecast | None:
+        """Return what a forecast assumed. `split` describes a hand port to compare it with."""
         return None

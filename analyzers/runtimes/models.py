@@ -1,4 +1,8 @@
-"""Which model reads a recording, and at which costs."""
+"""Chooses the model that reads a recording, and the unit costs at which its events are priced.
+
+A model knows the recordings of one runtime, such as Gramine. A unit cost is the time that one event
+takes, such as one OCALL. It is either published for a platform, or calibrated on the user's machine.
+"""
 
 from ...core.costs import Costs, default_platform
 from ...core.facts import Calibration
@@ -9,7 +13,7 @@ from .model import RuntimeModel
 from .occlum.model import OcclumModel
 from .sdk.model import SdkModel
 
-# The first that recognises a recording reads it.
+# The first model that recognises a recording reads it. The last one recognises all.
 MODELS: tuple[type[RuntimeModel], ...] = (
     TraceForecastModel,
     ForecastModel,
@@ -20,19 +24,28 @@ MODELS: tuple[type[RuntimeModel], ...] = (
 )
 
 
-def read(recording: Recording, costs: Costs | None = None) -> RuntimeModel:
-    model = next(model for model in MODELS if model.recognises(recording.facts))
-    return model(recording, costs or choose_costs(recording))
+def read(
+    recording: Recording, costs: Costs | None = None, *, beyond_load: bool = False
+) -> RuntimeModel:
+    """Return the model for a recording. With `beyond_load`, it reads all of a server's run."""
+    model_class = next(model for model in MODELS if model.recognises(recording.facts))
+    return model_class(recording, costs or choose_costs(recording), beyond_load=beyond_load)
 
 
 def choose_costs(
     recording: Recording, calibration: Calibration | None = None, platform: str | None = None
 ) -> Costs:
-    """Naming a platform sets aside the calibration that came with the recording."""
+    """Return the unit costs for the user's choices, or else for the recording's own machine.
+
+    Naming a platform sets aside the calibration that came with the recording.
+    """
     if platform and not calibration:
         return Costs(platform)
     machine = recording.facts.machine
     if calibration and calibration.machine.epc_bytes:
         machine = calibration.machine
-    chosen = platform or default_platform(machine)
-    return Costs(chosen, calibration or recording.facts.calibration, machine.epc_bytes)
+    return Costs(
+        platform or default_platform(machine),
+        calibration=calibration or recording.facts.calibration,
+        epc_bytes=machine.epc_bytes,
+    )

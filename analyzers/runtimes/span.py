@@ -1,93 +1,152 @@
-"""The part of a recording that a budget covers: all of a run, or a server's load."""
+"""Selects the part of a recording that is explained: all of each run, or only a server's load.
+
+That part is called the span. A recording has several runs of one program, and profiles of sampled
+stacks from some of them. The span gives access to both, and makes the runs comparable:
+
+- It takes out the time for which threads were held up while their stacks were read.
+- A load that runs for a fixed time makes fewer requests in a slower run, so each run of a server is
+  scaled to the number of requests of the timed runs.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
-from functools import cache
 
 from msgspec.structs import replace
 
-from ...core.facts import EvidenceKind, Role, Run
+from ...core.facts import Counters, EvidenceKind, Log, Role, Run
+from ...core.probed import Calls, Probed, ThreadSlot, Ticks
 from ...core.recording import Recording
 from ...core.stacks import Profile
-from ...core.statistics import average
+from ...core.statistics import Estimate, average
+from ...core.timeline import NONE, OCALL_PREFIX, RUNNING
 from ..observations import samples
 from ..observations.processes import first_pid
 from ..observations.samples import Samples
 from ..observations.tags import Symbols
+from .aligned_timeline import AlignedTimeline
 
+# These fields of a run, and of its blocks of statistics, grow with the amount of work.
 _TIMES = ("wall_s", "cpu_s", "busy_s", "system_s", "ksgxd_cpu_s")
 _COUNTS = ("faults", "context_switches", "reloads")
 _COUNTERS = ("eenter", "eexit", "aex", "sync_signals", "async_signals")
+# Whether any thread ran is judged in cells of this length.
+_BUSY_CELL_S = 0.05
 
 
-def requests(recording: Recording) -> float | None:
-    """Of a timed run."""
+def mean_requests(recording: Recording) -> float | None:
+    """Return the mean number of requests that a server got in a timed run, if that is known."""
     runs = recording.runs_as("timed") + recording.runs_as("emulated")
-    found = [run.load.requests for run in runs if run.load and run.load.requests]
-    return average(found) if found else None
+    requests = [run.load.requests for run in runs if run.load and run.load.requests]
+    return average(requests) if requests else None
 
 
 class Span:
-    """Evidence by its kind. A load that runs for a fixed time does less work in a slower pass, so
-    each run is scaled to the timed runs' number of requests."""
+    """The runs and the profiles of a recording, as far as they are explained."""
 
     def __init__(
         self, recording: Recording, without: Collection[int] = (), whole: bool = False
     ) -> None:
-        """`without` has the indexes of runs that do not apply."""
-        self.recording, self.in_load = recording, recording.facts.window == "load" and not whole
-        self._requests = requests(recording) if self.in_load else None
-        self._runs = {
-            index: _scaled(_unheld(run), self.scale(index)) if self.in_load else _unheld(run)
-            for index, run in enumerate(recording.facts.runs)
-            if index not in without
-        }
-        self.runs = list(self._runs.values())
-        self._names: dict[EvidenceKind, str] = {}
+        """`without` has the indexes of runs to leave out.
+
+        With `whole`, a server's profiles are not cut down to its load.
+        """
+        self.recording = recording
+        self.in_load = recording.facts.window == "load" and not whole
+        self._requests = mean_requests(recording) if self.in_load else None
+
+        self._runs: dict[int, Run] = {}
+        for index, run in enumerate(recording.facts.runs):
+            if index not in without:
+                self._runs[index] = _without_held_time(run)
+                if self.in_load:
+                    self._runs[index] = _scaled(self._runs[index], self.scale(index))
+
+        self._profile_names: dict[EvidenceKind, str] = {}
         for name, source in recording.facts.profiles.items():
             if source.run not in without:
-                self._names.setdefault(source.kind, name)
-        self.profile = cache(self._narrowed)
+                self._profile_names.setdefault(source.kind, name)
+        self._load_profiles: dict[EvidenceKind, Profile | None] = {}
 
-    def scale(self, index: int | None) -> float:
-        """What brings a run's work to that of a timed run."""
-        load = None if index is None else self.recording.facts.runs[index].load
-        return self._requests / load.requests if self._requests and load and load.requests else 1
+    @classmethod
+    def beyond_load(cls, timeline: AlignedTimeline) -> Span:
+        """Return the span of a server's whole life, with its start and its end.
 
-    def runs_as(self, role: Role) -> list[Run]:
-        return [run for run in self.runs if run.role == role]
-
-    def _index(self, kind: EvidenceKind) -> int | None:
-        return self.recording.facts.profiles[self._names[kind]].run if kind in self._names else None
-
-    def run_of(self, kind: EvidenceKind) -> Run | None:
-        index = self._index(kind)
-        return None if index is None else self._runs[index]
-
-    def whole_profile(self, kind: EvidenceKind) -> Profile | None:
-        return self.recording.profile(self._names[kind]) if kind in self._names else None
-
-    def rows(self, kind: EvidenceKind, symbols: Symbols) -> list[Samples]:
-        whole = self.whole_profile(kind) if self.in_load else None
-        stacks = whole.stacks if whole else []
-        indexes = [n for n, stack in enumerate(stacks) if stack.phase == "load"]
-        return samples.read(self.profile(kind), symbols, indexes)
+        The stored figures of a server's runs cover only the load. So this span has only the run with
+        the timeline, whose figures can be summed from that.
+        """
+        recording = timeline.recording
+        others = set(range(len(recording.facts.runs))) - {timeline.run_index}
+        span = cls(recording, without=others, whole=True)
+        span._runs[timeline.run_index] = _summed_from_timeline(timeline)
+        return span
 
     @property
-    def profiles(self) -> list[Profile]:
-        return list(filter(None, map(self.profile, self._names)))
+    def runs(self) -> list[Run]:
+        return list(self._runs.values())
+
+    def runs_as(self, role: Role) -> list[Run]:
+        return [run for run in self._runs.values() if run.role == role]
+
+    def scale(self, index: int | None) -> float:
+        """Return the factor that brings the work of the run at this index to that of a timed run."""
+        if index is None or not self._requests:
+            return 1
+        load = self.recording.facts.runs[index].load
+        if not load or not load.requests:
+            return 1
+        return self._requests / load.requests
+
+    def run_of(self, kind: EvidenceKind) -> Run | None:
+        """Return the run that gave the profile of this kind."""
+        index = self._run_index_of(kind)
+        return None if index is None else self._runs[index]
 
     @property
     def counting_run(self) -> Run | None:
-        """The one whose statistics are used."""
-        runs = filter(None, (self.run_of("call_kinds"), self.run_of("calls"), *self.runs))
-        return next((run for run in runs if run.log.counters), None)
+        """The run whose statistics of OCALLs and traps, as the runtime printed them, are used."""
+        for run in (self.run_of("call_kinds"), self.run_of("calls"), *self.runs):
+            if run and run.log.counters:
+                return run
+        return None
 
-    def _narrowed(self, kind: EvidenceKind) -> Profile | None:
-        profile, factor = self.whole_profile(kind), self.scale(self._index(kind))
-        if not (profile and self.in_load):
-            return profile
+    def whole_profile(self, kind: EvidenceKind) -> Profile | None:
+        """Return the profile of this kind as it is stored."""
+        if kind not in self._profile_names:
+            return None
+        return self.recording.profile(self._profile_names[kind])
+
+    def profile(self, kind: EvidenceKind) -> Profile | None:
+        """Return the profile of this kind, with only the stacks that belong to the span."""
+        if not self.in_load:
+            return self.whole_profile(kind)
+        if kind not in self._load_profiles:
+            self._load_profiles[kind] = self._profile_of_load(kind)
+        return self._load_profiles[kind]
+
+    @property
+    def profiles(self) -> list[Profile]:
+        return [profile for kind in self._profile_names if (profile := self.profile(kind))]
+
+    def rows(self, kind: EvidenceKind, symbols: Symbols) -> list[Samples]:
+        """Return a row for each stack of `profile(kind)`, which knows its index as it is stored."""
+        stored = self.whole_profile(kind)
+        indexes = None
+        if stored and self.in_load:
+            indexes = [index for index, stack in enumerate(stored.stacks) if stack.phase == "load"]
+        return samples.read(self.profile(kind), symbols, indexes)
+
+    def _run_index_of(self, kind: EvidenceKind) -> int | None:
+        if kind not in self._profile_names:
+            return None
+        return self.recording.facts.profiles[self._profile_names[kind]].run
+
+    def _profile_of_load(self, kind: EvidenceKind) -> Profile | None:
+        stored = self.whole_profile(kind)
+        if not stored:
+            return None
+        factor = self.scale(self._run_index_of(kind))
         stacks = [
             replace(
                 stack,
@@ -95,34 +154,95 @@ class Span:
                 request_bytes=round(stack.request_bytes * factor),
                 host_s=stack.host_s * factor,
             )
-            for stack in profile.stacks
+            for stack in stored.stacks
             if stack.phase == "load"
         ]
-        return replace(profile, stacks=stacks, root_pid=first_pid(profile)) if stacks else None
+        if not stacks:
+            return None
+        return replace(stored, stacks=stacks, root_pid=first_pid(stored))
 
 
-def _unheld(run: Run) -> Run:
-    """Without the time in which threads waited for their stacks to be read."""
-    if not (run.probe and run.wall_s and run.cpu_s and (whole := run.probe.whole).held_s):
+def _without_held_time(run: Run) -> Run:
+    """Return a run without the time in which its threads waited for their stacks to be read."""
+    if not run.probe or not run.wall_s or not run.cpu_s:
         return run
-    asking_s = whole.ticks.asking * run.probe.period_s
+    all_threads = run.probe.whole
+    if not all_threads.held_s:
+        return run
+    asking_s = all_threads.ticks.asking * run.probe.period_s
     # Threads that run side by side also wait side by side.
-    lost_s = whole.held_s * min(run.wall_s / (run.cpu_s + whole.held_s - asking_s), 1)
-    wall_s, cpu_s = max(run.wall_s - lost_s, 0), max(run.cpu_s - asking_s, 0)
-    busy_s = run.busy_s and min(run.busy_s, wall_s)
-    return replace(run, wall_s=wall_s, cpu_s=cpu_s, busy_s=busy_s)
+    wall_per_thread_second = min(run.wall_s / (run.cpu_s + all_threads.held_s - asking_s), 1)
+    wall_s = max(run.wall_s - all_threads.held_s * wall_per_thread_second, 0)
+    return replace(
+        run,
+        wall_s=wall_s,
+        cpu_s=max(run.cpu_s - asking_s, 0),
+        busy_s=None if run.busy_s is None else min(run.busy_s, wall_s),
+    )
 
 
 def _scaled(run: Run, factor: float) -> Run:
-    def counts(owner: object, names: tuple[str, ...]) -> dict[str, int]:
-        return {name: round(value * factor) for name in names if (value := getattr(owner, name))}
+    """Return a run with the figures that it would have for `factor` times the work."""
 
-    times = {name: value * factor for name in _TIMES if (value := getattr(run, name))}
-    counters = [replace(block, **counts(block, _COUNTERS)) for block in run.log.counters]
-    syscalls = run.syscalls and {
-        name: round(calls * factor) for name, calls in run.syscalls.items()
-    }
-    log = replace(run.log, counters=counters)
-    run = replace(run, faults_inside=run.faults_inside and run.faults_inside * factor)
-    run = replace(run, probe=run.probe and run.probe.scaled(factor))
-    return replace(run, **times, **counts(run, _COUNTS), syscalls=syscalls, log=log)
+    def scaled_counts(owner: object, names: tuple[str, ...]) -> dict[str, int]:
+        return {name: round(count * factor) for name in names if (count := getattr(owner, name))}
+
+    times = {name: seconds * factor for name in _TIMES if (seconds := getattr(run, name))}
+    counters = [replace(block, **scaled_counts(block, _COUNTERS)) for block in run.log.counters]
+    syscalls = run.syscalls
+    if syscalls:
+        syscalls = {name: round(calls * factor) for name, calls in syscalls.items()}
+    return replace(
+        run,
+        **times,
+        **scaled_counts(run, _COUNTS),
+        syscalls=syscalls,
+        log=replace(run.log, counters=counters),
+        faults_inside=run.faults_inside * factor if run.faults_inside else None,
+        probe=run.probe.scaled(factor) if run.probe else None,
+    )
+
+
+def _summed_from_timeline(timeline: AlignedTimeline) -> Run:
+    """Return the timeline's run, with figures that cover all of the timeline."""
+    import numpy as np
+
+    run = timeline.run
+    stored = timeline.stored
+    assert run.probe
+    totals: Counter[str] = Counter()
+    for track in stored.tracks:
+        if track.stack == NONE:
+            totals[track.name] += round(track.total)
+    all_threads = ThreadSlot(
+        pid=0,
+        calls={
+            name.removeprefix(OCALL_PREFIX): Calls(count=count)
+            for name, count in totals.items()
+            if name.startswith(OCALL_PREFIX)
+        },
+        ticks=Ticks(**{place: totals[f"ticks {place}"] for place in Ticks.__struct_fields__}),
+        aex=totals["aex"],
+        sync_signals=totals["traps"],
+    )
+
+    builds_s = [end_s - start_s for start_s, end_s in stored.builds]
+    edges = timeline.edges(0, stored.seconds, cell_s=_BUSY_CELL_S)
+    running = timeline.amounts(edges, *RUNNING)
+    busy_s = float(np.minimum(running, np.diff(edges)).sum()) + sum(builds_s)
+    # There is a block of statistics for each enclave. The timeline does not tell their OCALLs apart.
+    blocks = [Counters(pid=number) for number in range(len(builds_s))]
+    return Run(
+        pass_name=run.pass_name,
+        role="timed",
+        wall_s=stored.seconds,
+        cpu_s=float(running.sum()) + sum(builds_s),
+        busy_s=min(busy_s, stored.seconds),
+        faults_inside=Estimate.exact(totals["faults"]),
+        threads=run.threads,
+        peak_bytes=run.peak_bytes,
+        heap_bytes=run.heap_bytes,
+        log=Log(load_times_s=builds_s, counters=blocks),
+        probe=Probed(period_s=run.probe.period_s, thread_slots=[all_threads]),
+        enclaves=run.enclaves,
+    )

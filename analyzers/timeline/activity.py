@@ -1,66 +1,101 @@
-"""Which of the user's functions the working threads were in, over time."""
+"""Says which of the user's functions the working threads were in, over time.
+
+The timeline has a track for each sampled stack, which holds that stack's samples over time. This
+module regroups those tracks by function, and converts their amounts to seconds.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...core.stacks import Frame
 from ...core.timeline import Track
 from ..observations.observed import Observations
 from ..observations.samples import Samples
-from ..runtimes.course import AlignedTimeline
+from ..runtimes.aligned_timeline import AlignedTimeline
 from . import waits
 
 if TYPE_CHECKING:
-    from ..runtimes.course import Amounts
+    from ..runtimes.aligned_timeline import Amounts
 
-Weighted = list[tuple[Track, float]]  # with the seconds that a unit of each stands for
+# A stack with one of these functions belongs to the end of the program.
+_SHUTDOWN_FUNCTIONS = frozenset(
+    {
+        "exit",
+        "__run_exit_handlers",
+        "libos_syscall_exit_group",
+        "Py_Finalize",
+        "Py_FinalizeEx",
+        "jni_DestroyJavaVM",
+    }
+)
+
+
+class TimedTrack(NamedTuple):
+    """A track, with the seconds that one unit of its amounts stands for."""
+
+    track: Track
+    unit_s: float
+
+
+def total_s(tracks: Iterable[TimedTrack]) -> float:
+    return sum(track.total * unit_s for track, unit_s in tracks)
 
 
 class FunctionActivity:
-    """A function's time includes its callees, its OCALLs, and its waits."""
+    """The tracks of each function. Its time includes its callees, its OCALLs and its waits."""
 
-    def __init__(self, course: AlignedTimeline, seen: Observations) -> None:
-        self.course = course
-        self.every: Weighted = []
-        self.starting: Weighted = []
-        self.functions: dict[str, Weighted] = defaultdict(list)
+    def __init__(self, timeline: AlignedTimeline, observations: Observations) -> None:
+        self.timeline = timeline
+        self.all_tracks: list[TimedTrack] = []
+        self.startup_tracks: list[TimedTrack] = []
+        self.shutdown_tracks: list[TimedTrack] = []
+        # The next three are by the name of a function of the user's, and leave the start-up out.
+        self.functions: dict[str, list[TimedTrack]] = defaultdict(list)
         self.frames: dict[str, Frame] = {}
         self.callers: dict[str, set[str]] = defaultdict(set)
-        for row, weighted in self._rows(seen):
-            self.every += weighted
+
+        for row, tracks in self._stacks(observations):
+            self.all_tracks += tracks
             if row.is_starting:
-                self.starting += weighted
+                self.startup_tracks += tracks
                 continue
+            if not _SHUTDOWN_FUNCTIONS.isdisjoint(frame.function for frame in row.frames):
+                self.shutdown_tracks += tracks
             frames = row.users_frames
             for depth, frame in enumerate(frames):
-                if frame.function not in self.frames:
-                    self.frames[frame.function] = frame
-                self.callers[frame.function].update(
-                    one.function for one in frames[max(depth - 1, 0) : depth]
-                )
+                self.frames.setdefault(frame.function, frame)
+                if depth > 0:
+                    self.callers[frame.function].add(frames[depth - 1].function)
             for name in {frame.function for frame in frames}:
-                self.functions[name] += weighted
+                self.functions[name] += tracks
 
-    def _rows(self, seen: Observations) -> Iterator[tuple[Samples, Weighted]]:
-        """OCALLs are counted, which shows a short burst of them better than ticks do."""
-        course, ocall_s = self.course, seen.costs["ocall"].seconds.value
-        for row in seen.stacks.time if course.has("time") else ():
-            if not row.crossing:
-                yield (
-                    row,
-                    [(track, seen.stacks.period_s) for track in course.tracks_of("time", row)],
-                )
-        for row in seen.stacks.calls if course.has("calls") else ():
-            found = [(track, ocall_s) for track in course.tracks_of("calls", row)]
-            yield row, found + [(track, 1.0) for track in waits.of_workers(course, row)]
+    def _stacks(self, observations: Observations) -> Iterator[tuple[Samples, list[TimedTrack]]]:
+        """Yield each stack with its tracks.
 
-    def over(self, weighted: Weighted, edges: Amounts) -> Amounts:
-        end_s = self.course.timeline.seconds
-        return sum((each * track.between(edges, end_s) for track, each in weighted), edges[1:] * 0)
+        The time in OCALLs comes from their count, which shows a short burst better than ticks do.
+        """
+        timeline = self.timeline
+        if timeline.has_stacks("time"):
+            period_s = observations.stacks.period_s
+            for row in observations.stacks.time:
+                if not row.crossing:
+                    ticks = timeline.tracks_of("time", row)
+                    yield row, [TimedTrack(track, period_s) for track in ticks]
+        if timeline.has_stacks("calls"):
+            ocall_s = observations.costs["ocall"].seconds.value
+            for row in observations.stacks.calls:
+                tracks = [TimedTrack(track, ocall_s) for track in timeline.tracks_of("calls", row)]
+                tracks += [TimedTrack(track, 1) for track in waits.tracks_of_workers(timeline, row)]
+                yield row, tracks
 
+    def seconds_between(self, tracks: Iterable[TimedTrack], edges: Amounts) -> Amounts:
+        """Return the seconds of these tracks from each edge to the next."""
+        import numpy as np
 
-def total_s(weighted: Weighted) -> float:
-    return sum(track.total * each for track, each in weighted)
+        seconds = np.zeros(len(edges) - 1)
+        for track, unit_s in tracks:
+            seconds += unit_s * track.between(edges, self.timeline.stored.seconds)
+        return seconds

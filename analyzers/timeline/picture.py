@@ -1,68 +1,102 @@
-"""A timeline as lanes of equal cells, ready to be drawn."""
+"""Prepares a timeline for drawing, by cutting it into cells of equal length.
+
+The picture has a row for each thread, with the thread's state in each cell, and a row for each rate:
+of OCALLs (calls from the enclave to the host), of traps, and of page faults.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from ...core.timeline import RUNNING, STATES, Track
+from ...core.timeline import OCALL_PREFIX, RUNNING, STATES, Track
 from ...core.units import PAGE_BYTES
-from ..runtimes.course import AlignedTimeline
+from ..runtimes.aligned_timeline import AlignedTimeline
 
-_PAGES = "memory touched"
+if TYPE_CHECKING:
+    from ..runtimes.aligned_timeline import Amounts
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ThreadRow:
     name: str
-    cells: list[str]  # the state that has most of each, or nothing while there is no thread
+    # Each cell has the state that lasted longest in it, or "" while the thread does not exist.
+    cells: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rate:
+    """A figure with a value for each cell. Its unit is "/s" for events, and "B" for memory."""
+
     name: str
     unit: str
     values: list[float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Picture:
+    # The bounds of the cells, in seconds since the start of the run.
     edges_s: list[float]
+    # There is a lane, which is one row of the drawing, for each thread that is shown.
     lanes: list[ThreadRow]
     rates: list[Rate]
-    hidden: int  # threads, which worked least
+    # The number of threads that are left out, because they worked least.
+    hidden: int
 
 
-def draw(course: AlignedTimeline, names: list[str], cells: int, most_lanes: int) -> Picture:
+def draw(timeline: AlignedTimeline, names: list[str], cells: int, most_threads: int) -> Picture:
+    """Return a picture with at most so many cells and threads. `names` has each thread's name."""
     import numpy as np
-    import pandas
 
-    timeline, length_s = course.timeline, course.reported(course.timeline.seconds)
-    shown = course.edges(0, length_s, 0, cells)
-    edges = np.array([course.own(time_s) for time_s in shown])
-    by_thread: dict[int, list[Track]] = defaultdict(list)
-    for track in timeline.named(*STATES):
-        by_thread[track.thread].append(track)
+    reported_edges = timeline.edges(0, timeline.length_s, most_cells=cells)
+    sampled_edges = np.array([timeline.to_sampled(edge_s) for edge_s in reported_edges])
 
-    def work_s(thread: int) -> float:
-        return sum(track.total for track in by_thread[thread] if track.name in RUNNING)
+    state_tracks: dict[int, list[Track]] = defaultdict(list)
+    for track in timeline.stored.named(*STATES):
+        state_tracks[track.thread].append(track)
 
-    lanes = []
-    for thread in sorted(sorted(by_thread, key=work_s, reverse=True)[:most_lanes]):
-        table = pandas.DataFrame(
-            {t.name: t.between(edges, timeline.seconds) for t in by_thread[thread]}
-        )
-        lanes.append(
-            ThreadRow(names[thread], table.idxmax(axis=1).where(table.max(axis=1) > 0, "").tolist())
-        )
-    kinds = [track.name for track in timeline.tracks if track.name.startswith("ocall ")]
-    title = "ECALLs, OCALLs" if course.run.enclaves else "OCALLs"
-    counted = {title: kinds, "traps": ["traps"], "faults": ["faults"]}
-    counts = {name: course.amounts(edges, *own) for name, own in counted.items()}
-    rates = [Rate(name, "/s", (found / np.diff(shown)).tolist()) for name, found in counts.items()]
-    # Pages that are reloaded fault again, so this is never more than is known to have been in use.
-    most = sum(course.run.peak_bytes.values()) or np.inf
-    rates.append(
-        Rate(_PAGES, "B", np.minimum(counts["faults"].cumsum() * PAGE_BYTES, most).tolist())
+    def running_s(thread: int) -> float:
+        return sum(track.total for track in state_tracks[thread] if track.name in RUNNING)
+
+    busiest = sorted(state_tracks, key=running_s, reverse=True)[:most_threads]
+    rows = [
+        ThreadRow(name=names[thread], cells=_states(timeline, state_tracks[thread], sampled_edges))
+        for thread in sorted(busiest)
+    ]
+    return Picture(
+        edges_s=reported_edges.tolist(),
+        lanes=rows,
+        rates=_rates(timeline, sampled_edges, cell_lengths=np.diff(reported_edges)),
+        hidden=len(state_tracks) - len(rows),
     )
-    return Picture(shown.tolist(), lanes, rates, len(by_thread) - len(lanes))
+
+
+def _states(timeline: AlignedTimeline, tracks: list[Track], edges: Amounts) -> list[str]:
+    """Return the state in which one thread spent most of each cell."""
+    import numpy as np
+
+    seconds = np.array([track.between(edges, timeline.stored.seconds) for track in tracks])
+    return [tracks[cell.argmax()].name if cell.max() > 0 else "" for cell in seconds.T]
+
+
+def _rates(timeline: AlignedTimeline, edges: Amounts, *, cell_lengths: Amounts) -> list[Rate]:
+    import numpy as np
+
+    calls = {track.name for track in timeline.stored.tracks if track.name.startswith(OCALL_PREFIX)}
+    # Only a program of Intel's SDK lists its enclaves, and it also makes calls into them.
+    title_of_calls = "ECALLs, OCALLs" if timeline.run.enclaves else "OCALLs"
+    faults = timeline.amounts(edges, "faults")
+    counts = {
+        title_of_calls: timeline.amounts(edges, *calls),
+        "traps": timeline.amounts(edges, "traps"),
+        "faults": faults,
+    }
+    rates = [
+        Rate(name=name, unit="/s", values=(events / cell_lengths).tolist())
+        for name, events in counts.items()
+    ]
+    # A page that is reloaded faults again, so the sum is capped at the memory that was in use.
+    peak_bytes = sum(timeline.run.peak_bytes.values()) or np.inf
+    touched = np.minimum(faults.cumsum() * PAGE_BYTES, peak_bytes)
+    return [*rates, Rate(name="memory touched", unit="B", values=touched.tolist())]

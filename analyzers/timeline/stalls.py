@@ -1,4 +1,8 @@
-"""Functions that take a thread over now and then, and are absent in between."""
+"""Finds stalls: functions that take a thread over now and then, and are absent in between.
+
+A periodic checkpoint is an example. Each time that such a function runs is an episode. All times are
+on the clock of the run whose stacks were sampled.
+"""
 
 from __future__ import annotations
 
@@ -6,112 +10,182 @@ import bisect
 import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from ...core.timeline import FINEST_S, RUNNING, TICKS
-from ..runtimes.course import AlignedTimeline
-from .activity import FunctionActivity, Weighted, total_s
+from ..runtimes.aligned_timeline import AlignedTimeline
+from .activity import FunctionActivity, TimedTrack, total_s
 
-_SHORTEST_S, _SHORTEST_ALONE_S = 0.02, 0.1
-_GAP_S = 2.5 * FINEST_S  # a tick or two may be missed within one
-# It holds a thread for this share of an episode, and has this share of its time in such episodes.
-_HOLDS, _MOSTLY = 0.5, 0.75
-# What takes more of the run is the work itself, or a phase of it.
-_MOST_SHARE, _MOST_SHARE_ALONE = 0.35, 0.04
+_SHORTEST_EPISODE_S = 0.02
+# An episode that does not recur must last this long to be a stall.
+_SHORTEST_SINGLE_EPISODE_S = 0.1
+# A tick or two may be missed within an episode, so a gap up to this length does not end it.
+_LONGEST_GAP_S = 2.5 * FINEST_S
+# The function must hold a thread for this share of an episode.
+_HELD_SHARE = 0.5
+# The function must spend this share of its time in episodes.
+_SHARE_IN_EPISODES = 0.75
+# A function that takes a larger share of the work is the work itself, or a phase of it.
+_LARGEST_SHARE = 0.35
+_LARGEST_SHARE_OF_SINGLE_EPISODE = 0.04
 
 
-@dataclass(frozen=True)
-class Episodes:
+class Episode(NamedTuple):
+    start_s: float
+    length_s: float
+
+    @property
+    def end_s(self) -> float:
+        return self.start_s + self.length_s
+
+
+@dataclass(frozen=True, kw_only=True)
+class StallingFunction:
     function: str
-    spans: list[tuple[float, float]]  # each one's start, and its length
+    episodes: list[Episode]
 
     @property
     def length_s(self) -> float:
-        return statistics.median(length_s for _, length_s in self.spans)
+        """The median length of an episode."""
+        return statistics.median(episode.length_s for episode in self.episodes)
 
     @property
     def period_s(self) -> float | None:
-        gaps = [later[0] - one[0] for one, later in itertools.pairwise(self.spans)]
+        """The median time from the start of an episode to that of the next, if there are several."""
+        pairs = itertools.pairwise(self.episodes)
+        gaps = [later.start_s - earlier.start_s for earlier, later in pairs]
         return statistics.median(gaps) if gaps else None
 
-
-def _lost(course: AlignedTimeline) -> Callable[[float, float], float]:
-    """The time between two moments in which the program had work, and the machine ran none of it."""
-    import numpy as np
-
-    edges = course.edges(0, course.timeline.seconds, 0)
-    wanted = np.minimum(course.amounts(edges, *RUNNING, "runnable"), np.diff(edges))
-    ticks = course.amounts(edges, *TICKS)
-    so_far = np.concatenate([[0], (wanted * (ticks == 0)).cumsum()])
-    return lambda *moments_s: float(np.diff(np.interp(moments_s, edges, so_far))[0])
+    def between(self, start_s: float, end_s: float) -> StallingFunction:
+        """Return the same function with only the episodes that reach into this period."""
+        episodes = [e for e in self.episodes if start_s <= e.end_s and e.start_s < end_s]
+        return StallingFunction(function=self.function, episodes=episodes)
 
 
-def _spans(
-    weighted: Weighted, lost_s: Callable[[float, float], float]
-) -> list[tuple[float, float]]:
-    def follows(last_s: float, start_s: float) -> bool:
-        gap_s = start_s - last_s  # most are 0, and need no looking up
-        return gap_s < _GAP_S or gap_s - lost_s(last_s, start_s) < _GAP_S
+class _TimeWithoutCore:
+    """Measures the time in which the program had work to do, and the machine ran none of it."""
 
-    cells: dict[tuple[float, float], float] = defaultdict(float)
-    for track, each in weighted:
+    def __init__(self, timeline: AlignedTimeline) -> None:
+        self._edges = timeline.edges(0, timeline.stored.seconds)
+        wanted = timeline.amounts(self._edges, *RUNNING, "runnable")
+        wanted = np.minimum(wanted, np.diff(self._edges))
+        lost = np.where(timeline.amounts(self._edges, *TICKS) == 0, wanted, 0)
+        self._lost_so_far = np.concatenate([[0], lost.cumsum()])
+
+    def between(self, start_s: float, end_s: float) -> float:
+        at_start, at_end = np.interp([start_s, end_s], self._edges, self._lost_so_far)
+        return float(at_end - at_start)
+
+
+@dataclass(kw_only=True)
+class _Burst:
+    """Neighbouring steps of the timeline in which a function ran."""
+
+    start_s: float
+    end_s: float
+    # The function's own seconds within the burst.
+    seconds: float
+    # The length of the longest step, by which the burst's bounds may be off.
+    longest_step_s: float
+
+
+def find(activity: FunctionActivity, work: tuple[float, float]) -> list[StallingFunction]:
+    """Return the stalls within the period of work, with the one that takes most time first.
+
+    A function that is called only by other stalls is left out, since it is part of them.
+    """
+    start_s, end_s = work
+    without_core = _TimeWithoutCore(activity.timeline)
+    seconds = {name: total_s(tracks) for name, tracks in activity.functions.items()}
+
+    stalls: dict[str, StallingFunction] = {}
+    for name in sorted(seconds, key=lambda name: seconds[name]):
+        if not _SHORTEST_EPISODE_S <= seconds[name] <= _LARGEST_SHARE * (end_s - start_s):
+            continue
+        episodes = _episodes(activity.functions[name], without_core)
+        candidate = StallingFunction(function=name, episodes=episodes).between(start_s, end_s)
+        in_episodes_s = sum(episode.length_s for episode in candidate.episodes)
+        if in_episodes_s < _SHARE_IN_EPISODES * seconds[name]:
+            continue
+        if len(candidate.episodes) == 1 and not _is_single_stall(candidate.episodes[0], work):
+            continue
+        if not _is_interrupted_work(candidate, stalls.values()):
+            stalls[name] = candidate
+
+    outermost = []
+    for name, stall in stalls.items():
+        callers = activity.callers[name] - {name}
+        if not callers or not callers <= stalls.keys():
+            outermost.append(stall)
+    return sorted(outermost, key=lambda stall: -stall.length_s * len(stall.episodes))
+
+
+def _episodes(tracks: list[TimedTrack], without_core: _TimeWithoutCore) -> list[Episode]:
+    """Return the periods in which the function with these tracks held a thread."""
+    episodes = []
+    for burst in _bursts(tracks, without_core):
+        if burst.seconds < _SHORTEST_EPISODE_S:
+            continue
+        length_s = burst.end_s - burst.start_s
+        lost_s = without_core.between(burst.start_s, burst.end_s)
+        if burst.seconds >= _HELD_SHARE * (length_s - burst.longest_step_s - lost_s):
+            episodes.append(Episode(start_s=burst.start_s, length_s=min(burst.seconds, length_s)))
+    return episodes
+
+
+def _bursts(tracks: list[TimedTrack], without_core: _TimeWithoutCore) -> list[_Burst]:
+    seconds_by_step: dict[tuple[float, float], float] = defaultdict(float)
+    for track, unit_s in tracks:
         for step, amount in zip(track.steps, track.amounts, strict=True):
-            cells[step * track.step_s, (step + 1) * track.step_s] += amount * each
-    runs: list[list[float]] = []  # start, end, seconds, and the coarsest step
-    for (start_s, end_s), seconds in sorted(cells.items()):
-        if runs and follows(runs[-1][1], start_s):
-            first_s, last_s, so_far_s, step_s = runs[-1]
-            runs[-1] = [
-                first_s,
-                max(last_s, end_s),
-                so_far_s + seconds,
-                max(step_s, end_s - start_s),
-            ]
+            seconds_by_step[step * track.step_s, (step + 1) * track.step_s] += amount * unit_s
+
+    def continues(burst: _Burst, start_s: float) -> bool:
+        gap_s = start_s - burst.end_s
+        # Most gaps are 0, and need no look at the time without a core.
+        if gap_s < _LONGEST_GAP_S:
+            return True
+        return gap_s - without_core.between(burst.end_s, start_s) < _LONGEST_GAP_S
+
+    bursts: list[_Burst] = []
+    for (start_s, end_s), seconds in sorted(seconds_by_step.items()):
+        step_s = end_s - start_s
+        if bursts and continues(bursts[-1], start_s):
+            burst = bursts[-1]
+            burst.end_s = max(burst.end_s, end_s)
+            burst.seconds += seconds
+            burst.longest_step_s = max(burst.longest_step_s, step_s)
         else:
-            runs.append([start_s, end_s, seconds, end_s - start_s])
-    return [
-        (start_s, min(seconds, end_s - start_s))
-        for start_s, end_s, seconds, step_s in runs
-        if seconds >= _SHORTEST_S
-        and seconds >= _HOLDS * (end_s - start_s - step_s - lost_s(start_s, end_s))
-    ]
+            bursts.append(
+                _Burst(start_s=start_s, end_s=end_s, seconds=seconds, longest_step_s=step_s)
+            )
+    return bursts
 
 
-def _is_only_interrupted(one: Episodes, stalls: Iterable[Episodes]) -> bool:
-    """If mostly stalls lie between its episodes, it is the work that they interrupt."""
-    taken = sorted(span for stall in stalls for span in stall.spans)
-    starts, gaps = [start_s for start_s, _ in taken], list(itertools.pairwise(one.spans))
+def _is_single_stall(episode: Episode, work: tuple[float, float]) -> bool:
+    """Tell whether an episode that does not recur is a stall.
+
+    What happens once at either end of the work is setting up, or tidying up.
+    """
+    start_s, end_s = work
+    margin_s = _LARGEST_SHARE_OF_SINGLE_EPISODE * (end_s - start_s)
+    is_midway = start_s + margin_s < episode.start_s and episode.end_s < end_s - margin_s
+    return is_midway and _SHORTEST_SINGLE_EPISODE_S <= episode.length_s <= margin_s
+
+
+def _is_interrupted_work(candidate: StallingFunction, stalls: Iterable[StallingFunction]) -> bool:
+    """Tell whether other stalls fill most gaps between the episodes, and so merely interrupt it."""
+    others = sorted(episode for stall in stalls for episode in stall.episodes)
+    starts = [episode.start_s for episode in others]
+    gaps = list(itertools.pairwise(candidate.episodes))
     filled = 0
-    for (start_s, length_s), (next_s, _) in gaps:
-        end_s = start_s + length_s
-        first, last = (bisect.bisect(starts, at_s - FINEST_S) for at_s in (end_s, next_s))
-        filled += any(seconds >= _HOLDS * (next_s - end_s) for _, seconds in taken[first:last])
-    return filled > _HOLDS * len(gaps)
-
-
-def find(activity: FunctionActivity, start_s: float, end_s: float) -> list[Episodes]:
-    """The longest first. Of a function and those that only it calls, the function is named."""
-    found: dict[str, Episodes] = {}
-    work_s, lost_s = end_s - start_s, _lost(activity.course)
-    seconds = {name: total_s(weighted) for name, weighted in activity.functions.items()}
-    for name, whole_s in sorted(seconds.items(), key=lambda pair: pair[1]):
-        if not _SHORTEST_S <= whole_s <= _MOST_SHARE * work_s:
-            continue
-        spans = _spans(activity.functions[name], lost_s)
-        spans = [span for span in spans if start_s <= span[0] + span[1] and span[0] < end_s]
-        if sum(length_s for _, length_s in spans) < _MOSTLY * whole_s:
-            continue
-        (first_s, length_s), margin_s = spans[0], _MOST_SHARE_ALONE * work_s
-        # What happens once at either end is setting up, or tidying up.
-        is_midway = start_s + margin_s < first_s < end_s - margin_s - length_s
-        is_alone = is_midway and _SHORTEST_ALONE_S <= length_s <= margin_s
-        one = Episodes(name, spans)
-        if (len(spans) > 1 or is_alone) and not _is_only_interrupted(one, found.values()):
-            found[name] = one
-    outermost = (
-        one
-        for name, one in found.items()
-        if not (callers := activity.callers[name] - {name}) or not callers <= found.keys()
-    )
-    return sorted(outermost, key=lambda one: -one.length_s * len(one.spans))
+    for before, after in gaps:
+        first = bisect.bisect(starts, before.end_s - FINEST_S)
+        last = bisect.bisect(starts, after.start_s - FINEST_S)
+        gap_s = after.start_s - before.end_s
+        if any(other.length_s >= _HELD_SHARE * gap_s for other in others[first:last]):
+            filled += 1
+    return filled > _HELD_SHARE * len(gaps)

@@ -1,7 +1,12 @@
-"""Where each thread was when a run had to be stopped."""
+"""Says where each thread was when a run had to be stopped.
+
+Threads with the same stack make one group. A group is described by the innermost function of the
+user's, and by as many further frames as it takes to tell it from the other groups.
+"""
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,43 +21,73 @@ from ..observations.tags import Symbols
 from ..result import Stuck
 from ..runtimes.model import RuntimeModel
 
-State = Literal["running", "blocked"]
+_State = Literal["running", "blocked"]
 
-_STATE_OF_PROFILE: dict[EvidenceKind, State] = {"time": "running", "calls": "blocked"}
+_STATE_OF_PROFILE: dict[EvidenceKind, _State] = {"time": "running", "calls": "blocked"}
 _MOST_NAMED_THREADS = 4
+# These match the names of functions that take a mutex, and that wait for any lock or for a thread.
+_MUTEX_FUNCTION = re.compile("mutex_lock|rwlock")
+_WAITING_FUNCTION = re.compile("(?<!c)lock|join")
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class StuckThreads:
+    """A group's row in the report, with what else a verdict needs to know about the group."""
+
+    row: Stuck
+    # The place in the user's code, without the C library's call in which the threads are.
+    place: str
+    is_in_mutex: bool = False
+    waits_for_a_thread: bool = False
+
+
+@dataclass(kw_only=True)
 class _Group:
-    """Threads that have the same stack."""
-
     threads: int
     stack: list[str]
-    where: str
-    # The frames that `where` leaves out, in words: the callers of the user's function from the
-    # nearest outwards, and the functions that it called from the nearest inwards.
+    # The innermost function of the user's, and the C library's function that it called, if any.
+    function: str
+    library_call: str | None
+    place: str
+    # These phrases name the frames that `place` leaves out: the callers of the user's function from
+    # the nearest outwards, and the functions that it called from the nearest inwards.
     callers: list[str]
     callees: list[str]
 
+    @property
+    def where(self) -> str:
+        if self.library_call:
+            return f"{self.library_call}, from {self.place}"
+        return self.place
 
-def find(model: RuntimeModel) -> list[Stuck]:
-    """Return a row for each distinct stack, with a text that tells it from the other rows."""
-    rows = []
+    def is_in(self, pattern: re.Pattern[str]) -> bool:
+        return any(pattern.search(name) for name in (self.function, self.library_call or ""))
+
+
+def find(model: RuntimeModel) -> list[StuckThreads]:
+    """Return a group for each distinct stack."""
+    groups = []
     for kind, state in _STATE_OF_PROFILE.items():
         profile = model.span.whole_profile(kind)
-        if not profile or not profile.stuck:
-            continue
-        groups = _group_by_stack(profile, model.symbols)
-        _tell_apart(groups)
-        # A terminal shows only the first rows, and idle workers must not push a deadlock out.
-        groups.sort(key=lambda group: not is_in_mutex(group.where))
-        rows += [Stuck(state, group.threads, group.where, group.stack) for group in groups]
-    return [*rows, *_from_imported_trace(model)]
+        if profile and profile.stuck:
+            groups += _from_profile(profile, state, model.symbols)
+    return [*groups, *_from_imported_trace(model)]
 
 
-def is_in_mutex(where: str) -> bool:
-    """Tell whether the text of a row names one of the C library's calls that take a lock."""
-    return "mutex_lock" in where or "rwlock" in where
+def _from_profile(profile: Profile, state: _State, symbols: Symbols) -> list[StuckThreads]:
+    groups = _group_by_stack(profile, symbols)
+    _tell_apart(groups)
+    # A terminal shows only the first rows, and idle workers must not push a deadlock out.
+    groups.sort(key=lambda group: not group.is_in(_MUTEX_FUNCTION))
+    return [
+        StuckThreads(
+            row=Stuck(state=state, threads=group.threads, where=group.where, stack=group.stack),
+            place=group.place,
+            is_in_mutex=group.is_in(_MUTEX_FUNCTION),
+            waits_for_a_thread=group.is_in(_WAITING_FUNCTION),
+        )
+        for group in groups
+    ]
 
 
 def _group_by_stack(profile: Profile, symbols: Symbols) -> list[_Group]:
@@ -74,13 +109,15 @@ def _describe(frames: tuple[Frame, ...], users_frame: Frame) -> _Group:
     # A recursive function is in the stack several times, and the thread is in the innermost call.
     position = max(index for index, frame in enumerate(frames) if frame == users_frame)
     callees = frames[position + 1 :]
-    where = place(users_frame)
+    library_call = None
     if callees and callees[0].module.startswith("libc.so"):
-        where = f"{callees[0].function}, from {where}"
+        library_call = callees[0].function
     return _Group(
         threads=0,
         stack=[frame.function for frame in frames],
-        where=where,
+        function=users_frame.function,
+        library_call=library_call,
+        place=place(users_frame),
         callers=[f"called by {place(frame)}" for frame in reversed(frames[:position])],
         callees=[f"down in {place(frame)}" for frame in callees],
     )
@@ -108,11 +145,11 @@ def _add_if_different(groups: list[_Group], phrases: list[list[str]]) -> None:
     if all(phrase == phrases[0] for phrase in phrases):
         return
     for group, phrase in zip(groups, phrases, strict=True):
-        group.where = ", ".join([group.where, *phrase])
+        group.place = ", ".join([group.place, *phrase])
 
 
-def _from_imported_trace(model: RuntimeModel) -> Iterator[Stuck]:
-    """A trace log has no stacks. It shows only the call in which each thread is at its end."""
+def _from_imported_trace(model: RuntimeModel) -> Iterator[StuckThreads]:
+    """Group threads by the system call in which each is where a log ends. A log has no stacks."""
     logs = [run.log for run in model.span.runs if run.log.waiting]
     if evidence.runs_were_watched(model.facts) or not logs:
         return
@@ -123,4 +160,6 @@ def _from_imported_trace(model: RuntimeModel) -> Iterator[Stuck]:
         names = threads[:_MOST_NAMED_THREADS]
         if len(threads) > _MOST_NAMED_THREADS:
             names.append("...")
-        yield Stuck("blocked", len(threads), f"{call} ({', '.join(names)})", [call])
+        where = f"{call} ({', '.join(names)})"
+        row = Stuck(state="blocked", threads=len(threads), where=where, stack=[call])
+        yield StuckThreads(row=row, place=where)

@@ -1,42 +1,68 @@
-"""The table of threads."""
+"""Makes the table of threads: each one's name, and the seconds that it spent in each state."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from ...core.stacks import GRAMINE_OWNERS
-from ...core.timeline import BLOCKED, STATES
+from ...core.timeline import BLOCKED, STATES, Thread
 from ..observations.observed import Observations
+from ..observations.samples import Samples
 from ..result import ThreadTimes
-from ..runtimes.course import AlignedTimeline
+from ..runtimes.aligned_timeline import AlignedTimeline
 
 
-def _names(course: AlignedTimeline, seen: Observations) -> Iterator[str]:
-    """After the outermost function of the user's in one of its ticks, or else in its longest wait."""
-    ticked = {row.index: row for row in seen.stacks.time if course.has("time")}
-    called = {row.index: row for row in seen.stacks.calls if course.has("calls")}
-    by_length = sorted(course.timeline.named("waiting"), key=lambda track: track.total)
-    waited = {track.thread: called.get(track.stack) for track in by_length}
-    pids = list(dict.fromkeys(thread.pid for thread in course.timeline.threads))
-    for number, thread in enumerate(course.timeline.threads):
-        rows = list(filter(None, (ticked.get(thread.stack), waited.get(number))))
-        what = next((row.users_frames[0].function for row in rows if row.users_frames), "")
-        frames = (frame for row in rows for frame in row.frames)
-        if rows and thread.slot > 1 and all(frame.owner in GRAMINE_OWNERS for frame in frames):
-            what = "Gramine"
-        process = f" of process {pids.index(thread.pid) + 1}" * (len(pids) > 1)
-        yield f"thread {number + 1}{process}" + f" ({what})" * bool(what)
-
-
-def times(course: AlignedTimeline, seen: Observations) -> list[ThreadTimes]:
-    sums: dict[tuple[int, str], float] = defaultdict(float)
-    for track in course.timeline.named(*STATES):
-        sums[track.thread, track.name] += course.within(track, *course.work)
+def times(
+    timeline: AlignedTimeline, observations: Observations, period: tuple[float, float]
+) -> list[ThreadTimes]:
+    """Return a row for each thread. The period is on the clock of the sampled run."""
+    seconds: dict[tuple[int, str], float] = defaultdict(float)
+    for track in timeline.stored.named(*STATES):
+        seconds[track.thread, track.name] += timeline.amount_within(track, period)
     return [
         ThreadTimes(
-            *(name, sums[thread, "inside"], sums[thread, "host"]),
-            *(sum(sums[thread, state] for state in BLOCKED), sums[thread, "runnable"]),
+            name=name,
+            inside_s=seconds[thread, "inside"],
+            host_s=seconds[thread, "host"],
+            blocked_s=sum(seconds[thread, state] for state in BLOCKED),
+            runnable_s=seconds[thread, "runnable"],
         )
-        for thread, name in enumerate(_names(course, seen))
+        for thread, name in enumerate(_names(timeline, observations))
     ]
+
+
+def _names(timeline: AlignedTimeline, observations: Observations) -> list[str]:
+    """Return names such as "thread 2 of process 1 (worker)"."""
+    tick_stacks = {}
+    if timeline.has_stacks("time"):
+        tick_stacks = {row.index: row for row in observations.stacks.time}
+    call_stacks = {}
+    if timeline.has_stacks("calls"):
+        call_stacks = {row.index: row for row in observations.stacks.calls}
+    # Later entries replace earlier ones, so each thread is left with its longest wait.
+    waits = sorted(timeline.stored.named("waiting"), key=lambda track: track.total)
+    longest_waits = {track.thread: call_stacks.get(track.stack) for track in waits}
+
+    pids = list(dict.fromkeys(thread.pid for thread in timeline.stored.threads))
+    names = []
+    for index, thread in enumerate(timeline.stored.threads):
+        name = f"thread {index + 1}"
+        if len(pids) > 1:
+            name += f" of process {pids.index(thread.pid) + 1}"
+        stacks = [row for row in (tick_stacks.get(thread.stack), longest_waits.get(index)) if row]
+        if role := _role(thread, stacks):
+            name += f" ({role})"
+        names.append(name)
+    return names
+
+
+def _role(thread: Thread, stacks: list[Samples]) -> str | None:
+    """Return the outermost function of the user's in a thread's stacks, or "Gramine" for a helper."""
+    frames = [frame for row in stacks for frame in row.frames]
+    # The first slot holds the main thread, even if it was only ever seen in Gramine's code.
+    if frames and thread.slot > 1 and all(frame.owner in GRAMINE_OWNERS for frame in frames):
+        return "Gramine"
+    for row in stacks:
+        if row.users_frames:
+            return row.users_frames[0].function
+    return None

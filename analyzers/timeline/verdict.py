@@ -1,4 +1,9 @@
-"""Whether a program that had not ended was slow, or stuck."""
+"""Judges whether a program that had not ended was slow or stuck.
+
+When `sgxprof record` stops a run, it stores an *ending*: each thread's state, its recent share of a
+CPU, and the time since its last OCALL (a call from the enclave to the host). The verdict rests on
+that, on the threads' last stacks, and on the runtime's log.
+"""
 
 from __future__ import annotations
 
@@ -8,97 +13,132 @@ from ...core.timeline import Ending, ThreadEnd
 from ...core.units import counted, format_size, format_time
 from ..causes import epc_paging
 from ..observations.observed import Observations
-from ..result import Cause, Stuck, Verdict
-from ..runtimes.course import IDLE_SHARE
-from .stuck import is_in_mutex
+from ..result import Cause, Verdict
+from ..runtimes.aligned_timeline import IDLE_SHARE
+from .stuck import StuckThreads
 
-# Nothing has happened for this long, or in a shorter run for this share of it.
-_QUIET_S, _QUIET_SHARE = 1.0, 0.5
-_BUSY_SHARE = 0.3  # of a core, which a thread keeps even on a crowded machine
+# A thread is quiet if it made no OCALL for this long, or for this share of a shorter run.
+_QUIET_S = 1.0
+_QUIET_SHARE = 0.5
+# A thread with this share of a core is at work.
+_WORKING_SHARE = 2 * IDLE_SHARE
+# A spinning thread keeps this share of a core, even on a crowded machine.
+_SPINNING_SHARE = 0.3
+# A program is said to be paging if that takes this share of its time.
 _PAGING_SHARE = 0.5
 _MOST_PLACES = 3
 
 
-def _building(ending: Ending, seen: Observations) -> Verdict:
-    size = f" of {format_size(seen.enclave.size_bytes)}" if seen.enclave.size_bytes else ""
-    done = f", and is about {ending.built_share:.0%} done" if ending.built_share else ""
-    return Verdict(
-        "building",
-        f"Still building: the program has not started. Gramine is adding the pages of an enclave{size}"
-        f"{done}. Wait for it, or lower sgx.enclave_size.",
-    )
-
-
-def _where(stuck: list[Stuck], state: str) -> str:
-    places = [one.where.rpartition(", from ")[2] for one in stuck if one.state == state]
-    if len(places) > _MOST_PLACES:
-        places[_MOST_PLACES:] = [counted(len(places) - _MOST_PLACES, "other place")]
-    return f" in {' and '.join(places)}" if places else ""
-
-
-def _spinning(threads: list[ThreadEnd], quiet_s: float, stuck: list[Stuck]) -> Verdict | None:
-    """Without a look at the registers, a long computation is the same."""
-    if any(one.quiet_s < quiet_s or one.cpu_share < _BUSY_SHARE for one in threads):
+def judge(
+    observations: Observations,
+    *,
+    causes: list[Cause],
+    stuck: list[StuckThreads],
+    logged: Callable[[str], int],
+) -> Verdict | None:
+    """Return the verdict, or None if no run has an ending. `logged` counts messages of a kind."""
+    ending = _best_ending(observations)
+    if not ending:
         return None
-    count, least_s = counted(len(threads), "thread"), min(one.quiet_s for one in threads)
-    if all(one.unmoved_s is None for one in threads):
+    if ending.age_s is None:
+        return _still_building(ending, observations)
+
+    quiet_s = min(_QUIET_S, _QUIET_SHARE * ending.age_s)
+    working = [thread for thread in ending.threads if thread.cpu_share >= _WORKING_SHARE]
+    locked = [
+        thread
+        for thread in ending.threads
+        if thread.state == "lock" and thread not in working and thread.quiet_s >= quiet_s
+    ]
+    spinning = _spinning(working, quiet_s, stuck) if working else None
+
+    if spinning or not working:
+        if logged("out_of_memory"):
+            text = "Out of memory: Gramine had no more. Raise sgx.enclave_size."
+            return Verdict(state="out_of_memory", text=text)
+        if logged("no_thread_slot"):
+            text = "Out of threads: Gramine had no slot for a new one. Raise sgx.max_threads."
+            return Verdict(state="out_of_threads", text=text)
+        if locked and ending.has_free_slot is False:
+            text = "Out of threads: every slot is in use, and nothing runs. Raise sgx.max_threads."
+            return Verdict(state="out_of_threads", text=text)
+
+    paging_s = sum(cause.seconds for cause in causes if cause.id == epc_paging.ID)
+    if observations.wall and paging_s >= _PAGING_SHARE * observations.wall.value:
+        text = "Paging: it is working, but mostly waits for pages to be reloaded."
+        return Verdict(state="paging", text=text)
+    if spinning:
+        return spinning
+    if working:
+        text = "Working: it is slow, or has much to do, but is not stuck."
+        return Verdict(state="working", text=text)
+    return _blocked(ending, locked, stuck)
+
+
+def _best_ending(observations: Observations) -> Ending | None:
+    """Prefer the ending of the run that sampled stacks, since it could read the registers too."""
+    endings = [run.ending for run in observations.runs.all if run.ending]
+    for ending in endings:
+        if any(thread.unmoved_s is not None for thread in ending.threads):
+            return ending
+    return endings[0] if endings else None
+
+
+def _still_building(ending: Ending, observations: Observations) -> Verdict:
+    text = "Still building: the program has not started. Gramine is adding the pages of an enclave"
+    if observations.enclave.size_bytes:
+        text += f" of {format_size(observations.enclave.size_bytes)}"
+    if ending.built_share:
+        text += f", and is about {ending.built_share:.0%} done"
+    return Verdict(state="building", text=f"{text}. Wait for it, or lower sgx.enclave_size.")
+
+
+def _spinning(
+    working: list[ThreadEnd], quiet_s: float, stuck: list[StuckThreads]
+) -> Verdict | None:
+    """Return a verdict if all working threads run without getting anywhere."""
+    if any(thread.quiet_s < quiet_s or thread.cpu_share < _SPINNING_SHARE for thread in working):
+        return None
+    threads = counted(len(working), "thread")
+    if all(thread.unmoved_s is None for thread in working):
+        shortest_s = min(thread.quiet_s for thread in working)
         text = (
-            f"Spinning, or in a long computation: {count} ran for {format_time(least_s)} without an "
-            "OCALL. Only the stacks of a debug enclave can tell which."
+            f"Spinning, or in a long computation: {threads} ran for {format_time(shortest_s)} "
+            "without an OCALL. Only the stacks of a debug enclave can tell which."
         )
-        return Verdict("spinning", text)
-    if all((one.unmoved_s or 0) >= quiet_s for one in threads):
-        text = f"Spinning: {count} kept running{_where(stuck, 'running')}, and no register changed."
-        return Verdict("spinning", text)
+        return Verdict(state="spinning", text=text)
+    if all((thread.unmoved_s or 0) >= quiet_s for thread in working):
+        places = _places([group for group in stuck if group.row.state == "running"])
+        text = f"Spinning: {threads} kept running{places}, and no register changed."
+        return Verdict(state="spinning", text=text)
     return None
 
 
-def judge(
-    seen: Observations, causes: list[Cause], stuck: list[Stuck], logged: Callable[[str], int]
-) -> Verdict | None:
-    endings = [run.ending for run in seen.runs.all if run.ending]
-    # That of the run with the stacks knows most.
-    readable = (one for one in endings if any(t.unmoved_s is not None for t in one.threads))
-    if not (ending := next(readable, next(iter(endings), None))):
-        return None
-    if ending.age_s is None:
-        return _building(ending, seen)
-    quiet_s = min(_QUIET_S, _QUIET_SHARE * ending.age_s)
-    busy = [one for one in ending.threads if one.cpu_share >= 2 * IDLE_SHARE]
-    still = [one for one in ending.threads if one not in busy and one.quiet_s >= quiet_s]
-    locked, reading = ([one for one in still if one.state == state] for state in ("lock", "io"))
-    paging_s = next((cause.seconds for cause in causes if cause.id == epc_paging.ID), 0)
-    spinning = _spinning(busy, quiet_s, stuck) if busy else None
+def _blocked(ending: Ending, locked: list[ThreadEnd], stuck: list[StuckThreads]) -> Verdict:
+    """Return the verdict on a program of which no thread is at work."""
+    waits_for_input = any(thread.state == "io" for thread in ending.threads)
+    # Idle workers also wait without a time limit, so beside input it takes a mutex to be a deadlock.
+    if locked and (not waits_for_input or any(group.is_in_mutex for group in stuck)):
+        shortest_s = min(thread.quiet_s for thread in locked)
+        places = _places(
+            [group for group in stuck if group.row.state == "blocked" and group.waits_for_a_thread]
+        )
+        text = (
+            f"Deadlocked: {counted(len(locked), 'thread')} waited for {format_time(shortest_s)} or "
+            f"more without a time limit{places}, and none is at work."
+        )
+        return Verdict(state="deadlocked", text=text)
+    if waits_for_input:
+        text = "Waiting for input: no thread has anything else to do."
+        return Verdict(state="waiting_for_input", text=text)
+    return Verdict(state="sleeping", text="Sleeping: every thread is waiting for a time to pass.")
 
-    if (spinning or not busy) and logged("out_of_memory"):
-        return Verdict(
-            "out_of_memory", "Out of memory: Gramine had no more. Raise sgx.enclave_size."
-        )
-    if (spinning or not busy) and (
-        logged("no_thread_slot") or (locked and ending.has_free_slot is False)
-    ):
-        how = (
-            "Gramine had no slot for a new one"
-            if logged("no_thread_slot")
-            else "every slot is in use, and nothing runs"
-        )
-        return Verdict("out_of_threads", f"Out of threads: {how}. Raise sgx.max_threads.")
-    if seen.wall and paging_s >= _PAGING_SHARE * seen.wall.value:
-        return Verdict(
-            "paging", "Paging: it is working, but mostly waits for pages to be reloaded."
-        )
-    if busy:
-        return spinning or Verdict(
-            "working", "Working: it is slow, or has much to do, but is not stuck."
-        )
-    in_mutex = any(is_in_mutex(row.where) for row in stuck)
-    if locked and (in_mutex or not any(one.state == "io" for one in ending.threads)):
-        return Verdict(
-            "deadlocked",
-            f"Deadlocked: {counted(len(locked), 'thread')} waited for "
-            f"{format_time(min(one.quiet_s for one in locked))} or more without a time limit"
-            f"{_where([one for one in stuck if 'lock' in one.where], 'blocked')}, and none is at work.",
-        )
-    if reading or any(one.state == "io" for one in ending.threads):
-        return Verdict("waiting_for_input", "Waiting for input: no thread has anything else to do.")
-    return Verdict("sleeping", "Sleeping: every thread is waiting for a time to pass.")
+
+def _places(groups: list[StuckThreads]) -> str:
+    """Return a phrase such as " in debit (bank.c:12) and credit (bank.c:20)", or nothing."""
+    if not groups:
+        return ""
+    places = [group.place for group in groups[:_MOST_PLACES]]
+    if len(groups) > _MOST_PLACES:
+        places.append(counted(len(groups) - _MOST_PLACES, "other place"))
+    return f" in {' and '.join(places)}"

@@ -1,129 +1,222 @@
-"""What the working threads waited for. A thread that waits for work is no finding."""
+"""Finds what the working threads waited for, and how many of them ran at once.
+
+A thread waits in an OCALL, which is a call from the enclave to the host. A worker is a thread that
+runs for more than a sliver of the time. The other threads only wait for work, which is no finding.
+Periods are on the clock of the run whose stacks were sampled.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from ...core.timeline import BLOCKED, RUNNING, Track
+from ...core.timeline import RUNNING, Track
 from ...core.units import format_time
 from ..budget import culprits
 from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
-from ..result import Advice, Concurrency, Wait
-from ..runtimes.course import AlignedTimeline
+from ..result import Advice, Concurrency, Culprit, Wait
+from ..runtimes.aligned_timeline import AlignedTimeline
 
-Kind = Literal["lock", "sleep", "io"]
+if TYPE_CHECKING:
+    from numpy import bool_
+    from numpy.typing import NDArray
 
-_SLEEPS = (35, 230)  # nanosleep and clock_nanosleep
-_FUTEX = 202
+    from ..runtimes.aligned_timeline import Amounts
+
+WaitKind = Literal["lock", "sleep", "io"]
+_WAIT_KINDS: tuple[WaitKind, ...] = ("lock", "sleep", "io")
+
+# These are the numbers of the system calls nanosleep and clock_nanosleep, and of futex.
+_SLEEP_SYSCALLS = (35, 230)
+_FUTEX_SYSCALL = 202
 _CELL_S = 0.1
-_SHORTEST_S = 0.005
-# A lock holds the threads back if they wait for it for this share of the time that they run.
-_CONTENDED = 0.25
-_SERIAL_THREADS, _SERIAL_SHARE = 1.25, 0.25
+_SHORTEST_LISTED_S = 0.005
+# Locks or a lack of cores hold threads back if they wait for this share of the time that they run.
+_CONTENDED_SHARE = 0.25
+# A cell of time is serial if fewer threads than this run in it at once.
+_SERIAL_THREADS = 1.25
+# Serial work holds the threads back if it has this share of the cells.
+_SERIAL_SHARE = 0.25
 
 
-def kind_of(row: Samples) -> Kind | None:
-    """None for a wait for another thread's work: on a condition, a barrier or a thread's end."""
+def kind_of(row: Samples) -> WaitKind | None:
+    """Return what the OCALL with this stack waits for.
+
+    None stands for a wait for another thread's work: on a condition, a barrier or a thread's end.
+    """
     if not row.blamed or row.is_starting or row.has(Tag.THREADS | Tag.FORKING):
         return None
     if row.ocall != "futex":
         return "io"
-    if row.stack.syscall in _SLEEPS:
+    if row.stack.syscall in _SLEEP_SYSCALLS:
         return "sleep"
-    # The LibOS's own locks wait on an event, and not as a thread that a signal can wake.
-    is_gramines = row.has(Tag.EVENT) and not row.has(Tag.THREAD_WAITING)
-    return "lock" if is_gramines or (row.stack.syscall == _FUTEX and row.has(Tag.MUTEX)) else None
+    # Gramine's own locks wait on an event, and not as a thread that a signal can wake.
+    if row.has(Tag.EVENT) and not row.has(Tag.THREAD_WAITING):
+        return "lock"
+    if row.stack.syscall == _FUTEX_SYSCALL and row.has(Tag.MUTEX):
+        return "lock"
+    return None
 
 
-def of_workers(course: AlignedTimeline, row: Samples) -> list[Track]:
-    tracks = course.tracks_of("waiting", row)
+def tracks_of_workers(timeline: AlignedTimeline, row: Samples) -> list[Track]:
+    """Return the seconds over time for which each worker waited in this stack."""
+    tracks = timeline.tracks_of("waiting", row)
     kind = kind_of(row) if tracks else None
+    if not kind:
+        return []
+    if kind == "lock":
+        # A thread that wants a lock has work to do, however little it gets to run.
+        return tracks
+    return [track for track in tracks if track.thread in timeline.workers]
+
+
+def find(
+    timeline: AlignedTimeline, observations: Observations, period: tuple[float, float]
+) -> list[Wait]:
+    """Return the waits in the period, in seconds of all threads together, with the longest first."""
+    if timeline.has_stacks("calls"):
+        waits = _from_stacks(timeline, observations.stacks.calls, period)
+    else:
+        waits = _from_states(timeline, period)
+    without_core_s = sum(
+        timeline.amount_within(track, period)
+        for track in timeline.stored.named("runnable")
+        if track.thread in timeline.workers
+    )
+    waits.append(Wait(kind="cpu", seconds=without_core_s, culprits=[]))
+    listed = [wait for wait in waits if wait.seconds >= _SHORTEST_LISTED_S]
+    return sorted(listed, key=lambda wait: -wait.seconds)
+
+
+def _from_stacks(
+    timeline: AlignedTimeline, rows: list[Samples], period: tuple[float, float]
+) -> list[Wait]:
+    stacks_by_kind: dict[WaitKind, list[tuple[Samples, float]]] = defaultdict(list)
+    for row in rows:
+        tracks = tracks_of_workers(timeline, row)
+        if tracks and (kind := kind_of(row)):
+            seconds = sum(timeline.amount_within(track, period) for track in tracks)
+            stacks_by_kind[kind].append((row, seconds))
     return [
-        track for track in tracks if kind == "lock" or (kind and track.thread in course.workers)
+        Wait(
+            kind=kind,
+            seconds=sum(seconds for _, seconds in stacks),
+            culprits=culprits.of_timed_calls(stacks),
+        )
+        for kind, stacks in stacks_by_kind.items()
     ]
 
 
-def _without_stacks(course: AlignedTimeline) -> dict[str, float]:
-    """A thread that also ran at about that time, or for which all others waited too."""
-    edges = course.edges(*course.work, _CELL_S)
-    timeline, sums = course.timeline, dict.fromkeys(BLOCKED, 0.0)
-    is_quiet = course.amounts(edges, *RUNNING) == 0
-    for thread in course.workers:
-        own = [track for track in timeline.tracks if track.thread == thread]
-        counts = is_quiet | (timeline.summed((t for t in own if t.name in RUNNING), edges) > 0)
-        for track in (track for track in own if track.name in BLOCKED):
-            sums[track.name] += float(track.between(edges, timeline.seconds)[counts].sum())
-    return sums
+def _from_states(timeline: AlignedTimeline, period: tuple[float, float]) -> list[Wait]:
+    """Tell waits from idleness without stacks.
 
+    A worker's blocked time counts if the worker also ran at about that time, or if no thread did.
+    """
+    import numpy as np
 
-def find(course: AlignedTimeline, seen: Observations) -> list[Wait]:
-    """In seconds of all threads together."""
-    parts: dict[Kind, list[tuple[Samples, float]]] = defaultdict(list)
-    for row in seen.stacks.calls if course.has("calls") else ():
-        if (tracks := of_workers(course, row)) and (kind := kind_of(row)):
-            parts[kind].append((row, sum(course.within(track, *course.work) for track in tracks)))
-    found = [
-        Wait(kind, sum(s for _, s in own), culprits.of_timed_calls(own))
-        for kind, own in parts.items()
-    ]
-    if not course.has("calls"):
-        sums, kinds = _without_stacks(course), list[Kind](("lock", "sleep", "io"))
-        found = [Wait(kind, sums[kind], []) for kind in kinds]
-    queued = (
-        track for track in course.timeline.named("runnable") if track.thread in course.workers
-    )
-    found.append(Wait("cpu", sum(course.within(track, *course.work) for track in queued), []))
-    return sorted(
-        (one for one in found if one.seconds >= _SHORTEST_S), key=lambda one: -one.seconds
-    )
+    stored = timeline.stored
+    # The cells are those of the whole run, so that the waits of periods add up to the run's.
+    edges = timeline.edges(0, stored.seconds, cell_s=_CELL_S)
+    start_s, end_s = period
+    edges_in_period = np.clip(edges, start_s, end_s)
+    nothing_ran = timeline.amounts(edges, *RUNNING) == 0
+    seconds = dict.fromkeys(_WAIT_KINDS, 0.0)
+    for thread in timeline.workers:
+        tracks = [track for track in stored.tracks if track.thread == thread]
+        ran = stored.summed((track for track in tracks if track.name in RUNNING), edges) > 0
+        for kind in _WAIT_KINDS:
+            blocked = stored.summed((t for t in tracks if t.name == kind), edges_in_period)
+            seconds[kind] += float(blocked[ran | nothing_ran].sum())
+    return [Wait(kind=kind, seconds=seconds[kind], culprits=[]) for kind in _WAIT_KINDS]
 
 
 def concurrency(
-    course: AlignedTimeline, seen: Observations, waits: list[Wait], work: tuple[float, float]
+    timeline: AlignedTimeline,
+    observations: Observations,
+    *,
+    waits: list[Wait],
+    period: tuple[float, float],
 ) -> Concurrency | None:
-    if (threads := len(course.working(*work))) < 2:
+    """Return how many threads ran at once in the period, or None unless several worked."""
+    threads = len(timeline.working_threads(period))
+    if threads < 2:
         return None
-    edges = course.edges(*work, _CELL_S)
-    cpu, at_once = course.amounts(edges, *RUNNING), course.at_once(edges)
-    if not (cpu_s := float(cpu.sum())):
+    start_s, end_s = period
+    edges = timeline.edges(start_s, end_s, cell_s=_CELL_S)
+    cpu_by_cell = timeline.amounts(edges, *RUNNING)
+    cpu_s = float(cpu_by_cell.sum())
+    if not cpu_s:
         return None
-    found = Concurrency(threads, cpu_s / float((cpu / at_once).sum()))
-    seconds = {one.kind: one for one in waits}
-    alone = (at_once < _SERIAL_THREADS) & (cpu > 0)
-    if (lock := seconds.get("lock")) and lock.seconds >= _CONTENDED * cpu_s:
-        found.held_back_by, found.culprit = "lock", next(iter(lock.culprits), None)
-    elif (queue := seconds.get("cpu")) and queue.seconds >= _CONTENDED * cpu_s:
-        found.held_back_by = "cores"
-    elif _SERIAL_SHARE <= alone.mean() < 1:
-        end_s = course.timeline.seconds
-        parts = [
-            (row, float(track.between(edges, end_s)[alone].sum()))
-            for row in (seen.stacks.time if course.has("time") else ())
-            for track in course.tracks_of("time", row)
-        ]
-        found.held_back_by, found.culprit = "serial", next(iter(culprits.of(parts)), None)
-    return found
+    threads_by_cell = timeline.threads_at_once(edges)
+    is_serial = (threads_by_cell < _SERIAL_THREADS) & (cpu_by_cell > 0)
+    long_waits = {wait.kind: wait for wait in waits if wait.seconds >= _CONTENDED_SHARE * cpu_s}
 
-
-def with_lock_first(
-    pieces: list[Advice], found: Concurrency | None, waits: list[Wait]
-) -> list[Advice]:
-    """While threads take turns, little else that is changed will show. How much of the work needs the
-    lock only the user knows, so no saving is promised."""
-    if not (found and found.held_back_by == "lock" and found.culprit):
-        return pieces
-    waited_s = next(one.seconds for one in waits if one.kind == "lock")
-    piece = Advice(
-        "contended_lock",
-        "transitions",
-        f"Hold the lock in {culprits.describe(found.culprit)} for less, or split it: of {found.threads} "
-        f"threads only {found.at_once:.1f} run at once. Each wait and each wake-up is an OCALL too.",
-        evidence=f"threads waited {format_time(waited_s)} for locks",
-        function=found.culprit.function,
+    held_back_by: Literal["lock", "serial", "cores"] | None = None
+    blamed: list[Culprit] = []
+    if "lock" in long_waits:
+        held_back_by = "lock"
+        blamed = long_waits["lock"].culprits
+    elif "cpu" in long_waits:
+        held_back_by = "cores"
+    elif _SERIAL_SHARE <= is_serial.mean() < 1:
+        held_back_by = "serial"
+        blamed = _serial_culprits(timeline, observations, edges=edges, is_serial=is_serial)
+    return Concurrency(
+        threads=threads,
+        at_once=cpu_s / float((cpu_by_cell / threads_by_cell).sum()),
+        held_back_by=held_back_by,
+        culprit=blamed[0] if blamed else None,
     )
-    rest = [one for one in pieces if (one.function, one.id) != (piece.function, "fewer_calls")]
-    first = [one for one in rest if one.error or one.id == "more_arenas"]
-    return [*first, piece, *(one for one in rest if one not in first)]
+
+
+def _serial_culprits(
+    timeline: AlignedTimeline,
+    observations: Observations,
+    *,
+    edges: Amounts,
+    is_serial: NDArray[bool_],
+) -> list[Culprit]:
+    """Return the functions that ran in the cells in which one thread worked alone."""
+    if not timeline.has_stacks("time"):
+        return []
+    return culprits.of(
+        (row, float(track.between(edges, timeline.stored.seconds)[is_serial].sum()))
+        for row in observations.stacks.time
+        for track in timeline.tracks_of("time", row)
+    )
+
+
+def with_lock_advice(
+    pieces: list[Advice], *, concurrency: Concurrency | None, waits: list[Wait]
+) -> list[Advice]:
+    """Return the advice, with a piece near its top on a lock that holds the threads back.
+
+    While threads take turns, little else that is changed will show. Only the user knows how much of
+    the work needs the lock, so no saving is promised.
+    """
+    if not concurrency or concurrency.held_back_by != "lock" or not concurrency.culprit:
+        return pieces
+    culprit = concurrency.culprit
+    waited_s = sum(wait.seconds for wait in waits if wait.kind == "lock")
+    on_the_lock = Advice(
+        id="contended_lock",
+        cause="transitions",
+        text=f"Hold the lock in {culprits.describe(culprit)} for less, or split it: of "
+        f"{concurrency.threads} threads only {concurrency.at_once:.1f} run at once. Each wait and "
+        "each wake-up is an OCALL too.",
+        evidence=f"threads waited {format_time(waited_s)} for locks",
+        function=culprit.function,
+    )
+    before = []
+    after = []
+    for piece in pieces:
+        if piece.id == "fewer_calls" and piece.function == culprit.function:
+            # Those calls are the waits for the lock.
+            continue
+        if piece.error or piece.id == "more_arenas":
+            before.append(piece)
+        else:
+            after.append(piece)
+    return [*before, on_the_lock, *after]

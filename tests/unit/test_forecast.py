@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
+from sgxprof.analyzers.explanation import build, side_by_side
 from sgxprof.analyzers.runtimes.gramine.forecast import port, template
 from sgxprof.analyzers.runtimes.split import Split
-from sgxprof.analyzers.story import build, side_by_side
 from sgxprof.core.costs import Costs
 from sgxprof.core.facts import Calibration, Gramine, Machine
 from sgxprof.core.trace import TracedFile

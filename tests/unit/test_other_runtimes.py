@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sgxprof.analyzers import explain, story
+from sgxprof.analyzers import explain, explanation
 from sgxprof.core.costs import Costs
 from sgxprof.core.facts import FORMAT, Calibration, Facts, Gramine, Machine, Run, Source
 from sgxprof.core.probed import Calls, Probed, SdkEnclave, ThreadSlot
@@ -99,7 +99,7 @@ def test_only_the_sdks_calibration_is_used(runtime, expected_s):
     calibration = Calibration(
         format=1, created="", machine=MACHINE, gramine=Gramine(), costs=costs, runtime=runtime
     )
-    result = story.build(sdk({"ecall add": calls(400_000)}), Costs("skylake", calibration))
+    result = explanation.build(sdk({"ecall add": calls(400_000)}), Costs("skylake", calibration))
     assert seconds(result)["transitions"] == pytest.approx(expected_s)
 
 

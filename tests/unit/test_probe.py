@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from sgxprof.analyzers import explain, self_test
-from sgxprof.analyzers.explanation import read
 from sgxprof.analyzers.observations import paging
+from sgxprof.analyzers.priced import price
 from sgxprof.collectors.runtimes.gramine.layout import Layout
 from sgxprof.collectors.stacks.weights import top_up
 from sgxprof.core.probed import Calls, FileUse, Probed, ThreadSlot, Ticks, bin_s
@@ -157,4 +157,4 @@ def test_faults_on_mappings_outside_are_no_first_touches():
     for run in made.facts.runs:
         run.probe.thread_slots[0].calls["mmap_untrusted"] = Calls(count=20_000)
         run.faults_inside = Estimate.exact(2048 + 2 * 20_000)
-    assert paging.judge(read(made).seen).touches.value == 2048
+    assert paging.judge(price(made).observations).touches.value == 2048

@@ -2,10 +2,10 @@
 
 import pytest
 
+from sgxprof.analyzers.explanation import build
 from sgxprof.analyzers.runtimes.gramine import tally
 from sgxprof.analyzers.runtimes.models import choose_costs
 from sgxprof.analyzers.runtimes.span import Span
-from sgxprof.analyzers.story import build
 from sgxprof.core.statistics import Estimate
 
 from ..builders import COSTS, recording

@@ -53,19 +53,24 @@ def _whole_manifest(recording: Recording) -> Manifest | None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ...analyzers.explanation import side_by_side
     from ...analyzers.runtimes.split import Split
-    from ...analyzers.story import side_by_side
 
     chosen = options.format or shared.format_of(options.output, _BY_ENDING, "text")
     whole = shared.open_recording(options.folder)
-    recording = shared.narrowed(whole, options)
+    recording, time_range = whole, shared.time_range(options)
     split = Split(options.sensitive, options.outside, options.transitions)
-    result = side_by_side(recording, shared.chosen_costs(options, recording), split)
+    result = side_by_side(recording, shared.chosen_costs(options, recording), split, time_range)
     to_terminal = options.output in (None, "-") and sys.stdout.isatty()
     if chosen == "html":
         from ..workflows.draw import every_view, in_time
 
-        page = reports.render("html", result, every_view(recording), in_time(recording, result))
+        page = reports.render(
+            "html",
+            result,
+            every_view(recording, result, time_range),
+            None if time_range else in_time(recording, result),
+        )
         shared.emit(
             page,
             options.output or (f"{whole.path}/sgxprof-report.html" if to_terminal else None),

@@ -73,9 +73,10 @@ def run(options: argparse.Namespace) -> int:
         draw.open_source([options.diff], lines, options.trust_binaries) if options.diff else None
     )
     view = options.view or draw.default_view(recording)
-    folder, recording = recording.path or Path(), shared.narrowed(recording, options)
-    before = before and shared.narrowed(before, options)
-    graph = draw.graph_of(recording, view, options.weight == "time", style, before)
+    folder = recording.path or Path()
+    graph = draw.graph_of(
+        recording, view, options.weight == "time", style, before, shared.time_range(options)
+    )
     del recording, before  # the stacks are the bulk of the memory
     for note in graph.notes:
         print(printable(note), file=sys.stderr)

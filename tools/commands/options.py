@@ -13,6 +13,7 @@ from ...core.units import parse_size, printable
 if TYPE_CHECKING:
     from ...core.costs import Costs
     from ...core.recording import Recording
+    from ...core.timeline import TimeRange
 
 # Counts and seconds must be under this, since the kernel takes no more for a pid or a wait.
 _LARGEST = 1 << 31
@@ -113,12 +114,15 @@ def add_stretch(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def narrowed(recording: Recording, options: argparse.Namespace) -> Recording:
+def time_range(options: argparse.Namespace) -> TimeRange | None:
+    """Returns the range that --from and --to choose, or None for the whole run."""
     if options.from_s is None and options.to_s is None:
-        return recording
-    from ...analyzers.timeline.narrowing import between
+        return None
+    from ...core.timeline import TimeRange
 
-    return between(recording, options.from_s, options.to_s)
+    if options.to_s is None:
+        return TimeRange(start_s=options.from_s)
+    return TimeRange(start_s=options.from_s or 0, end_s=options.to_s)
 
 
 def open_recording(folder: Path | None) -> Recording:

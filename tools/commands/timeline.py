@@ -23,10 +23,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ...analyzers import explain
-    from ...analyzers.timeline import narrowing, picture
+    from ...analyzers.runtimes.aligned_timeline import AlignedTimeline
+    from ...analyzers.timeline import picture
 
     recording = shared.open_recording(options.folder)
-    course, result = narrowing.require_course(recording), explain(recording)
+    course, result = AlignedTimeline.required(recording), explain(recording)
     by_ending = "trace" if Path(options.output or "").suffix == ".json" else "text"
     module, cells, most = _FORMATS[options.format or by_ending]
     drawn = picture.draw(course, [thread.name for thread in result.threads], cells, most)

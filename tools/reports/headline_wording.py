@@ -20,8 +20,7 @@ def alarms(result: Explanation) -> list[str]:
     texts = []
     if result.verdict:
         texts.append(result.verdict.text)
-    if result.failure:
-        texts += [text for text in result.warnings if text.startswith(result.failure)]
+    texts += result.warnings.of_kind("failure")
     if result.disturbance:
         texts.append(result.disturbance)
     return texts
@@ -34,8 +33,7 @@ def failed_checks(result: Explanation) -> list[str]:
 
 def notes(result: Explanation) -> list[str]:
     """Returns the warnings that are neither alarms nor failed checks."""
-    shown_elsewhere = alarms(result) + failed_checks(result)
-    return [text for text in result.warnings if text not in shown_elsewhere]
+    return result.warnings.of_kind("other")
 
 
 def headline(result: Explanation) -> str:

@@ -117,7 +117,7 @@ class _Timeline:
 
 
 def _phase_steps(phase: Phase) -> list[_Step]:
-    length_s = phase.end_s - phase.start_s
+    length_s = phase.wall_s
     own_s = max(length_s - sum(cause.seconds for cause in phase.causes), 0)
     steps = [_Step("all else", "native", 0, own_s), *_causes(phase.causes, own_s)]
     return [*steps, _Step("the phase", "total", 0, length_s)]
@@ -141,21 +141,6 @@ def _drawn(graphs: Graphs, most_boxes: int) -> dict[str, object]:
         else graph
         for view, graph in graphs.items()
     }
-
-
-def _reconciled(graphs: Graphs, result: Explanation) -> Graphs:
-    """The stacks are another run's, so their totals need not be those of the counts."""
-    calls, traps, counts = graphs.get("ocalls"), graphs.get("traps"), result.counts
-    changed: Graphs = {}
-    if isinstance(calls, Graph) and counts.ocalls:
-        drawn, counted = round(sum(calls.paths.values())), counts.ocalls + (counts.ecalls or 0)
-        note = (
-            f"The run that gave these stacks made {drawn:,} calls, and the timed one {counted:,}."
-        )
-        changed["ocalls"] = replace(calls, notes=[*[note] * (drawn != counted), *calls.notes])
-    if isinstance(traps, str) and counts.traps and "too few were sampled" in traps:
-        changed["traps"] = f"No sample fell on any of the {counts.traps:,} traps."
-    return graphs | changed
 
 
 def render(
@@ -182,7 +167,7 @@ def render(
         guide={name: guide().causes[name] for name in budget_wording.causes_in_guide(result)},
         details={title: lines for title, lines in details.items() if title not in _OWN_SECTIONS},
         views=[
-            _drawn(_reconciled(graphs, result), _MOST_BOXES * 3 // 4 if picture else _MOST_BOXES),
+            _drawn(graphs, _MOST_BOXES * 3 // 4 if picture else _MOST_BOXES),
             *drawn,
         ],
     )

@@ -7,7 +7,6 @@ thread up now and then, and is absent in between.
 from ...analyzers.budget.culprits import describe, describe_share
 from ...analyzers.result import Explanation, Phase
 from ...analyzers.timeline.picture import Rate
-from ...analyzers.timeline.stretches import BUILDING, LOADING
 from ...core.units import counted, format_size, format_time
 
 THREAD_STATES = {
@@ -48,7 +47,7 @@ def phase_line(result: Explanation, phase: Phase) -> str:
 
 def phases_of_work(result: Explanation) -> list[str]:
     """Describes the phases after start-up, unless there is only one."""
-    phases = [phase for phase in result.phases if phase.name not in (BUILDING, LOADING)]
+    phases = [phase for phase in result.phases if phase.stage != "startup"]
     if len(phases) < 2:
         return []
     return [phase_line(result, phase) for phase in phases]

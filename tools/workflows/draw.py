@@ -5,19 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...analyzers import views
-from ...analyzers.runtimes.span import Span
+from ...analyzers import views, weights
 from ...analyzers.views import Folder, Graph, Style
-from ...core import notes
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import FORMAT, Facts, Source
 from ...core.recording import Recording
 from ...core.secrets import command_text
-
-_NOTES = {
-    "native_time": "This is the native run, not an enclave.",
-    "call_kinds": "These are the kinds of OCALL. The ocall_inner pass adds their callers.",
-}
+from ...core.timeline import TimeRange
 
 if TYPE_CHECKING:
     from ...analyzers.result import Explanation
@@ -57,84 +51,86 @@ def default_view(recording: Recording) -> str:
 
 
 def graph_of(
-    recording: Recording, view: str, by_time: bool, style: Style, before: Recording | None = None
+    recording: Recording,
+    view: str,
+    by_time: bool,
+    style: Style,
+    before: Recording | None = None,
+    time_range: TimeRange | None = None,
 ) -> Graph:
-    folder = Folder(view, style)
-    unit = "µs" if by_time or view == "waits" else "OCALLs" if view == "ocalls" else "samples"
-    title = f"{views.TITLES[view]}: {command_text(recording.facts.command)}".rstrip(": ")
+    def stacks_of(source: Recording) -> weights.WeightedStacks:
+        return weights.for_view(
+            source, view, by_time=by_time, whole_run=style.whole_run, time_range=time_range
+        )
+
+    stacks = stacks_of(recording)
+    graph = _graph(stacks, style, stacks_of(before) if before else None)
     if before:
-        old, new = (one.path.name if one.path else "a profile" for one in (before, recording))
-        title = f"{views.TITLES[view]}: changes from {old} to {new}"
-    graph, damage = Graph(title, unit, inverted=style.inverted), list[str]()
-
-    def fold(source: Recording) -> dict[tuple[int, ...], float]:
-        span = Span(source, whole=style.whole_run and not by_time)
-        if span.in_load:
-            graph.notes.append("Only the server's load is shown.")
-        if source.facts.trace is not None and view in ("ocalls", "traps"):
-            from ...analyzers import weights
-
-            forecast, lost, note = weights.forecast(source, view)
-            graph.notes.append(note)
-            return folder.fold(forecast, lost if by_time else None)
-        kind, profile = views.choose(span, view)
-        if view == "ocalls" and source.facts.gramine.build == "release":
-            from ...analyzers.runtimes.gramine.symbols import without_debug_ocalls
-
-            profile = without_debug_ocalls(profile)
-        weigh = None
-        if view == "waits":
-            from ...analyzers import weights
-
-            weigh, note = weights.of_waits(source, profile)
-            graph.notes.append(note)
-        elif by_time and profile.stacks:
-            from ...analyzers import weights
-
-            weigh, note = weights.by_time(source, view, kind, profile)
-            graph.notes.append(note)
-        if kind in _NOTES:
-            graph.notes.append(_NOTES[kind])
-        graph.notes += views.why_callers_are_missing(profile)
-        graph.notes += map(str, profile.warnings)
-        damage.extend(notes.other_than(profile.warnings, "stripped"))
-        graph.notes += notes.of_kind(source.facts.warnings, *notes.OF_EMULATION)
-        return folder.fold(profile, weigh)
-
-    graph.paths = fold(recording)
-    graph.before = fold(before) if before else None
-    graph.frames, graph.notes = folder.frames, list(dict.fromkeys(graph.notes))
+        old, new = (side.path.name if side.path else "a profile" for side in (before, recording))
+        graph.title = f"{views.TITLES[view]}: changes from {old} to {new}"
     if not graph.paths and not graph.before:
-        hints = {
-            "traps": "If there were traps, too few were sampled.",
-            "waits": "No working thread waited.",
-        }
-        hint = hints.get(view, "Give the program more work.")
-        raise SgxprofError(" ".join([f"There are no samples for the {view} view.", hint, *damage]))
+        raise SgxprofError(stacks.why_empty())
     return graph
 
 
-def every_view(recording: Recording) -> dict[str, Graph | str]:
+def _graph(
+    stacks: weights.WeightedStacks, style: Style, before: weights.WeightedStacks | None = None
+) -> Graph:
+    unit = "OCALLs" if stacks.view == "ocalls" else "samples"
+    if stacks.in_microseconds:
+        unit = "µs"
+    command = command_text(stacks.span.recording.facts.command)
+    title = f"{views.TITLES[stacks.view]}: {command}".rstrip(": ")
+    folder = Folder(stacks.view, style)
+    graph = Graph(title, unit, inverted=style.inverted, notes=stacks.notes)
+    graph.paths = folder.fold(stacks.profile, stacks.weights)
+    if before:
+        graph.before = folder.fold(before.profile, before.weights)
+        graph.notes += before.notes
+    graph.frames = folder.frames
+    graph.notes = list(dict.fromkeys(graph.notes))
+    return graph
+
+
+def every_view(
+    recording: Recording, result: Explanation, time_range: TimeRange | None = None
+) -> Graphs:
     """Each view's graph, or the reason why there is none."""
-    graphs: dict[str, Graph | str] = {}
+    graphs: Graphs = {}
     for view in views.TITLES:
         try:
-            graphs[view] = graph_of(recording, view, False, Style())
+            stacks = weights.for_view(recording, view, time_range=time_range)
         except SgxprofError as error:
             graphs[view] = str(error)
+            continue
+        graph = _graph(stacks, Style())
+        if note := weights.note_on_count(stacks, result):
+            graph.notes.insert(0, note)
+        graphs[view] = graph if graph.paths else stacks.why_empty(result.counts.traps)
     return graphs
 
 
 def in_time(recording: Recording, result: Explanation) -> tuple[Picture, list[Graphs]] | None:
     """The timeline, and the views of each phase."""
-    from ...analyzers.runtimes.course import AlignedTimeline
-    from ...analyzers.timeline import narrowing, picture
+    from ...analyzers.runtimes.aligned_timeline import AlignedTimeline
+    from ...analyzers.timeline import picture
 
-    if not (course := AlignedTimeline.of(recording)):
+    if not (timeline := AlignedTimeline.of(recording)):
         return None
-    drawn = picture.draw(course, [thread.name for thread in result.threads], _CELLS, _MOST_LANES)
-    spans = ((course.own(one.start_s), course.own(one.end_s)) for one in result.phases)
-    return drawn, [every_view(narrowing.narrowed(course, *span)) for span in spans]
+    drawn = picture.draw(timeline, [thread.name for thread in result.threads], _CELLS, _MOST_LANES)
+    edges_s = [result.phases[0].start_s, *(phase.end_s for phase in result.phases)]
+    by_phase: list[Graphs] = [{} for _ in result.phases]
+    for view in views.TITLES:
+        try:
+            parts = weights.for_view(recording, view).divided(edges_s)
+        except SgxprofError as error:
+            for graphs in by_phase:
+                graphs[view] = str(error)
+            continue
+        for graphs, phase, stacks in zip(by_phase, result.phases, parts, strict=True):
+            graph = _graph(stacks, Style())
+            graphs[view] = graph if graph.paths else stacks.why_empty(phase.counts.traps)
+    return drawn, by_phase
 
 
 def run_renderer(program: str, folded: bytes, graph: Graph) -> bytes:

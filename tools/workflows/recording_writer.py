@@ -83,7 +83,7 @@ class RecordingWriter:
         if run.stopped == "timeout":
             say("The program had not finished in time, and was stopped.")
         if run.status and not run.stopped:
-            self.warn(f"{failed_run(run.status)} {plan.target.failure_hint}".strip())
+            self.warn(failed_run(run.status, plan.target.failure_hint))
         return self.recording.path
 
     def add_run(self, result: RunResult) -> None:
@@ -160,7 +160,7 @@ class RecordingWriter:
         for line in lines[-_SHOWN_LINES:]:
             say(f"  | {line}")
 
-    def warn(self, text: str) -> None:
+    def warn(self, text: Note | str) -> None:
         """Stores a warning, and shows it unless it has been shown."""
         if text not in self.recording.facts.warnings:
             say(f"Note: {text}")

@@ -40,8 +40,8 @@ _OWN_THREADS = 2  # that are there for the whole run
 class GramineModel(RuntimeModel):
     symbols, is_gramine = SYMBOLS, True
 
-    def __init__(self, recording: Recording, costs: Costs) -> None:
-        super().__init__(recording, costs)
+    def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
+        super().__init__(recording, costs, beyond_load=beyond_load)
         self.manifest = Manifest(self.facts.manifest or {})
 
     @staticmethod

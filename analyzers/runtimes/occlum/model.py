@@ -42,8 +42,8 @@ _PERHAPS = frozenset(
 
 
 class OcclumModel(RuntimeModel):
-    def __init__(self, recording: Recording, costs: Costs) -> None:
-        super().__init__(recording, costs)
+    def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
+        super().__init__(recording, costs, beyond_load=beyond_load)
         self.is_forecast = self.facts.simulated or self._shows_simulation()
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()

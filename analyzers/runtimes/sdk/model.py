@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
+
+from msgspec.structs import replace
 
 from ....core.costs import SDK, Cost, Costs
 from ....core.facts import Facts, Run
@@ -50,8 +52,8 @@ class SdkModel(RuntimeModel):
         *map(CauseDefinition, (epc_paging.ID, *_OPEN)),
     )
 
-    def __init__(self, recording: Recording, costs: Costs) -> None:
-        super().__init__(recording, costs)
+    def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
+        super().__init__(recording, costs, beyond_load=beyond_load)
         self.is_forecast = any(one.simulated for one in self.enclaves)
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()
@@ -221,6 +223,29 @@ class SdkModel(RuntimeModel):
         yield from call_rules.advise(case, self.named)
         yield from size_rules.advise(case, self.enclaves, self._most_refused())
         yield from hardware.working_set(case)
+
+    def advise_on_period(
+        self, context: AdviceContext, share_of_call: Callable[[str, str], float]
+    ) -> Iterator[Advice]:
+        rows_of_period = {row.index: row for row in context.observations.stacks.calls}
+        calls_of_period = []
+        for call in self.named:
+            share = share_of_call(call.kind, call.name)
+            calls_of_period.append(
+                dataclasses.replace(
+                    call,
+                    calls=replace(call.calls, count=round(call.calls.count * share)),
+                    served_by_workers=call.served_by_workers * share,
+                    rows=[
+                        rows_of_period[row.index]
+                        for row in call.rows
+                        if row.index in rows_of_period
+                    ],
+                )
+            )
+        yield from call_rules.advise(context, calls_of_period)
+        yield from size_rules.advise(context, self.enclaves, self._most_refused())
+        yield from hardware.working_set(context)
 
     def _most_refused(self) -> dict[str, int]:
         found = sorted((e.out_of_tcs, e.name) for run in self.span.runs for e in run.enclaves)

@@ -1,6 +1,7 @@
 """Phases, stalls, waits and verdicts, from built timelines."""
 
 import pytest
+from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
 from sgxprof.core.timeline import Ending, ThreadEnd
@@ -225,5 +226,5 @@ def test_a_stopped_run_begins_with_its_verdict_and_a_stuck_one_gets_no_advice(
 def test_a_stuck_process_that_was_watched_has_no_slowdown():
     ending = Ending(age_s=4, threads=[thread_end("lock", quiet_s=3, cpu_share=0)])
     result = explain(small_writes(timing={"stopped": "timeout", "ending": ending}))
-    result.window = "load"
+    result = replace(result, window="load")
     assert headline_wording.headline(result) == "gramine-sgx app was watched for 3.15 s."

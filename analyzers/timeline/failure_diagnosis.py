@@ -1,0 +1,93 @@
+"""Says why a run did not finish, from its log and from how it ended.
+
+This is for a run whose threads sgxprof could not look at in its last moment: one that failed by
+itself, or one whose log and times the user imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...core.units import GIB, format_size, format_time
+from ..observations.observed import Observations
+from ..result import Verdict
+
+_WAYS_TO_BE_STOPPED = {
+    "interrupted": "interrupted",
+    "timeout": "stopped by its time limit",
+    "killed": "killed by a signal",
+}
+# A shell reports a crash as an exit status of 128 plus the number of the signal.
+_CRASH_OF_STATUS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 139: "a segmentation fault"}
+
+
+def judge(
+    observations: Observations, *, logged: Callable[[str], int], was_watched: bool
+) -> Verdict | None:
+    """Return the reason, if the evidence shows one.
+
+    `logged` counts the log's messages of a kind. `was_watched` tells whether sgxprof ran the program.
+    """
+    if exhausted := _exhausted_resource(logged):
+        return exhausted
+
+    # A run that has a time and was not stopped did end, so its log only lacks the later lines.
+    may_not_have_ended = observations.program.unfinished or not observations.wall
+    if may_not_have_ended and any(run.log.is_building for run in observations.runs.all):
+        return _still_building(observations)
+
+    for run in observations.runs.sgx:
+        if run.stopped in _WAYS_TO_BE_STOPPED:
+            text = f"The run did not finish: it was {_WAYS_TO_BE_STOPPED[run.stopped]}"
+            if observations.wall:
+                text += f" after {format_time(observations.wall.value)}"
+            text += "."
+            if run.stopped == "killed":
+                text += " Linux does that when memory runs out: see `dmesg`."
+            return Verdict(state="stopped", text=text)
+
+    # For a run that sgxprof watched, a warning already gives the exit status.
+    if not was_watched:
+        for run in observations.runs.sgx:
+            if run.status in _CRASH_OF_STATUS:
+                text = f"The run did not finish: it crashed with {_CRASH_OF_STATUS[run.status]}."
+                return Verdict(state="stopped", text=text)
+    return None
+
+
+def _exhausted_resource(logged: Callable[[str], int]) -> Verdict | None:
+    if logged("out_of_memory"):
+        return Verdict(state="out_of_memory", text="Out of memory: Gramine had no more.")
+    if logged("refused_memory"):
+        return Verdict(state="out_of_memory", text="Out of memory: the program was refused more.")
+    if logged("full_heap"):
+        return Verdict(
+            state="out_of_memory",
+            text="Out of memory: the language's own heap is full. Raise its limit (-Xmx, "
+            "--max-old-space-size), and sgx.enclave_size with it.",
+        )
+    if logged("no_thread_slot"):
+        text = "Out of threads: Gramine had no slot for a new one."
+        return Verdict(state="out_of_threads", text=text)
+    if logged("refused_thread"):
+        text = "Out of threads: the program was refused a new one."
+        return Verdict(state="out_of_threads", text=text)
+    if logged("no_descriptor"):
+        text = "Out of file descriptors: the program could not open another file or socket."
+        return Verdict(state="out_of_descriptors", text=text)
+    return None
+
+
+def _still_building(observations: Observations) -> Verdict:
+    size_bytes = observations.enclave.size_bytes
+    expected = observations.costs["build_gib"].seconds
+    size = "each GiB"
+    if size_bytes:
+        expected *= size_bytes / GIB
+        size = format_size(size_bytes)
+    return Verdict(
+        state="building",
+        text="Still building: the log ends while Gramine adds the enclave's pages, before the "
+        f"program starts. Expect about {format_time(expected.value)} ({format_time(expected.low)} "
+        f"to {format_time(expected.high)}) for {size}. Wait for it, or lower sgx.enclave_size.",
+    )
