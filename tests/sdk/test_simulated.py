@@ -78,7 +78,7 @@ def test_the_planted_calls_are_counted_and_named(record, tmp_path, level):
         "write_audit": "audit_entries",
         "close_books": "main",
     }
-    waiting = {one["function"] for wait in result["waits"] for one in wait["culprits"]}
+    waiting = {culprit["function"] for wait in result["waits"] for culprit in wait["culprits"]}
     assert "main" not in waiting, "a long ECALL is no wait"
 
 
@@ -87,7 +87,7 @@ def test_the_advice_removes_what_it_predicts_and_every_view_works(record, tally,
     after = record(tally, "./app", "100000", "batched", name="after")
     batching = [piece for piece in before["advice"] if piece["id"] == "batch_calls"]
     assert [piece["function"] for piece in batching] == ["feed_readings", "audit_entries"]
-    made = [one["counts"]["ecalls"] + one["counts"]["ocalls"] for one in (before, after)]
+    made = [report["counts"]["ecalls"] + report["counts"]["ocalls"] for report in (before, after)]
     assert sum(piece["transitions"] for piece in batching) == pytest.approx(
         made[0] - made[1], rel=0.01
     )
@@ -178,7 +178,9 @@ def test_stripped_files_give_indices(record, tally, tmp_path):
     subprocess.run(["strip", "app", "enclave.so"], cwd=folder, check=True)
     result = record(sdk_rig.make(folder), "./app", "1000")
     assert [(call["kind"], call["name"], call["count"]) for call in result["calls"]] == [
-        *(("ecall", "#0", 1000), ("ocall", "#0", 500), ("ecall", "#2", 1))
+        ("ecall", "#0", 1000),
+        ("ocall", "#0", 500),
+        ("ecall", "#2", 1),
     ]
     assert any("before `strip`" in text for text in result["warnings"])
 

@@ -48,7 +48,11 @@ def test_threads_that_match_native():
     rates = {("input=large", "native", n): 100 * n for n in (1, 2, 4)}
     rates |= {("input=large", "sgx", n): 55 * n for n in (1, 2, 4)}
     matches = bench.summarize(built("bowtie2", "bowtie2", rates), "native", "out", []).matches
-    assert [(one.baseline_threads, one.threads) for one in matches] == [(1, 2), (2, 4), (4, None)]
+    assert [(match.baseline_threads, match.threads) for match in matches] == [
+        (1, 2),
+        (2, 4),
+        (4, None),
+    ]
 
 
 def is_narrow(*sides):

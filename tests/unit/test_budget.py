@@ -282,7 +282,7 @@ def test_an_idle_reclaimer_rules_paging_out():
 def test_faults_that_could_be_either_are_left_open():
     result = explain(touching(200, reloads=100_000, machine={"epc_bytes": None}))
     assert "epc_paging" not in [cause.id for cause in result.causes]
-    assert "--epc" in {one.id: one.command for one in result.unjudged}["epc_paging"]
+    assert "--epc" in {cause.id: cause.command for cause in result.unjudged}["epc_paging"]
 
 
 def test_the_kernels_count_beats_retried_faults():
@@ -329,9 +329,9 @@ def test_missing_is_not_zero():
         None,
     ) * 4
     assert {"transitions", "crypto", "emulation", "malloc_arena"} <= {
-        one.id for one in result.unjudged
+        cause.id for cause in result.unjudged
     }
-    assert all(one.command.startswith("sgxprof record ") for one in result.unjudged)
+    assert all(cause.command.startswith("sgxprof record ") for cause in result.unjudged)
 
 
 @pytest.mark.parametrize(("locales", "missing_locales"), [(0, 0), (36, 32)])
@@ -341,7 +341,7 @@ def test_the_hosts_count_leaves_out_the_launch(locales, missing_locales):
     calls["openat"] = 26 + locales + missing_locales
     made = recording(0.5, load_s=(), syscalls=calls)
     made.facts.runs[-1].failed_syscalls = {"openat": missing_locales, "open": 5}
-    found = {one.kind: one.count for one in explain(made).ocalls_by_kind}
+    found = {ocall.kind: ocall.count for ocall in explain(made).ocalls_by_kind}
     assert found == {"open": 25, "fstat": 20, "read": 20, "close": 20}
 
 
