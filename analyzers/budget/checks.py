@@ -1,4 +1,9 @@
-"""A sum that closes by construction checks nothing, so the time inside is measured twice."""
+"""Checks the unit costs by measuring the CPU time inside the enclave in two independent ways.
+
+The first way multiplies the number of time samples by the time that each stands for, and needs no
+unit cost. The second starts from the whole CPU time, and subtracts the host's share and all the
+charges, which are mostly counts of events times their unit costs. A gap points at wrong costs.
+"""
 
 from __future__ import annotations
 
@@ -13,63 +18,85 @@ from ..observations.uses import Charge, Claims
 from ..result import Check
 from . import inside
 
-_DEVIATIONS = 1.645  # one-sided, at 5%
-# A smaller gap moves no cause by much, and can be the time that it takes to end an enclave.
-_SHARE_OF_CPU, _SHORTEST_S = 0.1, 0.1
-# Unit costs get the blame for a gap only if they need be wrong by no more than this factor. It is
-# smaller where the worth of a sample was assumed, and is as likely to be wrong.
-_MOST_ERROR, _MOST_ERROR_UNMEASURED = 5, 2.5
+_CHECK_ID = "inside_time"
+# A normal variable is more than this many standard deviations too high in 5% of cases.
+_STANDARD_DEVIATIONS = 1.645
+# A gap below either limit moves no cause by much, and can be the time it takes to end an enclave.
+_SMALLEST_GAP_SHARE = 0.1
+_SMALLEST_GAP_S = 0.1
+# Unit costs get the blame for a gap only if they need be wrong by no more than this factor. The
+# factor is smaller where the time per sample was assumed, since that is as likely to be wrong. Both
+# are judgements of what is plausible, and not measurements.
+_LARGEST_COST_ERROR = 5
+_LARGEST_COST_ERROR_WITH_ASSUMED_SAMPLES = 2.5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CrossCheck:
+    """The outcome of comparing the two measurements."""
+
     check: Check
-    gap_s: float  # by which subtraction exceeds the samples, where unit costs are to blame
+    # The time by subtraction less the time by samples, or 0 unless the unit costs are to blame.
+    gap_s: float = 0
 
 
 def compare(
-    charges: list[Charge], seen: Observations, claims: Claims, host: Estimate
+    charges: list[Charge], observations: Observations, *, claims: Claims, host: Estimate
 ) -> CrossCheck | None:
-    """By samples, which need no unit cost, and by taking all that was priced from the CPU time."""
-    is_mixed = seen.enclave.exitless_workers or seen.program.has_host_code
-    if (
-        not (seen.stacks.time and seen.cpu and seen.cpu.value)
-        or is_mixed
-        or seen.program.unfinished
-    ):
-        return None
-    cpu_s, samples = seen.cpu.value, sum(inside.weigh(charges, seen, claims).values())
-    worth = inside.sample_worth(seen)
-    # Each tick finds a thread inside or not, so the more it is inside, the surer their number.
-    chance = _DEVIATIONS * math.sqrt(samples * max(1 - samples * worth.value / cpu_s, 0))
-    sampled = (Estimate(samples - chance, samples, samples + chance) * worth).clipped()
-    # With several processes, only the probe's run shows how much slower it was.
-    if (seen.tally.processes or 1) > 1 and not seen.runs.sampled:
-        sampled *= Estimate(inside.FASTEST, 1, 1)
+    """Compare the two measurements, or return None where the evidence does not allow that.
 
-    # The samples are of another run, and perhaps of a slower build.
-    own_cpu = mean_of(seen.runs.sampled, "cpu_s") or seen.cpu
+    `host` is the CPU time of the system calls that the program also makes without an enclave.
+    """
+    cpu = observations.cpu
+    if not (observations.stacks.time and cpu and cpu.value) or observations.program.unfinished:
+        return None
+    if observations.enclave.exitless_workers or observations.program.has_host_code:
+        # The CPU time includes work outside the enclave that nothing has measured.
+        return None
+    samples = sum(inside.unpriced_samples(charges, observations, claims).values())
+    by_samples = _time_by_samples(observations, samples=samples, cpu_s=cpu.value)
+
     priced_s = sum(charge.cpu.value for charge in charges if charge.basis != "measured")
     measured = total(charge.cpu for charge in charges if charge.basis == "measured")
-    taken = Estimate.exact(priced_s) + measured + Estimate(0, host.value, host.high)
-    left = Estimate.spanning(cpu_s, own_cpu.value) - taken
-    gap_s = left.value - sampled.value
-    figures = (
-        f"{format_time(sampled.value)} by samples, and {format_time(max(left.value, 0))} by what "
-        "the priced events leave"
-    )
-    apart = left.low > sampled.high or left.high < sampled.low
-    if not apart or abs(gap_s) < max(_SHARE_OF_CPU * cpu_s, _SHORTEST_S):
-        return CrossCheck(Check("inside_time", True, f"The time inside is {figures}."), 0)
+    accounted_for = Estimate.exact(priced_s) + measured + Estimate(0, host.value, host.high)
+    # The samples are of another run, and perhaps of a slower build, so the range spans both runs.
+    sampled_cpu = mean_of(observations.runs.sampled, "cpu_s") or cpu
+    by_subtraction = Estimate.spanning(cpu.value, sampled_cpu.value) - accounted_for
 
-    most_error = _MOST_ERROR if seen.stacks.sample_s else _MOST_ERROR_UNMEASURED
-    if -priced_s < gap_s < (most_error - 1) * priced_s:
-        text = (
-            f"The time inside is {figures}. So the unit costs are probably too "
-            f"{'low' if gap_s > 0 else 'high'} here, and the budget goes by the samples."
+    gap_s = by_subtraction.value - by_samples.value
+    text = (
+        f"The time inside is {format_time(by_samples.value)} by samples, and "
+        f"{format_time(max(by_subtraction.value, 0))} by what the priced events leave."
+    )
+    ranges_overlap = by_subtraction.low <= by_samples.high and by_subtraction.high >= by_samples.low
+    if ranges_overlap or abs(gap_s) < max(_SMALLEST_GAP_SHARE * cpu.value, _SMALLEST_GAP_S):
+        return CrossCheck(check=Check(id=_CHECK_ID, passed=True, text=text))
+
+    is_sample_measured = observations.stacks.sample_s is not None
+    largest_error = (
+        _LARGEST_COST_ERROR if is_sample_measured else _LARGEST_COST_ERROR_WITH_ASSUMED_SAMPLES
+    )
+    if -priced_s < gap_s < (largest_error - 1) * priced_s:
+        direction = "low" if gap_s > 0 else "high"
+        text += (
+            f" So the unit costs are probably too {direction} here, and the budget goes by the "
+            "samples."
         )
-        return CrossCheck(Check("inside_time", False, text), gap_s)
-    if not seen.stacks.sample_s:  # then it is the worth of a sample that is in doubt
+        return CrossCheck(check=Check(id=_CHECK_ID, passed=False, text=text), gap_s=gap_s)
+    if not is_sample_measured:
+        # The assumed time per sample is the likelier error, so the comparison shows nothing.
         return None
-    text = f"The time inside is {figures}. The runs probably did different work."
-    return CrossCheck(Check("inside_time", False, text), 0)
+    text += " The runs probably did different work."
+    return CrossCheck(check=Check(id=_CHECK_ID, passed=False, text=text))
+
+
+def _time_by_samples(observations: Observations, *, samples: float, cpu_s: float) -> Estimate:
+    per_sample = inside.seconds_per_sample(observations)
+    # Each tick finds a thread either inside or outside, so the number of samples is binomial.
+    share_outside = max(1 - samples * per_sample.value / cpu_s, 0)
+    margin = _STANDARD_DEVIATIONS * math.sqrt(samples * share_outside)
+    seconds = (Estimate(samples - margin, samples, samples + margin) * per_sample).clipped()
+    if (observations.tally.processes or 1) > 1 and not observations.runs.sampled:
+        # The sampled run's CPU time is unknown, so it may have been much slower than a timed one.
+        seconds *= Estimate(inside.LOWEST_TIMED_TO_SAMPLED, 1, 1)
+    return seconds

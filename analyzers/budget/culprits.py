@@ -1,4 +1,8 @@
-"""From a cause's charges to the functions that are to blame."""
+"""Finds the functions that are to blame for some overhead, and describes them for the user.
+
+The input is call stacks, each with its seconds. A stack already knows the function that it blames,
+as `Samples.blamed`. A culprit is such a function with its share of the seconds.
+"""
 
 from __future__ import annotations
 
@@ -15,52 +19,61 @@ from . import support
 
 _MOST_CULPRITS = 5
 _SMALLEST_SHARE = 0.02
-_WIDEST_UNSAID = 0.2  # of a share's interval, in a sentence; the JSON always has it
-_LONGEST_NAME = 90  # in a sentence; the JSON has it whole
-
-
-def _identity(frame: Frame, caller: Frame | None) -> tuple[str, str]:
-    """A package's many functions are one culprit for each function that calls it."""
-    if frame.package:
-        return caller.function if caller else "", frame.package
-    return frame.function, frame.module
+# These two limits keep sentences short. The JSON always has the interval and the whole name.
+_WIDEST_OMITTED_INTERVAL = 0.2
+_LONGEST_NAME = 90
 
 
 def find(charges: Iterable[Charge]) -> list[Culprit]:
-    """Shares are of all the time that has stacks, so they add up to 1 at most."""
+    """Return the culprits of these charges, with shares of all their time that has stacks."""
     return of(part for charge in charges for part in charge.shared_out(charge.cpu.value))
 
 
+def among(rows: list[Samples]) -> list[Culprit]:
+    """Return the culprits of these stacks, weighted by their numbers of samples."""
+    return of(by_count(rows))
+
+
 def of(seconds: Iterable[tuple[Samples, float]]) -> list[Culprit]:
-    """For seconds that follow from the stacks' weights. No function is named on one stack."""
+    """Return the culprits of estimated seconds. A single stack is too little to name a function."""
     return _largest(list(seconds), is_doubtful=support.rests_on_one_stack)
 
 
 def of_timed_calls(seconds: Iterable[tuple[Samples, float]]) -> list[Culprit]:
-    """For the measured times of calls, where one long call is evidence enough."""
+    """Return the culprits of the measured times of calls, where one long call is evidence enough."""
     return _largest(list(seconds), is_doubtful=support.is_one_stack_for_many_calls)
 
 
-def _largest(parts: Weighted, *, is_doubtful: Callable[[Weighted], bool]) -> list[Culprit]:
+def _grouping_key(frame: Frame, caller: Frame | None) -> tuple[str, str]:
+    if frame.package:
+        # A package's many functions are one culprit for each function that calls into it.
+        return caller.function if caller else "", frame.package
+    return frame.function, frame.module
+
+
+def _largest(stacks: Weighted, *, is_doubtful: Callable[[Weighted], bool]) -> list[Culprit]:
+    """Return the functions with the most seconds, but none whose stacks are too few to trust."""
     by_function: dict[tuple[str, str], list[tuple[Samples, float]]] = defaultdict(list)
-    for row, part in parts:
+    for row, seconds in stacks:
         if row.blamed:
-            by_function[_identity(*row.blamed)].append((row, part))
-    whole = sum(part for _, part in parts)
-    if not whole:
+            frame, caller = row.blamed
+            by_function[_grouping_key(frame, caller)].append((row, seconds))
+    total_s = sum(seconds for _, seconds in stacks)
+    if not total_s:
         return []
-    all_stacks = None if support.is_exact(parts) else support.effective_stacks(parts)
+    all_stacks = None if support.is_exact(stacks) else support.effective_stacks(stacks)
 
     culprits = []
-    for own in by_function.values():
-        lines: dict[tuple[Frame, Frame | None], float] = defaultdict(float)
-        for row, part in own:
+    for function_stacks in by_function.values():
+        seconds_by_line: dict[tuple[Frame, Frame | None], float] = defaultdict(float)
+        for row, seconds in function_stacks:
             assert row.blamed
-            lines[row.blamed] += part
-        share = sum(lines.values()) / whole
-        if share < _SMALLEST_SHARE or is_doubtful(own):
+            seconds_by_line[row.blamed] += seconds
+        share = sum(seconds_by_line.values()) / total_s
+        if share < _SMALLEST_SHARE or is_doubtful(function_stacks):
             continue
-        frame, caller = max(lines, key=lambda line: lines[line])
+        frame, caller = max(seconds_by_line, key=lambda line: seconds_by_line[line])
+        interval = support.interval(function_stacks, share=share, all_stacks=all_stacks)
         culprits.append(
             Culprit(
                 function=frame.function,
@@ -70,19 +83,14 @@ def _largest(parts: Weighted, *, is_doubtful: Callable[[Weighted], bool]) -> lis
                 line=frame.line or None,
                 caller=place(caller) if caller else None,
                 package=frame.package or None,
-                interval=support.interval(own, share=share, all_stacks=all_stacks) or UNSET,
+                interval=interval or UNSET,
             )
         )
     return sorted(culprits, key=lambda culprit: -culprit.share)[:_MOST_CULPRITS]
 
 
-def among(rows: list[Samples]) -> list[Culprit]:
-    """By their counts."""
-    return of(by_count(rows))
-
-
 def place(where: Frame | Culprit) -> str:
-    """`append_log (log.c:41)`, or the package, or the module where there is no line."""
+    """Return a function's name with its package, line or binary, as in `append_log (log.c:41)`."""
     name = short_name(where.function)
     if len(name) > _LONGEST_NAME:
         name = f"{name[: _LONGEST_NAME // 3]}...{name[-_LONGEST_NAME // 2 :]}"
@@ -94,12 +102,15 @@ def place(where: Frame | Culprit) -> str:
 
 
 def describe_share(culprit: Culprit) -> str:
-    """`62%`, or `62% (48% to 75%)` where the stacks leave that much doubt."""
+    """Return the share as `62%`, or as `62% (48% to 75%)` where its interval is wide."""
     interval = culprit.interval
-    if interval is UNSET or interval.high - interval.low <= _WIDEST_UNSAID:
+    if interval is UNSET or interval.high - interval.low <= _WIDEST_OMITTED_INTERVAL:
         return f"{culprit.share:.0%}"
     return f"{culprit.share:.0%} ({interval.low:.0%} to {interval.high:.0%})"
 
 
 def describe(culprit: Culprit) -> str:
-    return place(culprit) + (f", called by {culprit.caller}" if culprit.caller else "")
+    """Return the culprit's place and, if it is a library's function, who called it."""
+    if culprit.caller:
+        return f"{place(culprit)}, called by {culprit.caller}"
+    return place(culprit)

@@ -1,4 +1,7 @@
-"""The overhead by file, and that of the start by imported module."""
+"""Groups seconds of overhead by the file that was in use, or by the Python module being imported.
+
+The input is call stacks, each with its seconds.
+"""
 
 from __future__ import annotations
 
@@ -12,26 +15,32 @@ from ..observations.tags import Tag
 from ..observations.uses import Weighted
 from ..result import Culprit
 
-_MOST_IMPORTS, _SMALLEST_SHARE = 5, 0.02
-# A tick has the file that its thread used last, which says something only in this code.
-_ON_A_FILE = Tag.FIRST_HASHING | Tag.TRUSTED_READ | Tag.ENCRYPTED_FILE | Tag.PIPE
+_MOST_IMPORTS = 5
+_SMALLEST_IMPORT_SHARE = 0.02
+# A sample of time has the file that its thread used last, which is relevant only in this code.
+_WORKING_ON_A_FILE = Tag.FIRST_HASHING | Tag.TRUSTED_READ | Tag.ENCRYPTED_FILE | Tag.PIPE
 
 
 def file_of(row: Samples) -> str:
-    return row.stack.file if row.is_ocall or row.has(_ON_A_FILE) else ""
+    """Return the path of the file that the stack was working on, or "" if there is none."""
+    return row.stack.file if row.is_ocall or row.has(_WORKING_ON_A_FILE) else ""
 
 
 def short_path(path: str) -> str:
-    return path if path.startswith("[") else PurePosixPath(path).name or path
+    """Return a file's name without its folder. Words in brackets, for a socket or a pipe, stay."""
+    if path.startswith("["):
+        return path
+    return PurePosixPath(path).name or path
 
 
 def by_file(seconds: Iterable[tuple[Samples, float]]) -> dict[str, Weighted]:
-    """The largest first."""
-    found: dict[str, list[tuple[Samples, float]]] = defaultdict(list)
-    for row, part in seconds:
+    """Group the stacks by the path of their file, with the most expensive file first."""
+    stacks_by_path: dict[str, list[tuple[Samples, float]]] = defaultdict(list)
+    for row, row_s in seconds:
         if path := file_of(row):
-            found[path].append((row, part))
-    return dict(sorted(found.items(), key=lambda one: -sum(part for _, part in one[1])))
+            stacks_by_path[path].append((row, row_s))
+    paths = sorted(stacks_by_path, key=lambda path: -sum(s for _, s in stacks_by_path[path]))
+    return {path: stacks_by_path[path] for path in paths}
 
 
 def _module_name(frame: Frame) -> str:
@@ -41,33 +50,43 @@ def _module_name(frame: Frame) -> str:
     return path.parent.name if path.stem == "__init__" else path.name.removesuffix(".py")
 
 
-def _import(row: Samples) -> tuple[str, Frame | None] | None:
-    """The first module on the way that is not the user's own, and their line that imports it."""
-    importer, is_importing = None, False
-    for frame in row.frames if row.has(Tag.IMPORTING) else ():
+def _import_in_progress(row: Samples) -> tuple[str, Frame | None] | None:
+    """Return the outermost library module that is being imported, and the user's importing line."""
+    if not row.has(Tag.IMPORTING):
+        return None
+    importer = None
+    is_importing = False
+    for frame in row.frames:
         if frame.language != "python":
             continue
-        is_importing |= frame.function == "_find_and_load"
+        if frame.function == "_find_and_load":
+            is_importing = True
         if not frame.package:
-            importer, is_importing = frame, False
+            # This is the user's own code, so only an import further in is of interest.
+            importer = frame
+            is_importing = False
         elif is_importing and frame.function == "<module>":
             return _module_name(frame), importer
     return None
 
 
 def imports(seconds: Weighted, whole_s: float) -> list[Culprit]:
-    """As culprits, with their share of `whole_s`."""
-    sums: dict[tuple[str, Frame | None], float] = defaultdict(float)
-    for row, part in seconds:
-        if found := _import(row):
-            sums[found] += part
-    largest = sorted(sums.items(), key=lambda one: -one[1])[:_MOST_IMPORTS]
+    """Return the most expensive imports as culprits, each with its share of `whole_s`."""
+    if whole_s <= 0:
+        return []
+    seconds_by_import: dict[tuple[str, Frame | None], float] = defaultdict(float)
+    for row, row_s in seconds:
+        if module_and_importer := _import_in_progress(row):
+            seconds_by_import[module_and_importer] += row_s
+    largest = sorted(seconds_by_import.items(), key=lambda item: -item[1])[:_MOST_IMPORTS]
     return [
-        Culprit(f"import {name}", name, part / whole_s, *_line(importer))
-        for (name, importer), part in largest
-        if part >= _SMALLEST_SHARE * whole_s > 0
+        Culprit(
+            function=f"import {module}",
+            module=module,
+            share=import_s / whole_s,
+            file=importer.file if importer else None,
+            line=importer.line if importer else None,
+        )
+        for (module, importer), import_s in largest
+        if import_s >= _SMALLEST_IMPORT_SHARE * whole_s
     ]
-
-
-def _line(frame: Frame | None) -> tuple[str | None, int | None]:
-    return (frame.file, frame.line) if frame else (None, None)

@@ -1,4 +1,8 @@
-"""The one place in which a count becomes seconds."""
+"""Turns counts of events into seconds, by multiplying each count by its unit cost.
+
+A `Use` is a number of like events, and the `Charge` that it becomes has their seconds and a line of
+evidence for the user. Both belong to an account, which is one part of one cause of overhead.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +14,7 @@ from ...core.statistics import Estimate, total
 from ...core.units import counted, format_time
 from ..observations.uses import Charge, Use
 
+# What the evidence calls one event, by the name of its unit cost.
 _NOUNS = {
     "ocall": "OCALL",
     "ecall": "ECALL",
@@ -40,47 +45,71 @@ _NOUNS = {
 
 
 def describe_cost(cost: Cost) -> str:
-    bound = f" for an older CPU (upper bound {format_time(cost.seconds.high)})"
-    return f"{format_time(cost.seconds.value)}, {cost.basis}{bound * cost.upper_bound}"
+    """Return a unit cost and where it comes from, as in `8.0 us, calibrated`."""
+    text = f"{format_time(cost.seconds.value)}, {cost.basis}"
+    if cost.upper_bound:
+        text += f" for an older CPU (upper bound {format_time(cost.seconds.high)})"
+    return text
+
+
+def _unit_cost(use: Use, costs: Costs) -> Cost:
+    name = use.cost
+    if name.startswith("trap_") and name not in costs:
+        # This kind of trap has no cost of its own, so that of a trap in general is used.
+        name = "trap"
+    cost = costs[name]
+    if not use.plus:
+        return cost
+    seconds = cost.seconds + costs[use.plus].seconds
+    return Cost(seconds=seconds, basis=cost.basis, upper_bound=cost.upper_bound)
 
 
 def _charge(use: Use, costs: Costs) -> Charge:
     if not use.cost:
-        return Charge(use.account, use.count, "measured", use.text, use.rows, serial=use.serial)
-    cost = costs["trap" if use.cost.startswith("trap_") and use.cost not in costs else use.cost]
-    if use.plus:
-        cost = Cost(
-            seconds=cost.seconds + costs[use.plus].seconds,
-            basis=cost.basis,
-            upper_bound=cost.upper_bound,
+        # A use without a unit cost is already in measured seconds.
+        return Charge(
+            account=use.account,
+            cpu=use.count,
+            basis="measured",
+            evidence=use.text,
+            rows=use.rows,
+            serial=use.serial,
         )
+    cost = _unit_cost(use, costs)
     seconds = use.count * cost.seconds
-    if cost.upper_bound:  # a newer CPU may be any amount faster
+    if cost.upper_bound:
+        # The cost was measured on an older CPU, and a newer one may be any amount faster.
         seconds = Estimate(0, seconds.value, seconds.high)
     seconds += costs["ocall_byte"].seconds * use.copied_bytes
     noun = use.noun or _NOUNS.get(use.cost, use.cost)
-    events = counted(use.count.value, noun, noun + "es" if noun.endswith("ch") else "")
-    text = use.text.format(count=events, cost=describe_cost(cost))
+    plural = f"{noun}es" if noun.endswith("ch") else ""
+    events = counted(use.count.value, noun, plural)
     return Charge(
-        *(use.account, seconds, cost.basis, text, use.rows, use.was_sampled),
+        account=use.account,
+        cpu=seconds,
+        basis=cost.basis,
+        evidence=use.text.format(count=events, cost=describe_cost(cost)),
+        rows=use.rows,
+        was_sampled=use.was_sampled,
         serial=use.serial,
         count=use.count.value,
     )
 
 
 def price(uses: Iterable[Use], costs: Costs) -> list[Charge]:
-    """Uses of one thing, for one account, make one charge."""
+    """Return one charge for each account and kind of event among the uses."""
     groups: dict[tuple[object, ...], list[Use]] = {}
     for use in uses:
+        # A calibrated cost of a whole start or fork already contains the events within it.
         if not costs.is_calibrated(use.within):
             groups.setdefault((use.account, use.cost, use.noun), []).append(use)
-    merged = (
-        replace(
-            alike[0],
-            count=total(use.count for use in alike),
-            rows=[row for use in alike for row in use.rows],
-            copied_bytes=sum(use.copied_bytes for use in alike),
+    charges = []
+    for group in groups.values():
+        merged = replace(
+            group[0],
+            count=total(use.count for use in group),
+            rows=[row for use in group for row in use.rows],
+            copied_bytes=sum(use.copied_bytes for use in group),
         )
-        for alike in groups.values()
-    )
-    return [_charge(use, costs) for use in merged]
+        charges.append(_charge(merged, costs))
+    return charges

@@ -1,6 +1,9 @@
-"""From observations to seconds for each cause, in stages. docs/method.md explains them.
+"""Builds the budget, which says how many seconds of an enclave's overhead each cause has.
 
-No stage changes what it is given, and one that lacks its measurement passes the charges on.
+Each sampled stack is assigned to an account, which is one part of one cause. Counted events (uses)
+are priced into seconds of CPU time (charges), checked, and fitted into the measured time. The rest
+of the time is divided by the samples. docs/method.md explains these stages. No stage changes what it
+is given, and one that lacks its measurement passes the charges on.
 """
 
 from __future__ import annotations
@@ -9,194 +12,156 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...core.statistics import ZERO, Estimate, total
-from ...core.units import format_time
 from ..causes.cause import CauseDefinition
 from ..observations.observed import Observations
 from ..observations.runs import mean_of, overlap
 from ..observations.uses import OWN_TIME, Charge, Claims, Use, Weighted
 from ..result import Check
-from . import checks, inside, retries
+from . import checks, fitting, inside
 from .inside import TimeInside
 from .pricing import price
 
-# A unit cost that must shrink below this to fit into the measured time is reported.
-_FITS = 0.8
-_SMALL_EXCESS = 0.05  # of the run, whose own noise is as large
-_MOST_STRETCH = 2  # beyond that, the sampled run hardly shows when threads overlapped
+# The sampled run's overlap of threads is scaled up to the timed runs' by at most this factor. If it
+# falls shorter than that, it hardly shows when the threads overlapped.
+_LARGEST_OVERLAP_SCALE = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Budget:
+    """The overhead in seconds of CPU time, with what is needed to convert those to wall time."""
+
     charges: list[Charge]
-    parallelism: Estimate  # apart from serial charges, while anything ran
+    # The mean number of threads that ran at once in the timed runs, apart from serial charges.
+    parallelism: Estimate
+    # The time inside the enclave that was divided by samples, or None without samples.
     inside: TimeInside | None
-    host: Estimate  # CPU time in host calls that the native program makes too
+    # The CPU time of the system calls that the program also makes without an enclave.
+    host: Estimate
     checks: list[Check]
-    sampled_at_once: float | None = None
+    # The mean number of threads that ran at once in the sampled run, if it has a timeline.
+    sampled_parallelism: float | None = None
 
     def threads(self, charge: Charge) -> Estimate:
-        """That ran at once while it was incurred. The timeline says when there were more and when
-        fewer, and the timed runs how many on average, since reading stacks holds threads up."""
-        known = [(row.at_once, weight) for row, weight in charge.rows if row.at_once and weight]
-        if charge.serial or not known or (self.sampled_at_once or 1) <= 1:
-            return Estimate.exact(1) if charge.serial else self.parallelism
-        at_once = sum(weight for _, weight in known) / sum(weight / n for n, weight in known)
-        mean, sampled = self.parallelism.value, self.sampled_at_once or 1
-        return Estimate.exact(1 + (at_once - 1) * min((mean - 1) / (sampled - 1), _MOST_STRETCH))
+        """Return how many threads ran at once while the charge was incurred.
+
+        The sampled run's timeline says when there were more and when fewer. The timed runs say how
+        many there were on average, since reading stacks holds threads up.
+        """
+        if charge.serial:
+            return Estimate.exact(1)
+        sampled_mean = self.sampled_parallelism or 1
+        stacks = [(row.at_once, weight) for row, weight in charge.rows if row.at_once and weight]
+        if not stacks or sampled_mean <= 1:
+            return self.parallelism
+        cpu_weight = sum(weight for _, weight in stacks)
+        wall_weight = sum(weight / threads for threads, weight in stacks)
+        scale = min((self.parallelism.value - 1) / (sampled_mean - 1), _LARGEST_OVERLAP_SCALE)
+        return Estimate.exact(1 + (cpu_weight / wall_weight - 1) * scale)
 
     def wall(self, charge: Charge) -> Estimate:
+        """Return the charge in seconds of wall time."""
         return self.spread(charge.cpu, self.threads(charge))
 
     def by_stack(self, charges: Iterable[Charge]) -> Weighted:
-        """Their seconds of wall time."""
+        """Return the stacks of these charges, each with its seconds of wall time."""
         return [part for charge in charges for part in charge.shared_out(self.wall(charge).value)]
 
     def spread(self, cpu: Estimate, threads: Estimate | None = None) -> Estimate:
+        """Return the wall time that this CPU time takes on so many threads, by default the mean."""
         threads = threads or self.parallelism
         return cpu * Estimate(1 / threads.high, 1 / threads.value, 1 / threads.low)
 
 
-def build_budget(seen: Observations, causes: Sequence[CauseDefinition]) -> Budget:
-    claims = _classify(seen, causes)
-    uses = [*seen.findings.uses, *(use for c in causes if c.uses for use in c.uses(seen, claims))]
-    host = _host_time(seen, uses)
-    charges = price(_without_retries(uses, seen, claims, host), seen.costs)
-    compared = checks.compare(charges, seen, claims, host)
-    gap_s = compared.gap_s if compared else 0
-    charges, fit = _fit(charges, seen, claims, host, by_samples=gap_s < 0)
-    within = inside.split(charges, seen, claims, host, by_samples=gap_s > 0)
-    charges = [*charges, *(within.charges if within else ())]
+def build_budget(observations: Observations, causes: Sequence[CauseDefinition]) -> Budget:
+    """Attribute the observed time to the causes. A stack goes to the first cause that claims it."""
+    claims = _classify(observations, causes)
+    uses = list(observations.findings.uses)
     for cause in causes:
-        charges = cause.adjust(charges, seen) if cause.adjust else charges
-    charges = list(_overhead(charges, seen))
-    found = [check for check in (compared.check if compared else None, fit) if check]
+        if cause.uses:
+            uses.extend(cause.uses(observations, claims))
+    host = _host_time(observations, uses)
+    uses = fitting.without_retries(uses, observations, claims=claims, host=host)
+    charges = price(uses, observations.costs)
+
+    # A negative gap shows that the unit costs are too high, and a positive one that they are too low.
+    cross_check = checks.compare(charges, observations, claims=claims, host=host)
+    gap_s = cross_check.gap_s if cross_check else 0
+    charges, fit_check = fitting.fit(
+        charges, observations, claims=claims, host=host, trust_samples=gap_s < 0
+    )
+    time_inside = inside.split(
+        charges, observations, claims=claims, host=host, trust_samples=gap_s > 0
+    )
+    if time_inside:
+        charges = [*charges, *time_inside.charges]
+    for cause in causes:
+        if cause.adjust:
+            charges = cause.adjust(charges, observations)
+    charges = list(_overhead_only(charges, observations))
+
+    all_checks = [cross_check.check] if cross_check else []
+    if fit_check:
+        all_checks.append(fit_check)
     return Budget(
-        charges,
-        _parallelism(charges, seen, within),
-        within,
-        host,
-        found,
-        seen.stacks.mean_running_threads,
+        charges=charges,
+        parallelism=_parallelism(charges, observations, time_inside),
+        inside=time_inside,
+        host=host,
+        checks=all_checks,
+        sampled_parallelism=observations.stacks.mean_running_threads,
     )
 
 
-def _classify(seen: Observations, causes: Sequence[CauseDefinition]) -> Claims:
-    claimers, claims = [cause.claim for cause in causes if cause.claim], {}
-    for row in (*seen.stacks.time, *seen.stacks.calls):
-        for claim in claimers:
-            if account := claim(row, seen):
+def _classify(observations: Observations, causes: Sequence[CauseDefinition]) -> Claims:
+    """Give each stack its account. One that no cause claims is the application's own time."""
+    claim_functions = [cause.claim for cause in causes if cause.claim]
+    claims = {}
+    for row in (*observations.stacks.time, *observations.stacks.calls):
+        for claim in claim_functions:
+            if account := claim(row, observations):
+                claims[row] = account
                 break
-        claims[row] = account or OWN_TIME
+        else:
+            claims[row] = OWN_TIME
     return claims
 
 
-def _host_time(seen: Observations, uses: list[Use]) -> Estimate:
-    if native := mean_of(seen.runs.native, "system_s"):
-        return native
-    if seen.cpu_use.in_host_calls:  # less what is charged to the runtime's own OCALLs
-        others = total(use.count for use in uses if use.plus)
-        return (
-            seen.cpu_use.in_host_calls - others * seen.costs["host_call"].seconds.value
-        ).clipped()
-    own = sum(count for use in uses if use.is_programs_own for _, count in use.rows)
-    calls = Estimate.exact(own) if seen.stacks.calls else seen.tally.ocalls
-    return (calls or ZERO) * seen.costs["host_call"].seconds
+def _host_time(observations: Observations, uses: list[Use]) -> Estimate:
+    """Return the CPU time of the program's own system calls, from the best evidence at hand."""
+    if native_system_time := mean_of(observations.runs.native, "system_s"):
+        return native_system_time
+    host_call = observations.costs["host_call"].seconds
+    if in_host_calls := observations.cpu_use.in_host_calls:
+        # The runtime's own calls out of the enclave (OCALLs) are charged for their host time already.
+        runtime_calls = total(use.count for use in uses if use.plus)
+        return (in_host_calls - runtime_calls * host_call.value).clipped()
+    if observations.stacks.calls:
+        own_calls = sum(count for use in uses if use.is_programs_own for _, count in use.rows)
+        return Estimate.exact(own_calls) * host_call
+    return (observations.tally.ocalls or ZERO) * host_call
 
 
-def _container(seen: Observations) -> Estimate | None:
-    """Return the CPU time that was measured, or the most that the wall time allows."""
-    return seen.cpu or (seen.wall * (seen.program.threads or 1) if seen.wall else None)
-
-
-def _taken_s(
-    charges: list[Charge], seen: Observations, claims: Claims, host: Estimate, sample_s: float
-) -> float:
-    """Return the CPU time that measurements already account for, if a sample is worth so much."""
-    weights = inside.weigh(charges, seen, claims)
-    own_s = sample_s * sum(weight for row, weight in weights.items() if claims[row] == OWN_TIME)
-    native = mean_of(seen.runs.native, "cpu_s") or mean_of(seen.runs.native, "wall_s")
-    measured = [charge for charge in charges if charge.basis == "measured"]
-    return (
-        # A unit cost that ticks measured has their chance error, which is no fault of the others.
-        sum(charge.cpu.value if charge.count is None else charge.cpu.low for charge in measured)
-        + sample_s * sum(weights.values())
-        - own_s
-        + (native.low if native and not seen.program.unfinished else own_s + host.low)
-    )
-
-
-def _without_retries(
-    uses: list[Use], seen: Observations, claims: Claims, host: Estimate
-) -> list[Use]:
-    """Where page faults cannot all have been reloads, count only those that there was time for.
-
-    This comes before the fit, which would take the excess from every priced cause alike.
-    """
-    faults = next((use for use in uses if use.may_hold_retries), None)
-    container = _container(seen)
-    if not faults or not container:
-        return uses
-    charges = price(uses, seen.costs)
-    others = [charge for charge in charges if charge.account != faults.account]
-    room_s = (
-        container.value
-        - _taken_s(charges, seen, claims, host, sample_s=seen.stacks.period_s)
-        - sum(charge.cpu.value for charge in others if charge.basis == "calibrated")
-        # A published cost may be too high here, and the reloads must not pay for that.
-        - sum(charge.cpu.low for charge in others if charge.basis == "published")
-    )
-    if room_s >= _FITS * faults.count.value * seen.costs[faults.cost].seconds.value:
-        return uses
-    reloads = retries.leave_out(faults, room_s, seen.costs)
-    return [reloads if use is faults else use for use in uses]
-
-
-def _fit(
-    charges: list[Charge], seen: Observations, claims: Claims, host: Estimate, by_samples: bool
-) -> tuple[list[Charge], Check | None]:
-    """Shrink counts times costs until they fit into the time that was measured. The samples get
-    the least that they can stand for, or with `by_samples` their full worth."""
-    container = _container(seen)
-    estimated = [charge for charge in charges if charge.basis != "measured"]
-    asked_s = sum(charge.cpu.value for charge in estimated)
-    if not container or not asked_s:
-        return charges, None
-    published = any(c.basis == "published" and c.cpu.value > asked_s / 2 for c in estimated)
-    sample_s = seen.stacks.period_s * (1 if published else inside.FASTEST)
-    sample_s = inside.sample_worth(seen).value if by_samples else sample_s
-    room_s = max(container.value - _taken_s(charges, seen, claims, host, sample_s), 0)
-    largest = max(estimated, key=lambda charge: charge.cpu.value)
-    figures = f"they come to {format_time(asked_s)} where {format_time(room_s)} was measured"
-    if asked_s <= room_s:
-        return charges, Check("costs_fit", True, f"The {largest.basis} costs fit: {figures}.")
-    scale = room_s / asked_s
-
-    def fitted(charge: Charge) -> Charge:
-        low, value, high = charge.cpu.low, charge.cpu.value * scale, charge.cpu.high
-        cpu = Estimate(min(low * scale, value), value, max(min(high, room_s), value))
-        return replace(charge, cpu=cpu, evidence=charge.evidence + ", clipped" * (scale < _FITS))
-
-    fits = scale >= _FITS or asked_s - room_s < _SMALL_EXCESS * container.value
-    verdict = "nearly fit" if fits else "do not fit this machine"
-    remedy = "" if fits else f" Run `sgxprof calibrate{' --sdk' * (not seen.program.is_gramine)}`."
-    text = f"The {largest.basis} costs {verdict}: {figures}, and were clipped.{remedy}"
-    clipped = [charge if charge.basis == "measured" else fitted(charge) for charge in charges]
-    return clipped, Check("costs_fit", fits, text)
-
-
-def _overhead(charges: list[Charge], seen: Observations) -> Iterator[Charge]:
+def _overhead_only(charges: list[Charge], observations: Observations) -> Iterator[Charge]:
+    """Drop the application's own time, and mark the charges during which only one thread runs."""
     for charge in charges:
         if charge.account != OWN_TIME:
-            yield replace(
-                charge, serial=charge.serial or charge.account.cause in seen.cpu_use.serial_causes
-            )
+            serial = charge.serial or charge.account.cause in observations.cpu_use.serial_causes
+            yield replace(charge, serial=serial)
 
 
-def _parallelism(charges: list[Charge], seen: Observations, within: TimeInside | None) -> Estimate:
-    if seen.cpu_use.parallelism:
-        return seen.cpu_use.parallelism
-    cpu = seen.cpu
-    if seen.enclave.exitless_workers and within:  # their spinning is no part of the work
-        cpu = within.cpu + total(charge.cpu for charge in charges if not charge.sampled)
-    serial_s = sum(charge.cpu.value for charge in charges if charge.serial)
-    return overlap(seen.runs.sgx, cpu, serial_s, seen.program.threads, seen.machine.cores)
+def _parallelism(
+    charges: list[Charge], observations: Observations, time_inside: TimeInside | None
+) -> Estimate:
+    if observations.cpu_use.parallelism:
+        return observations.cpu_use.parallelism
+    cpu = observations.cpu
+    if observations.enclave.exitless_workers and time_inside:
+        # The host's threads that serve exitless OCALLs spin, which is no part of the work.
+        cpu = time_inside.cpu + total(charge.cpu for charge in charges if not charge.sampled)
+    return overlap(
+        observations.runs.sgx,
+        cpu=cpu,
+        serial_s=sum(charge.cpu.value for charge in charges if charge.serial),
+        threads=observations.program.threads,
+        cores=observations.machine.cores,
+    )

@@ -1,4 +1,7 @@
-"""A module for each cause of overhead. docs/method.md gives the formulas."""
+"""Lists the causes of an enclave's overhead. Each has a module that recognises and sizes it.
+
+cause.py defines what such a module provides, and docs/method.md gives the formulas.
+"""
 
 from . import (
     crypto,
@@ -17,7 +20,7 @@ from . import (
 )
 from .cause import CauseDefinition
 
-# A stack goes to the first that claims it.
+# The order matters, since a sampled stack goes to the first cause that claims it.
 CAUSES: tuple[CauseDefinition, ...] = (
     debug_build.CAUSE,
     fork.CAUSE,

@@ -1,4 +1,8 @@
-"""What a cause of overhead consists of. It has only the parts that it needs."""
+"""Defines how a cause of overhead, such as start-up or paging, takes part in the budget.
+
+The budget attributes seconds to accounts, each of which is one part of one cause. A cause gets its
+seconds from the sampled stacks that it claims, and from the events that it counts.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,19 +15,25 @@ from ..result import Unjudged
 
 @dataclass(frozen=True)
 class CauseDefinition:
+    """A cause's id and its functions. It has only the functions that it needs."""
+
     id: str
-    # The account that a stack belongs to. Its OCALLs and its samples are charged to that.
+    # Returns the account of a stack that belongs to this cause, and None for any other stack. The
+    # stack's time and its calls out of the enclave are charged to that account.
     claim: Callable[[Samples, Observations], Account | None] | None = None
-    # What it can size by counting.
+    # Returns the events that the cause can count, which are then priced by their unit costs.
     uses: Callable[[Observations, Claims], Iterable[Use]] | None = None
-    # Whether the evidence leaves it open. By default it does where there are no samples of time.
+    # Returns an `Unjudged` if the evidence cannot size the cause. Without this function, that is so
+    # whenever there are no samples of time.
     unjudged: Callable[[Observations], Unjudged | None] | None = None
-    # All the charges again, with those that it has to correct replaced.
+    # Takes the finished charges of all causes, and returns them with its corrections.
     adjust: Callable[[list[Charge], Observations], list[Charge]] | None = None
 
-    def left_open(self, seen: Observations) -> Unjudged | None:
-        if self.id in seen.findings.verdicts:
-            return seen.findings.verdicts[self.id]
+    def left_open(self, observations: Observations) -> Unjudged | None:
+        """Return what to record in order to size this cause, or None if the evidence suffices."""
+        # The runtime's model overrides the cause's own view.
+        if self.id in observations.findings.verdicts:
+            return observations.findings.verdicts[self.id]
         if self.unjudged:
-            return self.unjudged(seen)
-        return None if seen.stacks.time else seen.unjudged(self.id)
+            return self.unjudged(observations)
+        return None if observations.stacks.time else observations.unjudged(self.id)

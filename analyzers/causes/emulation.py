@@ -1,4 +1,7 @@
-"""Instructions that are illegal in an enclave, and that the runtime traps and emulates."""
+"""Sizes the overhead of instructions that are illegal in an enclave, such as CPUID and SYSCALL.
+
+Each of them traps: the CPU leaves the enclave, and the runtime's handler emulates the instruction.
+"""
 
 from collections.abc import Iterator
 
@@ -11,6 +14,7 @@ from . import edmm
 from .cause import CauseDefinition
 
 ID = "emulation"
+# The parts of this cause, to which stacks and counted events are charged.
 CPUID = Account(ID, "cpuid")
 RDTSC = Account(ID, "rdtsc")
 SYSCALL = Account(ID, "syscall")
@@ -19,26 +23,40 @@ UNKNOWN = Account(ID, "unknown")
 BY_TRAP = {account.part: account for account in (CPUID, RDTSC, SYSCALL, OTHER, UNKNOWN)}
 
 
-def claim(row: Samples, seen: Observations) -> Account | None:
+def claim(row: Samples, observations: Observations) -> Account | None:
+    """Claim the stacks in the handler, by the instruction that trapped."""
     # What a raw system call goes on to do would be done without the trap too.
-    return BY_TRAP[row.stack.trap or "other"] if row.in_handler and not row.stack.by_trap else None
+    if row.in_handler and not row.stack.by_trap:
+        return BY_TRAP[row.stack.trap or "other"]
+    return None
 
 
-def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    for kind, count in seen.tally.traps_by_kind.items():
-        known = seen.stacks.traps or seen.stacks.time
-        rows = [row for row in known if row.stack.by_trap and row.stack.trap == kind]
-        if kind == "unknown":  # only samples that found a thread in the handler can name one
-            rows = [row for row in known if row.in_handler]
-        # Every signal that the host handles is counted as a trap from outside.
-        traps = Estimate(0 if seen.tally.source == "host" else count, count, count)
-        # With EDMM, a page that is added on first use announces itself by a trap.
-        account = edmm.OTHER if kind == "other" and seen.enclave.edmm else BY_TRAP[kind]
-        yield Use(account, f"trap_{kind}", traps, by_count(rows), was_sampled=kind != "unknown")
+def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
+    """Count the traps of each kind, with the stacks at which they happened."""
+    stacks = observations.stacks.traps or observations.stacks.time
+    for kind, count in observations.tally.traps_by_kind.items():
+        if kind == "unknown":
+            # Only the samples that found a thread in the handler can name a function.
+            rows = [row for row in stacks if row.in_handler]
+        else:
+            rows = [row for row in stacks if row.stack.by_trap and row.stack.trap == kind]
+        # From the host, every signal looks like a trap, so there may have been none.
+        fewest = 0 if observations.tally.source == "host" else count
+        # Where pages are added on first use (EDMM), each announces itself by a trap.
+        account = edmm.OTHER if kind == "other" and observations.enclave.edmm else BY_TRAP[kind]
+        yield Use(
+            account=account,
+            cost=f"trap_{kind}",
+            count=Estimate(fewest, count, count),
+            rows=by_count(rows),
+            was_sampled=kind != "unknown",
+        )
 
 
-def unjudged(seen: Observations) -> Unjudged | None:
-    return seen.unjudged(ID) if seen.tally.traps is None and not seen.tally.traps_by_kind else None
+def unjudged(observations: Observations) -> Unjudged | None:
+    """Report the cause as not sized if no traps were counted."""
+    tally = observations.tally
+    return observations.unjudged(ID) if tally.traps is None and not tally.traps_by_kind else None
 
 
-CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(id=ID, claim=claim, uses=uses, unjudged=unjudged)

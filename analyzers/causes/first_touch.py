@@ -1,7 +1,11 @@
-"""The first fault on each page of the enclave, and the zeroing of fresh memory."""
+"""Sizes the overhead of fresh memory in an enclave.
+
+Each page faults when it is first touched, and the runtime zeroes all the memory that it hands out.
+"""
 
 from collections.abc import Iterator
 
+from ...core.statistics import Estimate
 from ..observations import paging, samples
 from ..observations.observed import Observations
 from ..observations.samples import Samples
@@ -11,39 +15,62 @@ from ..result import Unjudged
 from .cause import CauseDefinition
 
 ID = "first_touch"
+# The parts of this cause, to which stacks and counted events are charged.
 FAULTS = Account(ID, "faults")
 ZEROING = Account(ID, "zeroing")
 
 
-def spread(seen: Observations, claims: Claims, pages: Use) -> Iterator[Use]:
-    """Fresh pages are touched where they are zeroed, so their faults go to whatever asked."""
-    own, groups = pages.account, dict[Account, list[Samples]]()
-    for row in seen.stacks.time:
-        account = own if claims[row].cause == own.cause else claims[row]
-        if row.has(Tag.ZEROING) or (seen.enclave.edmm and account == own):
-            groups.setdefault(account, []).append(row)
-    everywhere = sum(map(samples.count, groups.values()))
-    for account, rows in (groups or {own: []}).items():
-        count = pages.count * (samples.count(rows) / everywhere if everywhere else 1)
-        yield Use(account, pages.cost, count, by_count(rows), was_sampled=True)
+def divide_among_causes(
+    observations: Observations, claims: Claims, *, account: Account, cost: str, pages: Estimate
+) -> Iterator[Use]:
+    """Charge the faults on fresh pages to whichever causes asked for the memory.
 
-
-def claim(row: Samples, seen: Observations) -> Account | None:
-    return ZEROING if row.has(Tag.ZEROING) else None
-
-
-def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if (judged := paging.judge(seen)) and not seen.enclave.edmm:
-        # An enclave that is larger than the EPC has had pages evicted before it first touches them.
-        epc_bytes, slower = seen.machine.epc_bytes, "first_touch_beyond_epc"
-        beyond = epc_bytes and (seen.enclave.size_bytes or 0) > epc_bytes and slower in seen.costs
-        yield from spread(
-            seen, claims, Use(FAULTS, slower if beyond else "first_touch", judged.touches)
+    A page is first touched where it is zeroed, so the pages are divided by the samples in zeroing.
+    Those that no other cause asked for go to `account`. `cost` names the unit cost of one page.
+    """
+    rows_by_account: dict[Account, list[Samples]] = {}
+    for row in observations.stacks.time:
+        payer = account if claims[row].cause == account.cause else claims[row]
+        # Where pages are added on demand (EDMM), the code that adds them counts as well.
+        if row.has(Tag.ZEROING) or (observations.enclave.edmm and payer == account):
+            rows_by_account.setdefault(payer, []).append(row)
+    if not rows_by_account:
+        rows_by_account[account] = []
+    all_samples = sum(samples.count(rows) for rows in rows_by_account.values())
+    for payer, rows in rows_by_account.items():
+        share = samples.count(rows) / all_samples if all_samples else 1
+        yield Use(
+            account=payer, cost=cost, count=pages * share, rows=by_count(rows), was_sampled=True
         )
 
 
-def unjudged(seen: Observations) -> Unjudged | None:
-    return None if seen.enclave.edmm or paging.judge(seen) else seen.unjudged(ID)
+def claim(row: Samples, observations: Observations) -> Account | None:
+    """Claim the stacks that zero memory."""
+    return ZEROING if row.has(Tag.ZEROING) else None
 
 
-CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)
+def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
+    """Count the first touches. With EDMM they are added pages, which edmm.py counts."""
+    faults = paging.judge(observations)
+    if not faults or observations.enclave.edmm:
+        return
+    # An enclave that exceeds the EPC, the memory that holds enclaves, has had pages evicted before it
+    # first touches them, so that each touch costs more.
+    epc_bytes = observations.machine.epc_bytes
+    exceeds_epc = epc_bytes and (observations.enclave.size_bytes or 0) > epc_bytes
+    cost = "first_touch"
+    if exceeds_epc and "first_touch_beyond_epc" in observations.costs:
+        cost = "first_touch_beyond_epc"
+    yield from divide_among_causes(
+        observations, claims, account=FAULTS, cost=cost, pages=faults.touches
+    )
+
+
+def unjudged(observations: Observations) -> Unjudged | None:
+    """Report the cause as not sized if it applies and the page faults are unknown."""
+    if observations.enclave.edmm or paging.judge(observations):
+        return None
+    return observations.unjudged(ID)
+
+
+CAUSE = CauseDefinition(id=ID, claim=claim, uses=uses, unjudged=unjudged)

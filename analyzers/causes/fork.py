@@ -1,4 +1,8 @@
-"""Child enclaves: building each, exchanging keys, and copying the parent's memory."""
+"""Sizes the overhead of forking in an enclave.
+
+Each child needs an enclave of its own. The runtime builds it, exchanges keys with it, and sends it an
+encrypted copy of the parent's memory.
+"""
 
 from collections.abc import Iterator
 
@@ -13,6 +17,7 @@ from . import startup
 from .cause import CauseDefinition
 
 ID = "fork"
+# The parts of this cause, to which stacks and counted events are charged.
 BUILDING = Account(ID, "building")
 KEY_EXCHANGE = Account(ID, "key_exchange")
 COPYING = Account(ID, "copying")
@@ -20,32 +25,44 @@ LOADING = Account(ID, "loading")
 HASHING = Account(ID, "hashing")
 
 
-def claim(row: Samples, seen: Observations) -> Account | None:
-    if row.has(Tag.KEY_EXCHANGE | Tag.FORKING):
-        return KEY_EXCHANGE if row.has(Tag.KEY_EXCHANGE) else COPYING
+def claim(row: Samples, observations: Observations) -> Account | None:
+    """Claim the stacks of the fork itself, and those of a child that is still starting."""
+    if row.has(Tag.KEY_EXCHANGE):
+        return KEY_EXCHANGE
+    if row.has(Tag.FORKING):
+        return COPYING
     if not row.in_child:
         return None
-    starting = row.stack.phase == "startup" or startup.is_loading(row) or row.has(Tag.BOOTING)
-    return LOADING if starting else None
+    is_starting = row.stack.phase == "startup" or startup.is_loading(row) or row.has(Tag.BOOTING)
+    return LOADING if is_starting else None
 
 
-def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if not (children := seen.program.children):
+def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
+    """Count the building of the children and, where no samples show it, the rest of each fork."""
+    children = observations.program.children
+    if not children:
         return
-    known = (*seen.stacks.calls, *(row for use in seen.findings.uses for row, _ in use.rows))
-    forks = by_count([row for row in known if row.ocall == "create_process"])
-    if seconds := seen.enclave.building_children:
-        text = f"{counted(children, 'child enclave')}, built in {format_time(seconds.value / children)} each"
-        yield Use(BUILDING, "", seconds, forks, text=text)
+    rows = list(observations.stacks.calls)
+    for use in observations.findings.uses:
+        rows.extend(row for row, _ in use.rows)
+    forking_rows = by_count([row for row in rows if row.ocall == "create_process"])
+    if seconds := observations.enclave.building_children:
+        each = format_time(seconds.value / children)
+        text = f"{counted(children, 'child enclave')}, built in {each} each"
+        yield Use(account=BUILDING, cost="", count=seconds, rows=forking_rows, text=text)
     else:
-        yield from startup.building(seen, children, BUILDING, forks)
-    if not seen.stacks.time and "fork" in seen.costs:
-        yield Use(COPYING, "fork", Estimate.exact(children))
+        yield from startup.building_by_size(
+            observations, enclaves=children, account=BUILDING, rows=forking_rows
+        )
+    if not observations.stacks.time and "fork" in observations.costs:
+        yield Use(account=COPYING, cost="fork", count=Estimate.exact(children))
 
 
-def unjudged(seen: Observations) -> Unjudged | None:
-    sized = seen.enclave.building_children or seen.enclave.size_bytes or not seen.program.children
-    return None if seen.tally.processes and sized else seen.unjudged(ID)
+def unjudged(observations: Observations) -> Unjudged | None:
+    """Report the cause as not sized if the number of children, or their cost, is unknown."""
+    enclave = observations.enclave
+    can_price = enclave.building_children or enclave.size_bytes or not observations.program.children
+    return None if observations.tally.processes and can_price else observations.unjudged(ID)
 
 
-CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(id=ID, claim=claim, uses=uses, unjudged=unjudged)

@@ -1,4 +1,7 @@
-"""Timer ticks, each of which throws a thread out of the enclave."""
+"""Sizes the overhead of the kernel's timer ticks.
+
+Each tick throws a running thread out of the enclave, which SGX calls an asynchronous exit (AEX).
+"""
 
 from collections.abc import Iterator
 
@@ -9,19 +12,25 @@ from ..result import Unjudged
 from .cause import CauseDefinition
 
 ID = "interrupts"
+# The parts of this cause, to which stacks and counted events are charged.
 TICKS = Account(ID, "ticks")
 
 
-def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if seen.cpu_use.interruptible:
-        tally, ticks = seen.tally, seen.cpu_use.interruptible.value / seen.tick_s
-        if tally.aex is not None:
-            ticks = min(ticks, max(tally.aex - tally.signals, 0))
-        yield Use(TICKS, "aex", Estimate.exact(ticks))
+def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
+    """Count the ticks by the CPU time, but no more than the AEXs that signals do not explain."""
+    cpu = observations.cpu_use.interruptible
+    if not cpu:
+        return
+    tally = observations.tally
+    ticks = cpu.value / observations.tick_s
+    if tally.aex is not None:
+        ticks = min(ticks, max(tally.aex - tally.signals, 0))
+    yield Use(account=TICKS, cost="aex", count=Estimate.exact(ticks))
 
 
-def unjudged(seen: Observations) -> Unjudged | None:
-    return None if seen.cpu_use.interruptible else seen.unjudged(ID)
+def unjudged(observations: Observations) -> Unjudged | None:
+    """Report the cause as not sized if the CPU time is unknown."""
+    return None if observations.cpu_use.interruptible else observations.unjudged(ID)
 
 
-CAUSE = CauseDefinition(ID, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(id=ID, uses=uses, unjudged=unjudged)

@@ -1,6 +1,9 @@
-"""The application's own code, where it runs slower inside: more expensive cache and TLB misses."""
+"""Sizes how much slower the application's own code runs inside the enclave than natively.
 
-from collections.abc import Iterator
+An enclave's memory is encrypted, so cache and TLB misses cost more. Nothing counts those. The cause
+is what remains when the native user time is taken from the application's sampled time inside.
+"""
+
 from dataclasses import replace
 
 from ...core.statistics import Estimate, mean
@@ -12,80 +15,115 @@ from ..result import Unjudged
 from .cause import CauseDefinition
 
 ID = "memory_encryption"
+# The parts of this cause, to which stacks and counted events are charged.
 SLOWER_CODE = Account(ID, "slower_code")
 
-# The runtime's C library is another build than the host's, and the passes are different runs.
-_SAME_SPEED = 0.05
+# A difference below this share is not counted. The runtime's C library is another build than the
+# host's, and the two times come from different runs.
+_SPEED_TOLERANCE = 0.05
 _FUNCTIONS_SHOWN = 2
 
 
-def _function(row: Samples) -> str:
-    """A name that both profiles share: perf has no inline frames, and other offsets."""
-    frame = next((f for f in row.outwards() if not f.inlined and f.owner != "pal"), row.leaf)
-    return frame.function if frame.named else frame.module or frame.function
+def _function_name(row: Samples) -> str:
+    """Return a name for the running function that the enclave's and the native profile share.
+
+    The native profile is perf's, which has no inlined frames, and other offsets for nameless code.
+    """
+    frames = (frame for frame in row.outwards() if not frame.inlined and frame.owner != "pal")
+    frame = next(frames, row.leaf)
+    if frame.named:
+        return frame.function
+    return frame.module or frame.function
 
 
-def _by_function(rows: Weighted, seconds: float) -> dict[str, float]:
-    whole, times = sum(weight for _, weight in rows), dict[str, float]()
+def _seconds_by_function(rows: Weighted, total_s: float) -> dict[str, float]:
+    total_weight = sum(weight for _, weight in rows)
+    seconds: dict[str, float] = {}
     for row, weight in rows:
-        name = _function(row)
-        times[name] = times.get(name, 0) + seconds * weight / whole
-    return times
+        name = _function_name(row)
+        seconds[name] = seconds.get(name, 0) + total_s * weight / total_weight
+    return seconds
 
 
 def _may_be_mispriced(
-    own: Charge, slower: Estimate, native: Estimate, seen: Observations, priced: list[Charge]
+    own: Charge,
+    observations: Observations,
+    *,
+    excess: Estimate,
+    native: Estimate,
+    priced: list[Charge],
 ) -> bool:
-    """Whether unit costs of twice the size would leave nothing of it. The samples can rule that
-    out, but for page faults, whose time they contain."""
-    least_s = sum(weight for _, weight in own.rows) * min(seen.stacks.period_s, seen.tick_s)
+    """Tell whether the excess would vanish if the priced events cost twice as much as was assumed.
+
+    The samples can rule that out, after taking off the page faults, whose time they contain.
+    """
+    shortest_sample_s = min(observations.stacks.period_s, observations.tick_s)
+    least_own_s = sum(weight for _, weight in own.rows) * shortest_sample_s
     faults_s = sum(charge.cpu.value for charge in priced if charge.was_sampled)
-    is_proven = least_s - faults_s > native.high * (1 + _SAME_SPEED)
-    return not is_proven and slower.value <= sum(charge.cpu.high for charge in priced)
+    if least_own_s - faults_s > native.high * (1 + _SPEED_TOLERANCE):
+        return False
+    return excess.value <= sum(charge.cpu.high for charge in priced)
 
 
-def _slower(own: Charge, seen: Observations, priced: list[Charge]) -> Iterator[Charge]:
-    """The application's time inside, less its user time in the native runs."""
-    user_times = [
+def _excess_over_native(
+    own: Charge, observations: Observations, priced: list[Charge]
+) -> Charge | None:
+    """Return the application's time inside less its native user time, if that is surely positive."""
+    user_times_s = [
         run.cpu_s - run.system_s
-        for run in seen.runs.native
+        for run in observations.runs.native
         if run.cpu_s is not None and run.system_s is not None
     ]
-    if not (user_times and seen.runs.sgx) or seen.program.unfinished:
-        return
-    native = mean(user_times).clipped()
-    slower = own.cpu - native * Estimate(1 - _SAME_SPEED, 1, 1 + _SAME_SPEED)
-    if slower.low <= 0 or _may_be_mispriced(own, slower, native, seen, priced):
-        return
-    text = f"{format_time(own.cpu.value)} in the program's own code, {format_time(native.value)} natively"
-    rows = own.rows
-    if seen.stacks.native:
-        before = _by_function(by_count(seen.stacks.native), native.value)
-        after = _by_function(rows, own.cpu.value)
-        growth = {name: seconds - before.get(name, 0) for name, seconds in after.items()}
-        for name in sorted(growth, key=lambda name: -growth[name])[:_FUNCTIONS_SHOWN]:
-            if growth[name] > _SAME_SPEED * slower.value:
-                text += (
-                    f"; {name} {format_time(after[name])}, was {format_time(before.get(name, 0))}"
-                )
-        rows = [
-            (row, weight * max(growth[name], 0) / after[name])
-            for row, weight in rows
-            if weight and (name := _function(row))
-        ]
-    yield replace(own, account=SLOWER_CODE, cpu=slower, evidence=text, rows=rows)
+    if not (user_times_s and observations.runs.sgx) or observations.program.unfinished:
+        return None
+    native = mean(user_times_s).clipped()
+    excess = own.cpu - native * Estimate(1 - _SPEED_TOLERANCE, 1, 1 + _SPEED_TOLERANCE)
+    if excess.low <= 0:
+        return None
+    if _may_be_mispriced(own, observations, excess=excess, native=native, priced=priced):
+        return None
+    evidence = (
+        f"{format_time(own.cpu.value)} in the program's own code, "
+        f"{format_time(native.value)} natively"
+    )
+    if not observations.stacks.native:
+        return replace(own, account=SLOWER_CODE, cpu=excess, evidence=evidence)
+
+    # With a native profile, the blame goes to each function by how much slower it became.
+    native_s = _seconds_by_function(by_count(observations.stacks.native), native.value)
+    inside_s = _seconds_by_function(own.rows, own.cpu.value)
+    growth_s = {name: seconds - native_s.get(name, 0) for name, seconds in inside_s.items()}
+    for name in sorted(growth_s, key=lambda name: -growth_s[name])[:_FUNCTIONS_SHOWN]:
+        if growth_s[name] > _SPEED_TOLERANCE * excess.value:
+            before = format_time(native_s.get(name, 0))
+            evidence += f"; {name} {format_time(inside_s[name])}, was {before}"
+    rows = [
+        (row, weight * max(growth_s[name], 0) / inside_s[name])
+        for row, weight in own.rows
+        if weight and (name := _function_name(row))
+    ]
+    return replace(own, account=SLOWER_CODE, cpu=excess, evidence=evidence, rows=rows)
 
 
-def adjust(charges: list[Charge], seen: Observations) -> list[Charge]:
+def adjust(charges: list[Charge], observations: Observations) -> list[Charge]:
+    """Add a charge for the part of the application's own time that exceeds its native time."""
     priced = [charge for charge in charges if charge.basis != "measured"]
-    owns = (charge for charge in charges if charge.account == OWN_TIME)
-    return [*charges, *(slower for own in owns for slower in _slower(own, seen, priced))]
+    adjusted = list(charges)
+    for charge in charges:
+        if charge.account != OWN_TIME:
+            continue
+        if excess := _excess_over_native(charge, observations, priced):
+            adjusted.append(excess)
+    return adjusted
 
 
-def unjudged(seen: Observations) -> Unjudged | None:
-    if not seen.stacks.time:
-        return seen.unjudged(ID)
-    return None if seen.runs.native else seen.unjudged(ID, options={"--native": "CMD"})
+def unjudged(observations: Observations) -> Unjudged | None:
+    """Report the cause as not sized unless there are both time samples and native runs."""
+    if not observations.stacks.time:
+        return observations.unjudged(ID)
+    if not observations.runs.native:
+        return observations.unjudged(ID, options={"--native": "CMD"})
+    return None
 
 
-CAUSE = CauseDefinition(ID, unjudged=unjudged, adjust=adjust)
+CAUSE = CauseDefinition(id=ID, unjudged=unjudged, adjust=adjust)

@@ -1,4 +1,8 @@
-"""Building the first enclave, and all that happens before the program's own code runs."""
+"""Sizes the overhead of starting: building the first enclave, and loading the program's code.
+
+Building adds and measures each page, so it takes time in proportion to the enclave's size, unless
+pages are added on demand (EDMM). Where only a server's load was measured, there is no start-up.
+"""
 
 from collections.abc import Iterator
 
@@ -12,72 +16,81 @@ from ..result import Unjudged
 from .cause import CauseDefinition
 
 ID = "startup"
+# The parts of this cause, to which stacks and counted events are charged.
 BUILDING = Account(ID, "building")
 LOADING = Account(ID, "loading")
 HASHING = Account(ID, "hashing")
 MANIFEST = Account(ID, "manifest")
 PREHEATING = Account(ID, "preheating")
 RECOMPILING = Account(ID, "recompiling")
-RESERVING = Account(ID, "reserving", "reserving memory for the language's runtime")
+RESERVING = Account(ID, "reserving", title="reserving memory for the language's runtime")
 
 
 def is_loading(row: Samples) -> bool:
-    """The runtime's work for the dynamic linker or for an interpreter's imports."""
+    """Tell whether the runtime is working for the dynamic linker or for an interpreter's imports."""
     return row.in_runtime and row.loads_code
 
 
-def building(
-    seen: Observations, enclaves: int, account: Account, rows: Weighted = ()
+def building_by_size(
+    observations: Observations, *, enclaves: int, account: Account, rows: Weighted = ()
 ) -> Iterator[Use]:
-    """From the enclave's size, where the runtime did not report the time."""
-    if (size_bytes := seen.enclave.size_bytes) and not seen.enclave.edmm:
-        text = f"{counted(enclaves, 'enclave')} of {format_size(size_bytes)}, each GiB at {{cost}}"
-        gib = Estimate.exact(enclaves * size_bytes / GIB)
-        if account == BUILDING and seen.enclave.may_be_untimed:
-            gib = Estimate(0, gib.value, gib.value)
-            text += "; nothing if the time was taken after the start (import --after-start)"
-        yield Use(account, "build_gib", gib, rows, text=text)
+    """Count the GiB that were built, for where the runtime did not report the time that it took."""
+    enclave = observations.enclave
+    if not enclave.size_bytes or enclave.edmm:
+        return
+    size = format_size(enclave.size_bytes)
+    text = f"{counted(enclaves, 'enclave')} of {size}, each GiB at {{cost}}"
+    gib = Estimate.exact(enclaves * enclave.size_bytes / GIB)
+    if account == BUILDING and enclave.may_be_untimed:
+        gib = Estimate(0, gib.value, gib.value)
+        text += "; nothing if the time was taken after the start (import --after-start)"
+    yield Use(account=account, cost="build_gib", count=gib, rows=rows, text=text)
 
 
-def claim(row: Samples, seen: Observations) -> Account | None:
-    if seen.program.in_load:
+def claim(row: Samples, observations: Observations) -> Account | None:
+    """Claim the stacks from before the program's own code runs, and those that load code later."""
+    if observations.program.in_load:
         return None
-    # Where every file's time is reported as 0, Python rejects its .pyc files.
+    # Where the runtime reports every file's time as 0, Python rejects its .pyc files.
     if row.has(Tag.COMPILING) and row.in_python_import:
         return RECOMPILING
     if row.stack.phase != "startup" and not is_loading(row):
         return None
     if row.has(Tag.LANGUAGE_STARTING) and row.has(Tag.ZEROING):
         return RESERVING
-    if row.has(Tag.PREHEATING | Tag.MANIFEST):
-        return PREHEATING if row.has(Tag.PREHEATING) else MANIFEST
-    return (
-        HASHING if row.has(Tag.FIRST_HASHING | Tag.TRUSTED_READ | Tag.CHECKING_LIBOS) else LOADING
-    )
+    if row.has(Tag.PREHEATING):
+        return PREHEATING
+    if row.has(Tag.MANIFEST):
+        return MANIFEST
+    if row.has(Tag.FIRST_HASHING | Tag.TRUSTED_READ | Tag.CHECKING_LIBOS):
+        return HASHING
+    return LOADING
 
 
-def uses(seen: Observations, claims: Claims) -> Iterator[Use]:
-    if seen.program.in_load:
+def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
+    """Count the building of the enclave and, where no samples show it, the rest of the start."""
+    if observations.program.in_load:
         return
-    enclave = seen.enclave
+    enclave = observations.enclave
     if enclave.building:
-        what = (
-            format_size(enclave.size_bytes)
-            if enclave.size_bytes and not enclave.edmm
-            else "the enclave"
-        )
-        text = f"{format_time(enclave.building.value)} building {what}"
-        text += f", of which {format_size(enclave.peaks[0])} is used" if enclave.peaks else ""
-        yield Use(BUILDING, "", enclave.building, text=text)
+        built = "the enclave"
+        if enclave.size_bytes and not enclave.edmm:
+            built = format_size(enclave.size_bytes)
+        text = f"{format_time(enclave.building.value)} building {built}"
+        if enclave.peaks:
+            text += f", of which {format_size(enclave.peaks[0])} is used"
+        yield Use(account=BUILDING, cost="", count=enclave.building, text=text)
     else:
-        yield from building(seen, 1, BUILDING)
-    if not seen.stacks.time and "start" in seen.costs:
-        yield Use(LOADING, "start", Estimate.exact(1))
+        yield from building_by_size(observations, enclaves=1, account=BUILDING)
+    if not observations.stacks.time and "start" in observations.costs:
+        yield Use(account=LOADING, cost="start", count=Estimate.exact(1))
 
 
-def unjudged(seen: Observations) -> Unjudged | None:
-    sized = seen.enclave.building or (seen.enclave.size_bytes and not seen.enclave.edmm)
-    return None if seen.program.in_load or sized else seen.unjudged(ID)
+def unjudged(observations: Observations) -> Unjudged | None:
+    """Report the cause as not sized if neither the building's time nor its size is known."""
+    enclave = observations.enclave
+    can_price = enclave.building or (enclave.size_bytes and not enclave.edmm)
+    return None if observations.program.in_load or can_price else observations.unjudged(ID)
 
 
-CAUSE = CauseDefinition(ID, claim=claim, uses=uses, unjudged=unjudged)
+CAUSE = CauseDefinition(id=ID, claim=claim, uses=uses, unjudged=unjudged)

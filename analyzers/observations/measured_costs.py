@@ -1,4 +1,9 @@
-"""Unit costs as this very run shows them. Ticks say where a thread was, and need no cost to say so."""
+"""Measures what one OCALL and one trap cost in the recorded run itself.
+
+An OCALL is a call out of the enclave, and a trap is an instruction that the enclave cannot execute,
+so that the runtime emulates it. sgxprof's preloaded library counts both. At each timer tick it also
+notes where the thread is, so the ticks on the way out and back, divided by the count, give a cost.
+"""
 
 from __future__ import annotations
 
@@ -13,74 +18,100 @@ from ..result import Check
 from .samples import Samples, count
 from .tags import Tag
 
-# With fewer ticks a figure is surer by a calibration, or even by a published cost.
+# A count of 50 ticks has a 95% interval of about 30% either way. With fewer, a calibrated or even a
+# published cost is more precise.
 _ENOUGH_TICKS = 50
-# Without stacks, a tick during an entry is not told from one inside. Entering takes about as long
-# as leaving (docs/costs.md), and the enclave's own code around an OCALL takes less than either.
-_WITH_ENTERING = Estimate(1, 2, 3)
-# Nor is the enclave's handler for a trap, which does less than it took to get there.
-_WITH_HANDLER = Estimate(1, 1, 2)
+# Without stacks, only the ticks outside the enclave can be told apart, and these factors add the part
+# inside. Entering takes about as long as leaving (docs/costs.md), and the enclave's own code around
+# an OCALL takes less than either. The handler of a trap does less than it took to get there.
+_FACTOR_FOR_ENTERING = Estimate(1, 2, 3)
+_FACTOR_FOR_HANDLER = Estimate(1, 1, 2)
 
 
-@dataclass(frozen=True)
-class Bounds:
+@dataclass(frozen=True, kw_only=True)
+class MeasuredCost:
+    """The seconds that one event took in this run."""
+
+    # The name of the cost in `Costs`, such as "ocall" or "trap_cpuid".
     name: str
-    noun: str
     seconds: Estimate
-    is_firm: bool  # its middle is a measurement, and not only its ends
+    # Whether there were enough ticks to trust the value. Otherwise only the range is used.
+    is_precise: bool
 
 
-def of_ocall(timed: ThreadSlot, rows: Sequence[Samples], sampled: int, period_s: float) -> Bounds:
-    """`rows` are of a run with `sampled` OCALLs. Copying their data has a cost of its own."""
+def of_ocall(
+    timed: ThreadSlot, rows: Sequence[Samples], sampled_ocalls: int, period_s: float
+) -> MeasuredCost:
+    """Measure an OCALL's round trip, without the copying of its data, which is priced separately.
+
+    `timed` has the counts of the timed runs, summed over their threads. `rows` are the time samples
+    of another run, which made `sampled_ocalls` OCALLs. A tick stands for `period_s`.
+    """
     outside = poisson(timed.ticks.crossing) * (period_s / timed.ocalls)
-    if not (rows and sampled):
-        return Bounds("ocall", "an OCALL", outside * _WITH_ENTERING, False)
-    ticks = count(row for row in rows if row.crossing and not row.innermost_is(Tag.COPYING))
-    seconds = outside + poisson(ticks) * (period_s / sampled)
-    return Bounds("ocall", "an OCALL", seconds, timed.ticks.crossing + ticks >= _ENOUGH_TICKS)
+    if not (rows and sampled_ocalls):
+        return MeasuredCost(name="ocall", seconds=outside * _FACTOR_FOR_ENTERING, is_precise=False)
+    ticks_inside = count(row for row in rows if row.crossing and not row.innermost_is(Tag.COPYING))
+    return MeasuredCost(
+        name="ocall",
+        seconds=outside + poisson(ticks_inside) * (period_s / sampled_ocalls),
+        is_precise=timed.ticks.crossing + ticks_inside >= _ENOUGH_TICKS,
+    )
 
 
 def of_traps(
-    timed: ThreadSlot, rows: Sequence[Samples], by_kind: Mapping[str, float], period_s: float
-) -> Iterator[Bounds]:
-    """Getting to the handler is measured in the timed runs, and the handler by the samples."""
+    timed: ThreadSlot, rows: Sequence[Samples], traps_by_kind: Mapping[str, float], period_s: float
+) -> Iterator[MeasuredCost]:
+    """Measure the commonest kind of trap, and each other kind that took enough time.
+
+    The timed runs give the time to reach the enclave's handler, and `rows` the time in the handler.
+    """
     if not timed.sync_signals:
         return
-    reaching = poisson(timed.ticks.trapping) * (period_s / timed.sync_signals)
-    is_firm = timed.ticks.trapping >= _ENOUGH_TICKS
-    for kind, traps in by_kind.items():
-        own = (row for row in rows if row.in_handler and row.stack.trap == kind)
-        ticks = count(row for row in own if not (row.stack.by_trap or row.crossing))
-        seconds = (
-            reaching + poisson(ticks) * (period_s / traps) if rows else reaching * _WITH_HANDLER
-        )
-        if traps >= max(by_kind.values()) or traps * reaching.value >= _ENOUGH_TICKS * period_s:
-            yield Bounds(f"trap_{kind}", "a trap", seconds, is_firm)
-
-
-def apply(costs: Costs, found: Sequence[Bounds]) -> tuple[Costs, list[Check]]:
-    """A calibration is also checked, since other runs and forecasts will be priced by it."""
-    changes, checks = {}, []
-    for bounds in found:
-        given, seconds = costs[bounds.name if bounds.name in costs else "trap"], bounds.seconds
-        fits = given.seconds.low <= seconds.high and given.seconds.high >= seconds.low
-        if bounds.is_firm:
-            changes[bounds.name] = Cost(seconds=seconds, basis="measured")
-        elif not seconds.low <= given.seconds.value <= seconds.high:
-            nearest = given.seconds.clipped(seconds.low, seconds.high).value
-            changes[bounds.name] = Cost(
-                seconds=Estimate(seconds.low, nearest, seconds.high), basis="measured"
+    reaching_handler = poisson(timed.ticks.trapping) * (period_s / timed.sync_signals)
+    for kind, traps in traps_by_kind.items():
+        if rows:
+            handling = (row for row in rows if row.in_handler and row.stack.trap == kind)
+            ticks = count(row for row in handling if not (row.stack.by_trap or row.crossing))
+            seconds = reaching_handler + poisson(ticks) * (period_s / traps)
+        else:
+            seconds = reaching_handler * _FACTOR_FOR_HANDLER
+        is_commonest = traps >= max(traps_by_kind.values())
+        if is_commonest or traps * reaching_handler.value >= _ENOUGH_TICKS * period_s:
+            yield MeasuredCost(
+                name=f"trap_{kind}",
+                seconds=seconds,
+                is_precise=timed.ticks.trapping >= _ENOUGH_TICKS,
             )
-        if given.basis == "calibrated" and bounds.name == "ocall":
-            checks.append(_check(bounds, given.seconds.value, fits))
+
+
+def apply(costs: Costs, measurements: Sequence[MeasuredCost]) -> tuple[Costs, list[Check]]:
+    """Return the costs as corrected by the measurements, and a check of the calibration, if any.
+
+    A precise measurement replaces a cost. An imprecise one only moves it into the measured range.
+    """
+    changes = {}
+    checks = []
+    for measurement in measurements:
+        given = costs[measurement.name if measurement.name in costs else "trap"]
+        measured = measurement.seconds
+        if measurement.is_precise:
+            changes[measurement.name] = Cost(seconds=measured, basis="measured")
+        elif not measured.low <= given.seconds.value <= measured.high:
+            nearest_s = given.seconds.clipped(measured.low, measured.high).value
+            moved = Estimate(measured.low, nearest_s, measured.high)
+            changes[measurement.name] = Cost(seconds=moved, basis="measured")
+        if given.basis == "calibrated" and measurement.name == "ocall":
+            checks.append(_check_ocall_cost(measured=measured, calibrated=given.seconds))
     return costs.changed(changes), checks
 
 
-def _check(bounds: Bounds, calibrated_s: float, fits: bool) -> Check:
-    low, high = format_time(bounds.seconds.low), format_time(bounds.seconds.high)
+def _check_ocall_cost(*, measured: Estimate, calibrated: Estimate) -> Check:
+    """Check the calibration against this run, since other runs and forecasts are priced by it."""
+    ranges_overlap = calibrated.low <= measured.high and calibrated.high >= measured.low
     text = (
-        f"In this run {bounds.noun} took {low} to {high}, and the calibration has "
-        f"{format_time(calibrated_s)}."
+        f"In this run an OCALL took {format_time(measured.low)} to {format_time(measured.high)}, "
+        f"and the calibration has {format_time(calibrated.value)}."
     )
-    remedy = " The budget goes by this run. Run `sgxprof calibrate` again."
-    return Check(f"{bounds.name}_cost", fits, text + remedy * (not fits))
+    if not ranges_overlap:
+        text += " The budget goes by this run. Run `sgxprof calibrate` again."
+    return Check(id="ocall_cost", passed=ranges_overlap, text=text)

@@ -1,6 +1,11 @@
-"""All that is priced, for one span of one recording. Unknown is None.
+"""Defines `Observations`, the evidence about one recording from which its overhead is worked out.
 
-Recorded, imported and forecast evidence differ only in how a runtime's model fills these in.
+Recorded, imported and forecast evidence differ only in how a runtime's model fills these types in.
+None always means that a figure is unknown, and never that it is zero.
+
+An OCALL is a call out of the enclave to the host. An AEX is an exit that an interrupt or a fault
+forces. A trap is an instruction that the enclave cannot execute, so that the runtime emulates it.
+A cause is one kind of overhead, such as start-up or paging, and a budget gives each its seconds.
 """
 
 from __future__ import annotations
@@ -20,46 +25,66 @@ from .runs import mean_of
 from .samples import Samples
 from .uses import Use
 
+# Debian's kernels tick 250 times a second. This is used only where the machine's rate is unknown.
 _USUAL_TICK_S = 1 / 250
 
 
 def sum_of(blocks: list[Counters], name: str) -> int | None:
+    """Add up one counter over blocks of Gramine's statistics, or return None if none has it."""
     values = [value for block in blocks if (value := getattr(block, name)) is not None]
     return sum(values) if values else None
 
 
 @dataclass
 class Tally:
-    """How many OCALLs, traps and processes the timed build had."""
+    """How many OCALLs, AEXs, traps and processes one timed run had."""
 
+    # Where the number of OCALLs comes from: the runtime's own count, the system calls that the host
+    # saw, or an estimate from the application's system calls.
     source: Literal["runtime", "host", "application"] | None = None
     ocalls: Estimate | None = None
+    # The number of OCALLs by their name, such as "pwrite".
     by_kind: dict[str, int] = field(default_factory=dict)
     aex: int | None = None
-    signals: int = 0  # synchronous and asynchronous, in the run that `aex` comes from
+    # The synchronous and asynchronous signals of the run that `aex` comes from. Each caused an AEX.
+    signals: int = 0
     traps: int | None = None
+    # The number of traps by the instruction, such as "cpuid".
     traps_by_kind: dict[str, float] = field(default_factory=dict)
     processes: int | None = None
     warnings: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    run: Run | None = None  # that the probe counted
+    # The run that these counts are from, if sgxprof's preloaded library counted them.
+    run: Run | None = None
+    # The keys of `by_kind` that only a debug build of the runtime makes.
     debug_kinds: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class EnclaveFacts:
+    """The enclave's size and settings, and how long it took to build."""
+
     size_bytes: int | None = None
-    peaks: Sequence[int] = ()  # each process's memory, the first process first
+    # The most bytes of enclave memory that each process used, in the order in which they started.
+    peaks: Sequence[int] = ()
+    # Whether pages are added while the enclave runs (EDMM), instead of all when it is built.
     edmm: bool = False
+    # Whether the runtime touches every page before the program starts.
     preheated: bool = False
-    logs: bool = False  # more than errors
+    # Whether the runtime logs more than errors.
+    logs: bool = False
+    # The number of host threads that serve OCALLs, so that the caller need not leave the enclave.
     exitless_workers: int = 0
-    building: Estimate | None = None  # the measured seconds for the first one
-    building_children: Estimate | None = None  # and for all the others
-    may_be_untimed: bool = False  # its building, by a time that the user gave
+    # The measured seconds that it took to build the first enclave.
+    building: Estimate | None = None
+    # The measured seconds that it took to build all the forked enclaves together.
+    building_children: Estimate | None = None
+    # Whether the wall time, which the user gave, may have been taken after the enclave was built.
+    may_be_untimed: bool = False
 
     @property
     def peak_bytes(self) -> int | None:
+        """The most memory that any one process used."""
         return max(self.peaks, default=None)
 
 
@@ -189,4 +214,4 @@ class Observations:
     ) -> Unjudged:
         """Return the statement that a cause cannot be sized, with the command that would size it."""
         command = self.record_command(options or {})
-        return Unjudged(cause, command, hint or self.findings.signs.get(cause))
+        return Unjudged(id=cause, command=command, hint=hint or self.findings.signs.get(cause))

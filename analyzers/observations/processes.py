@@ -1,4 +1,4 @@
-"""The processes of a run, and which is which in another pass, where their pids differ."""
+"""Orders the processes of a run, and matches them with those of another run of the same program."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ _PID_LIMITS = (1 << 15, 1 << 22)
 
 
 def in_start_order(pids: Iterable[int]) -> list[int]:
-    """A child's profile is written when it ends, so the order of samples does not tell."""
+    """Return the distinct pids in the order in which their processes started.
+
+    Pids rise until they reach a limit. If some are just below a limit and others are very low, they
+    wrapped around during the run, and the low ones came last.
+    """
     ordered = sorted(set(pids))
     for limit in _PID_LIMITS:
         if ordered and ordered[0] < 0.1 * limit and 0.9 * limit < ordered[-1] < limit:
@@ -20,19 +24,31 @@ def in_start_order(pids: Iterable[int]) -> list[int]:
 
 
 def first_pid(profile: Profile) -> int | None:
-    started = in_start_order(stack.pid for stack in profile.stacks)
-    return profile.root_pid or next(iter(started), None)
+    """Return the pid of the process that started first.
+
+    The order of the stacks does not tell, since each process's profile is written when it ends.
+    """
+    if profile.root_pid:
+        return profile.root_pid
+    pids = in_start_order(stack.pid for stack in profile.stacks)
+    return pids[0] if pids else None
 
 
-def pair(own: dict[int, int | None], other: dict[int, int | None]) -> dict[int, int]:
-    """Each process of one pass with its like in another, from their OCALL counts by pid. Children
-    that start at once can swap places, so they go by the rank of their counts where all are known."""
-    if len(own) != len(other):
+def pair(first_run: dict[int, int | None], second_run: dict[int, int | None]) -> dict[int, int]:
+    """Map each pid of one run to the pid of the same process in another run.
+
+    Each argument maps a pid to the number of calls out of the enclave (OCALLs) that it made.
+    Children that start together can swap places, so they are matched by the rank of their counts
+    where all of those are known. Runs with unequal numbers of processes give an empty result.
+    """
+    if len(first_run) != len(second_run):
         return {}
-    by_rank = None not in (*own.values(), *other.values())
+    has_all_counts = None not in first_run.values() and None not in second_run.values()
 
-    def order(counts: dict[int, int | None]) -> list[int]:
-        pids = in_start_order(counts)
-        return pids[:1] + sorted(pids[1:], key=lambda pid: (by_rank and counts[pid]) or 0)
+    def in_matching_order(ocalls_by_pid: dict[int, int | None]) -> list[int]:
+        pids = in_start_order(ocalls_by_pid)
+        if not has_all_counts:
+            return pids
+        return pids[:1] + sorted(pids[1:], key=lambda pid: ocalls_by_pid[pid] or 0)
 
-    return dict(zip(order(own), order(other), strict=True))
+    return dict(zip(in_matching_order(first_run), in_matching_order(second_run), strict=True))

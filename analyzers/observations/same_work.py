@@ -1,7 +1,8 @@
-"""Whether the runs of a server did the same work, where nobody counted their requests.
+"""Tells whether the runs of a server did the same work, where nobody counted their requests.
 
-A load that runs for a fixed time takes as long against a slow server as against a fast one, and
-makes fewer requests. Its times can be compared only after scaling them by the requests.
+A load is the command that sends the server its requests. One that runs for a fixed time takes as
+long against a slow server as against a fast one, and makes fewer requests. Its times can be compared
+only after scaling them by the requests.
 """
 
 from __future__ import annotations
@@ -34,7 +35,8 @@ def is_a_window(facts: Facts) -> bool:
 
 def take_about_as_long(first: Sequence[Run], second: Sequence[Run]) -> bool:
     """Tell whether one load of fixed length could have given the times of both sets of runs."""
-    first_s, second_s = values(list(first), "wall_s"), values(list(second), "wall_s")
+    first_s = values(list(first), "wall_s")
+    second_s = values(list(second), "wall_s")
     if not first_s or not second_s:
         return False
     shorter_s, longer_s = sorted([median(first_s), median(second_s)])
@@ -45,7 +47,7 @@ def replies_agree(runs: Sequence[Run]) -> bool:
     """Tell whether the server's own socket calls show that the load does a fixed amount of work.
 
     No two runs are equally fast, so a load of fixed length would not get exactly as many replies,
-    or as many bytes, in each. Only runs that the probe counted have these figures.
+    or as many bytes, in each. Only runs with sgxprof's preloaded probe have these figures.
     """
     sent = [run.probe.whole.calls.get("send") for run in runs if run.probe]
     counted = [calls for calls in sent if calls and calls.count >= _FEWEST_REPLIES]

@@ -1,4 +1,8 @@
-"""What a function says about the stacks that it is in. The names are data, in each symbols.toml."""
+"""Recognises from a function's name what a call stack is doing, such as hashing or forking.
+
+Each such activity is a `Tag`. The names of the functions that show it are data, in the symbols.toml
+beside this file for the C library and interpreters, and in another for each enclave runtime.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +13,16 @@ import tomli
 
 from ...core.stacks import STANDARD, Frame
 
-_PROGRAMS = ("application", "library", "unknown")
+# Code with these owners is not the enclave runtime's, so no prefix of a name applies to it.
+_PROGRAM_OWNERS = ("application", "library", "unknown")
 
 
 class Tag:
-    """Bits. A budget tests millions, for which an enum's members are too slow to look up."""
+    """The activities that a function can show, as bits that are combined with `|`.
+
+    Each has a table of the same name in a symbols.toml. They are plain integers because an analysis
+    tests millions of them, for which an enum's members are too slow to look up.
+    """
 
     ALLOCATING = 1 << 0
     ARENA_CREATING = 1 << 1
@@ -53,43 +62,69 @@ class Tag:
 
 
 class Symbols:
-    """Those of the C library and of interpreters, and with a table, a runtime's as well."""
+    """Looks up what a frame's function is: its tags, its OCALL, or the system call that it serves.
 
-    def __init__(self, table: Path | None = None, call_prefix: str = "", serving: str = "") -> None:
-        """The runtime's functions for an OCALL, and for a system call, begin with these."""
-        self._call_prefix, self._serving = call_prefix, serving
-        self._names: dict[str, int] = defaultdict(int)
-        self._in_languages: dict[str, int] = defaultdict(int)
-        self._prefixes: list[tuple[tuple[str, ...], int]] = []
-        for path in filter(None, (Path(__file__).with_name("symbols.toml"), table)):
-            for title, entry in tomli.loads(path.read_text(encoding="utf-8")).items():
-                tag: int = getattr(Tag, title.upper())
-                for name in entry.get("names", "").split():
-                    self._names[name] |= tag
-                for name in entry.get("in_languages", "").split():
-                    self._in_languages[name] |= tag
-                if "prefixes" in entry:
-                    self._prefixes.append((tuple(entry["prefixes"].split()), tag))
+    An OCALL is a call out of the enclave to the host.
+    """
+
+    def __init__(
+        self, table: Path | None = None, ocall_prefix: str = "", syscall_prefix: str = ""
+    ) -> None:
+        """Read the common symbols.toml, and a runtime's own if `table` names one.
+
+        The runtime's function that makes an OCALL is named `ocall_prefix` and then the OCALL, and
+        the one that serves a system call is named `syscall_prefix` and then the system call.
+        """
+        self._ocall_prefix = ocall_prefix
+        self._syscall_prefix = syscall_prefix
+        self._native_tags: dict[str, int] = defaultdict(int)
+        self._language_tags: dict[str, int] = defaultdict(int)
+        self._prefix_tags: list[tuple[tuple[str, ...], int]] = []
+        self._read(Path(__file__).with_name("symbols.toml"))
+        if table:
+            self._read(table)
+
+    def _read(self, path: Path) -> None:
+        for tag_name, entry in tomli.loads(path.read_text(encoding="utf-8")).items():
+            tag: int = getattr(Tag, tag_name.upper())
+            for name in entry.get("names", "").split():
+                self._native_tags[name] |= tag
+            for name in entry.get("in_languages", "").split():
+                self._language_tags[name] |= tag
+            if "prefixes" in entry:
+                self._prefix_tags.append((tuple(entry["prefixes"].split()), tag))
 
     def tags(self, frame: Frame) -> int:
-        if frame.language:  # the user's own function may be called anything
-            return self._in_languages.get(frame.function, 0) if frame.package == STANDARD else 0
-        found = self._names.get(frame.function, 0)
-        for prefixes, tag in self._prefixes if frame.owner not in _PROGRAMS else ():
-            found |= tag if frame.function.startswith(prefixes) else 0
-        return found
+        """Return the bits of all the tags that the frame's function has."""
+        if frame.language:
+            # The user's own function may be called anything, so only a standard library's counts.
+            return self._language_tags.get(frame.function, 0) if frame.package == STANDARD else 0
+        tags = self._native_tags.get(frame.function, 0)
+        if frame.owner not in _PROGRAM_OWNERS:
+            for prefixes, tag in self._prefix_tags:
+                if frame.function.startswith(prefixes):
+                    tags |= tag
+        return tags
 
     def ocall(self, frame: Frame) -> str | None:
-        return _after(self._call_prefix, frame) if frame.owner == "pal" else None
+        """Return the name of the OCALL that the frame makes, such as "pwrite", if it makes one."""
+        # OCALLs are made by the PAL, the layer of the runtime that talks to the host.
+        return _name_after(self._ocall_prefix, frame) if frame.owner == "pal" else None
 
     def is_debug_only(self, ocall: str) -> bool:
-        """Whether a release build never makes that kind."""
-        return bool(self.tags(Frame(self._call_prefix + ocall, "", "pal")) & Tag.DEBUG_ONLY)
+        """Tell whether only a debug build of the runtime makes the OCALL of this name."""
+        frame = Frame(function=self._ocall_prefix + ocall, module="", owner="pal")
+        return bool(self.tags(frame) & Tag.DEBUG_ONLY)
 
     def syscall(self, frame: Frame) -> str | None:
-        return None if self.tags(frame) & Tag.ENTERING else _after(self._serving, frame)
+        """Return the name of the system call that the frame serves, if it serves one."""
+        # The common entry point of all system calls has the same prefix.
+        if self.tags(frame) & Tag.ENTERING:
+            return None
+        return _name_after(self._syscall_prefix, frame)
 
 
-def _after(prefix: str, frame: Frame) -> str | None:
+def _name_after(prefix: str, frame: Frame) -> str | None:
+    """Return the rest of the function's name if it begins with the prefix."""
     name = frame.function
     return name.removeprefix(prefix) if prefix and name.startswith(prefix) else None

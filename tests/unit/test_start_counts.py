@@ -36,7 +36,7 @@ def test_a_start_with_another_runtime_is_within_the_range():
 def from_host(cores, **calls):
     made = recording(0.5, load_s=(), syscalls=calls, machine={"cores": cores})
     made.facts.runs[-1].failed_syscalls = {}
-    return tally.take(Span(made), [], []).ocalls
+    return tally.without_probe(Span(made), [], []).ocalls
 
 
 def test_the_topology_of_cores_that_may_not_be_used_is_no_ocall():

@@ -1,1 +1,1 @@
-"""Reads Gramine's recordings."""
+"""Analyses recordings of programs that run in Gramine, a library operating system for enclaves."""

@@ -1,4 +1,8 @@
-"""What is known of Gramine, from figures.toml."""
+"""Gives the figures about Gramine itself that hold for any program, for forecasts and advice.
+
+Most are counts of OCALLs, the calls out of the enclave, for steps such as a start or a fork. They are
+read from figures.toml, which gives the source of each.
+"""
 
 import functools
 from pathlib import Path
@@ -13,12 +17,16 @@ from ....core.trace import CHUNK_BYTES
 from ....core.units import KIB, MIB
 from ....manifests.keys import version_tuple
 
-# A count that follows from Gramine's code, and one that also depends on timing or on layout.
-FIRM, LOOSE = Estimate(0.9, 1, 1.1), Estimate(0.5, 1, 1.5)
+# Factors that give a forecast count its range. FIRM is for a count that follows from Gramine's code,
+# and LOOSE for one that also depends on timing or on the layout of memory.
+FIRM = Estimate(0.9, 1, 1.1)
+LOOSE = Estimate(0.5, 1, 1.5)
 
-# The PAL and the manifest, which the LibOS does not count.
+# The memory allowed for the manifest and for Gramine's lower layer, the PAL. The peak use that Gramine
+# reports leaves both out.
 GRAMINE_BYTES = 8 * MIB
-# Mappings need holes of their own size, and the next input may be larger.
+# The factor by which an enclave should exceed the peak use. Mappings need holes of their own size, and
+# the next input may be larger.
 HEADROOM = 1.5
 # ASLR puts the brk area up to this far behind the executable (libos_brk.c).
 _MOST_BRK_OFFSET_BYTES = 32 * MIB
@@ -38,78 +46,113 @@ def room_for(peak_bytes: int, *, has_aslr: bool = True) -> float:
 Step = Literal["start", "exec", "fork"]
 
 
-class LibcFootprint(msgspec.Struct):
+class LibcFootprint(msgspec.Struct, kw_only=True):
+    """The size of the dynamic linker and the C library together, which every start hashes."""
+
+    # What is read in order to map them.
     mapped_kib: int
-    file_kib: dict[str, Estimate]  # by build
+    # The size of their files, by Gramine's build type.
+    file_kib: dict[str, Estimate]
 
 
-class Cpuids(msgspec.Struct):
+class LinkerCpuids(msgspec.Struct, kw_only=True):
+    """The dynamic linker's CPUID instructions at a start. Each traps, and some also make an OCALL."""
+
     traps: Estimate
     ocalls: Estimate
 
 
-class Generation(msgspec.Struct):
-    maps_trusted_files: bool  # when they are opened, so that reading them makes no OCALL
+class Generation(msgspec.Struct, kw_only=True):
+    """The number of OCALLs that each step makes, in one range of Gramine's versions."""
+
+    # Whether a trusted file is mapped when it is opened, so that reading it makes no OCALL.
+    maps_trusted_files: bool
     start: Estimate
     exec: Estimate
+    # A fork without the copying of its memory.
     fork: Estimate
+    # The whole fork of an empty program, as `sgxprof calibrate` makes it.
     empty_fork: Estimate
     thread: Estimate
     pipe: Estimate
+    # The OCALLs for each page that a fork copies.
     fork_page: float
 
 
 class Boot(NamedTuple):
+    """The work of bringing a process up, before the program's own code runs."""
+
     ocalls: Estimate
     hashed_bytes: Estimate
 
 
-class GramineFigures(msgspec.Struct):
+class GramineFigures(msgspec.Struct, kw_only=True):
+    """The contents of figures.toml."""
+
+    # The system calls that Gramine implements.
     supported: set[str]
+    # The unsupported system calls that the C library manages without.
     optional: set[str]
+    # The files of which Gramine brings its own build, or which its linker does not read.
     runtime_files: set[str]
+    # The folders, such as /proc, that Gramine serves without the host.
     pseudo_folders: set[str]
+    # The CPUID leaves for which Gramine asks the host each time.
     uncached_leaves: set[int]
     runtime: LibcFootprint
-    linker_cpuids: Cpuids
+    linker_cpuids: LinkerCpuids
     since_1_8: Generation
     before_1_8: Generation
 
 
-def _expanded(value: object) -> object:
-    """Three numbers become a range."""
+def _with_estimates(value: object) -> object:
+    """Turn each list of three numbers in a TOML table into an `Estimate`."""
     if isinstance(value, dict):
-        return {key: _expanded(inner) for key, inner in value.items()}
+        return {key: _with_estimates(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return Estimate(*value)
+        fewest, usual, most = value
+        return Estimate(fewest, usual, most)
     return value
 
 
 @functools.cache
 def gramine_figures() -> GramineFigures:
+    """Read figures.toml, in which a string is a list of words."""
     table = tomli.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    lists = {key: value.split() for key, value in table.items() if isinstance(value, str)}
-    figures = {key: _expanded(value) for key, value in table.items() if isinstance(value, dict)}
-    return msgspec.convert(table | lists | figures, GramineFigures)
+    word_lists = {key: value.split() for key, value in table.items() if isinstance(value, str)}
+    tables = {
+        key: _with_estimates(value) for key, value in table.items() if isinstance(value, dict)
+    }
+    return msgspec.convert(table | word_lists | tables, GramineFigures)
 
 
 def generation(gramine: Gramine) -> Generation:
-    return (
-        gramine_figures().before_1_8
-        if version_tuple(gramine.version) < (1, 8)
-        else gramine_figures().since_1_8
-    )
+    """Return the counts for this version of Gramine."""
+    figures = gramine_figures()
+    return figures.before_1_8 if version_tuple(gramine.version) < (1, 8) else figures.since_1_8
 
 
 def boot(step: Step, gramine: Gramine, dynamic: bool = True) -> Boot:
-    """What Gramine and the C library do in that step, whatever the program."""
-    runtime, known = gramine_figures().runtime, generation(gramine)
-    mapped_kib, cpuids = Estimate.exact(runtime.mapped_kib), gramine_figures().linker_cpuids.ocalls
-    ocalls, size_kib = {
-        "start": (known.start + cpuids, mapped_kib + runtime.file_kib[gramine.build or "unknown"]),
-        "exec": (known.exec + cpuids, mapped_kib),
-        "fork": (known.fork, mapped_kib * 0.5),  # the child maps each segment once, not twice
-    }[step]
-    size_bytes = size_kib * (KIB * dynamic)
-    chunks = ZERO if known.maps_trusted_files else size_bytes * (1 / CHUNK_BYTES)
-    return Boot(ocalls + chunks, size_bytes)
+    """Return what Gramine and the C library do in this step, whatever the program.
+
+    `dynamic` tells whether the program is linked dynamically, and so loads the C library.
+    """
+    libc = gramine_figures().runtime
+    counts = generation(gramine)
+    mapped_kib = Estimate.exact(libc.mapped_kib)
+    cpuid_ocalls = gramine_figures().linker_cpuids.ocalls
+    if step == "start":
+        ocalls = counts.start + cpuid_ocalls
+        hashed_kib = mapped_kib + libc.file_kib[gramine.build or "unknown"]
+    elif step == "exec":
+        ocalls = counts.exec + cpuid_ocalls
+        hashed_kib = mapped_kib
+    else:
+        ocalls = counts.fork
+        # The child maps each segment once, where the linker maps it twice.
+        hashed_kib = mapped_kib * 0.5
+    hashed_bytes = hashed_kib * KIB if dynamic else ZERO
+    if not counts.maps_trusted_files:
+        # Each chunk that is hashed is first read by an OCALL.
+        ocalls += hashed_bytes * (1 / CHUNK_BYTES)
+    return Boot(ocalls=ocalls, hashed_bytes=hashed_bytes)

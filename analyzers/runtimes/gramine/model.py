@@ -125,7 +125,7 @@ class GramineModel(RuntimeModel):
             if self.facts.gramine.build == "release":
                 return tally.without_debug_ocalls(counted)
             return counted
-        taken = tally.take(self.span, self.time_rows, self._copys_calls)
+        taken = tally.without_probe(self.span, self.time_rows, self._copys_calls)
         if self._is_excerpt and taken.source == "application":
             return Tally(processes=taken.processes if (taken.processes or 0) > 1 else None)
         return taken

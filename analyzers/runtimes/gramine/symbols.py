@@ -1,4 +1,4 @@
-"""Gramine's functions, from symbols.toml."""
+"""Recognises Gramine's functions in call stacks, by the names in the symbols.toml beside this file."""
 
 from pathlib import Path
 
@@ -7,10 +7,17 @@ from msgspec.structs import replace
 from ....core.stacks import Profile
 from ...observations.tags import Symbols, Tag
 
-SYMBOLS = Symbols(Path(__file__).with_suffix(".toml"), "ocall_", "libos_syscall_")
+SYMBOLS = Symbols(
+    table=Path(__file__).with_suffix(".toml"),
+    ocall_prefix="ocall_",
+    syscall_prefix="libos_syscall_",
+)
 
 
 def without_debug_ocalls(profile: Profile) -> Profile:
-    """Those that an instrumented copy makes, and a release build does not."""
-    debug = {n for n, frame in enumerate(profile.frames) if SYMBOLS.tags(frame) & Tag.DEBUG_ONLY}
-    return replace(profile, stacks=[s for s in profile.stacks if debug.isdisjoint(s.frames)])
+    """Drop the stacks of calls out of the enclave (OCALLs) that only Gramine's debug build makes."""
+    debug_frames = {
+        index for index, frame in enumerate(profile.frames) if SYMBOLS.tags(frame) & Tag.DEBUG_ONLY
+    }
+    stacks = [stack for stack in profile.stacks if debug_frames.isdisjoint(stack.frames)]
+    return replace(profile, stacks=stacks)

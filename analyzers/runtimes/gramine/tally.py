@@ -1,4 +1,10 @@
-"""How many OCALLs, traps and processes the timed build had, from the best evidence at hand."""
+"""Counts the OCALLs, traps and processes of a run in Gramine, from the best evidence at hand.
+
+An OCALL is a call out of the enclave, a trap is an instruction that Gramine must emulate, and an AEX
+is an exit that an interrupt or a fault forces. The best source is the probe, sgxprof's preloaded
+library. Next come Gramine's own statistics and profiles, then the system calls that the host saw, and
+last an estimate from the application's system calls. A pass is one run with one such instrument.
+"""
 
 from __future__ import annotations
 
@@ -22,108 +28,143 @@ from ..host import BLUR, BLUR_OCALLS
 from ..span import Span
 from .symbols import SYMBOLS
 
-# Counts are exact up to the few OCALLs of threads that race with the exit.
-_AGREEMENT = 0.02
-_AGREEMENT_OCALLS = 30
-_TOPOLOGY_FILES = 32  # at most, for each core: seven for each of four caches, and a few more
-# The launcher reads the head of each library that it opens, but maps a locale's files. strace showed
-# 18 reads, and up to 30 behind wrappers. The range allows for none, and for one of every file.
+_CHECK_ID = "ocall_count"
+# Two counts agree if they differ by no more than this share, or by no more than this number. They are
+# exact but for the few OCALLs of threads that race with the exit.
+_TOLERANCE_SHARE = 0.02
+_TOLERANCE_OCALLS = 30
+# Gramine's loader reads seven files for each of a core's four caches, and a few more.
+_MOST_TOPOLOGY_FILES_PER_CORE = 32
+# The launcher reads the head of each library that it opens, but maps a locale's files. On one virtual
+# machine strace showed 18 reads, and up to 30 behind wrappers. This gives only the middle of a range,
+# whose ends come from the run: no reads, and one for every file that the launcher opened.
 _USUAL_LAUNCHER_READS = 18
 _TRAP_KINDS = ("cpuid", "rdtsc", "syscall", "other")
 
 
 @functools.cache
 def syscall_table() -> dict[str, Any]:
+    """Read syscalls.toml, which says how many OCALLs each of an application's system calls makes."""
     return tomli.loads(Path(__file__).with_name("syscalls.toml").read_text(encoding="utf-8"))
 
 
+def host_calls_of_interest(runtime: str) -> list[str]:
+    """Return the host's system calls that show an OCALL or a trap of this runtime."""
+    return [*host.ocall_names(through_libc=runtime != "gramine-sgx"), "rt_sigreturn"]
+
+
 def from_probe(runs: list[Run], sampled: Run | None, rows: list[Samples]) -> Tally:
-    """The counts of the middle one of `runs`. `rows` tell the kinds of trap, in the `sampled` run."""
-    counted = sorted(
-        ((run.probe.whole, run) for run in runs if run.probe), key=lambda one: one[0].ocalls
+    """Return the probe's counts of the run that has the median number of OCALLs.
+
+    `sampled` is the run in which stacks were taken, and its `rows` tell the kinds of trap.
+    """
+    probed = [(run.probe.whole, run) for run in runs if run.probe]
+    probed.sort(key=lambda pair: pair[0].ocalls)
+    counts, median_run = probed[len(probed) // 2]
+    ocalls_of_runs = [run_counts.ocalls for run_counts, _ in probed]
+
+    checks = []
+    # In a load of fixed length, or up to a time limit, a slower run does less and cannot be compared.
+    has_fixed_work = not (median_run.stopped or (median_run.load and not median_run.load.requests))
+    if sampled and sampled.probe and has_fixed_work and all(sampled is not run for run in runs):
+        sampled_ocalls = sampled.probe.whole.ocalls
+        checks.append(_compare(counts.ocalls, sampled_ocalls, tolerance=_TOLERANCE_OCALLS))
+        ocalls_of_runs.append(sampled_ocalls)
+    return Tally(
+        source="runtime",
+        ocalls=Estimate(min(ocalls_of_runs), counts.ocalls, max(ocalls_of_runs)),
+        by_kind={kind: calls.count for kind, calls in counts.calls.items() if calls.count},
+        aex=counts.aex,
+        signals=counts.sync_signals + counts.async_signals,
+        traps=counts.sync_signals,
+        traps_by_kind=_divide_traps_by_stacks(counts.sync_signals, rows),
+        processes=len(median_run.log.counters) or None,
+        checks=checks,
+        run=median_run,
     )
-    whole, run = counted[len(counted) // 2]
-    tally = Tally(
-        "runtime",
-        Estimate.spanning(whole.ocalls, *(lane.ocalls for lane, _ in counted)),
-        {kind: calls.count for kind, calls in whole.calls.items() if calls.count},
-        aex=whole.aex,
-        signals=whole.sync_signals + whole.async_signals,
-        traps=whole.sync_signals,
-        processes=len(run.log.counters) or None,
-        run=run,
-    )
-    kinds = Counter[str]()
-    for row in (row for row in rows if row.stack.by_trap):
-        kinds[row.stack.trap or "other"] += row.count
-    shares = {kind: hits / kinds.total() for kind, hits in kinds.items()} or {"unknown": 1}
-    tally.traps_by_kind = {
-        k: v * whole.sync_signals for k, v in shares.items() if whole.sync_signals
-    }
-    # In a window of fixed length, or up to a time limit, a slower run does less.
-    same_work = not (run.stopped or (run.load and not run.load.requests))
-    if sampled and sampled.probe and same_work and all(sampled is not one for one in runs):
-        other = sampled.probe.whole.ocalls
-        tally.checks.append(_compare(whole.ocalls, other, _AGREEMENT_OCALLS))
-        counts = (*(lane.ocalls for lane, _ in counted), other)
-        tally.ocalls = Estimate.spanning(whole.ocalls, *counts)
-    return tally
+
+
+def _divide_traps_by_stacks(traps: int, rows: list[Samples]) -> dict[str, float]:
+    if not traps:
+        return {}
+    samples_by_kind = Counter[str]()
+    for row in rows:
+        if row.stack.by_trap:
+            samples_by_kind[row.stack.trap or "other"] += row.count
+    if not samples_by_kind:
+        return {"unknown": traps}
+    all_samples = samples_by_kind.total()
+    return {kind: count / all_samples * traps for kind, count in samples_by_kind.items()}
 
 
 def without_debug_ocalls(tally: Tally) -> Tally:
-    """Takes out the OCALLs that only a debug build makes, where one counted for a release build."""
-    kinds = {kind: n for kind, n in tally.by_kind.items() if not SYMBOLS.is_debug_only(kind)}
+    """Leave out the OCALLs that only a debug build makes, where one counted for a release build."""
+    kinds = {
+        kind: count for kind, count in tally.by_kind.items() if not SYMBOLS.is_debug_only(kind)
+    }
     removed = sum(tally.by_kind.values()) - sum(kinds.values())
     if not removed or tally.ocalls is None:
         return tally
     return dataclasses.replace(tally, by_kind=kinds, ocalls=tally.ocalls - Estimate.exact(removed))
 
 
-def _compare(ocalls: int, other: int, tolerance: float) -> Check:
+def _compare(ocalls: int, other: int, *, tolerance: float) -> Check:
+    """Check that two passes counted about the same number of OCALLs."""
     if abs(other - ocalls) <= max(BLUR * ocalls, tolerance):
-        return Check("ocall_count", True, f"Two passes counted {ocalls:,} and {other:,} OCALLs.")
+        text = f"Two passes counted {ocalls:,} and {other:,} OCALLs."
+        return Check(id=_CHECK_ID, passed=True, text=text)
     text = (
         f"The OCALL count differs between passes ({ocalls:,} and {other:,}), as it does when "
         "threads contend. The ranges allow for both."
     )
-    return Check("ocall_count", False, text)
+    return Check(id=_CHECK_ID, passed=False, text=text)
 
 
 def _fell_behind(ocalls: int, *, with_stacks: int) -> Check:
-    """Taking a stack at each OCALL slows a run, so it gets less far within the same time limit."""
+    """Return the failed check for a pass that taking stacks slowed, so that it timed out earlier."""
     text = (
         f"The pass that takes the OCALLs' stacks is slower, and had made {with_stacks:,} of "
         f"{ocalls:,} OCALLs at the timeout. If the program hangs after those, its blocked threads "
         "are missing or shown at earlier places. Record with a longer --timeout."
     )
-    return Check("ocall_count", False, text)
+    return Check(id=_CHECK_ID, passed=False, text=text)
 
 
-def take(span: Span, aex: list[Samples], inner: list[Samples]) -> Tally:
+def without_probe(span: Span, time_rows: list[Samples], call_rows: list[Samples]) -> Tally:
+    """Return the counts of a recording that the probe did not count.
+
+    `span` has its runs and profiles. The rows are its stacks at timer ticks and at OCALLs.
+    """
     facts = span.recording.facts
-    straced = next((run for run in span.runs if run.syscalls), None)
-    syscalls = straced.syscalls if straced else None
+    straced_run = next((run for run in span.runs if run.syscalls), None)
+    syscalls = straced_run.syscalls if straced_run else None
     if facts.runtime == "native":
         return _from_application(syscalls) if syscalls else Tally()
-    tally, raw_syscalls = _from_gramine(span, inner)
+    tally, raw_syscalls = _from_gramine(span, call_rows)
     if tally.ocalls is None:
-        if straced and syscalls:
-            tally = host.count(syscalls, False, _launch(straced, facts.machine.cores))
-        elif traced := next(filter(None, (run.log.app_syscalls for run in span.runs)), None):
-            tally = _from_application(traced)
+        logged_syscalls = next(filter(None, (run.log.app_syscalls for run in span.runs)), None)
+        if straced_run and syscalls:
+            launch = _calls_before_enclave(straced_run, facts.machine.cores)
+            tally = host.count(syscalls, through_libc=False, launch=launch)
+        elif logged_syscalls:
+            tally = _from_application(logged_syscalls)
         tally.processes = _enclaves_built(span) or tally.processes
 
-    # Statistics do not tell traps apart, but two kinds leave an OCALL each.
-    exact: dict[str, float] = {}
+    # Gramine's statistics do not tell traps apart, but two kinds leave an OCALL each.
+    counted_traps: dict[str, float] = {}
     if raw_syscalls is not None and version_tuple(facts.gramine.version) >= (1, 8):
-        exact["syscall"] = raw_syscalls
-    if inner:
-        exact["rdtsc"] = samples.count(row for row in inner if row.stack.trap == "rdtsc")
-    _split_traps(tally, exact, aex)
-    if syscalls and tally.source == "runtime" and "--pid" in (facts.options or ()):
-        tally.by_kind = host.count(syscalls, False, {}).by_kind
-    elif syscalls and tally.source == "runtime":
-        _bound_traps(tally, syscalls.get("rt_sigreturn", 0))
+        counted_traps["syscall"] = raw_syscalls
+    if call_rows:
+        counted_traps["rdtsc"] = samples.count(
+            row for row in call_rows if row.stack.trap == "rdtsc"
+        )
+    tally.traps_by_kind = _traps_by_kind(tally.traps, counted_traps, time_rows)
+
+    if syscalls and tally.source == "runtime":
+        if "--pid" in (facts.options or ()):
+            tally.by_kind = host.count(syscalls, through_libc=False, launch={}).by_kind
+        else:
+            _limit_traps(tally, returns_from_signals=syscalls.get("rt_sigreturn", 0))
     return tally
 
 
@@ -131,83 +172,93 @@ def _enclaves_built(span: Span) -> int:
     return max((len(run.log.load_times_s) for run in span.runs), default=0)
 
 
-def _from_gramine(span: Span, inner: list[Samples]) -> tuple[Tally, int | None]:
-    """Also the raw SYSCALLs, each of which a debug build looks up by an OCALL."""
-    tally, facts, outer = Tally(), span.recording.facts, span.profile("call_kinds")
-    blocks = span.counting_run.log.counters if span.counting_run else []
-    tally.aex, tally.traps = sum_of(blocks, "aex"), sum_of(blocks, "sync_signals")
-    tally.signals = (tally.traps or 0) + (sum_of(blocks, "async_signals") or 0)
+def _from_gramine(span: Span, call_rows: list[Samples]) -> tuple[Tally, int | None]:
+    """Return the counts in Gramine's statistics and profiles, and the number of raw SYSCALLs.
 
-    outer_kinds, inner_kinds = Counter[str](), Counter[str]()
-    for stack in outer.stacks if outer else ():
-        assert outer
-        outer_kinds[outer.frames[stack.frames[-1]].function.removeprefix("sgx_ocall_")] += (
-            stack.samples
-        )
-    for row in inner:
+    Gramine has two profiles of OCALLs. The outer one is taken on the host and has only their kinds.
+    The inner one, which gives `call_rows`, has their stacks.
+    """
+    facts = span.recording.facts
+    statistics = span.counting_run.log.counters if span.counting_run else []
+    tally = Tally(aex=sum_of(statistics, "aex"), traps=sum_of(statistics, "sync_signals"))
+    tally.signals = (tally.traps or 0) + (sum_of(statistics, "async_signals") or 0)
+
+    outer = span.profile("call_kinds")
+    outer_kinds = Counter[str]()
+    if outer:
+        for stack in outer.stacks:
+            function = outer.frames[stack.frames[-1]].function
+            outer_kinds[function.removeprefix("sgx_ocall_")] += stack.samples
+    inner_kinds = Counter[str]()
+    for row in call_rows:
         inner_kinds[row.ocall or "unknown"] += row.count
     kinds = outer_kinds or inner_kinds
-    stacks = outer.stacks if outer and outer_kinds else [row.stack for row in inner]
-    pids = ({one.pid for one in listed} for listed in (blocks, stacks))
-    tally.processes = max(*map(len, pids), _enclaves_built(span)) or None
+    stacks = outer.stacks if outer and outer_kinds else [row.stack for row in call_rows]
+    pids_in_statistics = {block.pid for block in statistics}
+    pids_in_profile = {stack.pid for stack in stacks}
+    processes = max(len(pids_in_statistics), len(pids_in_profile), _enclaves_built(span))
+    tally.processes = processes or None
 
-    reported, sampled = sum_of(blocks, "eexit"), kinds.total()
-    if reported is None and not sampled:
+    reported = sum_of(statistics, "eexit")
+    profiled = kinds.total()
+    if reported is None and not profiled:
         return tally, None
-    tolerance = max(_AGREEMENT * max(reported or 0, sampled), _AGREEMENT_OCALLS)
-    if outer and reported is not None and sampled - reported > tolerance:
+    tolerance = max(_TOLERANCE_SHARE * max(reported or 0, profiled), _TOLERANCE_OCALLS)
+    if outer and reported is not None and profiled - reported > tolerance:
         tally.warnings.append(
-            f"Gramine's statistics report {reported:,} of the {sampled:,} OCALLs that its profile "
+            f"Gramine's statistics report {reported:,} of the {profiled:,} OCALLs that its profile "
             "has: they lose the main thread when another thread ends last. The profile's count is "
             "used; the AEX count is unknown."
         )
-        tally.aex = tally.traps = None
+        tally.aex = None
+        tally.traps = None
 
-    def of_timed_build(made: Counter[str]) -> dict[str, int]:
-        is_release = facts.gramine.build == "release"
-        return {
-            kind: n for kind, n in made.items() if not (is_release and SYMBOLS.is_debug_only(kind))
-        }
+    def of_timed_build(counts: Counter[str]) -> dict[str, int]:
+        """Leave out the OCALLs of the profiled debug build that a timed release build lacks."""
+        if facts.gramine.build != "release":
+            return dict(counts)
+        return {kind: count for kind, count in counts.items() if not SYMBOLS.is_debug_only(kind)}
 
+    tally.source = "runtime"
     tally.by_kind = of_timed_build(kinds)
-    ocalls = sum(tally.by_kind.values()) + max((reported or 0) - sampled, 0)
-    others = (
-        [sum(of_timed_build(inner_kinds).values())]
-        if inner and evidence.runs_were_watched(facts)
-        else []
-    )
-    if others and (outer or reported):
-        check = _compare(ocalls, others[0], tolerance)
-        timed_out = any(run.stopped == "timeout" for run in span.runs)
-        if timed_out and not check.passed and others[0] < ocalls:
-            check = _fell_behind(ocalls, with_stacks=others[0])
-        tally.checks.append(check)
-    tally.source, tally.ocalls = "runtime", Estimate.spanning(ocalls, *others)
+    ocalls = sum(tally.by_kind.values()) + max((reported or 0) - profiled, 0)
+    tally.ocalls = Estimate.exact(ocalls)
+    # Two counts can be compared only if they are known to cover the same work.
+    if call_rows and evidence.runs_were_watched(facts):
+        with_stacks = sum(of_timed_build(inner_kinds).values())
+        tally.ocalls = Estimate.spanning(ocalls, with_stacks)
+        if outer or reported:
+            check = _compare(ocalls, with_stacks, tolerance=tolerance)
+            timed_out = any(run.stopped == "timeout" for run in span.runs)
+            if timed_out and not check.passed and with_stacks < ocalls:
+                check = _fell_behind(ocalls, with_stacks=with_stacks)
+            tally.checks.append(check)
+    # A debug build looks up the place of each raw SYSCALL by this OCALL.
     return tally, kinds["debug_describe_location"] if kinds else None
 
 
-def host_calls_of_interest(runtime: str) -> list[str]:
-    return [*host.ocall_names(through_libc=runtime != "gramine-sgx"), "rt_sigreturn"]
+def _calls_before_enclave(run: Run, cores: int | None) -> dict[str, Estimate]:
+    """Estimate the host's system calls that were made before there was an enclave, by their name.
 
-
-def _launch(run: Run, cores: int | None) -> dict[str, Estimate]:
-    """Files that are opened, read and closed before there is an enclave. Only Gramine's launcher
-    script and the host's ld.so use openat. The loader reads the CPU's topology with open, and
-    unlike an OCALL's for a file, that has no fstat after it."""
-    calls, failed = Counter(run.syscalls), Counter(run.failed_syscalls)
-    by_launcher, by_loader = calls["openat"] - failed["openat"], ZERO
+    Only Gramine's launcher script and the host's ld.so use openat. Gramine's loader reads the CPU's
+    topology with open, and unlike the open of an OCALL for a file, that has no fstat after it.
+    """
+    calls = Counter(run.syscalls)
+    failed = Counter(run.failed_syscalls)
+    launcher_files = calls["openat"] - failed["openat"]
+    loader_files = ZERO
     if run.failed_syscalls is not None:
         most = min(max(calls["open"] - failed["open"] - calls["fstat"], 0), calls["read"])
-        # It describes every core of the machine, also those that `cores` says we may not use. So
-        # the rest are its too, unless they are the program's folders, which are listed.
-        least = min(most, _TOPOLOGY_FILES * (cores or 1))
-        by_loader = Estimate(least, max(least, most - calls["getdents64"]), most)
-    reads = Estimate(0, min(by_launcher, _USUAL_LAUNCHER_READS), by_launcher)
+        # The loader describes every core of the machine, also those that `cores` says we may not use.
+        # So further opens are the loader's too, unless they are of folders that the program lists.
+        fewest = min(most, _MOST_TOPOLOGY_FILES_PER_CORE * (cores or 1))
+        loader_files = Estimate(fewest, max(fewest, most - calls["getdents64"]), most)
+    launcher_reads = Estimate(0, min(launcher_files, _USUAL_LAUNCHER_READS), launcher_files)
     return {
         "vfork": Estimate.exact(_vforks_of_scripts(calls)),
-        "open": by_loader,
-        "read": by_loader + reads,
-        "close": by_loader + Estimate.exact(by_launcher),
+        "open": loader_files,
+        "read": loader_files + launcher_reads,
+        "close": loader_files + Estimate.exact(launcher_files),
     }
 
 
@@ -220,39 +271,51 @@ def _vforks_of_scripts(calls: Counter[str]) -> int:
 
 
 def _from_application(syscalls: dict[str, int]) -> Tally:
-    rates: dict[str, list[int]] = syscall_table()["application"]
-    kinds = {
-        call: Estimate(*rates[call]) * calls for call, calls in syscalls.items() if call in rates
-    }
+    """Estimate the OCALLs from the application's system calls."""
+    ocalls_per_call: dict[str, list[int]] = syscall_table()["application"]
+    ocalls_by_call = {}
+    for name, calls in syscalls.items():
+        if name in ocalls_per_call:
+            fewest, usual, most = ocalls_per_call[name]
+            ocalls_by_call[name] = Estimate(fewest, usual, most) * calls
     return Tally(
         source="application",
-        ocalls=total(kinds.values()),
-        by_kind={call: round(ocalls.value) for call, ocalls in kinds.items() if ocalls.value},
+        ocalls=total(ocalls_by_call.values()),
+        by_kind={name: round(count.value) for name, count in ocalls_by_call.items() if count.value},
         # glibc makes threads with clone3, and processes with the others.
-        processes=1 + sum(syscalls.get(call, 0) for call in ("clone", "fork", "vfork")),
+        processes=1 + sum(syscalls.get(name, 0) for name in ("clone", "fork", "vfork")),
     )
 
 
-def _split_traps(tally: Tally, exact: dict[str, float], aex: list[Samples]) -> None:
-    sampled = {
-        kind: samples.count(row for row in aex if row.stack.by_trap and row.stack.trap == kind)
-        for kind in _TRAP_KINDS
-        if kind not in exact
-    }
-    if tally.traps is None:
-        tally.traps_by_kind = {kind: count for kind, count in exact.items() if count}
-        return
-    rest = max(tally.traps - sum(exact.values()), 0)
-    if any(sampled.values()):
-        exact |= {kind: rest * hits / sum(sampled.values()) for kind, hits in sampled.items()}
-    else:
-        exact["cpuid" if len(exact) == 2 else "unknown"] = rest
-    tally.traps_by_kind = {kind: count for kind, count in exact.items() if count}
+def _traps_by_kind(
+    traps: int | None, counted: dict[str, float], time_rows: list[Samples]
+) -> dict[str, float]:
+    """Add to the kinds of trap that were counted the rest of `traps`, divided by their samples."""
+    by_kind = dict(counted)
+    if traps is not None:
+        rest = max(traps - sum(counted.values()), 0)
+        trap_rows = [row for row in time_rows if row.stack.by_trap]
+        samples_by_kind = {
+            kind: samples.count(row for row in trap_rows if row.stack.trap == kind)
+            for kind in _TRAP_KINDS
+            if kind not in counted
+        }
+        if all_samples := sum(samples_by_kind.values()):
+            for kind, count in samples_by_kind.items():
+                by_kind[kind] = rest * count / all_samples
+        elif "syscall" in counted and "rdtsc" in counted:
+            by_kind["cpuid"] = rest
+        else:
+            by_kind["unknown"] = rest
+    return {kind: count for kind, count in by_kind.items() if count}
 
 
-def _bound_traps(tally: Tally, returns_from_signals: int) -> None:
-    """Each trap in the user's own enclave ends in an rt_sigreturn, whatever a copy counted."""
-    if not tally.traps or tally.traps * (1 - _AGREEMENT) <= returns_from_signals:
+def _limit_traps(tally: Tally, *, returns_from_signals: int) -> None:
+    """Lower the tally's traps to the number of rt_sigreturn calls of the user's own enclave.
+
+    Each trap ends in one such call. The tally's count is that of an instrumented copy of the enclave.
+    """
+    if not tally.traps or tally.traps * (1 - _TOLERANCE_SHARE) <= returns_from_signals:
         return
     excess = tally.traps - returns_from_signals
     if excess > max(BLUR * tally.traps, BLUR_OCALLS):
@@ -262,7 +325,7 @@ def _bound_traps(tally: Tally, returns_from_signals: int) -> None:
         )
     # The kinds that are not counted exactly give way first.
     for kind in sorted(tally.traps_by_kind, key=lambda kind: kind == "syscall"):
-        taken = min(excess, round(tally.traps_by_kind[kind]))
-        tally.traps_by_kind[kind] = max(tally.traps_by_kind[kind] - taken, 0)
-        excess -= taken
+        removed = min(excess, round(tally.traps_by_kind[kind]))
+        tally.traps_by_kind[kind] = max(tally.traps_by_kind[kind] - removed, 0)
+        excess -= removed
     tally.traps = returns_from_signals

@@ -1,14 +1,24 @@
-"""From the times of the calibration kernels to unit costs. docs/calibrate.md lists them."""
+"""Derives Gramine's unit costs from the times that `sgxprof calibrate` measured.
+
+A unit cost is the seconds that one event costs in an enclave, such as an OCALL (a call out to the
+host), a trap (an instruction that Gramine must emulate) or a page fault. A kernel is a small loop that
+repeats one operation, and is timed both in an enclave and natively. docs/calibrate.md lists the costs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ....core.statistics import Estimate, difference, mean
+from ....core.statistics import ZERO, Estimate, difference, mean
 from ....core.units import GIB, KIB, MIB
 
-SMALL_WRITE, LARGE_WRITE, CHUNK = "write:16", f"write:{256 * KIB}", 16 * KIB
+# A kernel's name has its arguments after colons, beginning with a size in bytes.
+SMALL_WRITE = "write:16"
+_LARGE_WRITE_BYTES = 256 * KIB
+LARGE_WRITE = f"write:{_LARGE_WRITE_BYTES}"
+# Gramine hashes a trusted file in chunks of this size.
+CHUNK = 16 * KIB
 FORKED_BYTES = 16 * MIB
-# The kernel behind each cost of a byte.
+# The kernel that measures each of the costs per byte.
 STREAMS = {
     "hash_byte": f"sequential_read:{CHUNK}:trusted",
     "encrypt_byte": f"sequential_write:{CHUNK}:encrypted",
@@ -16,77 +26,95 @@ STREAMS = {
     "pipe_byte": f"pipe:{CHUNK}",
 }
 
+# By a kernel's name, the seconds that one operation took in each round.
 Times = dict[str, list[float]]
 
 
 @dataclass
 class Measurements:
-    """Seconds for each operation. Memory kernels go by their names alone, whatever their size."""
+    """All the times of one calibration. Memory kernels are named without their size."""
 
+    # The size of the enclave in which the times of `enclave` were taken.
     enclave_bytes: int
     native: Times = field(default_factory=dict)
     enclave: Times = field(default_factory=dict)
+    # The times in an enclave that adds its pages on demand (EDMM).
     edmm: Times = field(default_factory=dict)
+    # The times in an enclave that is larger than the EPC, the memory that holds enclaves.
     beyond_epc: Times = field(default_factory=dict)
+    # The times that an empty program took natively.
     native_start_s: list[float] = field(default_factory=list)
-    start_s: dict[int, list[float]] = field(default_factory=dict)  # by enclave size
-    maps_trusted_files: bool = False  # so that reading one makes no OCALL
+    # The times that it took in enclaves of two sizes, by the size in bytes.
+    start_s: dict[int, list[float]] = field(default_factory=dict)
+    # Whether this Gramine maps a trusted file, so that reading one makes no OCALL.
+    maps_trusted_files: bool = False
 
 
 def derive(measured: Measurements) -> dict[str, Estimate]:
-    """Each cost is what an enclave adds to the native one, and is absent if it was not measured."""
-    native, inside = measured.native, measured.enclave
+    """Return the unit costs by name. A cost is absent if a kernel that it needs did not run."""
+    native = measured.native
+    inside = measured.enclave
 
     def added(name: str, times: Times = inside) -> Estimate:
+        """Return how much longer the kernel's operation takes in an enclave than natively."""
         return difference(times[name], native[name])
 
-    def touched(times: Times) -> Estimate:
+    def first_touch(times: Times) -> Estimate:
+        """Return the cost of a fresh page, without the zeroing that a reused page needs too."""
         return added("map_fresh", times) - mean(inside["map_again"])
 
-    (small, quick), (large, slow) = sorted(measured.start_s.items())
-    build_gib = difference(slow, quick) * (GIB / (large - small))
-    libos_call = added("getppid")
-    ocall = (added("yield") - libos_call).clipped()
-    trapping = {
+    small_bytes, large_bytes = sorted(measured.start_s)
+    small_start_s = measured.start_s[small_bytes]
+    large_start_s = measured.start_s[large_bytes]
+    build_gib = difference(large_start_s, small_start_s) * (GIB / (large_bytes - small_bytes))
+    # Gramine answers getppid inside, and makes one OCALL for sched_yield.
+    ocall = (added("yield") - added("getppid")).clipped()
+
+    instructions = {
         "trap_syscall": difference(inside["syscall"], inside["getppid"]),
         "trap_cpuid": added("cpuid"),
         "trap_rdtsc": added("rdtsc"),
     }
     # A trap includes a signal, so an instruction that got no more expensive than one did not trap.
     signal = mean(native["signal"])
-    costs = {name: cost for name, cost in trapping.items() if cost.value > signal.value / 2}
-    if "trap_rdtsc" in costs:  # its OCALL is charged as an OCALL
+    costs = {name: cost for name, cost in instructions.items() if cost.value > signal.value / 2}
+    if "trap_rdtsc" in costs:
+        # A trapped RDTSC makes an OCALL for the time, which is charged separately.
         costs["trap_rdtsc"] -= ocall + mean(native["yield"])
-    costs["trap"] = costs.get("trap_cpuid", trapping["trap_syscall"])
+    costs["trap"] = costs.get("trap_cpuid", instructions["trap_syscall"])
     # A CPUID that traps is never executed, so its native time, a VM exit's, is no part of the trap.
     # A debug build does more for a raw SYSCALL, so the cheaper of the two is the barer trap.
-    whole = [trapping["trap_syscall"], *([mean(inside["cpuid"])] if "trap_cpuid" in costs else [])]
-    trap = min(whole, key=lambda cost: cost.value)
-    fetching = ocall * (not measured.maps_trusted_files)  # of each chunk
+    bare_trap = instructions["trap_syscall"]
+    if "trap_cpuid" in costs and mean(inside["cpuid"]).value < bare_trap.value:
+        bare_trap = mean(inside["cpuid"])
+    reading_chunk = ZERO if measured.maps_trusted_files else ocall
 
+    # Each formula is a function, so that one whose kernel did not run fails alone.
     formulas: dict[str, Callable[[], Estimate]] = {
         "ocall": lambda: ocall,
-        "ocall_byte": lambda: (added(LARGE_WRITE) - added(SMALL_WRITE)) * (1 / (256 * KIB)),
+        "ocall_byte": lambda: (added(LARGE_WRITE) - added(SMALL_WRITE)) * (1 / _LARGE_WRITE_BYTES),
         "time_query": lambda: added("clock"),
         "thread": lambda: added("thread"),
         "libos_call": lambda: mean(inside["getppid"]),
         "host_call": lambda: Estimate.spanning(
             mean(native[SMALL_WRITE]).value, mean(native["yield"]).low
         ),
-        # Nothing in user space causes a bare AEX on demand, so it is what is left of a trap.
-        "aex": lambda: trap - ocall - signal,
+        # Nothing in user space forces an exit (AEX) on demand, so it is what is left of a trap.
+        "aex": lambda: bare_trap - ocall - signal,
         "build_gib": lambda: build_gib,
-        "start": lambda: difference(quick, measured.native_start_s) - build_gib * (small / GIB),
-        "first_touch": lambda: touched(inside),
+        "start": lambda: (
+            difference(small_start_s, measured.native_start_s) - build_gib * (small_bytes / GIB)
+        ),
+        "first_touch": lambda: first_touch(inside),
         "host_fault": lambda: mean(native["map_fresh"]),
         "zero_page": lambda: mean(inside["map_again"]),
-        "first_touch_beyond_epc": lambda: touched(measured.beyond_epc),
+        "first_touch_beyond_epc": lambda: first_touch(measured.beyond_epc),
         "epc_reload": lambda: added("scan", measured.beyond_epc),
         "edmm_page": lambda: added("map_fresh", measured.edmm),
         "edmm_remove": lambda: difference(measured.edmm["map_again"], measured.edmm["map_fresh"]),
         "fork": lambda: added("fork:0") - build_gib * (measured.enclave_bytes / GIB),
         "fork_byte": lambda: (added(f"fork:{FORKED_BYTES}") - added("fork:0")) * (1 / FORKED_BYTES),
-        "hash_byte": lambda: (added(STREAMS["hash_byte"]) - fetching) * (1 / CHUNK),
+        "hash_byte": lambda: (added(STREAMS["hash_byte"]) - reading_chunk) * (1 / CHUNK),
         "encrypt_byte": lambda: added(STREAMS["encrypt_byte"]) * (1 / CHUNK),
         "decrypt_byte": lambda: added(STREAMS["decrypt_byte"]) * (1 / CHUNK),
         "pipe_byte": lambda: added(STREAMS["pipe_byte"]) * (1 / CHUNK),
