@@ -113,7 +113,9 @@ def test_escape_goes_back_one_zoom(cli, open_page, deep):
 
 def test_a_comparison(cli, open_page):
     for name, slow in (("old", 300), ("new", 0)):
-        stacks = [stack("main;same", 100), *[stack("main;slow", slow)] * bool(slow)]
+        stacks = [stack("main;same", 100)]
+        if slow:
+            stacks.append(stack("main;slow", slow))
         saved(recording(5, aex=stacks), name)
     cli("flame", "new", "--diff", "old", "-o", "out.svg")
     page = open_page("out.svg", **DESK)
