@@ -135,9 +135,9 @@ _SETTINGS = [
 
 
 def _misspelt(chance, name):
-    at_ = chance.randrange(len(name) - 1)
+    index = chance.randrange(len(name) - 1)
     return chance.choice(
-        [name[:at_] + name[at_ + 1 :], f"{name}s", name[:at_] + name[at_] + name[at_:]]
+        [name[:index] + name[index + 1 :], f"{name}s", name[:index] + name[index] + name[index:]]
     )
 
 

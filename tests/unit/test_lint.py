@@ -157,3 +157,10 @@ def test_an_edit_would_lose_files_sealed_to_the_measurement(lint):
     mount = 'fs.mounts = [{type="encrypted", path="/d", uri="file:d", key_name="_sgx_mrenclave"}]'
     (piece,) = lint(f'{WHOLE}sgx.max_threads = 32\nsgx.trusted_files = ["file:app"]\n{mount}')
     assert "files in d unreadable" in piece["price"]
+
+
+def test_unknown_fields_of_a_mount_are_reported_in_the_order_of_the_file():
+    fields = [f"zz{number}" for number in (3, 7, 1, 5, 0, 6, 2, 4)]
+    mount = {"path": "/data", "uri": "file:data"} | dict.fromkeys(fields, 1)
+    mistakes = check.mistakes(Manifest({"fs": {"mounts": [mount]}}), (1, 9))
+    assert [mistake.edits[0].path[-1] for mistake in mistakes] == fields
