@@ -24,9 +24,9 @@ def round_trip(machine, scratch):
     )
     rows = {(ratio["module"], ratio["runner"]): ratio for ratio in summary["ratios"]}
     for module in ("write", "getppid", "sort", "fourier", "huffman", "lu"):
-        planted = rows[module, "planted"]
-        added_s = 1 / planted["ops_per_s"] - 1 / rows[module, "gramine-sgx"]["ops_per_s"]
-        figure = f"{added_s * 1e6:+.2f} µs, {planted['slowdown']:.2f}x ({planted['low']:.2f} to {planted['high']:.2f})"
+        slowed = rows[module, "planted"]
+        added_s = 1 / slowed["ops_per_s"] - 1 / rows[module, "gramine-sgx"]["ops_per_s"]
+        figure = f"{added_s * 1e6:+.2f} µs, {slowed['slowdown']:.2f}x ({slowed['low']:.2f} to {slowed['high']:.2f})"
         if module == "write":
             report(
                 "a planted 7 µs in `write`",
@@ -39,7 +39,7 @@ def round_trip(machine, scratch):
                 f"in `{module}`",
                 figure,
                 "the interval holds 1",
-                planted["low"] <= 1 <= planted["high"],
+                slowed["low"] <= 1 <= slowed["high"],
             )
 
 
