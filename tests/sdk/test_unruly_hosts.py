@@ -105,8 +105,14 @@ def test_an_interval_timer_does_not_prolong_the_wait_for_sgxprof(folder):
 
 
 @containers.needed
-@pytest.mark.parametrize("command", ["unshare --pid --fork ./host processes 1", "./host unshares"])
-def test_the_ids_of_another_pid_namespace_are_not_taken_for_the_hosts(folder, tmp_path, command):
+@pytest.mark.parametrize(
+    ("command", "ecalls"),
+    [("unshare --pid --fork ./host processes 300", 300), ("./host unshares", 1)],
+)
+def test_the_ids_of_another_pid_namespace_are_not_taken_for_the_hosts(
+    folder, tmp_path, command, ecalls
+):
+    """Behind a wrapper the SDK is found by polling, so that host must live for a while."""
     record = [rig.SGXPROF, "record", "-o", tmp_path / "run", "--repeat=1"]
     done = subprocess.run(
         ["unshare", "--map-root-user", *record, "--", *command.split()],
@@ -119,7 +125,7 @@ def test_the_ids_of_another_pid_namespace_are_not_taken_for_the_hosts(folder, tm
     assert done.returncode == 0, done.stderr
     facts = Recording.load(tmp_path / "run").facts
     probed_runs = [run.probe for run in facts.runs if run.probe]
-    assert {probe.whole.calls["ecall outer"].count for probe in probed_runs} == {1}
+    assert {probe.whole.calls["ecall outer"].count for probe in probed_runs} == {ecalls}
     assert {slot.pid for probe in probed_runs for slot in probe.thread_slots if slot.calls} == {0}
     assert "in a PID namespace of its own" in str(facts.warnings)
 
