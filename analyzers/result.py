@@ -85,6 +85,8 @@ class Advice(Struct):
     file: str | None = None
     # The number of ECALLs and OCALLs that the change saves.
     transitions: int | None = None
+    # A command that the text tells the user to run. It is absent if there is none.
+    command: str | UnsetType = UNSET
 
 
 class Unjudged(Struct, frozen=True):

@@ -23,7 +23,7 @@ from .runtimes.model import RuntimeModel
 from .runtimes.span import Span, mean_requests
 
 _MOST_HOTSPOTS = 10
-_FEWEST_SAMPLES = 5
+MIN_HOTSPOT_SAMPLES = 5
 _MOST_FILES = 100
 _MICROSECONDS = 1e6
 # The kinds of profile that count OCALLs, with the more exact one first.
@@ -122,7 +122,7 @@ def hotspot_of(profile: Profile, stack: Stack) -> tuple[str, str]:
 def rank_hotspots(samples: Counter[tuple[str, str]]) -> list[Hotspot]:
     """Return the largest hotspots, given the samples of each function and its module."""
     all_samples = samples.total()
-    if all_samples < _FEWEST_SAMPLES:
+    if all_samples < MIN_HOTSPOT_SAMPLES:
         return []
     return [
         Hotspot(function=function, module=module, share=count / all_samples)

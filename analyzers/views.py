@@ -54,6 +54,13 @@ class Graph:
     inverted: bool = False
     # A differential graph also has the paths of an earlier recording.
     before: dict[tuple[int, ...], float] | None = None
+    # The name of a frame's source file, by the frame's index, lets a search find it.
+    source_files: dict[int, str] = field(default_factory=dict)
+    # The HTML report can show a part of the run. For that it needs the paths in each slice of time,
+    # what to say for each phase if it has no paths, and the notes that hold only for the whole run.
+    paths_by_slice: list[dict[tuple[int, ...], float]] = field(default_factory=list)
+    why_empty_by_phase: list[str] = field(default_factory=list)
+    whole_run_notes: list[str] = field(default_factory=list)
 
 
 def why_callers_are_missing(profile: Profile) -> list[str]:
@@ -82,6 +89,7 @@ class Folder:
         self._view = view
         self._style = style
         self._indexes: dict[Frame, int] = {}
+        self.source_files: dict[int, str] = {}
 
     @property
     def frames(self) -> list[Frame]:
@@ -116,7 +124,10 @@ class Folder:
             file=frame.file if self._style.with_lines else "",
             line=frame.line if self._style.with_lines else 0,
         )
-        return self._indexes.setdefault(drawn, len(self._indexes))
+        index = self._indexes.setdefault(drawn, len(self._indexes))
+        if frame.file and index not in self.source_files:
+            self.source_files[index] = frame.file.rpartition("/")[2]
+        return index
 
     def _label(self, text: str) -> int:
         """Return the index of a frame that is no function, and only shows this text."""

@@ -66,8 +66,10 @@ class WeightedStacks:
             return sentences
         if self.kind in _NOTE_OF_KIND:
             sentences.append(_NOTE_OF_KIND[self.kind])
-        for reason in views.why_callers_are_missing(self.profile):
-            sentences.append(f"In the whole run, {reason}" if self.period else reason)
+        # These notes count samples, which for the waits are OCALLs and not time.
+        if self.view != "waits":
+            for reason in views.why_callers_are_missing(self.profile):
+                sentences.append(f"In the whole run, {reason}" if self.period else reason)
         sentences += map(str, self.profile.warnings)
         return sentences + notes.of_kind(self.span.recording.facts.warnings, *notes.OF_EMULATION)
 

@@ -125,6 +125,8 @@ def open_page(browser):
         return page
 
     yield opened
+    for context in browser.contexts:
+        context.close()
     assert trouble == []
 
 

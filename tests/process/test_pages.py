@@ -8,13 +8,19 @@ import pytest
 from sgxprof.tools.reports.guide import terms_in
 
 from .. import rig
+from ..browsing import (
+    CLIPBOARD,
+    DESK,
+    FORMATS,
+    PHONE,
+    PYTHON,
+    copied,
+    on_screen,
+    sizes,
+    wholly_on_screen,
+)
 from ..builders import SAMPLES, WRITE, recording, saved, small_writes, stack
 
-PYTHON = rig.ROOT / "examples/python_scoring/recording"
-FORMATS = rig.ROOT / "tests/formats"
-DESK = {"viewport": {"width": 1280, "height": 800}}
-PHONE = {"viewport": {"width": 390, "height": 720}, "is_mobile": True, "has_touch": True}
-sizes = pytest.mark.parametrize("size", [DESK, PHONE], ids=["desk", "phone"])
 TEMPLATE = "std::map<" + "std::pair<std::string, std::vector<int>>, " * 12 + "int>::operator[]"
 
 
@@ -25,21 +31,9 @@ def deep():
     return saved(recording(50, aex=stacks), "deep")
 
 
-def on_screen(page, selector):
-    """Whether its middle is in the window, with nothing over it."""
-    return page.locator(selector).first.evaluate(
-        """(one) => {
-            const box = one.getBoundingClientRect();
-            const top = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
-            return top !== null && [top, top.firstElementChild?.parentNode].some(
-                (found) => found === one || found?.contains(one));
-        }"""
-    )
-
-
 def heights(page, selector):
     return page.locator(selector).evaluate_all(
-        "(all) => all.map((one) => one.getBoundingClientRect().height)"
+        "(all) => all.map((element) => element.getBoundingClientRect().height)"
     )
 
 
@@ -74,7 +68,7 @@ def test_the_keyboard_can_be_followed(cli, open_page, deep, kind, size):
     assert page.locator(details).first.text_content().startswith("level98 ")
     assert on_screen(page, details) and on_screen(page, ".cursor")
     strokes = page.locator(".ring").evaluate_all(
-        "(all) => all.map((one) => one.getAttribute('stroke'))"
+        "(all) => all.map((element) => element.getAttribute('stroke'))"
     )
     assert strokes == ["#fff", "#000"]
     page.get_by_text("Reset zoom").first.press("Enter")
@@ -112,11 +106,9 @@ def test_escape_goes_back_one_zoom(cli, open_page, deep):
 
 
 def test_a_comparison(cli, open_page):
-    for name, slow in (("old", 300), ("new", 0)):
-        stacks = [stack("main;same", 100)]
-        if slow:
-            stacks.append(stack("main;slow", slow))
-        saved(recording(5, aex=stacks), name)
+    same = stack("main;same", 100)
+    saved(recording(5, aex=[same, stack("main;slow", 300)]), "old")
+    saved(recording(5, aex=[same]), "new")
     cli("flame", "new", "--diff", "old", "-o", "out.svg")
     page = open_page("out.svg", **DESK)
     fills = {
@@ -126,7 +118,57 @@ def test_a_comparison(cli, open_page):
     assert fills["same"].startswith("hsl(0,0%") and fills["slow"].startswith("hsl(215")
     assert page.locator(".title").text_content() == "Time: changes from old to new"
     page.keyboard.type("/slow")
-    assert page.locator("#matched").text_content() == "Matched: 75.0% before, 0.0% after"
+    assert page.locator("#matched").text_content() == "Matched: 300 → 0 samples"
+
+
+def test_a_search_in_a_comparison_shows_growth_whose_share_fell(cli, open_page):
+    saved(recording(5, aex=[stack("main;grows", 11), stack("main;rest", 63)]), "old")
+    saved(recording(5, aex=[stack("main;grows", 24), stack("main;rest", 750)]), "new")
+    cli("flame", "new", "--diff", "old", "-o", "out.svg")
+    page = open_page("out.svg", **DESK)
+    page.keyboard.type("/grows")
+    assert page.locator("#matched").text_content() == "Matched: 11 → 24 samples"
+
+
+@sizes
+@pytest.mark.parametrize("name", ["out.svg", "out.html"])
+def test_a_long_name_never_cuts_off_the_figures(cli, open_page, name, size):
+    folder = saved(recording(5, aex=[stack("main;" + "very_long_name_" * 19, 1234)]), "run")
+    cli("flame" if name == "out.svg" else "explain", folder, "-o", name)
+    page = open_page(name, **size)
+    page.locator("rect").filter(has_text="very_long").first.click()
+    assert page.locator(".figures").first.text_content() == "1,234 samples, 100.0%"
+    assert wholly_on_screen(page, ".figures") and on_screen(page, ".figures")
+
+
+def test_a_double_click_zooms_to_the_function_under_it(cli, open_page):
+    stacks = [stack("main;left;inner", 100), stack("main;right;a;b;c;d", 100)]
+    cli("flame", saved(recording(5, aex=stacks), "run"), "-o", "out.svg")
+    page = open_page("out.svg", **DESK)
+    # Zooming to `inner` drops two rows, which puts `main` under the pointer.
+    page.locator("#boxes rect").filter(has_text="inner in").dblclick()
+    assert page.locator("#boxes rect.outer").count() == 3  # They are all, main and left.
+    assert page.locator("#boxes rect").count() == 4
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "function"),
+    [(PYTHON, "score.py", "audit_log"), (FORMATS / "2/probe_c", "small_writes.c", "append_log")],
+    ids=["python", "c"],
+)
+def test_a_search_finds_a_source_file(cli, open_page, source, file, function):
+    cli("flame", source, "--view=ocalls", "-o", "out.svg")
+    page = open_page("out.svg", **DESK)
+    page.keyboard.type(f"/{file}")
+    assert page.locator("rect.match").filter(has_text=function).count() > 0
+
+
+def test_one_sample_is_singular(cli, open_page):
+    cli("flame", saved(recording(5, aex=[stack("main;once", 1)]), "run"), "-o", "out.svg")
+    for has_script in (True, False):
+        page = open_page("out.svg", java_script_enabled=has_script)
+        tooltip = page.locator("#boxes rect").filter(has_text="once").text_content()
+        assert re.search(r": 1 sample\b", tooltip)
 
 
 def test_a_phone_zooms_without_blank_bars(cli, open_page):
@@ -134,7 +176,9 @@ def test_a_phone_zooms_without_blank_bars(cli, open_page):
     page = open_page("out.html", **PHONE)
     graph = page.locator(".flame:visible").nth(1)
     graph.locator("rect").filter(has_text="audit_log").first.tap()
-    assert graph.locator(".picture").evaluate("(one) => one.scrollWidth <= one.clientWidth")
+    assert graph.locator(".picture").evaluate(
+        "(element) => element.scrollWidth <= element.clientWidth"
+    )
     label = graph.locator("text").filter(has_text="audit_log").first.bounding_box()
     assert 0 < label["x"] < 60 and label["height"] >= 11
 
@@ -155,13 +199,18 @@ def test_each_kind_of_report(cli, open_page, source, scheme, size):
     assert not re.search(r"`|\bNone\b|\bnan\b|undefined", page.locator("main").inner_text())
     for link in page.locator("a").all():
         assert page.locator(link.get_attribute("href")).count() == 1
-    assert page.locator(".lines").count() == page.get_by_text("The lines go into").count()
+    with_edits = page.locator(".advice > li").filter(has=page.locator(".edit"))
+    assert with_edits.count() == page.get_by_text("add a line only if").count()
+    for selector in ("h1", "#largest-cause", "#first-action"):
+        assert wholly_on_screen(page, selector)
 
-    page.evaluate("document.querySelectorAll('svg, pre, script').forEach((one) => one.remove())")
+    page.evaluate(
+        "document.querySelectorAll('svg, pre, script').forEach((element) => element.remove())"
+    )
     explained = []
     for part in page.locator("main > *").all():
         explained += part.locator("dfn").all_text_contents()
-        part.locator(".terms").evaluate_all("(all) => all.forEach((one) => one.remove())")
+        part.locator(".terms").evaluate_all("(all) => all.forEach((element) => element.remove())")
         assert set(terms_in(part.inner_text())) <= set(explained)
     assert "enclave" in explained and len(explained) == len(set(explained))
 
@@ -170,8 +219,8 @@ def test_a_long_name_leaves_room_for_the_advice(cli, open_page):
     made = small_writes(ocalls=[stack(WRITE.replace("append_log", TEMPLATE), 300_000)])
     cli("explain", saved(made, "run"), "-o", "out.html")
     page = open_page("out.html", **DESK)
-    assert "std::map<...>::operator[]" in page.locator(".waterfall").inner_text()
-    assert on_screen(page, "#advice h2")
+    assert "std::map<...>::operator[]" in page.locator("#budget").inner_text()
+    assert wholly_on_screen(page, "#first-action")
 
 
 def test_figures_that_differ_say_why(cli, open_page):
@@ -179,8 +228,62 @@ def test_figures_that_differ_say_why(cli, open_page):
     counts = cli("explain", FORMATS / "1/transitions", "--format=json").json["counts"]
     page = open_page("out.html")
     graph = page.locator(".flame").filter(has=page.get_by_role("heading", name="OCALLs"))
-    assert f"and the timed one {counts['ocalls']:,}" in graph.inner_text()
+    assert f"The count of {counts['ocalls']:,} was taken separately" in graph.inner_text()
     assert f"any of the {counts['traps']} traps" in page.locator("#graphs").inner_text()
+
+
+@sizes
+def test_the_first_screen_has_the_slowdown_the_cause_and_the_action(cli, open_page, size):
+    result = cli("explain", PYTHON, "--format=json").json
+    cli("explain", PYTHON, "-o", "out.html")
+    page = open_page("out.html", **size)
+    expected = {
+        "h1": f"{result['wall_s']['sgx'] / result['wall_s']['native']:.1f}x native",
+        "#largest-cause": f"startup: {result['causes'][0]['seconds']:.2f} s",
+        "#first-action": result["advice"][0]["text"],
+    }
+    for selector, text in expected.items():
+        assert text in page.locator(selector).inner_text()
+        assert wholly_on_screen(page, selector)
+
+
+def test_an_advised_command_can_be_copied(cli, open_page):
+    cli("explain", PYTHON, "-o", "out.html")
+    page = open_page("out.html", **CLIPBOARD)
+    advice = page.locator(".advice > li:visible").filter(has_text="Compile Python")
+    assert copied(page, advice) == "python3 -m compileall -f --invalidation-mode unchecked-hash DIR"
+
+    cli("explain", FORMATS / "2/probe_hang", "-o", "hang.html")
+    page = open_page("hang.html", **CLIPBOARD)
+    step = page.locator("#details dd").filter(has_text="To settle").first
+    assert copied(page, step).startswith("sgxprof record ")
+
+
+def test_a_forecast_describes_no_run_that_did_not_happen(cli, open_page):
+    for source in (FORMATS / "1/forecast", FORMATS / "1/native", FORMATS / "2/native"):
+        cli("explain", source, "-o", "out.html")
+        page = open_page("out.html")
+        assert page.locator("h1").inner_text().startswith("Forecast")
+        text = page.locator("#graphs").inner_text()
+        assert not re.search("timed one|taken separately|[Nn]o sample fell|ocall_inner", text)
+        assert "start" not in page.locator("#ocalls code").all_text_contents()
+
+
+def test_the_note_under_waits_does_not_count_ocalls(cli, open_page):
+    cli("explain", PYTHON, "-o", "out.html")
+    notes = open_page("out.html").locator("#graph-waits .key").inner_text()
+    assert "working threads waited" in notes
+    assert not re.search(r"\d (samples?|OCALLs?) of", notes)
+
+
+def test_two_counts_of_ocalls_are_never_given_without_the_reason(cli, open_page):
+    source = rig.ROOT / "examples/recording"
+    counted = cli("explain", source, "--format=json").json["counts"]["ocalls"]
+    cli("explain", source, "-o", "out.html")
+    graph = open_page("out.html").locator("#graph-ocalls")
+    drawn = graph.locator(".figures").text_content().split()[0]
+    note = graph.locator(".key").inner_text()
+    assert drawn == f"{counted:,}" or (drawn in note and f"{counted:,}" in note)
 
 
 @pytest.mark.parametrize("command", ["explain", "flame"])

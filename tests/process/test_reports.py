@@ -1,4 +1,4 @@
-"""The HTML report in a real browser, and the Markdown one through a real parser."""
+"""The parts of the HTML report, in a real browser."""
 
 import pytest
 
@@ -43,7 +43,7 @@ def test_lines_are_copied_from_the_keyboard(report):
     page.locator(".lines").filter(has_text="enclave_size").locator("button").focus()
     page.keyboard.press("Enter")
     page.get_by_text("Copied").wait_for()
-    assert page.evaluate("navigator.clipboard.readText()") == 'sgx.enclave_size = "64M"\n'
+    assert page.evaluate("navigator.clipboard.readText()") == 'sgx.enclave_size = "64M"'
 
 
 def test_each_graph_is_walked_and_searched_by_itself(report):
@@ -56,7 +56,7 @@ def test_each_graph_is_walked_and_searched_by_itself(report):
     assert graph.locator("rect").count() == 3
     page.keyboard.press("Escape")
     page.keyboard.type("/main")
-    assert [chart.locator("rect.match").count() for chart in (graph, other)] == [1, 0]
+    assert [flame.locator("rect.match").count() for flame in (graph, other)] == [1, 0]
 
 
 def test_light_dark_and_narrow(report):
@@ -84,7 +84,7 @@ def test_the_timeline_comes_first_and_a_phase_changes_the_budget_and_the_graphs(
 
     def shown():
         causes = page.locator(".waterfall:visible .cause b").all_text_contents()
-        return causes, " ".join(page.locator(".flame:visible .boxes").all_text_contents())
+        return causes, " ".join(page.locator(".boxes:visible").all_text_contents())
 
     assert page.locator("h2").first.text_content() == "Timeline"
     assert page.evaluate("document.documentElement.scrollWidth") == 340
@@ -92,5 +92,5 @@ def test_the_timeline_comes_first_and_a_phase_changes_the_budget_and_the_graphs(
     page.get_by_role("button", name="2. load_index").press("Enter")
     causes, boxes = shown()
     assert (causes, "load_index" in boxes, "checkpoint" in boxes) == (["transitions"], True, False)
-    page.locator("rect.phase").last.click()
+    page.locator(".phase").last.click()
     assert page.locator('button[aria-pressed="true"]').text_content() == f"5. {HOSTILE[0]}"

@@ -1,4 +1,4 @@
-"""The HTML report in a real browser, and the Markdown one through a real parser."""
+"""The size of the HTML report, and the Markdown report as a real parser reads it."""
 
 import random
 import re
@@ -31,5 +31,5 @@ def test_markdown(cli, hostile_run):
     tags = "p strong table thead tbody tr th td h3 ol ul li pre code"
     assert set(re.findall(r"<(\w+)", page)) == set(tags.split())
     assert "&lt;/script&gt;&lt;script&gt;alert(1)" in page
-    assert 'language-toml">sgx.enclave_size = &quot;64M&quot;\n</code>' in page
+    assert " with:\nsgx.enclave_size = &quot;64M&quot;\n</code>" in page
     assert "@team" not in page

@@ -1,5 +1,7 @@
 """say how much slower the program is, why, and what to change"""
 
+# This module is the command `sgxprof explain`. The docstring above is its line in `sgxprof --help`.
+
 from __future__ import annotations
 
 import argparse
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from ...core.recording import Recording
     from ...manifests.manifest import Manifest
 
-_BY_ENDING = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json"}
+_FORMAT_BY_ENDING = {".html": "html", ".htm": "html", ".md": "markdown", ".json": "json"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -43,41 +45,51 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _whole_manifest(recording: Recording) -> Manifest | None:
+def run(options: argparse.Namespace) -> int:
+    """Explains a recording, and writes the report in the chosen format."""
+    from ...analyzers.explanation import side_by_side
+    from ...analyzers.runtimes.split import Split
+
+    report_format = options.format or shared.format_of(options.output, _FORMAT_BY_ENDING, "text")
+    recording = shared.open_recording(options.folder)
+    time_range = shared.time_range(options)
+    cost_choices = shared.chosen_costs(options, recording)
+    split = Split(
+        sensitive_bytes=options.sensitive,
+        other_bytes=options.outside,
+        transitions_per_s=options.transitions,
+    )
+    result = side_by_side(recording, cost_choices, split, time_range=time_range)
+
+    output = options.output
+    to_terminal = output in (None, "-") and sys.stdout.isatty()
+    module = reports.EXPLANATIONS[report_format]
+    if report_format == "json":
+        report = reports.render(module, result)
+    elif report_format == "html":
+        from ..workflows import html_report
+
+        parts = html_report.gather(recording, result, costs=cost_choices[0], time_range=time_range)
+        report = reports.render(
+            module,
+            result,
+            parts.graphs,
+            manifest=_complete_manifest(recording),
+            picture=parts.picture,
+            slices=parts.slices,
+        )
+        if to_terminal and not output:
+            output = f"{recording.path}/sgxprof-report.html"
+    else:
+        report = reports.render(module, result, to_terminal, manifest=_complete_manifest(recording))
+    shared.emit(report, output)
+    return 0
+
+
+def _complete_manifest(recording: Recording) -> Manifest | None:
     """Returns the manifest that the program ran with. An imported one may be only an excerpt."""
     from ...manifests.manifest import Manifest
 
     if recording.facts.manifest is None or recording.facts.imported:
         return None
     return Manifest(recording.facts.manifest)
-
-
-def run(options: argparse.Namespace) -> int:
-    from ...analyzers.explanation import side_by_side
-    from ...analyzers.runtimes.split import Split
-
-    chosen = options.format or shared.format_of(options.output, _BY_ENDING, "text")
-    whole = shared.open_recording(options.folder)
-    recording, time_range = whole, shared.time_range(options)
-    split = Split(options.sensitive, options.outside, options.transitions)
-    result = side_by_side(recording, shared.chosen_costs(options, recording), split, time_range)
-    to_terminal = options.output in (None, "-") and sys.stdout.isatty()
-    if chosen == "html":
-        from ..workflows.draw import every_view, in_time
-
-        page = reports.render(
-            "html",
-            result,
-            every_view(recording, result, time_range),
-            None if time_range else in_time(recording, result),
-        )
-        shared.emit(
-            page,
-            options.output or (f"{whole.path}/sgxprof-report.html" if to_terminal else None),
-        )
-    elif chosen == "json":
-        shared.emit(reports.render("as_json", result), options.output)
-    else:
-        report = reports.render(chosen, result, to_terminal, manifest=_whole_manifest(whole))
-        shared.emit(report, options.output)
-    return 0

@@ -1,6 +1,9 @@
 """draw a flame graph of the time, the OCALLs, the traps or the waits"""
 
+# This module is the command `sgxprof flame`. The docstring above is its line in `sgxprof --help`.
+
 import argparse
+import functools
 import sys
 from pathlib import Path
 
@@ -47,43 +50,58 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     shared.add_trust_binaries(parser)
 
 
-def _format(options: argparse.Namespace) -> str:
-    endings = {Path(f"x{end}").suffix: name for name, (_, end) in reports.GRAPHS.items()}
-    chosen: str = options.format or shared.format_of(options.output, endings, "svg")
-    if options.renderer and chosen != "svg":
+def _chosen_format(options: argparse.Namespace) -> str:
+    """Returns the format that the options ask for, and refuses options that do not go with it."""
+    by_suffix = {
+        Path(f"graph{ending}").suffix: name for name, (_, ending) in reports.GRAPHS.items()
+    }
+    graph_format: str = options.format or shared.format_of(options.output, by_suffix, "svg")
+    if options.renderer and graph_format != "svg":
         raise UsageError("--renderer draws an SVG. Drop it, or use --format svg.")
-    if options.diff and chosen not in ("svg", "folded"):
-        raise UsageError(f"The {chosen} format cannot hold a comparison. Use svg or folded.")
-    return chosen
+    if options.diff and graph_format not in ("svg", "folded"):
+        raise UsageError(f"The {graph_format} format cannot hold a comparison. Use svg or folded.")
+    return graph_format
 
 
 def run(options: argparse.Namespace) -> int:
+    """Writes the graph, and prints the notes that go with it to stderr."""
     from ...analyzers.views import Style
     from ...core.recording import newest_folder
     from ..workflows import draw
 
-    chosen = _format(options)
-    module, ending = reports.GRAPHS[chosen]
-    lines = options.lines or chosen == "pprof"
-    style = Style(options.inverted, options.no_startup, options.whole, options.by_process, lines)
-    recording = draw.open_source(
-        options.sources or [newest_folder()], lines, options.trust_binaries
+    graph_format = _chosen_format(options)
+    style = Style(
+        inverted=options.inverted,
+        without_startup=options.no_startup,
+        whole_run=options.whole,
+        by_process=options.by_process,
+        with_lines=options.lines or graph_format == "pprof",
     )
-    before = (
-        draw.open_source([options.diff], lines, options.trust_binaries) if options.diff else None
+    open_source = functools.partial(
+        draw.open_source, with_lines=style.with_lines, trust_binaries=options.trust_binaries
     )
+    recording = open_source(options.sources or [newest_folder()])
     view = options.view or draw.default_view(recording)
-    folder = recording.path or Path()
     graph = draw.graph_of(
-        recording, view, options.weight == "time", style, before, shared.time_range(options)
+        recording,
+        view,
+        style=style,
+        by_time=options.weight == "time",
+        time_range=shared.time_range(options),
+        before=open_source([options.diff]) if options.diff else None,
     )
-    del recording, before  # the stacks are the bulk of the memory
+    folder = recording.path or Path()
+    del recording  # Its stacks are the bulk of the memory, and rendering no longer needs them.
     for note in graph.notes:
         print(printable(note), file=sys.stderr)
 
-    data = reports.render("folded" if options.renderer else module, graph)
+    module, ending = reports.GRAPHS[graph_format]
     if options.renderer:
-        data = draw.run_renderer(options.renderer, data, graph)
-    default = "-" if chosen == "folded" else str(folder / f"sgxprof-{view}{ending}")
-    shared.emit(data, options.output or default)
+        from ..workflows.external_renderer import draw_svg
+
+        data = draw_svg(options.renderer, graph, reports.render("folded", graph))
+    else:
+        data = reports.render(module, graph)
+    default_output = "-" if graph_format == "folded" else str(folder / f"sgxprof-{view}{ending}")
+    shared.emit(data, options.output or default_output)
     return 0

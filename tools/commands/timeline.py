@@ -1,14 +1,28 @@
 """show what each thread did when, or export that for Perfetto"""
 
+# This module is the command `sgxprof timeline`. The docstring above is its line in `sgxprof --help`.
+
 import argparse
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import reports
 from . import options as shared
 
-# Format: module, cells, and the most threads.
-_FORMATS = {"text": ("timeline_text", 72, 12), "trace": ("timeline_trace", 2000, 256)}
+
+class _Format(NamedTuple):
+    """The module that renders a format, and how much detail that format can show."""
+
+    module: str
+    time_slices: int
+    max_threads: int
+
+
+_FORMATS = {
+    "text": _Format("timeline_text", time_slices=72, max_threads=12),
+    "trace": _Format("timeline_trace", time_slices=2000, max_threads=256),
+}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +36,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    """Writes the timeline of a recording in the chosen format."""
     from ...analyzers import explain
     from ...analyzers.runtimes.aligned_timeline import AlignedTimeline
     from ...analyzers.timeline import picture
 
     recording = shared.open_recording(options.folder)
-    course, result = AlignedTimeline.required(recording), explain(recording)
-    by_ending = "trace" if Path(options.output or "").suffix == ".json" else "text"
-    module, cells, most = _FORMATS[options.format or by_ending]
-    drawn = picture.draw(course, [thread.name for thread in result.threads], cells, most)
+    timeline = AlignedTimeline.required(recording)
+    result = explain(recording)
+    format_by_ending = "trace" if Path(options.output or "").suffix == ".json" else "text"
+    output_format = _FORMATS[options.format or format_by_ending]
+    chart = picture.draw(
+        timeline,
+        names=[thread.name for thread in result.threads],
+        cells=output_format.time_slices,
+        most_threads=output_format.max_threads,
+    )
     to_terminal = options.output in (None, "-") and sys.stdout.isatty()
-    shared.emit(reports.render(module, result, drawn, to_terminal), options.output)
+    shared.emit(reports.render(output_format.module, result, chart, to_terminal), options.output)
     return 0

@@ -86,3 +86,16 @@ def platform_rows(result: Explanation) -> list[list[str]]:
         ]
         rows.append([cause, *cells])
     return rows
+
+
+def largest_cause(result: Explanation) -> Cause | None:
+    """Returns the cause with the most seconds, or None if no cause has a size."""
+    return max(result.causes, key=lambda cause: cause.seconds, default=None)
+
+
+def size_of_cause(result: Explanation, cause: Cause) -> str:
+    """Gives a cause's time and its share, such as `2.67 s, 73% of the overhead`."""
+    text = format_time(cause.seconds)
+    if result.overhead_s and cause.seconds <= result.overhead_s:
+        text += f", {cause.seconds / result.overhead_s:.0%} of the overhead"
+    return text

@@ -1,174 +1,154 @@
-"""The explanation as one page that needs no network."""
+"""Renders the result of `sgxprof explain` as one HTML page that needs no network.
+
+The page opens with the slowdown, the largest cause and the first action. If the recording has a
+timeline, the reader can choose a phase on it or drag over it, and the sections below then show that
+part of the run. For dragging, the page holds the run cut into short slices of time, which
+templates/selection.js adds up.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ...analyzers.result import Cause, Explanation, Phase
+from ...analyzers.result import Explanation, Slice
+from ...analyzers.tables import MIN_HOTSPOT_SAMPLES
 from ...analyzers.timeline.picture import Picture
 from ...analyzers.views import TITLES, Graph
 from ...core.secrets import command_text
-from ...core.units import format_time
+from ...core.stacks import short_name
+from ...core.units import format_time, printable
+from ...manifests.manifest import Manifest
 from . import (
     advice_wording,
     budget_wording,
     detail_wording,
     headline_wording,
+    html_waterfall,
     setting_edits,
     svg,
     time_wording,
 )
 from .guide import guide
-from .html_prose import Explainer, prose
+from .html_prose import TermExplainer, prose
+from .html_timeline import TimelineChart
+from .templating import load_template, script_json
 
-Graphs = dict[str, Graph | str]
-
-_MOST_BOXES = 5_000  # in each graph, which keeps the page under 2 MB
-_SHOWN_ROWS = 12
-_OWN_SECTIONS = ("Phases", "OCALLs", "Hotspots", "Note", "Check failed", "Guide")
-
-
-@dataclass
-class _Step:
-    """A bar of the waterfall. Its range is that of its end."""
-
-    name: str
-    kind: str
-    start_s: float
-    seconds: float
-    low_s: float | None = None
-    high_s: float | None = None
-    reasons: tuple[str, ...] = ()
-    blame: tuple[str, ...] = ()
-
-
-def _causes(causes: list[Cause], at_s: float) -> Iterator[_Step]:
-    for one in causes:
-        texts = (tuple(one.evidence), tuple(budget_wording.main_culprits(one)))
-        yield _Step(one.id, "cause", at_s, one.seconds, one.low_s, one.high_s, *texts)
-        at_s += one.seconds
-
-
-def _steps(result: Explanation) -> list[_Step]:
-    native, sgx, steps = result.wall_s.native, result.wall_s.sgx, []
-
-    def ends(side: str) -> tuple[float | None, float | None]:
-        interval = result.intervals.get(side)
-        return (interval.low_s, interval.high_s) if interval else (None, None)
-
-    if native:
-        name = "native" if result.baseline == "native" else "native, estimated"
-        steps.append(_Step(name, "native", 0, native, *ends("native")))
-    at_s = native or 0
-    steps += _causes(result.causes, at_s)
-    at_s += sum(cause.seconds for cause in result.causes)
-    if result.unexplained_s is not None:
-        why = tuple(budget_wording.unexplained_reasons(result))
-        steps.append(_Step("unexplained", "rest", at_s, result.unexplained_s, reasons=why))
-    if sgx and result.kind == "forecast":
-        base_s = sgx - (result.overhead_s or 0)
-        low_s, high_s = (base_s + (s or 0) for s in (result.overhead_low_s, result.overhead_high_s))
-        steps.append(_Step("SGX, forecast", "total", 0, sgx, low_s, high_s))
-    elif sgx:
-        steps.append(_Step("SGX", "total", 0, sgx, *ends("sgx")))
-    return steps
-
-
-@dataclass(frozen=True)
-class _Timeline:
-    """A picture as paths of SVG."""
-
-    picture: Picture
-
-    @property
-    def length_s(self) -> float:
-        return self.picture.edges_s[-1]
-
-    @property
-    def cells(self) -> int:
-        return len(self.picture.edges_s) - 1
-
-    @property
-    def hidden(self) -> int:
-        return self.picture.hidden
-
-    def x(self, time_s: float) -> float:
-        return round(1000 * time_s / self.length_s, 1)
-
-    @property
-    def lanes(self) -> Iterator[tuple[str, dict[str, str]]]:
-        for lane in self.picture.lanes:
-            paths, at = defaultdict[str, str](str), 0
-            for state, cells in itertools.groupby(lane.cells):
-                width = len(list(cells))
-                paths[state] += f"M{at} 0h{width}v1h-{width}z"
-                at += width
-            yield lane.name, {state: path for state, path in paths.items() if state}
-
-    @property
-    def rates(self) -> Iterator[tuple[str, str]]:
-        for rate in (rate for rate in self.picture.rates if any(rate.values)):
-            most = max(rate.values)
-            steps = "".join(f"V{99 - round(99 * value / most)}h1" for value in rate.values)
-            yield f"{rate.name}, up to {time_wording.peak(rate)}", f"M0 99{steps}V99z"
-
-
-def _phase_steps(phase: Phase) -> list[_Step]:
-    length_s = phase.wall_s
-    own_s = max(length_s - sum(cause.seconds for cause in phase.causes), 0)
-    steps = [_Step("all else", "native", 0, own_s), *_causes(phase.causes, own_s)]
-    return [*steps, _Step("the phase", "total", 0, length_s)]
-
-
-def _placer(steps: list[_Step]) -> Callable[[float, float], str]:
-    axis_s = max((s.start_s + max(s.high_s or 0, s.seconds, 0) for s in steps), default=0) or 1
-
-    def place(from_s: float, to_s: float) -> str:
-        left, right = sorted(100 * max(seconds, 0) / axis_s for seconds in (from_s, to_s))
-        return f"left:{left:.2f}%;width:{right - left:.2f}%"
-
-    return place
-
-
-def _drawn(graphs: Graphs, most_boxes: int) -> dict[str, object]:
-    """Downwards, so that the part that shows first is where stacks begin."""
-    return {
-        TITLES[view]: svg.drawing(replace(graph, inverted=True), most_boxes, headed=False)
-        if isinstance(graph, Graph)
-        else graph
-        for view, graph in graphs.items()
-    }
+_MAX_BOXES = 5_000  # This limit on each flame graph keeps the page under 2 MB.
+_MAX_ROWS = 12
+_MAX_NAME_CHARACTERS = 200
+# The text report lists these among its details. The page shows them in places of their own.
+_SHOWN_ELSEWHERE = ("Phases", "OCALLs", "Hotspots", "Note", "Check failed", "Guide", "Not judged")
+# A suggested next step may end in a command, after a few words that introduce it.
+_FINAL_COMMAND = re.compile(r"(.*?[:,] |)(sgxprof [a-z]+ .*)", re.DOTALL)
 
 
 def render(
-    result: Explanation, graphs: Graphs, in_time: tuple[Picture, list[Graphs]] | None = None
+    result: Explanation,
+    graphs: dict[str, Graph | str],
+    *,
+    manifest: Manifest | None = None,
+    picture: Picture | None = None,
+    slices: Sequence[Slice] = (),
 ) -> bytes:
-    """`graphs` has each view, or the reason why there is none. `in_time` has those of each phase."""
-    picture, by_phase = in_time or (None, [])
-    budgets = [_steps(result), *map(_phase_steps, result.phases if picture else ())]
-    drawn = [_drawn(one, _MOST_BOXES // 2 // len(by_phase)) for one in by_phase]
-    details = detail_wording.details(result, max_items=_SHOWN_ROWS)
-    page = svg.template("report.html", prose=prose, explained=Explainer()).render(
+    """Returns the page.
+
+    `graphs` has each view's flame graph, or the reason why there is none. `manifest` is the one that
+    the program ran with. `picture` is the timeline, and every phase starts and ends where one of
+    the `slices` does.
+    """
+    details = detail_wording.details(result, max_items=_MAX_ROWS)
+    template = load_template("report.html", prose=prose, explained=TermExplainer())
+    page = template.render(
         result=result,
         command=command_text(result.command),
-        budgets=[(steps, _placer(steps)) for steps in budgets],
-        timeline=picture and _Timeline(picture),
-        time_wording=time_wording,
-        time=format_time,
+        manifest=manifest,
+        timeline=TimelineChart(picture) if picture else None,
+        phases=result.phases if slices else [],
+        selection_data=script_json(_selection_data(result, slices)) if slices else None,
+        graphs=graphs,
+        drawings=_drawings(graphs),
+        view_titles=TITLES,
+        guide={name: guide().causes[name] for name in budget_wording.causes_in_guide(result)},
+        details={title: lines for title, lines in details.items() if title not in _SHOWN_ELSEWHERE},
+        max_rows=_MAX_ROWS,
+        max_name_characters=_MAX_NAME_CHARACTERS,
+        format_time=format_time,
+        split_off_command=_split_off_command,
+        waterfalls=html_waterfall,
         advice_wording=advice_wording,
         budget_wording=budget_wording,
         detail_wording=detail_wording,
         headline_wording=headline_wording,
         setting_edits=setting_edits,
-        shown=_SHOWN_ROWS,
-        guide={name: guide().causes[name] for name in budget_wording.causes_in_guide(result)},
-        details={title: lines for title, lines in details.items() if title not in _OWN_SECTIONS},
-        views=[
-            _drawn(graphs, _MOST_BOXES * 3 // 4 if picture else _MOST_BOXES),
-            *drawn,
-        ],
+        time_wording=time_wording,
     )
     return page.encode(errors="backslashreplace")
+
+
+def _drawings(graphs: dict[str, Graph | str]) -> dict[str, object]:
+    """Draws the flame graphs from the top down, so that what shows first is where stacks begin."""
+    return {
+        view: svg.drawing(replace(graph, inverted=True), max_boxes=_MAX_BOXES, with_header=False)
+        for view, graph in graphs.items()
+        if isinstance(graph, Graph)
+    }
+
+
+def _split_off_command(next_step: str) -> tuple[str, str]:
+    """Returns the words of a suggested step, and its command for the Copy button if it has one."""
+    match = _FINAL_COMMAND.fullmatch(next_step)
+    if not match:
+        return next_step, ""
+    return match[1], match[2]
+
+
+def _possible_hotspots(slices: Sequence[Slice]) -> list[tuple[str, str]]:
+    """Returns the functions, each with its module, that are among the hottest in any slice."""
+    hottest = (Counter(time_slice.hotspot_samples).most_common(_MAX_ROWS) for time_slice in slices)
+    return list(dict.fromkeys(place for ranking in hottest for place, _ in ranking))
+
+
+def _selection_data(result: Explanation, slices: Sequence[Slice]) -> dict[str, object]:
+    """Returns the slices and the phases in the form that templates/selection.js reads."""
+    edges_s = [time_slice.start_s for time_slice in slices] + [slices[-1].end_s]
+
+    def nearest_edge(time_s: float) -> int:
+        return min(range(len(edges_s)), key=lambda index: abs(edges_s[index] - time_s))
+
+    hotspots = _possible_hotspots(slices)
+    return {
+        "edges": edges_s,
+        "slices": [
+            {
+                "seconds": time_slice.wall_s,
+                "causes": time_slice.causes,
+                "ocalls": list(time_slice.ocalls_by_kind.items()),
+                "samples": sum(time_slice.hotspot_samples.values()),
+                "hotspots": [
+                    (position, time_slice.hotspot_samples[place])
+                    for position, place in enumerate(hotspots)
+                    if place in time_slice.hotspot_samples
+                ],
+            }
+            for time_slice in slices
+        ],
+        "phases": [
+            {
+                "title": phase.title,
+                "first": nearest_edge(phase.start_s),
+                "end": nearest_edge(phase.end_s),
+            }
+            for phase in result.phases
+        ],
+        "hotspots": [
+            (printable(short_name(function))[:_MAX_NAME_CHARACTERS], printable(module))
+            for function, module in hotspots
+        ],
+        "maxHotspots": len(result.hotspots),
+        "minHotspotSamples": MIN_HOTSPOT_SAMPLES,
+        "maxRows": _MAX_ROWS,
+        "minCauseShare": html_waterfall.MIN_CAUSE_SHARE,
+    }

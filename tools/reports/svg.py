@@ -1,209 +1,265 @@
-"""A self-contained flame graph. It is drawn in the file, and redrawn by its script on zooming."""
+"""Renders a flame graph as a self-contained SVG, and prepares the same drawing for the HTML report.
+
+The file holds the graph twice. Its widest boxes are plain SVG, for viewers that run no script.
+All its boxes are JSON, from which templates/flame.js draws them again to zoom and to search.
+"""
 
 from __future__ import annotations
 
-import heapq
-import itertools
+import functools
 import textwrap
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
-
-import jinja2
+from collections import defaultdict
+from typing import NamedTuple
 
 from ...analyzers.views import Graph
 from ...core.stacks import Frame, short_name
 from ...core.units import printable
+from .flame_layout import ROOT_FRAME, Box, Layout, lay_out
 from .folded import frame_label
 from .guide import definitions
+from .templating import load_template, script_json
 
-WIDTH, ROW, MARGIN, CHARACTER = 1200, 17, 10, 6.7
+# These sizes are in pixels.
+_WIDTH = 1200
+_ROW_HEIGHT = 17
+_MARGIN = 10
+_CHARACTER_WIDTH = 6.7
+_HEADER_HEIGHT = 62
+_NOTE_LINE_HEIGHT = 14
+
 # Only the widest boxes are kept, so that any profile gives a file of under 5 MB.
-_MOST_BOXES, _LONGEST_NAME = 50_000, 300
-_DRAWN_SHARE, _NAME_BYTES_A_BOX = 0.05, 36  # those that show without the script, and their names
-_NOTE_CHARACTERS = 185
-# Hue and saturation, after the Okabe-Ito colours, which stay apart for colour-blind readers.
-_OWNERS = {
-    "application": ("application", 41, 95),
-    "library": ("libraries", 164, 50),
-    "libos": ("LibOS", 202, 75),
-    "pal": ("PAL", 327, 50),
-    "host": ("host", 20, 70),
-    "unknown": ("other", 0, 0),
+_MAX_BOXES = 50_000
+_PLAIN_SVG_SHARE = 0.05  # Only this share of the allowed boxes shows without the script.
+_MAX_NAME_CHARACTERS = 300
+_MAX_PLACE_CHARACTERS = 80
+_MAX_TITLE_CHARACTERS = 110
+_NOTE_LINE_CHARACTERS = 185
+
+
+class _OwnerStyle(NamedTuple):
+    label: str
+    hue: int
+    saturation: int
+
+
+# A box is coloured by whose code it is. LibOS and PAL are the two layers of Gramine. The hues follow
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_OWNER_STYLES = {
+    "application": _OwnerStyle("application", hue=41, saturation=95),
+    "library": _OwnerStyle("libraries", hue=164, saturation=50),
+    "libos": _OwnerStyle("LibOS", hue=202, saturation=75),
+    "pal": _OwnerStyle("PAL", hue=327, saturation=50),
+    "host": _OwnerStyle("host", hue=20, saturation=70),
+    "unknown": _OwnerStyle("other", hue=0, saturation=0),
 }
-_GREW, _SHRANK, _UNCHANGED = 8, 215, "hsl(0,0%,88%)"
-_LEAST_CHANGE = 0.02  # less cannot be seen as a colour
-
-Stack = tuple[int, ...]
-
-
-@dataclass
-class _Box:
-    frame: int
-    depth: int
-    start: float
-    paths: list[Stack]
-    width: float = 0
-    after: float = 0
-    before: float = 0
+_GREW_HUE = 8
+_SHRANK_HUE = 215
+_UNCHANGED_COLOUR = "hsl(0,0%,88%)"
+_MIN_VISIBLE_CHANGE = 0.02  # A smaller relative change cannot be seen as a colour.
 
 
-@dataclass
-class _Layout:
-    boxes: list[_Box] = field(default_factory=list)  # the widest first
-    pruned: bool = False
+class _FrameDescription(NamedTuple):
+    """What the script knows of a frame. It is written as a JSON array."""
 
-
-def _lay_out(graph: Graph, names: list[str], most_boxes: int) -> _Layout:
-    before = graph.before or {}
-    # In a comparison a stack is as wide as it ever was, so that one that went away still shows.
-    widths = {p: max(graph.paths.get(p, 0), before.get(p, 0)) for p in (*graph.paths, *before)}
-    order = itertools.count()
-
-    def entry(box: _Box) -> tuple[float, int, _Box]:
-        box.width = sum(map(widths.__getitem__, box.paths))
-        return -box.width, next(order), box
-
-    layout, queue = _Layout(), [entry(_Box(-1, 0, 0, list(widths)))]
-    named, name_bytes = set(), 0
-    while queue and len(layout.boxes) < most_boxes and name_bytes < most_boxes * _NAME_BYTES_A_BOX:
-        box = heapq.heappop(queue)[2]
-        box.after = sum(graph.paths.get(path, 0) for path in box.paths) if before else box.width
-        box.before = sum(before.get(path, 0) for path in box.paths) if before else 0
-        layout.boxes.append(box)
-        if box.frame not in named:
-            named.add(box.frame)
-            name_bytes += len(_as_json(_describe(graph, names, box.frame)))
-        children: dict[int, list[Stack]] = {}
-        for path in box.paths:
-            if len(path) > box.depth:
-                children.setdefault(path[box.depth], []).append(path)
-        box.paths, start = [], box.start
-        for frame in sorted(children, key=names.__getitem__):
-            child = _Box(frame, box.depth + 1, start, children[frame])
-            heapq.heappush(queue, entry(child))
-            start += child.width
-    layout.pruned = bool(queue)
-    return layout
-
-
-def _as_json(value: object) -> str:
-    return jinja2.utils.htmlsafe_json_dumps(value, separators=(",", ":"))
-
-
-def _describe(graph: Graph, names: list[str], frame: int) -> tuple[str, str, str]:
-    """Name, place and colour."""
-    if frame < 0:
-        return "all", "", "hsl(0,0%,82%)"
-    code = graph.frames[frame]
-    _, hue, saturation = _OWNERS[code.owner]
-    lightness = 64 + zlib.crc32(names[frame].encode()) % 14
-    return names[frame], printable(code.module)[:80], f"hsl({hue},{saturation}%,{lightness}%)"
-
-
-def _change_colour(box: _Box) -> str:
-    change = (box.after - box.before) / max(box.after, box.before, 1e-9)
-    if abs(change) < _LEAST_CHANGE:
-        return _UNCHANGED
-    return f"hsl({_GREW if change > 0 else _SHRANK},85%,{90 - round(26 * abs(change))}%)"
-
-
-def _number(value: float) -> float:
-    return round(value) if value >= 100 or value == int(value) else round(value, 2)
-
-
-def _legend(frames: list[Frame]) -> list[tuple[str, str]]:
-    present = {frame.owner for frame in frames}
-    # Where there is no PAL, its colour marks the boxes that stand for a call or a crossing.
-    has_pal = any(frame.owner == "pal" and frame.module for frame in frames)
-    return [
-        ("transitions" if owner == "pal" and not has_pal else title, f"hsl({hue},{strength}%,70%)")
-        for owner, (title, hue, strength) in _OWNERS.items()
-        if owner in present
-    ]
+    name: str
+    module: str
+    colour: str
+    source_file: str
 
 
 def render(graph: Graph) -> bytes:
-    return template("flame.svg").render(drawing(graph, _MOST_BOXES, headed=True)).encode()
+    """Returns the graph as an SVG file of its own."""
+    values = drawing(graph, max_boxes=_MAX_BOXES, with_header=True)
+    return load_template("flame.svg").render(values).encode()
 
 
-def drawing(graph: Graph, most_boxes: int, headed: bool) -> dict[str, object]:
-    """What a template needs. Unless `headed`, the title and the notes are outside the picture."""
-    names = [short_name(frame_label(frame))[:_LONGEST_NAME] for frame in graph.frames]
-    layout = _lay_out(graph, names, most_boxes)
-    boxes, compared = layout.boxes, graph.before is not None
-    index = {frame: number for number, frame in enumerate(dict.fromkeys(b.frame for b in boxes))}
-    frames = [_describe(graph, names, frame) for frame in index]
+def drawing(graph: Graph, *, max_boxes: int, with_header: bool) -> dict[str, object]:
+    """Returns the values from which a template draws the graph.
 
-    notes = list(graph.notes)
-    if layout.pruned:
-        notes.append(
-            f"Only the {len(boxes):,} widest boxes are in this file; --format folded has all."
-        )
-    legend = _legend([graph.frames[frame] for frame in index if frame >= 0])
-    if compared:
-        legend = [("grew", f"hsl({_GREW},85%,70%)"), ("shrank", f"hsl({_SHRANK},85%,70%)")]
-        legend.append(("unchanged", _UNCHANGED))
-    if headed:
-        notes += definitions(" ".join([graph.title.partition(":")[0], *dict(legend)]))
-    lines = [line for note in notes for line in textwrap.wrap(printable(note), _NOTE_CHARACTERS)]
-    top = 62 + 14 * len(lines) if headed else 0
-    whole = boxes[0].width or 1
-    scale = (WIDTH - 2 * MARGIN) / whole
-    drawn = [
-        box
-        for box in boxes[: int(most_boxes * _DRAWN_SHARE)]
-        if box.width * scale >= 1 or not box.depth
-    ]
-    depth = max(box.depth for box in drawn)
-
-    def draw(box: _Box) -> dict[str, object]:
-        name, _, colour = frames[index[box.frame]]
-        room = int((box.width * scale - 6) / CHARACTER)
-        return {
-            "x": round(MARGIN + box.start * scale, 1),
-            "y": top + ROW * (box.depth if graph.inverted else depth - box.depth),
-            "width": round(box.width * scale, 1),
-            "colour": _change_colour(box) if compared else colour,
-            "title": f"{name[:80]}: {f'{box.before:,.0f} → ' * compared}{box.after:,.0f} {graph.unit}",
-            "text": "" if room < 3 else name if len(name) <= room else name[: room - 1] + "…",
+    `with_header` leaves room above the boxes for the title, the legend and the notes.
+    """
+    names = [short_name(frame_label(frame))[:_MAX_NAME_CHARACTERS] for frame in graph.frames]
+    describe = functools.partial(_describe_frame, graph, names)
+    layout = lay_out(
+        graph,
+        names,
+        max_boxes=max_boxes,
+        frame_bytes=lambda frame: len(script_json(describe(frame))),
+    )
+    frames = {frame: describe(frame) for frame in dict.fromkeys(box.frame for box in layout.boxes)}
+    if graph.before is None:
+        legend = _owner_legend([graph.frames[frame] for frame in frames if frame != ROOT_FRAME])
+    else:
+        legend = {
+            "grew": f"hsl({_GREW_HUE},85%,70%)",
+            "shrank": f"hsl({_SHRANK_HUE},85%,70%)",
+            "unchanged": _UNCHANGED_COLOUR,
         }
 
-    data = {
-        "frames": frames,
-        "boxes": [
-            [index[b.frame], b.depth, _number(b.start), _number(b.width)]
-            + ([_number(b.before), _number(b.after), _change_colour(b)] if compared else [])
-            for b in boxes
-        ],
-        "unit": graph.unit,
-        "pruned": layout.pruned,
-        "inverted": graph.inverted,
-        "geometry": [WIDTH, ROW, MARGIN, CHARACTER],
-    }
+    notes = list(graph.notes)
+    if layout.is_pruned:
+        notes.append(
+            f"Only the {len(layout.boxes):,} widest boxes are in this file; --format folded has all."
+        )
+    if with_header:
+        view_name = graph.title.partition(":")[0]
+        notes += definitions(" ".join([view_name, *legend]))
+    note_lines = [
+        line for note in notes for line in textwrap.wrap(printable(note), _NOTE_LINE_CHARACTERS)
+    ]
+    top = _HEADER_HEIGHT + _NOTE_LINE_HEIGHT * len(note_lines) if with_header else 0
+    widest = layout.boxes[: int(max_boxes * _PLAIN_SVG_SHARE)]
+    rectangles = _rectangles(graph, widest, frames, top=top)
+    bottom = max(rectangle.y for rectangle in rectangles) + _ROW_HEIGHT
     return {
-        "title": printable(graph.title)[:110],
+        "title": printable(graph.title)[:_MAX_TITLE_CHARACTERS],
         "notes": notes,
-        "lines": lines,
+        "note_lines": note_lines,
         "legend": legend,
-        "boxes": list(map(draw, drawn)),
-        "data": _as_json(data),
-        "width": WIDTH,
-        "height": top + ROW * (depth + 1) + MARGIN * headed,
-        "row": ROW,
+        "boxes": rectangles,
+        "data": script_json(_script_data(graph, layout, frames)),
+        "width": _WIDTH,
+        "height": bottom + _MARGIN if with_header else bottom,
+        "row_height": _ROW_HEIGHT,
     }
 
 
-def _as_text(value: object) -> object:
-    """Escaping leaves control characters alone. What is already markup is a subclass."""
-    return printable(value) if type(value) is str else value
-
-
-def template(name: str, **filters: Callable[[str], str]) -> jinja2.Template:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    options = jinja2.Environment(
-        loader=loader, autoescape=True, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+def _describe_frame(graph: Graph, names: list[str], number: int) -> _FrameDescription:
+    if number == ROOT_FRAME:
+        return _FrameDescription(name="all", module="", colour="hsl(0,0%,82%)", source_file="")
+    frame = graph.frames[number]
+    style = _OWNER_STYLES[frame.owner]
+    # The lightness varies with the name, so that neighbours of one owner can be told apart.
+    lightness = 64 + zlib.crc32(names[number].encode()) % 14
+    return _FrameDescription(
+        name=names[number],
+        module=printable(frame.module)[:_MAX_PLACE_CHARACTERS],
+        colour=f"hsl({style.hue},{style.saturation}%,{lightness}%)",
+        source_file=printable(graph.source_files.get(number, ""))[:_MAX_PLACE_CHARACTERS],
     )
-    options.filters.update(filters)
-    return options.get_template(name)
+
+
+def _owner_legend(frames: list[Frame]) -> dict[str, str]:
+    """Returns the colour of each kind of code in the graph, by its label."""
+    owners = {frame.owner for frame in frames}
+    # A runtime without a PAL uses that colour for the boxes that stand for a call across the boundary.
+    has_pal = any(frame.owner == "pal" and frame.module for frame in frames)
+    legend = {}
+    for owner, style in _OWNER_STYLES.items():
+        if owner in owners:
+            label = "transitions" if owner == "pal" and not has_pal else style.label
+            legend[label] = f"hsl({style.hue},{style.saturation}%,70%)"
+    return legend
+
+
+def _change_colour(box: Box) -> str:
+    """Returns a box's colour in a comparison, which is darker the more it changed."""
+    change = (box.after - box.before) / max(box.after, box.before, 1e-9)
+    if abs(change) < _MIN_VISIBLE_CHANGE:
+        return _UNCHANGED_COLOUR
+    hue = _GREW_HUE if change > 0 else _SHRANK_HUE
+    return f"hsl({hue},85%,{90 - round(26 * abs(change))}%)"
+
+
+class _Rectangle(NamedTuple):
+    """A box as plain SVG shows it, in pixels."""
+
+    x: float
+    y: int
+    width: float
+    colour: str
+    tooltip: str
+    label: str
+
+
+def _rectangles(
+    graph: Graph, boxes: list[Box], frames: dict[int, _FrameDescription], *, top: int
+) -> list[_Rectangle]:
+    """Places the root, which is the first of the boxes, and those that are at least a pixel wide."""
+    pixels_per_unit = (_WIDTH - 2 * _MARGIN) / (boxes[0].width or 1)
+    visible = [box for box in boxes if box.width * pixels_per_unit >= 1 or box.depth == 0]
+    max_depth = max(box.depth for box in visible)
+    rectangles = []
+    for box in visible:
+        frame = frames[box.frame]
+        unit = graph.unit.removesuffix("s") if _is_one_event(graph, box.after) else graph.unit
+        amount = f"{box.after:,.0f} {unit}"
+        if graph.before is not None:
+            amount = f"{box.before:,.0f} → {amount}"
+        row = box.depth if graph.inverted else max_depth - box.depth
+        rectangles.append(
+            _Rectangle(
+                x=round(_MARGIN + box.start * pixels_per_unit, 1),
+                y=top + _ROW_HEIGHT * row,
+                width=round(box.width * pixels_per_unit, 1),
+                colour=frame.colour if graph.before is None else _change_colour(box),
+                tooltip=f"{frame.name[:_MAX_PLACE_CHARACTERS]}: {amount}",
+                label=_fitted(frame.name, pixels=box.width * pixels_per_unit),
+            )
+        )
+    return rectangles
+
+
+def _is_one_event(graph: Graph, amount: float) -> bool:
+    return graph.unit != "µs" and round(amount) == 1
+
+
+def _fitted(name: str, *, pixels: float) -> str:
+    """Shortens a name to the width of its box."""
+    characters = int((pixels - 6) / _CHARACTER_WIDTH)
+    if characters < 3:
+        return ""
+    return name if len(name) <= characters else name[: characters - 1] + "…"
+
+
+def _short_number(value: float) -> float:
+    """Rounds a weight to two decimals, and drops a `.0`, to keep the JSON small."""
+    rounded = round(value, 2)
+    return int(rounded) if rounded == int(rounded) else rounded
+
+
+def _script_data(
+    graph: Graph, layout: Layout, frames: dict[int, _FrameDescription]
+) -> dict[str, object]:
+    """Returns the graph in the form that templates/flame.js reads."""
+    positions = {frame: position for position, frame in enumerate(frames)}
+    rows = []
+    for box in layout.boxes:
+        row: list[float | str] = [positions[box.frame], box.depth]
+        row += [_short_number(box.start), _short_number(box.width)]
+        if graph.before is not None:
+            row += [_short_number(box.before), _short_number(box.after), _change_colour(box)]
+        rows.append(row)
+    data: dict[str, object] = {
+        "frames": list(frames.values()),
+        "boxes": rows,
+        "unit": graph.unit,
+        "pruned": layout.is_pruned,
+        "inverted": graph.inverted,
+        "geometry": [_WIDTH, _ROW_HEIGHT, _MARGIN, _CHARACTER_WIDTH],
+    }
+    if graph.paths_by_slice:
+        data["parents"] = [box.parent for box in layout.boxes]
+        data["slices"] = _own_weights_by_slice(graph, layout)
+    return data
+
+
+def _own_weights_by_slice(graph: Graph, layout: Layout) -> list[list[float]]:
+    """Returns for each slice of time the weight of the paths that end in each box.
+
+    A slice is a flat list in which a box's position and its weight alternate. From these the script
+    works out the graph of any range of slices.
+    """
+    find_box = functools.cache(layout.innermost_box_finder())
+    slices = []
+    for paths in graph.paths_by_slice:
+        weights: dict[int, float] = defaultdict(float)
+        for path, weight in paths.items():
+            weights[find_box(path)] += weight
+        flat: list[float] = []
+        for position, weight in weights.items():
+            if rounded := _short_number(weight):
+                flat += [position, rounded]
+        slices.append(flat)
+    return slices

@@ -33,15 +33,18 @@ def peak(rate: Rate) -> str:
 
 def phase_line(result: Explanation, phase: Phase) -> str:
     """Gives a phase's times, its name and its largest causes of overhead."""
-    min_seconds = _MIN_SHOWN_SHARE * (phase.end_s - phase.start_s)
+    min_seconds = _MIN_SHOWN_SHARE * phase.wall_s
     costs = [
         f"{format_time(cause.seconds)} of {cause.id}"
         for cause in phase.causes[:_MAX_CAUSES_OF_PHASE]
         if cause.seconds >= min_seconds
     ]
-    text = ", ".join([f"{phase.start_s:.2f} to {phase.end_s:.2f} s: {phase.name}", *costs])
+    text = ", ".join([f"{phase.start_s:.2f} to {phase.end_s:.2f} s: {phase.title}", *costs])
     if costs and result.kind == "forecast":
         text += " more on hardware"
+    elif sum(cause.seconds for cause in phase.causes) > phase.end_s - phase.start_s:
+        # The times are those of one run and the costs those of the mean run, which was slower here.
+        text += f" (the phase takes {format_time(phase.wall_s)} in the mean run)"
     return text
 
 

@@ -55,10 +55,11 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
     peak_bytes = enclave.peak_heap_bytes
     enough_bytes = max(power_of_two_above(round(_HEAP_HEADROOM * (peak_bytes or 1))), MIB)
     if heap_bytes and peak_bytes is not None and enough_bytes < heap_bytes:
+        used = f"at most {format_size(peak_bytes)}" if peak_bytes else "none"
         yield Advice(
             id="heap_size",
             cause=startup.ID,
-            text=f"Shrink the heap of {enclave.name}: at most {format_size(peak_bytes)} of its "
+            text=f"Shrink the heap of {enclave.name}: {used} of its "
             f"{format_size(heap_bytes)} was in use.",
             set={"HeapMaxSize": hex(enough_bytes)},
             saving_s=saving_s(heap_bytes - enough_bytes),

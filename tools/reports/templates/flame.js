@@ -1,21 +1,31 @@
 "use strict";
 
-// Draws into `svg`, takes the keys of `scope`, and finds its controls by name with `part`.
-// `page` is what differs between a file of its own and a report:
-//   room()          the width in pixels
-//   above(width)    lays out what stands above the boxes, and returns its height
-//   below(width, y) the same for what stands below them
-//   reveal(rect)    scrolls to a box
-function flame(data, svg, scope, part, page) {
+// Draws a flame graph, and lets the reader zoom, search and walk through it.
+//
+// `data` is the JSON that svg.py writes. The boxes are drawn into `svg`, keys are read from the element
+// `scope`, and `part(name)` finds a control. `page` has what differs between an SVG file and the report:
+//   availableWidth()  returns the width for the graph, in pixels.
+//   above(width)      lays out what stands above the boxes, and returns its height.
+//   below(width, y)   does the same for what stands below them.
+//   reveal(rect)      scrolls to a box.
+function flameGraph({ data, svg, scope, part, page }) {
   const [USUAL_WIDTH, USUAL_ROW, MARGIN, CHARACTER] = data.geometry;
-  const FINGER_ROW = 26, PHONE_WIDTH = 720, MOST_ENLARGED = 1.3;
-  const boxes = data.boxes.map(([frame, depth, start, width, before, after, colour]) => {
-    const [name, module, ownerColour] = data.frames[frame];
-    return { name, module, depth, start, width, before, after, colour: colour ?? ownerColour };
+  const FINGER_ROW = 26;
+  const PHONE_WIDTH = 720;
+  const MAX_ENLARGEMENT = 1.3;
+  const allBoxes = data.boxes.map(([frame, depth, start, width, before, after, colour]) => {
+    const [name, module, ownerColour, file] = data.frames[frame];
+    return { name, module, file, depth, start, width, before, after, colour: colour ?? ownerColour };
   });
-  const root = boxes[0], isComparison = root.after !== undefined;
-  const zooms = [root];
-  let cursor = null, hits = [], rects = new Map(), drawnRoom = 0, pointer = "";
+  const root = allBoxes[0];
+  const isComparison = root.after !== undefined;
+  const zooms = [root];  // The last of these boxes fills the width, and Escape returns to the one before.
+  let boxes = allBoxes;  // These are the boxes that have any weight in the range shown, widest first.
+  let cursor = null;  // This is the box that the keyboard has selected.
+  let hits = [];
+  let rects = new Map();
+  let drawnWidth = 0;
+  let lastPointer = "";
 
   function element(name, attributes, text) {
     const made = document.createElementNS("http://www.w3.org/2000/svg", name);
@@ -29,19 +39,36 @@ function flame(data, svg, scope, part, page) {
     return `${share > 0 && share < 0.1 ? Number(share.toPrecision(1)) : share.toFixed(1)}%`;
   }
 
-  function describe(box) {
-    const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 0 });
-    const amount = isComparison
-      ? `${number(box.before)} → ${number(box.after)} ${data.unit}`
-      : `${number(box.width)} ${data.unit}, ${percent(box.width, root.width)}`;
-    return `${box.name}${box.module ? ` in ${box.module}` : ""}: ${amount}`;
+  function number(value) {
+    // A range of time can hold a part of a sample, which must not be written as 0.
+    if (value > 0 && value < 0.5) return "<1";
+    return value.toLocaleString("en", { maximumFractionDigits: 0 });
   }
 
-  function tell(box) {
-    part("details").textContent = describe(box ?? cursor ?? zooms.at(-1));
+  function withUnit(value) {
+    const isSingular = data.unit !== "µs" && value > 0 && value < 1.5;
+    return `${number(value)} ${isSingular ? data.unit.slice(0, -1) : data.unit}`;
   }
 
-  // Two strokes, so that it stands out against any box and either theme.
+  function figures({ before, after, width }) {
+    if (isComparison) return `${number(before)} → ${withUnit(after)}`;
+    return `${withUnit(width)}, ${percent(width, root.width)}`;
+  }
+
+  function fullName(box) {
+    return box.module ? `${box.name} in ${box.module}: ` : `${box.name}: `;
+  }
+
+  // The name and the figures are separate elements, so that a lack of room cuts off only the name.
+  function showDetails(box = cursor ?? zooms.at(-1)) {
+    const spans = Object.entries({ name: fullName(box), figures: figures(box) }).map(([className, text]) => {
+      const span = document.createElementNS("http://www.w3.org/1999/xhtml", "span");
+      return Object.assign(span, { className, textContent: text });
+    });
+    part("details").replaceChildren(...spans);
+  }
+
+  // Outlines the selected box in white and black, which stands out against any box and either theme.
   function outline() {
     for (const old of part("boxes").querySelectorAll(".ring")) old.remove();
     part("boxes").querySelector(".cursor")?.classList.remove("cursor");
@@ -59,16 +86,20 @@ function flame(data, svg, scope, part, page) {
 
   // Text is never smaller than it was written: a narrow window gets fewer characters instead.
   function draw() {
-    const room = drawnRoom = page.room();
+    const room = page.availableWidth();
+    drawnWidth = room;
     if (!room) return;
-    const width = room < USUAL_WIDTH ? room : Math.max(USUAL_WIDTH, room / MOST_ENLARGED);
+    const width = room < USUAL_WIDTH ? room : Math.max(USUAL_WIDTH, room / MAX_ENLARGEMENT);
     const row = room < PHONE_WIDTH ? FINGER_ROW : USUAL_ROW;
-    const focus = zooms.at(-1), scale = (width - 2 * MARGIN) / (focus.width || 1);
+    const focus = zooms.at(-1);
+    const scale = (width - 2 * MARGIN) / (focus.width || 1);
     const left = (box) => Math.max(box.start, focus.start);
     const pixels = (box) => (Math.min(box.start + box.width, focus.start + focus.width) - left(box)) * scale;
-    const visible = boxes.filter((box) => pixels(box) >= 1), found = new Set(hits);
+    const visible = boxes.filter((box) => pixels(box) >= 1);
+    const matches = new Set(hits);
     const depth = visible.reduce((deepest, box) => Math.max(deepest, box.depth), 0);
-    const top = page.above(width), bottom = top + row * (depth + 1);
+    const top = page.above(width);
+    const bottom = top + row * (depth + 1);
     const height = bottom + page.below(width, bottom);
     svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
     svg.setAttribute("width", "100%");
@@ -79,10 +110,10 @@ function flame(data, svg, scope, part, page) {
       const x = MARGIN + (left(box) - focus.start) * scale;
       const y = top + row * (data.inverted ? box.depth : depth - box.depth);
       const rect = element("rect", { x, y, width: pixels(box), height: row - 1, fill: box.colour });
-      if (found.has(box)) rect.classList.add("match");
+      if (matches.has(box)) rect.classList.add("match");
       if (box.depth < focus.depth) rect.classList.add("outer");
-      rect.append(element("title", {}, describe(box)));
-      rect.onclick = () => { cursor = null; zoom(box); };
+      rect.append(element("title", {}, fullName(box) + figures(box)));
+      rect.onclick = (event) => click(box, event);
       rect.onmousemove = (event) => hover(box, event);
       rects.set(box, rect);
       drawn.append(rect);
@@ -92,16 +123,25 @@ function flame(data, svg, scope, part, page) {
     }
     part("boxes").replaceChildren(drawn);
     outline();
-    tell();
-    summarise();
+    showDetails();
+    showMatches();
   }
 
-  // A page that scrolls under a resting mouse sends this event too.
+  function click(box, event) {
+    // The first click of a double click moves the boxes, so the second would land on another function.
+    if (event.detail > 1) return;
+    cursor = null;
+    zoom(box);
+  }
+
   function hover(box, event) {
-    if (pointer === (pointer = `${event.screenX} ${event.screenY}`)) return;
+    // A page that scrolls under a resting mouse sends this event too, which must not end a keyboard walk.
+    const pointer = `${event.screenX} ${event.screenY}`;
+    if (pointer === lastPointer) return;
+    lastPointer = pointer;
     cursor = null;
     outline();
-    tell(box);
+    showDetails(box);
   }
 
   function show(box) {
@@ -111,7 +151,7 @@ function flame(data, svg, scope, part, page) {
   function zoom(box) {
     while (zooms.length > 1 && zooms.at(-1).depth >= box.depth) zooms.pop();
     if (box !== root) zooms.push(box);
-    cursor &&= box;
+    if (cursor) cursor = box;
     draw();
     show(box);
   }
@@ -119,7 +159,7 @@ function flame(data, svg, scope, part, page) {
   function select(box) {
     cursor = box;
     outline();
-    tell();
+    showDetails();
     show(box);
   }
 
@@ -137,28 +177,37 @@ function flame(data, svg, scope, part, page) {
       : at(box.depth - 1).find((other) => holds(other, box));
   }
 
-  // A hit inside another hit is counted once.
-  function shareOfHits() {
+  // Adds up the boxes that match the search. A match inside another match is counted once.
+  function sizeOfHits() {
     const outermost = [];
     for (const box of [...hits].sort((a, b) => a.start - b.start || a.depth - b.depth)) {
       const last = outermost.at(-1);
       if (!last || box.start + box.width / 2 > last.start + last.width) outermost.push(box);
     }
-    const share = (key) => percent(outermost.reduce((sum, box) => sum + box[key], 0), root[key]);
-    return isComparison ? `${share("before")} before, ${share("after")} after` : share("width");
+    const total = (key) => outermost.reduce((sum, box) => sum + box[key], 0);
+    // Shares would mislead in a comparison: a function that grew can have a smaller share of a longer run.
+    if (isComparison) return figures({ before: total("before"), after: total("after") });
+    return percent(total("width"), root.width);
   }
 
-  function summarise() {
+  function showMatches() {
     const unseen = hits.filter((box) => !rects.has(box)).length;
     let text = data.pruned ? "No match among the widest boxes" : "No match";
-    if (hits.length) text = `Matched: ${data.pruned ? "at least " : ""}${shareOfHits()}`;
+    if (hits.length) text = `Matched: ${data.pruned ? "at least " : ""}${sizeOfHits()}`;
     if (unseen) text += `; ${unseen} not drawn at this zoom. Enter goes to each`;
-    part("matched").textContent = part("search").value.trim() && text;
+    part("matched").textContent = part("search").value.trim() ? text : "";
+  }
+
+  // Files and modules are searched only for text with a dot, or `read` would match all of libpthread.so.
+  function findHits() {
+    const wanted = part("search").value.trim().toLowerCase();
+    const texts = (box) => wanted.includes(".") ? [box.name, box.file, box.module] : [box.name];
+    const isMatch = (box) => box !== root && texts(box).some((text) => text.toLowerCase().includes(wanted));
+    hits = wanted ? boxes.filter(isMatch) : [];
   }
 
   function search() {
-    const wanted = part("search").value.trim().toLowerCase();
-    hits = wanted ? boxes.filter((box) => box.depth && box.name.toLowerCase().includes(wanted)) : [];
+    findHits();
     draw();
     show(hits.find((box) => rects.has(box)));
   }
@@ -184,7 +233,8 @@ function flame(data, svg, scope, part, page) {
   }
 
   function press(event) {
-    const { key, target } = event, isTyping = target === part("search");
+    const { key, target } = event;
+    const isTyping = target === part("search");
     const leaveSearch = () => { target.blur(); scope.querySelector(".picture")?.focus({ preventScroll: true }); };
     if (event.altKey || event.ctrlKey || event.metaKey) return;
     if (key === "Escape") {
@@ -202,10 +252,48 @@ function flame(data, svg, scope, part, page) {
     event.preventDefault();
   }
 
+  // Gives each box the weight that it has in these slices of time, and places it again.
+  function layOutSlices(slices) {
+    for (const box of allBoxes) box.width = 0;
+    for (const slice of slices) {
+      for (let index = 0; index < slice.length; index += 2) allBoxes[slice[index]].width += slice[index + 1];
+    }
+    // Each box comes after its caller, so going backwards adds a box to its caller once it is complete.
+    for (let index = allBoxes.length - 1; index > 0; index--) {
+      allBoxes[data.parents[index]].width += allBoxes[index].width;
+    }
+    const nextStart = allBoxes.map(() => 0);
+    const leftToRight = (a, b) => allBoxes[a].depth - allBoxes[b].depth || data.boxes[a][2] - data.boxes[b][2];
+    for (const index of [...allBoxes.keys()].slice(1).sort(leftToRight)) {
+      const parent = data.parents[index];
+      allBoxes[index].start = allBoxes[parent].start + nextStart[parent];
+      nextStart[parent] += allBoxes[index].width;
+    }
+  }
+
+  // Shows the slices from `first` up to `end`, or the whole run for null. Returns whether they have any weight.
+  function showRange(range) {
+    if (range) {
+      layOutSlices(data.slices.slice(range.first, range.end));
+    } else {
+      data.boxes.forEach(([, , start, width], index) => Object.assign(allBoxes[index], { start, width }));
+    }
+    boxes = allBoxes.filter((box) => box.width > 0).sort((a, b) => b.width - a.width);
+    zooms.length = 1;
+    cursor = null;
+    findHits();
+    draw();
+    return root.width > 0;
+  }
+
+  function resize() {
+    if (page.availableWidth() !== drawnWidth) draw();
+  }
+
   part("search").oninput = search;
   part("reset").onclick = () => zoom(root);
-  part("boxes").onmouseleave = () => tell();
+  part("boxes").onmouseleave = () => showDetails();
   scope.addEventListener("keydown", press);
   draw();
-  return { resize: () => page.room() !== drawnRoom && draw() };
+  return { resize, showRange };
 }

@@ -1,24 +1,43 @@
+// Brings the report to life: its flame graphs, its Copy buttons and its theme.
+
 const root = document.documentElement;
 root.classList.add("live");
 
-for (const graph of document.querySelectorAll(".flame")) {
-  const data = JSON.parse(graph.querySelector("script").textContent);
-  const part = (name) => graph.querySelector(`.${name}`), picture = part("picture");
-  const drawn = flame(data, graph.querySelector("svg"), graph, part, {
-    room: () => picture.clientWidth,
+// The reader's choices are kept in the browser's history, where they outlast a reload.
+const choices = { ...history.state };
+
+function remember(changes) {
+  Object.assign(choices, changes);
+  history.replaceState(choices, "");
+}
+
+// Following a link within the page makes a new entry in the history, which starts empty.
+addEventListener("hashchange", () => remember({}));
+
+function startFlameGraph(element) {
+  const part = (name) => element.querySelector(`.${name}`);
+  const picture = part("picture");
+  const page = {
+    availableWidth: () => picture.clientWidth,
     above: () => 0,
     below: () => 0,
-    // The line that describes the box must be seen with it.
+    // The line that describes the box is brought into view with it.
     reveal(rect) {
-      const box = rect.getBoundingClientRect(), frame = picture.getBoundingClientRect();
+      const box = rect.getBoundingClientRect();
+      const frame = picture.getBoundingClientRect();
       if (box.top < frame.top + box.height || box.bottom > frame.bottom - box.height) {
         picture.scrollTop += box.top - frame.top - frame.height / 3;
       }
       part("stage").scrollIntoView({ block: "nearest" });
     },
-  });
-  new ResizeObserver(drawn.resize).observe(picture);
+  };
+  const data = JSON.parse(element.querySelector("script").textContent);
+  const graph = flameGraph({ data, svg: element.querySelector("svg"), scope: element, part, page });
+  new ResizeObserver(graph.resize).observe(picture);
+  return { element, graph, hasSlices: "slices" in data };
 }
+
+const flameGraphs = [...document.querySelectorAll(".flame")].map(startFlameGraph);
 
 for (const button of document.querySelectorAll(".copy")) {
   const lines = button.previousElementSibling;
@@ -34,14 +53,5 @@ for (const button of document.querySelectorAll(".copy")) {
   button.onblur = () => { button.textContent = "Copy"; };
 }
 
-for (const chooser of document.querySelectorAll("[data-choose]")) {
-  chooser.onclick = () => {
-    const chosen = chooser.dataset.choose;
-    for (const part of document.querySelectorAll("[data-phase]")) part.hidden = part.dataset.phase !== chosen;
-    for (const other of document.querySelectorAll("[data-choose]")) {
-      other.setAttribute("aria-pressed", other.dataset.choose === chosen);
-    }
-  };
-}
-
-document.getElementById("theme").onclick = () => root.classList.toggle("flipped");
+root.classList.toggle("flipped", Boolean(choices.isThemeFlipped));
+document.getElementById("theme").onclick = () => remember({ isThemeFlipped: root.classList.toggle("flipped") });

@@ -150,4 +150,5 @@ def python_bytecode(context: GramineAdviceContext) -> Iterator[Advice]:
             saving_s=seconds or None,
             evidence=context.evidence(startup.RECOMPILING) or "the entry point is Python",
             price="an edited .py file has no effect until it is compiled again.",
+            command="python3 -m compileall -f --invalidation-mode unchecked-hash DIR",
         )

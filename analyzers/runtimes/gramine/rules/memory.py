@@ -363,4 +363,5 @@ def numa(context: GramineAdviceContext) -> Iterator[Advice]:
             "gramine-sgx ...",
             evidence=f"{nodes} NUMA nodes, whose link is encrypted too",
             price="only that socket's cores and EPC are used.",
+            command="numactl --cpunodebind=0 --membind=0 gramine-sgx APP",
         )
