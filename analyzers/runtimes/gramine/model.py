@@ -1,4 +1,10 @@
-"""Reads a recording of a program that ran in Gramine."""
+"""Reads a recording of a program that ran in Gramine, a library operating system for SGX enclaves.
+
+`RuntimeModel` turns a recording into the observations that are priced, and says what each method is
+for. This subclass adds what Gramine's manifest (its configuration), its log and its call stacks show.
+An OCALL is a call out of the enclave. The probe is sgxprof's library that counts them, and a row is
+one call stack with its number of samples.
+"""
 
 from __future__ import annotations
 
@@ -34,11 +40,15 @@ from .figures import FIRM, boot, generation
 from .rules.context import VERBOSE_LEVELS, GramineAdviceContext
 from .symbols import SYMBOLS
 
-_OWN_THREADS = 2  # that are there for the whole run
+# The threads of Gramine's own that a process has throughout its run.
+_GRAMINE_THREADS = 2
 
 
 class GramineModel(RuntimeModel):
-    symbols, is_gramine = SYMBOLS, True
+    """The model of a Gramine enclave that ran on SGX. The forecasts derive from it."""
+
+    symbols = SYMBOLS
+    is_gramine = True
 
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
         super().__init__(recording, costs, beyond_load=beyond_load)
@@ -46,7 +56,7 @@ class GramineModel(RuntimeModel):
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
-        """Also behind a script that starts it."""
+        """Tell whether Gramine ran, which its log shows even if a script started it."""
         return facts.runtime == "gramine-sgx" or any(
             "starting" in run.log.messages for run in facts.runs
         )
@@ -55,125 +65,162 @@ class GramineModel(RuntimeModel):
     def name(self) -> Runtime:
         return "gramine"
 
-    def _building(self, children: bool) -> Estimate | None:
-        """The first enclave, or all the others. Each pass measures it."""
-        times = [run.log.load_times_s for run in self.span.runs if run.log.load_times_s]
-        if not times or self.is_forecast:
+    def _building_time(self, *, of_children: bool) -> Estimate | None:
+        """Return the time that Gramine logged for building the first enclave, or all the others."""
+        times_by_run = [run.log.load_times_s for run in self.span.runs if run.log.load_times_s]
+        if not times_by_run or self.is_forecast:
             return None
-        most = max(map(len, times))
-        seconds = [sum(one[1:]) if children else one[0] for one in times if len(one) == most]
-        return Estimate.spanning(median(seconds), *seconds)
+        # A run that built fewer enclaves than another did less work, and is left out.
+        most_enclaves = max(len(times) for times in times_by_run)
+        whole_runs = [times for times in times_by_run if len(times) == most_enclaves]
+        seconds = [sum(times[1:]) if of_children else times[0] for times in whole_runs]
+        return Estimate(min(seconds), median(seconds), max(seconds))
 
     @cached_property
     def peaks(self) -> list[int]:
-        found = (run.peak_bytes for run in self.span.runs)
-        most = max(found, key=lambda peaks: sum(peaks.values()), default={})
-        return [most[pid] for pid in in_start_order(most)]
+        """Each process's peak bytes of enclave memory, in the run that used the most."""
+        peaks_by_run = (run.peak_bytes for run in self.span.runs)
+        by_pid = max(peaks_by_run, key=lambda peaks: sum(peaks.values()), default={})
+        return [by_pid[pid] for pid in in_start_order(by_pid)]
 
     @property
     def size_bytes(self) -> int | None:
+        """The enclave's size. The log overrules a manifest that may not be the one that ran."""
         manifest = self.manifest
         logged = next(filter(None, (run.log.enclave_bytes for run in self.span.runs)), None)
         if self.facts.manifest is None or (logged and not evidence.manifest_has_run(self.facts)):
             return logged or self.facts.enclave_bytes
-        # An excerpt that leaves the size out says nothing about it.
-        if (
-            manifest.find("sgx.enclave_size") is None
-            and manifest.find("libos.entrypoint") is not None
-        ):
+        # Gramine's default size applies to a whole manifest, but not to an excerpt without the key.
+        is_whole = manifest.find("libos.entrypoint") is not None
+        if is_whole and manifest.find("sgx.enclave_size") is None:
             return manifest.enclave_bytes
         return manifest.size("sgx.enclave_size")
 
     @cached_property
     def enclave(self) -> EnclaveFacts:
+        # A time without a CPU time may be the program's own figure, which leaves the start out.
+        has_bare_time = any(run.wall_s and not run.cpu_s for run in self.sgx_runs)
         return EnclaveFacts(
-            *(self.size_bytes, self.peaks, self.manifest.edmm),
+            size_bytes=self.size_bytes,
+            peaks=self.peaks,
+            edmm=self.manifest.edmm,
             preheated=self.manifest.get("sgx.preheat_enclave", False),
             logs=self.manifest.log_level in VERBOSE_LEVELS,
             exitless_workers=self.manifest.rpc_threads,
-            building=self._building(children=False),
-            building_children=self._building(children=True),
-            may_be_untimed=not evidence.runs_were_watched(self.facts)
-            and any(run.wall_s and not run.cpu_s for run in self.sgx_runs),
+            building=self._building_time(of_children=False),
+            building_children=self._building_time(of_children=True),
+            may_be_untimed=has_bare_time and not evidence.runs_were_watched(self.facts),
         )
 
     @cached_property
     def time_rows(self) -> list[Samples]:
         rows = self.span.rows("time", self.symbols)
-        for row in rows if self.enclave.preheated else ():
-            row.tags |= (Tag.PREHEATING | Tag.ZEROING) * row.innermost_is(Tag.PAL_MAIN)
+        if self.enclave.preheated:
+            # The loop that touches every page may show only as Gramine's main function.
+            for row in rows:
+                if row.innermost_is(Tag.PAL_MAIN):
+                    row.tags |= Tag.PREHEATING | Tag.ZEROING
         return rows
 
     @cached_property
-    def _copys_calls(self) -> list[Samples]:
+    def _sampled_call_rows(self) -> list[Samples]:
+        """The stacks of all the OCALLs of the sampled build, which may be a debug build."""
         return self.span.rows("calls", self.symbols)
 
     @cached_property
     def call_rows(self) -> list[Samples]:
-        is_release = self.facts.gramine.build == "release"
-        return [row for row in self._copys_calls if not (is_release and row.has(Tag.DEBUG_ONLY))]
+        """The stacks of the OCALLs that the timed build makes too."""
+        if self.facts.gramine.build != "release":
+            return self._sampled_call_rows
+        return [row for row in self._sampled_call_rows if not row.has(Tag.DEBUG_ONLY)]
 
     @cached_property
     def tally(self) -> Tally:
-        probed = [run for run in self.enclave_runs if run.probe]
-        sampled = self.span.run_of("calls")
+        """The numbers of OCALLs, traps and processes, by the probe if it counted them."""
+        probed_runs = [run for run in self.enclave_runs if run.probe]
+        sampled_run = self.span.run_of("calls")
         # On the emulator, the run with the stacks is the one that had the platform's clock.
-        if sampled and sampled.probe and (self.is_forecast or not probed):
-            probed = [sampled]
-        if probed:
-            counted = tally.from_probe(probed, sampled, self.trap_rows or self.time_rows)
+        if sampled_run and sampled_run.probe and (self.is_forecast or not probed_runs):
+            probed_runs = [sampled_run]
+        if probed_runs:
+            counts = tally.from_probe(probed_runs, sampled_run, self.trap_rows or self.time_rows)
             if self.facts.gramine.build == "release":
-                return tally.without_debug_ocalls(counted)
-            return counted
-        taken = tally.without_probe(self.span, self.time_rows, self._copys_calls)
-        if self._is_excerpt and taken.source == "application":
-            return Tally(processes=taken.processes if (taken.processes or 0) > 1 else None)
-        return taken
+                return tally.without_debug_ocalls(counts)
+            return counts
+        counts = tally.without_probe(self.span, self.time_rows, self._sampled_call_rows)
+        if self._is_excerpt and counts.source == "application":
+            # A piece of a trace gives no totals. It can show only that the program forks.
+            has_forked = (counts.processes or 0) > 1
+            return Tally(processes=counts.processes if has_forked else None)
+        return counts
 
     @cached_property
     def _is_excerpt(self) -> bool:
-        logs = (run.log for run in self.span.runs)
-        return not evidence.runs_were_watched(self.facts) and any(map(hints.is_excerpt, logs))
+        """Whether the log is only a piece of Gramine's trace of the program's system calls."""
+        if evidence.runs_were_watched(self.facts):
+            return False
+        return any(hints.is_excerpt(run.log) for run in self.span.runs)
 
     @property
     def threads(self) -> int | None:
-        """As stated, or the most that one enclave had."""
-        seen = max(values(self.span.runs, "threads"), default=0) - self.manifest.rpc_threads
-        return self.facts.threads or (max(round(seen) - _OWN_THREADS, 1) if seen > 0 else None)
+        """The application's threads, as the user stated them or else the most that one enclave had."""
+        if self.facts.threads:
+            return self.facts.threads
+        host_threads = max(values(self.span.runs, "threads"), default=0)
+        enclave_threads = host_threads - self.manifest.rpc_threads
+        if enclave_threads <= 0:
+            return None
+        return max(round(enclave_threads) - _GRAMINE_THREADS, 1)
 
     @property
     def children(self) -> int:
         if self.span.in_load and self.tally.source == "runtime":
-            return max(max(len(run.log.load_times_s) for run in self.span.runs) - 1, 0)
+            # A server's workers are in the tally even if they were forked before the load began.
+            enclaves_built = max(len(run.log.load_times_s) for run in self.span.runs)
+            return max(enclaves_built - 1, 0)
         return super().children
 
-    def _in_start_and_forks(self) -> Estimate:
-        """The OCALLs that the calibrated costs of a start and of a fork already contain."""
-        gramine, calibration = self.facts.gramine, self.costs.calibration
+    def _ocalls_in_start_and_forks(self) -> Estimate:
+        """Return the OCALLs that the calibrated costs of a start and of a fork already contain."""
         if "start" not in self.costs or self.time_rows or self.tally.source == "application":
             return ZERO
-        if calibration and not gramine.version:
-            gramine = calibration.gramine
-        start = boot("start", gramine).ocalls * (not self.span.in_load)
+        gramine = self.facts.gramine
+        if self.costs.calibration and not gramine.version:
+            gramine = self.costs.calibration.gramine
+        start = ZERO if self.span.in_load else boot("start", gramine).ocalls
         return FIRM * (start + generation(gramine).empty_fork * self.children)
 
+    def _log_lines_to_price(self) -> int:
+        has_time = self.is_forecast or any(run.wall_s for run in self.sgx_runs)
+        if not has_time and (self._is_excerpt or self.tally.source is None):
+            # With no time and no count to set beside them, a few lines would seem the main cause.
+            return 0
+        return self.logged("warning", "debug", "trace")
+
     def uses(self) -> Sequence[Use]:
+        """Return the OCALLs to price, unless their stacks let each cause claim its own."""
         if self.call_rows:
             return []
+        uses = []
         debug = Estimate.exact(sum(self.tally.by_kind[kind] for kind in self.debug_kinds))
-        lines = self.logged("warning", "debug", "trace")
-        if not self.is_forecast and not any(run.wall_s for run in self.sgx_runs):
-            lines *= not self._is_excerpt and self.tally.source is not None  # or they seem large
-        own = [
-            Use(debug_build.DEBUG_OCALLS, "ocall", debug, noun="debug-only OCALL"),
-            # A long line takes two.
-            Use(debug_build.LOGGING, "ocall", Estimate(lines, lines, 2 * lines), noun="log line"),
-        ]
-        others = self.ocalls_without_stacks(debug + self._in_start_and_forks())
-        return [*(use for use in own if use.count.value), *others]
+        if debug.value:
+            account = debug_build.DEBUG_OCALLS
+            uses.append(Use(account=account, cost="ocall", count=debug, noun="debug-only OCALL"))
+        if lines := self._log_lines_to_price():
+            # A long line takes two OCALLs.
+            count = Estimate(lines, lines, 2 * lines)
+            uses.append(
+                Use(account=debug_build.LOGGING, cost="ocall", count=count, noun="log line")
+            )
+        uses.extend(self.ocalls_without_stacks(debug + self._ocalls_in_start_and_forks()))
+        return uses
 
     def hashed_bytes(self, use: FileUse) -> int | None:
-        """Since 1.8 a trusted file is read in order to be hashed. Before that it was mapped."""
+        """Return how many bytes of a file Gramine hashed, or None if that is unknown.
+
+        Since 1.8 a trusted file is read in order to be hashed. Before that it was mapped.
+        """
+        # Words in brackets stand for a socket or a pipe, and a trusted file cannot be written.
         if use.path.startswith("[") or use.written_bytes:
             return 0
         if version_tuple(self.facts.gramine.version) < (1, 8) or not self.call_rows:
@@ -182,59 +229,65 @@ class GramineModel(RuntimeModel):
         allowed = [uri.removeprefix("file:") for uri in uris if isinstance(uri, str)]
         unhashed = (*allowed, *mounts.encrypted_paths(self.manifest))
         path = PurePosixPath(use.path)
-        if use.path in self._hashed or not any(map(path.is_relative_to, unhashed)):
+        if use.path in self._hashed_paths or not any(map(path.is_relative_to, unhashed)):
             return use.read_bytes
         return 0
 
     @cached_property
-    def _hashed(self) -> set[str]:
+    def _hashed_paths(self) -> set[str]:
+        """The files that the stacks show being hashed, whatever the manifest says of them."""
         tags = Tag.FIRST_HASHING | Tag.TRUSTED_READ
         return {row.stack.file for row in self.call_rows if row.has(tags)}
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
+        """Return the causes that cannot be sized although they have a count."""
         if self.tally.source != "application":
             return {}
         # From a trace of the application's calls, its OCALLs can only be guessed.
+        command = self.record_command({})
         hint = self.signs().get(transitions.ID)
-        return {transitions.ID: Unjudged(transitions.ID, self.record_command({}), hint)}
+        return {transitions.ID: Unjudged(id=transitions.ID, command=command, hint=hint)}
 
     def signs(self) -> Mapping[str, str]:
-        found = (
-            (debug_build, self.logged("trace", "debug"), "the log has debug or trace lines"),
-            (first_touch, self.enclave.preheated, "the manifest preheats the whole enclave"),
-            (edmm, self.manifest.edmm, "the manifest sets sgx.edmm_enable"),
-            (
-                emulation,
-                self.logged("raw_syscall", "raw_syscall_direct"),
-                "Gramine warned of a raw SYSCALL, which it does once however many there are",
-            ),
-            (malloc_arena, self.logged("arena_refused"), "the trace has mmaps of 128 MiB"),
-            (
-                transitions,
-                self.logged("no_tsc"),
-                "without a usable TSC, each time query is an OCALL",
-            ),
-            (transitions, self.manifest.rpc_threads, "Gramine does not count exitless OCALLs"),
-        )
-        signs = {cause.ID: text for cause, seen, text in found if seen}
-        profile, faults = self.span.profile("hotspots"), values(self.sgx_runs, "faults")
+        """Return, by a cause's id, what the log, the manifest or a profile hints about it."""
+        signs = {}
+        if self.logged("trace", "debug"):
+            signs[debug_build.ID] = "the log has debug or trace lines"
+        if self.enclave.preheated:
+            signs[first_touch.ID] = "the manifest preheats the whole enclave"
+        if self.manifest.edmm:
+            signs[edmm.ID] = "the manifest sets sgx.edmm_enable"
+        if self.logged("raw_syscall", "raw_syscall_direct"):
+            signs[emulation.ID] = (
+                "Gramine warned of a raw SYSCALL, which it does once however many there are"
+            )
+        if self.logged("arena_refused"):
+            signs[malloc_arena.ID] = "the trace has mmaps of 128 MiB"
+        if self.manifest.rpc_threads:
+            signs[transitions.ID] = "Gramine does not count exitless OCALLs"
+        elif self.logged("no_tsc"):
+            signs[transitions.ID] = "without a usable TSC, each time query is an OCALL"
         if not self.size_bytes:
-            signs |= hints.fault_sign(max(faults, default=0), self.machine.epc_bytes)
-        return signs | (hints.hotspot_signs(profile) if profile else {})
+            most_faults = max(values(self.sgx_runs, "faults"), default=0)
+            signs |= hints.fault_sign(most_faults, self.machine.epc_bytes)
+        if profile := self.span.profile("hotspots"):
+            signs |= hints.hotspot_signs(profile)
+        return signs
 
-    def advise(self, case: AdviceContext) -> Iterator[Advice]:
+    def advise(self, context: AdviceContext) -> Iterator[Advice]:
         version = version_tuple(self.facts.gramine.version)
         if not self.is_forecast and self.facts.runs and not self.facts.gramine.version:
-            version = newest_for(key for key, _ in self.manifest.items())  # since it ran
+            # The manifest has run, so the version is one that accepts all of its keys.
+            version = newest_for(key for key, _ in self.manifest.items())
         return rules.apply(
             GramineAdviceContext(
-                case.observations,
-                case.budget,
-                case.causes,
-                self.facts,
-                self.manifest,
-                version,
-                self.logged,
+                observations=context.observations,
+                budget=context.budget,
+                causes=context.causes,
+                facts=self.facts,
+                manifest=self.manifest,
+                version=version,
+                logged=self.logged,
             )
         )
 
@@ -242,7 +295,9 @@ class GramineModel(RuntimeModel):
         return next_step.fuller(self.facts, wanted)
 
     def about_costs(self, published: bool) -> Iterator[str]:
-        calibration, facts = self.costs.calibration, self.facts
+        """Yield a warning if the unit costs were not measured on this machine as it is now."""
+        calibration = self.costs.calibration
+        facts = self.facts
         if calibration:
             if stale := "; ".join(differences(calibration, facts.machine, facts.gramine)):
                 yield f"The calibration is stale ({stale}). Run `sgxprof calibrate` again."
@@ -255,8 +310,23 @@ class GramineModel(RuntimeModel):
     def settings(self) -> dict[str, Any] | None:
         return None if self.facts.manifest is None else dict(self.manifest.items())
 
+    def _remark_on_size(self) -> Iterator[str]:
+        """Say whether the enclave fits the machine, if it does not or if nobody has looked."""
+        size_bytes = self.size_bytes
+        if not size_bytes or self.manifest.edmm or self.is_forecast:
+            return
+        machine = self.machine
+        is_too_large = machine.ram_bytes and size_bytes > machine.ram_bytes + (
+            machine.epc_bytes or 0
+        )
+        if is_too_large or not evidence.machine_was_inspected(self.facts):
+            yield from hints.fit(size_bytes, self.children + 1, machine)
+
     def remarks(self) -> Iterator[str]:
-        if served := max((r.probe.workers.ocalls for r in self.span.runs if r.probe), default=0):
+        """Yield the warnings that are particular to Gramine."""
+        # An exitless OCALL is served by a worker thread on the host, while its caller stays inside.
+        probes = [run.probe for run in self.span.runs if run.probe]
+        if served := max((probe.workers.ocalls for probe in probes), default=0):
             yield (
                 f"Exitless workers served {counted(served, 'further OCALL')}. Their cost shows as "
                 "time spent waiting for them."
@@ -268,11 +338,6 @@ class GramineModel(RuntimeModel):
                 "The trace is an excerpt: it lacks the start or the end of the run. It shows what "
                 "the program was doing, but not how often."
             )
-        size, processes, ram = self.size_bytes, self.children + 1, self.machine.ram_bytes
-        is_news = not evidence.machine_was_inspected(self.facts) or (
-            ram and (size or 0) > ram + (self.machine.epc_bytes or 0)
-        )
-        if size and is_news and not (self.manifest.edmm or self.is_forecast):
-            yield from hints.fit(size, processes, self.machine)
+        yield from self._remark_on_size()
         if self.logged("wrong_key"):
             yield "Gramine could not decrypt a file (pf_open failed): it was sealed under another key."

@@ -1,4 +1,10 @@
-"""Reads a program of Intel's SDK: measured on hardware, and a forecast in simulation mode."""
+"""Reads a recording of a program that was built with Intel's SGX SDK.
+
+Such a program runs partly on the host. It enters its enclaves by ECALLs, and they call out by OCALLs.
+A switchless call is handed to a worker thread on the other side, and falls back to crossing the
+boundary if none is free. A program that was built for the SDK's simulation mode runs without SGX, so
+its counts are priced as a forecast. `RuntimeModel` says what each overridden method is for.
+"""
 
 from __future__ import annotations
 
@@ -37,47 +43,58 @@ from . import accounts, call_rules, calls, config_rules, size_rules
 from .calls import NamedCall
 from .symbols import SYMBOLS
 
-# The host's own code faults too, so a count of faults says nothing about the enclave.
-_OPEN = (emulation.ID, first_touch.ID, memory_encryption.ID)
-_WARM_CALLS = 1000  # an ECALL that is made this often shows what one can cost at most
+# These causes cannot be sized, since the page faults and the CPU time include those of the host's
+# code, and the SDK's traps raise no signal.
+_UNSIZED_CAUSES = (emulation.ID, first_touch.ID, memory_encryption.ID)
+# After this many calls, the mean time of an ECALL is no longer that of its slow first calls.
+_FEWEST_CALLS_FOR_A_MEAN = 1000
 _ON_HARDWARE = "build it with SGX_MODE=HW, and record it on a machine with SGX"
 
 
 class SdkModel(RuntimeModel):
+    """The model of a program whose ECALLs and OCALLs sgxprof counted by name."""
+
     symbols = SYMBOLS
+    # The causes that have only an id get their events from `uses`, and are judged by `verdicts`.
     causes = (
-        CauseDefinition(transitions.ID, unjudged=lambda _: None),
+        CauseDefinition(id=transitions.ID, unjudged=lambda _: None),
         startup.CAUSE,
         interrupts.CAUSE,
-        *map(CauseDefinition, (epc_paging.ID, *_OPEN)),
+        CauseDefinition(id=epc_paging.ID),
+        *(CauseDefinition(id=cause) for cause in _UNSIZED_CAUSES),
     )
 
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
         super().__init__(recording, costs, beyond_load=beyond_load)
-        self.is_forecast = any(one.simulated for one in self.enclaves)
+        self.is_forecast = any(enclave.simulated for enclave in self.enclaves)
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
-        """A runtime that is linked statically shows only what any runtime shows."""
+        """Tell whether the SDK's calls or settings were seen. Static linking hides the calls."""
         has_evidence = any(run.enclaves for run in facts.runs) or facts.settings is not None
         return facts.runtime == SDK and has_evidence
 
     @cached_property
-    def _counted(self) -> Run | None:
+    def _described_run(self) -> Run | None:
+        """The run that describes the enclaves, by preference the one in which stacks were taken."""
         runs = (self.span.run_of("calls"), *self.timed_runs, *self.span.runs)
         return next((run for run in runs if run and run.enclaves), None)
 
+    @cached_property
+    def _counted_run(self) -> Run | None:
+        """The run whose counts are used. Taking stacks changes how often threads collide."""
+        return next((run for run in self.timed_runs if run.enclaves), self._described_run)
+
     @property
     def enclaves(self) -> list[SdkEnclave]:
-        return self._counted.enclaves if self._counted else []
+        return self._described_run.enclaves if self._described_run else []
 
     @cached_property
-    def named(self) -> list[NamedCall]:
-        """Counted in a timed run, since taking stacks changes how often threads collide."""
-        run = next((run for run in self.timed_runs if run.enclaves), self._counted)
-        return calls.named_calls(run, self.call_rows) if run else []
+    def named_calls(self) -> list[NamedCall]:
+        """Each function of the enclaves' interfaces, with its count and its stacks."""
+        return calls.named_calls(self._counted_run, self.call_rows) if self._counted_run else []
 
     @property
     def name(self) -> Runtime:
@@ -93,112 +110,163 @@ class SdkModel(RuntimeModel):
 
     @property
     def threads(self) -> int | None:
-        """That were in an ECALL, or had been and still lived."""
-        lanes = (run.probe.thread_slots for run in self.span.runs if run.probe)
-        counts = (sum(any("ecall " in key for key in one.calls) for one in own) for own in lanes)
-        return self.facts.threads or max(counts, default=None)
+        """The most threads of a run that were in an ECALL, or had been and still lived."""
+        if self.facts.threads:
+            return self.facts.threads
+        counts = []
+        for run in self.span.runs:
+            if run.probe:
+                slots = run.probe.thread_slots
+                counts.append(sum(any("ecall " in label for label in slot.calls) for slot in slots))
+        return max(counts, default=None)
 
     @cached_property
     def enclave(self) -> EnclaveFacts:
-        sizes = [one.built_bytes and one.built_bytes * one.created for one in self.enclaves]
-        size_bytes = sum(filter(None, sizes)) if all(sizes) else None
-        times = [sum(e.creating_s for e in run.enclaves) for run in self.sgx_runs if run.enclaves]
-        return EnclaveFacts(size_bytes or None, building=mean(times).clipped() if times else None)
+        """The size and the building time of all the enclaves together."""
+        sizes = [(enclave.built_bytes or 0) * enclave.created for enclave in self.enclaves]
+        building_times_s = [
+            sum(enclave.creating_s for enclave in run.enclaves)
+            for run in self.sgx_runs
+            if run.enclaves
+        ]
+        return EnclaveFacts(
+            size_bytes=sum(sizes) if sizes and all(sizes) else None,
+            building=mean(building_times_s).clipped() if building_times_s else None,
+        )
 
     def _crossings(self, kind: str) -> int:
-        return round(sum(one.crossings for one in self.named if one.kind == kind))
+        """Return the number of ECALLs, or of OCALLs, that no switchless worker served."""
+        return round(sum(call.crossings for call in self.named_calls if call.kind == kind))
 
     @cached_property
     def tally(self) -> Tally:
-        kinds = {one.name: round(one.crossings) for one in self.named if one.kind == "ocall"}
-        ocalls = Estimate.exact(self._crossings("ocall"))
-        return Tally("runtime", ocalls, {name: n for name, n in kinds.items() if n})
+        by_name = {
+            call.name: round(call.crossings) for call in self.named_calls if call.kind == "ocall"
+        }
+        return Tally(
+            source="runtime",
+            ocalls=Estimate.exact(self._crossings("ocall")),
+            by_kind={name: count for name, count in by_name.items() if count},
+        )
 
     def counts(self) -> Counts:
-        found = super().counts()
-        found.ecalls = self._crossings("ecall")
-        run = next((run for run in self.timed_runs if run.enclaves), self._counted)
-        pairs = [
-            p
-            for e in (run.enclaves if run else ())
-            for p in (e.switchless_ecalls, e.switchless_ocalls)
-        ]
-        if any(one.is_switchless for one in self.named) or any(map(sum, pairs)):
-            found.switchless = round(sum(one.served_by_workers for one in self.named))
-            found.fallbacks = sum(missed for _, missed in pairs)
-        return found
+        counts = replace(super().counts(), ecalls=self._crossings("ecall"))
+        served = 0
+        fallbacks = 0
+        enclaves = self._counted_run.enclaves if self._counted_run else []
+        for enclave in enclaves:
+            for by_workers, fallen_back in (enclave.switchless_ecalls, enclave.switchless_ocalls):
+                served += by_workers
+                fallbacks += fallen_back
+        if not (served or fallbacks or any(call.is_switchless for call in self.named_calls)):
+            return counts
+        switchless = round(sum(call.served_by_workers for call in self.named_calls))
+        return replace(counts, switchless=switchless, fallbacks=fallbacks)
 
     def calls(self) -> list[Call]:
-        return calls.call_table(self.named)
+        return calls.call_table(self.named_calls)
 
     @cached_property
     def own_costs(self) -> tuple[Costs, list[Check]]:
-        """An ECALL's own time contains its round trip, so the quickest one bounds that."""
-        frequent = (one for one in self.named if one.kind == "ecall" and not one.is_switchless)
-        means = (o.calls.host_s / o.calls.count for o in frequent if o.calls.count >= _WARM_CALLS)
-        cost, most_s = self.costs["ecall"], min(filter(None, means), default=0)
-        if self.is_forecast or self.costs.is_fixed or not 0 < most_s < cost.seconds.high:
+        """The unit costs, with an ECALL's round trip limited by the quickest ECALL of this run."""
+        mean_times_s = [
+            call.calls.host_s / call.calls.count
+            for call in self.named_calls
+            if call.kind == "ecall"
+            and not call.is_switchless
+            and call.calls.host_s
+            and call.calls.count >= _FEWEST_CALLS_FOR_A_MEAN
+        ]
+        quickest_s = min(mean_times_s, default=0)
+        cost = self.costs["ecall"]
+        if self.is_forecast or self.costs.is_fixed or not 0 < quickest_s < cost.seconds.high:
             return self.costs, []
-        bounded = Cost(
-            seconds=cost.seconds.clipped(high=most_s),
+        limited = Cost(
+            seconds=cost.seconds.clipped(high=quickest_s),
             basis=cost.basis,
             upper_bound=cost.upper_bound,
         )
-        fits = most_s >= cost.seconds.low
+        fits = quickest_s >= cost.seconds.low
         text = (
-            f"The quickest ECALL took {format_time(most_s)} with its work, and the {cost.basis} "
+            f"The quickest ECALL took {format_time(quickest_s)} with its work, and the {cost.basis} "
             f"round trip is {format_time(cost.seconds.value)}."
         )
-        text += "" if fits else " That is too high for this machine, and was clipped."
-        return self.costs.changed({"ecall": bounded}), [Check("ecall_cost", fits, text)]
+        if not fits:
+            text += " That is too high for this machine, and was clipped."
+        check = Check(id="ecall_cost", passed=fits, text=text)
+        return self.costs.changed({"ecall": limited}), [check]
 
     @property
     def host_cpu(self) -> Estimate | None:
+        """This is unknown, since the host's side of an OCALL is the program's own code."""
         return None
 
     def uses(self) -> Sequence[Use]:
-        found = []
-        for one in self.named:
-            rows = [] if one.is_worker_loop else by_count(one.rows)
-            scale = 1 / (sum(weight for _, weight in rows) or 1)
+        """Return the crossings and the switchless calls of each function, and any reloaded pages."""
+        uses = []
+        for call in self.named_calls:
+            rows = [] if call.is_worker_loop else by_count(call.rows)
+            share_per_sample = 1 / (sum(samples for _, samples in rows) or 1)
             for account, cost, count in (
-                (accounts.account_of(one), one.kind, one.crossings),
-                (accounts.SWITCHLESS, "switchless", one.served_by_workers),
+                (accounts.account_of(call), call.kind, call.crossings),
+                (accounts.SWITCHLESS, "switchless", call.served_by_workers),
             ):
-                shared = [(row, weight * scale * count) for row, weight in rows]
-                found += [Use(account, cost, Estimate.exact(count), shared)] if count else []
+                if not count:
+                    continue
+                scaled = [(row, samples * share_per_sample * count) for row, samples in rows]
+                uses.append(
+                    Use(account=account, cost=cost, count=Estimate.exact(count), rows=scaled)
+                )
         if reloads := self._reloads:
             text = "{count} x {cost}; counted by a kernel probe, on the whole machine"
-            found.append(Use(epc_paging.RELOADS, "epc_reload", reloads, text=text))
-        return found
+            uses.append(
+                Use(account=epc_paging.RELOADS, cost="epc_reload", count=reloads, text=text)
+            )
+        return uses
 
     @property
     def _reloads(self) -> Estimate | None:
-        counted = None if self.is_forecast else mean_of(self.span.runs, "reloads")
-        return counted.clipped() if counted and counted.value else None
+        """The kernel's count of pages that it loaded back into the EPC, the enclaves' memory."""
+        reloads = None if self.is_forecast else mean_of(self.span.runs, "reloads")
+        return reloads.clipped() if reloads and reloads.value else None
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
-        rest = "compare with the same work outside: what no cause explains holds them"
-        command = _ON_HARDWARE if self.is_forecast else rest
-        found: dict[str, Unjudged | None] = {name: Unjudged(name, command) for name in _OPEN}
-        found[emulation.ID] = Unjudged(
-            emulation.ID,
-            "look for cpuid and rdtsc in `objdump -d` of the enclave: their traps raise no signal",
+        """Return, by a cause's id, what would size it, or None if nothing more is needed."""
+        command = "compare with the same work outside: what no cause explains holds them"
+        if self.is_forecast:
+            command = _ON_HARDWARE
+        look_for_traps = (
+            "look for cpuid and rdtsc in `objdump -d` of the enclave: their traps raise no signal"
         )
-        size_bytes, found[epc_paging.ID] = self.enclave.size_bytes, None
+        return {
+            emulation.ID: Unjudged(id=emulation.ID, command=look_for_traps),
+            first_touch.ID: Unjudged(id=first_touch.ID, command=command),
+            memory_encryption.ID: Unjudged(id=memory_encryption.ID, command=command),
+            epc_paging.ID: self._paging_verdict(command),
+        }
+
+    def _paging_verdict(self, command: str) -> Unjudged | None:
+        if self._reloads:
+            return None
+        size_bytes = self.enclave.size_bytes
         epc_bytes = self.costs.epc_bytes if self.is_forecast else self.machine.epc_bytes
-        if not self._reloads and not (size_bytes and epc_bytes and size_bytes <= epc_bytes):
-            larger = f"it is larger than an EPC of {format_size(epc_bytes or 0)}"
-            hint = larger if size_bytes and epc_bytes else None
-            found[epc_paging.ID] = Unjudged(epc_paging.ID, command, hint)
-        return found
+        if not (size_bytes and epc_bytes):
+            return Unjudged(id=epc_paging.ID, command=command)
+        if size_bytes <= epc_bytes:
+            return None
+        hint = f"it is larger than an EPC of {format_size(epc_bytes)}"
+        return Unjudged(id=epc_paging.ID, command=command, hint=hint)
 
     def record_command(self, wanted: dict[str, str]) -> str:
         return next_step.again(self.facts, wanted)
 
     def observe(self) -> Observations:
-        inside = (one for one in self.named if one.kind == "ecall" and not one.is_worker_loop)
-        inside_s = sum(one.calls.host_s for one in inside)
+        # A timer tick costs an exit only while a thread is in an ECALL.
+        inside_s = sum(
+            call.calls.host_s
+            for call in self.named_calls
+            if call.kind == "ecall" and not call.is_worker_loop
+        )
         cpu = mean_of(self.timed_runs, "cpu_s")
         observations = super().observe()
         cpu_use = dataclasses.replace(
@@ -210,26 +278,28 @@ class SdkModel(RuntimeModel):
         return dataclasses.replace(observations, cpu_use=cpu_use, program=program)
 
     def _parallelism(self) -> Estimate:
-        """Only threads that make calls share their cost, whatever else runs beside them."""
-        wall, cpu = (mean_of(self.timed_runs, name) for name in ("wall_s", "cpu_s"))
-        working = sum(one.is_worker_loop and one.calls.count for one in self.named)
-        most = max((self.threads or 1) - working, 1)
-        at_once = cpu.value / wall.value if wall and cpu and wall.value else 1
-        return Estimate.exact(min(max(at_once, 1), most))
+        """Return how many threads share the cost of the calls, whatever else runs beside them."""
+        wall = mean_of(self.timed_runs, "wall_s")
+        cpu = mean_of(self.timed_runs, "cpu_s")
+        workers = sum(call.calls.count for call in self.named_calls if call.is_worker_loop)
+        calling_threads = max((self.threads or 1) - workers, 1)
+        running_threads = cpu.value / wall.value if wall and cpu and wall.value else 1
+        return Estimate.exact(min(max(running_threads, 1), calling_threads))
 
-    def advise(self, case: AdviceContext) -> Iterator[Advice]:
+    def advise(self, context: AdviceContext) -> Iterator[Advice]:
         if self.facts.settings is not None:
             yield from config_rules.check(self.facts.settings, self.threads, self.machine.epc_bytes)
-        yield from call_rules.advise(case, self.named)
-        yield from size_rules.advise(case, self.enclaves, self._most_refused())
-        yield from hardware.working_set(case)
+        yield from call_rules.advise(context, self.named_calls)
+        yield from size_rules.advise(context, self.enclaves, self._most_refused())
+        yield from hardware.working_set(context)
 
     def advise_on_period(
         self, context: AdviceContext, share_of_call: Callable[[str, str], float]
     ) -> Iterator[Advice]:
+        """Yield the advice for one period of the run, which has only a share of each call."""
         rows_of_period = {row.index: row for row in context.observations.stacks.calls}
         calls_of_period = []
-        for call in self.named:
+        for call in self.named_calls:
             share = share_of_call(call.kind, call.name)
             calls_of_period.append(
                 dataclasses.replace(
@@ -248,17 +318,22 @@ class SdkModel(RuntimeModel):
         yield from hardware.working_set(context)
 
     def _most_refused(self) -> dict[str, int]:
-        found = sorted((e.out_of_tcs, e.name) for run in self.span.runs for e in run.enclaves)
-        return {name: refused for refused, name in found}
+        """Return, by enclave, the most ECALLs that one run refused for lack of a thread slot (TCS)."""
+        refused: dict[str, int] = {}
+        for run in self.span.runs:
+            for enclave in run.enclaves:
+                refused[enclave.name] = max(refused.get(enclave.name, 0), enclave.out_of_tcs)
+        return refused
 
     def about_costs(self, published: bool) -> Iterator[str]:
         if self.is_forecast:
-            yield (
+            text = (
                 "It ran in simulation mode. The counts are exact, and the seconds are those counts at "
                 "the costs of hardware."
-                + " The simulation's own time for each call is in the total too."
-                * (not self.native_runs)
             )
+            if not self.native_runs:
+                text += " The simulation's own time for each call is in the total too."
+            yield text
         if published:
             yield (
                 f"Priced with published costs for {self.costs.platform_name}. On the target machine, "
@@ -266,20 +341,18 @@ class SdkModel(RuntimeModel):
             )
 
     def remarks(self) -> Iterator[str]:
-        if names := [one.name for one in self.enclaves if not one.debug]:
+        if names := [enclave.name for enclave in self.enclaves if not enclave.debug]:
             yield (
                 f"{', '.join(names)} is no debug enclave, so its stacks and its heap were not read. For "
                 "those, create it with the debug flag."
             )
 
     def settings(self) -> dict[str, Any] | None:
-        found = {
-            f"{one.name}: {key}": value
-            for one in self.enclaves
-            for key, value in (
-                ("heap", one.heap_bytes and format_size(one.heap_bytes)),
-                ("stack", one.stack_bytes and format_size(one.stack_bytes)),
-                ("TCSs", one.slots),
-            )
-        }
-        return found or self.facts.settings
+        """Return each enclave's sizes as they were seen, or else its configuration file's keys."""
+        settings: dict[str, Any] = {}
+        for enclave in self.enclaves:
+            for key, size_bytes in (("heap", enclave.heap_bytes), ("stack", enclave.stack_bytes)):
+                value = format_size(size_bytes) if size_bytes else size_bytes
+                settings[f"{enclave.name}: {key}"] = value
+            settings[f"{enclave.name}: TCSs"] = enclave.slots
+        return settings or self.facts.settings
