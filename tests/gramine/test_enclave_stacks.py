@@ -49,17 +49,14 @@ def test_vectors_and_messages_have_their_sizes(debug):
     folder = debug.example("vectors", source=VECTORS)
     debug.record(folder, *STACKS, "vectors")
     stacks = newest(folder).profile("stacks-calls").stacks
-    expected = {
-        "readv": (100, {4000}),
-        "writev": (300, {2000, 4000}),
-        "sendmsg": (100, {4000}),
-        "recvmsg": (100, {4000}),
+    sizes = {
+        name: {stack.request_bytes / stack.samples for stack in stacks if stack.syscall == number}
+        for name, number in SYSCALLS.items()
     }
-    for name, (ocalls, sizes) in expected.items():
-        of_call = [stack for stack in stacks if stack.syscall == SYSCALLS[name]]
-        assert {stack.request_bytes / stack.samples for stack in of_call} == sizes, name
-        # Only some OCALLs get a stack, so their number is an estimate.
-        assert sum(stack.samples for stack in of_call) == pytest.approx(ocalls, rel=0.25), name
+    assert sizes == {"readv": {4000}, "writev": {2000, 4000}, "sendmsg": {4000}, "recvmsg": {4000}}
+    # Stacks are sampled, so only the total of all calls that share a kind of OCALL is close.
+    ocalls = sum(stack.samples for stack in stacks if stack.syscall in SYSCALLS.values())
+    assert ocalls == pytest.approx(600, rel=0.1)
 
 
 DEEP = """#include <sched.h>

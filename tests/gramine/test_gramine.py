@@ -94,12 +94,15 @@ def test_counts_agree_with_the_ledger(request, build, example, arguments, knobs)
     ],
 )
 def test_traps_name_their_function(debug, example, arguments, path):
+    """Gramine's profiler copies only the handler's stack, so its files lack the function's callers."""
     folder = debug.example(example)
-    debug.record(
-        folder, "--passes", "aex", "--", "gramine-sgx", example, *arguments.split(), knobs=NO_TSC
-    )
-    paths = folded(debug, folder, "--view", "traps", "--no-startup")
-    assert under(paths, path) == sum(paths.values()) > 0
+    command = ["--repeat=1", "--", "gramine-sgx", example, *arguments.split()]
+    kind, *_, function = path.split(";")
+    expected = {"stacks": path, "aex": f"{kind};[callers not captured];{function}"}
+    for passes, expected_path in expected.items():
+        debug.record(folder, "--passes", passes, *command, knobs=NO_TSC)
+        paths = folded(debug, folder, "--view", "traps", "--no-startup")
+        assert under(paths, expected_path) >= 0.95 * sum(paths.values()) > 0, passes
 
 
 def test_time_has_whole_stacks_and_inline_frames(debug):

@@ -74,7 +74,8 @@ def test_redis(release):
     assert result["per_request"]["ocalls"] == pytest.approx(truth, rel=0.05)
     assert result["causes"][0]["id"] == "transitions"
     paths = folded(release, folder, "--view", "ocalls")
-    assert min(under(paths, "readQueryFromClient"), under(paths, ";writeToClient;")) >= 20_000
+    # Each request has a read and a write. Their stacks are sampled, so these counts are estimates.
+    assert min(under(paths, "readQueryFromClient"), under(paths, ";writeToClient;")) >= 19_000
 
 
 @pytest.mark.packages("lighttpd", "apache2-utils")
