@@ -74,6 +74,8 @@ class Summary(Struct, kw_only=True):
     knees: list[Knee]
     matches: list[Match]
     warnings: list[str]
+    # Whether enclaves ran on emulated SGX, so that their times say nothing about real SGX.
+    emulated: bool = False
 
 
 def _ratios(rows: list[Row], baseline: str) -> Iterator[Ratio]:
@@ -177,7 +179,9 @@ def _matches(ratios: list[Ratio], baseline: str) -> Iterator[Match]:
             )
 
 
-def summarize(rows: list[Row], baseline: str, folder: str, warnings: list[str]) -> Summary:
+def summarize(
+    rows: list[Row], baseline: str, folder: str, warnings: list[str], emulated: bool = False
+) -> Summary:
     ratios = list(_ratios(rows, baseline))
     machine = {name: getattr(rows[0], name) for name in ("cpu", "microcode", "kernel")}
     machine["Gramine"] = ", ".join(sorted({row.gramine for row in rows} - {""}))
@@ -190,4 +194,5 @@ def summarize(rows: list[Row], baseline: str, folder: str, warnings: list[str]) 
         knees=list(_knees(ratios, baseline)),
         matches=list(_matches(ratios, baseline)),
         warnings=warnings,
+        emulated=emulated,
     )

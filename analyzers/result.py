@@ -63,7 +63,7 @@ class Cause(Struct, frozen=True, kw_only=True):
     culprits: list[Culprit]
 
 
-class Advice(Struct):
+class Advice(Struct, frozen=True, kw_only=True):
     """A change to make. `set` holds manifest keys, and `price` what it costs in return."""
 
     id: str
@@ -113,7 +113,7 @@ class Unexplained(Struct, frozen=True, kw_only=True):
     next_step: str
 
 
-class Call(Struct, frozen=True):
+class Call(Struct, frozen=True, kw_only=True):
     """One kind of ECALL or OCALL, with the time that it takes on the far side of the boundary."""
 
     kind: Literal["ecall", "ocall"]
@@ -128,7 +128,7 @@ class Call(Struct, frozen=True):
     switchless: int = 0
 
 
-class Counts(Struct):
+class Counts(Struct, kw_only=True):
     """The numbers of events."""
 
     ocalls: int | None
@@ -313,7 +313,7 @@ class Stuck(Struct, frozen=True, kw_only=True):
     stack: list[str]
 
 
-class Unsupported(Struct, frozen=True):
+class Unsupported(Struct, frozen=True, kw_only=True):
     """A system call that fails under Gramine. It is harmless if the C library does without."""
 
     syscall: str
@@ -322,7 +322,7 @@ class Unsupported(Struct, frozen=True):
     harmless: bool
 
 
-class Port(Struct, frozen=True):
+class Port(Struct, frozen=True, kw_only=True):
     """Whether a hand port with the SGX SDK could be faster. It takes all three conditions."""
 
     # The verdict "shim" means that the program should stay in the library OS.
@@ -337,7 +337,7 @@ class Port(Struct, frozen=True):
     unknown: list[str]
 
 
-class Forecast(Struct, frozen=True):
+class Forecast(Struct, frozen=True, kw_only=True):
     """What a forecast, which is made without SGX, assumed and found beside its budget."""
 
     enclave_bytes: int | None
@@ -438,7 +438,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     verdict: Verdict | None = None
 
 
-class Lint(Struct):
+class Lint(Struct, kw_only=True):
     """What `sgxprof lint --format json` prints."""
 
     schema: Literal[1]

@@ -176,7 +176,7 @@ def processes(model: RuntimeModel) -> list[ProcessRow]:
         pid: profiled_ocalls[pid] if profiled_ocalls else _counter(counted_run, pid, "eexit")
         for pid in pids
     }
-    debug_ocalls = _debug_ocalls_by_pid(model, ocall_kind) if ocall_kind else Counter()
+    uncounted = _uncounted_calls_by_pid(model, ocall_kind) if ocall_kind else Counter()
 
     def counterparts(other_run: Run | None, other_pids: Iterable[int]) -> dict[int, int]:
         return pair(ocalls, {pid: _counter(other_run, pid, "eexit") for pid in other_pids})
@@ -198,7 +198,7 @@ def processes(model: RuntimeModel) -> list[ProcessRow]:
         rows.append(
             ProcessRow(
                 number=number,
-                ocalls=None if made is None else made - debug_ocalls[pid],
+                ocalls=None if made is None else made - uncounted[pid],
                 aex=_counter(counted_run, pid, "aex"),
                 traps=_counter(counted_run, pid, "sync_signals"),
                 cpu_share=cpu_samples[sampled_pids[pid]] / cpu_samples.total()
@@ -218,15 +218,22 @@ def _ocall_profile_of(span: Span, run: Run | None) -> EvidenceKind | None:
     return None
 
 
-def _debug_ocalls_by_pid(model: RuntimeModel, kind: EvidenceKind) -> Counter[int]:
-    """Count the OCALLs that the profiled debug build made, and the timed release build did not."""
+def _uncounted_calls_by_pid(model: RuntimeModel, kind: EvidenceKind) -> Counter[int]:
+    """Count the calls in a profile that are no OCALLs of the timed program.
+
+    A profiled debug build of Gramine makes OCALLs that the timed release build does not. A profile
+    of Intel's SDK also has the calls into the enclave, and those that cross no boundary.
+    """
+    is_release = model.facts.gramine.build == "release"
     counts: Counter[int] = Counter()
-    if model.facts.gramine.build == "release":
-        for row in model.span.rows(kind, model.symbols):
-            # A profile of the host's side has only the function that serves each OCALL.
-            ocall = row.ocall or row.leaf.function.removeprefix("sgx_ocall_")
-            if model.symbols.is_debug_only(ocall):
-                counts[row.stack.pid] += row.count
+    if not is_release and model.name != "sgx-sdk":
+        return counts
+    for row in model.span.rows(kind, model.symbols):
+        # A profile of the host's side has only the function that serves each OCALL.
+        name = row.ocall or row.leaf.function.removeprefix("sgx_ocall_")
+        is_debug_only = is_release and model.symbols.is_debug_only(name)
+        if is_debug_only or row.leaf.function.startswith(("ecall ", "switchless ")):
+            counts[row.stack.pid] += row.count
     return counts
 
 

@@ -56,7 +56,23 @@ class WeightedStacks:
 
     @property
     def notes(self) -> list[str]:
-        """The sentences to show with the graph."""
+        """The sentences to show with a graph that stands alone."""
+        sentences = self._notes_on_method()
+        if self.kind:
+            sentences += map(str, self.profile.warnings)
+            sentences += notes.of_kind(self.span.recording.facts.warnings, *notes.OF_EMULATION)
+        return sentences
+
+    @property
+    def notes_within_report(self) -> list[str]:
+        """The sentences to show with a graph in a report, which has the recording's warnings."""
+        sentences = self._notes_on_method()
+        if self.kind:
+            # A report names a stripped file only if it holds the main culprit of a cause.
+            sentences += notes.of_kind(self.profile.warnings, "stripped")
+        return sentences
+
+    def _notes_on_method(self) -> list[str]:
         sentences = []
         if self.span.in_load:
             sentences.append("Only the server's load is shown.")
@@ -70,8 +86,7 @@ class WeightedStacks:
         if self.view != "waits":
             for reason in views.why_callers_are_missing(self.profile):
                 sentences.append(f"In the whole run, {reason}" if self.period else reason)
-        sentences += map(str, self.profile.warnings)
-        return sentences + notes.of_kind(self.span.recording.facts.warnings, *notes.OF_EMULATION)
+        return sentences
 
     def why_empty(self, trap_count: int | None = None) -> str:
         """Return what to say in place of a graph that has no paths.

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...core.stacks import short_name
-from ...core.timeline import RUNNING
+from ...core.timeline import OCALL_PREFIX, RUNNING
 from ..result import Stage
 from ..runtimes.aligned_timeline import AlignedTimeline
 from . import change_points
@@ -229,18 +229,25 @@ def _merge_cycles(periods: list[NamedPeriod]) -> Iterator[NamedPeriod]:
 
 
 def _with_shutdown(activity: FunctionActivity, periods: list[NamedPeriod]) -> list[NamedPeriod]:
-    """Call the last period the shutdown, if the code that ends the program has most of its time."""
+    """Call the last period the shutdown, if the program spent most of it on ending."""
     timeline = activity.timeline
     last = periods[-1]
     if last.name != _MIXED_WORK or timeline.stored.load:
         return periods
     edges = timeline.edges(last.start_s, last.end_s)
     ending = activity.seconds_between(activity.shutdown_tracks, edges)
-    if 2 * ending.sum() <= activity.seconds_between(activity.all_tracks, edges).sum():
+    everything = activity.seconds_between(activity.all_tracks, edges)
+    if 2 * ending.sum() <= everything.sum() and not _threads_ended_early(timeline, edges):
         return periods
     shutdown = replace(last, name=_SHUTTING_DOWN, stage="shutdown")
-    if len(periods) == 1:
-        return [shutdown]
+    if len(periods) == 1 or not ending.any():
+        return [*periods[:-1], shutdown]
     # The last OCALLs of the work get no stack, so the work goes on until the shutdown is first seen.
     start_s = float(edges[np.flatnonzero(ending)[0]])
     return [*periods[:-2], replace(periods[-2], end_s=start_s), replace(shutdown, start_s=start_s)]
+
+
+def _threads_ended_early(timeline: AlignedTimeline, edges: Amounts) -> bool:
+    """Tell whether the last thread exited in the first half of a period, and left the host to tidy up."""
+    exits = np.flatnonzero(timeline.amounts(edges, f"{OCALL_PREFIX}exit"))
+    return not timeline.run.stopped and len(exits) > 0 and exits[-1] < len(edges) / 2

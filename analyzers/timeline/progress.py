@@ -72,6 +72,10 @@ class Progress:
         self._start_s, self._end_s = timeline.covered(load_only=load_only)
         sampled_moments = [timeline.to_sampled(moment_s) for moment_s in moments_s]
         self._moments = np.clip(sampled_moments, self._start_s, self._end_s)
+        # Nothing runs in an enclave before it is built, even if a track's first step begins earlier.
+        self._track_moments = np.where(
+            self._moments <= timeline.built_s, self._start_s, self._moments
+        )
         self._counters: dict[str, list[Track]] = defaultdict(list)
         for track in timeline.stored.tracks:
             if track.stack == NONE:
@@ -118,7 +122,7 @@ class Progress:
     ) -> Amounts:
         """Return the progress of the tracks' sum, or `otherwise` if they hold nothing."""
         if moments is None:
-            moments = self._moments
+            moments = self._track_moments
         with_ends = np.concatenate(([self._start_s], moments, [self._end_s]))
         reached = np.zeros(len(with_ends))
         for track in tracks:
@@ -139,7 +143,7 @@ class Progress:
         progress = {}
         for counter, group in by_counter.items():
             counted = self.of_cpu_time
-            moments = self._moments
+            moments = self._track_moments
             if counter:
                 counted = self.of_counters([counter])
                 moments = self._matching_moments(kind, group, counted)
@@ -233,7 +237,7 @@ class Progress:
                 ends.append(step_ends)
                 amounts.append(np.array(track.amounts) * (row.count / tracked))
         if not amounts:
-            return self._moments
+            return self._track_moments
 
         times, reached = _running_total(
             starts=np.concatenate(starts),

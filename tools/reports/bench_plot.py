@@ -16,7 +16,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ...analyzers.bench import Ratio, Summary, swept
-from ...core.notes import Note
 from ...core.units import MIB, manifest_size
 
 # These are Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -50,7 +49,7 @@ def render(summary: Summary, suite: str) -> bytes:
             _plot_single_cases(axes, single_cases, summary.baseline, colours)
         _add_legend(figure, colours)
         heading = f"{suite}: {summary.machine['cpu']}"
-        if str(Note(kind="emulated_hardware")) in summary.warnings:
+        if summary.emulated:
             heading += ", on emulated SGX"
         figure.suptitle(heading)
         output = io.BytesIO()

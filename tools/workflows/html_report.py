@@ -95,7 +95,7 @@ def _graph(
 ) -> Graph | str:
     """Returns a view's graph with its weights in each slice, or the reason why it is empty."""
     folder = Folder(view, Style())
-    graph = Graph(title=views.TITLES[view], unit=unit_of(view), notes=list(stacks.notes))
+    graph = Graph(title=views.TITLES[view], unit=unit_of(view), notes=stacks.notes_within_report)
     graph.paths = folder.fold(stacks.profile, stacks.weights)
     if not graph.paths:
         return stacks.why_empty(trap_count=result.counts.traps)

@@ -77,6 +77,7 @@ class _Session:
         """If the runners `were_named` by the user, one that cannot start makes `bench` fail."""
         self.rows: list[Row] = []
         self.warnings: list[str] = []
+        self.emulated = False
         self.failed = False
         self._runners = list(chosen)
         self._settings = settings
@@ -177,6 +178,7 @@ class _Session:
                 self.rows.append(self._row(group, runner, outcome))
                 seconds[label] = [1 / outcome.ops_per_s]
         if outcomes and runner.in_enclave and not self._machine.sgx_device:
+            self.emulated = True
             self.warn(str(Note(kind="emulated_hardware")))
         results.write(self._folder, self.rows)
         return Measurement(seconds=seconds)
@@ -266,6 +268,10 @@ def bench(
     if not session.rows:
         raise SgxprofError("Nothing was measured. The messages above say why.")
     summary = analysis.summarize(
-        session.rows, baseline=chosen[0].name, folder=str(folder), warnings=session.warnings
+        session.rows,
+        baseline=chosen[0].name,
+        folder=str(folder),
+        warnings=session.warnings,
+        emulated=session.emulated,
     )
     return summary, status or int(session.failed)

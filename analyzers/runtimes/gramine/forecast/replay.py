@@ -113,7 +113,9 @@ class TraceReplay:
     ) -> None:
         """Adds what a start, an exec or a fork takes even in an empty program."""
         ocalls, hashed_bytes = boot(step, self._gramine, is_dynamic)
-        self.demand.add_ocalls(account, step, FIRM * ocalls * count, within=step)
+        # Only their number is known, so they get a label in brackets in place of a kind.
+        label = f"[Gramine's {step}]"
+        self.demand.add_ocalls(account, label, FIRM * ocalls * count, within=step)
         self.demand.add(account, "hash_byte", FIRM * hashed_bytes * count, within=step)
 
     def _start_programs(self) -> None:
