@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ..core.statistics import Estimate, difference
+from ..core.compare import compare_times
+from ..core.statistics import Estimate
 from . import cause_list
 from .observations.runs import idle_s, mean_of, values
 from .observations.uses import OWN_TIME
@@ -58,7 +59,9 @@ def of_whole_run(priced: PricedRecording, *, with_culprits: bool = True) -> Slow
     if wall and native:
         sgx_times = values(runs.sgx, "wall_s")
         native_times = values(runs.native, "wall_s")
-        overhead = difference(sgx_times, native_times).clipped(low=-math.inf, high=wall.high)
+        overhead = compare_times(before=native_times, after=sgx_times).difference.clipped(
+            low=-math.inf, high=wall.high
+        )
         has_interval = min(len(sgx_times), len(native_times)) > 1
     elif wall and baseline:
         overhead = Estimate.exact(wall.value) - baseline

@@ -8,7 +8,8 @@ repeats one operation, and is timed both in an enclave and natively. docs/calibr
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ....core.statistics import ZERO, Estimate, difference, mean
+from ....core.compare import compare_times
+from ....core.statistics import ZERO, Estimate, mean
 from ....core.units import GIB, KIB, MIB
 
 # A kernel's name has its arguments after colons, beginning with a size in bytes.
@@ -57,7 +58,7 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
 
     def added(name: str, times: Times = inside) -> Estimate:
         """Return how much longer the kernel's operation takes in an enclave than natively."""
-        return difference(times[name], native[name])
+        return compare_times(before=native[name], after=times[name]).difference
 
     def first_touch(times: Times) -> Estimate:
         """Return the cost of a fresh page, without the zeroing that a reused page needs too."""
@@ -66,12 +67,14 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
     small_bytes, large_bytes = sorted(measured.start_s)
     small_start_s = measured.start_s[small_bytes]
     large_start_s = measured.start_s[large_bytes]
-    build_gib = difference(large_start_s, small_start_s) * (GIB / (large_bytes - small_bytes))
+    build_gib = compare_times(before=small_start_s, after=large_start_s).difference * (
+        GIB / (large_bytes - small_bytes)
+    )
     # Gramine answers getppid inside, and makes one OCALL for sched_yield.
     ocall = (added("yield") - added("getppid")).clipped()
 
     instructions = {
-        "trap_syscall": difference(inside["syscall"], inside["getppid"]),
+        "trap_syscall": compare_times(before=inside["getppid"], after=inside["syscall"]).difference,
         "trap_cpuid": added("cpuid"),
         "trap_rdtsc": added("rdtsc"),
     }
@@ -103,7 +106,8 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
         "aex": lambda: bare_trap - ocall - signal,
         "build_gib": lambda: build_gib,
         "start": lambda: (
-            difference(small_start_s, measured.native_start_s) - build_gib * (small_bytes / GIB)
+            compare_times(before=measured.native_start_s, after=small_start_s).difference
+            - build_gib * (small_bytes / GIB)
         ),
         "first_touch": lambda: first_touch(inside),
         "host_fault": lambda: mean(native["map_fresh"]),
@@ -111,7 +115,11 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
         "first_touch_beyond_epc": lambda: first_touch(measured.beyond_epc),
         "epc_reload": lambda: added("scan", measured.beyond_epc),
         "edmm_page": lambda: added("map_fresh", measured.edmm),
-        "edmm_remove": lambda: difference(measured.edmm["map_again"], measured.edmm["map_fresh"]),
+        "edmm_remove": lambda: (
+            compare_times(
+                before=measured.edmm["map_fresh"], after=measured.edmm["map_again"]
+            ).difference
+        ),
         "fork": lambda: added("fork:0") - build_gib * (measured.enclave_bytes / GIB),
         "fork_byte": lambda: (added(f"fork:{FORKED_BYTES}") - added("fork:0")) * (1 / FORKED_BYTES),
         "hash_byte": lambda: (added(STREAMS["hash_byte"]) - reading_chunk) * (1 / CHUNK),
