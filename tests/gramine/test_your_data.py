@@ -119,8 +119,8 @@ def test_under_gramine_direct_a_writer_writes_once(release, folder):
 
 def test_a_debug_enclave_gives_its_stacks_in_its_one_run(release):
     folder = effects.in_gramine(release, changes={"sgx.debug": True})
-    release.record(folder, "--", *PROGRAM, "append", "5000")
-    assert len(effects.data_in(folder)["ledger"].splitlines()) == 5001
+    release.record(folder, "--", *PROGRAM, "append", "30000", knobs={"ROUND_TRIP_NS": 8000})
+    assert len(effects.data_in(folder)["ledger"].splitlines()) == 30001
     assert "append_lines" in str(release.explain(folder)["causes"])
 
 
