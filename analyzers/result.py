@@ -31,7 +31,7 @@ class ShareInterval(Struct, frozen=True, kw_only=True):
     stacks: int
 
 
-class Culprit(Struct, frozen=True):
+class Culprit(Struct, frozen=True, kw_only=True):
     """A function that a cause can be traced to."""
 
     function: str
@@ -89,7 +89,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     command: str | UnsetType = UNSET
 
 
-class Unjudged(Struct, frozen=True):
+class Unjudged(Struct, frozen=True, kw_only=True):
     """A cause that the evidence cannot size, and the command that would settle it."""
 
     id: str
@@ -98,7 +98,7 @@ class Unjudged(Struct, frozen=True):
     hint: str | None = None
 
 
-class Check(Struct, frozen=True):
+class Check(Struct, frozen=True, kw_only=True):
     """The comparison of two independent measurements of one quantity."""
 
     id: str
@@ -128,7 +128,7 @@ class Call(Struct, frozen=True, kw_only=True):
     switchless: int = 0
 
 
-class Counts(Struct, kw_only=True):
+class Counts(Struct, frozen=True, kw_only=True):
     """The numbers of events."""
 
     ocalls: int | None

@@ -99,7 +99,12 @@ def test_the_phases_add_up_to_the_run(name):
         assert in_phases == (getattr(result.counts, event) or 0), event
     for phase in phases:
         assert sum(cause.seconds for cause in phase.causes) <= phase.wall_s + 1e-9
-        assert all((piece.saving_s or 0) <= phase.wall_s for piece in phase.advice)
+        for piece in phase.advice:
+            saving_in_run_s = max(
+                (whole.saving_s or 0 for whole in result.advice if whole.id == piece.id),
+                default=phase.wall_s,
+            )
+            assert (piece.saving_s or 0) <= min(phase.wall_s, saving_in_run_s) + 1e-9
 
 
 @pytest.mark.parametrize("by_time", [False, True])
