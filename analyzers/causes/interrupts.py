@@ -12,12 +12,16 @@ from ..result import Unjudged
 from .cause import CauseDefinition
 
 ID = "interrupts"
-# The parts of this cause, to which stacks and counted events are charged.
+# An account is a part of a cause, to which counted events are charged. This cause has only one.
 TICKS = Account(ID, "ticks")
 
 
 def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
-    """Count the ticks by the CPU time, but no more than the AEXs that signals do not explain."""
+    """Count the ticks by the CPU time, but no more than the AEXs that signals do not explain.
+
+    A `Use` is a count of events with the name of their unit cost. Ticks belong to no stack, so the
+    `claims`, which are the stacks that each cause has taken, play no part.
+    """
     cpu = observations.cpu_use.interruptible
     if not cpu:
         return

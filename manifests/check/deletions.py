@@ -14,7 +14,7 @@ from ..formatting import dotted_name
 from ..manifest import Manifest
 from .mistake import Mistake
 
-# A URI with one of these in it names Gramine's own library OS.
+# A URI with one of these in it names the library OS, which is Gramine's code inside the enclave.
 _LIBOS_NAMES = ("libsysdb.so", "gramine.libos", "graphene.libos")
 
 
@@ -34,8 +34,8 @@ def _is_lost(
 ) -> bool:
     value = value_at(before, removal.path)
     if removal.superseded_by:
-        # A single value gives way to that of the other key, but the entries of a list or a table
-        # were probably meant in addition to its entries.
+        # Another key replaces this one. It may override a single value. But the entries of a list
+        # or a table were probably meant to be kept, so the other key must have them all.
         kept = value_at(after, removal.superseded_by)
         if isinstance(value, list):
             return not isinstance(kept, list) or any(entry not in kept for entry in value)
@@ -51,7 +51,8 @@ def _is_lost(
 def _can_be_removed(dotted_key: str, value: Any, corrected: Manifest) -> bool:
     """Says whether a key can go without a change to the program.
 
-    All keys can but three from before Gramine 1.4, whose work must first be done by others.
+    The keys that get here are outdated or have no effect. Three of them, from before Gramine 1.4,
+    can go only if newer keys in the manifest do their work.
     """
     entrypoint = corrected.find("libos.entrypoint")
     if dotted_key == "loader.exec":

@@ -26,7 +26,7 @@ def test_a_production_enclave_gets_exact_counts_and_a_budget():
     result = explain(probed(with_stacks=False))
     assert (result.counts.ocalls, result.counts.traps) == (300_000, 0)
     assert sizes(result)["transitions"] == pytest.approx(2.4, rel=0.05)
-    assert "crypto" in {one.id for one in result.unjudged}
+    assert "crypto" in {cause.id for cause in result.unjudged}
 
 
 @pytest.mark.parametrize("factor", [0.5, 1, 2])
@@ -95,7 +95,7 @@ def test_quantiles_come_from_the_histogram():
 def test_weights_add_up_to_the_exact_count():
     stacks = [Stack((0,), 90, request_bytes=900), Stack((1,), 9), Stack((2,), 1)]
     top_up(stacks, 205)
-    assert [one.samples for one in stacks] == [185, 18, 2]
+    assert [stack.samples for stack in stacks] == [185, 18, 2]
     assert stacks[0].request_bytes == 1850
 
 

@@ -32,12 +32,12 @@ def _measure_costs(sdk: SdkInstall, runs: CalibrationRuns, *, folder: Path) -> d
     enclave_program = sdk.build(
         folder / "sdk",
         trusted=TRUSTED["memory"],
-        heap_bytes=2 * unit_costs.MISSING_BYTES,
+        heap_bytes=2 * unit_costs.CACHE_EXCEEDING_BYTES,
         threads=1,
     )
     native_program = kernel_programs.build(folder, "probes")
     inside = runs.arm("enclave", [str(enclave_program), _WINDOW_OPTION, *unit_costs.KERNELS])
-    native = runs.arm("native", [str(native_program), _WINDOW_OPTION, unit_costs.MISSES])
+    native = runs.arm("native", [str(native_program), _WINDOW_OPTION, unit_costs.CACHE_MISS_KERNEL])
     experiment = Experiment()
     experiment.schedule_rounds([inside, native], rounds=_ROUNDS)
     experiment.run()

@@ -88,7 +88,8 @@ class PathClassifier:
 
     def is_trusted_folder(self, folder: str) -> bool:
         """Says whether the manifest trusts the files in a folder, so that listing it hashes them."""
-        # A template can name a whole folder, but a signed manifest names each file in it.
+        # The user's template of a manifest can name a whole folder. Signing replaces that by a list of
+        # its files, so a folder also counts as trusted if most of its files are listed.
         names_most_files = self._trusted_count_by_folder[folder] > self.stat(folder).entries / 2
         return names_most_files or is_under(folder, self._trusted_folders)
 

@@ -1,13 +1,14 @@
 """Works out what the memory mappings of a traced native run would cost under Gramine.
 
 Gramine zeroes each new mapping in full, and each page of an enclave takes a fault when it is first
-touched. With EDMM, pages are instead added to the enclave as they are mapped. The EPC is the part
-of RAM that the CPU keeps for enclaves, and pages beyond it are evicted and reloaded. An arena is
-the 64 MiB heap that glibc's malloc reserves for each further thread.
+touched. With EDMM, a feature of newer CPUs, pages are instead added to the enclave as they are
+mapped. The EPC is the part of RAM that the CPU keeps for enclaves, and pages beyond it are evicted
+and reloaded. An arena is the 64 MiB heap that glibc's malloc reserves for each further thread.
 
-The results are added to a `Demand`. Throughout, `account` is the part of the overhead that a cost
-is booked to, and `row` is the call stack that causes it. A count is multiplied by the narrow range
-`FIRM` if it follows from Gramine's code.
+The results are added to a `Demand`, which counts the costly events of a forecast. Throughout,
+`account` is the part of the overhead that a cost is booked to, and `row` is the call stack that
+causes it. A traced call's `stack.samples` is the number of times that it was made. A count is
+multiplied by the narrow range `FIRM` if it follows from Gramine's code.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class _Mapping(NamedTuple):
 
 
 class MappingReplay:
-    """Is given a trace's mappings and mallocs, and adds their cost once it has seen them all."""
+    """Collects a trace's mappings and mallocs. Most of their cost is added by `finish`."""
 
     def __init__(
         self, demand: Demand, *, trace: Trace, manifest: Manifest, costs: Costs, enclave_bytes: int
@@ -111,7 +112,7 @@ class MappingReplay:
         _, first_row = self._arena_calls[0]
         zeroed_pages = FIRM * (made_arenas * pages_per_attempt)
         self._demand.add(malloc_arena.CREATING, "zero_page", zeroed_pages, row=first_row)
-        # Zeroing takes far longer than starting a thread, so all hold the double size at once.
+        # Zeroing takes far longer than starting a thread, so all threads hold 128 MiB at once.
         touched_blocks = min(max(2 * made_arenas, 1), free_blocks)
         self.add_mapping(malloc_arena.CREATING, touched_blocks * ARENA_BYTES, first_row)
 
@@ -170,5 +171,9 @@ class MappingReplay:
 
 
 def _page_account(mapping_account: Account, otherwise: Account) -> Account:
-    """Keeps the pages of start-up, a fork or an arena with those. Any others go to `otherwise`."""
+    """Chooses the account for a mapping's pages.
+
+    A mapping that the program itself makes comes with the account of its OCALLs, and its pages are
+    booked to `otherwise`. Those of start-up, a fork or an arena stay in the mapping's own account.
+    """
     return otherwise if mapping_account == transitions.OCALLS else mapping_account
