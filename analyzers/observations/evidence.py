@@ -1,4 +1,4 @@
-"""Says which kinds of evidence a recording has, where its stored figures cannot show that.
+"""Says what can be relied on in a recording, which its stored numbers alone do not reveal.
 
 A recording is made either by `sgxprof record`, which runs the program itself, or by `sgxprof import`
 from files that the user already had. Analyzers ask the questions below, and never where a recording

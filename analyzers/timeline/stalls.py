@@ -1,7 +1,8 @@
 """Finds stalls: functions that take a thread over now and then, and are absent in between.
 
-A periodic checkpoint is an example. Each time that such a function runs is an episode. All times are
-on the clock of the run whose stacks were sampled.
+A periodic checkpoint is an example. Each time that such a function runs is an episode. A recording has
+several runs, and all times here are those of the one whose stacks were sampled. A tick is one such
+sample, and a track holds a function's ticks in each short step of time.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ _SHORTEST_EPISODE_S = 0.02
 _SHORTEST_SINGLE_EPISODE_S = 0.1
 # A tick or two may be missed within an episode, so a gap up to this length does not end it.
 _LONGEST_GAP_S = 2.5 * FINEST_S
-# The function must hold a thread for this share of an episode.
+# The function must hold a thread for this share of an episode. The same share of a gap, or of all
+# gaps, counts as most of it.
 _HELD_SHARE = 0.5
 # The function must spend this share of its time in episodes.
 _SHARE_IN_EPISODES = 0.75
@@ -103,6 +105,7 @@ def find(activity: FunctionActivity, work: tuple[float, float]) -> list[Stalling
     seconds = {name: total_s(tracks) for name, tracks in activity.functions.items()}
 
     stalls: dict[str, StallingFunction] = {}
+    # The shortest come first, so that they are known when the work that they interrupt is judged.
     for name in sorted(seconds, key=lambda name: seconds[name]):
         if not _SHORTEST_EPISODE_S <= seconds[name] <= _LARGEST_SHARE * (end_s - start_s):
             continue

@@ -1,7 +1,8 @@
 """Renders the result of `sgxprof tune` for a terminal.
 
 `tune` tries changes to a Gramine manifest, and keeps those that make the program faster. Each
-change that it measured is a trial.
+change that it measured is a trial. The `set` of a trial or a result holds the manifest keys that it
+sets. A trial's seconds are those that it saves, and `low_s` and `high_s` are their 95% interval.
 """
 
 import shlex
