@@ -128,8 +128,9 @@ def test_a_phases_advice_keeps_its_price_and_its_figures(report):
 def test_while_the_enclave_is_built_nothing_runs_inside(report):
     page = report()
     page.get_by_role("button", name="building the enclave").click()
-    text = page.locator("#graph-time").inner_text()
-    assert "Nothing has run inside the enclave yet" in text
+    for view in ("time", "ocalls", "traps", "waits"):
+        text = page.locator(f"#graph-{view}").inner_text()
+        assert "Nothing has run inside the enclave yet" in text
     assert "stacks pass" not in page.locator("#graphs").inner_text()
 
 
