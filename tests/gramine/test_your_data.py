@@ -5,11 +5,12 @@ import subprocess
 
 import pytest
 
+from sgxprof.collectors.running import confinement
 from sgxprof.manifests.manifest import Manifest
 
 from .. import effects
 from ..enclaves import contents, newest
-from ..rig import PREFIXES, SGXPROF
+from ..rig import PREFIXES, ROOT, SGXPROF
 from ..terminal import run_at_terminal
 
 PROGRAM = ["gramine-sgx", "effects"]
@@ -104,6 +105,17 @@ def test_tune_prepares_only_its_throwaway_files(release, folder):
     options = ["--budget", "15", "--prepare", "rm data/marker"]
     release.run([SGXPROF, "tune", *options, "--", *PROGRAM, "create"], folder, check=True)
     assert effects.data_in(folder)["marker"] == b"precious"
+
+
+@pytest.mark.optional
+def test_a_copy_runs_where_seccomp_filters_are_forbidden(release, folder, tmp_path):
+    if not confinement.landlock_version():
+        pytest.skip("without Landlock too, no copy runs")
+    deny_seccomp = tmp_path / "deny_seccomp"
+    subprocess.run(["cc", "-o", deny_seccomp, ROOT / "tests/programs/deny_seccomp.c"], check=True)
+    release.run([deny_seccomp, SGXPROF, "record", "--", *PROGRAM, "append"], folder, check=True)
+    assert effects.data_in(folder)["ledger"] == b"earlier\npaid\n"
+    assert passes_in(folder) == ["probe", "stacks"]
 
 
 def test_a_native_baseline_that_writes_runs_once(release, folder):

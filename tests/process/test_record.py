@@ -57,7 +57,7 @@ def test_an_open_pipe_is_not_waited_for():
 @pytest.mark.parametrize(("script", "status"), [("exit 3", 3), ("kill -SEGV $$", 139)])
 def test_the_programs_status_is_passed_on(script, status):
     assert record("--once", "--", "sh", "-c", script).returncode == status
-    assert f"status {status}" in newest().facts.warnings[-1]
+    assert f"status {status}" in str(newest().facts.warnings[-1])
 
 
 def test_a_repeat_that_fails_is_not_measured():
