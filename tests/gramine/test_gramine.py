@@ -119,7 +119,14 @@ TWINS = """#include <time.h>
 #include <unistd.h>
 __attribute__((noinline)) void often(void) { struct timespec t; clock_gettime(CLOCK_MONOTONIC, &t); }
 __attribute__((noinline)) void seldom(void) { struct timespec t; clock_gettime(CLOCK_REALTIME, &t); }
-int main(void) { for (int i = 0; i < 200000; i++) i % 4 ? often() : seldom(); return 0; }
+int main(void) {
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < 1000; i++) often();
+        /* The first call after a pause of 0.1 s always gets a stack of its own. */
+        for (volatile long i = 0; i < 600000000; i++) {}
+        seldom();
+    }
+}
 """
 
 
@@ -129,10 +136,8 @@ def test_callers_at_the_same_depth_are_told_apart_through_the_vdso(debug):
         folder, "--passes=stacks", "--repeat=1", "--", "gramine-sgx", "twins", knobs=NO_TSC
     )
     paths = folded(debug, folder, "--view", "ocalls")
-    often, seldom = under(paths, "main;often;"), under(paths, "main;seldom;")
-    # Only some OCALLs get a stack. With 500 of them, a share's standard error is 2 points.
-    assert often + seldom == pytest.approx(200_000, rel=0.01)
-    assert seldom / (often + seldom) == pytest.approx(0.25, abs=0.08)
+    assert under(paths, "main;often;") == pytest.approx(3000, rel=0.05)
+    assert under(paths, "main;seldom;") == 3
 
 
 def test_gramines_profiler_loses_no_ocall_and_missing_callers_are_marked(debug):
