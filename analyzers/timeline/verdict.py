@@ -22,7 +22,7 @@ _QUIET_S = 1.0
 _QUIET_SHARE = 0.5
 # A thread with this share of a core is at work.
 _WORKING_SHARE = 2 * IDLE_SHARE
-# A spinning thread keeps this share of a core, even on a crowded machine.
+# Where its registers cannot be read, a thread must keep this share of a core to be called spinning.
 _SPINNING_SHARE = 0.3
 # A program is said to be paging if that takes this share of its time.
 _PAGING_SHARE = 0.5
@@ -97,10 +97,12 @@ def _spinning(
     working: list[ThreadEnd], quiet_s: float, stuck: list[StuckThreads]
 ) -> Verdict | None:
     """Return a verdict if all working threads run without getting anywhere."""
-    if any(thread.quiet_s < quiet_s or thread.cpu_share < _SPINNING_SHARE for thread in working):
+    if any(thread.quiet_s < quiet_s for thread in working):
         return None
     threads = counted(len(working), "thread")
     if all(thread.unmoved_s is None for thread in working):
+        if any(thread.cpu_share < _SPINNING_SHARE for thread in working):
+            return None
         shortest_s = min(thread.quiet_s for thread in working)
         text = (
             f"Spinning, or in a long computation: {threads} ran for {format_time(shortest_s)} "

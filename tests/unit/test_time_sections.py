@@ -207,6 +207,8 @@ def thread_end(state, quiet_s, cpu_share, unmoved_s=None):
         ("working", [("running", 3, 1, 0.0)], {}),
         ("spinning", [("running", 3, 1, 2.9), ("helper", *IDLE)], {}),
         ("spinning", [("running", 3, 1)], {}),
+        ("spinning", [("running", 3, 0.2, 2.9)], {}),
+        ("working", [("running", 3, 0.2)], {}),
         ("deadlocked", [("lock", *IDLE), ("sleep", 0.01, 0.002), ("helper", *IDLE)], {}),
         ("waiting_for_input", [("io", *IDLE), ("lock", *IDLE)], {}),
         ("sleeping", [("sleep", *IDLE), ("helper", *IDLE)], {}),
