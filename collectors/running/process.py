@@ -172,7 +172,8 @@ class ProcessTree:
 
     def release(self) -> None:
         self.started = time.monotonic()
-        self._gate.sendall(b"\n")
+        with contextlib.suppress(BrokenPipeError):  # It has died already, and its status says so.
+            self._gate.sendall(b"\n")
 
     def send(self, number: int) -> None:
         if not self._done.is_set():

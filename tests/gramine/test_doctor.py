@@ -1,6 +1,7 @@
 """`doctor` finds out whether the emulator works by starting an enclave."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,9 @@ def test_an_enclave_that_does_not_start_is_reported_with_its_reason(monkeypatch)
     """With another library in the emulator's place, Gramine finds no device that it may use."""
     if Path("/dev/sgx_enclave").exists():
         pytest.skip("this machine has SGX")
-    libc = re.search(r"/\S+/libc\.so\.6", Path("/proc/self/maps").read_text())[0]
+    # This process may have mapped Gramine's C library too, so another one is asked for the system's.
+    maps = subprocess.check_output(["cat", "/proc/self/maps"], text=True)
+    libc = re.search(r"/\S+/libc\.so\.6", maps)[0]
     monkeypatch.setattr(emulator, "library", lambda: Path(libc))
     trial = emulator_trial.start_enclave(Install.at(rig.PREFIXES["release"] / "bin/gramine-sgx"))
     assert trial.outcome == "fails"

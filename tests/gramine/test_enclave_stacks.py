@@ -71,4 +71,5 @@ def test_a_stack_that_is_too_deep_is_said_to_be(debug):
     argv = [rig.SGXPROF, "flame", "--view", "ocalls", "-o", os.devnull, "--format", "svg"]
     said = debug.run(argv, folder).stderr
     note = re.search(r"(\d+) samples of \S+ under .*: only the innermost 512 frames", said)
-    assert int(note[1]) == pytest.approx(50, abs=2)
+    # The note counts up to the last stack, and a gap is at most a quarter of the calls before it.
+    assert 0.8 * 50 - 1 <= int(note[1]) <= 50 + 2
