@@ -21,7 +21,7 @@ from ...core.recording import Recording
 from ...core.secrets import lacks_words, public_command
 from ...core.statistics import Estimate, mean, total
 from ...core.units import printable
-from ..causes import CAUSES
+from ..causes import CAUSES, memory_encryption
 from ..explanation import explain
 from ..observations import same_work
 from ..observations.runs import values
@@ -63,7 +63,9 @@ class _Side:
     """One of the two recordings, with its figures scaled to the work that the first one did."""
 
     def __init__(self, recording: Recording, costs: Costs, scale: float) -> None:
-        priced = price(recording, costs)
+        # An error in a unit cost is the same on both sides, so the costs' ranges are left out.
+        priced = price(recording, costs.without_ranges())
+        self._recording, self._costs_with_ranges = recording, costs
         self.model, self.seen, self._budget = priced.model, priced.observations, priced.budget
         self.result, self._scale = explain(priced, brief=True), scale
         self.is_modelled = recording.facts.trace is not None  # nothing in it is sampled
@@ -102,9 +104,16 @@ class _Side:
         found = total(
             budget.wall(charge) for charge in budget.charges if charge.account.cause == name
         )
+        if name == memory_encryption.ID and found.value and not self.is_surely_charged(name):
+            return Estimate(low=0, value=0, high=found.high) * self._scale
         if self.is_modelled and self.seen.program.threads == 1:
             found = Estimate.exact(found.value)  # a model's error is the same on both sides
         return found * self._scale
+
+    def is_surely_charged(self, name: str) -> bool:
+        """A cause that is only a remainder can be made of nothing but the error in the unit costs."""
+        budget = price(self._recording, self._costs_with_ranges).budget
+        return any(charge.account.cause == name for charge in budget.charges)
 
 
 def _shared_costs(before: Recording, after: Recording, costs: Costs) -> Costs:
@@ -127,7 +136,7 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
         raise UsageError(f"There is no metric {min(unknown)!r}. Choose from {', '.join(METRICS)}.")
     served = [span.mean_requests(side) for side in (before, after)]
     scale = served[0] / served[1] if served[0] and served[1] else 1
-    costs = _shared_costs(before, after, costs).without_ranges()
+    costs = _shared_costs(before, after, costs)
     old, new = _Side(before, costs, 1), _Side(after, costs, scale)
     result = Comparison(1, printable(str(before.path)), printable(str(after.path)))
     result.time = time = _time(old, new, limits)
@@ -150,7 +159,12 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
         most_s = math.inf if time.verdict == "same" else run_s * _UNCONFIRMED_SHARE
         hinted = any(change.small for change in (time, *result.counts))
         causes = [_unconfirmed(cause, most_s, hinted) for cause in causes]
-    listed = {cause.id for side in (old, new) for cause in side.result.causes}
+    listed = {
+        cause.id
+        for side in (old, new)
+        for cause in side.result.causes
+        if cause.id != memory_encryption.ID or side.is_surely_charged(cause.id)
+    }
     result.causes = sorted(
         (cause for cause in causes if cause.name in listed or cause.verdict in CHANGED),
         key=lambda cause: -abs((cause.after or 0) - (cause.before or 0)),

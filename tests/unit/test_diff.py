@@ -423,3 +423,14 @@ def test_a_large_difference_between_overlapping_ranges_is_not_called_noise():
     change = verdicts.of_ranges("ocalls", Estimate(50, 100, 150), Estimate(30, 61, 90), 5, 5)
     assert change.verdict == "same"
     assert change.note.startswith("cannot tell")
+
+
+def test_a_remainder_that_explain_doubts_is_no_cause_in_diff(diff):
+    def run_of_length(wall_s):
+        writes = [stack(WRITE, 300_000)]
+        return recording(wall_s, native_s=1.5, costs=None, aex=[compute(2)], ocalls=writes)
+
+    before, after = run_of_length(3), run_of_length(4)
+    assert "memory_encryption" not in [cause.id for cause in explain(after).causes]
+    causes = diff(before, after, "--format=json").json["causes"]
+    assert "memory_encryption" not in [cause["name"] for cause in causes]
