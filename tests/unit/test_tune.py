@@ -175,6 +175,12 @@ def test_the_budget_ends_the_search_and_nothing_unproven_is_kept(tuned):
     assert "time budget" in result.warnings[0]
 
 
+def test_a_trial_that_the_budget_cuts_short_keeps_its_figures(tuned):
+    trial = tuned(most_runs=5).trials[0]
+    assert (trial.outcome, trial.runs) == ("skipped", 2)
+    assert trial.measured_s == pytest.approx(4, rel=0.05)
+
+
 def unsteady(wall_s):
     """Runs that scatter by up to a half."""
     return ({"wall_s": wall_s * factor} for factor in itertools.cycle((0.5, 1.5, 0.7, 1.3)))

@@ -30,6 +30,7 @@ from .trial import BestSoFar, TrialRun
 from .variant import OutOfTime, TuningContext, Variant
 
 _SMALLEST_ENCLAVE_BYTES = 16 * MIB  # Gramine itself needs half of this.
+_OUT_OF_TIME = "the time budget ran out"
 
 
 class Search:
@@ -81,7 +82,7 @@ class Search:
                     self._plan_trials(None)
             self._result.complete = True
         except OutOfTime:
-            self._skip_the_rest("the time budget ran out")
+            self._skip_the_rest(_OUT_OF_TIME)
         except KeyboardInterrupt:
             self._skip_the_rest("interrupted")
             raise
@@ -221,7 +222,17 @@ class Search:
         challenger = Variant(self._context, self._best.variant.changes | candidate.changes)
         trial = candidate.as_trial(outcome="rejected", reason=tuning.INCONCLUSIVE)
         trial_run = TrialRun(trial, challenger=challenger, best=self._best, context=self._context)
-        comparison = trial_run.run()
+        try:
+            trial_run.run()
+        except OutOfTime:
+            trial.outcome = "skipped"
+            trial.reason = _OUT_OF_TIME
+            self._note_gain(
+                trial, trial_run.comparison
+            )  # What was measured is still worth showing.
+            self._add_trial(trial)
+            raise
+        comparison = trial_run.comparison
         if trial_run.challenger_failed:
             return trial
         trial.inconclusive = trial.reason == tuning.INCONCLUSIVE

@@ -71,11 +71,14 @@ class TrialRun:
         self.challenger_failed = False
         self.is_rescue = False  # The challenger works, and the best manifest does not.
 
-    def run(self) -> TimeComparison:
-        """Returns the challenger's times against those of the best manifest."""
+    def run(self) -> None:
         arms = [self._challenger_arm, self._best_arm]
         self._experiment.schedule_rounds(arms, rounds=tuning.MOST_ROUNDS)
         self._experiment.run(is_settled=self._is_decided)
+
+    @property
+    def comparison(self) -> TimeComparison:
+        """The challenger's times so far, against those of the best manifest."""
         return self._experiment.compare(before=self._best_arm, after=self._challenger_arm)
 
     def _measure_challenger(self) -> Measurement:
