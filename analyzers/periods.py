@@ -235,9 +235,12 @@ class Period:
         # Nothing says when the unexplained overhead arose. It is taken to follow the CPU time, and
         # the range allows for none of it and for all of it.
         likely_s = float(self._run.explained_s[self._index])
-        likely_s += unexplained_s * self._share(self._run.progress.of_cpu_time)
         if unexplained_s >= 0:
+            likely_s += unexplained_s * self._share(self._run.progress.of_cpu_time)
             likely_s = max(likely_s, explained.value)
+        elif likely_s:
+            # The causes exceed the overhead, so each period falls short in proportion to its own.
+            likely_s += unexplained_s * likely_s / float(self._run.explained_s.sum())
         lowest_s = explained.low + min(unexplained_s, 0)
         highest_s = explained.high + max(unexplained_s, 0)
         return Estimate.spanning(likely_s, lowest_s, highest_s).clipped(high=self.wall_s)

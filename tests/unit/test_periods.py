@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from sgxprof.analyzers import explanation, weights
 from sgxprof.analyzers.runtimes.aligned_timeline import AlignedTimeline
@@ -12,6 +13,7 @@ from sgxprof.analyzers.views import TITLES
 from sgxprof.core import Recording, SgxprofError
 from sgxprof.core.notes import failed_run
 from sgxprof.core.timeline import TimeRange
+from sgxprof.tools import reports
 
 from ..builders import saved, small_writes
 from ..goldens import FORMAT_1, FORMAT_2
@@ -237,3 +239,26 @@ def test_a_failure_is_one_warning_however_it_was_stored(stored_as, hint):
     sentence = f"The program exited with status 3, so this is a failed run. {hint}".strip()
     assert warnings.of_kind("failure") == [sentence]
     assert sum("failed run" in text for text in warnings) == 1
+
+
+def test_where_the_causes_exceed_the_overhead_no_range_has_more_than_the_run():
+    recording = Recording.load(ROOT / SCORING)
+    for run in recording.runs_as("native"):
+        run.wall_s += 3
+    whole = explanation.build(recording)
+    assert whole.unexplained_s < -2
+    for phase in whole.phases:
+        time_range = TimeRange(phase.start_s, phase.end_s)
+        assert (
+            0 <= explanation.build(recording, time_range=time_range).overhead_s <= whole.overhead_s
+        )
+
+
+def test_a_range_of_pure_overhead_does_not_ask_for_a_native_command():
+    result = explanation.build(load(SCORING), time_range=TimeRange(0, 0.2))
+    result = replace(
+        result, wall_s=replace(result.wall_s, native=0.0), overhead_s=result.wall_s.sgx
+    )
+    assert "all of which is overhead" in " ".join(
+        reports.render("text", result, False).decode().split()
+    )

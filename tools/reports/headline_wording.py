@@ -95,6 +95,8 @@ def _slowdown(result: Explanation, sgx_s: float) -> str:
         return ". The slowdown is unknown, since the load may run for a fixed time."
     native_s = result.wall_s.native
     overhead_s = result.overhead_s
+    if native_s == 0 and overhead_s is not None:  # as for a range that holds only the start-up
+        return ", all of which is overhead"
     if not native_s or overhead_s is None:
         if is_imported:
             return ". The native time is unknown: import again with --native-seconds."
