@@ -242,16 +242,16 @@ def test_a_failure_is_one_warning_however_it_was_stored(stored_as, hint):
 
 
 def test_where_the_causes_exceed_the_overhead_no_range_has_more_than_the_run():
-    recording = Recording.load(ROOT / SCORING)
+    recording = Recording.load(ROOT / "tests/formats/2/probe_python")
+    slowest_s = max(run.wall_s for run in recording.runs_as("timed"))
     for run in recording.runs_as("native"):
-        run.wall_s += 3
+        run.wall_s = 0.95 * slowest_s
     whole = explanation.build(recording)
-    assert whole.unexplained_s < -2
-    for phase in whole.phases:
-        time_range = TimeRange(phase.start_s, phase.end_s)
-        assert (
-            0 <= explanation.build(recording, time_range=time_range).overhead_s <= whole.overhead_s
-        )
+    assert whole.unexplained_s < 0
+    for end_s in np.linspace(0, whole.phases[-1].end_s, 6)[1:-1]:
+        for time_range in (TimeRange(0, end_s), TimeRange(end_s, whole.phases[-1].end_s)):
+            part = explanation.build(recording, time_range=time_range)
+            assert 0 <= part.overhead_s <= whole.overhead_s
 
 
 def test_a_range_of_pure_overhead_does_not_ask_for_a_native_command():
