@@ -59,12 +59,12 @@ static void *drain(void *unused) {
     return unused;
 }
 int main(void) {
-    struct epoll_event event = {EPOLLIN};
+    struct epoll_event event = {.events = EPOLLIN};
     pthread_t reader;
     int set = epoll_create1(0);
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
     epoll_ctl(set, EPOLL_CTL_ADD, ends[0], &event);
-    int sleeping = usleep(50000), polling = poll(&(struct pollfd){ends[0], POLLIN}, 1, 50);
+    int sleeping = usleep(50000), polling = poll(&(struct pollfd){ends[0], POLLIN, 0}, 1, 50);
     printf("waits %d %d %d\\n", sleeping, polling, epoll_wait(set, &event, 1, 50));
     fflush(stdout);
     fprintf(stdout, "\\nwritten %zd\\n", write(1, data, sizeof data));
@@ -87,7 +87,7 @@ ALARMS = """#include <signal.h>
 #include <sys/time.h>
 #include <unistd.h>
 static volatile int signals;
-static void on_alarm(int signal) { signals++; }
+static void on_alarm(int signal) { signals += signal == SIGALRM; }
 int main(void) {
     signal(SIGALRM, on_alarm);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, 0);

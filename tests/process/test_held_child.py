@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -68,12 +69,14 @@ def stop_until_it_ends(pid):
             unwinder.stop_thread(pid, pid)
             unwinder.resume_thread()
             stops += 1
+            Path("stopped").touch()
     return stops
 
 
 def test_neither_a_stop_nor_the_status_goes_to_the_wrong_waiter():
     stops = []
-    command = ["sh", "-c", "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; exit 7"]
+    works = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done"
+    command = ["sh", "-c", f"until [ -e stopped ]; do :; done; {works}; exit 7"]
     with Workspace() as workspace, ProcessTree(workspace, command, stdio=(None,) * 3) as process:
         stopper = threading.Thread(
             target=lambda: stops.append(stop_until_it_ends(process.pid)), daemon=True

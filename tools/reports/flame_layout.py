@@ -35,7 +35,7 @@ class Box:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class FlameLayout:
     """The boxes, widest first, so that each comes after its caller."""
 
     boxes: list[Box]
@@ -58,7 +58,7 @@ class Layout:
 
 def lay_out(
     graph: Graph, names: list[str], *, max_boxes: int, frame_bytes: Callable[[int], int]
-) -> Layout:
+) -> FlameLayout:
     """Returns the widest boxes of the graph, with the callees of each sorted by their `names`.
 
     `frame_bytes` says how much room a frame's description takes in the file.
@@ -99,4 +99,4 @@ def lay_out(
             )
             heapq.heappush(queue, (-width, next(tie_breaker), callee, callee_paths))
             start += width
-    return Layout(boxes=boxes, is_pruned=bool(queue))
+    return FlameLayout(boxes=boxes, is_pruned=bool(queue))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ...analyzers.views import Graph
 from ...core.stacks import Frame, short_name
 from ...core.units import printable
-from .flame_layout import ROOT_FRAME, Box, Layout, lay_out
+from .flame_layout import ROOT_FRAME, Box, FlameLayout, lay_out
 from .folded import frame_label
 from .guide import definitions
 from .templating import load_template, script_json
@@ -220,7 +220,7 @@ def _short_number(value: float) -> float:
 
 
 def _script_data(
-    graph: Graph, layout: Layout, frames: dict[int, _FrameDescription]
+    graph: Graph, layout: FlameLayout, frames: dict[int, _FrameDescription]
 ) -> dict[str, object]:
     """Returns the graph in the form that templates/flame.js reads."""
     positions = {frame: position for position, frame in enumerate(frames)}
@@ -245,7 +245,7 @@ def _script_data(
     return data
 
 
-def _own_weights_by_slice(graph: Graph, layout: Layout) -> list[list[float]]:
+def _own_weights_by_slice(graph: Graph, layout: FlameLayout) -> list[list[float]]:
     """Returns for each slice of time the weight of the paths that end in each box.
 
     A slice is a flat list in which a box's position and its weight alternate. From these the script
