@@ -15,7 +15,12 @@ def test_the_peak_does_not_grow_with_memory_that_was_given_back(release):
     folder = release.example(
         "churns_memory",
         source=(PROGRAMS / "churns_memory.c").read_text(),
-        changes={"sgx.debug": True, "sgx.enclave_size": "1G"},
+        # Placed at random, the program and its heaps can leave no gap for the last, large block.
+        changes={
+            "sgx.debug": True,
+            "sgx.enclave_size": "1G",
+            "loader.insecure__disable_aslr": True,
+        },
     )
     done = release.record(folder, "--once", "--", "gramine-sgx", "churns_memory")
     mapped_bytes = int(done.stdout)
