@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -104,16 +105,17 @@ class _Side:
         found = total(
             budget.wall(charge) for charge in budget.charges if charge.account.cause == name
         )
-        if name == memory_encryption.ID and found.value and not self.is_surely_charged(name):
+        if name == memory_encryption.ID and found.value and not self.has_sure_memory_encryption:
             return Estimate(low=0, value=0, high=found.high) * self._scale
         if self.is_modelled and self.seen.program.threads == 1:
             found = Estimate.exact(found.value)  # a model's error is the same on both sides
         return found * self._scale
 
-    def is_surely_charged(self, name: str) -> bool:
-        """A cause that is only a remainder can be made of nothing but the error in the unit costs."""
+    @cached_property
+    def has_sure_memory_encryption(self) -> bool:
+        """That cause is only a remainder, and can be nothing but the error in the unit costs."""
         budget = price(self._recording, self._costs_with_ranges).budget
-        return any(charge.account.cause == name for charge in budget.charges)
+        return any(charge.account.cause == memory_encryption.ID for charge in budget.charges)
 
 
 def _shared_costs(before: Recording, after: Recording, costs: Costs) -> Costs:
@@ -163,7 +165,7 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
         cause.id
         for side in (old, new)
         for cause in side.result.causes
-        if cause.id != memory_encryption.ID or side.is_surely_charged(cause.id)
+        if cause.id != memory_encryption.ID or side.has_sure_memory_encryption
     }
     result.causes = sorted(
         (cause for cause in causes if cause.name in listed or cause.verdict in CHANGED),
