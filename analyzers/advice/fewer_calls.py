@@ -122,9 +122,11 @@ def _combine(changes: list[Advice], location: str) -> Advice | None:
     if len(notable) < 2 or any(change.id in ("pipeline", "keep_alive") for change in notable):
         return None
     largest, *others = notable
+    # The first sentence names the place in the code, so the others need not repeat it.
+    other_sentences = [change.text.replace(location, "") for change in others]
     return replace(
         largest,
-        text=" ".join([largest.text, *(change.text.replace(location, "") for change in others)]),
+        text=" ".join([largest.text, *other_sentences]),
         saving_s=sum(change.saving_s or 0 for change in notable),
         evidence="; ".join(change.evidence for change in notable),
         price=next((change.price for change in notable if change.price), ""),

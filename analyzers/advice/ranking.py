@@ -56,4 +56,5 @@ def rank(
     first_secure = next((advice for advice in kept if not advice.insecure), None)
     if first_secure is None:
         return []
-    return [first_secure, *(advice for advice in kept if advice is not first_secure)]
+    others = [advice for advice in kept if advice is not first_secure]
+    return [first_secure, *others]

@@ -15,6 +15,7 @@ from ...core.stacks import GRAMINE_OWNERS, Frame
 from ..budget import culprits, support
 from ..observations.observed import Observations
 from ..observations.samples import Samples
+from ..observations.uses import by_count
 from .result import GrownStack
 
 _MOST_STACKS = 5
@@ -29,8 +30,8 @@ Weighted = Iterable[tuple[Samples, float]]
 
 
 def _ocalls(seen: Observations) -> Weighted:
-    modelled = (row for use in seen.findings.uses if use.cost == "ocall" for row in use.rows)
-    return [*modelled, *((row, row.count) for row in seen.stacks.calls)]
+    modelled = [row for use in seen.findings.uses if use.cost == "ocall" for row in use.rows]
+    return [*modelled, *by_count(seen.stacks.calls)]
 
 
 def _culprit(row: Samples) -> Frame:
@@ -95,11 +96,15 @@ def _is_sure(
 
 def grown(before: Observations, after: Observations, scale: float) -> list[GrownStack]:
     """`scale` brings the counts of `after` to the amount of work that `before` did."""
-    then, now = ([(row, float(row.count)) for row in side.stacks.time] for side in (before, after))
-    calling = _grown(
-        "ocalls", _RowsByFunction(_ocalls(before), 1), _RowsByFunction(_ocalls(after), scale)
+    more_ocalls = _grown(
+        "ocalls",
+        _RowsByFunction(_ocalls(before), scale=1),
+        _RowsByFunction(_ocalls(after), scale=scale),
     )
-    return [
-        *(grown_stack for grown_stack in calling if _is_sure(grown_stack, before, after, scale)),
-        *_grown("time", _RowsByFunction(then, 1), _RowsByFunction(now, scale)),
-    ]
+    surely_more_ocalls = [stack for stack in more_ocalls if _is_sure(stack, before, after, scale)]
+    more_time = _grown(
+        "time",
+        _RowsByFunction(by_count(before.stacks.time), scale=1),
+        _RowsByFunction(by_count(after.stacks.time), scale=scale),
+    )
+    return [*surely_more_ocalls, *more_time]
