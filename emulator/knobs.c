@@ -40,6 +40,7 @@ void knobs_init(void)
         .first_touch = number("SOFTSGX_FIRST_TOUCH", 0, 1),
         .trap_cpuid = number("SOFTSGX_TRAP_CPUID", 1, 1),
         .trap_rdtsc = number("SOFTSGX_TRAP_RDTSC", 0, 1),
+        .ssbd = number("SOFTSGX_SSBD", 1, 1),
         .ledger = ledger && *ledger ? ledger : NULL,
     };
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <x86intrin.h>
 
 #include "ioctls.h"
@@ -144,6 +145,16 @@ static void patch(const struct elf *elf)
     sys(mprotect, first_page, span, PROT_READ | PROT_EXEC);
 }
 
+/*
+ * A CPU in enclave mode never lets a load overtake a store whose address is unknown. Switching that
+ * at every entry and exit would cost two system calls, so the loader's own code runs so too. A
+ * kernel refuses if it has settled the matter for all processes, and the enclave then runs as they do.
+ */
+static void disable_store_bypass(void)
+{
+    sys(prctl, PR_SET_SPECULATION_CTRL, PR_SPEC_STORE_BYPASS, PR_SPEC_DISABLE);
+}
+
 /* Checked first so that other programs see no system call from us. */
 static bool has_loader_arguments(int argc, char **argv)
 {
@@ -158,6 +169,8 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
         return;
     if (elf_symbol(&elf, "sgx_ecall")) {
         knobs_init();
+        if (knobs.ssbd)
+            disable_store_bypass();
         signals_init();
         ledger_init();
         uint64_t start = __rdtsc();

@@ -39,7 +39,7 @@ void unlock(bool *flag);
 
 extern struct knobs {
     uint64_t round_trip_ns, aex_ns, trap_ns, page_add_ns, epc_fault_ns, word_read_ns;
-    uint64_t timer_hz, epc_mib, first_touch, trap_cpuid, trap_rdtsc;
+    uint64_t timer_hz, epc_mib, first_touch, trap_cpuid, trap_rdtsc, ssbd;
     const char *ledger;
 } knobs;
 

@@ -126,7 +126,8 @@ class Rig:
         return folder
 
     def environment(self, knobs=None, emulated=True):
-        found = self.env | {f"SOFTSGX_{name}": str(value) for name, value in (knobs or {}).items()}
+        knobs = {"SSBD": 1} | (knobs or {})  # Another emulator may not have this as its default.
+        found = self.env | {f"SOFTSGX_{name}": str(value) for name, value in knobs.items()}
         if emulated:
             emulator.preload(found, emulator_library())
         return found

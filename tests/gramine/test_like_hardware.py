@@ -183,3 +183,31 @@ def test_reads_from_outside_follow_the_drivers_rules(release, changes, expected)
     if found[1] != EIO:
         found[1][1] = 0  # whatever the unmapped page last held
     assert found == expected
+
+
+WAITS_FOR_INPUT = """
+#include <unistd.h>
+int main(void) { char byte; return write(1, "ready\\n", 6) != 6 || read(0, &byte, 1) < 0; }
+"""
+
+
+@pytest.mark.optional
+@pytest.mark.skipif(
+    "thread vulnerable" not in Path("/proc/self/status").read_text(),
+    reason="this kernel leaves a process no choice about store bypass",
+)
+@pytest.mark.parametrize(("setting", "state"), [("", "mitigated"), ("0", "vulnerable")])
+def test_store_bypass_is_disabled_unless_a_setting_says_otherwise(release, setting, state):
+    folder = release.example("waits_for_input", source=WAITS_FOR_INPUT)
+    with subprocess.Popen(
+        ["gramine-sgx", "waits_for_input"],
+        cwd=folder,
+        env=release.environment({"SSBD": setting}),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as enclave:
+        assert enclave.stdout.readline() == b"ready\n"
+        threads = Path(f"/proc/{enclave.pid}/task").glob("*/status")
+        statuses = [path.read_text() for path in threads]
+    assert statuses
+    assert all(f"Speculation_Store_Bypass:\tthread {state}" in status for status in statuses)
