@@ -16,7 +16,7 @@ from ..core.statistics import Estimate, total
 from ..core.units import format_time
 from .budget import culprits, files
 from .budget.stages import Budget
-from .causes import startup
+from .causes import startup, teardown
 from .observations.uses import Charge, Weighted
 from .result import Cause
 
@@ -105,6 +105,9 @@ def is_worth_listing(
         return True
     # A handful of samples is no finding, however long each is taken to be.
     if seconds < _SHORTEST_S and all(timed.charge.sampled for timed in charges):
+        return False
+    # Every process takes a few milliseconds to end.
+    if seconds < _SHORTEST_S and charges[0].charge.account.cause == teardown.ID:
         return False
     # The cause takes longest if as few threads share it as the evidence allows.
     return seconds * parallelism.value / parallelism.low >= smallest_s

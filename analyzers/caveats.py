@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..core import notes
+from ..core import machine_checks, notes
 from ..core.facts import Facts
 from ..core.statistics import Estimate
 from ..core.timeline import TimeRange
@@ -66,6 +66,7 @@ def find(
     yield from _failed(tally.checks)
     yield from _about_the_budget(priced, whole, is_at_work=is_at_work)
     yield from map(_plain, _about_noise(priced, whole.overhead))
+    yield from map(_plain, _about_the_machine(priced))
     yield from map(_plain, model.remarks())
     yield from map(_plain, _about_the_stacks(model, whole.causes))
     yield from map(_plain, _about_skipped_passes(model.facts))
@@ -148,6 +149,19 @@ def _about_noise(priced: PricedRecording, overhead: Estimate | None) -> Iterator
         if evidence.can_be_repeated(facts):
             remedy += f", or --repeat {next_step.more_repeats(facts)}"
         yield f"The times vary too much for a firm budget. {remedy}."
+
+
+def _about_the_machine(priced: PricedRecording) -> Iterator[str]:
+    """Yield the machine's settings that may have slowed the enclave. A forecast is for another."""
+    facts = priced.model.facts
+    if priced.model.is_forecast or not facts.machine.cpu_setup:
+        return
+    program = priced.observations.program
+    workers = priced.observations.enclave.exitless_workers
+    has_threads = (program.threads or 1) + program.children + workers > 1
+    checks = machine_checks.check(facts.machine, facts.command, has_threads=has_threads)
+    if findings := [check.finding for check in checks if not check.ok]:
+        yield f"On the recorded machine {'; '.join(findings)}. `sgxprof doctor` says what to change."
 
 
 def _about_the_stacks(model: RuntimeModel, causes: list[Cause]) -> Iterator[str]:

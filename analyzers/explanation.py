@@ -226,6 +226,7 @@ def explain(
         waits=waited,
         concurrency=concurrency,
         verdict=final_verdict,
+        cpu_counters=None if time_range else tables.cpu_counters(model),
     )
 
 

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ..core.costs import Basis
-from ..core.facts import Gramine, Machine
+from ..core.facts import Gramine, HardwareCounts, Machine
 
 Runtime = Literal["gramine", "sgx-sdk", "occlum", "other"]
 Stage = Literal["startup", "work", "shutdown"]
@@ -140,6 +140,15 @@ class Counts(Struct, frozen=True, kw_only=True):
     switchless: int | None = None
     # Switchless calls that found no free worker, and crossed the boundary after all.
     fallbacks: int | None = None
+
+
+class CpuCounters(Struct, frozen=True, kw_only=True):
+    """The mean counts of the CPU's own counters in a run, natively and under SGX."""
+
+    native: HardwareCounts | None
+    sgx: HardwareCounts | None
+    # If this is false, the counters stopped inside the enclave, and `sgx` has only the host's work.
+    counted_inside: bool
 
 
 class OcallKind(Struct, frozen=True, kw_only=True):
@@ -436,6 +445,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     waits: list[Wait] = []
     concurrency: Concurrency | None = None
     verdict: Verdict | None = None
+    cpu_counters: CpuCounters | None = None
 
 
 class Lint(Struct, kw_only=True):

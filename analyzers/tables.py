@@ -8,7 +8,7 @@ import of pandas.
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from ..core.facts import EvidenceKind, Role, Run
+from ..core.facts import EvidenceKind, HardwareCounts, Role, Run
 from ..core.recording import Recording
 from ..core.stacks import STANDARD, Profile, Stack
 from ..core.statistics import Estimate, average
@@ -18,7 +18,7 @@ from .observations.observed import sum_of
 from .observations.processes import in_start_order, pair
 from .observations.runs import mean_of, settled, values
 from .priced import PricedRecording
-from .result import File, Hotspot, Interval, OcallKind, ProcessRow, Served
+from .result import CpuCounters, File, Hotspot, Interval, OcallKind, ProcessRow, Served
 from .runtimes.model import RuntimeModel
 from .runtimes.span import Span, mean_requests
 
@@ -58,6 +58,23 @@ def per_request(priced: PricedRecording, overhead: Estimate | None) -> dict[str,
         if time:
             figures[name] = time.value * _MICROSECONDS / requests
     return figures
+
+
+def _mean_hardware_counts(runs: list[Run]) -> HardwareCounts | None:
+    means = {}
+    for name in HardwareCounts.__struct_fields__:
+        if counts := [count for run in runs if (count := getattr(run.hardware, name, None))]:
+            means[name] = round(average(counts))
+    return HardwareCounts(**means) if means else None
+
+
+def cpu_counters(model: RuntimeModel) -> CpuCounters | None:
+    """Return what the CPU's own counters counted, or None if no run had any."""
+    native = _mean_hardware_counts(model.native_runs)
+    sgx = _mean_hardware_counts(model.sgx_runs)
+    if not native and not sgx:
+        return None
+    return CpuCounters(native=native, sgx=sgx, counted_inside=model.counts_hardware_inside)
 
 
 def ocalls_by_kind(counts: Mapping[str, int]) -> list[OcallKind]:

@@ -47,6 +47,14 @@ Stop = Literal["timeout", "disk", "interrupted", "killed"]
 Build = Literal["debug", "release"]
 
 
+class CpuSetup(Struct, kw_only=True, omit_defaults=True):
+    """How those of a machine's CPUs are set up on which sgxprof may run programs."""
+
+    hyper_threading: bool | None = None  # Some of them share a core with another CPU.
+    governors: list[str] = []  # The kernel's rules for their clock frequency, if it controls that.
+    allowed_nodes: int | None = None  # The number of NUMA nodes that they belong to.
+
+
 class Machine(Struct, kw_only=True, omit_defaults=True):
     """The machine on which a recording or a calibration was made."""
 
@@ -61,6 +69,7 @@ class Machine(Struct, kw_only=True, omit_defaults=True):
     sgx_device: str | None = None
     epc_bytes: int | None = None
     ram_bytes: int | None = None
+    cpu_setup: CpuSetup | None = None
 
 
 class Gramine(Struct, kw_only=True, omit_defaults=True):
@@ -121,6 +130,23 @@ class Contention(Struct, kw_only=True):
     throttled_s: float  # A cgroup's CPU quota held the program back.
 
 
+class Teardown(Struct, kw_only=True):
+    """The time from each enclave's last OCALL until its process had ended."""
+
+    waited_s: float  # The command could not end, or go on, for this long.
+    overlapped_s: float  # This much more passed beside other enclaves' work, or after the command.
+    cpu_before_s: float  # The enclaves' processes had used this much CPU time until then.
+
+
+class HardwareCounts(Struct, kw_only=True, omit_defaults=True):
+    """What the CPU's own counters counted in all of a run's processes."""
+
+    cycles: int | None = None
+    instructions: int | None = None
+    cache_misses: int | None = None  # These are misses of the last-level cache.
+    tlb_misses: int | None = None  # These are loads that missed the TLB for data.
+
+
 class Run(Struct, kw_only=True, omit_defaults=True):
     """The measurements of one execution of the program."""
 
@@ -157,6 +183,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     # The state of the threads when the run was stopped, or when sgxprof stopped observing it.
     ending: Ending | None = None
     heap_bytes: int | None = None  # The most memory that a JVM had committed for its objects.
+    teardown: Teardown | None = None
+    hardware: HardwareCounts | None = None
 
 
 class Source(Struct, kw_only=True, frozen=True):

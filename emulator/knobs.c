@@ -33,6 +33,7 @@ void knobs_init(void)
         .aex_ns = number("SOFTSGX_AEX_NS", 0, SECOND),
         .trap_ns = number("SOFTSGX_TRAP_NS", 0, SECOND),
         .page_add_ns = number("SOFTSGX_PAGE_ADD_NS", 0, SECOND),
+        .page_remove_ns = number("SOFTSGX_PAGE_REMOVE_NS", 0, SECOND),
         .epc_fault_ns = number("SOFTSGX_EPC_FAULT_NS", 0, SECOND),
         .word_read_ns = number("SOFTSGX_WORD_READ_NS", 0, SECOND),
         .timer_hz = number("SOFTSGX_TIMER_HZ", 250, 1000),

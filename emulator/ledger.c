@@ -14,7 +14,7 @@
 static const char *const cause_names[CAUSES] = {
     "build",      "ocall",      "timer",      "async_signal", "trap_syscall",
     "trap_cpuid", "trap_rdtsc", "trap_other", "first_touch",  "epc_fault",
-    "edmm_add",   "edmm_other", "overhead",
+    "edmm_add",   "edmm_other", "teardown",   "overhead",
 };
 
 static struct {

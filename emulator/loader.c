@@ -69,7 +69,10 @@ static long syscall_hook(long nr, long a, long b, long c, long d, long e, long f
             signals_thread_start();
         break;
     case SYS_execve: return environment_execve((const char *)a, (char **)b, (char **)c);
-    case SYS_exit_group: ledger_write(); break;
+    case SYS_exit_group:
+        memory_tear_down();
+        ledger_write();
+        break;
     }
     return raw_syscall(nr, a, b, c, d, e, f);
 }

@@ -12,7 +12,7 @@
 static bool busy;
 static bool paging;
 static uint16_t *states;
-static size_t first_page, page_count, pinned_count, pageable_count;
+static size_t first_page, page_count, valid_count, pinned_count, pageable_count;
 
 /* Resident pageable pages, oldest first. An entry goes stale when its page is pinned or removed. */
 static uint32_t *queue;
@@ -32,6 +32,7 @@ static bool is_pageable(unsigned state)
 static void set_state(size_t page, unsigned state)
 {
     unsigned old = states[page];
+    valid_count += !!(state & PAGE_VALID) - !!(old & PAGE_VALID);
     pinned_count += !!(state & PAGE_PINNED) - !!(old & PAGE_PINNED);
     pageable_count += is_pageable(state) - is_pageable(old);
     states[page] = (state & ~PAGE_QUEUED) | (old & PAGE_QUEUED);
@@ -181,6 +182,14 @@ void memory_remove(uint64_t address, size_t size)
 {
     update(address, size, 0, 0);
     sys(madvise, address, size, MADV_DONTNEED);
+}
+
+/* As the process ends, the driver removes each page that the enclave still has. */
+void memory_tear_down(void)
+{
+    size_t pages = __atomic_exchange_n(&valid_count, 0, __ATOMIC_RELAXED);
+    ledger_count(TEARDOWN, pages);
+    ledger_wait(TEARDOWN, pages * knobs.page_remove_ns);
 }
 
 /* EACCEPT of a new page. Returns whether it had to be added first, which takes a page fault. */

@@ -38,7 +38,7 @@ void unlock(bool *flag);
 /* knobs.c */
 
 extern struct knobs {
-    uint64_t round_trip_ns, aex_ns, trap_ns, page_add_ns, epc_fault_ns, word_read_ns;
+    uint64_t round_trip_ns, aex_ns, trap_ns, page_add_ns, page_remove_ns, epc_fault_ns, word_read_ns;
     uint64_t timer_hz, epc_mib, first_touch, trap_cpuid, trap_rdtsc, ssbd;
     const char *ledger;
 } knobs;
@@ -60,6 +60,7 @@ enum cause {
     EPC_FAULT,
     EDMM_ADD,
     EDMM_OTHER,
+    TEARDOWN,
     OVERHEAD,
     CAUSES
 };
@@ -115,6 +116,7 @@ void memory_describe(void);
 void memory_pin(uint64_t address, size_t size);
 void memory_change_perms(uint64_t address, size_t size, unsigned keep, unsigned add);
 void memory_remove(uint64_t address, size_t size);
+void memory_tear_down(void);
 bool memory_accept(uint64_t address);
 enum fault memory_fault(uint64_t address, unsigned error);
 void memory_replace_byte(uint64_t address, uint8_t expected, uint8_t replacement);

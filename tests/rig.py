@@ -125,9 +125,19 @@ class Rig:
         signing.sign_copy(manifest, folder / name, Install.at(self.prefix / "bin/gramine-sgx"))
         return folder
 
+    @functools.cached_property
+    def _planting_library(self):
+        """What acts on the knobs that begin with PLANT_, under any emulator."""
+        library, source = self.folder / "libplants.so", ROOT / "tests/programs/plants.c"
+        flags = ["-O1", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, "-pthread", "-o", library, source, "-lrt"], check=True)
+        return library
+
     def environment(self, knobs=None, emulated=True):
         knobs = {"SSBD": 1} | (knobs or {})  # Another emulator may not have this as its default.
         found = self.env | {f"SOFTSGX_{name}": str(value) for name, value in knobs.items()}
+        if plants := {name: str(knobs[name]) for name in knobs or {} if name.startswith("PLANT_")}:
+            found |= plants | {"LD_PRELOAD": str(self._planting_library)}
         if emulated:
             emulator.preload(found, emulator_library())
         return found

@@ -6,7 +6,7 @@ Each function is a rule, which yields advice only if its cause has cost time.
 from collections.abc import Iterator
 
 from ...core.units import format_size
-from ..causes import emulation, epc_paging, memory_encryption
+from ..causes import edmm, emulation, epc_paging, interrupts, memory_encryption
 from ..result import Advice
 from .context import AdviceContext
 
@@ -41,6 +41,24 @@ def memory_locality(context: AdviceContext) -> Iterator[Advice]:
             saving_s=seconds,
             evidence=context.evidence(memory_encryption.ID),
         )
+
+
+def fewer_interrupts(context: AdviceContext) -> Iterator[Advice]:
+    """Advises keeping interrupts away, if many come from devices or from other cores (IPIs)."""
+    seconds = context.seconds(interrupts.OTHERS)
+    # Evicting and removing pages interrupts the enclave's other threads. Those have their own cure.
+    if not seconds or context.seconds(epc_paging.ID, edmm.ID) > seconds:
+        return
+    yield Advice(
+        id="fewer_interrupts",
+        cause="interrupts",
+        text="Keep interrupts off the enclave's cores. See which rows of /proc/interrupts grow. "
+        "Move a device's to other cores in /proc/irq/N/smp_affinity_list, and pin the enclave with "
+        "taskset. TLB and RES come from the program's own munmaps and wake-ups, and LOC from timers.",
+        saving_s=seconds,
+        evidence=context.evidence(interrupts.OTHERS),
+        price="a core is set aside for the devices, and irqbalance must leave them there.",
+    )
 
 
 def cpuid(context: AdviceContext) -> Iterator[Advice]:

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ..causes import startup
+from ..causes import startup, teardown
 from ..result import Advice
 from .context import AdviceContext
 
 # A saving must reach all three of these, or it would be lost in what two runs differ by anyway.
-# The first is a share of the run without its start-up, so that a long start-up does not hide a
+# The first is a share of the run without its start-up and teardown, so that those do not hide a
 # saving in the work itself. The second is the share of the run from which a report lists a cause.
 _MIN_SHARE_OF_WORK = 0.05
 _MIN_SHARE_OF_RUN = 0.02
@@ -23,8 +23,8 @@ def _saves_enough(advice: Advice, context: AdviceContext, wall_s: float | None) 
     # Time that was lost to a busy machine is not the program's.
     run_s = (wall_s or 0) * context.observations.runs.undisturbed_share
     work_s = run_s
-    if advice.cause != startup.ID:
-        work_s -= context.seconds(startup.ID)
+    if advice.cause not in (startup.ID, teardown.ID):
+        work_s -= context.seconds(startup.ID, teardown.ID)
     least_s = max(_MIN_SHARE_OF_WORK * work_s, _MIN_SHARE_OF_RUN * run_s, _MIN_SAVING_S)
     return advice.saving_s >= least_s
 

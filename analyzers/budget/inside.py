@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from ...core.statistics import ZERO, Estimate, share, total
 from ...core.units import counted
+from ..causes import interrupts
 from ..observations.observed import Observations
 from ..observations.runs import mean_of
 from ..observations.samples import Samples
@@ -65,7 +66,7 @@ def unpriced_samples(charges: list[Charge], observations: Observations, claims: 
         if not samples:
             continue
         priced_s = charge.cpu.value
-        if not rows[0].stack.by_trap:
+        if not rows[0].stack.by_trap and charge.account != interrupts.OTHERS:
             priced_s *= fault_share
         share_left = max(1 - priced_s / observations.stacks.period_s / samples, 0)
         for row in rows:

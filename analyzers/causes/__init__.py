@@ -16,6 +16,7 @@ from . import (
     malloc_arena,
     memory_encryption,
     startup,
+    teardown,
     transitions,
 )
 from .cause import CauseDefinition
@@ -25,6 +26,7 @@ CAUSES: tuple[CauseDefinition, ...] = (
     debug_build.CAUSE,
     fork.CAUSE,
     startup.CAUSE,
+    teardown.CAUSE,
     malloc_arena.CAUSE,
     edmm.CAUSE,
     emulation.CAUSE,

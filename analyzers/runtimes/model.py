@@ -28,7 +28,7 @@ from ...core.units import format_time
 from ..advice import fewer_calls, hardware
 from ..advice.context import AdviceContext
 from ..budget import culprits
-from ..causes import CAUSES, startup, transitions
+from ..causes import CAUSES, startup, teardown, transitions
 from ..observations import busy, evidence, measured_costs, same_work, samples
 from ..observations.observed import (
     CpuUse,
@@ -175,6 +175,11 @@ class RuntimeModel:
     @property
     def machine(self) -> Machine:
         return self.facts.machine
+
+    @property
+    def counts_hardware_inside(self) -> bool:
+        """Whether the CPU's own counters are known to have run on inside the timed enclave."""
+        return False
 
     @cached_property
     def enclave(self) -> EnclaveFacts:
@@ -358,7 +363,7 @@ class RuntimeModel:
             cpu_use=CpuUse(
                 interruptible=mean_of(self.sgx_runs, "cpu_s"),
                 in_host_calls=self.host_cpu,
-                serial_causes=frozenset({startup.ID}),
+                serial_causes=frozenset({startup.ID, teardown.ID}),
             ),
             files=next(files, []),
             findings=ModelFindings(uses=self.uses(), verdicts=self.verdicts(), signs=self.signs()),

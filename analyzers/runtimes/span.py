@@ -4,6 +4,7 @@ That part is called the span. A recording has several runs of one program, and p
 stacks from some of them. The span gives access to both, and makes the runs comparable:
 
 - It takes out the time for which threads were held up while their stacks were read.
+- It makes the CPU time contain just that part of the enclaves' teardown for which the run waited.
 - A load that runs for a fixed time makes fewer requests in a slower run, so each run of a server is
   scaled to the number of requests of the timed runs.
 """
@@ -59,7 +60,7 @@ class Span:
         self._runs: dict[int, Run] = {}
         for index, run in enumerate(recording.facts.runs):
             if index not in without:
-                self._runs[index] = _without_held_time(run)
+                self._runs[index] = _with_awaited_teardown(_without_held_time(run))
                 if self.in_load:
                     self._runs[index] = _scaled(self._runs[index], self.scale(index))
 
@@ -181,6 +182,23 @@ def _without_held_time(run: Run) -> Run:
     )
 
 
+def _with_awaited_teardown(run: Run) -> Run:
+    """Return a run in which the teardown that it waited for is CPU time, and no other teardown is.
+
+    Whether the measured CPU time has the teardown depends on the kernel: newer ones end perf's count
+    before they free a process. Left as it is, it would be taken for waiting, or subtracted twice.
+    """
+    teardown = run.teardown
+    if not teardown or run.cpu_s is None or run.wall_s is None:
+        return run
+    after_last_ocalls_s = max(run.cpu_s - teardown.cpu_before_s, 0)
+    counted_s = min(after_last_ocalls_s, teardown.waited_s + teardown.overlapped_s)
+    busy_s = run.busy_s
+    if busy_s is not None:
+        busy_s = min(busy_s + max(teardown.waited_s - counted_s, 0), max(run.wall_s, busy_s))
+    return replace(run, cpu_s=run.cpu_s - counted_s + teardown.waited_s, busy_s=busy_s)
+
+
 def _scaled(run: Run, factor: float) -> Run:
     """Return a run with the figures that it would have for `factor` times the work."""
 
@@ -189,6 +207,9 @@ def _scaled(run: Run, factor: float) -> Run:
 
     times = {name: seconds * factor for name in _TIMES if (seconds := getattr(run, name))}
     counters = [replace(block, **scaled_counts(block, _COUNTERS)) for block in run.log.counters]
+    hardware = run.hardware
+    if hardware:
+        hardware = replace(hardware, **scaled_counts(hardware, hardware.__struct_fields__))
     syscalls = run.syscalls
     if syscalls:
         syscalls = {name: round(calls * factor) for name, calls in syscalls.items()}
@@ -197,6 +218,7 @@ def _scaled(run: Run, factor: float) -> Run:
         **times,
         **scaled_counts(run, _COUNTS),
         syscalls=syscalls,
+        hardware=hardware,
         log=replace(run.log, counters=counters),
         faults_inside=run.faults_inside * factor if run.faults_inside else None,
         probe=run.probe.scaled(factor) if run.probe else None,

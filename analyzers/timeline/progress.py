@@ -28,6 +28,7 @@ from ..causes import (
     fork,
     interrupts,
     startup,
+    teardown,
     transitions,
 )
 from ..observations.samples import Samples
@@ -180,6 +181,8 @@ class Progress:
         if account.cause == startup.ID:
             built_s = self._timeline.built_s
             return self._of_periods([(built_s, built_s + charge.cpu.value)])
+        if account.cause == teardown.ID:
+            return self._of_periods([(self._end_s - charge.cpu.value, self._end_s)])
         if account.cause in _TRACK_OF_CAUSE:
             return self.of_counters([_TRACK_OF_CAUSE[account.cause]])
         if account == transitions.TIME_QUERIES:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...core.facts import Machine
 from .._native import cpuid
+from . import cpu_setup
 
 # The SGX device has one of these paths, depending on the driver.
 DEVICES = ("/dev/sgx_enclave", "/dev/sgx/enclave", "/dev/isgx")
@@ -83,4 +84,5 @@ def describe(epc_override_bytes: int | None = None) -> Machine:
         sgx_device=next(filter(os.path.exists, DEVICES), None),
         epc_bytes=epc_override_bytes or epc_bytes(),
         ram_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        cpu_setup=cpu_setup.describe(os.sched_getaffinity(0)),
     )

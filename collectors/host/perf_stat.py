@@ -1,4 +1,4 @@
-"""Counts a process tree's CPU time, page faults and context switches with `perf stat`.
+"""Counts a process tree's CPU time, page faults, context switches and more with `perf stat`.
 
 The module also reads perf stat's output in its plain, CSV and JSON formats, whether sgxprof ran
 perf or a user pasted the text, and explains the errors with which perf refuses to work.
@@ -20,6 +20,7 @@ from ...core.facts import Run
 from ..running import numbers
 from ..running.execution import Instrument, RunResult
 from ..running.process import ProcessTree, Workspace, probe
+from . import hardware_counters
 
 _INSTALL = (
     "Install perf 5.9 or later: linux-perf on Debian, linux-tools-$(uname -r) on Ubuntu, or perf "
@@ -84,6 +85,10 @@ _FORMATS = [
 _ELAPSED = re.compile(rf"({numbers.DECIMAL})(?: \+- \S+)?\s+seconds time elapsed")
 _MODIFIERS = re.compile(r":[ukhGHp]+$")
 _SWITCHES = ("context-switches", "cs")
+# These match the percentage of the time for which an event was counted, in the same three formats.
+_RUNNING = re.compile(
+    r'"pcnt-running" ?: ?(\d+[.,]\d+)|[,;\t]\d+[,;\t](\d+[.,]\d\d)(?:[,;\t]|$)|\((\d+[.,]\d+)%\)'
+)
 _TITLE = "Performance counter stats for"
 
 
@@ -93,6 +98,11 @@ class EventCount(NamedTuple):
     event: str
     value: float  # A count, or for a clock the time in seconds.
     time_s: float | None  # The end of the row's interval, or None for the total of a whole run.
+
+
+def _running_share(rest_of_row: str) -> float:
+    match = _RUNNING.search(rest_of_row)
+    return numbers.decimal(match[match.lastindex or 0]) / 100 if match else 1
 
 
 def readings(text: str) -> Iterator[EventCount]:
@@ -113,6 +123,9 @@ def readings(text: str) -> Iterator[EventCount]:
             value = numbers.decimal(match["value"]) if is_json else numbers.count(match["value"])
             if event in ("task-clock", "cpu-clock", "duration_time"):
                 value /= 1e9
+        if hardware_counters.is_of_one_kind_of_core(event):
+            # perf scales each kind's count up to the whole run, so their sum would be too large.
+            value *= _running_share(line[match.end("event") :])
         time_s = numbers.decimal(match["time"]) if match["time"] else None
         yield EventCount(event=event, value=value, time_s=time_s)
 
@@ -146,6 +159,7 @@ def read(text: str, run: Run) -> bool:
             run.by_perf = True
         elif event in _SWITCHES:
             run.context_switches = round(total)
+    run.hardware = hardware_counters.from_totals(totals) or run.hardware
     usual_events = {*_EVENTS.split(","), "cpu-clock", "cycles", "instructions", "faults"}
     return bool(totals.keys() & usual_events or elapsed or _TITLE in text)
 
@@ -185,13 +199,14 @@ class PerfStat(Instrument):
 
     perf is not put in front of the command, so the exit status, the environment and the wall time
     stay untouched. With `windowed`, the program is a server, and only its load is counted.
+    Without `events`, it counts the usual ones, and the CPU's own where the machine has them.
     """
 
     def __init__(
-        self, workspace: Workspace, events: Sequence[str] = (_EVENTS,), windowed: bool = False
+        self, workspace: Workspace, events: Sequence[str] = (), windowed: bool = False
     ) -> None:
         self._workspace = workspace
-        self._events = ",".join(events)
+        self._events = ",".join(events or (_EVENTS, *hardware_counters.events()))
         self._windowed = windowed
         self._output = workspace.folder / f"perf-stat-{id(self)}.txt"
         self._resources = contextlib.ExitStack()

@@ -75,6 +75,7 @@ class RunResult:
     watched_calls: int = 0
     # sgxprof itself was suspended during the run, so the run's times are not known.
     was_suspended: bool = False
+    ended_s: float = 0  # when the command's own process ended, on the clock of time.monotonic
 
 
 class Instrument:
@@ -355,6 +356,7 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
                 "The program's standard error outgrew the limit on a file's size (`ulimit -f`), so "
                 "whatever the runtime logged after that was not read."
             )
+        result.ended_s = process.ended
         if not run.load:
             _read_usage(process, waited_s, run)
         log = job.read_log(_LogLines(logs, starts, list(map(_size, logs))))

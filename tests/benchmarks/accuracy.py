@@ -3,6 +3,7 @@
 The truth for a cause is the overhead with it, less the overhead without it, timed directly and
 without sgxprof. usage: python -m tests.benchmarks.accuracy [VARIANT...] [SETTING...] [CASE...]
 The variants are `without-perf`, and `debug-passes` for Gramine's own profiler in place of the probe.
+SGXPROF_CALIBRATIONS names a folder that keeps the calibrations, so that cases can be run in batches.
 """
 
 import json
@@ -69,6 +70,10 @@ def fixed(example, cause, arguments, knobs=None, **options):
     )
 
 
+def planted_by_knobs(cause, arguments, knobs):
+    return Case("healthy", cause, Variant(arguments, {}, knobs), Variant(arguments))
+
+
 ONE_ARENA = {"loader.env.MALLOC_ARENA_MAX": "1"}
 EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
 LARGE = {"sgx.enclave_size": "512M", "loader.insecure__disable_aslr": True}  # one large hole
@@ -96,6 +101,9 @@ CASES = {
     ),
     "edmm": Case("big_table", "edmm", Variant("200 1", EDMM | LARGE), Variant("0 1", EDMM | LARGE)),
     "oversized": Case("healthy", "startup", Variant("100000", {"sgx.enclave_size": "2G"}), None),
+    "teardown": planted_by_knobs("teardown", "100000", {"PAGE_REMOVE_NS": 16000}),
+    "held_at_exit": planted_by_knobs("teardown", "100000", {"PLANT_EXIT_MS": 1000}),
+    "interrupts": planted_by_knobs("interrupts", "3000000", {"PLANT_INTERRUPT_HZ": 30000}),
     "healthy": Case("healthy", None, Variant("2000000")),
     "bowtie2": Case(
         "bowtie2",
@@ -211,7 +219,7 @@ def main(wanted, folder):
     for label in [name for name in SETTINGS if name in wanted] or SETTINGS:
         setting = SETTINGS[label]
         for name, case in cases.items():
-            calibration = folder / f"{label}.json"
+            calibration = Path(os.environ.get("SGXPROF_CALIBRATIONS", folder)) / f"{label}.json"
             if not calibration.exists():
                 argv = [rig.SGXPROF, "calibrate", "--epc", f"{EPC_MIB}M", "-o", calibration]
                 machine.run(argv, folder, knobs=setting | NO_TSC | SMALL_EPC, check=True)

@@ -377,7 +377,11 @@ def test_forecast_from_a_native_run():
     made.facts.runtime, made.facts.manifest = "native", None
     result = explain(made)
     assert (result.kind, result.counts.ocalls, result.unexplained_s) == ("forecast", 100_000, None)
-    assert sizes(made) == {"transitions": near(0.41), "startup": near(0.32)}
+    assert sizes(made) == {
+        "transitions": near(0.41),
+        "startup": near(0.32 - 0.0625),
+        "teardown": near(0.0625),
+    }
     assert result.wall_s.sgx == near(1.23)
 
 

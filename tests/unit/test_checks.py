@@ -76,7 +76,8 @@ def test_waiting_is_said_and_listed_as_open():
     result = explain(made)
     assert failed(result) == {"waiting", "adds_up"}
     assert [(cause.id, cause.hint) for cause in result.unjudged] == [
-        ("waiting", "nothing ran for 5.70 s longer than natively")
+        ("waiting", "nothing ran for 5.70 s longer than natively"),
+        ("teardown", None),
     ]
 
 

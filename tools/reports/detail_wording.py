@@ -7,9 +7,10 @@ an exit that an interrupt or a fault forces. A hotspot is a function with many o
 from ...analyzers.budget.culprits import describe
 from ...analyzers.budget.files import short_path
 from ...analyzers.result import Call, Explanation, File, Hotspot
+from ...core.facts import CpuSetup
 from ...core.stacks import short_name
 from ...core.units import counted, format_size, format_time
-from . import budget_wording, forecast_wording, headline_wording, time_wording
+from . import budget_wording, counter_wording, forecast_wording, headline_wording, time_wording
 
 # These limits only keep the reports short. They change no figure.
 _MIN_FILE_SHARE = 0.05
@@ -33,6 +34,7 @@ def details(result: Explanation, *, max_items: int) -> dict[str, list[str]]:
         "Per request": [", ".join(_per_request(result))],
         "Times": [", ".join(_run_times(result))],
         "Counts": [", ".join(_counts(result))],
+        "Counters": [counter_wording.comparison(result)],
         "OCALLs": [", ".join(f"{ocall.kind} {ocall.count:,}" for ocall in ocall_kinds)],
         "Calls": [_call_line(call) for call in named_calls],
         "Files": [", ".join(_file_use(file) for file in _costly_files(result)[:max_items])],
@@ -65,6 +67,7 @@ def unjudged_by_next_step(result: Explanation) -> dict[str, str]:
 def machine(result: Explanation) -> dict[str, str]:
     """Returns the facts about the recorded machine that are known, by their title."""
     host = result.machine
+    setup = host.cpu_setup or CpuSetup()
     sgx = None
     if host.sgx_level is not None:
         sgx = f"SGX{host.sgx_level}" if host.sgx_level else "none"
@@ -76,6 +79,9 @@ def machine(result: Explanation) -> dict[str, str]:
         "SGX": sgx,
         "EPC": format_size(host.epc_bytes) if host.epc_bytes else None,
         "RAM": format_size(host.ram_bytes) if host.ram_bytes else None,
+        "hyper-threading": {True: "on", False: "off", None: None}[setup.hyper_threading],
+        "governor": ", ".join(setup.governors),
+        "NUMA nodes": host.numa_nodes if (host.numa_nodes or 1) > 1 else None,
         "Gramine": " ".join(filter(None, (result.gramine.version, result.gramine.build))),
         "unit costs": result.costs,
     }

@@ -24,6 +24,7 @@ from ...manifests.manifest import Manifest
 from . import (
     advice_wording,
     budget_wording,
+    counter_wording,
     detail_wording,
     headline_wording,
     html_waterfall,
@@ -74,6 +75,7 @@ def render(
         guide={name: guide().causes[name] for name in budget_wording.causes_in_guide(result)},
         details={title: lines for title, lines in details.items() if title not in _SHOWN_ELSEWHERE},
         max_rows=_MAX_ROWS,
+        counter_wording=counter_wording,
         max_name_characters=_MAX_NAME_CHARACTERS,
         format_time=format_time,
         split_off_command=_split_off_command,

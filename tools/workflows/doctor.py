@@ -19,6 +19,7 @@ from ...collectors.runtimes.gramine import emulator_trial
 from ...collectors.runtimes.gramine.launcher import GramineLauncher
 from ...collectors.runtimes.gramine.layout import Layout
 from ...collectors.runtimes.gramine.probing import memory as probe_memory
+from ...core import machine_checks
 from ...core.costs import differences
 from ...core.facts import Machine
 from ...core.units import format_size
@@ -184,6 +185,7 @@ def examine(debug_prefix: Path | None) -> list[DoctorCheck]:
         _check_epc(host),
         _check_driver(host),
         _check_paging(),
+        *(DoctorCheck._make(check) for check in machine_checks.check(host)),
         _check_gramine(install),
         probe_check,
         _check_debug_build(debug_install, probe_works=probe_check.ok),

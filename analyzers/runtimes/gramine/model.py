@@ -24,7 +24,7 @@ from ....manifests import mounts
 from ....manifests.keys import newest_for, version_tuple
 from ....manifests.manifest import Manifest
 from ...advice.context import AdviceContext
-from ...causes import debug_build, edmm, emulation, first_touch, malloc_arena, transitions
+from ...causes import debug_build, edmm, emulation, first_touch, malloc_arena, teardown, transitions
 from ...observations import evidence
 from ...observations.observed import EnclaveFacts, Tally
 from ...observations.processes import in_start_order
@@ -42,6 +42,7 @@ from .symbols import SYMBOLS
 
 # The threads of Gramine's own that a process has throughout its run.
 _GRAMINE_THREADS = 2
+_KEYS_THAT_OPT_IN = ("sgx.enable_stats", "sgx.vtune_profile")
 
 
 class GramineModel(RuntimeModel):
@@ -111,6 +112,12 @@ class GramineModel(RuntimeModel):
             building_children=self._building_time(of_children=True),
             may_be_untimed=has_bare_time and not evidence.runs_were_watched(self.facts),
         )
+
+    @property
+    def counts_hardware_inside(self) -> bool:
+        """Either of two settings makes a debug enclave opt in to the CPU's counters."""
+        opts_in = any(self.manifest.get(key, False) for key in _KEYS_THAT_OPT_IN)
+        return opts_in and self.manifest.get("sgx.debug", False)
 
     @cached_property
     def time_rows(self) -> list[Samples]:
@@ -239,8 +246,19 @@ class GramineModel(RuntimeModel):
         tags = Tag.FIRST_HASHING | Tag.TRUSTED_READ
         return {row.stack.file for row in self.call_rows if row.has(tags)}
 
+    @property
+    def _lacks_only_teardown(self) -> bool:
+        """Whether the probe saw whole runs but not their ends, as that of earlier releases did."""
+        whole_runs = [run for run in self.sgx_runs if run.probe and not run.stopped]
+        if self.span.in_load or not whole_runs:
+            return False
+        return not any(run.teardown for run in whole_runs)
+
     def verdicts(self) -> Mapping[str, Unjudged | None]:
         """Return the causes that cannot be sized although they have a count."""
+        if self._lacks_only_teardown:
+            command = next_step.again(self.facts, {})
+            return {teardown.ID: Unjudged(id=teardown.ID, command=command)}
         if self.tally.source != "application":
             return {}
         # From a trace of the application's calls, its OCALLs can only be guessed.

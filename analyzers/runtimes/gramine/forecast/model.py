@@ -14,12 +14,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from .....core.costs import platforms
+from .....core.costs import Costs, platforms
 from .....core.facts import Facts, Machine, Run
+from .....core.recording import Recording
 from .....core.statistics import Estimate
 from .....core.trace import Trace
 from .....core.units import MIB, format_size, manifest_size
-from ....causes import emulation, epc_paging, fork, malloc_arena, memory_encryption
+from ....causes import emulation, epc_paging, fork, malloc_arena, memory_encryption, teardown
 from ....observations.observed import Observations, Tally
 from ....observations.runs import mean_of, overlap, values
 from ....observations.uses import Use
@@ -40,6 +41,12 @@ class ForecastModel(GramineModel):
     """Forecasts from runs on an SGX emulator, under gramine-direct, or native but not traced."""
 
     is_forecast = True
+
+    def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
+        super().__init__(recording, costs, beyond_load=beyond_load)
+        if costs.is_calibrated("build_gib"):
+            # `calibrate` times whole runs, so the teardown is a part of their start-up here.
+            self.causes = tuple(cause for cause in self.causes if cause.id != teardown.ID)
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
@@ -115,13 +122,20 @@ class ForecastModel(GramineModel):
             interruptible=mean_of(self.native_runs or self.direct_runs, "cpu_s"),
             parallelism=self._parallelism(),
         )
+        uses = [*observations.findings.uses, *teardown.by_size(observations)]
+        findings = dataclasses.replace(observations.findings, uses=uses)
         return dataclasses.replace(
-            observations, costs=self.costs.at_any_clock(), runs=runs, cpu_use=cpu_use
+            observations,
+            costs=self.costs.at_any_clock(),
+            runs=runs,
+            cpu_use=cpu_use,
+            findings=findings,
         )
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
         """Says, by a cause's id, why the forecast cannot size it, or gives None if it can."""
         verdicts: dict[str, Unjudged | None] = {memory_encryption.ID: None}
+        verdicts[teardown.ID] = None
         cache_bytes = self.costs.platform.cache_mib * MIB
         if not self.working_set_bytes or self.working_set_bytes > cache_bytes:
             verdicts[memory_encryption.ID] = Unjudged(

@@ -35,6 +35,7 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     memory.large_allocations,
     hardware.memory_locality,
     memory.numa,
+    hardware.fewer_interrupts,
     threads.fewer_arenas,
     threads.more_arenas,
     threads.thread_slots,

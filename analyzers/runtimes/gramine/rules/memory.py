@@ -10,6 +10,7 @@ advice, `set` has the manifest keys to change, and `price` is what the user give
 from collections.abc import Iterator
 from typing import Any
 
+from .....core import machine_checks
 from .....core.units import (
     GIB,
     KIB,
@@ -20,7 +21,16 @@ from .....core.units import (
     manifest_size,
     power_of_two_above,
 )
-from ....causes import crypto, edmm, first_touch, fork, malloc_arena, memory_encryption, startup
+from ....causes import (
+    crypto,
+    edmm,
+    first_touch,
+    fork,
+    malloc_arena,
+    memory_encryption,
+    startup,
+    teardown,
+)
 from ....observations import evidence
 from ....observations.runs import mean_of
 from ....observations.tags import Tag
@@ -37,7 +47,7 @@ _LARGE_ENCLAVE_BYTES = 4 * GIB
 _MAX_MMAP_THRESHOLD_BYTES = 32 * MIB
 
 # EDMM can make a program much slower, so it is advised only with these wide margins. They are
-# shares of the run's own times. Building the enclave must be most of the overhead, mapping memory
+# shares of the run's own times. Building and teardown must be most of the overhead, mapping memory
 # must take little time beside it, and EDMM must save a fair part of what a smaller enclave would.
 _MIN_BUILDING_SHARE_FOR_EDMM = 0.75
 _MAX_MAPPING_TO_BUILDING_FOR_EDMM = 0.25
@@ -61,7 +71,12 @@ def _needed_enclave_bytes(context: GramineAdviceContext) -> int | None:
 
 def _size_dependent_s(context: GramineAdviceContext) -> float:
     """Returns the time that is in proportion to the enclave's size, in all processes."""
-    return context.seconds(startup.BUILDING, startup.PREHEATING) + context.seconds(fork.BUILDING)
+    return context.seconds(startup.BUILDING, startup.PREHEATING, fork.BUILDING, teardown.ID)
+
+
+def _evidence_of_size(context: GramineAdviceContext) -> str:
+    texts = (context.evidence(startup.BUILDING), context.evidence(teardown.ID))
+    return "; ".join(texts) if all(texts) and context.seconds(teardown.ID) else texts[0]
 
 
 def _is_preheated(context: GramineAdviceContext) -> bool:
@@ -111,15 +126,15 @@ def _shrink_enclave(
     needed_bytes = _needed_enclave_bytes(context)
     if not needed_bytes or needed_bytes >= size_bytes:
         return
-    forks_take_longer = context.seconds(fork.BUILDING) > context.seconds(startup.BUILDING)
+    largest = max((startup.BUILDING, fork.BUILDING, teardown.REMOVING), key=context.seconds)
     yield Advice(
         id="enclave_size",
-        cause="fork" if forks_take_longer else "startup",
+        cause=largest.cause,
         text=f"Shrink the enclave: at most {format_size(peak_bytes)} of its "
         f"{format_size(size_bytes)} was in use.",
         set={"sgx.enclave_size": manifest_size(needed_bytes)},
         saving_s=_size_dependent_s(context) * (1 - needed_bytes / size_bytes),
-        evidence=context.evidence(startup.BUILDING),
+        evidence=_evidence_of_size(context),
         price="a larger input may run out of memory.",
     )
 
@@ -172,14 +187,16 @@ def edmm_on(context: GramineAdviceContext) -> Iterator[Advice]:
     if context.manifest.edmm or _is_preheated(context) or observations.program.children:
         return
     overhead_s = context.seconds(*context.causes)
-    if context.seconds(startup.BUILDING) <= _MIN_BUILDING_SHARE_FOR_EDMM * overhead_s:
+    if context.seconds(startup.BUILDING, teardown.ID) <= _MIN_BUILDING_SHARE_FOR_EDMM * overhead_s:
         return
     building_s = _size_dependent_s(context)
     if _mapping_s(context) > _MAX_MAPPING_TO_BUILDING_FOR_EDMM * building_s:
         return
 
     used_pages = sum(observations.enclave.peaks) / PAGE_BYTES
-    saving_s = building_s - used_pages * page_cost.seconds.high
+    # The pages that are in use still have to be added, and to be removed at the end.
+    removing_s = context.seconds(teardown.ID) * used_pages * PAGE_BYTES / size_bytes
+    saving_s = building_s - used_pages * page_cost.seconds.high - removing_s
     shrunk_bytes = min(_needed_enclave_bytes(context) or size_bytes, size_bytes)
     shrinking_saves_s = building_s * (1 - shrunk_bytes / size_bytes)
     if saving_s <= _MIN_EDMM_TO_SHRINKING_SAVING * shrinking_saves_s:
@@ -200,7 +217,7 @@ def edmm_on(context: GramineAdviceContext) -> Iterator[Advice]:
         text="Add pages on demand rather than at the start, if the size must stay large.",
         set=changes,
         saving_s=saving_s,
-        evidence=context.evidence(startup.BUILDING),
+        evidence=_evidence_of_size(context),
         price=f"{price}.",
     )
 
@@ -353,15 +370,13 @@ def large_allocations(context: GramineAdviceContext) -> Iterator[Advice]:
 
 def numa(context: GramineAdviceContext) -> Iterator[Advice]:
     """Advises staying on one socket, if memory access is slow on a machine that has several."""
-    nodes = context.facts.machine.numa_nodes or 1
-    is_pinned = any("numactl" in word for word in context.facts.command)
-    if context.seconds(memory_encryption.ID) and nodes > 1 and not is_pinned:
+    nodes = machine_checks.spanned_nodes(context.facts.machine, context.facts.command)
+    if context.seconds(memory_encryption.ID) and nodes > 1:
         yield Advice(
             id="numa",
             cause="memory_encryption",
-            text="Pin the enclave to one socket: numactl --cpunodebind=0 --membind=0 "
-            "gramine-sgx ...",
+            text=f"Pin the enclave to one socket: {machine_checks.PIN_TO_ONE_NODE} gramine-sgx ...",
             evidence=f"{nodes} NUMA nodes, whose link is encrypted too",
             price="only that socket's cores and EPC are used.",
-            command="numactl --cpunodebind=0 --membind=0 gramine-sgx APP",
+            command=f"{machine_checks.PIN_TO_ONE_NODE} gramine-sgx APP",
         )

@@ -12,11 +12,13 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from .....core.facts import Counters, Run
+from .....core.facts import Counters, Run, Teardown
 from .....core.probed import FileUse, Probed, ThreadSlot, summed
 from .....core.statistics import Estimate
 from ....probing.snapshot import LiveCounts
 from ....running import usage
+from ....running.exits import ExitWatch
+from . import teardown
 from .memory import PERIOD_S, TRAP, GramineProbeMemory, ProcessRecord
 
 # Beyond this many, the thread slots of processes that have ended are kept only as sums.
@@ -30,6 +32,9 @@ class _Process:
     pid: int
     started_ns: int
     is_child: bool
+    exit_watch: ExitWatch
+    last_ocall_ns: int | None = None
+    exited_ns: int | None = None
     build_s: float | None = None  # This stays None until its enclave is built.
     faults: int = 0  # These are the page faults since then.
     cpu_s: float = 0
@@ -121,7 +126,10 @@ class CountCollector:
             self.has_seen_loader = True
             if number not in self._living:
                 self._living[number] = _Process(
-                    pid=record.pid, started_ns=record.started_ns, is_child=bool(record.is_child)
+                    pid=record.pid,
+                    started_ns=record.started_ns,
+                    is_child=bool(record.is_child),
+                    exit_watch=ExitWatch(record.pid),
                 )
             self._note_usage(self._living[number], record, usage_by_pid.get(record.pid))
             if record.pid not in usage_by_pid:
@@ -143,6 +151,7 @@ class CountCollector:
         self.has_built_enclave = True
         process.build_s = (record.built_ns - record.started_ns) / 1e9
         if record.ended_ns:
+            process.last_ocall_ns = record.ended_ns
             used = usage.Usage(cpu_s=record.ended_cpu_ns / 1e9, faults=record.ended_faults)
         if used:
             process.faults = max(used.faults - record.built_faults, process.faults)
@@ -158,7 +167,27 @@ class CountCollector:
             self._ended_slots += window_slots
         else:
             self._further_ended_slots.add(window_slots)
-        self._ended.append(self._living.pop(number))
+        process = self._living.pop(number)
+        process.exited_ns = process.exit_watch.close()
+        if process.exit_watch.came_too_late:
+            # Its whole life fell between two updates, so its teardown was too short to matter.
+            process.exited_ns = process.last_ocall_ns
+        self._ended.append(process)
+
+    def measure_teardown(self, command_ended_s: float) -> Teardown | None:
+        """Return how long the enclaves took to end, after `finish`, or None if that is unknown."""
+        lives = [
+            teardown.LoaderLife(
+                is_child=process.is_child,
+                started_ns=process.started_ns,
+                last_ocall_ns=process.last_ocall_ns,
+                exited_ns=process.exited_ns,
+                cpu_s=process.cpu_s,
+            )
+            for process in self._ended
+            if process.build_s is not None
+        ]
+        return teardown.measure(lives, command_ended_ns=round(command_ended_s * 1e9))
 
     def _read_slots(self, number: int) -> dict[int, ThreadSlot]:
         """Return a process's thread slots, by their number in its loader."""

@@ -204,6 +204,8 @@ class GramineSession(LaunchedSession):
                 result.blind = _NOT_LOADED
             return
         totals.store_in(run)
+        if result.ended_s and not (run.stopped or run.load):
+            run.teardown = self._counts.measure_teardown(result.ended_s)
         result.effects = effects.find(
             totals.probed,
             files=self._memory.files().values(),
