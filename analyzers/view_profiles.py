@@ -20,6 +20,7 @@ _PASSES: dict[EvidenceKind, tuple[str, ...]] = {
     "calls": ("ocall_inner", "no_tsc"),
     "call_kinds": ("ocall_outer",),
     "native_time": ("native_profile",),
+    "ssbd_time": ("ssbd_profile",),
     "hotspots": ("vtune",),
     "traps": (),
 }

@@ -29,6 +29,7 @@ CALIBRATION_FORMAT = 1
 Role = Literal[
     "timed",  # The recorded command ran as it is.
     "native",  # The program ran without Gramine, as a baseline.
+    "ssbd",  # It ran natively with speculative store bypass disabled, as an enclave has it.
     "direct",  # The program ran under Gramine without SGX (gramine-direct), as a baseline.
     "emulated",  # The command ran on an emulator of SGX.
     "instrumented",  # A tool disturbed the run, so its times stand for nothing.
@@ -40,6 +41,7 @@ EvidenceKind = Literal[
     "call_kinds",  # OCALLs by kind, without their callers.
     "traps",  # The stacks that executed a trapped instruction.
     "native_time",  # Stacks, sampled over the time of a run without an enclave.
+    "ssbd_time",  # The same, with speculative store bypass disabled.
     "hotspots",  # Functions by their share of the time, without their callers.
 ]
 # The reason why a run was ended early. "disk" means that the disk was nearly full.

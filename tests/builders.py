@@ -333,3 +333,11 @@ def probed(with_stacks=True, **options):
                 f"stacks-{kind}", found, Source(kind=kind, run=len(made.facts.runs) - 1)
             )
     return made
+
+
+def with_ssbd(made, *seconds, system_s=0):
+    """Adds native runs with store bypass disabled. Without times, they take as long as the others."""
+    for wall_s in seconds or [run.wall_s for run in made.runs_as("native")]:
+        run = Run(pass_name="ssbd", role="ssbd", wall_s=wall_s, cpu_s=wall_s, system_s=system_s)
+        made.facts.runs.append(run)
+    return made

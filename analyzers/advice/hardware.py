@@ -6,7 +6,7 @@ Each function is a rule, which yields advice only if its cause has cost time.
 from collections.abc import Iterator
 
 from ...core.units import format_size
-from ..causes import edmm, emulation, epc_paging, interrupts, memory_encryption
+from ..causes import edmm, emulation, epc_paging, interrupts, memory_encryption, store_bypass
 from ..result import Advice
 from .context import AdviceContext
 
@@ -31,7 +31,16 @@ def working_set(context: AdviceContext) -> Iterator[Advice]:
 
 def memory_locality(context: AdviceContext) -> Iterator[Advice]:
     """Advises fewer cache misses, if the program's own code is slowed by memory encryption."""
-    if seconds := context.seconds(memory_encryption.ID):
+    seconds = context.seconds(memory_encryption.ID)
+    if seconds and (doubt := store_bypass.unjudged(context.observations)):
+        yield Advice(
+            id="measure_store_bypass",
+            cause="memory_encryption",
+            text=f"Find out why the code is slower{context.location(memory_encryption.ID)}: store "
+            f"bypass and cache misses need different cures. To settle it: {doubt.command}",
+            evidence=context.evidence(memory_encryption.ID),
+        )
+    elif seconds:
         yield Advice(
             id="locality",
             cause="memory_encryption",

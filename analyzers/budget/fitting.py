@@ -50,6 +50,11 @@ def _measured_s(
     native = mean_of(native_runs, "cpu_s") or mean_of(native_runs, "wall_s")
     # The program's own work is best known from a run without an enclave, if both did all of it.
     work_s = native.low if native and not observations.program.unfinished else own_s + host.low
+    # Without store bypass that work takes longer, as far as the samples bear it out.
+    slower_s = observations.ssbd.cost.low
+    if observations.stacks.time:
+        slower_s = min(slower_s, max(own_s + host.low - work_s, 0))
+    work_s += slower_s
     # A unit cost that was measured by ticks has their chance error, which must not squeeze the others.
     charged_s = sum(
         charge.cpu.value if charge.count is None else charge.cpu.low

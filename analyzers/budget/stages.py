@@ -49,6 +49,8 @@ class Budget:
         """
         if charge.serial:
             return Estimate.exact(1)
+        if charge.threads:
+            return Estimate.exact(charge.threads)
         sampled_mean = self.sampled_parallelism or 1
         stacks = [(row.at_once, weight) for row, weight in charge.rows if row.at_once and weight]
         if not stacks or sampled_mean <= 1:

@@ -16,6 +16,7 @@ from . import (
     malloc_arena,
     memory_encryption,
     startup,
+    store_bypass,
     teardown,
     transitions,
 )
@@ -36,5 +37,6 @@ CAUSES: tuple[CauseDefinition, ...] = (
     transitions.CAUSE,
     epc_paging.CAUSE,
     interrupts.CAUSE,
+    store_bypass.CAUSE,
     memory_encryption.CAUSE,
 )

@@ -1,17 +1,20 @@
 """Sizes how much slower the application's own code runs inside the enclave than natively.
 
 An enclave's memory is encrypted, so cache and TLB misses cost more. Nothing counts those. The cause
-is what remains when the native user time is taken from the application's sampled time inside.
+is what remains when the native user time is taken from the application's sampled time inside. Where
+the cost of store bypass was measured, the native time is that with store bypass disabled.
 """
 
 from dataclasses import replace
 
 from ...core.statistics import Estimate, mean
 from ...core.units import format_time
+from ..observations.growth import function_name, seconds_by_function
 from ..observations.observed import Observations
-from ..observations.samples import Samples
-from ..observations.uses import OWN_TIME, Account, Charge, Weighted, by_count
+from ..observations.ssbd import user_times_s
+from ..observations.uses import OWN_TIME, Account, Charge, by_count
 from ..result import Unjudged
+from . import store_bypass
 from .cause import CauseDefinition
 
 ID = "memory_encryption"
@@ -22,27 +25,6 @@ SLOWER_CODE = Account(ID, "slower_code")
 # host's, and the two times come from different runs.
 _SPEED_TOLERANCE = 0.05
 _FUNCTIONS_SHOWN = 2
-
-
-def _function_name(row: Samples) -> str:
-    """Return a name for the running function that the enclave's and the native profile share.
-
-    The native profile is perf's, which has no inlined frames, and other offsets for nameless code.
-    """
-    frames = (frame for frame in row.outwards() if not frame.inlined and frame.owner != "pal")
-    frame = next(frames, row.leaf)
-    if frame.named:
-        return frame.function
-    return frame.module or frame.function
-
-
-def _seconds_by_function(rows: Weighted, total_s: float) -> dict[str, float]:
-    total_weight = sum(weight for _, weight in rows)
-    seconds: dict[str, float] = {}
-    for row, weight in rows:
-        name = _function_name(row)
-        seconds[name] = seconds.get(name, 0) + total_s * weight / total_weight
-    return seconds
 
 
 def _may_be_mispriced(
@@ -69,14 +51,10 @@ def _excess_over_native(
     own: Charge, observations: Observations, priced: list[Charge]
 ) -> Charge | None:
     """Return the application's time inside less its native user time, if that is surely positive."""
-    user_times_s = [
-        run.cpu_s - run.system_s
-        for run in observations.runs.native
-        if run.cpu_s is not None and run.system_s is not None
-    ]
-    if not (user_times_s and observations.runs.sgx) or observations.program.unfinished:
+    native_times_s = user_times_s(observations.runs.native)
+    if not (native_times_s and observations.runs.sgx) or observations.program.unfinished:
         return None
-    native = mean(user_times_s).clipped()
+    native = mean(native_times_s).clipped() + observations.ssbd.cost
     excess = own.cpu - native * Estimate(1 - _SPEED_TOLERANCE, 1, 1 + _SPEED_TOLERANCE)
     if excess.low <= 0:
         return None
@@ -86,12 +64,18 @@ def _excess_over_native(
         f"{format_time(own.cpu.value)} in the program's own code, "
         f"{format_time(native.value)} natively"
     )
-    if not observations.stacks.native:
+    native_stacks = observations.stacks.native
+    if observations.ssbd.cost.value:
+        evidence += " without store bypass"
+        native_stacks = list(observations.ssbd.stacks)
+    elif store_bypass.unjudged(observations):
+        evidence += "; store_bypass was not measured, and may be all of it"
+    if not native_stacks:
         return replace(own, account=SLOWER_CODE, cpu=excess, evidence=evidence)
 
     # With a native profile, the blame goes to each function by how much slower it became.
-    native_s = _seconds_by_function(by_count(observations.stacks.native), native.value)
-    inside_s = _seconds_by_function(own.rows, own.cpu.value)
+    native_s = seconds_by_function(by_count(native_stacks), native.value)
+    inside_s = seconds_by_function(own.rows, own.cpu.value)
     growth_s = {name: seconds - native_s.get(name, 0) for name, seconds in inside_s.items()}
     for name in sorted(growth_s, key=lambda name: -growth_s[name])[:_FUNCTIONS_SHOWN]:
         if growth_s[name] > _SPEED_TOLERANCE * excess.value:
@@ -100,7 +84,7 @@ def _excess_over_native(
     rows = [
         (row, weight * max(growth_s[name], 0) / inside_s[name])
         for row, weight in own.rows
-        if weight and (name := _function_name(row))
+        if weight and (name := function_name(row))
     ]
     return replace(own, account=SLOWER_CODE, cpu=excess, evidence=evidence, rows=rows)
 

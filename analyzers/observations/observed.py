@@ -23,6 +23,7 @@ from ..result import Check, Unjudged
 from . import faults
 from .runs import mean_of
 from .samples import Samples
+from .ssbd import SsbdEvidence
 from .uses import Use
 
 # Debian's kernels tick 250 times a second. This is used only where the machine's rate is unknown.
@@ -183,6 +184,8 @@ class Observations:
     cpu_use: CpuUse
     files: Sequence[FileUse]
     findings: ModelFindings
+    # What native runs show about the cost of disabling speculative store bypass, as enclaves do.
+    ssbd: SsbdEvidence
     # Returns the command for a fuller recording that also has the given options.
     record_command: Callable[[dict[str, str]], str]
 

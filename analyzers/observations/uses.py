@@ -93,6 +93,8 @@ class Charge:
     serial: bool = False
     # The number of events, if it comes from pricing a use.
     count: float | None = None
+    # The number of threads that shared this time, if that was measured for this charge alone.
+    threads: float | None = None
 
     def shared_out(self, seconds: float) -> Weighted:
         """Divide `seconds` among the stacks in proportion to their weights."""

@@ -25,7 +25,7 @@ from ...core.probed import FileUse, summed
 from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
 from ...core.units import format_time
-from ..advice import fewer_calls, hardware
+from ..advice import batching, fewer_calls, hardware
 from ..advice.context import AdviceContext
 from ..budget import culprits
 from ..causes import CAUSES, startup, teardown, transitions
@@ -45,7 +45,7 @@ from ..observations.samples import Samples
 from ..observations.tags import Symbols
 from ..observations.uses import Use, by_count
 from ..result import Advice, Call, Check, Counts, Forecast, Runtime, Unjudged
-from . import host, next_step
+from . import host, next_step, ssbd_runs
 from .aligned_timeline import AlignedTimeline
 from .span import Span
 from .split import Split
@@ -367,6 +367,7 @@ class RuntimeModel:
             ),
             files=next(files, []),
             findings=ModelFindings(uses=self.uses(), verdicts=self.verdicts(), signs=self.signs()),
+            ssbd=ssbd_runs.read(self.span, self.symbols, self.record_command),
             record_command=self.record_command,
         )
 
@@ -409,6 +410,7 @@ class RuntimeModel:
     def advise(self, context: AdviceContext) -> Iterator[Advice]:
         """Yield the advice of every rule that applies to this runtime, in any order."""
         yield from hardware.working_set(context)
+        yield from batching.loads_before_stores(context)
         yield from fewer_calls.ocalls(context)
 
     def advise_on_period(

@@ -46,6 +46,13 @@ def again(facts: Facts, changes: dict[str, str]) -> str:
     return _command_line(given_options(facts) | changes, command)
 
 
+def again_with_default_passes(facts: Facts) -> str:
+    """Return the command that makes the same recording, without the options that limit its runs."""
+    given = given_options(facts)
+    options = {flag: value for flag, value in given.items() if flag not in ("--passes", "--once")}
+    return _command_line(options, command_text(facts.command))
+
+
 def from_the_host(facts: Facts, wanted: dict[str, str]) -> str:
     """Return the next step for a runtime that sgxprof cannot see into."""
     given = given_options(facts)

@@ -4,9 +4,10 @@ A pass is one way to run the program for one kind of evidence. Each runtime's la
 of these that make sense for it.
 """
 
+from ...core.facts import EvidenceKind
 from ..running.execution import Instrument, Job
 from ..running.passes import FailureHandling, Overhead, Pass, Plan, Problem, RunContext, Selection
-from . import epc, perf_stat, strace
+from . import epc, perf_stat, ssbd, strace
 from .call_effects import EffectWatcher
 from .perf_record import PerfRecord
 
@@ -54,10 +55,38 @@ def _syscalls_job(context: RunContext) -> Job:
     return context.plan.target.job(context, [strace.Strace(context.workspace, context.windowed)])
 
 
-def _native_profile_job(context: RunContext) -> Job:
+def _sampler(context: RunContext, *, kind: EvidenceKind) -> PerfRecord:
     plan = context.plan
-    perf = PerfRecord(context.workspace, plan.native_cpu_s, context.windowed, plan.target.modules)
-    return _job_without_enclave(context, [perf])
+    return PerfRecord(
+        context.workspace,
+        plan.native_cpu_s,
+        context.windowed,
+        plan.target.modules,
+        kind=kind,
+        # Lines are slow to look up, and needed only to say where a program suffers from SSBD.
+        with_lines=plan.is_slowed_by_ssbd,
+    )
+
+
+def _native_profile_job(context: RunContext) -> Job:
+    return _job_without_enclave(context, [_sampler(context, kind="native_time")])
+
+
+def _ssbd_job(context: RunContext) -> Job:
+    return _job_without_enclave(context, [*counters(context), ssbd.DisabledStoreBypass()])
+
+
+def _ssbd_profile_job(context: RunContext) -> Job:
+    sampler = _sampler(context, kind="ssbd_time")
+    return _job_without_enclave(context, [sampler, ssbd.DisabledStoreBypass()])
+
+
+def _has_native_program(plan: Plan) -> bool:
+    return plan.target.is_plain or bool(plan.native)
+
+
+def _cannot_disable_store_bypass(plan: Plan) -> Problem | None:
+    return ssbd.problem() if _has_native_program(plan) else _lacks_native_command(plan)
 
 
 def _lacks_native_command(plan: Plan) -> Problem | None:
@@ -73,7 +102,7 @@ def _cannot_trace(plan: Plan) -> Problem | None:
 
 
 def _cannot_sample(plan: Plan) -> Problem | None:
-    if not plan.target.is_plain and not plan.native:
+    if not _has_native_program(plan):
         return _lacks_native_command(plan)
     if plan.perf_problem:
         return plan.perf_problem, perf_stat.remedy(plan.perf_problem)
@@ -107,5 +136,31 @@ NATIVE_PROFILE = Pass(
     subject="native",
     gives=("native_time",),
     selection=Selection(conflict=nothing_to_compare, obstacle=_cannot_sample, doctor_check="perf"),
+    on_failure=FailureHandling(tool="perf record"),
+)
+# An enclave runs with speculative store bypass disabled (SSBD), and so do these two native passes.
+SSBD = Pass(
+    name="ssbd",
+    purpose="the native time without store bypass, as in an enclave",
+    job=_ssbd_job,
+    role="ssbd",
+    subject="native",
+    selection=Selection(
+        is_default=_has_native_program,
+        conflict=nothing_to_compare,
+        obstacle=_cannot_disable_store_bypass,
+    ),
+)
+SSBD_PROFILE = Pass(
+    name="ssbd_profile",
+    purpose="where the time goes without store bypass",
+    job=_ssbd_profile_job,
+    subject="native",
+    gives=("ssbd_time",),
+    selection=Selection(
+        only_by_name=True,  # `record` adds it once the program has been seen to slow down.
+        conflict=nothing_to_compare,
+        obstacle=lambda plan: _cannot_sample(plan) or _cannot_disable_store_bypass(plan),
+    ),
     on_failure=FailureHandling(tool="perf record"),
 )

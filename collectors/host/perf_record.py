@@ -11,7 +11,10 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ...core.errors import SgxprofError
+from ...core.facts import EvidenceKind
 from ...core.stacks import UNKNOWN, Frame, Profile, ProfileBuilder, Stack
 from ..running.execution import Instrument, RunResult
 from ..running.process import ProcessTree, Workspace
@@ -31,6 +34,8 @@ _LOCATION = r"(?P<address>[0-9a-f]+) (?P<symbol>.*) \((?P<path>[/\[].*)\)"
 # has no call chain has its location on its own line.
 _FRAME = re.compile(rf"\t\s*{_LOCATION}")
 _SAMPLE = re.compile(rf" *(?P<pid>-?\d+)(?: +{_LOCATION})? *")
+# Where it is asked for and known, a frame's place in the source follows on a line of its own.
+_SOURCE_LINE = re.compile(r"  (?P<file>[^\s?].*):(?P<line>[1-9]\d{0,8})(?: \(.*\))?")
 
 
 def _frame(match: re.Match[str], modules: Modules | None) -> Frame:
@@ -46,15 +51,16 @@ def _frame(match: re.Match[str], modules: Modules | None) -> Frame:
 
 
 def parse_script(lines: Iterable[str], modules: Modules | None = None) -> Profile:
-    """Reads the output of `perf script -F pid,ip,sym,dso`, with or without call chains."""
+    """Reads the output of `perf script -F pid,ip,sym,dso`, with or without callers and `srcline`."""
     builder = ProfileBuilder()
-    frame_by_line: dict[str, int] = {}
-    frames: list[int] = []
+    frame_by_line: dict[str, Frame] = {}
+    frames: list[Frame] = []
     pid = 0
 
     def end_sample() -> None:
         if frames:
-            builder.add(Stack(frames=tuple(reversed(frames)), samples=1, pid=pid))
+            indexes = [builder.frame(frame) for frame in frames]
+            builder.add(Stack(frames=tuple(reversed(indexes)), samples=1, pid=pid))
             frames.clear()
 
     for line in lines:
@@ -62,19 +68,22 @@ def parse_script(lines: Iterable[str], modules: Modules | None = None) -> Profil
             frames.append(frame_by_line[line])
         elif match := _FRAME.fullmatch(line.rstrip("\n")):
             if match["address"] != "f" * 16:  # perf marks the end of a stack with this address.
-                frames.append(frame_by_line.setdefault(line, builder.frame(_frame(match, modules))))
+                frames.append(frame_by_line.setdefault(line, _frame(match, modules)))
         elif match := _SAMPLE.fullmatch(line.rstrip("\n")):
             end_sample()
             pid = int(match["pid"])
             if match["address"]:
-                frames.append(builder.frame(_frame(match, modules)))
+                frames.append(_frame(match, modules))
+        elif frames and (match := _SOURCE_LINE.fullmatch(line.rstrip("\n"))):
+            frames[-1] = replace(frames[-1], file=match["file"], line=int(match["line"]))
     end_sample()
     return builder.build()
 
 
-def read_file(path: Path, modules: Modules) -> Profile:
+def read_file(path: Path, modules: Modules, *, with_lines: bool = False) -> Profile:
     """Returns the profile in a perf.data file."""
-    argv = ["perf", "script", "--force", "--no-inline", "-F", "pid,ip,sym,dso", "-i", str(path)]
+    fields = "pid,ip,sym,dso,srcline" if with_lines else "pid,ip,sym,dso"
+    argv = ["perf", "script", "--force", "--no-inline", "-F", fields, "-i", str(path)]
     try:
         with (
             tempfile.TemporaryFile("w+", errors="replace") as stderr,
@@ -108,8 +117,17 @@ class PerfRecord(Instrument):
     wraps = True
 
     def __init__(
-        self, workspace: Workspace, expected_cpu_s: float, windowed: bool, modules: Modules
+        self,
+        workspace: Workspace,
+        expected_cpu_s: float,
+        windowed: bool,
+        modules: Modules,
+        *,
+        kind: EvidenceKind = "native_time",
+        with_lines: bool = False,
     ) -> None:
+        self._kind = kind
+        self._with_lines = with_lines
         self._modules = modules
         self._control = workspace.folder / "perf-control" if windowed else None
         self._output = workspace.folder / "native.data"
@@ -134,7 +152,7 @@ class PerfRecord(Instrument):
         if result.run.stopped:
             return
         try:
-            profile = read_file(self._output, self._modules)
+            profile = read_file(self._output, self._modules, with_lines=self._with_lines)
         except SgxprofError:
             result.problem = result.problem or perf_stat.refusal(result.log_text)
             return
@@ -142,7 +160,7 @@ class PerfRecord(Instrument):
         if self._control:
             for stack in profile.stacks:
                 stack.phase = "load"
-        result.profiles["native_time"] = profile
+        result.profiles[self._kind] = profile
 
     def close(self) -> None:
         for path in filter(None, (self._output, self._control)):

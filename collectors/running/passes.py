@@ -107,7 +107,7 @@ class Pass:
     @property
     def is_timed(self) -> bool:
         """Says whether the pass is run for its time, and so is worth repeating."""
-        return self.role in ("timed", "direct", "native")
+        return self.role in ("timed", "direct", "native", "ssbd")
 
     def selected(self, **changes: Any) -> Pass:
         """Returns the same pass with some fields of its `Selection` changed."""
@@ -248,6 +248,8 @@ class Plan:
     assumed_manifest: tuple[Path, dict[str, Any]] | None = None
     # The CPU time of the latest timed run without an enclave, from which a sampling rate is chosen.
     native_cpu_s: float = 1.0
+    # The native program seems slower with speculative store bypass disabled (SSBD).
+    is_slowed_by_ssbd: bool = False
 
     # What the user's own run changed in the world, once that is known.
     first_effects: Effects | None = None

@@ -28,7 +28,14 @@ def _is_simulated() -> bool:
 
 
 class OcclumLauncher(Launcher):
-    all_passes = (passes.TIMING, passes.NATIVE, passes.SYSCALLS)
+    all_passes = (
+        passes.TIMING,
+        passes.NATIVE,
+        passes.SSBD,
+        passes.SYSCALLS,
+        passes.NATIVE_PROFILE.selected(only_by_name=True),
+        passes.SSBD_PROFILE,
+    )
     mentions = {"occlum": "occlum"}  # noqa: RUF012
 
     @classmethod

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..host import call_effects, enclaves, native_trace, strace
-from ..host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
+from ..host.passes import NATIVE, NATIVE_PROFILE, SSBD, SSBD_PROFILE, SYSCALLS, TIMING
 from ..running.command_line import require_program
 from ..running.execution import Instrument, Job, RunResult
 from ..running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
@@ -76,9 +76,11 @@ class Plain(Launcher):
     all_passes = (
         TIMING,
         NATIVE.selected(is_default=lambda plan: bool(plan.native)),
+        SSBD,
         SYSCALLS.selected(is_default=lambda plan: False),  # The trace says more.
         TRACE,
         NATIVE_PROFILE,
+        SSBD_PROFILE,
     )
 
     @classmethod
@@ -103,6 +105,8 @@ class Plain(Launcher):
         if first.in_enclave:
             keep_only_counts(first)
             unwanted = [NATIVE_PROFILE.name, TRACE.name]
+            if not plan.native:
+                unwanted += [SSBD.name, SSBD_PROFILE.name]
             if (
                 TRACE.name in plan.passes
                 and SYSCALLS.name not in plan.passes

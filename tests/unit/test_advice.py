@@ -16,6 +16,7 @@ from ..builders import (
     saved,
     small_writes,
     stack,
+    with_ssbd,
 )
 from ..scenes import raw_syscalls, touching
 
@@ -175,7 +176,8 @@ CASES = {
         keys={"loader.env.MALLOC_ARENA_MAX": "1"},
         threads=6,
     ),
-    "locality": lambda: with_samples("main;join"),
+    "locality": lambda: with_ssbd(with_samples("main;join")),
+    "measure_store_bypass": lambda: with_samples("main;join"),
     "numa": lambda: with_samples("main;join", machine={"numa_nodes": 2}),
     "cpu_features": lambda: with_samples(
         "main;join", machine={"cpu_flags": ["avx"]}, keys={"sgx.cpu_features.avx": "disabled"}

@@ -40,7 +40,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--passes",
         metavar="LIST",
         help="run exactly these, of probe, stacks, native, timing, direct, ocall_outer, syscalls, "
-        "aex, ocall_inner, native_profile, vtune, trace, emulated, no_tsc and small_epc",
+        "aex, ocall_inner, native_profile, ssbd, ssbd_profile, vtune, trace, emulated, no_tsc and "
+        "small_epc",
     )
     which.add_argument("--once", action="store_true", help="a single timed run, and nothing else")
     parser.add_argument(

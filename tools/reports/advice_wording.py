@@ -31,9 +31,11 @@ def closing_words(result: Explanation) -> str:
         return f"sgxprof knows no remedy for {names}."
     if result.advice:
         return ""
-    if _is_healthy(result):
-        return "Nothing worth tuning."
-    return "The evidence supports no advice yet."
+    if not _is_healthy(result):
+        return "The evidence supports no advice yet."
+    if any(cause.id == "store_bypass" for cause in result.unjudged):
+        return "Nothing worth tuning so far, but store_bypass is not judged, and can be large."
+    return "Nothing worth tuning."
 
 
 def _large_causes_without_advice(result: Explanation) -> list[Cause]:
@@ -55,7 +57,8 @@ def _large_causes_without_advice(result: Explanation) -> list[Cause]:
 
 def _is_healthy(result: Explanation) -> bool:
     """Says whether the overhead is both well measured and small."""
-    if result.unexplained_s is None or len(result.unjudged) > _MAX_UNJUDGED_CAUSES:
+    unjudged = [cause for cause in result.unjudged if cause.id != "store_bypass"]
+    if result.unexplained_s is None or len(unjudged) > _MAX_UNJUDGED_CAUSES:
         return False
     if alarms(result) or result.stuck:
         return False

@@ -16,14 +16,14 @@ import time
 from pathlib import Path
 
 from ...collectors.host import perf_stat
-from ...collectors.host.passes import TRACED_CALL_S
+from ...collectors.host.passes import SSBD, TRACED_CALL_S
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass, Problem
 from ...collectors.running.process import Workspace
 from ...core.errors import RunError, SgxprofError
 from ...core.facts import Run, Skipped
 from ...core.recording import RUNS_FOLDER, require_unused
-from . import repeats, run_checks
+from . import repeats, run_checks, ssbd_trial
 from .engine.experiment import Arm, Experiment, Measurement
 from .engine.runner import Runner
 from .plan import Options, Plan, choose_passes, make_plan, out_of_proportion
@@ -95,6 +95,9 @@ class Recorder:
             self._experiment.run(
                 is_settled=self._times_are_settled, before_each_run=self._cancel_refused_runs
             )
+            profiles = ssbd_trial.missing_profiles(plan, self.recording)
+            self._experiment.schedule_once([self._arm(name) for name in profiles])
+            self._experiment.run(before_each_run=self._cancel_refused_runs)
         except KeyboardInterrupt:
             self._note_interruption()
             return 128 + signal.SIGINT
@@ -112,6 +115,8 @@ class Recorder:
 
     def _measure(self, name: str) -> Measurement:
         run = self._run_pass(self._plan.offered[name])
+        if self.recording.runs_as("ssbd"):
+            self._plan.is_slowed_by_ssbd = ssbd_trial.seems_slower(self.recording)
         if run is None or run.role == "instrumented":
             return Measurement()
         return Measurement.of_wall_time(run.wall_s)
@@ -153,6 +158,11 @@ class Recorder:
     def _times_are_settled(self) -> bool:
         if self._plan.options.repeat:
             return False
+        if SSBD.name in self._pending_names:
+            if ssbd_trial.is_settled(self.recording):
+                self._experiment.cancel(self._arm(SSBD.name))
+            elif self._plan.is_slowed_by_ssbd:
+                return False
         seconds_by_role = {
             pass_.role: self._experiment.seconds(self._arm(pass_.name))
             for pass_ in self._plan.chosen
@@ -221,6 +231,9 @@ class Recorder:
             plan, pass_.name, plain_run_s=self._plain_run_s, ocalls=self._ocalls
         ):
             self._give_up(pass_, (skip.reason, skip.remedy))
+            return None
+        if pass_.role == "ssbd" and (problem := ssbd_trial.why_too_long(plan, self.recording)):
+            self._give_up(pass_, problem)
             return None
         if pass_.selection.why_needless(plan, self.recording.facts.runs):
             return None

@@ -89,7 +89,7 @@ def why_not_comparable(result: RunResult, first: Run, plan: Plan) -> Problem | N
         return result.blind, "`sgxprof doctor --self-test` says what works here."
     if result.trace and not result.trace.images:
         return "the tracer saw no program start", "Record again."
-    if "native_time" in pass_.gives and not any(
+    if {"native_time", "ssbd_time"}.intersection(pass_.gives) and not any(
         profile.stacks for profile in result.profiles.values()
     ):
         return "perf took no sample", "Give the program more work."

@@ -30,6 +30,7 @@ from ...causes import (
     interrupts,
     memory_encryption,
     startup,
+    store_bypass,
     transitions,
 )
 from ...causes.cause import CauseDefinition
@@ -45,9 +46,10 @@ from .symbols import SYMBOLS
 
 # These causes cannot be sized, since the page faults and the CPU time include those of the host's
 # code, and the SDK's traps raise no signal.
-_UNSIZED_CAUSES = (emulation.ID, first_touch.ID, memory_encryption.ID)
+_UNSIZED_CAUSES = (emulation.ID, first_touch.ID, store_bypass.ID, memory_encryption.ID)
 # After this many calls, the mean time of an ECALL is no longer that of its slow first calls.
 _FEWEST_CALLS_FOR_A_MEAN = 1000
+_AS_A_PLAIN_PROGRAM = "build the enclave's loops as a plain program, and record that"
 _ON_HARDWARE = "build it with SGX_MODE=HW, and record it on a machine with SGX"
 
 
@@ -241,6 +243,7 @@ class SdkModel(RuntimeModel):
         return {
             emulation.ID: Unjudged(id=emulation.ID, command=look_for_traps),
             first_touch.ID: Unjudged(id=first_touch.ID, command=command),
+            store_bypass.ID: Unjudged(id=store_bypass.ID, command=_AS_A_PLAIN_PROGRAM),
             memory_encryption.ID: Unjudged(id=memory_encryption.ID, command=command),
             epc_paging.ID: self._paging_verdict(command),
         }

@@ -7,7 +7,7 @@ library that sgxprof preloads into Gramine's loader. The others run only where t
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...host.passes import NATIVE, NATIVE_PROFILE, SYSCALLS, TIMING
+from ...host.passes import NATIVE, NATIVE_PROFILE, SSBD, SSBD_PROFILE, SYSCALLS, TIMING
 from ...running.options import Options
 from ...running.passes import Overhead, Pass, Plan
 from . import copies, gramine_log, loader, probe_passes
@@ -61,6 +61,7 @@ class GramineLauncher(GramineCommand):
         EMULATED,
         _fallback(DIRECT),
         NATIVE.selected(doctor_check="Gramine"),
+        SSBD,
         STACKS,
         _last_resort(OCALL_OUTER),
         _fallback(SYSCALLS.selected(is_default=_syscalls_add_something)),
@@ -73,6 +74,7 @@ class GramineLauncher(GramineCommand):
                 is_default=lambda plan: not plan.options.emulate, if_not_offered=NEEDS_SGX
             )
         ),
+        SSBD_PROFILE,
         VTUNE,
     )
     mentions = dict.fromkeys(("gramine-sgx", "graphene-sgx", "pal_loader", "SGX=1"), "gramine-sgx")
@@ -85,7 +87,8 @@ class GramineLauncher(GramineCommand):
     def passes(self, options: Options) -> Sequence[Pass]:
         if not self.needs_sgx:
             # Under gramine-direct there is no enclave, so no run has the user's seal keys.
-            return [_on_a_copy(pass_) for pass_ in (TIMING, NATIVE, SYSCALLS, NATIVE_PROFILE)]
+            offered = (TIMING, NATIVE, SSBD, SYSCALLS, NATIVE_PROFILE, SSBD_PROFILE)
+            return [_on_a_copy(pass_) for pass_ in offered]
         return self.offer(
             options,
             has_probe=not isinstance(self.layout, str),

@@ -20,7 +20,15 @@ from .....core.recording import Recording
 from .....core.statistics import Estimate
 from .....core.trace import Trace
 from .....core.units import MIB, format_size, manifest_size
-from ....causes import emulation, epc_paging, fork, malloc_arena, memory_encryption, teardown
+from ....causes import (
+    emulation,
+    epc_paging,
+    fork,
+    malloc_arena,
+    memory_encryption,
+    store_bypass,
+    teardown,
+)
 from ....observations.observed import Observations, Tally
 from ....observations.runs import mean_of, overlap, values
 from ....observations.uses import Use
@@ -252,6 +260,7 @@ class TraceForecastModel(ForecastModel):
             hints[malloc_arena.ID] = "only each thread's first mallocs were counted"
 
         verdicts: dict[str, Unjudged | None] = {cause.id: None for cause in self.causes}
+        del verdicts[store_bypass.ID]  # It is measured by runs of its own, and not by the trace.
         for cause_id, hint in hints.items():
             verdicts[cause_id] = Unjudged(id=cause_id, command=_EMULATE_COMMAND, hint=hint)
         return {**verdicts, **super().verdicts()}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .....manifests import mounts
 from .....manifests.manifest import Manifest
-from ....advice import fewer_calls, hardware
+from ....advice import batching, fewer_calls, hardware
 from ....result import Advice
 from . import calls, files, instructions, languages, memory, settings, threads
 from .context import GramineAdviceContext
@@ -33,6 +33,7 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     memory.preheat_off,
     hardware.working_set,
     memory.large_allocations,
+    batching.loads_before_stores,
     hardware.memory_locality,
     memory.numa,
     hardware.fewer_interrupts,
