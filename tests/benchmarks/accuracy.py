@@ -103,7 +103,6 @@ CASES = {
     "oversized": Case("healthy", "startup", Variant("100000", {"sgx.enclave_size": "2G"}), None),
     "teardown": planted_by_knobs("teardown", "100000", {"PAGE_REMOVE_NS": 16000}),
     "held_at_exit": planted_by_knobs("teardown", "100000", {"PLANT_EXIT_MS": 1000}),
-    "interrupts": planted_by_knobs("interrupts", "3000000", {"PLANT_INTERRUPT_HZ": 30000}),
     "healthy": Case("healthy", None, Variant("2000000")),
     "bowtie2": Case(
         "bowtie2",

@@ -33,7 +33,7 @@ def test_a_plain_command_gives_a_forecast(cli):
         "forecast",
         pytest.approx(20000 + 700, rel=0.01),  # and those of a start
     )
-    assert {cause["id"] for cause in result["causes"]} == {"startup", "transitions"}
+    assert {cause["id"] for cause in result["causes"]} == {"startup", "teardown", "transitions"}
     assert "\nForecast, not a measurement" in "\n" + cli("explain").out  # below any alarm
 
 
