@@ -103,13 +103,25 @@ uint64_t files_of(enum probe_role role, const void *arguments)
     }
 }
 
+/* Returns the pointer at this place in an OCALL's arguments. If the build has something else there,
+ * that is reported, and the result is zeros that can be read as a path or an address. */
+static const void *pointer_in(const void *arguments, size_t offset)
+{
+    static const struct sockaddr_in zeros;
+    const void *pointer = FIELD(const void *, arguments, offset);
+    if (is_mapped((uint64_t)pointer, 1))
+        return pointer;
+    STORE(shared->trouble, PROBE_UNKNOWN_LAYOUT);
+    return &zeros;
+}
+
 /* Returns the file of a descriptor that the OCALL has made or named, or 0. */
 static uint64_t of_new(enum probe_role role, const void *arguments, long result, uint64_t file)
 {
     switch (role) {
     case PROBE_OPENS:
         ADD(process->opens, 1);
-        return assign(result, intern(FIELD(const char *, arguments, 0)));
+        return assign(result, intern(pointer_in(arguments, 0)));
     case PROBE_MAKES_SOCKET: return assign(result, intern("[socket]"));
     case PROBE_MAKES_PIPE: return assign(result, intern("[pipe]"));
     case PROBE_MAKES_EVENT: return assign(result, intern("[eventfd]"));
@@ -118,7 +130,7 @@ static uint64_t of_new(enum probe_role role, const void *arguments, long result,
     case PROBE_CONNECTS:
         return assign(FIELD(int, arguments, 0),
                       of_address(role == PROBE_BINDS ? "[socket on port " : "[socket to port ",
-                                 FIELD(const void *, arguments, sizeof(int))));
+                                 pointer_in(arguments, sizeof(int))));
     default: return 0;
     }
 }

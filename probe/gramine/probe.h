@@ -47,6 +47,11 @@ extern uint64_t bias;
         value_;                                                                                    \
     })
 
+static inline bool is_mapped(uint64_t address, size_t size)
+{
+    return !SYS(SYS_msync, address & -4096, address % 4096 + size, 0);
+}
+
 /* Returns zeroed memory, or NULL. Large tables are not static, since those would count against the
  * limits of every process that loads the library, and of a loader that runs without the probe. */
 static inline void *map_private(size_t size_bytes)

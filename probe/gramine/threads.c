@@ -56,11 +56,6 @@ static int listed_tid(size_t index)
     return ((volatile int *)(setup.info + setup.info_tids))[index];
 }
 
-static bool is_mapped(uint64_t address, size_t size)
-{
-    return !SYS(SYS_msync, address & -4096, address % 4096 + size, 0);
-}
-
 bool threads_verify(void)
 {
     enum { ARCH_GET_GS = 0x1004 };

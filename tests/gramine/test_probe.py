@@ -168,21 +168,21 @@ def test_a_stripped_loader_is_said_so_and_the_host_stands_in(release, tmp_path):
 @pytest.mark.parametrize("wrong", ["tcb_tcs", "tcb_counters", "info_aep", "info_tcs"])
 def test_wrong_offsets_are_found_out_and_harm_nothing(release, cli, monkeypatch, wrong):
     table = layout.table()
-    table["1.9"][wrong][2] += 24
+    table["usual"][wrong][2] += 24
     monkeypatch.setattr(layout, "table", lambda: table)
     monkeypatch.chdir(release.example("healthy"))
     for name, value in release.environment().items():
         monkeypatch.setenv(name, value)
     done = cli("record", "--once", "--", "gramine-sgx", "healthy", "10")
-    assert (done.status, "not laid out as its version says" in done.err) == (0, True)
+    assert (done.status, "not laid out as those of 1.4 to 1.9" in done.err) == (0, True)
     assert newest(Path()).facts.runs[0].probe is None
 
 
 def test_the_table_of_offsets_is_what_the_debug_info_says():
     install = Install.at(rig.PREFIXES["debug"] / "bin/gramine-sgx")
-    entries = layout.table()[install.version]
-    expected = {key: offset for key, (_, _, offset) in entries.items()}
-    assert layout.offsets_from_debug_info(install) == expected
+    usual = {key: offset for key, (_, _, offset) in layout.table()["usual"].items()}
+    described = layout.offsets_from_debug_info(install)
+    assert {key: described[key] for key in usual} == usual
 
 
 def test_a_long_job_is_measured_for_a_duration(release):

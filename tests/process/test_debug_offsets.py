@@ -5,6 +5,9 @@ import subprocess
 import pytest
 
 from sgxprof.collectors.runtimes.gramine.debug_offsets import Member, find_members, read_offsets
+from sgxprof.collectors.runtimes.gramine.layout import Layout
+from sgxprof.collectors.runtimes.gramine.probing.running_loader import are_plausible
+from sgxprof.manifests.install import Install
 
 STRUCTURES = """
 struct pal_host_tcb {
@@ -51,7 +54,6 @@ def test_a_member_of_an_anonymous_union_has_an_offset_and_a_bit_field_has_none(t
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ("eenter_cnt", "entries", "its debug info has no pal_host_tcb.eenter_cnt"),
         ("aex_cnt,", "extra, aex_cnt,", "pal_host_tcb.aex_cnt has moved"),
         ("rax, rcx", "rcx, rax", "sgx_cpu_context_t.rax has moved"),
         ("thread_tids[4096]", "thread_tids[1024]", "enclave_dbginfo.tcs_addrs has moved"),
@@ -61,5 +63,38 @@ def test_a_build_that_differs_is_refused_with_the_member(tmp_path, old, new, rea
     assert reason in offsets_in(compiled(tmp_path, STRUCTURES.replace(old, new)))
 
 
-def test_a_build_without_debug_info_is_refused(tmp_path):
-    assert offsets_in(compiled(tmp_path, STRUCTURES, "-g0")) == "it has no debug info"
+def test_a_member_that_the_debug_info_lacks_is_named(tmp_path):
+    missing = offsets_in(compiled(tmp_path, STRUCTURES.replace("avl_tree {", "tree {")))
+    assert missing == (Member("avl_tree", "root"), {"counters": 16})
+
+
+def layout_of(folder, *, version, structures, debug_flag):
+    """The layout of a library that has the loader's symbols, and these structures."""
+    names = "ocall_table, do_syscall, handle_sync_signal, rpc_thread_loop, async_exit_pointer"
+    library = compiled(folder, f"{structures} long {names}, async_exit_pointer_end;", debug_flag)
+    return Layout.of(Install(folder / "gramine-sgx", library, version, "release"))
+
+
+@pytest.mark.parametrize("version", ["1.4", "1.9", "1.9post~UNRELEASED", "1.10", None])
+def test_the_name_of_a_version_does_not_choose_the_offsets(tmp_path, version):
+    layout = layout_of(tmp_path, version=version, structures=STRUCTURES, debug_flag="-g0")
+    assert layout.offsets["tcb_counters"] == 40
+    assert "handle_uri" not in layout.offsets
+
+
+@pytest.mark.parametrize(
+    ("structures", "reason"),
+    [
+        (STRUCTURES.replace("rax, rcx", "rcx, rax"), "sgx_cpu_context_t.rax has moved"),
+        (STRUCTURES, "unusual structures, and its debug info has no pal_host_tcb.tcs"),
+    ],
+    ids=["moved", "incomplete"],
+)
+def test_debug_info_overrules_the_name_of_a_known_version(tmp_path, structures, reason):
+    assert reason in layout_of(tmp_path, version="1.9", structures=structures, debug_flag="-g")
+
+
+@pytest.mark.parametrize(("shift", "is_plausible"), [(0, True), (-1, False), (1, False), (5, False)])
+def test_counters_are_told_from_their_neighbours(shift, is_plausible):
+    words = [0x7F00_0000_0000, 0, 5031, 5000, 812, 30, 0, 0, 0, 0, 0, 0]
+    assert are_plausible(tuple(words[2 + shift : 7 + shift])) is is_plausible

@@ -1,18 +1,14 @@
 """What is made of the probe's figures, in recordings with hardware's signature."""
 
-from pathlib import Path
-
 import pytest
 
 from sgxprof.analyzers import explain, self_test
 from sgxprof.analyzers.observations import paging
 from sgxprof.analyzers.priced import price
-from sgxprof.collectors.runtimes.gramine.layout import Layout
 from sgxprof.collectors.stacks.weights import top_up
 from sgxprof.core.probed import Calls, FileUse, Probed, ThreadSlot, Ticks, bin_s
 from sgxprof.core.stacks import Stack
 from sgxprof.core.statistics import Estimate
-from sgxprof.manifests.install import Install
 from sgxprof.tools.workflows import repeats
 
 from ..builders import COSTS, WRITE, probed, profile, run_of, stack
@@ -107,13 +103,6 @@ def test_a_program_is_repeated_until_its_interval_is_narrow(spread, rounds, enou
     assert repeats.are_enough(program_s, baseline_s=[0.5] * rounds) is enough
     assert repeats.are_enough(program_s) is enough
     assert (repeats.most_rounds(30), repeats.most_rounds(0.1)) == (1, 15)
-
-
-@pytest.mark.parametrize("version", ["1.3.1", "1.10", "1.9post~UNRELEASED", None])
-def test_no_offset_is_guessed_for_an_unknown_version(version):
-    assert "1.4 to 1.9" in Layout.of(
-        Install(Path("gramine-sgx"), Path("sgx/loader"), version, "release")
-    )
 
 
 def trial(writes=0, traps=0, faults=0, **profiles):

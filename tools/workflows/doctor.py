@@ -95,10 +95,10 @@ def _check_probe(install: Install | None) -> DoctorCheck:
     """Checks that the probe, the library that sgxprof preloads, can work with this Gramine."""
     layout = Layout.of(install) if install else "it needs Gramine"
     if isinstance(layout, str):  # A text says why the layout of Gramine's loader is not known.
-        return _failed("Probe", layout, remedy="Install an official package of a known version.")
+        return _failed("Probe", layout, remedy="Install an official package of Gramine.")
     if problem := probe_memory.limit_problem():
         return _failed("Probe", problem, remedy="Lift that limit in the shell that runs sgxprof.")
-    return _passed("Probe", "knows this loader; `sgxprof doctor --self-test` tries it")
+    return _passed("Probe", "finds this loader's symbols; `sgxprof doctor --self-test` tries it")
 
 
 def _check_debug_build(debug_install: Install | None, *, probe_works: bool) -> DoctorCheck:

@@ -57,6 +57,8 @@ def observe(
     """Watch a process, and save a recording. `requests` is how many it serves in that time."""
     require_unused(output)
     process, enclave = _find_enclave(pid)
+    if process.pid != pid:
+        say(f"Process {pid} has started the enclave in process {process.pid}.")
     facts = _describe(enclave, epc_bytes=epc_bytes, keep_arguments=keep_arguments)
     facts.options = {"--pid": str(pid), "--duration": f"{duration_s:g}"}
     run = Run(pass_name=TIMING.name, load=Load(ready_s=None, requests=requests), role="timed")
@@ -71,7 +73,7 @@ def observe(
         pids = [member.pid for member in process_family(process)]
         names = host_calls_of_interest(facts.runtime)
         with (
-            step(f"Observing {pid}", left_s=duration_s),
+            step(f"Observing {process.pid}", left_s=duration_s),
             tracing.counting(workspace, pids, names, may_slow=not session) as syscalls,
         ):
             _measure(process, enclave, run=run, session=session, duration_s=duration_s)
@@ -93,14 +95,29 @@ def observe(
 
 
 def _find_enclave(pid: int) -> tuple[psutil.Process, RunningEnclave]:
+    """Return the process's own enclave, or else the one that it has started, as a container's
+    first process or a wrapper does."""
     next_step = "`sgxprof top` lists the enclaves."
     if not psutil.pid_exists(pid):
         raise SgxprofError(f"Process {pid} does not exist. {next_step}")
     process = psutil.Process(pid)
-    enclave = Unknown.inspect(process)
-    if not enclave:
+    if enclave := Unknown.inspect(process):
+        return process, enclave
+    enclaves = {
+        member: enclave for member in process_family(process) if (enclave := Unknown.inspect(member))
+    }
+    # Child enclaves are observed along with their parent.
+    children = {child for member in enclaves for child in process_family(member)[1:]}
+    outermost = [member for member in enclaves if member not in children]
+    if not outermost:
         raise SgxprofError(f"Process {pid} runs no enclave that you may inspect. {next_step}")
-    return process, enclave
+    if len(outermost) > 1:
+        pids = ", ".join(str(member.pid) for member in outermost)
+        raise SgxprofError(
+            f"Process {pid} has started several enclaves, in the processes {pids}. Give --pid one "
+            "of those. `sgxprof top` shows their commands."
+        )
+    return outermost[0], enclaves[outermost[0]]
 
 
 def _describe(enclave: RunningEnclave, *, epc_bytes: int | None, keep_arguments: bool) -> Facts:

@@ -16,6 +16,16 @@ struct tcs {
     uint64_t entry_offset, aep, fs_offset, gs_offset;
 };
 
+/* An OCALL saves its caller's registers, so their RIP is the return address below their RSP. */
+static bool is_ocall_context(const struct sgxprof_enclave *enclave, uint64_t context)
+{
+    enum { RSP_OFFSET = 32, RIP_OFFSET = 136 };
+    uint64_t rsp, rip, return_address;
+    return sgxprof_enclave_word(enclave, context + RSP_OFFSET, &rsp) &&
+           sgxprof_enclave_word(enclave, context + RIP_OFFSET, &rip) &&
+           sgxprof_enclave_word(enclave, rsp - 8, &return_address) && rip && rip == return_address;
+}
+
 static uint64_t locate(struct sgxprof_enclave *enclave, uint64_t tcs_address,
                        enum sgxprof_outside outside)
 {
@@ -31,6 +41,12 @@ static uint64_t locate(struct sgxprof_enclave *enclave, uint64_t tcs_address,
     source->tcb = source->enclave_base + tcs.gs_offset;
     if (outside == SGXPROF_IN_OCALL || (outside == SGXPROF_ANYWHERE && !tcs.current_ssa))
         sgxprof_enclave_word(enclave, source->tcb + reader->layout.tcb_ocall_context, &context);
+    /* A build that keeps another pointer at that offset must give no stacks, and not wrong ones. */
+    if (context && !source->has_seen_ocall_context) {
+        source->has_seen_ocall_context = is_ocall_context(enclave, context);
+        if (!source->has_seen_ocall_context)
+            context = 0;
+    }
     bool has_frame =
         outside == SGXPROF_AT_LAST_AEX || (outside != SGXPROF_IN_OCALL && tcs.current_ssa);
     uint64_t frames = tcs.current_ssa ?: 1;

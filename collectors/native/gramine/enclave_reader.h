@@ -12,7 +12,7 @@ struct sgxprof_gramine_layout {
     uint64_t info; /* This is the address of the record that the loader keeps for debuggers. */
     uint64_t info_base, info_frame_bytes;
     uint64_t tcb_syscall_entry, tcb_ocall_context;
-    uint64_t vma_file, vma_offset, vma_node, handle_uri;
+    uint64_t vma_file, vma_offset, vma_node, handle_uri; /* These are 0 if they must be searched. */
     uint64_t counts_memory; /* This is 0 if the LibOS's count of its memory must not be used. */
 };
 
@@ -31,6 +31,7 @@ struct sgxprof_gramine_registers {
     struct sgxprof_register_source base;
     uint64_t enclave_base, frame_bytes;
     uint64_t entry, tcb; /* These addresses belong to the thread that was located last. */
+    bool has_seen_ocall_context;
 };
 
 struct sgxprof_module_list *sgxprof_vma_map_create(void);

@@ -1,5 +1,8 @@
 /* Finds an enclave's files in the LibOS's tree of mappings (VMAs), one address at a time. The
- * whole tree would take hundreds of words, and other threads change it while it is read. */
+ * whole tree would take hundreds of words, and other threads change it while it is read.
+ *
+ * The structures differ between builds. Where no debug info has described them, their members are
+ * searched for, and an offset is believed only if it leads to something that is known already. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -8,6 +11,8 @@
 
 #define MAX_TREE_DEPTH 64
 #define MAX_VMA_WORDS 12
+#define MAX_HANDLE_WORDS 32
+#define COMPARED_CODE_BYTES 16
 #define MAX_FILES 1024
 #define MAX_ANONYMOUS 32
 #define URI_PREFIX "file:"
@@ -21,6 +26,7 @@ struct vma_map {
     struct sgxprof_module *pal, *libos;
     uint64_t pal_base, libos_base;
     uint64_t tree, vdso; /* the addresses of those variables */
+    struct sgxprof_gramine_layout layout; /* the reader's, with what has been found since */
     struct mapped_file {
         struct vma vma;
         struct sgxprof_module *module;
@@ -39,9 +45,14 @@ static const struct sgxprof_gramine_reader *reader_of(const struct sgxprof_encla
     return (const struct sgxprof_gramine_reader *)enclave->reader;
 }
 
+static struct sgxprof_gramine_layout *layout_of(const struct sgxprof_enclave *enclave)
+{
+    return &((struct vma_map *)enclave->modules)->layout;
+}
+
 static bool read_vma(const struct sgxprof_enclave *enclave, uint64_t address, struct vma *vma_ret)
 {
-    const struct sgxprof_gramine_layout *layout = &reader_of(enclave)->layout;
+    const struct sgxprof_gramine_layout *layout = layout_of(enclave);
     uint64_t words[MAX_VMA_WORDS], node = layout->vma_node / 8;
     if (node + 2 > MAX_VMA_WORDS || layout->vma_file / 8 > node || layout->vma_offset / 8 > node ||
         !sgxprof_remote_read(&enclave->remote, address, (node + 2) * 8, words))
@@ -63,7 +74,7 @@ static bool find_vma(const struct sgxprof_enclave *enclave, uint64_t address, st
     if (!map->tree || !sgxprof_enclave_word(enclave, map->tree, &node))
         return false;
     for (size_t depth = 0; node && depth < MAX_TREE_DEPTH; depth++) {
-        if (!read_vma(enclave, node - reader_of(enclave)->layout.vma_node, vma_ret))
+        if (!read_vma(enclave, node - layout_of(enclave)->vma_node, vma_ret))
             return false;
         if (address >= vma_ret->begin && address < vma_ret->end)
             return true;
@@ -79,7 +90,7 @@ static const char *read_path(const struct sgxprof_enclave *enclave, const struct
     uint64_t uri;
     bool found =
         vma->file &&
-        sgxprof_enclave_word(enclave, vma->file + reader_of(enclave)->layout.handle_uri, &uri) &&
+        sgxprof_enclave_word(enclave, vma->file + layout_of(enclave)->handle_uri, &uri) &&
         sgxprof_enclave_string(enclave, uri, PATH_MAX, uri_ret) &&
         !strncmp(uri_ret, URI_PREFIX, strlen(URI_PREFIX));
     return found ? uri_ret + strlen(URI_PREFIX) : NULL;
@@ -108,6 +119,57 @@ static bool find_base(const struct sgxprof_module *module, const struct vma *vma
     return false;
 }
 
+/* A VMA begins with its two addresses, and has its file and offset just before its node. The node
+ * is at the offset with which the tree leads to the LibOS's own mapping. */
+static bool search_vma_layout(const struct sgxprof_enclave *enclave)
+{
+    const struct vma_map *map = (const struct vma_map *)enclave->modules;
+    struct sgxprof_gramine_layout *layout = layout_of(enclave);
+    struct vma vma;
+    for (uint64_t word = 4; word + 2 <= MAX_VMA_WORDS; word++) {
+        layout->vma_node = 8 * word;
+        layout->vma_offset = 8 * (word - 1);
+        layout->vma_file = 8 * (word - 2);
+        if (find_vma(enclave, map->libos_base, &vma) && vma.begin == map->libos_base)
+            return true;
+    }
+    layout->vma_node = 0;
+    return false;
+}
+
+/* Returns whether the code at `address` is what the file has there, if the VMA maps that file. */
+static bool has_code_of(const struct sgxprof_enclave *enclave, struct sgxprof_module *module,
+                        const struct vma *vma, uint64_t address)
+{
+    uint8_t code[COMPARED_CODE_BYTES];
+    uint64_t base, start = address & -COMPARED_CODE_BYTES;
+    if (!find_base(module, vma, address, &base))
+        return false;
+    const uint8_t *expected = sgxprof_module_bytes(module, start - base, sizeof(code));
+    return expected && sgxprof_remote_read(&enclave->remote, start, sizeof(code), code) &&
+           !memcmp(code, expected, sizeof(code));
+}
+
+/* A handle's URI is the pointer in it that names the file whose code is at `address`. The offset
+ * stays 0 if there is none, which may be this file's fault. */
+static int search_handle_layout(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile,
+                                const struct vma *vma, uint64_t address)
+{
+    struct sgxprof_gramine_layout *layout = layout_of(enclave);
+    char uri[PATH_MAX];
+    int error = 0;
+    for (uint64_t word = 1; word < MAX_HANDLE_WORDS && !error; word++) {
+        struct sgxprof_module *module = NULL;
+        layout->handle_uri = 8 * word;
+        const char *path = read_path(enclave, vma, uri);
+        error = path ? sgxprof_gramine_open(enclave, profile, path, 0, &module) : 0;
+        if (module && has_code_of(enclave, module, vma, address))
+            return 0;
+    }
+    layout->handle_uri = 0;
+    return error;
+}
+
 static int discover(struct sgxprof_space *space, struct sgxprof_profile *profile, uint64_t address)
 {
     struct sgxprof_enclave *enclave =
@@ -123,8 +185,15 @@ static int discover(struct sgxprof_space *space, struct sgxprof_profile *profile
     char uri[PATH_MAX];
     uint64_t base = 0;
     struct sgxprof_module *module = NULL;
+    if (!map->layout.vma_node && !search_vma_layout(enclave))
+        return 0;
     if (!find_vma(enclave, address, &vma) || map->file_count == MAX_FILES)
         return 0;
+    if (vma.file && !map->layout.handle_uri) {
+        int error = search_handle_layout(enclave, profile, &vma, address);
+        if (error || !map->layout.handle_uri)
+            return error;
+    }
     const char *path = read_path(enclave, &vma, uri);
     bool is_vdso = !vma.file && map->vdso && sgxprof_enclave_word(enclave, map->vdso, &base) &&
                    base == vma.begin;
@@ -216,6 +285,7 @@ static int find_libos(struct sgxprof_enclave *enclave, struct sgxprof_profile *p
         !has_header(enclave, libos, entry - address))
         return -EIO;
     map->libos = libos;
+    map->layout = reader->layout;
     map->libos_base = entry - address;
     if (sgxprof_module_find_symbol(libos, "vma_tree", &address))
         map->tree = map->libos_base + address;

@@ -4,6 +4,7 @@
 
 #include <dwarf.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -28,17 +29,33 @@ void sgxprof_module_destroy(struct sgxprof_module *module)
         return;
     dwfl_end(module->dwfl);
     free(module->symbols);
+    free(module->debug_folders);
     free(module->path);
     free(module);
+}
+
+/* For a file in a container, returns libdw's default search path with the container's own folder of
+ * debug files added. Otherwise it returns NULL. */
+static char *debug_folders_of(const char *path)
+{
+    char *folders;
+    int root_length = 0;
+    sscanf(path, "/proc/%*u/root%n", &root_length);
+    if (!root_length ||
+        asprintf(&folders, ":.debug:%.*s/usr/lib/debug:/usr/lib/debug", root_length, path) < 0)
+        return NULL;
+    return folders;
 }
 
 bool sgxprof_module_open_fd(struct sgxprof_module *module, int fd)
 {
     /* The standard search follows build IDs and debug links to separate debug files. */
-    static const Dwfl_Callbacks callbacks = {.find_debuginfo = dwfl_standard_find_debuginfo};
+    module->debug_folders = debug_folders_of(module->path);
+    module->callbacks = (Dwfl_Callbacks){.find_debuginfo = dwfl_standard_find_debuginfo,
+                                         .debuginfo_path = &module->debug_folders};
 
     module->state = SGXPROF_MODULE_MISSING;
-    module->dwfl = dwfl_begin(&callbacks);
+    module->dwfl = dwfl_begin(&module->callbacks);
     if (module->dwfl)
         module->handle = dwfl_report_elf(module->dwfl, module->path, module->path, fd, 0, true);
     if (!module->handle) {

@@ -41,6 +41,8 @@ struct sgxprof_module {
 
     dev_t device; /* with the inode, which file was opened by its path */
     ino_t inode;
+    char *debug_folders; /* where separate debug files are looked for, or NULL for the default */
+    Dwfl_Callbacks callbacks;
     Dwfl *dwfl;
     Dwfl_Module *handle;
     Elf *elf;

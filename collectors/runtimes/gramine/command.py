@@ -32,7 +32,7 @@ from .fault_counter import FaultCounter
 from .layout import Layout
 from .probing.effects import EffectsBesideTheEnclave
 from .probing.instrument import GramineProbe
-from .probing.memory import limit_problem
+from .probing.memory import OTHER_LAYOUT, limit_problem
 from .throwaway_files import ThrowawayFiles
 
 _ENDINGS = {"gramine-sgx": ".manifest.sgx", "gramine-direct": ".manifest"}
@@ -133,18 +133,24 @@ class GramineCommand(Launcher):
             debug_build = own if own.build == "debug" else None
             return replace(self, debug=debug_build, layout=layout, files=files)
         debug = Install.debug_at(options.debug_gramine)
-        if own.version and debug.version and own.version != debug.version:
+        # A build from between two releases, such as "1.9post~UNRELEASED", goes with the earlier.
+        is_known = own.version and debug.version
+        if is_known and version_tuple(own.version) != version_tuple(debug.version):
             raise SgxprofError(
                 f"--debug-gramine is Gramine {debug.version}, but the command runs {own.version}, "
                 f"so their counts would not be comparable. Build {own.version} with "
                 f"--buildtype=debugoptimized: {BUILD_GUIDE}"
             )
-        configured = replace(self, debug=debug, layout=layout, files=files)
-        if self.needs_sgx and isinstance(layout, str):
-            debug_layout = Layout.of(debug)
+        return replace(self, debug=debug, layout=layout, files=files)._with_debug_layout()
+
+    def _with_debug_layout(self) -> GramineCommand:
+        """Lets the build in --debug-gramine stand in for one on which the probe does not work."""
+        if self.needs_sgx and isinstance(self.layout, str) and self.debug not in (None, self.install):
+            assert self.debug
+            debug_layout = Layout.of(self.debug)
             if isinstance(debug_layout, Layout):
-                return replace(configured, debug_layout=debug_layout)
-        return configured
+                return replace(self, debug_layout=debug_layout)
+        return self
 
     def on_debug_build(self) -> GramineCommand:
         """Returns the same command for the build in --debug-gramine, which can run only copies."""
@@ -166,6 +172,9 @@ class GramineCommand(Launcher):
 
     def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind
+        if first.blind == OTHER_LAYOUT:
+            plan.target = replace(self, layout=OTHER_LAYOUT)._with_debug_layout()
+            plan.offered = {pass_.name: pass_ for pass_ in plan.target.passes(plan.options)}
         if not self.needs_sgx and not plan.may_repeat_effects:
             changed_files = first.effects is not None and first.effects.changed_files
             plan.target = replace(self, direct_runs_copies=changed_files)

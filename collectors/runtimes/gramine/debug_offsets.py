@@ -27,6 +27,13 @@ class Member(NamedTuple):
         return f"{self.structure}.{self.name}"
 
 
+class MissingMember(NamedTuple):
+    """The debug info does not describe all that is needed, or the build has none."""
+
+    member: Member
+    others: dict[str, int]  # These are the offsets that it does give.
+
+
 # native/gramine/contexts.c expects saved registers in this order.
 _REGISTERS = "rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15 rflags rip"
 _FIXED_OFFSETS = {
@@ -67,28 +74,28 @@ def find_members(files: Iterable[Path], members: Iterable[Member]) -> dict[Membe
 
 def read_offsets(
     files: Iterable[Path], *, required: Mapping[str, Member], optional: Mapping[str, Member]
-) -> dict[str, int] | str:
-    """Returns the offsets of members under the caller's keys, or the reason why it cannot.
+) -> dict[str, int] | MissingMember | str:
+    """Returns the offsets of members under the caller's keys, or else what is missing.
 
-    The reason is a clause about the build, such as "it has no debug info".
+    A text says which member has left the place that is fixed for it.
     """
     preceding = {
         member: Member(member.structure, name) for member, (name, _) in _FIXED_DISTANCES.items()
     }
     needed = [*required.values(), *_FIXED_OFFSETS, *preceding, *preceding.values()]
     offsets = find_members(files, dict.fromkeys([*needed, *optional.values()]))
-    if not offsets:
-        return "it has no debug info"
-    for member in needed:
-        if member not in offsets:
-            return f"its debug info has no {member}"
 
     expected = dict(_FIXED_OFFSETS)
     for member, (_, distance) in _FIXED_DISTANCES.items():
-        expected[member] = offsets[preceding[member]] + distance
+        if preceding[member] in offsets:
+            expected[member] = offsets[preceding[member]] + distance
     for member, offset in expected.items():
-        if offsets[member] != offset:
+        if offsets.get(member, offset) != offset:
             return f"its debug info shows that {member} has moved"
 
     wanted = {**required, **optional}
-    return {key: offsets[member] for key, member in wanted.items() if member in offsets}
+    found = {key: offsets[member] for key, member in wanted.items() if member in offsets}
+    for member in needed:
+        if member not in offsets:
+            return MissingMember(member, others=found)
+    return found

@@ -2,18 +2,19 @@
 
 The probe, which is the library that sgxprof preloads into Gramine's untrusted loader, needs them to
 count, and the reader of stacks needs them to find registers and files in a debug enclave. Offsets
-come from the build's debug info, or from layouts.toml for a known release. None is ever guessed.
+come from the build's debug info, or else from layouts.toml, and never from the name of its version.
+Their users check them against the running process before they rely on them.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomli
 
@@ -24,7 +25,7 @@ from ... import _native
 from ...stacks.owners import inner_path
 from . import languages
 from .debug_offsets import INFO_THREADS as INFO_THREADS
-from .debug_offsets import LIBOS_TCB_OFFSET, Member, read_offsets
+from .debug_offsets import LIBOS_TCB_OFFSET, Member, MissingMember, read_offsets
 
 # The loader keeps a record for debuggers at this fixed address (gdb_integration/sgx_gdb.h).
 INFO_ADDRESS = 1 << 40
@@ -43,23 +44,18 @@ _REQUIRED_SYMBOLS = (
 # The loader's map of threads only saves stopping a thread, so a build may lack it.
 _THREAD_MAP_KEY = "thread_map_tcb"
 _THREAD_MAP_SYMBOLS = ("g_enclave_thread_map", "g_enclave_thread_num")
-# A later commit calls itself "1.9post~UNRELEASED", and may have moved anything.
-_RELEASE = re.compile(r"(\d+\.\d+)(\.\d+)?")
 # An earlier LibOS does not subtract what is cut out of a mapping, so its peak grows without bound.
 _FIRST_THAT_COUNTS_MEMORY = (1, 4)
 
 
-def table() -> dict[str, dict[str, tuple[str, str, int]]]:
-    """Returns, for each known version from the oldest, each key's structure, member and offset."""
-    text = Path(__file__).with_name("layouts.toml").read_text(encoding="utf-8")
-    versions = tomli.loads(text)
-    common = versions.pop("all")
-    return {version: common | entries for version, entries in versions.items()}
+def table() -> dict[str, dict[str, list[Any]]]:
+    """Returns layouts.toml, whose parts are "usual" and "searched"."""
+    return tomli.loads(Path(__file__).with_name("layouts.toml").read_text(encoding="utf-8"))
 
 
 def offsets_from_debug_info(
     install: Install, locate: Locate = Path.resolve
-) -> dict[str, int] | str:
+) -> dict[str, int] | MissingMember | str:
     """Returns the offsets that a build's own debug info gives, or the reason why it gives none."""
     pal = install.loader.with_name("libpal.so")
     libos = install.loader.parent.parent / "libsysdb.so"
@@ -67,32 +63,24 @@ def offsets_from_debug_info(
     for path in (install.loader, pal, libos):
         with contextlib.suppress(OSError):
             files.append(locate(path))
-    newest = list(table().values())[-1]
-    members = {key: Member(structure, name) for key, (structure, name, _) in newest.items()}
+    parts = table()
+    entries = parts["usual"] | parts["searched"]
+    members = {key: Member(structure, name) for key, (structure, name, *_) in entries.items()}
     optional = {_THREAD_MAP_KEY: members.pop(_THREAD_MAP_KEY)}
     return read_offsets(files, required=members, optional=optional)
 
 
 def _find_offsets(install: Install, locate: Locate) -> dict[str, int] | str:
-    """Prefers debug info, except for the release build of a known version, which rarely has any."""
-    versions = table()
-    release = _RELEASE.fullmatch(install.version or "")
-    if release and release[1] in versions:
-        if install.build == "debug":
-            offsets = offsets_from_debug_info(install, locate)
-            if not isinstance(offsets, str):
-                return offsets
-        return {key: offset for key, (_, _, offset) in versions[release[1]].items()}
-
-    offsets = offsets_from_debug_info(install, locate)
-    if isinstance(offsets, str):
-        first, *_, last = versions
-        version = install.version or "of unknown version"
-        return (
-            f"sgxprof knows the inside of Gramine {first} to {last}, but this is {version} and "
-            f"{offsets}"
-        )
-    return offsets
+    """Takes the usual offsets only if the build has no debug info that says otherwise."""
+    described = offsets_from_debug_info(install, locate)
+    if isinstance(described, str):
+        return f"this Gramine is not laid out as sgxprof needs: {described}"
+    if not isinstance(described, MissingMember):
+        return described
+    usual = {key: offset for key, (_, _, offset) in table()["usual"].items()}
+    if any(described.others.get(key, offset) != offset for key, offset in usual.items()):
+        return f"this Gramine has unusual structures, and its debug info has no {described.member}"
+    return usual
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +90,7 @@ class Layout:
     loader: Path  # This is the path by which sgxprof opens the loader.
     entry: int  # This is the loader's entry point, from which its load address can be found.
     symbols: Mapping[str, tuple[int, int]]  # Each of the loader's has an address and a size.
-    offsets: Mapping[str, int]  # The keys are those of layouts.toml.
+    offsets: Mapping[str, int]  # The keys are those of layouts.toml, and may lack the searched.
     counts_memory: bool = True  # It is false if the LibOS's count of its memory is wrong.
 
     @classmethod
@@ -111,7 +99,10 @@ class Layout:
         offsets = _find_offsets(install, locate)
         if isinstance(offsets, str):
             return offsets
-        loader = locate(install.loader)
+        try:
+            loader = locate(install.loader)
+        except OSError as error:
+            return f"Gramine's loader cannot be read ({error.strerror})"
         symbols = {
             name: (address, size) for name, address, size in _native.list_symbols(str(loader))
         }
@@ -147,6 +138,9 @@ class Layout:
         libos_uri = manifest.find("loader.entrypoint.uri") or manifest.find("loader.entrypoint")
         if isinstance(libos_uri, str):
             libos = libos_uri.removeprefix("file:")
+        # A mapping's node in the tree follows its offset. For a 0 the unwinder searches.
+        vma_offset = self.offsets.get("vma_offset", 0)
+        vma_node = vma_offset + 8 if vma_offset else 0
         # This is a struct sgxprof_gramine_layout, from native/gramine/enclave_reader.h.
         packed = struct.pack(
             "10Q",
@@ -155,10 +149,10 @@ class Layout:
             self.offsets["info_frame_bytes"],
             LIBOS_TCB_OFFSET + self.offsets["tcb_syscall_entry"],
             self.offsets["tcb_ocall_context"],
-            self.offsets["vma_file"],
-            self.offsets["vma_offset"],
-            self.offsets["vma_offset"] + 8,  # A mapping's node in the tree follows its offset.
-            self.offsets["handle_uri"],
+            self.offsets.get("vma_file", 0),
+            vma_offset,
+            vma_node,
+            self.offsets.get("handle_uri", 0),
             self.counts_memory,
         )
         unwinder = languages.unwinder(manifest, attached_pid)

@@ -29,7 +29,7 @@ from ....running import namespaces, usage
 from ....running.execution import RunResult
 from ..layout import Layout
 from ..loader import origin
-from .memory import AEXS, ASYNC_SIGNALS, EENTERS, EEXITS, SYNC_SIGNALS, TICK
+from .memory import AEXS, ASYNC_SIGNALS, EENTERS, EEXITS, OTHER_LAYOUT, SYNC_SIGNALS, TICK
 from .profiles import ProfileAssembler
 from .running_loader import HostThread, RunningLoader
 from .thread_states import state_of
@@ -292,4 +292,4 @@ def attach(process: psutil.Process, *, takes_stacks: bool) -> AttachedSession | 
     except PermissionError:
         return "its memory may not be read (that takes root, or kernel.yama.ptrace_scope = 0)"
     except OSError:
-        return "it is still being built, or is not laid out as its version says"
+        return f"it is still being built, or {OTHER_LAYOUT}"

@@ -37,7 +37,8 @@ _NOT_LOADED = (
     "the user or the namespaces"
 )
 _NO_STACKS = (
-    "the enclave's memory could not be read, or does not hold the Gramine that is installed"
+    "the enclave's memory could not be read, or does not hold the Gramine that is installed, or "
+    "its structures are not laid out as those of Gramine 1.4 to 1.9"
 )
 
 

@@ -53,11 +53,12 @@ ROLES = {
     "starts_thread": "clone_thread",
     "exits": "exit",
 }
+OTHER_LAYOUT = "the structures in this Gramine's loader are not laid out as those of 1.4 to 1.9"
 # This words each value of `enum probe_trouble` for the user.
 _TROUBLES = (
     None,
     "the loader's table of OCALLs is not what its symbols say",
-    "the loader is not laid out as its version says",
+    OTHER_LAYOUT,
     f"the program had over {_PROCESSES:,} processes or {_SLOTS:,} threads at once",
     "the kernel gave a thread no timer (see `ulimit -i`)",
     shared_memory.MEMORY_LIMIT,

@@ -16,11 +16,25 @@ from typing import NamedTuple
 from ...._native import Unwinder
 from ....running import namespaces
 from ..layout import INFO_ADDRESS, INFO_THREADS, Layout
+from .memory import OTHER_LAYOUT
 
 # This key of the auxiliary vector has the address of the program's entry point.
 _AT_ENTRY = 9
 # A TCB has five counters in a row. `memory` names their positions.
 _COUNTERS = struct.Struct("5Q")
+# A thread's first entry has no exit before it, and a few crossings may pass while it is read.
+_UNPAIRED_CROSSINGS = 4
+_READINGS = 3
+
+
+def are_plausible(counters: tuple[int, ...]) -> bool:
+    """Tell whether five words can be the counters of a thread that has made an OCALL.
+
+    A thread enters the enclave once after each OCALL, and once for each signal that it handles.
+    """
+    eenters, eexits, _, sync_signals, async_signals = counters
+    most_unpaired = sync_signals + async_signals + _UNPAIRED_CROSSINGS
+    return min(eenters, eexits) > 0 and -_UNPAIRED_CROSSINGS <= eenters - eexits <= most_unpaired
 
 
 class HostThread(NamedTuple):
@@ -38,7 +52,7 @@ class RunningLoader:
         """`stopper` is used only to stop a thread briefly, which Gramine before 1.8 requires."""
         self._pid = pid
         self._layout = layout
-        self._offsets = layout.offsets
+        self._offsets = dict(layout.offsets)
         self._stopper = stopper
         auxiliary_vector = dict(struct.iter_unpack("2Q", Path(f"/proc/{pid}/auxv").read_bytes()))
         self._load_bias: int = auxiliary_vector.get(_AT_ENTRY, 0) - layout.entry
@@ -55,10 +69,18 @@ class RunningLoader:
         self._memory.close()
 
     def _check_layout(self) -> None:
-        """The block for debuggers must hold the address of a function that the symbols also give."""
+        """The block for debuggers must hold the address of a function that the symbols also give,
+        and lead to a thread whose TCB has counters where they are expected."""
         listed = self._read_word(INFO_ADDRESS + self._offsets["info_aep"])
         if listed != self._address_of("async_exit_pointer"):
-            raise OSError("it is not laid out as its version says")
+            raise OSError(OTHER_LAYOUT)
+        threads = self.threads()
+        if not any(map(self.counters, threads)):
+            # The map of threads has no TCBs in this build, so their registers must give them.
+            self._offsets.pop("thread_map_tcb", None)
+        readings = (self.counters(thread) for _ in range(_READINGS) for thread in threads)
+        if not any(counters and are_plausible(counters) for counters in readings):
+            raise OSError(OTHER_LAYOUT)
 
     def _read(self, address: int, size: int) -> bytes:
         # A garbage address must fail as a read, and not overflow the signed offset.
