@@ -36,3 +36,34 @@ def running(script, **options):
             yield first, command
         finally:
             command.kill()
+
+
+# A script of the kind that starts a GSC image.
+START_SCRIPT = """#!/usr/bin/env bash
+set -e
+export PYTHONPATH="${{PYTHONPATH}}:$(find {prefix}/lib -type d -name '*-packages')"
+LAUNCHER=gramine-sgx
+if [ "$GRAMINE_MODE" == direct ]; then
+    LAUNCHER=gramine-direct
+elif [ -n "$GRAMINE_MODE" ]; then
+    echo "There is no such mode."; exit 1
+fi
+exec ${{LAUNCHER}} {app} \\
+    "${{@}}"
+"""
+_SYSTEM_FOLDERS = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64", "/sys")
+
+
+def bubblewrap(*options):
+    """The start of a command with its own pids, and a root that has only the system's folders."""
+    system = [word for path in _SYSTEM_FOLDERS for word in ("--ro-bind-try", path, path)]
+    own = ["--unshare-pid", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"]
+    return ["bwrap", *own, "--perms", "1777", "--tmpfs", "/tmp", *system, *map(str, options)]
+
+
+def needs_bubblewrap(test):
+    is_refused = bool(
+        shutil.which("bwrap") and subprocess.run(bubblewrap("true"), capture_output=True).returncode
+    )
+    skip = pytest.mark.skipif(is_refused, reason="bubblewrap may not create namespaces here")
+    return pytest.mark.packages("bubblewrap")(pytest.mark.optional(skip(test)))

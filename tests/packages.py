@@ -34,6 +34,7 @@ IS_INSTALLED = {
     "apache2-utils": lambda: _has_program("ab"),
     "bowtie2": lambda: _has_program("bowtie2-build-s"),
     "bowtie2-examples": Path("/usr/share/doc/bowtie2/examples/reads").exists,
+    "bubblewrap": lambda: _has_program("bwrap"),
     "chromium": lambda: _has_program("chromium"),
     "clang": lambda: _has_program("clang"),
     "firefox-esr": lambda: _has_program("firefox-esr"),

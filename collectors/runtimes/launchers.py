@@ -5,7 +5,7 @@ are the ways in which `record` can run the program.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -17,15 +17,19 @@ from ..running.lines import ParsedLog, read_plain
 from ..running.passes import Launcher, Pass, Plan
 from .gramine.launcher import GramineLauncher
 from .occlum import OcclumLauncher
-from .plain import Plain, keep_only_counts
+from .plain import STARTS_GRAMINE, Plain, keep_only_counts
 from .sdk.launcher import RUNTIME, SdkLauncher
 
 # A command belongs to the first of these that recognises it.
 LAUNCHERS: tuple[type[Launcher], ...] = (GramineLauncher, OcclumLauncher, SdkLauncher)
 
 
+@dataclass(frozen=True)
 class Unknown(Plain):
     """A command that no launcher recognises. It may be a script that starts any of the runtimes."""
+
+    # If the command is a script that names Gramine, this says why it could not be followed there.
+    why_unfollowed: str | None = None
 
     modules = {  # noqa: RUF012
         name: owner for launcher in LAUNCHERS for name, owner in launcher.modules.items()
@@ -45,6 +49,13 @@ class Unknown(Plain):
 
     def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
         """Hands the plan to the SDK's launcher if the first run loaded the SDK's runtime."""
+        if self.why_unfollowed and first.in_enclave:
+            note = (
+                "Only the host's evidence is recorded, since sgxprof cannot follow the script to "
+                f"Gramine: {self.why_unfollowed}. For more, record `gramine-sgx APP ARGS` itself."
+            )
+            others = super().adjust_plan(plan, first)
+            return [note, *(warning for warning in others if warning != STARTS_GRAMINE)]
         if first.runtime != RUNTIME or plan.options.once:
             return super().adjust_plan(plan, first)
         keep_only_counts(first)
@@ -76,7 +87,11 @@ def recognise(command: list[str]) -> Launcher:
     for launcher in LAUNCHERS:
         if recognised := launcher.recognise(command):
             return recognised
-    return Unknown.recognise(command)
+    unknown = Unknown.recognise(command)
+    followed = GramineLauncher.behind_script(command)
+    if isinstance(followed, str):
+        return Unknown(command, unknown.runtime, why_unfollowed=followed)
+    return followed or unknown
 
 
 def mentioned_in(command: str) -> str | None:

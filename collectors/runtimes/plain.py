@@ -49,6 +49,10 @@ TRACE = _trace_pass(
     counts_instructions=True,
     fallback=_TRACE_OF_SYSCALLS,
 )
+STARTS_GRAMINE = (
+    "The command starts Gramine by itself. For the instrumented passes, record "
+    "`gramine-sgx APP` directly."
+)
 _SCRIPT_BYTES = 1 << 16  # how much of a script is searched
 
 
@@ -117,10 +121,7 @@ class Plain(Launcher):
         else:
             unwanted = [NATIVE.name]
         if "starting" in first.run.log.messages:
-            warnings.append(
-                "The command starts Gramine by itself. For the instrumented passes, record "
-                "`gramine-sgx APP` directly."
-            )
+            warnings.append(STARTS_GRAMINE)
         if not first.in_enclave and plan.native:
             warnings.append(
                 "The command ran no enclave, so it is its own baseline and --native is not run."

@@ -3,12 +3,15 @@
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
+from sgxprof.collectors.runtimes.gramine import layout
+from sgxprof.collectors.runtimes.gramine.probing.attached_session import attach
 from sgxprof.manifests import install
 
 from .. import rig
-from ..enclaves import folded, newest, under
+from ..enclaves import WAITS_THEN_WORKS, folded, newest, under
 
 WRITES = ("--", "gramine-sgx", "small_writes", "5000")
 
@@ -37,6 +40,67 @@ def test_a_debug_build_is_probed_by_its_debug_info(debug, cli, as_unknown_versio
     assert runs[1].peak_bytes
     paths = folded(debug, folder, "--view", "ocalls")
     assert under(paths, "main;append_log;write;") == pytest.approx(5000, abs=2)
+
+
+def test_a_release_build_of_an_unknown_version_is_probed(release, cli, as_unknown_version):
+    folder = as_unknown_version(release, "small_writes")
+    done = cli("record", "--repeat=1", *WRITES)
+    assert done.status == 0, done.err
+    assert [run.pass_name for run in newest(folder).facts.runs] == ["probe", "stacks"]
+    paths = folded(release, folder, "--view", "ocalls")
+    assert under(paths, "main;append_log;write;") == pytest.approx(5000, abs=2)
+
+
+def move_member(monkeypatch, key, distance):
+    """Makes the real build look as if it kept a member elsewhere than the usual builds do."""
+    table = layout.table()
+    table["usual"][key][2] += distance
+    monkeypatch.setattr(layout, "table", lambda: table)
+
+
+@pytest.mark.parametrize(
+    "distance", [-24, 8]
+)  # to the registers of an AEX, and to the host's stack
+def test_a_moved_member_in_the_enclave_gives_no_wrong_callers(
+    release, cli, as_unknown_version, monkeypatch, distance
+):
+    folder = as_unknown_version(release, "small_writes")
+    move_member(monkeypatch, "tcb_ocall_context", distance)
+    done = cli("record", "--repeat=1", *WRITES)
+    assert done.status == 0, done.err
+    assert release.explain(folder)["counts"]["ocalls"] > 5000
+    profiles = map(newest(folder).profile, newest(folder).names_of("calls"))
+    assert not any(frame.owner == "application" for found in profiles for frame in found.frames)
+
+
+def test_a_debug_build_stands_in_for_one_that_is_found_to_differ(
+    release, cli, as_unknown_version, monkeypatch
+):
+    folder = as_unknown_version(release, "small_writes")
+    move_member(monkeypatch, "tcb_counters", 8)
+    done = cli("record", "--repeat=1", "--yes", "--debug-gramine", rig.PREFIXES["debug"], *WRITES)
+    assert (done.status, "not laid out as" in done.err) == (0, True)
+    paths = folded(release, folder, "--view", "ocalls")
+    assert under(paths, "main;append_log;write;") == pytest.approx(5000, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("key", "distance", "is_refused"),
+    [("tcb_counters", 8, True), ("tcb_counters", -8, True), ("thread_map_tcb", -8, False)],
+)
+def test_a_running_loader_is_checked_too(release, monkeypatch, key, distance, is_refused):
+    folder = release.example("pesters", source=WAITS_THEN_WORKS)
+    move_member(monkeypatch, key, distance)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    argv = ["gramine-sgx", "pesters"]
+    with subprocess.Popen(argv, cwd=folder, env=release.environment(), **pipes) as enclave:
+        enclave.stdout.readline()
+        session = attach(psutil.Process(enclave.pid), takes_stacks=False)
+        if is_refused:
+            assert "not laid out as" in session
+        else:
+            session.close()
+    assert enclave.returncode == 0
 
 
 @pytest.fixture(scope="module")

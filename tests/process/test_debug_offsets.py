@@ -94,7 +94,9 @@ def test_debug_info_overrules_the_name_of_a_known_version(tmp_path, structures, 
     assert reason in layout_of(tmp_path, version="1.9", structures=structures, debug_flag="-g")
 
 
-@pytest.mark.parametrize(("shift", "is_plausible"), [(0, True), (-1, False), (1, False), (5, False)])
+@pytest.mark.parametrize(
+    ("shift", "is_plausible"), [(0, True), (-1, False), (1, False), (5, False)]
+)
 def test_counters_are_told_from_their_neighbours(shift, is_plausible):
     words = [0x7F00_0000_0000, 0, 5031, 5000, 812, 30, 0, 0, 0, 0, 0, 0]
     assert are_plausible(tuple(words[2 + shift : 7 + shift])) is is_plausible

@@ -104,7 +104,9 @@ def _find_enclave(pid: int) -> tuple[psutil.Process, RunningEnclave]:
     if enclave := Unknown.inspect(process):
         return process, enclave
     enclaves = {
-        member: enclave for member in process_family(process) if (enclave := Unknown.inspect(member))
+        member: enclave
+        for member in process_family(process)
+        if (enclave := Unknown.inspect(member))
     }
     # Child enclaves are observed along with their parent.
     children = {child for member in enclaves for child in process_family(member)[1:]}

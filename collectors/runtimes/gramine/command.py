@@ -33,6 +33,7 @@ from .layout import Layout
 from .probing.effects import EffectsBesideTheEnclave
 from .probing.instrument import GramineProbe
 from .probing.memory import OTHER_LAYOUT, limit_problem
+from .scripts import GramineScript, ScriptsVariables, ScriptWatcher
 from .throwaway_files import ThrowawayFiles
 
 _ENDINGS = {"gramine-sgx": ".manifest.sgx", "gramine-direct": ".manifest"}
@@ -46,6 +47,7 @@ class GramineCommand(Launcher):
     app: str  # the manifest's path without its ending
     manifest: Manifest
     arguments: list[str] = field(default_factory=list)
+    script: GramineScript | None = None  # is set if `command` is a script that starts Gramine
     # `configured` sets the next three. The first is a debug build of the same version, if any.
     debug: Install | None = None
     # The offsets that the probe needs in this build's structures, or else why they are not known.
@@ -100,6 +102,22 @@ class GramineCommand(Launcher):
             manifest=Manifest.load(path),
         )
 
+    @classmethod
+    def behind_script(cls, command: list[str]) -> GramineCommand | str | None:
+        """Recognises a script that starts Gramine. A text says why one cannot be followed."""
+        script = GramineScript.follow(command)
+        if not isinstance(script, GramineScript):
+            return script
+        try:
+            direct = cls.recognise(script.direct_command)
+        except SgxprofError:
+            direct = None
+        if not direct:
+            return "its Gramine or its manifest cannot be read before it runs"
+        return script.problem_with(direct.manifest) or replace(
+            direct, command=command, script=script
+        )
+
     @property
     def label(self) -> str:
         return Path(self.app).name
@@ -145,7 +163,11 @@ class GramineCommand(Launcher):
 
     def _with_debug_layout(self) -> GramineCommand:
         """Lets the build in --debug-gramine stand in for one on which the probe does not work."""
-        if self.needs_sgx and isinstance(self.layout, str) and self.debug not in (None, self.install):
+        if (
+            self.needs_sgx
+            and isinstance(self.layout, str)
+            and self.debug not in (None, self.install)
+        ):
             assert self.debug
             debug_layout = Layout.of(self.debug)
             if isinstance(debug_layout, Layout):
@@ -178,7 +200,8 @@ class GramineCommand(Launcher):
         if not self.needs_sgx and not plan.may_repeat_effects:
             changed_files = first.effects is not None and first.effects.changed_files
             plan.target = replace(self, direct_runs_copies=changed_files)
-        return []
+        note = self.script.note_on_copies if self.script else None
+        return [note] if note else []
 
     @property
     def is_debug_enclave(self) -> bool:
@@ -369,6 +392,12 @@ class GramineCommand(Launcher):
     ) -> Job:
         """`checks_files` says whether Gramine itself keeps the program to its allowed files."""
         manifest = copy.manifest if copy else self.manifest
+        if self.script and copy:
+            instruments = [ScriptsVariables(self.script), *instruments]
+        elif self.script and context.is_first:
+            path = Path(self.app + _ENDINGS[self.runtime])
+            watcher = ScriptWatcher(self.script, arguments=self.arguments, manifest=path)
+            instruments = [*instruments, watcher]
         job = context.job(argv, instruments, in_enclave=in_enclave)
         if log_file := manifest.get("loader.log_file", ""):
             job.log_file = Path(log_file)
