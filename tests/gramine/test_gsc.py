@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -20,6 +19,8 @@ from ..rig import SGXPROF
 PREFIX = "/gramine/meson_build_output"
 APPLOADER = ["/bin/bash", "/gramine/app_files/apploader.sh"]
 VERSION = "1.9post~UNRELEASED"
+# The container's /usr is the host's, and read-only, so a mount needs its folder there.
+HAS_DEBUG_FOLDER = Path("/usr/lib/debug").is_dir()
 # With an argument it writes that many entries. Without, it forks, and each process then makes a
 # known number of OCALLs for each byte of input.
 PROGRAM = """#include <fcntl.h>
@@ -47,6 +48,7 @@ loader.env.LD_LIBRARY_PATH = "{libraries}/runtime/glibc"
 loader.env.PYTHONPATH.passthrough = true
 loader.insecure__use_cmdline_argv = true
 fs.root.uri = "file:/"
+fs.mounts = []
 sgx.debug = {is_debug}
 sgx.enclave_size = "128M"
 sgx.max_threads = 4
@@ -66,6 +68,16 @@ def compile_program(path, function):
     subprocess.run(argv, input=source, text=True, check=True)
 
 
+def split_off_symbols(program, *, debug_folder):
+    """Leaves the program's names only in a file that is found by its build ID."""
+    notes = subprocess.check_output(["readelf", "-n", program], text=True)
+    build_id = notes.partition("Build ID: ")[2].split()[0]
+    path = debug_folder / ".build-id" / build_id[:2] / f"{build_id[2:]}.debug"
+    path.parent.mkdir(parents=True)
+    subprocess.run(["objcopy", "--only-keep-debug", program, path], check=True)
+    subprocess.run(["strip", program], check=True)
+
+
 class Image:
     """The host has no /gramine. In `app`, where the program really is, it has another program."""
 
@@ -78,6 +90,9 @@ class Image:
         self._install(folder / PREFIX[1:])
         compile_program(self.app / "program", "work_on_host")
         compile_program(folder / "inner_app/program", "work_in_container")
+        (folder / "debug").mkdir()
+        if is_debug and HAS_DEBUG_FOLDER:
+            split_off_symbols(folder / "inner_app/program", debug_folder=folder / "debug")
         (self.files / "program").symlink_to(self.app / "program")
         script = containers.START_SCRIPT.format(prefix=PREFIX, app="/gramine/app_files/entrypoint")
         (self.files / "apploader.sh").write_text(script)
@@ -99,15 +114,18 @@ class Image:
             text = path.read_text().replace(str(original), PREFIX)
             path.write_text(text.replace(f"Gramine {version}", f"Gramine {VERSION}"))
 
-    def command(self, *words, options=()):
+    def command(self, *words):
         tools = {rig.ROOT, Path(sys.prefix), Path(sys.base_prefix), rig.emulator_library().parent}
+        # Any user must be able to enter the folders above a mount.
+        above = sorted({parent for path in (*tools, self.app) for parent in path.parents})
         return containers.bubblewrap(
+            *(word for path in above for word in ("--dir", path)),
             *(word for path in sorted(tools) for word in ("--ro-bind", path, path)),
             *("--bind", self.folder / "gramine", "/gramine"),
             *("--ro-bind", self.folder / "inner_app", self.app),
+            *(["--ro-bind", self.folder / "debug", "/usr/lib/debug"] if HAS_DEBUG_FOLDER else []),
             *("--bind", self.data, "/data", "--bind", self.work, "/work", "--chdir", "/work"),
             *("--setenv", "PATH", f"{PREFIX}/bin:/usr/bin:/bin", "--unsetenv", "PYTHONPATH"),
-            *options,
             *words,
         )
 
@@ -117,8 +135,8 @@ class Image:
         return self.release.run(argv, self.folder, knobs=enclaves.DELAYS, check=True)
 
     @contextlib.contextmanager
-    def running(self, *in_front, options=()):
-        argv = self.command(*in_front, *APPLOADER, options=options)
+    def running(self, *in_front):
+        argv = self.command(*in_front, *APPLOADER)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         with subprocess.Popen(argv, env=self.release.environment(), **pipes) as container:
             try:
@@ -178,7 +196,6 @@ def observe(release, container, pid, folder):
             line = recorder.stderr.readline()
             assert line, said
             said += line
-        time.sleep(1)
         container.stdin.write(b"xx")
         said += recorder.stderr.read()
     assert recorder.returncode == 0, said

@@ -68,6 +68,7 @@ def test_a_moved_member_in_the_enclave_gives_no_wrong_callers(
     move_member(monkeypatch, "tcb_ocall_context", distance)
     done = cli("record", "--repeat=1", *WRITES)
     assert done.status == 0, done.err
+    assert "are not laid out as those of 1.4 to 1.9" in done.err
     assert release.explain(folder)["counts"]["ocalls"] > 5000
     profiles = map(newest(folder).profile, newest(folder).names_of("calls"))
     assert not any(frame.owner == "application" for found in profiles for frame in found.frames)
@@ -96,11 +97,13 @@ def test_a_running_loader_is_checked_too(release, monkeypatch, key, distance, is
     with subprocess.Popen(argv, cwd=folder, env=release.environment(), **pipes) as enclave:
         enclave.stdout.readline()
         session = attach(psutil.Process(enclave.pid), takes_stacks=False)
-        if is_refused:
-            assert "not laid out as" in session
-        else:
-            session.close()
-    assert enclave.returncode == 0
+        has_run_on = enclave.poll() is None
+        enclave.kill()
+    assert has_run_on
+    if is_refused:
+        assert "not laid out as" in session
+    else:
+        session.close()
 
 
 @pytest.fixture(scope="module")

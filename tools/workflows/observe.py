@@ -72,10 +72,7 @@ def observe(
             cleanup.enter_context(session)
         pids = [member.pid for member in process_family(process)]
         names = host_calls_of_interest(facts.runtime)
-        with (
-            step(f"Observing {process.pid}", left_s=duration_s),
-            tracing.counting(workspace, pids, names, may_slow=not session) as syscalls,
-        ):
+        with tracing.counting(workspace, pids, names, may_slow=not session) as syscalls:
             _measure(process, enclave, run=run, session=session, duration_s=duration_s)
         if session:
             session.store_results(result)
@@ -187,10 +184,12 @@ def _measure(
     faults.restart()
     started_s = time.monotonic()
     after = before
-    while (left_s := started_s + duration_s - time.monotonic()) > 0:
-        time.sleep(min(left_s, _READING_INTERVAL_S))
-        after = read_usage()
-    run.wall_s = time.monotonic() - started_s
+    # Users start their load when they see this line, so everything must be counting by then.
+    with step(f"Observing {process.pid}", left_s=duration_s):
+        while (left_s := started_s + duration_s - time.monotonic()) > 0:
+            time.sleep(min(left_s, _READING_INTERVAL_S))
+            after = read_usage()
+        run.wall_s = time.monotonic() - started_s
     if process.pid not in after:
         raise SgxprofError(
             f"Process {process.pid} ended while it was observed. Use a shorter --duration."

@@ -41,9 +41,12 @@ static uint64_t locate(struct sgxprof_enclave *enclave, uint64_t tcs_address,
     source->tcb = source->enclave_base + tcs.gs_offset;
     if (outside == SGXPROF_IN_OCALL || (outside == SGXPROF_ANYWHERE && !tcs.current_ssa))
         sgxprof_enclave_word(enclave, source->tcb + reader->layout.tcb_ocall_context, &context);
-    /* A build that keeps another pointer at that offset must give no stacks, and not wrong ones. */
+    /* A build that keeps another pointer at that offset must give no stacks, and not wrong ones.
+     * The registers of an AEX just after a return look like an OCALL's, but lie in an SSA frame. */
     if (context && !source->has_seen_ocall_context) {
-        source->has_seen_ocall_context = is_ocall_context(enclave, context);
+        uint64_t ssa = source->enclave_base + tcs.ssa_offset;
+        bool is_in_ssa = context - ssa < tcs.ssa_count * source->frame_bytes;
+        source->has_seen_ocall_context = !is_in_ssa && is_ocall_context(enclave, context);
         if (!source->has_seen_ocall_context)
             context = 0;
     }

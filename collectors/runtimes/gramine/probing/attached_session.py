@@ -257,6 +257,7 @@ class AttachedSession(ProbeSession):
         assembler = ProfileAssembler(unwinder, paths={})
         if not assembler.has_stacks:
             return
+        result.warnings += assembler.layout_warnings(asked=self._stacks_asked)
         assembler.match_counts(exact={}, asked=self._stacks_asked, ocall_kinds=[], in_load=True)
         result.profiles |= assembler.build(
             running=self._running_stacks, blocked=self._blocked_stacks

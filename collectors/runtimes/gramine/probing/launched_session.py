@@ -230,6 +230,7 @@ class GramineSession(LaunchedSession):
         if not assembler.has_stacks:
             result.blind = _NO_STACKS
             return {}
+        result.warnings += assembler.layout_warnings(asked=totals.asked_weights)
         assembler.match_counts(
             exact=totals.event_counts,
             asked=totals.asked_weights,

@@ -20,6 +20,13 @@ from ....stacks.weights import lost_weight, top_up
 from .. import landmarks
 from .memory import PERIOD_S, TICK, TRAP
 
+# A few stacks may all be lost by chance, but not those of this many OCALLs.
+_MANY_OCALLS = 100
+_OTHER_STRUCTURES = (
+    "{} That happens if the structures in this Gramine's enclave are not laid out as those of 1.4 "
+    "to 1.9. A build of it with debug info describes its own."
+)
+
 
 def profile_kind_of(event: int) -> EvidenceKind:
     """Return the kind of profile that the stacks of an event go into."""
@@ -47,6 +54,19 @@ class ProfileAssembler:
             named.stack.file = paths.get(named.file, "")
             if named.event == TRAP:
                 named.stack.by_trap = True
+
+    def layout_warnings(self, *, asked: Mapping[tuple[int, int], int]) -> list[str]:
+        """Say what is missing where the unwinder did not believe one of Gramine's structures.
+
+        It must be called before `match_counts`, which explains `asked`.
+        """
+        ocalls_asked = sum(weight for (_, event), weight in asked.items() if event < TRAP)
+        if ocalls_asked >= _MANY_OCALLS and not any(named.event < TRAP for named in self._stacks):
+            return [_OTHER_STRUCTURES.format("The stack of no OCALL could be read.")]
+        owners = {frame.owner for frame in self._namer.builder.build().frames}
+        if owners - set(GRAMINE_OWNERS) == {"unknown"}:
+            return [_OTHER_STRUCTURES.format("None of the program's files was found in a stack.")]
+        return []
 
     def match_counts(
         self,
