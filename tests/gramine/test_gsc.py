@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -29,7 +30,7 @@ PROGRAM = """#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 __attribute__((noinline)) int append_entry(int fd) { return write(fd, "entry\\n", 6) != 6; }
-__attribute__((noinline)) void WORK(void) { sched_yield(); for (volatile int i = 0; i < 40000; i++); }
+__attribute__((noinline)) void WORK(void) { sched_yield(); for (volatile int i = 0; i < 30000; i++); }
 int main(int argc, char **argv) {
     if (argc > 1) {
         int fd = open("/data/journal", O_WRONLY | O_CREAT | O_APPEND, 0644);
@@ -38,7 +39,10 @@ int main(int argc, char **argv) {
     }
     char byte;
     if (!fork()) puts("ready"), fflush(stdout);
-    while (read(0, &byte, 1) == 1) for (int i = 0; i < 3000; i++) WORK();
+    while (read(0, &byte, 1) == 1) {
+        for (int i = 0; i < 500; i++) WORK();
+        puts("done"), fflush(stdout);
+    }
 }
 """
 MANIFEST = """
@@ -116,16 +120,24 @@ class Image:
 
     def command(self, *words):
         tools = {rig.ROOT, Path(sys.prefix), Path(sys.base_prefix), rig.emulator_library().parent}
+        mounts = {
+            "/gramine": self.folder / "gramine",
+            self.app: self.folder / "inner_app",
+            "/data": self.data,
+            "/work": self.work,
+        }
+        if HAS_DEBUG_FOLDER:
+            mounts["/usr/lib/debug"] = self.folder / "debug"
+        own_folders = [word for inner, outer in mounts.items() for word in ("--bind", outer, inner)]
         # Any user must be able to enter the folders above a mount.
         above = sorted({parent for path in (*tools, self.app) for parent in path.parents})
         return containers.bubblewrap(
             *(word for path in above for word in ("--dir", path)),
             *(word for path in sorted(tools) for word in ("--ro-bind", path, path)),
-            *("--bind", self.folder / "gramine", "/gramine"),
-            *("--ro-bind", self.folder / "inner_app", self.app),
-            *(["--ro-bind", self.folder / "debug", "/usr/lib/debug"] if HAS_DEBUG_FOLDER else []),
-            *("--bind", self.data, "/data", "--bind", self.work, "/work", "--chdir", "/work"),
-            *("--setenv", "PATH", f"{PREFIX}/bin:/usr/bin:/bin", "--unsetenv", "PYTHONPATH"),
+            *own_folders,
+            *shlex.split(f"--chdir /work --setenv PATH {PREFIX}/bin:/usr/bin:/bin"),
+            "--unsetenv",
+            "PYTHONPATH",
             *words,
         )
 
@@ -189,7 +201,7 @@ def test_a_script_that_does_more_runs_once_and_still_gives_counts(production):
 
 def observe(release, container, pid, folder):
     """Records while each of the two processes does its work once."""
-    argv = [SGXPROF, "record", "--pid", str(pid), "--duration", "4"]
+    argv = [SGXPROF, "record", "--pid", str(pid), "--duration", "3"]
     with subprocess.Popen(argv, cwd=folder, stderr=subprocess.PIPE, text=True) as recorder:
         said = ""
         while "Observing" not in said:
@@ -197,6 +209,8 @@ def observe(release, container, pid, folder):
             assert line, said
             said += line
         container.stdin.write(b"xx")
+        assert [container.stdout.readline() for _ in range(2)] == [b"done\n"] * 2
+        assert recorder.poll() is None
         said += recorder.stderr.read()
     assert recorder.returncode == 0, said
     return enclaves.newest(folder).facts
@@ -227,10 +241,10 @@ def test_from_the_host_the_counts_are_exact_and_the_functions_named(
     assert rows[child.pid]["command"] == "gramine-sgx /gramine/app_files/entrypoint"
     assert enclaves.contents(debuggable.files) == before
     assert (facts.gramine.version, facts.enclave_bytes) == (VERSION, 128 << 20)
-    # For each byte, a process yields 3000 times and begins its next read.
+    # For each byte, a process yields 500 times, writes a line and begins its next read.
     counters = facts.runs[0].log.counters
     assert {counted.pid for counted in counters} == {loader.pid, child.pid}
-    assert sum(counted.eexit for counted in counters) == 2 * 3001
+    assert sum(counted.eexit for counted in counters) == 2 * 502
     assert sum(counted.async_signals for counted in counters) == 0
     stacks = enclaves.folded(release, tmp_path)
     assert enclaves.under(stacks, "main;work_in_container") > 0.5 * sum(stacks.values())
