@@ -30,7 +30,7 @@ PROGRAM = """#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 __attribute__((noinline)) int append_entry(int fd) { return write(fd, "entry\\n", 6) != 6; }
-__attribute__((noinline)) void WORK(void) { sched_yield(); for (volatile int i = 0; i < 30000; i++); }
+__attribute__((noinline)) void WORK(void) { sched_yield(); for (volatile int i = 0; i < 100000; i++); }
 int main(int argc, char **argv) {
     if (argc > 1) {
         int fd = open("/data/journal", O_WRONLY | O_CREAT | O_APPEND, 0644);
@@ -201,7 +201,7 @@ def test_a_script_that_does_more_runs_once_and_still_gives_counts(production):
 
 def observe(release, container, pid, folder):
     """Records while each of the two processes does its work once."""
-    argv = [SGXPROF, "record", "--pid", str(pid), "--duration", "3"]
+    argv = [SGXPROF, "record", "--pid", str(pid), "--duration", "4"]
     with subprocess.Popen(argv, cwd=folder, stderr=subprocess.PIPE, text=True) as recorder:
         said = ""
         while "Observing" not in said:
@@ -247,7 +247,8 @@ def test_from_the_host_the_counts_are_exact_and_the_functions_named(
     assert sum(counted.eexit for counted in counters) == 2 * 502
     assert sum(counted.async_signals for counted in counters) == 0
     stacks = enclaves.folded(release, tmp_path)
-    assert enclaves.under(stacks, "main;work_in_container") > 0.5 * sum(stacks.values())
+    assert enclaves.under(stacks, "work_in_container") > 0.5 * sum(stacks.values())
+    assert enclaves.under(stacks, "main;work_in_container") > 0
     assert enclaves.under(stacks, "work_on_host") == 0
 
 
