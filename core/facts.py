@@ -230,6 +230,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     emulated: bool = False  # The enclaves ran on an emulator of SGX.
     forecast: bool = False  # It was made with --emulate, so its enclaves' times mean nothing.
     simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX.
+    always_ssbd: bool = False  # Speculative store bypass was disabled in the native runs too.
     command: list[str] = []
     native_command: list[str] = []
     # Keyed hashes of "command" and "loader.argv", if some of their words are not stored.

@@ -32,7 +32,7 @@ def working_set(context: AdviceContext) -> Iterator[Advice]:
 def memory_locality(context: AdviceContext) -> Iterator[Advice]:
     """Advises fewer cache misses, if the program's own code is slowed by memory encryption."""
     seconds = context.seconds(memory_encryption.ID)
-    if seconds and (doubt := store_bypass.unjudged(context.observations)):
+    if seconds and (doubt := store_bypass.may_explain_slower_code(context.observations)):
         yield Advice(
             id="measure_store_bypass",
             cause="memory_encryption",

@@ -68,8 +68,8 @@ def _excess_over_native(
     if observations.ssbd.cost.value:
         evidence += " without store bypass"
         native_stacks = list(observations.ssbd.stacks)
-    elif store_bypass.unjudged(observations):
-        evidence += "; store_bypass was not measured, and may be all of it"
+    elif store_bypass.may_explain_slower_code(observations):
+        evidence += "; store_bypass is not judged, and may be all of it"
     if not native_stacks:
         return replace(own, account=SLOWER_CODE, cpu=excess, evidence=evidence)
 

@@ -90,7 +90,14 @@ def _is_no_slower_inside(observations: Observations) -> bool:
 
 def unjudged(observations: Observations) -> Unjudged | None:
     """Report the cause as not sized unless it was measured, or there is no room for it."""
-    return None if _is_no_slower_inside(observations) else observations.ssbd.unjudged
+    if not observations.ssbd.is_in_baseline and _is_no_slower_inside(observations):
+        return None
+    return observations.ssbd.unjudged
+
+
+def may_explain_slower_code(observations: Observations) -> Unjudged | None:
+    """Return the step that would tell, if this cause may be why code is slower than natively."""
+    return None if observations.ssbd.is_in_baseline else unjudged(observations)
 
 
 CAUSE = CauseDefinition(id=ID, unjudged=unjudged, adjust=adjust)

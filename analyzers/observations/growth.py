@@ -6,6 +6,7 @@ profiles may be perf's and the other the enclave's.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -64,7 +65,8 @@ def slower_stacks(
     """Return the stacks of the functions that surely became slower, each with its added seconds.
 
     `before_s` and `after_s` are the times for which the two profiles stand. A function's stacks
-    are taken from `preferred`, a third profile, if it has any, and otherwise from `after`.
+    are taken from `preferred`, a third profile, if it has any, and otherwise from `after`. The time
+    that no function is sure to have added goes to a stack that blames none.
     """
     if not (count(before) and count(after)):
         return []
@@ -83,6 +85,11 @@ def slower_stacks(
             for line, samples in _samples_by_line(later).items()
         }
         slower += _shared_out(added_s, preferred_rows[name] or later, added_by_line_s)
+    elsewhere_s = after_s - before_s - sum(seconds for _, seconds in slower)
+    if slower and elsewhere_s > 0:
+        blameless = copy.copy(after[0])
+        blameless.blamed = None
+        slower.append((blameless, elsewhere_s))
     return slower
 
 

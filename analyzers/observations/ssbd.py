@@ -112,6 +112,8 @@ class SsbdEvidence:
     stacks: Sequence[Samples] = ()
     # What would settle the cost, if the runs neither show one nor rule it out.
     unjudged: Unjudged | None = None
+    # Whether all native runs had SSBD, so that its cost is part of the baseline.
+    is_in_baseline: bool = False
 
     @property
     def cost(self) -> Estimate:

@@ -39,7 +39,8 @@ def read(
     comparison = compare(span)
     if not comparison:
         command = _how_to_measure(facts, record_command)
-        return SsbdEvidence(unjudged=Unjudged(id=store_bypass.ID, command=command))
+        unjudged = Unjudged(id=store_bypass.ID, command=command)
+        return SsbdEvidence(unjudged=unjudged, is_in_baseline=facts.always_ssbd)
     if comparison.cost:
         return SsbdEvidence(comparison=comparison, stacks=span.rows("ssbd_time", symbols))
     return SsbdEvidence(comparison=comparison, unjudged=_doubt(span, comparison))
@@ -88,4 +89,6 @@ def _how_to_measure(facts: Facts, record_command: Callable[[dict[str, str]], str
     if not (has_native_command and evidence.can_be_repeated(facts)):
         return record_command({"--native": "CMD"})
     remedy = next((skip.remedy for skip in facts.skipped if skip.pass_name == _PASS), "")
+    if remedy.endswith("add --yes."):
+        return f"if it is safe to run again, {next_step.again(facts, {'--yes': ''})}"
     return remedy or next_step.again_with_default_passes(facts)

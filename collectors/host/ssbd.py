@@ -26,7 +26,7 @@ _DISABLED = "thread mitigated"
 
 _ELSEWHERE = "Record on a machine whose /proc/self/status says `thread vulnerable`."
 _ALREADY = "so the native runs pay for it as an enclave does"
-_PROBLEM_BY_STATE: dict[str, Problem] = {
+_PROBLEM_IF_DISABLED: dict[str, Problem] = {
     _DISABLED: (
         f"store bypass is already disabled for sgxprof, {_ALREADY}",
         "Start sgxprof from a process that has not disabled it.",
@@ -39,7 +39,6 @@ _PROBLEM_BY_STATE: dict[str, Problem] = {
         f"store bypass is already disabled on the whole machine, {_ALREADY}",
         _ELSEWHERE,
     ),
-    "not vulnerable": ("this CPU has no store bypass to disable", _ELSEWHERE),
 }
 _NOT_ALLOWED: Problem = ("the kernel does not let a process disable store bypass", _ELSEWHERE)
 
@@ -59,7 +58,14 @@ def problem() -> Problem | None:
     state = state_of("self")
     if state == _BYPASSING:
         return None
-    return _PROBLEM_BY_STATE.get(state, _NOT_ALLOWED)
+    if state == "not vulnerable":
+        return "this CPU offers no way to disable store bypass", _ELSEWHERE
+    return _PROBLEM_IF_DISABLED.get(state, _NOT_ALLOWED)
+
+
+def is_disabled_already() -> bool:
+    """Says whether even the ordinary native runs have no store bypass."""
+    return state_of("self") in _PROBLEM_IF_DISABLED
 
 
 class DisabledStoreBypass(Instrument):

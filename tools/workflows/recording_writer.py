@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...analyzers.observations import busy
 from ...analyzers.runtimes.gramine.forecast import template
-from ...collectors.host import machine
+from ...collectors.host import machine, ssbd
 from ...collectors.imports import safe_text
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Plan
@@ -48,6 +48,7 @@ class RecordingWriter:
             machine=machine.describe(options.epc_bytes),
             emulated=options.emulate,
             forecast=options.emulate,
+            always_ssbd=ssbd.is_disabled_already(),
             skipped=list(plan.skipped),
         )
         self.recording = Recording(facts)
