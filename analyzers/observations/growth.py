@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from .samples import Samples, count
-from .uses import Weighted, by_count
+from .uses import Weighted
 
 # A function's growth is taken for chance unless it is this many standard deviations of its samples.
 _STANDARD_DEVIATIONS = 3
@@ -43,7 +43,8 @@ def seconds_by_function(rows: Weighted, total_s: float) -> dict[str, float]:
 def _by_function(rows: Sequence[Samples]) -> dict[str, list[Samples]]:
     groups: dict[str, list[Samples]] = defaultdict(list)
     for row in rows:
-        groups[function_name(row)].append(row)
+        if row.count:
+            groups[function_name(row)].append(row)
     return groups
 
 
@@ -79,12 +80,14 @@ def slower_stacks(
         variance = count(later) * after_sample_s**2 + count(earlier) * before_sample_s**2
         if added_s <= _STANDARD_DEVIATIONS * math.sqrt(variance):
             continue
+        rows = preferred_rows[name] or later
+        sample_s = count(later) * after_sample_s / count(rows)
         earlier_by_line = _samples_by_line(earlier)
         added_by_line_s = {
-            line: max(samples * after_sample_s - earlier_by_line[line] * before_sample_s, 0)
-            for line, samples in _samples_by_line(later).items()
+            line: max(samples * sample_s - earlier_by_line[line] * before_sample_s, 0)
+            for line, samples in _samples_by_line(rows).items()
         }
-        slower += _shared_out(added_s, preferred_rows[name] or later, added_by_line_s)
+        slower += _shared_out(added_s, rows, added_by_line_s)
     elsewhere_s = after_s - before_s - sum(seconds for _, seconds in slower)
     if slower and elsewhere_s > 0:
         blameless = copy.copy(after[0])
@@ -94,13 +97,12 @@ def slower_stacks(
 
 
 def _shared_out(seconds: float, rows: list[Samples], weight_by_line: dict[int, float]) -> Weighted:
-    """Divide seconds among one function's stacks by their lines, or failing that by their samples."""
+    """Divide seconds among one function's stacks by the weights of their lines."""
     samples_by_line = _samples_by_line(rows)
-    weighted: Weighted = [
+    weighted = [
         (row, weight_by_line[row.leaf.line] * row.count / samples_by_line[row.leaf.line])
         for row in rows
-        if row.count and weight_by_line.get(row.leaf.line)
+        if weight_by_line[row.leaf.line]
     ]
-    weighted = weighted or by_count(rows)
     total_weight = sum(weight for _, weight in weighted)
     return [(row, seconds * weight / total_weight) for row, weight in weighted]

@@ -155,6 +155,15 @@ def test_the_line_that_slows_down_is_named_and_not_the_hottest():
     assert (culprit.function, culprit.file, culprit.line) == ("count", "app.c", 20)
 
 
+def test_the_advice_names_the_loop_and_not_a_helper_that_is_inlined_into_it():
+    samples = [stack("main;parse", 160), stack("main;count", 40), stack("main;count;hash", 100)]
+    made = with_profiles(with_ssbd(recording(1.75, native_s=1.0, aex=samples), *SLOWER))
+    inside = made.profile("aex")
+    inside.frames = [replace(each, inlined=each.function == "hash") for each in inside.frames]
+    pieces = [piece for piece in explain(made).advice if piece.id == "batch_stores"]
+    assert [(piece.function, piece.saving_s) for piece in pieces] == [("count", near(0.35))]
+
+
 def test_no_saving_is_promised_in_a_librarys_loop():
     before, after = [stack("main;c:qsort", 1000)], [stack("main;c:qsort", 1500)]
     result = explain(with_profiles(with_ssbd(plain(0.99, 1, 1.01), *SLOWER), before, after))
