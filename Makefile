@@ -22,7 +22,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice timeline sdk forecasts loop pastes endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline sdk forecasts loop pastes endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -81,6 +81,9 @@ languages: .venv/installed-dev
 advice: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples apache2-utils
 	$(BIN)/python -m tests.benchmarks.advice
+
+bypass: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.store_bypass
 
 timeline: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.timeline

@@ -18,16 +18,21 @@ from .context import AdviceContext, location_of, main_culprit_of, total_seconds
 # joins of DataManagementLab/sgxv2-analytical-query-processing-benchmarks, on a Xeon Gold 6326.
 _SHARE_WON_BACK = 0.7
 _MOST_FUNCTIONS = 3
+_OTHER_INTERPRETERS = ("node", "nodejs", "libnode", "libjvm")
 # A caller with less than this share of an inlined function's seconds is no part of the same loop.
 _SMALLEST_SHARE_OF_LOOP = 0.05
 _CURE = "compute about 8 addresses first, then do their 8 stores, unrolled"
 _PRICE = "longer code. It helps only where a store's address comes from a load."
 
 
+def _is_interpreter(module: str) -> bool:
+    return is_python_interpreter(module) or module.partition(".")[0] in _OTHER_INTERPRETERS
+
+
 def _is_in_users_loop(row: Samples) -> bool:
     """Says whether the running code is the user's own, and not a library's or an interpreter's."""
     leaf = row.leaf
-    return leaf.owner == "application" and leaf.named and not is_python_interpreter(leaf.module)
+    return leaf.owner == "application" and leaf.named and not _is_interpreter(leaf.module)
 
 
 def _with_inlined_helpers(stacks_by_function: dict[str, Weighted]) -> dict[str, float]:
@@ -72,12 +77,23 @@ def loads_before_stores(context: AdviceContext) -> Iterator[Advice]:
             price=_PRICE,
             function=function,
         )
-    if not loops and context.is_large(context.seconds(store_bypass.ID)):
+    if loops or not context.is_large(context.seconds(store_bypass.ID)):
+        return
+    culprit = context.main_culprit(store_bypass.ID)
+    if culprit and _is_interpreter(culprit.module):
         yield Advice(
-            id="batch_stores",
+            id="less_interpreted_code",
             cause=store_bypass.ID,
-            text="Look for tight loops that store to an address which they have just loaded"
-            f"{context.location(store_bypass.ID)}: {_CURE}.",
+            text="The interpreter itself is slower without store bypass: move the hottest loops "
+            "into a compiled library, or do less work in them.",
             evidence=evidence,
-            price=_PRICE,
         )
+        return
+    yield Advice(
+        id="batch_stores",
+        cause=store_bypass.ID,
+        text="Look for tight loops that store to an address which they have just loaded"
+        f"{location_of(culprit)}: {_CURE}.",
+        evidence=evidence,
+        price=_PRICE,
+    )

@@ -170,6 +170,15 @@ def test_no_saving_is_promised_in_a_librarys_loop():
     assert [piece.saving_s for piece in result.advice if piece.id == "batch_stores"] == [None]
 
 
+def test_nobody_is_told_to_unroll_an_interpreter():
+    made = with_ssbd(plain(0.99, 1, 1.01), *SLOWER)
+    for kind, samples in (("native_time", 1000), ("ssbd_time", 1500)):
+        text = ["7 10 _PyEval_EvalFrameDefault (/usr/bin/python3.11)\n"] * samples
+        made.add_profile(kind, perf_record.parse_script(text), Source(kind=kind))
+    pieces = [piece for piece in explain(made).advice if piece.cause == "store_bypass"]
+    assert [(piece.id, piece.saving_s) for piece in pieces] == [("less_interpreted_code", None)]
+
+
 @pytest.mark.parametrize("is_counted", [True, False])
 def test_a_load_of_fixed_length_is_compared_by_its_requests(is_counted):
     made = with_ssbd(plain(0.99, 1, 1.01), 0.99, 1, 1.01)
