@@ -92,7 +92,8 @@ sdk: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.sdk
 
 forecasts: .venv/installed-dev
-	@.ci/packages bowtie2 bowtie2-examples redis-server lighttpd apache2-utils
+	@.ci/packages bowtie2 bowtie2-examples redis-server lighttpd apache2-utils memcached nginx-light libsqlite3-dev dpkg-dev
+	.ci/kvtest
 	$(BIN)/python -m tests.benchmarks.forecast
 
 loop: .venv/installed-dev

@@ -3,6 +3,10 @@
 Analysis multiplies counts of events by these costs. A cost is "calibrated" if `sgxprof calibrate`
 measured it on the user's machine. Otherwise it is a "published" figure from costs.toml, for a
 "platform", which is a generation of SGX CPUs. docs/calibrate.md lists the names of the costs.
+
+Leaving an enclave flushes the TLB and disturbs the caches, so a real program runs slower for a while
+after each call. The cost "ocall" includes that after-effect, and "ocall_refill" is the after-effect
+alone. A "bare" OCALL is one in an empty loop, which has nothing to refill.
 """
 
 from __future__ import annotations
@@ -88,8 +92,10 @@ def platforms() -> dict[str, Platform]:
 
 
 def default_platform(machine: Machine) -> str:
-    """Guesses a machine's platform from the size of its EPC."""
+    """Tells a machine's platform by its SGX. One that has none stands for a current server."""
     if machine.epc_bytes and machine.epc_bytes <= _LARGEST_CLIENT_EPC_BYTES:
+        return "skylake"
+    if not machine.epc_bytes and machine.sgx_level == 1:
         return "skylake"
     return "icelake"
 
@@ -131,8 +137,20 @@ class Costs:
         self._is_for_sdk = False
         self._costs = _published_costs(self.platform)
         if calibration:
-            for name, seconds in calibration.costs.items():
-                self._costs[name] = Cost(seconds=seconds * _CALIBRATION_MARGIN, basis="calibrated")
+            self._use_calibrated(calibration.costs)
+
+    def _use_calibrated(self, measured: Mapping[str, Estimate]) -> None:
+        calibrated = {name: seconds * _CALIBRATION_MARGIN for name, seconds in measured.items()}
+        if "ocall" in calibrated:
+            # What other machines add to an OCALL is not added to this machine's own.
+            self._costs.pop("file_write", None)
+            if refill := calibrated.get("ocall_refill"):
+                # A calibration stores the bare OCALL. That stays the low end, since a program with a
+                # small working set has little to refill.
+                calibrated["ocall_refill"] = Estimate(low=0, value=refill.value, high=refill.high)
+                calibrated["ocall"] += calibrated["ocall_refill"]
+        for name, seconds in calibrated.items():
+            self._costs[name] = Cost(seconds=seconds, basis="calibrated")
 
     def __getitem__(self, name: str) -> Cost:
         return self._costs[name]
@@ -196,6 +214,15 @@ class Costs:
         return name in self and self[name].basis == "calibrated"
 
     @property
+    def bare_ocall(self) -> Estimate:
+        """The seconds of an OCALL without its after-effect."""
+        if self.calibration and self.is_calibrated("ocall"):
+            return self.calibration.costs["ocall"] * _CALIBRATION_MARGIN
+        if "ocall_refill" in self:
+            return (self["ocall"].seconds - self["ocall_refill"].seconds).clipped()
+        return self["ocall"].seconds
+
+    @property
     def traps_rdtsc(self) -> bool:
         """Whether RDTSC faults in an enclave. If it does, a calibration has a cost for that."""
         if self.calibration:
@@ -210,7 +237,7 @@ class Costs:
         counter. In the second case, a calibrated time query takes about as long as an OCALL.
         """
         if "time_query" in self and not self.traps_rdtsc:
-            return self["time_query"].seconds.value > self["ocall"].seconds.value / 2
+            return self["time_query"].seconds.value > self.bare_ocall.value / 2
         return self.traps_rdtsc
 
 

@@ -1,4 +1,5 @@
 /* Bandwidth, latency and page faults, in a buffer of the parameter's size. */
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,6 +79,26 @@ static long memory_random(void *opaque)
 }
 
 KERNEL(memory_random, prepare_pages, memory_random)
+
+/* Reads one word of each page, each at an address that depends on the load before it. The line
+ * within the page varies, so that the words do not all compete for one set of the cache. */
+static bool walk_pages(const struct state *state)
+{
+    const volatile uint64_t *words = state->words;
+    uint64_t error = 0;
+    for (uint64_t page = 0; page < state->size / PAGE_BYTES; page++) {
+        uint64_t index = page * PAGE_WORDS + page * LINE_WORDS % PAGE_WORDS;
+        error |= words[index + error] - index;
+    }
+    return !error;
+}
+
+/* An operation is one pass. Leaving an enclave flushes the TLB, so the pass after it is slower. */
+REPEATED(run_walk, walk_pages(state))
+REPEATED(run_walk_and_yield, walk_pages(state) && !sched_yield())
+
+KERNEL(walk, prepare_pages, run_walk)
+KERNEL(walk_and_yield, prepare_pages, run_walk_and_yield)
 
 static long touch(volatile uint64_t *words, size_t size)
 {

@@ -20,6 +20,8 @@ _NOUNS = {
     "ecall": "ECALL",
     "switchless": "switchless call",
     "ocall_byte": "copied byte",
+    "ocall_refill": "TLB and cache refill",
+    "file_write": "host file write",
     "libos_call": "LibOS call",
     "aex": "timer tick",
     "trap_cpuid": "trapped CPUID",

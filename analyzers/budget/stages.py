@@ -17,7 +17,7 @@ from ..observations.observed import Observations
 from ..observations.runs import mean_of, overlap
 from ..observations.uses import OWN_TIME, Charge, Claims, Use, Weighted
 from ..result import Check
-from . import checks, fitting, inside
+from . import checks, fitting, inside, refills
 from .inside import TimeInside
 from .pricing import price
 
@@ -99,6 +99,7 @@ def build_budget(observations: Observations, causes: Sequence[CauseDefinition]) 
     for cause in causes:
         if cause.adjust:
             charges = cause.adjust(charges, observations)
+    charges = refills.add(charges, uses, observations)
     charges = list(_overhead_only(charges, observations))
 
     all_checks = [cross_check.check] if cross_check else []

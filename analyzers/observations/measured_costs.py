@@ -18,9 +18,11 @@ from ..result import Check
 from .samples import Samples, count
 from .tags import Tag
 
-# A count of 50 ticks has a 95% interval of about 30% either way. With fewer, a calibrated or even a
-# published cost is more precise.
+# A count of 50 ticks has a 95% interval of about 30% either way. With fewer, a calibrated cost
+# is more precise.
 _ENOUGH_TICKS = 50
+# With 10 ticks the interval is a factor of two either way, which a published cost does not beat.
+_TICKS_TO_OUTWEIGH_PUBLISHED = 10
 # Without stacks, only the ticks outside the enclave can be told apart, and these factors add the part
 # inside. Entering takes about as long as leaving (docs/costs.md), and the enclave's own code around
 # an OCALL takes less than either. The handler of a trap does less than it took to get there.
@@ -37,6 +39,8 @@ class MeasuredCost:
     seconds: Estimate
     # Whether there were enough ticks to trust the value. Otherwise only the range is used.
     is_precise: bool
+    # Whether the part outside the enclave was measured, if roughly. The part inside is assumed.
+    is_half_measured: bool = False
 
 
 def of_ocall(
@@ -49,7 +53,12 @@ def of_ocall(
     """
     outside = poisson(timed.ticks.crossing) * (period_s / timed.ocalls)
     if not (rows and sampled_ocalls):
-        return MeasuredCost(name="ocall", seconds=outside * _FACTOR_FOR_ENTERING, is_precise=False)
+        return MeasuredCost(
+            name="ocall",
+            seconds=outside * _FACTOR_FOR_ENTERING,
+            is_precise=False,
+            is_half_measured=timed.ticks.crossing >= _TICKS_TO_OUTWEIGH_PUBLISHED,
+        )
     ticks_inside = count(row for row in rows if row.crossing and not row.innermost_is(Tag.COPYING))
     return MeasuredCost(
         name="ocall",
@@ -88,20 +97,25 @@ def apply(costs: Costs, measurements: Sequence[MeasuredCost]) -> tuple[Costs, li
     """Return the costs as corrected by the measurements, and a check of the calibration, if any.
 
     A precise measurement replaces a cost. An imprecise one only moves it into the measured range.
+    Ticks see only a bare OCALL, so the budget adds its after-effect to a measured one later.
     """
     changes = {}
     checks = []
     for measurement in measurements:
         given = costs[measurement.name if measurement.name in costs else "trap"]
+        bare = costs.bare_ocall if measurement.name == "ocall" else given.seconds
         measured = measurement.seconds
+        is_contradicted = not measured.low <= given.seconds.value <= measured.high
+        # Half a measurement of this machine says more than a figure from another.
+        is_outweighed = measurement.is_half_measured and given.basis == "published"
         if measurement.is_precise:
             changes[measurement.name] = Cost(seconds=measured, basis="measured")
-        elif not measured.low <= given.seconds.value <= measured.high:
-            nearest_s = given.seconds.clipped(measured.low, measured.high).value
+        elif is_contradicted or is_outweighed:
+            nearest_s = bare.clipped(measured.low, measured.high).value
             moved = Estimate(measured.low, nearest_s, measured.high)
             changes[measurement.name] = Cost(seconds=moved, basis="measured")
         if given.basis == "calibrated" and measurement.name == "ocall":
-            checks.append(_check_ocall_cost(measured=measured, calibrated=given.seconds))
+            checks.append(_check_ocall_cost(measured=measured, calibrated=bare))
     return costs.changed(changes), checks
 
 

@@ -1,6 +1,8 @@
 """`make forecasts`: forecasts against real Gramine on emulated hardware, and against published runs.
 
-usage: python -m tests.benchmarks.forecast [counts|times|published] [CASE...]
+usage: python -m tests.benchmarks.forecast [counts|times|published] [CASE...] [--store]
+
+`published` needs no Gramine. With --store it keeps its counts, to which core/costs.toml is then held.
 """
 
 import shlex
@@ -11,13 +13,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from sgxprof.analyzers.runtimes.gramine.forecast import port
-from sgxprof.core import storage
-from sgxprof.core.costs import Costs
-from sgxprof.core.facts import FORMAT, Calibration, Gramine, Machine
 from tests import rig
 
 from .accuracy import BOWTIE2, CASES, EPC_MIB, NO_TSC, ONE_ARENA, SETTINGS, Case, Variant, commands
+from .published import score
 
 NATIVE_TOLERANCE, EMULATED_TOLERANCE, WIDEST = 0.15, 0.02, 3
 ROUNDS = 3
@@ -36,27 +35,10 @@ REDIS = 'redis-server --bind 127.0.0.1 --port 16379 --save ""'
 LIGHTTPD = "/usr/sbin/lighttpd -D -f lighttpd.conf"
 
 
-def wrk(clients, page):
-    return f"wrk -t 1 -c {clients} -d 2s http://127.0.0.1:18080/{page}"
-
-
 SERVERS = {
     "redis": (16379, "redis-benchmark -p 16379 -t set,get -n {}", REDIS),
     "lighttpd": (18080, "ab -q -k -n {} -c 8 http://127.0.0.1:18080/page.txt", LIGHTTPD),
 }
-# The server, the source's load, and its requests a second natively and under Gramine-SGX. They are
-# the medians of the three runs (for Redis, of GET and SET together) in sample_results/
-# ccs_sheperding_results.zip of dimstav23/gramine-tdx-benchmarking, at b887b25.
-PUBLISHED = {
-    "Redis GET and SET": ("redis", SERVERS["redis"][1].format(20000), 92_039, 30_404),
-    "lighttpd, 100 B, 32 clients": ("lighttpd", wrk(32, "small.txt"), 102_699, 21_481),
-    "lighttpd, 100 B, 1 client": ("lighttpd", wrk(1, "small.txt"), 33_417, 18_469),
-    "lighttpd, 10 KB, 32 clients": ("lighttpd", wrk(32, "page.txt"), 84_914, 9_046),
-    "lighttpd, 10 KB, 1 client": ("lighttpd", wrk(1, "page.txt"), 27_686, 8_233),
-}
-# Its machine has TDX, so it is later than Ice Lake. Its Gramine lies between 1.7 and 1.8, and still
-# maps trusted files.
-PUBLISHED_PLATFORM, PUBLISHED_GRAMINE = "icelake", Gramine(version="1.7", build="release")
 
 
 def forecast(machine, folder, native, *options):
@@ -163,63 +145,26 @@ def times(machines, wanted):
     return ranked < len(cases) or held < 0.8 * len(cases)
 
 
-def published(machines, wanted):
-    """What a request does comes from a native run here, and what that adds from the published costs.
-    The time to which it is added is the source's own, so this machine's speed plays no part."""
-    print("| Workload | Native (µs) | Added (µs) | OCALLs | Forecast (µs) | Share | Forecast | |")
-    print("|---" * 8 + "|")
-    machine, missed = machines["release"], 0
-    (machine.example("lighttpd") / "www/small.txt").write_bytes(bytes(100))
-    target = machine.folder / "target.json"  # it has no costs, and only names the Gramine
-    storage.write(
-        target,
-        Calibration(
-            format=FORMAT, created="", machine=Machine(), gramine=PUBLISHED_GRAMINE, costs={}
-        ),
-    )
-    for name, (server, load, *rates) in PUBLISHED.items():
-        folder, (port_number, _, native) = machine.example(server), SERVERS[server]
-        forecast(machine, folder, shlex.split(native), "--port", port_number, "--load", load)
-        result = machine.explain(folder, "--platform", PUBLISHED_PLATFORM, "--calibration", target)
-        each = result["per_request"]
-        added_us, most_us, least_us = (
-            each["overhead_us"] * result[f"overhead{end}_s"] / result["overhead_s"]
-            for end in ("", "_high", "_low")
-        )
-        native_us, sgx_us = (1e6 / rate for rate in rates)
-        shares = (native_us / (native_us + extra_us) for extra_us in (added_us, most_us, least_us))
-        outside = not least_us <= sgx_us - native_us <= most_us
-        missed += outside
-        cells = (
-            *(name, f"{native_us:.1f}", f"{sgx_us - native_us:.1f}", f"{each['ocalls']:.1f}"),
-            f"{added_us:.1f} ({least_us:.1f} to {most_us:.1f})",
-            f"{native_us / sgx_us:.2f}x",
-            "{:.2f}x ({:.2f} to {:.2f})".format(*shares),
-            "missed" * outside,
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
-    print()
-    trip, limit = Costs("skylake")["ocall"].seconds * 10_485_760, port.crossover(Costs("skylake"))
-    print(
-        f"| 10,485,760 ECALLs | skylake | {trip.value:.0f} s ({trip.low:.0f} to {trip.high:.0f}) |"
-    )
-    print(f"| Crossover | skylake | {limit.value:,.0f}/s ({limit.low:,.0f} to {limit.high:,.0f}) |")
-    return missed
-
-
 def main(words, folder):
+    parts = {"counts", "times", "published"} & set(words) or {"counts", "times", "published"}
+    missed = 0
+    if "published" in parts:
+        missed += score.published(store="--store" in words)
+    if parts == {"published"}:
+        return missed
+    if problem := rig.missing():
+        sys.exit(f"Cannot measure forecasts against Gramine: {problem}.")
     machines = {build: rig.Rig(build, folder / build) for build in rig.PREFIXES}
-    parts = [part for part in (counts, times, published) if part.__name__ in words]
     names = set(words) & {*PROGRAMS, *SERVERS}
 
     def wanted(table):
         return {name: case for name, case in table.items() if name in names or not names}
 
-    return sum(part(machines, wanted) for part in parts or (counts, times, published))
+    return missed + sum(
+        part(machines, wanted) for part in (counts, times) if part.__name__ in parts
+    )
 
 
 if __name__ == "__main__":
-    if problem := rig.missing():
-        sys.exit(f"Cannot measure forecasts: {problem}.")
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(main(sys.argv[1:], Path(scratch)) > 0)

@@ -67,7 +67,7 @@ def test_a_published_cost_is_clipped_to_the_measured_time():
 
 
 def test_an_older_cpus_cost_is_an_upper_bound():
-    cause = explain(small_writes(costs=None)).causes[0]
+    cause = explain(touching(500, costs=None)).causes[0]
     assert (cause.basis, cause.low_s) == ("published", pytest.approx(0, abs=0.001))
     assert "upper bound" in cause.evidence[0]
 
@@ -378,11 +378,11 @@ def test_forecast_from_a_native_run():
     result = explain(made)
     assert (result.kind, result.counts.ocalls, result.unexplained_s) == ("forecast", 100_000, None)
     assert sizes(made) == {
-        "transitions": near(0.41),
-        "startup": near(0.32 - 0.0625),
+        "transitions": near(1.04),
+        "startup": near(0.255 - 0.0625),
         "teardown": near(0.0625),
     }
-    assert result.wall_s.sgx == near(1.23)
+    assert result.wall_s.sgx == near(0.5 + 1.04 + 0.255)
 
 
 @given(

@@ -91,7 +91,7 @@ def test_before_1_8_a_trusted_file_is_read_without_ocalls():
         reading, idle = (for_gramine(recorded, version) for recorded in recordings)
         assert reading.counts.ocalls - idle.counts.ocalls == ocalls
         assert reading.causes[0].seconds == pytest.approx(
-            10_000 * 16384 * 7.4e-9 + ocalls * 4.1e-6, rel=0.001
+            10_000 * 16384 * 6.76e-9 + ocalls * 10.4e-6, rel=0.001
         )
 
 
@@ -172,11 +172,20 @@ def test_the_crossover_follows_the_platforms_costs():
 
 def test_a_newer_cpu_may_take_the_same_cycles_at_a_slower_clock():
     old, new = Costs("skylake").at_any_clock(), Costs("icelake").at_any_clock()
-    assert new["ocall"].seconds.high == pytest.approx(old["ocall"].seconds.high * 3.4 / 2.0)
-    assert new["ocall"].seconds.value == old["ocall"].seconds.value
+    assert new["ecall"].seconds.high == pytest.approx(old["ecall"].seconds.high * 3.4 / 2.0)
+    assert new["ecall"].seconds.value == old["ecall"].seconds.value
     assert new["zero_page"] == old["zero_page"]
     writes = native(call("write", "main;c:write", 100_000, "stdio"))
     assert causes(writes, "icelake")["transitions"].high_s > 100_000 * 18_500 / 2.0e9
+
+
+def test_a_forecast_of_ocalls_reaches_from_the_bare_cost_to_at_most_five_times_that():
+    writes = native(call("write", "main;c:write", 100_000, "stdio"))
+    found = causes(writes, "icelake")["transitions"]
+    assert found.seconds == pytest.approx(100_000 * 10.4e-6, rel=0.01)
+    assert found.low_s == pytest.approx(0.9 * 100_000 * 4.1e-6, rel=0.01)
+    assert found.high_s < 5 * found.low_s
+    assert causes(writes, "skylake")["transitions"].seconds < found.seconds / 2
 
 
 def test_hostile_paths_stay_text_in_the_template():

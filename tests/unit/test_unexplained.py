@@ -10,6 +10,12 @@ from ..builders import COSTS, WRITE, compute, recording, saved, small_writes, st
 from ..scenes import on_a_busy_machine
 
 
+def on_a_slow_machine():
+    """Each OCALL takes 20 µs, twice the published cost."""
+    ocalls = [stack(WRITE, 300_000)]
+    return recording(6.75, native_s=0.5, aex=[compute(0.5)], ocalls=ocalls, costs=None)
+
+
 def noisy():
     made = small_writes(10_000)
     made.facts.runs[0].wall_s *= 2
@@ -29,7 +35,7 @@ def noisy():
             "--view ocalls",
         ),
         (lambda: recording(7, native_s=1, load_s=()), "cannot size", "record -- gramine-sgx app"),
-        (lambda: small_writes(costs=None), "published unit costs are too low", "calibrate"),
+        (on_a_slow_machine, "published unit costs are too low", "calibrate"),
         (lambda: small_writes(costs=COSTS | {"ocall": 2e-6}), "calibrated unit costs", "again"),
         (lambda: recording(1, native_s=2, aex=[compute(0.7)]), "slower one", "the same work"),
     ],
@@ -42,7 +48,7 @@ def test_reasons(make, reason, step):
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
 def test_every_report_has_it(cli, form):
-    text = cli("explain", saved(small_writes(costs=None), "run"), "--format", form).out
+    text = cli("explain", saved(on_a_slow_machine(), "run"), "--format", form).out
     assert "Probably the published unit costs" in text
     assert "Next: Run" in text
 

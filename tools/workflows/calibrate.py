@@ -14,8 +14,11 @@ from ...analyzers.runtimes.gramine.figures import generation
 from ...analyzers.runtimes.gramine.unit_costs import (
     FORKED_BYTES,
     LARGE_WRITE,
+    PAGE_WRITE,
     SMALL_WRITE,
     STREAMS,
+    WALK,
+    WALK_AND_YIELD,
     Measurements,
     Times,
     derive,
@@ -117,7 +120,8 @@ class _Calibrator:
 
     def _measure_operations(self, enclave: list[str]) -> None:
         measured, native = self.measured, self._native
-        kernels = [*_CALL_KERNELS, SMALL_WRITE, LARGE_WRITE, *STREAMS.values()]
+        kernels = [WALK, WALK_AND_YIELD, *_CALL_KERNELS]
+        kernels += [SMALL_WRITE, PAGE_WRITE, LARGE_WRITE, *STREAMS.values()]
         kernels += ["fork:0", f"memory_random:{self._size_bytes // 4}"]
         # Mapping runs by itself, or pages that other kernels had used would pass for fresh ones.
         mapping = self._mapping_kernels

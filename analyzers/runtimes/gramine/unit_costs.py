@@ -10,12 +10,17 @@ from dataclasses import dataclass, field
 
 from ....core.compare import compare_times
 from ....core.statistics import ZERO, Estimate, mean
-from ....core.units import GIB, KIB, MIB
+from ....core.units import GIB, KIB, MIB, PAGE_BYTES
 
 # A kernel's name has its arguments after colons, beginning with a size in bytes.
 SMALL_WRITE = "write:16"
 _LARGE_WRITE_BYTES = 256 * KIB
 LARGE_WRITE = f"write:{_LARGE_WRITE_BYTES}"
+PAGE_WRITE = f"write:{PAGE_BYTES}"
+# These read a word from each page of a working set, and the second makes an OCALL after each pass.
+# The 256 pages fit the second-level TLB and cache of any SGX CPU, so only an exit makes them miss.
+WALK = f"walk:{MIB}"
+WALK_AND_YIELD = f"walk_and_yield:{MIB}"
 # Gramine hashes a trusted file in chunks of this size.
 CHUNK = 16 * KIB
 FORKED_BYTES = 16 * MIB
@@ -92,10 +97,16 @@ def derive(measured: Measurements) -> dict[str, Estimate]:
         bare_trap = mean(inside["cpuid"])
     reading_chunk = ZERO if measured.maps_trusted_files else ocall
 
+    def ocall_byte() -> Estimate:
+        return (added(LARGE_WRITE) - added(SMALL_WRITE)) * (1 / _LARGE_WRITE_BYTES)
+
     # Each formula is a function, so that one whose kernel did not run fails alone.
     formulas: dict[str, Callable[[], Estimate]] = {
         "ocall": lambda: ocall,
-        "ocall_byte": lambda: (added(LARGE_WRITE) - added(SMALL_WRITE)) * (1 / _LARGE_WRITE_BYTES),
+        # This is what work and an OCALL cost together, beyond what each costs alone.
+        "ocall_refill": lambda: added(WALK_AND_YIELD) - added(WALK) - added("yield"),
+        "ocall_byte": ocall_byte,
+        "file_write": lambda: added(PAGE_WRITE) - added("yield") - ocall_byte() * PAGE_BYTES,
         "time_query": lambda: added("clock"),
         "thread": lambda: added("thread"),
         "libos_call": lambda: mean(inside["getppid"]),

@@ -71,12 +71,21 @@ def _python_source(path: str) -> str | None:
 class FileCallReplay:
     """Is given a trace's calls on files in order, and remembers what Gramine would have cached."""
 
-    def __init__(self, demand: Demand, paths: PathClassifier, *, maps_trusted_files: bool) -> None:
+    def __init__(
+        self,
+        demand: Demand,
+        paths: PathClassifier,
+        *,
+        maps_trusted_files: bool,
+        prices_file_writes: bool,
+    ) -> None:
         """Set `maps_trusted_files` for a Gramine before 1.8.
 
         Those versions hash a trusted file when it is opened, and map it, so that reading it takes
         no OCALL. Later ones hash it as soon as it is looked up, and fetch each chunk by an OCALL.
+        Set `prices_file_writes` if a write to a host's file has a unit cost beyond its OCALL's.
         """
+        self._prices_file_writes = prices_file_writes
         self._demand = demand
         self._paths = paths
         self._maps_trusted_files = maps_trusted_files
@@ -206,6 +215,11 @@ class FileCallReplay:
         ocalls = call.pieces if call.name.endswith("v") else call.stack.samples
         self._demand.add_ocalls(account, "pwrite", FIRM * ocalls, row=row)
         self._demand.add(account, "ocall_byte", FIRM * size_bytes)
+        # This cost is known only from writes of one page. So a smaller write gets its share of it,
+        # and a larger one gets it once.
+        page_writes = min(ocalls, size_bytes / PAGE_BYTES)
+        if self._prices_file_writes:
+            self._demand.add(account, "file_write", FIRM * page_writes, row=row)
 
     def _use_encrypted_file(self, size_bytes: int, row: Samples, *, is_write: bool) -> None:
         nodes = size_bytes / PAGE_BYTES

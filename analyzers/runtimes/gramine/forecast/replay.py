@@ -88,6 +88,7 @@ class TraceReplay:
             self.demand,
             PathClassifier(trace, manifest),
             maps_trusted_files=self._figures.maps_trusted_files,
+            prices_file_writes="file_write" in costs,
         )
         self._mappings = MappingReplay(
             self.demand, trace=trace, manifest=manifest, costs=costs, enclave_bytes=enclave_bytes
@@ -146,7 +147,7 @@ class TraceReplay:
             # These go through the vDSO under Gramine as they do natively, and so never trap.
             if self._costs.clock_is_ocall:
                 self.demand.add_ocalls(transitions.TIME_QUERIES, "gettime", FIRM * count, row=row)
-            self.demand.add(libos.OTHER, "libos_call", LOOSE * count, row=row)
+            self.demand.add(libos.OTHER, "libos_call", FIRM * count, row=row)
         else:
             self._system_call(call, row)
 
@@ -179,10 +180,10 @@ class TraceReplay:
         phase = call.stack.phase
         if phase == "startup" or (row.loads_code and phase != "load"):
             account = _loading_account(in_child=row.in_child)
-            self.demand.add(account, "libos_call", LOOSE * count, row=row)
+            self.demand.add(account, "libos_call", FIRM * count, row=row)
         else:
             account = transitions.OCALLS
-            self.demand.add(libos.OTHER, "libos_call", LOOSE * count, row=row)
+            self.demand.add(libos.OTHER, "libos_call", FIRM * count, row=row)
         self._serve(call, account, row)
 
     def _serve(self, call: TracedCall, account: Account, row: Samples) -> None:
