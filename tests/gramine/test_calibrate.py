@@ -39,6 +39,7 @@ def test_calibration_measures_every_cost(release):
         "aex ocall_byte build_gib first_touch_beyond_epc fork hash_byte encrypt_byte cache_miss"
     )
     assert {*PLANTED, *wanted.split()} <= calibrations.load(release.calibration()).costs.keys()
+    assert {"ocall_refill", "file_write"} <= calibrations.load(release.calibration()).costs.keys()
     assert not (release.folder / "data/sgxprof/calibrations").exists()
 
 

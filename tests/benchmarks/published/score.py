@@ -43,7 +43,8 @@ def less(whole, part):
 
 
 def count(run, rerun):
-    free = dict.fromkeys(fit.FITTED, ZERO)
+    # A forecast takes the teardown out of the building, which it cannot do while that is free.
+    free = dict.fromkeys((*fit.FITTED, "teardown_gib"), ZERO)
     other_s = forecast(run, rerun, free).value
     events = {}
     for name in fit.FITTED:

@@ -165,13 +165,18 @@ class ForecastModel(GramineModel):
         return verdicts
 
     def about_costs(self, published: bool) -> Iterator[str]:
-        """Yields a note on where the unit costs come from, unless they were measured by the user."""
+        """Yields a note on where the unit costs come from, or on what a calibration lacks."""
         costs = self.costs
         if not costs.calibration:
             others = ", ".join(name for name in platforms() if name != costs.platform_name)
             yield (
                 f"Priced with published costs for {costs.platform_name} ({costs.platform.title}). "
                 f"--platform also knows {others}, and --calibration takes the target machine's own."
+            )
+        elif costs.is_calibrated("ocall") and not costs.is_calibrated("ocall_refill"):
+            yield (
+                "The calibration has only the bare cost of an OCALL, which is too low for a real "
+                "program. Run `sgxprof calibrate` again on the target machine."
             )
 
     def forecast(self, split: Split) -> Forecast | None:
