@@ -8,7 +8,7 @@ sgxprof_word='("([^"\\]|\\.)*"|'\''[^'\'']*'\''|\$\([^()]*\)|\\.|[^[:space:]"'\'
 sgxprof_assignment="^[A-Za-z_][A-Za-z0-9_]*\\+?=(\\([^()]*\\)|$sgxprof_word)( |\$)"
 sgxprof_harmless_output='[0-9&]?> ?(/dev/null|&[12])( |$)'
 sgxprof_harmless_options='^set( [-+][aefuvxE]*(o (errexit|nounset|pipefail|xtrace))?)*( --( .*)?)?$'
-sgxprof_finds_and_acts=' -(exec|ok|delete|fprint|fls)'
+sgxprof_finds_and_acts='-(exec|ok|delete|fprint|fls)'
 
 sgxprof_report() {
     builtin printf '%s\0' "$@" >&"$sgxprof_fd"
@@ -55,6 +55,7 @@ sgxprof_may_run() {
 }
 
 exec() {
+    (($#)) || return 0 # It only redirects.
     if ((BASH_SUBSHELL)); then
         sgxprof_report needed "${BASH_LINENO[0]}"
     else

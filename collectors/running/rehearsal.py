@@ -91,6 +91,8 @@ class StartScript:
         for number, line in enumerate(self.text.replace("\\\n", " ").split("\n"), 1):
             if not line.lstrip().startswith("#") and _REDIRECTED_BLOCK.search(line):
                 return f"a group of commands near line {number} writes to a file"
+        if "BASH_REMATCH" in self.text:  # The rehearsal's own patterns overwrite it.
+            return "it uses BASH_REMATCH"
         # bash would run the file that BASH_ENV names before the rehearsal begins.
         ours = {name: value for name, value in os.environ.items() if name != "BASH_ENV"}
         words = self._report({**ours, **self.assigned, "BASH_ENV": ""})

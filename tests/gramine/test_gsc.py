@@ -114,7 +114,8 @@ class Image:
         original = self.release.prefix
         version = Install.at(original / "bin/gramine-sgx").version
         shutil.copytree(original, prefix, symlinks=True, ignore=shutil.ignore_patterns("*.a"))
-        for path in (prefix / "bin/gramine-sgx", *prefix.glob("lib*/**/graminelibos/__init__.py")):
+        launchers = (prefix / "bin/gramine-sgx", prefix / "bin/gramine-direct")
+        for path in (*launchers, *prefix.glob("lib*/**/graminelibos/__init__.py")):
             text = path.read_text().replace(str(original), PREFIX)
             path.write_text(text.replace(f"Gramine {version}", f"Gramine {VERSION}"))
 
@@ -197,6 +198,12 @@ def test_a_script_that_does_more_runs_once_and_still_gives_counts(production):
     (run,) = enclaves.newest(production.work).facts.runs
     assert run.probe.whole.calls["pwrite"].count == 100
     assert "does more than set variables (line 1)" in done.stderr
+
+
+@containers.needs_bubblewrap
+def test_the_apploader_is_followed_to_gramine_direct(production):
+    production.record("--once", "--", "env", "GRAMINE_MODE=direct", *APPLOADER, "100")
+    assert enclaves.newest(production.work).facts.runtime == "gramine-direct"
 
 
 def observe(release, container, pid, folder):

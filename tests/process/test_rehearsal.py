@@ -45,7 +45,7 @@ def test_variables_functions_and_the_folder_are_followed(monkeypatch, tmp_path):
     monkeypatch.setenv("GONE", "1")
     Path("app").mkdir()
     rehearsal = rehearse(
-        'set -euo pipefail\nunset GONE\nenter() { cd "$(dirname "$0")/app"; }\nenter\n'
+        'set -euo pipefail\nexec 2>&1\nunset GONE\nenter() { cd "$(dirname "$0")/app"; }\nenter\n'
         'ARGS=(a "b c")\necho starting >&2\nA="x y" exec program "${ARGS[@]}"'
     )
     assert rehearsal.command == ["program", "a", "b c"]
@@ -66,6 +66,7 @@ def test_variables_functions_and_the_folder_are_followed(monkeypatch, tmp_path):
         "echo x 2>/dev/null >data",
         "echo x | tee data",
         "find . -name data -delete",
+        "find . -name data '-delete'",
         "f() { rm data; }; f",
         "trap 'rm data' EXIT",
         "rm data &",
