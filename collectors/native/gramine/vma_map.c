@@ -120,7 +120,8 @@ static bool find_base(const struct sgxprof_module *module, const struct vma *vma
 }
 
 /* A VMA begins with its two addresses, and has its file and offset just before its node. The node
- * is at the offset with which the tree leads to the LibOS's own mapping. */
+ * is at the first offset with which the tree leads to the mapping that holds the LibOS itself. The
+ * PAL has made that one, so it has no file. */
 static bool search_vma_layout(const struct sgxprof_enclave *enclave)
 {
     const struct vma_map *map = (const struct vma_map *)enclave->modules;
@@ -130,7 +131,7 @@ static bool search_vma_layout(const struct sgxprof_enclave *enclave)
         layout->vma_node = 8 * word;
         layout->vma_offset = 8 * (word - 1);
         layout->vma_file = 8 * (word - 2);
-        if (find_vma(enclave, map->libos_base, &vma) && vma.begin == map->libos_base)
+        if (find_vma(enclave, map->libos_base, &vma) && vma.begin && !vma.file)
             return true;
     }
     layout->vma_node = 0;
