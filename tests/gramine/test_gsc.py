@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -40,7 +41,7 @@ int main(int argc, char **argv) {
     char byte;
     if (!fork()) puts("ready"), fflush(stdout);
     while (read(0, &byte, 1) == 1) {
-        for (int i = 0; i < 500; i++) WORK();
+        for (int i = 0; i < 20; i++) WORK();
         puts("done"), fflush(stdout);
     }
 }
@@ -207,7 +208,7 @@ def test_the_apploader_is_followed_to_gramine_direct(production):
 
 
 def observe(release, container, pid, folder):
-    """Records while each of the two processes does its work once."""
+    """Keeps the program busy for a part of a recording. Returns that, and the number of bytes."""
     argv = [SGXPROF, "record", "--pid", str(pid), "--duration", "4"]
     with subprocess.Popen(argv, cwd=folder, stderr=subprocess.PIPE, text=True) as recorder:
         said = ""
@@ -215,12 +216,14 @@ def observe(release, container, pid, folder):
             line = recorder.stderr.readline()
             assert line, said
             said += line
-        container.stdin.write(b"xx")
-        assert [container.stdout.readline() for _ in range(2)] == [b"done\n"] * 2
+        sent, until_s = 0, time.monotonic() + 1.5
+        while time.monotonic() < until_s:
+            sent += container.stdin.write(b"xx")
+            assert [container.stdout.readline() for _ in range(2)] == [b"done\n"] * 2
         assert recorder.poll() is None
         said += recorder.stderr.read()
     assert recorder.returncode == 0, said
-    return enclaves.newest(folder).facts
+    return enclaves.newest(folder).facts, sent
 
 
 AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
@@ -238,7 +241,7 @@ def test_from_the_host_the_counts_are_exact_and_the_functions_named(
     with debuggable.running(*in_front) as container:
         init, loader, child = psutil.Process(container.pid).children(recursive=True)
         top = release.run([SGXPROF, "top", "--once", "--format", "json"], tmp_path, check=True)
-        facts = observe(release, container, init.pid if in_front else container.pid, tmp_path)
+        facts, sent = observe(release, container, init.pid if in_front else container.pid, tmp_path)
         assert (loader.is_running(), child.is_running()) == (True, True)
         left = {path.name for path in Path(f"/proc/{loader.pid}/root/tmp").iterdir()}
         assert left <= set(debuggable.app.parts)
@@ -248,10 +251,10 @@ def test_from_the_host_the_counts_are_exact_and_the_functions_named(
     assert rows[child.pid]["command"] == "gramine-sgx /gramine/app_files/entrypoint"
     assert enclaves.contents(debuggable.files) == before
     assert (facts.gramine.version, facts.enclave_bytes) == (VERSION, 128 << 20)
-    # For each byte, a process yields 500 times, writes a line and begins its next read.
+    # For each byte, a process yields 20 times, writes a line and begins its next read.
     counters = facts.runs[0].log.counters
     assert {counted.pid for counted in counters} == {loader.pid, child.pid}
-    assert sum(counted.eexit for counted in counters) == 2 * 502
+    assert sum(counted.eexit for counted in counters) == sent * 22
     assert sum(counted.async_signals for counted in counters) == 0
     stacks = enclaves.folded(release, tmp_path)
     assert enclaves.under(stacks, "work_in_container") > 0.5 * sum(stacks.values())
