@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sgxprof.collectors.host import native_trace, perf_stat, strace
+from sgxprof.collectors.host import native_trace, perf_stat, ssbd, strace
 from sgxprof.collectors.running.effects import Effects
 from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.running.process import Workspace
@@ -62,7 +62,7 @@ def test_plan(request, monkeypatch, name):
     machine = request.getfixturevalue(build)
     monkeypatch.chdir(machine.example("healthy", changes=changes))
     monkeypatch.setenv("PATH", machine.env["PATH"])
-    for module in (perf_stat, strace, native_trace):
+    for module in (perf_stat, strace, native_trace, ssbd):
         monkeypatch.setattr(module, "problem", lambda: None)
     monkeypatch.setattr(signing, "sign_copy", lambda *_, **__: None)
     words = shlex.split(line.replace("DEBUG", str(rig.PREFIXES["debug"])))
