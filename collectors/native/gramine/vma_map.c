@@ -11,6 +11,7 @@
 
 #define MAX_TREE_DEPTH 64
 #define MAX_VMA_WORDS 12
+#define MAX_LIBOS_BYTES (64 << 20)
 #define MAX_HANDLE_WORDS 32
 #define COMPARED_CODE_BYTES 16
 #define MAX_FILES 1024
@@ -121,7 +122,8 @@ static bool find_base(const struct sgxprof_module *module, const struct vma *vma
 
 /* A VMA begins with its two addresses, and has its file and offset just before its node. The node
  * is at the first offset with which the tree leads to the mapping that holds the LibOS itself. The
- * PAL has made that one, so it has no file. */
+ * PAL has made that one, so it has no file. Its size matters, since the flags of a guard page can
+ * pass for the end of a huge mapping. */
 static bool search_vma_layout(const struct sgxprof_enclave *enclave)
 {
     const struct vma_map *map = (const struct vma_map *)enclave->modules;
@@ -131,7 +133,8 @@ static bool search_vma_layout(const struct sgxprof_enclave *enclave)
         layout->vma_node = 8 * word;
         layout->vma_offset = 8 * (word - 1);
         layout->vma_file = 8 * (word - 2);
-        if (find_vma(enclave, map->libos_base, &vma) && vma.begin && !vma.file)
+        if (find_vma(enclave, map->libos_base, &vma) && !vma.file &&
+            vma.end - vma.begin <= MAX_LIBOS_BYTES)
             return true;
     }
     layout->vma_node = 0;
@@ -186,7 +189,8 @@ static int discover(struct sgxprof_space *space, struct sgxprof_profile *profile
     char uri[PATH_MAX];
     uint64_t base = 0;
     struct sgxprof_module *module = NULL;
-    if (!map->layout.vma_node && !search_vma_layout(enclave))
+    /* The offsets are final only once they have led to a file's code. */
+    if (!map->layout.handle_uri && !search_vma_layout(enclave))
         return 0;
     if (!find_vma(enclave, address, &vma) || map->file_count == MAX_FILES)
         return 0;
