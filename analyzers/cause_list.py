@@ -16,7 +16,7 @@ from ..core.statistics import Estimate, total
 from ..core.units import format_time
 from .budget import culprits, files
 from .budget.stages import Budget
-from .causes import startup, teardown
+from .causes import startup, teardown, transitions
 from .observations.uses import Charge, Weighted
 from .result import Cause
 
@@ -25,6 +25,7 @@ from .result import Cause
 _SHARE_OF_RUN = 0.02
 _SHARE_OF_OVERHEAD = 0.1
 _SHORTEST_S = 0.03
+_ALWAYS_A_LITTLE = (teardown.ID, transitions.ID)
 # A forecast has no noise, so it lists every cause that has this share of its overhead.
 _SHARE_OF_FORECAST = 0.01
 
@@ -106,8 +107,11 @@ def is_worth_listing(
     # A handful of samples is no finding, however long each is taken to be.
     if seconds < _SHORTEST_S and all(timed.charge.sampled for timed in charges):
         return False
-    # Every process takes a few milliseconds to end.
-    if seconds < _SHORTEST_S and charges[0].charge.account.cause == teardown.ID:
+    # Nor is a short time that was measured and not counted. Every process takes a few milliseconds
+    # to end, and a few ticks find it in the host's system calls as it starts.
+    largest = max((timed.charge for timed in charges), key=lambda charge: charge.cpu.value)
+    is_timed = largest.basis == "measured" and largest.account.cause in _ALWAYS_A_LITTLE
+    if seconds < _SHORTEST_S and is_timed:
         return False
     # The cause takes longest if as few threads share it as the evidence allows.
     return seconds * parallelism.value / parallelism.low >= smallest_s
