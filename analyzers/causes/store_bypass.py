@@ -5,7 +5,7 @@ natively, by running the program with store bypass and with it disabled (SSBD). 
 application's own time inside, and memory_encryption.py gets only what lies beyond it.
 """
 
-from ...core.statistics import Estimate, average
+from ...core.statistics import ZERO, Estimate, average
 from ...core.units import format_time
 from ..observations import growth, ssbd
 from ..observations.observed import Observations
@@ -39,7 +39,12 @@ def _within_own_time(
     """Limit the cost to the time by which the application's code really was slower on SGX."""
     if not own or not observations.runs.sgx:
         return cost
-    return cost.clipped(high=max(own.cpu.high - native_s, 0))
+    slower = (own.cpu - Estimate.exact(native_s)).clipped()
+    if slower.high >= cost.low:
+        return cost.clipped(high=slower.high)
+    # The enclave did not pay all of the native cost. So only its own samples can size what it did
+    # pay, and their chance error is no cost.
+    return slower if slower.low > 0 else ZERO
 
 
 def adjust(charges: list[Charge], observations: Observations) -> list[Charge]:

@@ -4,9 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
+from sgxprof.analyzers.causes import store_bypass
+from sgxprof.analyzers.observations.uses import OWN_TIME, Charge
+from sgxprof.analyzers.priced import price
 from sgxprof.collectors.host import perf_record, ssbd
 from sgxprof.collectors.running.execution import RunResult
 from sgxprof.core.facts import Load, Run, Source
+from sgxprof.core.statistics import ZERO, Estimate, total
 from sgxprof.tools.reports import advice_wording
 from sgxprof.tools.workflows import ssbd_trial
 
@@ -74,6 +78,24 @@ def test_memory_encryption_gets_only_what_lies_beyond():
 
 def test_an_enclave_whose_code_is_no_slower_is_not_charged():
     assert "store_bypass" not in causes(with_ssbd(on_sgx(1), *SLOWER))
+
+
+@pytest.mark.parametrize(
+    ("own", "charged"),
+    [
+        (Estimate(0.9, 1.01, 1.1), ZERO),
+        (Estimate(1.1, 1.2, 1.3), Estimate(0.1, 0.2, 0.3)),
+        (Estimate(1.4, 1.5, 1.6), Estimate(0.49, 0.5, 0.51)),
+    ],
+)
+def test_the_chance_error_of_the_enclaves_samples_is_not_charged(own, charged):
+    observations = price(with_ssbd(on_sgx(1.5), *SLOWER)).observations
+    own_time = Charge(account=OWN_TIME, cpu=own, basis="measured", evidence="")
+    charges = store_bypass.adjust([own_time], observations)
+    found = total(charge.cpu for charge in charges if charge is not own_time)
+    assert [found.low, found.value, found.high] == pytest.approx(
+        [charged.low, charged.value, charged.high], abs=0.04
+    )
 
 
 def test_slower_code_is_not_blamed_on_memory_before_store_bypass_is_measured():
