@@ -254,7 +254,15 @@ def identity(machine: Machine, gramine: Gramine) -> dict[str, str | None]:
 
 def differences(calibration: Calibration, machine: Machine, gramine: Gramine) -> list[str]:
     """Describes how a set-up differs from the calibrated one. Any difference makes that stale."""
-    return contrast(identity(calibration.machine, calibration.gramine), identity(machine, gramine))
+    then, now = identity(calibration.machine, calibration.gramine), identity(machine, gramine)
+    if _release(calibration.gramine) == _release(gramine):
+        del now["Gramine version"]
+    return contrast(then, now)
+
+
+def _release(gramine: Gramine) -> str:
+    """A build from between two releases, such as "1.9post~UNRELEASED", goes with the earlier."""
+    return (gramine.version or "").partition("post")[0]
 
 
 def contrast(then: Mapping[str, object], now: Mapping[str, object]) -> list[str]:

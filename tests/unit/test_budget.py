@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.runtimes.gramine.unit_costs import Measurements, derive
-from sgxprof.core.facts import Counters
+from sgxprof.core.costs import differences
+from sgxprof.core.facts import CALIBRATION_FORMAT, Calibration, Counters, Gramine, Machine
 from sgxprof.core.stacks import Frame
 from sgxprof.core.statistics import Estimate
 from sgxprof.core.units import GIB, MIB
@@ -370,6 +371,26 @@ def test_stale_calibration():
     made = small_writes()
     made.facts.machine = type(made.facts.machine)(cpu="Other")
     assert any("stale (CPU was Xeon, is Other)" in text for text in explain(made).warnings)
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "running", "is_stale"),
+    [
+        ("1.9", "1.9post~UNRELEASED", False),
+        ("1.9post~UNRELEASED", "1.9", False),
+        ("1.9", "1.8post~UNRELEASED", True),
+        ("1.8", "1.9", True),
+    ],
+)
+def test_a_calibration_holds_until_the_next_release(calibrated, running, is_stale):
+    calibration = Calibration(
+        format=CALIBRATION_FORMAT,
+        created="",
+        machine=Machine(),
+        gramine=Gramine(version=calibrated),
+        costs={},
+    )
+    assert bool(differences(calibration, Machine(), Gramine(version=running))) == is_stale
 
 
 def test_forecast_from_a_native_run():
