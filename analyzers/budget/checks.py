@@ -86,7 +86,10 @@ def compare(
     if not is_sample_measured:
         # The assumed time per sample is the likelier error, so the comparison shows nothing.
         return None
-    text += " The runs probably did different work."
+    if observations.runs.sampled == observations.runs.sgx:
+        text += " Both are of one run, so the ticks missed some work, or the unit costs are wrong."
+    else:
+        text += " The runs probably did different work."
     return CrossCheck(check=Check(id=_CHECK_ID, passed=False, text=text))
 
 

@@ -1,9 +1,15 @@
 """A wrong unit cost must not pass for another cause."""
 
+import dataclasses
+
 import pytest
+from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
-from sgxprof.core.statistics import Estimate
+from sgxprof.analyzers.budget import checks
+from sgxprof.analyzers.observations.uses import OWN_TIME
+from sgxprof.analyzers.priced import price
+from sgxprof.core.statistics import ZERO, Estimate
 
 from ..builders import COSTS, HASH, WRITE, compute, recording, saved, small_writes, stack
 from ..scenes import touching
@@ -88,3 +94,19 @@ def test_only_a_failed_check_is_shown(cli, form):
     assert (
         "Check failed" not in cli("explain", saved(small_writes(), "right"), "--format", form).out
     )
+
+
+@pytest.mark.parametrize("is_one_run", [True, False])
+def test_a_single_run_is_not_said_to_have_done_different_work(is_one_run):
+    observations = price(recording(5, aex=[stack("main;work", 20)])).observations
+    (timed,) = observations.runs.sgx[:1]
+    sampled = timed if is_one_run else replace(timed, pass_name="other")
+    observations = dataclasses.replace(
+        observations,
+        runs=dataclasses.replace(observations.runs, sgx=[timed], sampled=[sampled]),
+        stacks=dataclasses.replace(observations.stacks, sample_s=Estimate.exact(0.004)),
+    )
+    claims = dict.fromkeys((*observations.stacks.time, *observations.stacks.calls), OWN_TIME)
+    check = checks.compare([], observations, claims=claims, host=ZERO).check
+    assert not check.passed
+    assert ("different work" in check.text) != is_one_run
