@@ -12,6 +12,7 @@ from . import fit
 from .runs import RUNS
 
 LARGEST_ERROR, WIDEST_RANGE, SHARE_TO_HOLD = 1.5, 5, 0.8
+SERVER_RERUNS = 3
 
 
 def forecast(run, rerun, changes):
@@ -96,8 +97,22 @@ def score(reruns, *, store):
     return min(close, held) < SHARE_TO_HOLD * len(RUNS)
 
 
+def median_rerun(run, scratch):
+    """A server's polls for each request vary, so its rerun is the one with the median of OCALLs."""
+
+    def rerun():
+        return run.rerun(Path(tempfile.mkdtemp(dir=scratch)))
+
+    first = rerun()
+    if first.recording.facts.window != "load":
+        return first
+    reruns = [first, *(rerun() for _ in range(SERVER_RERUNS - 1))]
+    reruns.sort(key=lambda each: count(run, each).events["ocall"])
+    return reruns[SERVER_RERUNS // 2]
+
+
 def published(*, store=False):
     """With `store`, the counts replace those in counts.json."""
     with tempfile.TemporaryDirectory() as scratch:
-        reruns = {run.name: run.rerun(Path(tempfile.mkdtemp(dir=scratch))) for run in RUNS}
+        reruns = {run.name: median_rerun(run, scratch) for run in RUNS}
         return score(reruns, store=store)
