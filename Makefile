@@ -79,8 +79,9 @@ languages: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.languages
 
 advice: .venv/installed-dev
-	@.ci/packages bowtie2 bowtie2-examples apache2-utils
+	@.ci/packages bowtie2 bowtie2-examples apache2-utils sqlite3 nginx lighttpd redis-server memcached
 	$(BIN)/python -m tests.benchmarks.advice
+	$(BIN)/python -m tests.benchmarks.stock
 
 bypass: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.store_bypass

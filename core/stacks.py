@@ -41,6 +41,7 @@ class Frame(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     inlined: bool = False
     language: str = ""  # For interpreted or JIT-compiled code, its language, such as `python`.
     package: str = ""  # The installed package that the code belongs to, or STANDARD.
+    packaged: bool = False  # True if it is of a program that the system's package manager owns.
 
     @property
     def named(self) -> bool:

@@ -7,8 +7,12 @@ times it was sampled. A culprit is a function that a large share of some time is
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
+
+import msgspec
 
 from ..budget import culprits, support
 from ..budget.stages import Budget
@@ -24,6 +28,8 @@ Selector = Account | str
 # judgement of what deserves the reader's attention, and do not depend on the machine.
 _MIN_LARGE_SHARE = 0.08
 _MIN_LARGE_S = 0.25
+
+_Context = TypeVar("_Context", bound="AdviceContext")
 
 
 def location_of(culprit: Culprit | None) -> str:
@@ -80,6 +86,30 @@ class AdviceContext:
             for part, seconds in cause.parts.items()
             if cause.id in cause_ids or (cause.id, part) in parts
         )
+
+    def without(self: _Context, is_left_out: Callable[[Samples], bool]) -> _Context:
+        """Returns the context as it would be if some stacks had cost nothing."""
+        charges = []
+        all_s: dict[tuple[str, str], float] = defaultdict(float)
+        kept_s: dict[tuple[str, str], float] = defaultdict(float)
+        for charge in self.budget.charges:
+            rows = [(row, weight) for row, weight in charge.rows if not is_left_out(row)]
+            weight = total_seconds(charge.rows)
+            share = total_seconds(rows) / weight if weight else 1
+            seconds = self.budget.wall(charge).value
+            all_s[charge.account.cause, charge.account.part] += seconds
+            kept_s[charge.account.cause, charge.account.part] += share * seconds
+            if share:
+                count = None if charge.count is None else share * charge.count
+                charges.append(replace(charge, cpu=charge.cpu * share, rows=rows, count=count))
+        causes = {}
+        for cause in self.causes.values():
+            parts = dict(cause.parts)
+            for part in parts:
+                if all_s[cause.id, part]:
+                    parts[part] *= kept_s[cause.id, part] / all_s[cause.id, part]
+            causes[cause.id] = msgspec.structs.replace(cause, parts=parts)
+        return replace(self, budget=replace(self.budget, charges=charges), causes=causes)
 
     def is_large(self, seconds: float) -> bool:
         """Says whether a time is worth mentioning, even if no saving can be promised."""

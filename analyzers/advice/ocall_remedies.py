@@ -32,7 +32,7 @@ _OPENING_SYSCALLS = (2, 3, 257)
 # Each open file has locks, for which Gramine may map a page of the host's and unmap it again.
 _OCALLS_FOR_FILE_LOCKS = ("mmap_untrusted", "munmap_untrusted")
 # A server makes these OCALLs for each connection, besides accept.
-_OCALLS_OF_A_CONNECTION = ("setsockopt", "fionread", "fsetnonblock", "shutdown", "close")
+OCALLS_OF_A_CONNECTION = ("setsockopt", "fionread", "fsetnonblock", "shutdown", "close")
 _NOUN_BY_BATCHABLE_KIND = {
     "write": "writes",
     "pwrite": "writes",
@@ -86,7 +86,7 @@ def advise(
         handled_kinds |= {kind for kind in saved if saved[kind] >= _DOMINANT_SHARE * counts[kind]}
     is_server = context.observations.program.in_load
     if is_server and counts["accept"]:
-        handled_kinds |= {"accept", *_OCALLS_OF_A_CONNECTION}
+        handled_kinds |= {"accept", *OCALLS_OF_A_CONNECTION}
         yield _keep_connections_open(accepts=counts["accept"], rows=rows, each_s=each_s)
     if is_server and (count := counts["send"] + counts["recv"]):
         handled_kinds |= {"send", "recv"}
@@ -174,7 +174,7 @@ def _keep_files_open(
 
 
 def _keep_connections_open(*, accepts: int, rows: list[Samples], each_s: float) -> Advice:
-    on_sockets = (row for row in _of_kinds(rows, *_OCALLS_OF_A_CONNECTION) if "[" in row.stack.file)
+    on_sockets = (row for row in _of_kinds(rows, *OCALLS_OF_A_CONNECTION) if "[" in row.stack.file)
     location = location_of_rows(_of_kinds(rows, "accept"))
     return Advice(
         id="keep_alive",

@@ -16,7 +16,7 @@ _MIN_SHARE_OF_RUN = 0.02
 _MIN_SAVING_S = 0.02
 
 
-def _saves_enough(advice: Advice, context: AdviceContext, wall_s: float | None) -> bool:
+def saves_enough(advice: Advice, context: AdviceContext, wall_s: float | None) -> bool:
     """Says whether to keep a piece of advice. One that promises no saving is always kept."""
     if advice.saving_s is None:
         return True
@@ -41,7 +41,7 @@ def rank(
     for advice in candidates:
         if advice.saving_s and wall_s:
             advice = replace(advice, saving_s=min(advice.saving_s, wall_s))
-        if _saves_enough(advice, context, wall_s):
+        if saves_enough(advice, context, wall_s):
             kept.append(advice)
 
     # Among advice without a saving, that on a cause which the evidence hints at comes first.

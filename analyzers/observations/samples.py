@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
 from ...core.stacks import GRAMINE_OWNERS, Frame, Profile, Stack
+from ...core.trace import TracedCall
 from .frames import Frames, is_go_library, is_python_interpreter
 from .processes import first_pid
 from .tags import Symbols, Tag
@@ -45,6 +46,8 @@ class Samples:
         self.in_child = in_child
         # The stack's position in the profile as it is stored.
         self.index = index
+        # In a forecast from a native run's trace, the system call that the stack made.
+        self.traced: TracedCall | None = None
         # The mean number of threads that ran when the samples were taken, if a timeline shows it.
         self.at_once: float | None = None
         # Whether each sample is an OCALL, rather than a timer tick.
@@ -80,9 +83,13 @@ class Samples:
     @property
     def users_frames(self) -> list[Frame]:
         """The frames of the application's own code, without any library's, outermost first."""
+        return [frame for frame in self.blamable_frames if frame.owner == "application"]
+
+    @property
+    def blamable_frames(self) -> list[Frame]:
+        """The frames of the application and its libraries but for the standard ones, outermost first."""
         indexes = filter(self._frames.is_user_code.__getitem__, self.stack.frames)
-        frames = (self._frames.profile.frames[index] for index in indexes)
-        return [frame for frame in frames if frame.owner == "application"]
+        return [self._frames.profile.frames[index] for index in indexes]
 
     def outwards(self) -> Iterator[Frame]:
         """Yield the frames from the leaf outwards, for a search that may end early."""

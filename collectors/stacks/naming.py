@@ -28,6 +28,7 @@ from .languages.helper import Languages
 from .languages.origins import Origins, module_of, public_place
 from .languages.reading import Place
 from .owners import Modules, inner_path, owner_of
+from .packages import is_packaged
 
 # These follow the enums in native/unwind/profile.h.
 _PHASES: tuple[Phase, ...] = ("startup", "run", "load")
@@ -140,6 +141,7 @@ class Namer:
                 line=line,
                 inlined=depth > 0,
                 package=package,
+                packaged=owner == "application" and is_packaged(path),
             )
             for depth, (symbol, file, line) in enumerate(sources)
         ]

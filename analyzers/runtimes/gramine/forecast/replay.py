@@ -103,6 +103,7 @@ class TraceReplay:
             if includes_start or call.stack.phase == "load":
                 in_child = call.stack.pid != self._trace.profile.first_pid
                 row = Samples(frames, call.stack, in_child=in_child)
+                row.traced = call
                 self._mappings.note_allocator_call(call, row)
                 self._replay_call(call, row)
             elif not call.failed and call.target.startswith("/"):

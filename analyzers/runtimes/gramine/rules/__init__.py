@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .....manifests import mounts
 from .....manifests.manifest import Manifest
-from ....advice import batching, fewer_calls, hardware
+from ....advice import batching, fewer_calls, hardware, own_settings
 from ....result import Advice
 from . import calls, files, instructions, languages, memory, settings, threads
 from .context import GramineAdviceContext
@@ -70,7 +70,7 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
 def apply(context: GramineAdviceContext) -> Iterator[Advice]:
     """Yields the advice of all rules, except for advice that the manifest already follows."""
     unreadable_after_edit = ", ".join(mounts.bound_to_measurement(context.manifest))
-    candidates = [advice for rule in RULES for advice in rule(context)]
+    candidates = own_settings.in_place_of_edits(context, rules=RULES, command=context.command)
     for advice in _merge_advice_on_rereading(candidates):
         if _is_followed_already(advice, context.manifest):
             continue

@@ -1,0 +1,1 @@
+"""The cases of `stock`. Each module lists its own in CASES, by their names."""
