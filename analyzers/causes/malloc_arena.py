@@ -62,6 +62,10 @@ def adjust(charges: list[Charge], observations: Observations) -> list[Charge]:
 
     The program would have touched those pages itself, so they are not the arenas' fault.
     """
+    # The amount of data is known only for a server's whole life. What it took at its start, such as
+    # a database's buffers, is in no arena that was made under the load.
+    if observations.program.in_load:
+        return charges
     # Creating arenas has a charge for its page faults, and another for its samples in zeroing.
     arena_faults = next(
         (charge for charge in charges if charge.account == CREATING and charge.was_sampled), None

@@ -237,6 +237,23 @@ def test_the_part_of_an_arena_that_holds_data_is_first_touch(retrying_s, arena_s
     assert found["first_touch"] == near(1.31 + retrying_s - arena_s)
 
 
+def test_the_data_of_a_servers_start_is_not_in_the_arenas_of_its_load():
+    creating = stack(f"worker;c:malloc;c:arena_get2;{MMAP}", 311, phase="load")
+    made = recording(
+        1.81,
+        native_s=0.5,
+        aex=[stack("main;compute", 100, phase="load"), creating],
+        faults=640 * PAGES_PER_MIB,
+        peak_mib=1280,
+        keys={"sgx.enclave_size": "2G"},
+    )
+    made.facts.window = "load"
+    made.facts.runs[-1].without_arenas_bytes = 600 * MIB
+    found = sizes(made)
+    assert found["malloc_arena"] == near(1.31)
+    assert "first_touch" not in found
+
+
 @pytest.mark.parametrize(("sampled_cpu_s", "crypto_s"), [(1.25, 1.7), (1.95, 1.32)])
 def test_samples_stand_for_more_only_if_their_run_was_the_faster(sampled_cpu_s, crypto_s):
     made = recording(1.95, aex=[stack(f"main;load;c:read;{HASH}", 200)])
