@@ -231,7 +231,7 @@ class ThreadTimes(Struct, frozen=True, kw_only=True):
 class Wait(Struct, frozen=True, kw_only=True):
     """The seconds that all working threads waited. The native program may wait as long."""
 
-    kind: Literal["lock", "sleep", "io", "cpu"]
+    kind: Literal["lock", "gil", "sleep", "io", "cpu"]
     seconds: float
     culprits: list[Culprit]
 
@@ -241,7 +241,7 @@ class Concurrency(Struct, frozen=True, kw_only=True):
 
     threads: int
     at_once: float
-    held_back_by: Literal["lock", "serial", "cores"] | None = None
+    held_back_by: Literal["lock", "gil", "serial", "cores"] | None = None
     culprit: Culprit | None = None
 
 

@@ -14,6 +14,10 @@ BUILT_S, TICK_S, OCALL_S = 0.25, 0.004, 8e-6
 WAITS = {
     "sleep": (f"c:usleep;{SYSCALL};os:do_nanosleep;pal:PalEventWait;pal:ocall_futex", 230),
     "lock": (f"c:pthread_mutex_lock;{SYSCALL};os:libos_syscall_futex;pal:ocall_futex", 202),
+    "condition": (
+        f"c:pthread_cond_timedwait;{SYSCALL};os:libos_syscall_futex;pal:ocall_futex",
+        202,
+    ),
     "join": (f"c:pthread_join;{SYSCALL};os:libos_syscall_futex;pal:ocall_futex", 202),
 }
 
@@ -58,7 +62,7 @@ class Story:
 
     def wait(self, seconds, path, how, thread=0):
         span, (inner, syscall) = (
-            self._pass(thread, how.replace("join", "lock"), seconds),
+            self._pass(thread, "sleep" if how == "sleep" else "lock", seconds),
             WAITS[how],
         )
         index = self._sample("calls", f"{path};{inner}", syscall, span, 1, seconds)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from ..causes import emulation, libos, transitions
+from ..observations import gil
 from ..observations.samples import Samples
 from ..observations.uses import Weighted
 from ..result import Advice
@@ -44,6 +45,9 @@ def ocalls(context: AdviceContext) -> Iterator[Advice]:
 
     rows_by_function: dict[str, list[Samples]] = defaultdict(list)
     for row in rows:
+        # The function in which a thread happens to wait for Python's GIL can do nothing about it.
+        if gil.is_passing(row):
+            continue
         frame = None if _is_client_traffic(context, row) else row.changeable
         rows_by_function[frame.function if frame else ""].append(row)
     pooled_rows = rows_by_function.pop("", [])
@@ -157,7 +161,11 @@ def seconds_apart_from_file_calls(
     """Yields each function with its seconds by stack, less what the advice on its OCALLs saves."""
     covered_rows = {row for work in _work_for_file_calls(context).values() for row, _ in work}
     for function, seconds_by_stack in context.seconds_by_function(*selectors).items():
-        remaining = [(row, seconds) for row, seconds in seconds_by_stack if row not in covered_rows]
+        remaining = [
+            (row, seconds)
+            for row, seconds in seconds_by_stack
+            if row not in covered_rows and not gil.is_passing(row)
+        ]
         if function and remaining:
             yield function, remaining
 

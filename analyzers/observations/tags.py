@@ -59,6 +59,7 @@ class Tag:
     MUTEX = 1 << 32
     EVENT = 1 << 33
     THREAD_WAITING = 1 << 34
+    GIL = 1 << 35
 
 
 class Symbols:

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Literal
 
 from ...core.timeline import RUNNING, Track
 from ...core.units import format_time
+from ..advice import python_threads
 from ..budget import culprits
+from ..observations import gil
 from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 
     from ..runtimes.aligned_timeline import Amounts
 
-WaitKind = Literal["lock", "sleep", "io"]
+WaitKind = Literal["lock", "gil", "sleep", "io"]
+# Without stacks, a thread's state tells these apart.
 _WAIT_KINDS: tuple[WaitKind, ...] = ("lock", "sleep", "io")
 
 # These are the numbers of the system calls nanosleep and clock_nanosleep, and of futex.
@@ -55,6 +58,8 @@ def kind_of(row: Samples) -> WaitKind | None:
     # Gramine's own locks wait on an event, and not as a thread that a signal can wake.
     if row.has(Tag.EVENT) and not row.has(Tag.THREAD_WAITING):
         return "lock"
+    if gil.is_passing(row):
+        return "gil"
     if row.stack.syscall == _FUTEX_SYSCALL and row.has(Tag.MUTEX):
         return "lock"
     return None
@@ -66,7 +71,7 @@ def tracks_of_workers(timeline: AlignedTimeline, row: Samples) -> list[Track]:
     kind = kind_of(row) if tracks else None
     if not kind:
         return []
-    if kind == "lock":
+    if kind in ("lock", "gil"):
         # A thread that wants a lock has work to do, however little it gets to run.
         return tracks
     return [track for track in tracks if track.thread in timeline.workers]
@@ -103,7 +108,8 @@ def _from_stacks(
         Wait(
             kind=kind,
             seconds=sum(seconds for _, seconds in stacks),
-            culprits=culprits.of_timed_calls(stacks),
+            # A thread waits for the GIL wherever it happens to be, so no function is to blame.
+            culprits=[] if kind == "gil" else culprits.of_timed_calls(stacks),
         )
         for kind, stacks in stacks_by_kind.items()
     ]
@@ -153,11 +159,13 @@ def concurrency(
     is_serial = (threads_by_cell < _SERIAL_THREADS) & (cpu_by_cell > 0)
     long_waits = {wait.kind: wait for wait in waits if wait.seconds >= _CONTENDED_SHARE * cpu_s}
 
-    held_back_by: Literal["lock", "serial", "cores"] | None = None
+    held_back_by: Literal["lock", "gil", "serial", "cores"] | None = None
     blamed: list[Culprit] = []
     if "lock" in long_waits:
         held_back_by = "lock"
         blamed = long_waits["lock"].culprits
+    elif "gil" in long_waits:
+        held_back_by = "gil"
     elif "cpu" in long_waits:
         held_back_by = "cores"
     elif _SERIAL_SHARE <= is_serial.mean() < 1:
@@ -188,6 +196,25 @@ def _serial_culprits(
     )
 
 
+def _with_gil_advice(pieces: list[Advice], *, concurrency: Concurrency) -> list[Advice]:
+    """Return the advice, with a last piece on Python's GIL unless another names it.
+
+    The GIL holds the native program back too, so what saves overhead comes before it.
+    """
+    if any(piece.id in python_threads.ADVICE_IDS for piece in pieces):
+        return pieces
+    on_the_gil = Advice(
+        id="python_gil",
+        cause="transitions",
+        text=f"Python's GIL lets only {concurrency.at_once:.1f} of {concurrency.threads} threads "
+        "run at once, as it does natively. Keep only the threads that block, and use processes "
+        "for more cores.",
+        evidence="threads waited for the GIL",
+        price="each process is an enclave of its own.",
+    )
+    return [*pieces, on_the_gil]
+
+
 def with_lock_advice(
     pieces: list[Advice], *, concurrency: Concurrency | None, waits: list[Wait]
 ) -> list[Advice]:
@@ -196,6 +223,8 @@ def with_lock_advice(
     While threads take turns, little else that is changed will show. Only the user knows how much of
     the work needs the lock, so no saving is promised.
     """
+    if concurrency and concurrency.held_back_by == "gil":
+        return _with_gil_advice(pieces, concurrency=concurrency)
     if not concurrency or concurrency.held_back_by != "lock" or not concurrency.culprit:
         return pieces
     culprit = concurrency.culprit

@@ -17,7 +17,13 @@ THREAD_STATES = {
     "sleep": "sleeping",
     "io": "waiting for I/O",
 }
-_WAIT_KINDS = {"lock": "for locks", "sleep": "asleep", "io": "for I/O", "cpu": "for a core"}
+_WAIT_KINDS = {
+    "lock": "for locks",
+    "gil": "for Python's GIL",
+    "sleep": "asleep",
+    "io": "for I/O",
+    "cpu": "for a core",
+}
 # These limits only keep the reports short. They change no figure.
 _MIN_SHOWN_SHARE = 0.05
 _MAX_CAUSES_OF_PHASE = 2
@@ -89,6 +95,7 @@ def concurrency(result: Explanation) -> str:
     where = f" in {describe(figures.culprit)}" if figures.culprit else ""
     reasons = {
         "lock": f", held back by a lock{where}",
+        "gil": ", held back by Python's GIL",
         "serial": f", and one works alone for long{where}",
         "cores": ", for want of cores",
         None: "",

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from .....manifests import mounts
 from .....manifests.manifest import Manifest
-from ....advice import batching, fewer_calls, hardware, own_settings
+from ....advice import batching, fewer_calls, hardware, own_settings, python_threads
 from ....result import Advice
 from . import calls, files, instructions, languages, memory, settings, threads
 from .context import GramineAdviceContext
@@ -37,6 +37,7 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     hardware.memory_locality,
     memory.numa,
     hardware.fewer_interrupts,
+    python_threads.pools,
     threads.fewer_arenas,
     threads.more_arenas,
     threads.thread_slots,
