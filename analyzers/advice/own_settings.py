@@ -164,8 +164,17 @@ def _removed_by(setting: Setting, costs: list[_Cost], *, command: Sequence[str])
     for work in setting.removes:
         covered = [cost for cost in _covered_by(work, costs) if cost not in counted]
         counted.update(covered)
+        if work.with_waiting:
+            covered = [_with_waiting(cost) for cost in covered]
         removed += [cost._replace(seconds=work.share * cost.seconds) for cost in covered]
     return removed
+
+
+def _with_waiting(cost: _Cost) -> _Cost:
+    # A stack may cost time under several causes, and its wait is to be added only once.
+    if cost.cause != transitions.ID:
+        return cost
+    return cost._replace(seconds=cost.seconds + cost.row.stack.host_s)
 
 
 def _total_s(costs: Iterable[_Cost]) -> float:

@@ -59,6 +59,9 @@ class Work(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     below_bytes: int | None = None
     # The setting removes this share of what the stacks cost.
     share: Annotated[float, Meta(gt=0, le=1)] = 1
+    # The time for which the host blocked in these OCALLs is saved too, although it is no overhead.
+    # This is right only for calls that one thread at a time makes, and that all work waits for.
+    with_waiting: bool = False
 
     def covers(self, row: Samples) -> bool:
         """Says whether a stack meets the conditions on its file, its call and its functions."""
