@@ -61,8 +61,10 @@ def test_async_def_is_not_advised_if_the_pool_does_other_work_than_handlers():
     assert "async_handlers" not in fastapi(caller="py:send_file")
 
 
-@pytest.mark.parametrize(("waiter", "is_advised"), [("gunicorn:Request.parse", 1), ("py:quote", 0)])
-def test_gunicorn_keeps_its_threads_if_the_application_blocks(waiter, is_advised):
+@pytest.mark.parametrize(
+    ("waiter", "expected_s"), [("gunicorn:Request.parse", [1]), ("py:quote", [])]
+)
+def test_gunicorn_keeps_its_threads_if_the_application_blocks(waiter, expected_s):
     serving = f"{EXECUTOR};gunicorn:ThreadWorker.handle"
     found = advice(
         [
@@ -72,7 +74,7 @@ def test_gunicorn_keeps_its_threads_if_the_application_blocks(waiter, is_advised
         ]
     )
     savings_s = [piece.saving_s for piece in found.values() if "--threads 1" in piece.text]
-    assert savings_s == pytest.approx([1] * is_advised, rel=0.05)
+    assert savings_s == pytest.approx(expected_s, rel=0.05)
 
 
 @pytest.mark.parametrize(
