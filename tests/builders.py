@@ -100,6 +100,11 @@ _LANGUAGES = {
 
 def _frame(name):
     short, _, function = name.partition(":")
+    if short.startswith("/"):
+        # A binary without source lines, by its path. A package owns those in /usr.
+        module = short.rpartition("/")[2]
+        owner = "library" if ".so" in module else "application"
+        return Frame(function, module, owner, packaged=short.startswith(("/usr/bin", "/usr/sbin")))
     if short in _LANGUAGES and not function.startswith(":"):
         file, language, package = _LANGUAGES[short]
         owner = "library" if package else "application"

@@ -9,6 +9,7 @@ from ...core.units import format_size
 from ..causes import edmm, emulation, epc_paging, interrupts, memory_encryption, store_bypass
 from ..result import Advice
 from .context import AdviceContext
+from .packaged import packaged_name
 
 
 def working_set(context: AdviceContext) -> Iterator[Advice]:
@@ -19,11 +20,15 @@ def working_set(context: AdviceContext) -> Iterator[Advice]:
     if seconds := context.seconds(epc_paging.ID):
         epc_bytes = context.observations.machine.epc_bytes
         limit = f"the EPC's {format_size(epc_bytes)}" if epc_bytes else "the EPC"
+        users_part = context.without(lambda row: packaged_name(row) is not None)
+        location = ""
+        if users_part.seconds(epc_paging.ID) > seconds / 2:
+            location = users_part.location(epc_paging.ID)
         yield Advice(
             id="working_set",
             cause="epc_paging",
-            text=f"Work in pieces that fit {limit}{context.location(epc_paging.ID)}, or move to a "
-            "CPU with a larger EPC (servers since Ice Lake).",
+            text=f"Work in pieces that fit {limit}{location}, or move to a CPU with a larger EPC "
+            "(servers since Ice Lake).",
             saving_s=seconds,
             evidence=context.evidence(epc_paging.ID),
         )

@@ -33,6 +33,8 @@ _OPENING_SYSCALLS = (2, 3, 257)
 _OCALLS_FOR_FILE_LOCKS = ("mmap_untrusted", "munmap_untrusted")
 # A server makes these OCALLs for each connection, besides accept.
 OCALLS_OF_A_CONNECTION = ("setsockopt", "fionread", "fsetnonblock", "shutdown", "close")
+# This allows for each of those twice.
+_MOST_OCALLS_FOR_A_CONNECTION = 2 * len(OCALLS_OF_A_CONNECTION)
 _NOUN_BY_BATCHABLE_KIND = {
     "write": "writes",
     "pwrite": "writes",
@@ -175,13 +177,15 @@ def _keep_files_open(
 
 def _keep_connections_open(*, accepts: int, rows: list[Samples], each_s: float) -> Advice:
     on_sockets = (row for row in _of_kinds(rows, *OCALLS_OF_A_CONNECTION) if "[" in row.stack.file)
+    # A server may make the same calls for each request too, and those would stay.
+    most_ocalls = _MOST_OCALLS_FOR_A_CONNECTION * accepts
     location = location_of_rows(_of_kinds(rows, "accept"))
     return Advice(
         id="keep_alive",
         cause="transitions",
         text=f"Have clients keep their connections open: each new one{location} takes several "
         "OCALLs.",
-        saving_s=each_s * (accepts + count_samples(on_sockets)),
+        saving_s=each_s * (accepts + min(count_samples(on_sockets), most_ocalls)),
         evidence=f"{accepts:,} accept OCALLs",
         price="an idle connection keeps a descriptor.",
     )

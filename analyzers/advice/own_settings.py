@@ -8,27 +8,42 @@ of times it was sampled. An OCALL is a call from the enclave to the host.
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from ...core.stacks import Frame
+from ...core.statistics import Estimate
 from ...core.units import format_time
 from ..budget.files import short_path
 from ..causes import crypto, emulation, libos, startup, teardown, transitions
 from ..observations.samples import Samples, count
 from ..result import Advice
+from . import ocall_remedies
 from .context import AdviceContext
-from .ocall_remedies import OCALLS_OF_A_CONNECTION
 from .packaged import packaged_name
-from .programs import Program, Setting, Work, matches, path_of, program_of, syscall_of, table
+from .programs import (
+    Program,
+    Setting,
+    Work,
+    path_of,
+    program_of,
+    syscall_of,
+    table,
+    well_known_names,
+)
 from .ranking import saves_enough
 
+_FOR_CLIENTS = ("keep_alive", "pipeline")
 # The advice with these ids is worked out from the user's own code alone, as it asks for an edit.
-# The last two ask it of a server's clients, for which the table may have better words.
+# That for a server's clients is among it, since the table may have better words for them.
 _EDITS = frozenset(
     {
         *("avoid_rdtsc", "batch_io", "batch_stores", "cache_cpuid", "cache_trusted_file"),
         *("fewer_calls", "fewer_syscalls", "fewer_time_queries", "keep_files_open"),
         *("libc_syscalls", "locality", "pipes", "reuse_memory", "thread_churn"),
-        *("keep_alive", "pipeline"),
+        *_FOR_CLIENTS,
     }
 )
 # These causes grow with the calls that a program makes, which its settings might have changed.
@@ -48,70 +63,135 @@ class _Cost(NamedTuple):
     seconds: float
 
 
+# This is a piece of advice with the stacks whose cost it removes.
+_Change = tuple[Advice, list[Samples]]
+
+
 def in_place_of_edits(
-    context: _Context,
-    *,
-    rules: Sequence[Callable[[_Context], Iterable[Advice]]],
-    command: Sequence[str],
+    context: _Context, *, rules: Sequence[Callable[[_Context], Iterable[Advice]]], entrypoint: str
 ) -> list[Advice]:
     """Returns the advice of the rules, with settings where they would edit packaged code.
 
-    `command` is the program's command line.
+    `entrypoint` is the path of the program, which is all there is to go by without stacks.
     """
+    pieces = [advice for rule in rules for advice in rule(context)]
+    costs = _costs(context)
+    if not any(cost.row.blamed for cost in costs):
+        return _without_stacks(context, pieces, entrypoint=entrypoint)
+
+    name_of = functools.cache(packaged_name)
+    costs_by_name: dict[str, list[_Cost]] = defaultdict(list)
+    for cost in costs:
+        if name := name_of(cost.row):
+            costs_by_name[name].append(cost)
+    if costs_by_name:
+        users_part = context.without(lambda row: name_of(row) is not None)
+        pieces = [advice for advice in pieces if advice.id not in _EDITS]
+        pieces += [advice for rule in rules for advice in rule(users_part) if advice.id in _EDITS]
+
+    changes = list(_settings(context, costs))
+    for name, its_costs in costs_by_name.items():
+        changes += _changes_of_clients(context, name, its_costs)
+    wall = context.observations.wall
+    advised_rows: set[Samples] = set()
+    for advice, rows in changes:
+        if saves_enough(advice, context, wall.value if wall else None):
+            pieces.append(advice)
+            if not advice.insecure:
+                advised_rows.update(rows)
+
+    for name, its_costs in costs_by_name.items():
+        remaining = [
+            cost
+            for cost in its_costs
+            if cost.cause in _CAUSES_OF_CALLS and cost.row not in advised_rows
+        ]
+        if context.is_large(_total_s(remaining)):
+            pieces.append(_no_setting(name, remaining))
+    return pieces
+
+
+def _costs(context: AdviceContext) -> list[_Cost]:
+    """Returns the cost of every stack, which is 0 for a cause that is too small to be listed."""
     costs = [
         _Cost(row=row, cause=cause, seconds=seconds)
         for cause in context.causes
         for row, seconds in context.seconds_by_stack(cause)
     ]
-    name_of = functools.cache(packaged_name)
-    pieces = [advice for rule in rules for advice in rule(context)]
-    left_to_clients = _left_to_clients(context, name_of)
-    if any(name_of(cost.row) for cost in costs):
-        users_part = context.without(lambda row: bool(name_of(row)) and row not in left_to_clients)
-        pieces = [advice for advice in pieces if advice.id not in _EDITS]
-        pieces += [advice for rule in rules for advice in rule(users_part) if advice.id in _EDITS]
+    for cause in _CAUSES_OF_CALLS:
+        if cause not in context.causes:
+            costs += [_Cost(row=row, cause=cause, seconds=0) for row in context.rows(cause)]
+    return costs
 
-    wall = context.observations.wall
-    advised_rows = set(left_to_clients)
-    for program, program_costs in _by_program(costs):
+
+def _without_stacks(
+    context: AdviceContext, pieces: list[Advice], *, entrypoint: str
+) -> list[Advice]:
+    """Replaces the edits of a well-known program by the command that would find its settings."""
+    frame = Frame(function="", module=PurePosixPath(entrypoint).name, owner="application")
+    program = program_of(frame)
+    edits = [advice for advice in pieces if advice.id in _EDITS.difference(_FOR_CLIENTS)]
+    if not program or program.is_helper or not edits:
+        return pieces
+    next_step = Advice(
+        id="find_settings",
+        cause=edits[0].cause,
+        text=f"Record the stacks, to see which of {program.name}'s settings would help: "
+        f"{context.observations.record_command({})}",
+        evidence=edits[0].evidence,
+    )
+    return [*(advice for advice in pieces if advice not in edits), next_step]
+
+
+def _settings(context: AdviceContext, costs: list[_Cost]) -> Iterator[_Change]:
+    """Yields each setting of the table that applies."""
+    runs = context.observations.runs
+    loads = [run.load for run in runs.sgx or runs.native or runs.all if run.load]
+    requests = min((load.requests for load in loads if load.requests), default=None)
+    for program, its_costs in _by_program(costs):
+        with_host = [*its_costs, *_host_time(context, its_costs)]
         for setting in program.settings:
-            removed = _removed_by(setting, program_costs, command=command)
-            if not removed:
-                continue
-            advice = _advice(setting, removed)
-            if saves_enough(advice, context, wall.value if wall else None):
-                pieces.append(advice)
-                if not setting.unsafe:
-                    advised_rows.update(cost.row for cost in removed)
-
-    remaining: dict[str, list[_Cost]] = defaultdict(list)
-    for cost in costs:
-        name = name_of(cost.row)
-        if name and cost.cause in _CAUSES_OF_CALLS and cost.row not in advised_rows:
-            remaining[name].append(cost)
-    for name, remaining_costs in remaining.items():
-        if context.is_large(_total_s(remaining_costs)):
-            pieces.append(_no_setting(name, remaining_costs))
-    return pieces
+            if removed := _removed_by(setting, with_host, requests=requests):
+                yield _advice(setting, removed), [cost.row for cost in removed]
 
 
-def _left_to_clients(
-    context: AdviceContext, name_of: Callable[[Samples], str | None]
-) -> set[Samples]:
-    """Returns the OCALLs of a server that its clients can save, with no change to the server."""
-    if not context.observations.program.in_load:
-        return set()
-    on_sockets = [row for row in context.rows(transitions.OCALLS) if path_of(row).startswith("[s")]
-    accepts = [row for row in context.rows(transitions.OCALLS) if row.ocall == "accept"]
-    rows: set[Samples] = set()
-    if count(accepts) >= _MIN_CALLS_SEEN:
-        rows.update(accepts, (row for row in on_sockets if row.ocall in OCALLS_OF_A_CONNECTION))
+def _host_time(context: AdviceContext, costs: list[_Cost]) -> Iterator[_Cost]:
+    """Yields the time that the host took for calls on files, such as fsync, and for sends.
+
+    It is no overhead, as a native run takes it too, but it goes with the call. The host's time for
+    other calls is mostly spent waiting for another thread or program, and would stay.
+    """
+    cause_by_row = {cost.row: cost.cause for cost in costs}
+    for row, cause in cause_by_row.items():
+        host_s = row.stack.host_s
+        if row.ocall == "send":
+            # A send wakes its reader, which on a busy machine takes the sender's core.
+            host_s *= context.observations.runs.undisturbed_share
+        elif not row.stack.file or row.stack.file.startswith("["):
+            continue
+        if host_s:
+            seconds = context.budget.spread(Estimate.exact(host_s)).value
+            yield _Cost(row=row, cause=cause, seconds=seconds)
+
+
+def _changes_of_clients(context: AdviceContext, name: str, costs: list[_Cost]) -> Iterator[_Change]:
+    """Yields what the clients of a packaged server can do, with no change to the server."""
+    ocalls = [cost for cost in costs if cost.cause == transitions.ID and cost.row.ocall]
+    rows = list(dict.fromkeys(cost.row for cost in ocalls if cost.row.is_ocall))
+    if not context.observations.program.in_load or not count(rows):
+        return
+    kinds_by_id = {"keep_alive": ("accept", *ocall_remedies.OCALLS_OF_A_CONNECTION)}
     # For a well-known server, the table says whether and how its clients can batch requests.
-    known_names = {program.name for program in table() if not program.is_helper}
-    for row in on_sockets:
-        if row.ocall in ("send", "recv") and name_of(row) not in known_names:
-            rows.add(row)
-    return rows
+    if name not in well_known_names():
+        kinds_by_id["pipeline"] = ("send", "recv")
+    for advice in ocall_remedies.advise(
+        context,
+        counts=ocall_remedies.count_by_kind(rows),
+        rows=rows,
+        each_s=_total_s(ocalls) / count(rows),
+    ):
+        if kinds := kinds_by_id.get(advice.id):
+            yield advice, [row for row in rows if row.ocall in kinds]
 
 
 def _by_program(costs: list[_Cost]) -> Iterator[tuple[Program, list[_Cost]]]:
@@ -147,17 +227,21 @@ def _covered_by(work: Work, costs: list[_Cost]) -> list[_Cost]:
     return [cost for cost in costs if path_of(cost.row) in paths]
 
 
-def _was_seen(work: Work, costs: list[_Cost]) -> bool:
-    return count({cost.row for cost in _covered_by(work, costs)}) >= _MIN_CALLS_SEEN
+def _was_seen(work: Work, costs: list[_Cost], *, requests: int | None) -> bool:
+    least: float = _MIN_CALLS_SEEN
+    if work.min_per_request and requests:
+        least = work.min_per_request * requests
+        work = replace(work, below_bytes=None)
+    # A forecast has several rows for one traced call, each for a part of what the call costs.
+    rows = {id(cost.row.stack): cost.row for cost in _covered_by(work, costs)}
+    return sum(row.stack.samples for row in rows.values()) >= least
 
 
-def _removed_by(setting: Setting, costs: list[_Cost], *, command: Sequence[str]) -> list[_Cost]:
+def _removed_by(setting: Setting, costs: list[_Cost], *, requests: int | None) -> list[_Cost]:
     """Returns the costs that a setting would remove, which are none if it does not apply."""
-    if any(matches(word, setting.unless_arguments) for word in command):
+    if not all(_was_seen(work, costs, requests=requests) for work in setting.needs):
         return []
-    if not all(_was_seen(work, costs) for work in setting.needs):
-        return []
-    if any(_was_seen(work, costs) for work in setting.unless):
+    if any(_was_seen(work, costs, requests=requests) for work in setting.unless):
         return []
     removed = []
     counted: set[_Cost] = set()
@@ -222,7 +306,7 @@ def _no_setting(name: str, costs: list[_Cost]) -> Advice:
     return Advice(
         id="no_setting",
         cause=_costliest(costs, lambda cost: cost.cause)[0],
-        text=f"Expect to keep {format_time(_total_s(costs))} for {name}'s "
-        f"{_calls_in_words(costs)}: sgxprof knows no setting that helps with them.",
+        text=f"No setting that sgxprof knows will help with {name}'s {_calls_in_words(costs)} "
+        f"({format_time(_total_s(costs))}).",
         evidence=f"{name} is packaged code, so no edit is advised",
     )

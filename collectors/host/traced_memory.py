@@ -6,6 +6,7 @@ The figures tell a forecast how large an enclave would have to be, and how much 
 import contextlib
 import os
 import re
+import shutil
 from pathlib import Path
 
 from ...core.trace import Image, TracedProcess
@@ -34,6 +35,7 @@ class TracedMemory:
     def __init__(self) -> None:
         self.processes: dict[int, TracedProcess] = {}
         self.images: list[Image] = []
+        self.started_as: set[str] = set()  # These paths of the images may be links.
         self.working_set_bytes = 0
         self._living_pids: set[int] = set()
 
@@ -76,6 +78,7 @@ class TracedMemory:
             is_dynamic = any(file != path for _, _, file in mappings)
             # A script's interpreter is known by the name in its first line, which may be a link.
             invoked_as = _read_proc_file(pid, "cmdline").partition("\0")[0]
+            self.started_as.add(shutil.which(invoked_as) or path)
             if invoked_as.startswith("/") and os.path.realpath(invoked_as) == path:
                 path = invoked_as
             self.images.append(

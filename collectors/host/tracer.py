@@ -47,7 +47,7 @@ _EVENT_BY_NUMBER = {-1: "cpuid", -2: "rdtsc", -3: "malloc"}
 
 def _fill_trace(trace: Trace, *, unwinder: Unwinder, memory: TracedMemory, windowed: bool) -> None:
     """Puts all that was counted into the trace, after the command has ended."""
-    namer = Namer(unwinder, with_lines=True)
+    namer = Namer(unwinder, with_lines=True, run_as=memory.started_as)
     name_by_number = syscall_names.by_number() | _EVENT_BY_NUMBER
     for stack_index, number, detail, failed, target, count, size_bytes, pieces in unwinder.calls():
         stack = next(namer.stacks(stack_index, 1)).stack

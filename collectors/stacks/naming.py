@@ -27,7 +27,7 @@ from .._native import Unwinder
 from .languages.helper import Languages
 from .languages.origins import Origins, module_of, public_place
 from .languages.reading import Place
-from .owners import Modules, inner_path, owner_of
+from .owners import Modules, inner_path, name_as_run, owner_of
 from .packages import is_packaged
 
 # These follow the enums in native/unwind/profile.h.
@@ -89,8 +89,18 @@ class NamedStack(NamedTuple):
 class Namer:
     """Names what an unwinder has counted so far. Its stacks' frames are indexes into `builder`."""
 
-    def __init__(self, unwinder: Unwinder, with_lines: bool, own: Modules | None = None) -> None:
-        """`own` names the files of the enclave's runtime, as `owners.owner_of` needs them."""
+    def __init__(
+        self,
+        unwinder: Unwinder,
+        with_lines: bool,
+        own: Modules | None = None,
+        *,
+        run_as: Iterable[str] = (),
+    ) -> None:
+        """`own` names the files of the enclave's runtime, as `owners.owner_of` needs them.
+
+        `run_as` has the paths by which programs were started, which may be links.
+        """
         self.builder = ProfileBuilder()
         self._unwinder = unwinder
         self._runtime_files = own
@@ -98,6 +108,10 @@ class Namer:
         locations = unwinder.locations(with_lines)
         self._modules = unwinder.modules()
         self._packages = [languages.package_of(path) for path, _, _ in self._modules]
+        started = set(run_as)
+        if languages.entrypoint:
+            started.add(languages.on_host(languages.entrypoint))
+        self._file_names = [name_as_run(path, started) for path, _, _ in self._modules]
         names = _function_names(symbol for *_, sources in locations for symbol, _, _ in sources)
         go_places = [languages.places_at(module, address) for module, _, address, _ in locations]
         self._origins = Origins(
@@ -111,7 +125,7 @@ class Namer:
         }
         for location_id, (module, offset, _, sources) in enumerate(locations):
             if places := go_places[location_id]:
-                program = self._modules[module][0].rpartition("/")[2]
+                program = self._file_names[module]
                 frames = [self._language_frame(place, module=program) for place in places]
             elif module >= 0:
                 frames = self._native_frames(module, offset=offset, sources=sources, names=names)
@@ -129,7 +143,7 @@ class Namer:
     ) -> list[Frame]:
         """Returns the frame of the function at a location, and of each that is inlined there."""
         path = self._modules[module][0]
-        file_name = path.rpartition("/")[2]
+        file_name = self._file_names[module]
         package = self._packages[module]
         owner = "library" if package else owner_of(path, self._runtime_files)
         return [

@@ -1,7 +1,9 @@
 """Decides from a file's path whose code it holds: the application's, a library's or the runtime's."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from ...core.stacks import Owner
 
@@ -16,6 +18,20 @@ _CONTAINER_ROOT = re.compile(r"^/proc/\d+/root(?=/)")
 def inner_path(path: str) -> str:
     """Returns the path that the program itself has for a file, which may be in a container."""
     return _CONTAINER_ROOT.sub("", path)
+
+
+def name_as_run(path: str, started: Iterable[str]) -> str:
+    """Returns a file's name, or that of a link by which it was started.
+
+    Debian's redis-server, for one, is a link to redis-check-rdb. A name that only adds to its
+    link's, as python3.11 does to python3, is kept.
+    """
+    name = path.rpartition("/")[2]
+    for link in map(Path, sorted(started)):
+        with contextlib.suppress(OSError):
+            if not name.startswith(link.name) and link.samefile(path):
+                return link.name
+    return name
 
 
 def owner_of(path: str, modules: Modules | None = None) -> Owner:

@@ -115,12 +115,16 @@ def record(machine, setup, folder, *options):
     machine.record(folder, *arguments, knobs=DELAYS)
 
 
+def advice_for(machine, setup, folder, calibration):
+    record(machine, setup, folder, "--repeat=1")
+    return machine.explain(folder, "--calibration", calibration)["advice"]
+
+
 def judge(machine, name, case, calibration):
     """Yield a row of the table for each piece of advice, with its verdict or else None."""
     setups, folders = [case([])], [machine.folder / name / "default"]
     install(machine, setups[0], folders[0])
-    record(machine, setups[0], folders[0], "--repeat=1")
-    pieces = machine.explain(folders[0], "--calibration", calibration)["advice"]
+    pieces = advice_for(machine, setups[0], folders[0], calibration)
     numbers = {}
     for piece in pieces:
         setup = case([piece]) if piece["saving_s"] else setups[0]
@@ -143,6 +147,11 @@ def judge(machine, name, case, calibration):
         else:
             gained_s = statistics.median(times[0]) - statistics.median(times[numbers[piece["id"]]])
             verdict = "" if promised_s / 2 <= gained_s <= 2 * promised_s else "missed"
+            number = numbers[piece["id"]]
+            if piece["id"] in (
+                p["id"] for p in advice_for(machine, setups[number], folders[number], calibration)
+            ):
+                verdict = "advised again"
             yield f"{piece['id']} | {promised_s:.2f} | {gained_s:.2f} | {verdict}", verdict
 
 
@@ -166,7 +175,7 @@ def main(wanted, folder):
             print(f"| {name} | {row} |", flush=True)
             verdicts += [] if verdict is None else [verdict]
     print(f"\n{verdicts.count('')} of {len(verdicts)} gained from half to twice their promise.")
-    return "missed" in verdicts
+    return any(verdicts)
 
 
 if __name__ == "__main__":

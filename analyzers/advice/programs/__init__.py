@@ -57,6 +57,9 @@ class Work(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     causes: tuple[str, ...] = ()
     # The calls pass less than this on average. It tells whether a buffer is in use already.
     below_bytes: int | None = None
+    # In `needs` and `unless`, there are this many calls for each request of a server's load. Where
+    # the number of requests is known, this decides in place of `below_bytes`.
+    min_per_request: float | None = None
     # The setting removes this share of what the stacks cost.
     share: Annotated[float, Meta(gt=0, le=1)] = 1
     # The time for which the host blocked in these OCALLs is saved too, although it is no overhead.
@@ -93,8 +96,6 @@ class Setting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # from being advised where it is in force already.
     needs: tuple[Work, ...] = ()
     unless: tuple[Work, ...] = ()
-    # The program's command line must have no word that fits one of these patterns.
-    unless_arguments: tuple[str, ...] = ()
     # An unsafe setting can corrupt or expose data. It is marked, and never comes first.
     unsafe: bool = False
     # These two become the fields of `Advice` that have the same names.
@@ -133,6 +134,12 @@ def table() -> tuple[Program, ...]:
         msgspec.convert(tomli.loads(path.read_text(encoding="utf-8")), Program)
         for path in sorted(Path(__file__).parent.glob("*.toml"))
     )
+
+
+@functools.cache
+def well_known_names() -> frozenset[str]:
+    """Returns the names of the programs whose calls only the table can give advice on."""
+    return frozenset(program.name for program in table() if not program.is_helper)
 
 
 @functools.lru_cache(maxsize=1 << 16)

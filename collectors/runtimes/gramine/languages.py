@@ -43,7 +43,8 @@ def unwinder(manifest: Manifest, attached_pid: int | None = None) -> Unwinder:
         mounted = mounts.on_host(manifest, path, loader_folder=Path())
         return str(namespaces.locate_path(attached_pid, Path(mounted)) or mounted)
 
-    return Unwinder(landmarks.TABLE, Languages(on_host))
+    entrypoint = manifest.get("libos.entrypoint", "")
+    return Unwinder(landmarks.TABLE, Languages(on_host, entrypoint=entrypoint))
 
 
 @dataclass(kw_only=True)

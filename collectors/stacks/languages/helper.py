@@ -60,9 +60,10 @@ def _is_alive(pid: int) -> bool:
 class Languages:
     """Answers one unwinder, and remembers the source places of the frames that it has named."""
 
-    def __init__(self, on_host: Callable[[str], str] = str) -> None:
-        """`on_host` turns a path as the program knows it into the host's."""
+    def __init__(self, on_host: Callable[[str], str] = str, *, entrypoint: str = "") -> None:
+        """`on_host` turns a path as the program knows it, such as `entrypoint`, into the host's."""
         self.on_host = on_host
+        self.entrypoint = entrypoint
         self.places: dict[Place, int] = {}  # Each place has the id that stands for it in stacks.
         self._unsupported: dict[str, None] = {}  # This is an ordered set of runtimes' versions.
         self._runtimes_by_path: dict[str, RuntimeName] = {}

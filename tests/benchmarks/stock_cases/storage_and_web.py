@@ -1,6 +1,5 @@
 """Debian's SQLite, nginx, lighttpd, Redis and memcached, each as it comes."""
 
-import shlex
 import sys
 from functools import partial
 
@@ -32,13 +31,13 @@ def sqlite(pieces, *, is_encrypted):
 def nginx(pieces):
     lines = lines_from(pieces, "nginx_")
     log = "access_log @/data/access.log"
-    log += "".join(f" {line}" for line in lines if line.startswith("buffer="))
+    log += "".join(f" {line}" for line in lines if "buffer=" in line)
     directives = [line for line in lines if line.endswith(";")]
     if not any(line.startswith("sendfile") for line in directives):
         directives.append("sendfile on;")
     temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     directives += [f"{kind}_temp_path /var/tmp/{kind};" for kind in temporary]
-    configuration = f"""daemon off; master_process off; pid /var/tmp/nginx.pid;
+    configuration = f"""daemon off; worker_processes 2; pid /var/tmp/nginx.pid;
         events {{ worker_connections 768; }}
         http {{
             tcp_nopush on; {log}; {" ".join(directives)}
@@ -79,9 +78,9 @@ def redis(pieces):
 
 
 def memcached(pieces):
-    options = shlex.split(" ".join(lines_from(pieces, "memcached_")))
+    (batch,) = lines_from(pieces, "memcached_batches") or ["1"]
     return Setup(
-        ["/usr/bin/memcached", "-l", "127.0.0.1", "-p", "18474", *options],
+        ["/usr/bin/memcached", "-l", "127.0.0.1", "-p", "18474"],
         keys={
             "sgx.enclave_size": "512M",
             "sgx.max_threads": 16,
@@ -89,8 +88,8 @@ def memcached(pieces):
             "sys.fds.limit": 2048,
         },
         port=18474,
-        load=f"{sys.executable} {ROOT}/examples/memcached/load.py 18474 12000",
-        options=["--requests=12000"],
+        load=f"{sys.executable} {ROOT}/examples/memcached/load.py 18474 12800 {batch}",
+        options=["--requests=12800"],
     )
 
 

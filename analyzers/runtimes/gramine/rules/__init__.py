@@ -71,7 +71,8 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
 def apply(context: GramineAdviceContext) -> Iterator[Advice]:
     """Yields the advice of all rules, except for advice that the manifest already follows."""
     unreadable_after_edit = ", ".join(mounts.bound_to_measurement(context.manifest))
-    candidates = own_settings.in_place_of_edits(context, rules=RULES, command=context.command)
+    entrypoint = context.manifest.get("libos.entrypoint", "")
+    candidates = own_settings.in_place_of_edits(context, rules=RULES, entrypoint=entrypoint)
     for advice in _merge_advice_on_rereading(candidates):
         if _is_followed_already(advice, context.manifest):
             continue

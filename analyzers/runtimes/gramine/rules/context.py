@@ -29,11 +29,6 @@ class GramineAdviceContext(AdviceContext):
     def has_manifest(self) -> bool:
         return self.facts.manifest is not None
 
-    @property
-    def command(self) -> list[str]:
-        """The words of the program's command line, as far as the recording has them."""
-        return [*self.facts.command, *map(str, self.manifest.find("loader.argv") or ())]
-
     def knows_setting(self, key: str) -> bool:
         """Says whether a key's value is known, if only because it is left at its default.
 

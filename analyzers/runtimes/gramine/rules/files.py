@@ -6,14 +6,17 @@ encrypted mounts, and all that goes through a pipe. The `price` of a piece of ad
 user gives up by following it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from .....core.units import format_time
 from ....advice.context import location_of, main_culprit_of, total_seconds
 from ....advice.ocall_remedies import OCALLS_OF_OPENING, main_file
+from ....advice.packaged import packaged_name
+from ....advice.programs import path_of, syscall_of, well_known_names
 from ....budget.files import by_file, short_path
 from ....causes import crypto, startup
-from ....observations.samples import count
+from ....observations.samples import Samples, count
 from ....observations.uses import Account
 from ....result import Advice
 from .context import GramineAdviceContext
@@ -110,17 +113,55 @@ def large_at_start(context: GramineAdviceContext) -> Iterator[Advice]:
 
 
 def encrypted_files(context: GramineAdviceContext) -> Iterator[Advice]:
-    if seconds := context.seconds(crypto.ENCRYPTED_FILES):
-        location = context.location(crypto.ENCRYPTED_FILES)
-        yield Advice(
-            id="encrypted_files",
-            cause="crypto",
-            text=f"Move less data through encrypted files{location}: keep what need not persist "
-            "on a tmpfs mount, and keep files open.",
-            saving_s=seconds,
-            evidence=context.evidence(crypto.ENCRYPTED_FILES),
-            price="tmpfs takes enclave memory, and is lost at exit.",
+    """Advises a tmpfs mount for the encrypted file that costs most, and promises its share alone.
+
+    Files that the program deletes again need not persist, so they count together. A well-known
+    program's files are left to its own settings.
+    """
+    users_part = context.without(_is_of_well_known_program)
+    seconds_by_stack = users_part.seconds_by_stack(crypto.ENCRYPTED_FILES)
+    if not users_part.seconds(crypto.ENCRYPTED_FILES):
+        return
+    seconds_by_path: dict[str, float] = defaultdict(float)
+    for row, seconds in seconds_by_stack:
+        if (path := path_of(row)) and not path.startswith("["):
+            seconds_by_path[path] += seconds
+    paths = sorted(seconds_by_path, key=lambda path: -seconds_by_path[path])
+    rows = (row for charge in context.budget.charges for row, _ in charge.rows)
+    deleted_paths = {path_of(row) for row in rows if syscall_of(row) in ("unlink", "unlinkat")}
+    scratch = [path for path in paths if path in deleted_paths]
+    scratch_s = sum(seconds_by_path[path] for path in scratch)
+
+    saving_s = None
+    if scratch and scratch_s >= seconds_by_path[paths[0]]:
+        others = " and the like" if len(scratch) > 1 else ""
+        text = (
+            f"Keep {short_path(scratch[0])}{others} on a tmpfs mount: it is deleted again anyway."
         )
+        saving_s = scratch_s
+    elif paths:
+        text = (
+            f"If {short_path(paths[0])} need not persist, keep it on a tmpfs mount: Gramine "
+            "encrypts all that is written to it, and decrypts all that is read."
+        )
+        saving_s = seconds_by_path[paths[0]]
+    else:
+        text = (
+            f"Move less data through encrypted files{users_part.location(crypto.ENCRYPTED_FILES)}: "
+            "keep what need not persist on a tmpfs mount, and keep files open."
+        )
+    yield Advice(
+        id="encrypted_files",
+        cause="crypto",
+        text=text,
+        saving_s=saving_s,
+        evidence=context.evidence(crypto.ENCRYPTED_FILES),
+        price="tmpfs takes enclave memory, and is lost at exit.",
+    )
+
+
+def _is_of_well_known_program(row: Samples) -> bool:
+    return packaged_name(row) in well_known_names()
 
 
 def pipes(context: GramineAdviceContext) -> Iterator[Advice]:
