@@ -163,7 +163,12 @@ def explain(
 
     waited = sections.waits(shown_range) if sections else []
     concurrency = sections.concurrency(shown_range, waited) if sections else None
-    advice = waits.with_lock_advice(figures.advice, concurrency=concurrency, waits=waited)
+    advice = waits.with_lock_advice(
+        figures.advice,
+        concurrency=concurrency,
+        waits=waited,
+        calls=priced.observations.stacks.calls,
+    )
     if not is_at_work:
         advice = [piece for piece in advice if piece.error]
 

@@ -149,21 +149,26 @@ def _settings(context: AdviceContext, costs: list[_Cost]) -> Iterator[_Change]:
     loads = [run.load for run in runs.sgx or runs.native or runs.all if run.load]
     requests = min((load.requests for load in loads if load.requests), default=None)
     for program, its_costs in _by_program(costs):
-        with_host = [*its_costs, *_host_time(context, its_costs)]
         for setting in program.settings:
-            if removed := _removed_by(setting, with_host, requests=requests):
+            if removed := _removed_by(context, setting, its_costs, requests=requests):
                 yield _advice(setting, removed), [cost.row for cost in removed]
 
 
-def _host_time(context: AdviceContext, costs: list[_Cost]) -> Iterator[_Cost]:
+def _host_time(
+    context: AdviceContext, costs: list[_Cost], *, holds_up_all: bool
+) -> Iterator[_Cost]:
     """Yields the time that the host took for calls on files, such as fsync, and for sends.
 
     It is no overhead, as a native run takes it too, but it goes with the call. The host's time for
-    other calls is mostly spent waiting for another thread or program, and would stay.
+    other calls is mostly spent waiting for another thread or program, and would stay. The time is
+    shared among the threads, unless the calls are ones that all of them wait for.
     """
     cause_by_row = {cost.row: cost.cause for cost in costs}
     for row, cause in cause_by_row.items():
         host_s = row.stack.host_s
+        if holds_up_all:
+            yield _Cost(row=row, cause=cause, seconds=host_s)
+            continue
         if row.ocall == "send":
             # A send wakes its reader, which on a busy machine takes the sender's core.
             host_s *= context.observations.runs.undisturbed_share
@@ -180,7 +185,9 @@ def _changes_of_clients(context: AdviceContext, name: str, costs: list[_Cost]) -
     rows = list(dict.fromkeys(cost.row for cost in ocalls if cost.row.is_ocall))
     if not context.observations.program.in_load or not count(rows):
         return
-    kinds_by_id = {"keep_alive": ("accept", *ocall_remedies.OCALLS_OF_A_CONNECTION)}
+    kinds_by_id: dict[str, tuple[str, ...]] = {
+        "keep_alive": ("accept", *ocall_remedies.OCALLS_OF_A_CONNECTION)
+    }
     # For a well-known server, the table says whether and how its clients can batch requests.
     if name not in well_known_names():
         kinds_by_id["pipeline"] = ("send", "recv")
@@ -237,7 +244,9 @@ def _was_seen(work: Work, costs: list[_Cost], *, requests: int | None) -> bool:
     return sum(row.stack.samples for row in rows.values()) >= least
 
 
-def _removed_by(setting: Setting, costs: list[_Cost], *, requests: int | None) -> list[_Cost]:
+def _removed_by(
+    context: AdviceContext, setting: Setting, costs: list[_Cost], *, requests: int | None
+) -> list[_Cost]:
     """Returns the costs that a setting would remove, which are none if it does not apply."""
     if not all(_was_seen(work, costs, requests=requests) for work in setting.needs):
         return []
@@ -248,17 +257,9 @@ def _removed_by(setting: Setting, costs: list[_Cost], *, requests: int | None) -
     for work in setting.removes:
         covered = [cost for cost in _covered_by(work, costs) if cost not in counted]
         counted.update(covered)
-        if work.with_waiting:
-            covered = [_with_waiting(cost) for cost in covered]
+        covered += list(_host_time(context, covered, holds_up_all=work.with_waiting))
         removed += [cost._replace(seconds=work.share * cost.seconds) for cost in covered]
     return removed
-
-
-def _with_waiting(cost: _Cost) -> _Cost:
-    # A stack may cost time under several causes, and its wait is to be added only once.
-    if cost.cause != transitions.ID:
-        return cost
-    return cost._replace(seconds=cost.seconds + cost.row.stack.host_s)
 
 
 def _total_s(costs: Iterable[_Cost]) -> float:

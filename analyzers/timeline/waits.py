@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from ...core.timeline import RUNNING, Track
 from ...core.units import format_time
 from ..advice import python_threads
+from ..advice.packaged import packaged_name
 from ..budget import culprits
 from ..observations import gil
 from ..observations.observed import Observations
@@ -216,12 +217,16 @@ def _with_gil_advice(pieces: list[Advice], *, concurrency: Concurrency) -> list[
 
 
 def with_lock_advice(
-    pieces: list[Advice], *, concurrency: Concurrency | None, waits: list[Wait]
+    pieces: list[Advice],
+    *,
+    concurrency: Concurrency | None,
+    waits: list[Wait],
+    calls: list[Samples],
 ) -> list[Advice]:
     """Return the advice, with a piece near its top on a lock that holds the threads back.
 
     While threads take turns, little else that is changed will show. Only the user knows how much of
-    the work needs the lock, so no saving is promised.
+    the work needs the lock, so no saving is promised. `calls` has the stacks of the OCALLs.
     """
     if concurrency and concurrency.held_back_by == "gil":
         return _with_gil_advice(pieces, concurrency=concurrency)
@@ -229,14 +234,18 @@ def with_lock_advice(
         return pieces
     culprit = concurrency.culprit
     waited_s = sum(wait.seconds for wait in waits if wait.kind == "lock")
+    remedy = f"Hold the lock in {culprits.describe(culprit)} for less, or split it"
+    in_culprit = [row for row in calls if row.blamed and row.blamed[0].function == culprit.function]
+    owner = packaged_name(max(in_culprit, key=lambda row: row.count)) if in_culprit else None
+    if owner:
+        remedy = f"Try {owner} with fewer threads, as they wait for a lock of its own"
     on_the_lock = Advice(
         id="contended_lock",
         cause="transitions",
-        text=f"Hold the lock in {culprits.describe(culprit)} for less, or split it: of "
-        f"{concurrency.threads} threads only {concurrency.at_once:.1f} run at once. Each wait and "
-        "each wake-up is an OCALL too.",
+        text=f"{remedy}: of {concurrency.threads} threads only {concurrency.at_once:.1f} run at "
+        "once. Each wait and each wake-up is an OCALL too.",
         evidence=f"threads waited {format_time(waited_s)} for locks",
-        function=culprit.function,
+        function=None if owner else culprit.function,
     )
     before = []
     after = []

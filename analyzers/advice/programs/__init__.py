@@ -62,7 +62,7 @@ class Work(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_per_request: float | None = None
     # The setting removes this share of what the stacks cost.
     share: Annotated[float, Meta(gt=0, le=1)] = 1
-    # The time for which the host blocked in these OCALLs is saved too, although it is no overhead.
+    # All the time for which the host blocked in these OCALLs is saved, and not one thread's share.
     # This is right only for calls that one thread at a time makes, and that all work waits for.
     with_waiting: bool = False
 
