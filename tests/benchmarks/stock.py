@@ -2,7 +2,8 @@
 advised, as it is worded, and measures what it saves. usage: python -m tests.benchmarks.stock [CASE...]
 
 A case is a function in a module of `stock_cases`, listed in that module's CASES. It is given the
-pieces of advice to follow, at first none, and returns the `Setup` that follows them.
+pieces of advice to follow, at first none, and returns the `Setup` that follows them. The manifest
+keys that a piece sets are followed here, for every case.
 """
 
 import importlib
@@ -13,7 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import tomlkit
@@ -26,7 +27,9 @@ from .accuracy import NO_TSC, SETTINGS
 
 ROUNDS = int(os.environ.get("SGXPROF_ROUNDS", "3"))
 DELAYS = SETTINGS["middle"]
-HEADING = "| Program | Advice | Promised (s) | Gained (s) | |\n|---|---|---|---|---|"
+HEADING = (
+    "| Program | Advice | Before (s) | Promised (s) | Gained (s) | |\n|---|---|---|---|---|---|"
+)
 
 
 @dataclass(frozen=True)
@@ -120,39 +123,49 @@ def advice_for(machine, setup, folder, calibration):
     return machine.explain(folder, "--calibration", calibration)["advice"]
 
 
+def following(case, piece):
+    """Return the case's setup with one piece of advice followed."""
+    setup = case([piece])
+    return replace(setup, keys=setup.keys | piece["set"])
+
+
+def median_times(machine, setups, folder):
+    """Time the setups in turns. For a server, that is the time of its load."""
+    times = {name: [] for name in setups}
+    for name in interleave(list(setups), ROUNDS):
+        record(machine, setups[name], folder / name, "--once")
+        times[name].append(newest(folder / name).facts.runs[0].wall_s)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
 def judge(machine, name, case, calibration):
     """Yield a row of the table for each piece of advice, with its verdict or else None."""
-    setups, folders = [case([])], [machine.folder / name / "default"]
-    install(machine, setups[0], folders[0])
-    pieces = advice_for(machine, setups[0], folders[0], calibration)
-    numbers = {}
+    folder, default = machine.folder / name, case([])
+    install(machine, default, folder / "default")
+    pieces = advice_for(machine, default, folder / "default", calibration)
+    if not pieces:
+        yield "no advice | | | | missed", "missed"
+    setups = {"default": default}
     for piece in pieces:
-        setup = case([piece]) if piece["saving_s"] else setups[0]
-        if setup != setups[0]:
-            numbers[piece["id"]] = len(setups)
-            setups.append(setup)
-            folders.append(machine.folder / name / piece["id"])
-            install(machine, setup, folders[-1])
-    times = {number: [] for number in range(len(setups))}
-    for number in interleave(list(times), ROUNDS if numbers else 0):
-        record(machine, setups[number], folders[number], "--once")
-        times[number].append(newest(folders[number]).facts.runs[0].wall_s)
+        if piece["saving_s"] and (setup := following(case, piece)) != default:
+            setups[piece["id"]] = setup
+            install(machine, setup, folder / piece["id"])
+    times = median_times(machine, setups, folder) if len(setups) > 1 else {}
     for piece in pieces:
-        promised_s = piece["saving_s"]
-        if not promised_s:
-            yield f"{piece['id']} | none | |", None
-        elif piece["id"] not in numbers:
-            verdict = "missed" if piece is pieces[0] else None
-            yield f"{piece['id']} | {promised_s:.2f} | | not followed", verdict
-        else:
-            gained_s = statistics.median(times[0]) - statistics.median(times[numbers[piece["id"]]])
-            verdict = "" if promised_s / 2 <= gained_s <= 2 * promised_s else "missed"
-            number = numbers[piece["id"]]
-            if piece["id"] in (
-                p["id"] for p in advice_for(machine, setups[number], folders[number], calibration)
-            ):
-                verdict = "advised again"
-            yield f"{piece['id']} | {promised_s:.2f} | {gained_s:.2f} | {verdict}", verdict
+        advice_id, promised_s = piece["id"], piece["saving_s"]
+        if advice_id not in setups:
+            # The first piece has to be one that can be followed, or to say that there is none.
+            verdict = "missed" if piece is pieces[0] and advice_id != "no_setting" else None
+            promise = f"{promised_s:.2f}" if promised_s else "none"
+            yield f"{advice_id} | | {promise} | not followed | {verdict or ''}", verdict
+            continue
+        gained_s = times["default"] - times[advice_id]
+        verdict = "" if promised_s / 2 <= gained_s <= 2 * promised_s else "missed"
+        later = advice_for(machine, setups[advice_id], folder / advice_id, calibration)
+        if any(other["id"] == advice_id for other in later):
+            verdict = "advised again"
+        figures = f"{times['default']:.2f} | {promised_s:.2f} | {gained_s:.2f}"
+        yield f"{advice_id} | {figures} | {verdict}", verdict
 
 
 def all_cases():

@@ -1,4 +1,4 @@
-"""Debian's FastAPI, gunicorn and MariaDB, each as it comes, and a thread pool in plain Python."""
+"""Debian's FastAPI, gunicorn and MariaDB, each as it comes, a pool of Python's threads, and NumPy."""
 
 import shlex
 import subprocess
@@ -28,25 +28,21 @@ with ThreadPoolExecutor(max_workers=4) as pool:
 """
 
 
-def keys_from(pieces):
-    return {key: value for piece in pieces for key, value in piece["set"].items()}
-
-
 def pasted_from(pieces, advice_id):
     return [text for piece in pieces if piece["id"] == advice_id for text in pasted(piece)]
 
 
-def python(arguments, *, source, keys, **details):
+def python(arguments, *, source, keys, libraries=(), **details):
     asking = [PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]
     stdlib = Path(subprocess.check_output(asking, text=True).strip())
     linked = subprocess.check_output(["ldd", *stdlib.glob("lib-dynload/*.so")], text=True)
     names = {line.split()[0] for line in linked.splitlines() if "=> /" in line}
-    libraries = [f"/usr/lib/x86_64-linux-gnu/{name}" for name in sorted(names)]
+    paths = [f"/usr/lib/x86_64-linux-gnu/{name}" for name in sorted({*names, *libraries})]
     room = {"sgx.enclave_size": "1G", "sgx.max_threads": 16, "sys.stack.size": "2M"}
     return Setup(
         [PYTHON, *arguments],
         files={"service.py": source},
-        trusted=[f"{stdlib}/", "/usr/lib/python3/dist-packages/", *libraries],
+        trusted=[f"{stdlib}/", "/usr/lib/python3/dist-packages/", *paths],
         keys={"loader.env.HOME": "/", **room, **keys},
         **details,
     )
@@ -57,7 +53,7 @@ def fastapi(pieces, *, keys):
     return python(
         ["-m", "uvicorn", "--host", "127.0.0.1", "--port", "18481", "service:app"],
         source="from fastapi import FastAPI\napp = FastAPI()\n" + QUOTE.replace("def", keyword),
-        keys=keys | keys_from(pieces),
+        keys=keys,
         port=18481,
         load="ab -q -c 8 -n 1000 http://127.0.0.1:18481/quote",
     )
@@ -68,7 +64,7 @@ def gunicorn(pieces, *, keys):
     return python(
         ["-m", "gunicorn", "--bind", "127.0.0.1:18482", *options, "service:app"],
         source="from flask import Flask\napp = Flask(__name__)\n" + QUOTE,
-        keys=keys | keys_from(pieces),
+        keys=keys,
         port=18482,
         load="ab -q -c 8 -n 2000 http://127.0.0.1:18482/quote",
     )
@@ -80,6 +76,18 @@ def thread_pool(pieces):
         ["service.py"],
         source=LOGGING_IN_A_POOL.replace("max_workers=4", workers),
         keys=ONE_ARENA | {"sgx.enclave_size": "256M"},
+    )
+
+
+def numpy(_pieces):
+    return python(
+        ["service.py"],
+        source="import numpy\nprint(numpy.arange(100) @ numpy.arange(100))\n",
+        keys=ONE_ARENA | {"sgx.enclave_size": "512M"},
+        libraries=[
+            *("libblas.so.3", "liblapack.so.3", "libopenblas.so.0", "libgfortran.so.5"),
+            *("libquadmath.so.0", "libgcc_s.so.1"),
+        ],
     )
 
 
@@ -107,7 +115,7 @@ def mariadb(pieces, *, keys):
         ["/usr/sbin/mariadbd", "--defaults-file=@/server.cnf"],
         files={"server.cnf": "\n".join(configuration) + "\n", "user.sql": user},
         trusted=["/usr/share/mysql/"],
-        keys={"sgx.enclave_size": "2G", "sgx.max_threads": 40} | keys | keys_from(pieces),
+        keys={"sgx.enclave_size": "2G", "sgx.max_threads": 40} | keys,
         prepare="mariadb-install-db --no-defaults --skip-test-db --datadir=@/data "
         "--extra-file=@/user.sql",
         port=18483,
@@ -122,6 +130,7 @@ CASES = {
     "gunicorn": partial(gunicorn, keys={}),
     "gunicorn_one_arena": partial(gunicorn, keys=ONE_ARENA),
     "python_pool": thread_pool,
+    "numpy": numpy,
     "mariadb": partial(mariadb, keys={}),
     "mariadb_one_arena": partial(mariadb, keys=ONE_ARENA),
 }

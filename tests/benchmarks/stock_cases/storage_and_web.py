@@ -18,7 +18,7 @@ def sqlite(pieces, *, is_encrypted):
     script = [
         *lines_from(pieces, "sqlite_"),
         "DROP TABLE IF EXISTS t; CREATE TABLE t (key, value); CREATE INDEX i ON t (key);",
-        f"BEGIN;\n{inserts}COMMIT;\n" * 400,
+        f"BEGIN;\n{inserts}COMMIT;\n" * 600,
     ]
     return Setup(
         ["/usr/bin/sqlite3", "-bail", "data/a.db", ".read job.sql"],
