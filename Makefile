@@ -13,6 +13,7 @@
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
 # make loop       tune, diff and the report against planted delays (needs Gramine)
 # make pastes     import of long logs, and lint against Gramine's own verdict (needs Gramine)
+# make failures   the reasons and mends for broken set-ups (needs Gramine)
 # make endings    how often an encrypted file survives the end of a run (needs Gramine, and root)
 # make harness    bench against planted delays (needs Gramine)
 
@@ -22,7 +23,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline sdk forecasts loop pastes endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline sdk forecasts loop pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -105,6 +106,10 @@ loop: .venv/installed-dev
 pastes: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.pastes
 	$(BIN)/python -m tests.benchmarks.lint
+
+failures: .venv/installed-dev
+	@.ci/packages nginx-light redis-server sqlite3 wrk
+	$(BIN)/python -m tests.benchmarks.failures
 
 endings: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.endings

@@ -13,7 +13,7 @@ from ..core.facts import Facts
 from ..core.statistics import Estimate
 from ..core.timeline import TimeRange
 from ..core.units import format_time
-from .observations import evidence
+from .observations import evidence, outcome
 from .observations.observed import Observations
 from .observations.runs import mean_of
 from .priced import PricedRecording
@@ -72,6 +72,14 @@ def find(
     yield from map(_plain, _about_skipped_passes(model.facts))
 
 
+def about_a_failed_run(model: RuntimeModel) -> Iterator[Caveat]:
+    """Yield the warnings that still matter where there are no figures to doubt."""
+    for caveat in _stored_warnings(model):
+        is_about_times = caveat.text in notes.of_kind(model.facts.warnings, *notes.OF_EMULATION)
+        if not is_about_times:
+            yield caveat
+
+
 def _plain(text: str) -> Caveat:
     return Caveat(kind="other", text=text)
 
@@ -86,7 +94,7 @@ def _stored_warnings(model: RuntimeModel) -> Iterator[Caveat]:
     for warning in stored:
         if model.failure and notes.has_kind(warning, "failed_run"):
             yield Caveat(kind="failure", text=str(warning))
-        else:
+        elif not notes.has_kind(warning, "failed_run"):
             yield _plain(str(warning))
     if model.failure and not notes.of_kind(stored, "failed_run"):
         yield Caveat(kind="failure", text=model.failure)
@@ -95,6 +103,10 @@ def _stored_warnings(model: RuntimeModel) -> Iterator[Caveat]:
 def _about_the_runs(priced: PricedRecording) -> Iterator[str]:
     model = priced.model
     observations = priced.observations
+    if text := outcome.tolerated_failures(model.recording.facts):
+        yield text
+    if model.facts.is_unfinished and not model.facts.skipped:
+        yield "The recording was cut short, and may lack runs. Record again for the full report."
     if calibration := model.costs.calibration:
         for text in calibration.warnings:
             yield f"Of the calibration: {text}"

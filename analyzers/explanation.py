@@ -15,10 +15,10 @@ from ..core.errors import UsageError
 from ..core.recording import Recording
 from ..core.statistics import Estimate
 from ..core.timeline import TimeRange
-from . import caveats, slowdown, tables, unexplained
+from . import caveats, failed_runs, slowdown, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
-from .observations import evidence
+from .observations import evidence, outcome
 from .priced import PricedRecording, price
 from .result import (
     Advice,
@@ -185,7 +185,7 @@ def explain(
     not_negligible = {cause.id for cause in shown.causes} | {cause.id for cause in unjudged}
     interval = shown.overhead if shown.overhead_has_interval else None
 
-    return Explanation(
+    result = Explanation(
         schema=1,
         kind=_kind_of(model),
         emulated=facts.emulated,
@@ -233,6 +233,10 @@ def explain(
         verdict=final_verdict,
         cpu_counters=None if time_range else tables.cpu_counters(model),
     )
+    if symptom := outcome.of_recording(model.recording.facts):
+        notes = caveats.about_a_failed_run(model)
+        return failed_runs.without_figures(result, facts=facts, symptom=symptom, notes=notes)
+    return result
 
 
 def _price(
@@ -303,7 +307,7 @@ def _unjudged_causes(priced: PricedRecording) -> list[Unjudged]:
 def _diagnose_failure(priced: PricedRecording) -> Verdict | None:
     model = priced.model
     was_watched = evidence.runs_were_watched(model.facts)
-    if was_watched and not model.failure:
+    if was_watched and not (model.failure or outcome.of_recording(model.recording.facts)):
         return None
     return failure_diagnosis.judge(
         priced.observations, logged=model.logged, was_watched=was_watched

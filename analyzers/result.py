@@ -260,8 +260,24 @@ class Verdict(Struct, frozen=True, kw_only=True):
         "out_of_memory",
         "out_of_descriptors",
         "stopped",
+        "failed",
     ]
     text: str
+
+
+class Failed(Struct, frozen=True, kw_only=True):
+    """Why a run did not do its job, and what mends that. Such a run has no times and no budget."""
+
+    # What showed it: the exit status, failed requests, a load that failed as a whole, a server that
+    # ended, or a recording that was cut short.
+    kind: Literal["status", "requests", "load", "server", "cut_short"]
+    reason: str
+    remedy: str
+    # New values for keys of Gramine's manifest, and new entries for its lists.
+    set: dict[str, Any]
+    add: dict[str, list[Any]]
+    # With that change, a copy of the program did its job.
+    confirmed: bool
 
 
 class Times(Struct, frozen=True, kw_only=True):
@@ -446,6 +462,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     concurrency: Concurrency | None = None
     verdict: Verdict | None = None
     cpu_counters: CpuCounters | None = None
+    # It is absent unless sgxprof recorded a run that did not do its job.
+    failed: Failed | UnsetType = UNSET
 
 
 class Lint(Struct, kw_only=True):

@@ -111,12 +111,28 @@ class Log(Struct, kw_only=True, omit_defaults=True):
     waiting: dict[str, str] = {}  # For each thread, the call that it is in when the log ends.
 
 
+class Requests(Struct, kw_only=True, omit_defaults=True):
+    """What a load generator reported of its requests' failures."""
+
+    sent: int
+    failed: int
+    gave_up: bool = False  # It met an error that made it stop early.
+
+
+class ServerFailure(Struct, kw_only=True, frozen=True):
+    """The server ended before it was ready or under its load, or else the load's command failed."""
+
+    kind: Literal["not_ready", "under_load", "load"]
+    status: int | None  # The exit status of the one that ended.
+
+
 class Load(Struct, kw_only=True, omit_defaults=True):
     """The requests that were sent to a server. Its run's other figures cover only that period."""
 
     ready_s: float | None  # The time from the server's start until it was ready.
     requests: int | None = None
     latency_s: float | None = None  # The mean latency, as the load generator reports it.
+    outcome: Requests | None = None
 
 
 class Contention(Struct, kw_only=True):
@@ -187,6 +203,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     heap_bytes: int | None = None  # The most memory that a JVM had committed for its objects.
     teardown: Teardown | None = None
     hardware: HardwareCounts | None = None
+    server_failure: ServerFailure | None = None
 
 
 class Source(Struct, kw_only=True, frozen=True):
@@ -202,6 +219,16 @@ class Skipped(Struct, kw_only=True):
     pass_name: str
     reason: str
     remedy: str = ""
+
+
+class Diagnosis(Struct, kw_only=True, omit_defaults=True):
+    """What Gramine refused a program that failed, and the change of its manifest that mends that."""
+
+    cause: str = ""  # Words that follow "because". It is empty if no cause was found.
+    remedy: str = ""
+    set: dict[str, Any] = {}  # New values, by their dotted keys.
+    add: dict[str, list[Any]] = {}  # New entries of lists, by their dotted keys.
+    is_confirmed: bool = False  # With that change, a copy of the program did its job.
 
 
 class Calibration(Struct, kw_only=True, omit_defaults=True):
@@ -250,3 +277,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     timelines: list[int] = []  # The indexes of the runs that have a timeline.
     skipped: list[Skipped] = []
     warnings: Warnings = []
+    expected_status: int | None = None  # An exit status that the user has called normal.
+    native_status: int | None = None  # That of a native run which ended otherwise, and is left out.
+    diagnosis: Diagnosis | None = None
+    is_unfinished: bool = False  # sgxprof was interrupted or killed, or is still recording.

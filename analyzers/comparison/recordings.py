@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from ...core import fingerprints
 from ...core.costs import Costs, contrast, identity
 from ...core.errors import UsageError
-from ...core.facts import Facts
+from ...core.facts import Facts, Requests
 from ...core.recording import Recording
 from ...core.secrets import lacks_words, public_command
 from ...core.statistics import Estimate, mean, total
 from ...core.units import printable
 from ..causes import CAUSES, memory_encryption
 from ..explanation import explain
-from ..observations import same_work
+from ..observations import outcome, same_work
 from ..observations.runs import values
 from ..priced import price
 from ..runtimes import models, span
@@ -84,6 +84,10 @@ class _Side:
     def status(self) -> int | None:
         return next((run.status for run in self.model.facts.runs), None)
 
+    @property
+    def requests(self) -> Requests | None:
+        return next(map(outcome.requests_of, outcome.own_runs(self._recording.facts)), None)
+
     def count(self, name: str) -> Estimate | None:
         number, tally = getattr(self.result.counts, name), self.seen.tally
         if number is None or self.seen.program.unfinished:
@@ -141,6 +145,12 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     costs = _shared_costs(before, after, costs)
     old, new = _Side(before, costs, 1), _Side(after, costs, scale)
     result = Comparison(1, printable(str(before.path)), printable(str(after.path)))
+    if failure := _failure(old, new):
+        result.failure = failure
+        result.time = Change("time", None, None, "unknown", note="a run did not do its job")
+        result.manifest = list(_manifest(old.model.settings(), new.model.settings()))
+        result.gates = [verdicts.gate(name, most, [result.time]) for name, most in limits.items()]
+        return result
     result.time = time = _time(old, new, limits)
     sides = {"before": old.times, "after": new.times}
     result.mean_s = {name: mean(times) for name, times in sides.items() if len(times) > 1}
@@ -179,6 +189,14 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     return result
 
 
+def _failure(old: _Side, new: _Side) -> str | None:
+    """Says which of the two runs did not do its job, and why."""
+    for label, side in (("second", new), ("first", old)):
+        if side.result.failure:
+            return f"The {label} recording cannot be compared. {side.result.failure}"
+    return None
+
+
 def _time(old: _Side, new: _Side, limits: Limits) -> Change:
     found = verdicts.of_times(
         "time", old.times, new.times, verdicts.sensitivity(limits, "time", DRIFT)
@@ -209,6 +227,16 @@ def _why_not_same_work(old: _Side, new: _Side) -> str | None:
             return f"the {label} program was stopped before it had finished"
     if None not in (old.status, new.status) and old.status != new.status:
         return f"the programs exited with statuses {old.status} and {new.status}"
+    first, second = old.requests, new.requests
+    if (
+        first
+        and second
+        and (
+            outcome.fail_more_often(first, than=second)
+            or outcome.fail_more_often(second, than=first)
+        )
+    ):
+        return "a larger share of the requests failed under one load than under the other"
     if old.result.window != new.result.window:
         return "one recording covers a server's load, and the other a whole run"
     if _may_be_other_work(old.model.recording, new.model.recording):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ...core.statistics import Estimate
 
@@ -67,4 +67,6 @@ class Comparison(Struct):
     benchmarks: list[Change] = []  # in seconds for each operation
     gates: list[Gate] = []
     warnings: list[str] = []
+    # Why one of the runs did not do its job. Nothing is compared then, and no gate passes.
+    failure: str | UnsetType = UNSET
     load: list[Change] = []  # a server's throughput in requests a second, and latency in seconds

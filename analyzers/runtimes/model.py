@@ -29,7 +29,7 @@ from ..advice import batching, fewer_calls, hardware
 from ..advice.context import AdviceContext
 from ..budget import culprits
 from ..causes import CAUSES, startup, teardown, transitions
-from ..observations import busy, evidence, measured_costs, same_work, samples
+from ..observations import busy, evidence, measured_costs, outcome, same_work, samples
 from ..observations.observed import (
     CpuUse,
     EnclaveFacts,
@@ -170,7 +170,9 @@ class RuntimeModel:
         """A warning if the program exited with an error."""
         runs = self.recording.runs_as("timed") or self.recording.runs_as("emulated")
         status = next((run.status for run in runs if not run.stopped), None)
-        return str(notes.failed_run(status)) if status else None
+        if not status or outcome.Expectation.of(self.recording.facts).allows(status):
+            return None
+        return str(notes.failed_run(status))
 
     @property
     def machine(self) -> Machine:

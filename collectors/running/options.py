@@ -19,6 +19,7 @@ class Options:
     repeat: int | None = None  # the number of timed runs
     prepare: str | None = None  # a shell command to run before each run
     timeout_s: float | None = None
+    expected_status: int | None = None  # an exit status that is no failure, besides 0
     # A copy of the program gets empty folders in place of the sealed ones, which it cannot read.
     scratch_mounts: bool = False
     # The most that is copied of the user's files, for a copy of the program to write to.

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from ...core.facts import Load, Stop
-from . import load_output, usage
+from ...core.facts import Load, ServerFailure, Stop
+from . import load_failures, load_output, usage
 from .execution import RunMonitor, RunResult
 from .process import ProcessTree, Workspace
 from .stopping import sequence
@@ -123,12 +123,12 @@ class ServerDriver:
         ready_s = time.monotonic() - process.started - (0 if port else idle.seconds())
         if not members:
             process.wait(_STOP_WAIT_S)
-            result.problem = (
-                f"the server exited with status {process.status} before it was ready",
-                "Make it run by itself first."
-                if process.status or self._serving.load
-                else "A job that ends so soon needs no --duration.",
-            )
+            remedy = "A job that ends so soon needs no --duration."
+            if process.status or self._serving.load:
+                remedy = "Make it run by itself first."
+                result.run.server_failure = ServerFailure(kind="not_ready", status=process.status)
+            reason = f"the server exited with status {process.status} before it was ready"
+            result.problem = reason, remedy
         elif port and port not in (ports := _ports(members)):
             listening = ", ".join(map(str, sorted(ports))) or "none"
             result.problem = (
@@ -170,12 +170,14 @@ class ServerDriver:
             Load(ready_s=ready_s, requests=serving.requests or requests, latency_s=latency_s),
             0,
         )
+        run.load.outcome = load_failures.parse(text)
         if process.members():
             return stopped
         process.wait(_STOP_WAIT_S)
         if self._is_job and not process.status:
             result.warnings.append("The job ended before --duration had passed.")
         else:
+            run.server_failure = ServerFailure(kind="under_load", status=process.status)
             result.problem = (
                 f"the server exited with status {process.status} under the load",
                 "Check its log.",
@@ -218,6 +220,7 @@ class ServerDriver:
             print(text, end="", flush=True)
         if load.status and not stopped:
             result.last_output = text
+            result.run.server_failure = ServerFailure(kind="load", status=load.status)
             result.problem = (
                 f"--load exited with status {load.status}",
                 "Make it work against the server first.",

@@ -71,6 +71,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="run the program again even if it changes files or reaches other programs",
     )
     parser.add_argument(
+        "--expect-status",
+        type=shared.positive_int,
+        metavar="N",
+        help="an exit status that is no failure, like 1 from grep",
+    )
+    parser.add_argument(
         "--keep-arguments",
         action="store_true",
         help="store the command's words as they are, with any password among them",
@@ -155,6 +161,7 @@ def read_options(options: argparse.Namespace) -> Options:
         scratch_mounts=options.scratch_mounts,
         copy_limit_bytes=options.copy_limit or DEFAULT_COPY_LIMIT_BYTES,
         yes=options.yes,
+        expected_status=options.expect_status,
         keep_arguments=options.keep_arguments,
         debug_gramine=options.debug_gramine,
         epc_bytes=options.epc,

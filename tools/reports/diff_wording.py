@@ -38,6 +38,8 @@ class ChangeTable:
 
 def headline(result: Comparison) -> str:
     """Says in a sentence or two what changed, or why that cannot be told."""
+    if result.failure:
+        return result.failure
     figures = [result.time] if result.time else []
     figures += result.load + result.counts + result.causes + result.benchmarks
     changed = [figure for figure in figures if figure.verdict in CHANGED]

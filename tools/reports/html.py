@@ -26,6 +26,7 @@ from . import (
     budget_wording,
     counter_wording,
     detail_wording,
+    failure_report,
     headline_wording,
     html_waterfall,
     setting_edits,
@@ -60,6 +61,8 @@ def render(
     the program ran with. `picture` is the timeline, and every phase starts and ends where one of
     the `slices` does.
     """
+    if result.failed:
+        return failure_report.html(result, manifest)
     details = detail_wording.details(result, max_items=_MAX_ROWS)
     template = load_template("report.html", prose=prose, explained=TermExplainer())
     page = template.render(

@@ -3,7 +3,14 @@
 from ...analyzers.result import Advice, Explanation
 from ...core.units import format_time
 from ...manifests.manifest import Manifest
-from . import advice_wording, budget_wording, detail_wording, headline_wording, setting_edits
+from . import (
+    advice_wording,
+    budget_wording,
+    detail_wording,
+    failure_report,
+    headline_wording,
+    setting_edits,
+)
 from .markup import code_block, document, escape, table
 
 _MAX_ITEMS = 6  # Lists and tables are cut to this length.
@@ -11,6 +18,8 @@ _MAX_ITEMS = 6  # Lists and tables are cut to this length.
 
 def render(result: Explanation, _to_terminal: bool, manifest: Manifest | None = None) -> bytes:
     """Returns the report. With the program's manifest, advice quotes the lines that it replaces."""
+    if result.failed:
+        return failure_report.markdown(result, manifest)
     blocks = [f"> {escape(text)}" for text in headline_wording.alarms(result)]
     blocks.append(f"**{escape(headline_wording.headline(result))}**")
     blocks.append(_budget_table(result))

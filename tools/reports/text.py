@@ -12,7 +12,14 @@ from rich.text import Text
 from ...analyzers.result import Advice, Cause, Explanation
 from ...core.units import format_time
 from ...manifests.manifest import Manifest
-from . import advice_wording, budget_wording, detail_wording, headline_wording, setting_edits
+from . import (
+    advice_wording,
+    budget_wording,
+    detail_wording,
+    failure_report,
+    headline_wording,
+    setting_edits,
+)
 from .terminal import capture, grid, plain, titled_table
 
 _BAR_CHARACTERS = 12
@@ -24,6 +31,8 @@ _MAX_ADVICE = 5
 
 def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = None) -> bytes:
     """Returns the report. With the program's manifest, advice quotes the lines that it replaces."""
+    if result.failed:
+        return failure_report.text(result, manifest)
     items: list[RenderableType] = []
     if alarms := headline_wording.alarms(result):
         items += [plain(text, "bold yellow") for text in alarms]

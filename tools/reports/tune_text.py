@@ -14,6 +14,7 @@ from rich.text import Text
 from ...analyzers.runtimes.gramine.tuning import Trial, Tuning
 from ...core.units import format_time
 from ...manifests.manifest import as_lines
+from . import failure_report
 from .budget_wording import format_range
 from .terminal import capture, grid, plain
 
@@ -33,7 +34,10 @@ def render(result: Tuning, to_terminal: bool) -> bytes:
     details = grid("<<")
     for title, text in rows:
         details.add_row(plain(title, "bold"), plain(text))
-    return capture([*items, "", details], to_terminal)
+    report = capture([*items, "", details], to_terminal)
+    if result.failed and result.after_s is None:
+        return failure_report.reason_and_mend(result.failed) + b"\n" + report
+    return report
 
 
 def _headline(result: Tuning) -> str:

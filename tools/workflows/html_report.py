@@ -45,6 +45,8 @@ def gather(
     recording: Recording, result: Explanation, *, costs: Costs, time_range: TimeRange | None
 ) -> ReportParts:
     """Returns the parts for the explanation `result`, which was made with these costs and range."""
+    if result.failed:
+        return ReportParts(graphs={}, picture=None, slices=[])
     stacks_by_view: dict[str, weights.WeightedStacks] = {}
     graphs: dict[str, Graph | str] = {}
     for view in views.TITLES:

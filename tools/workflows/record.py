@@ -15,15 +15,19 @@ import signal
 import time
 from pathlib import Path
 
+from ...analyzers import failed_runs
+from ...analyzers.observations import outcome
 from ...collectors.host import perf_stat
 from ...collectors.host.passes import SSBD, TRACED_CALL_S
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass, Problem
 from ...collectors.running.process import Workspace
+from ...collectors.runtimes.gramine import refusals
 from ...core.errors import RunError, SgxprofError
 from ...core.facts import Run, Skipped
+from ...core.notes import failed_run
 from ...core.recording import RUNS_FOLDER, require_unused
-from . import repeats, run_checks, ssbd_trial
+from . import diagnosis, repeats, run_checks, ssbd_trial
 from .engine.experiment import Arm, Experiment, Measurement
 from .engine.runner import Runner
 from .plan import Options, Plan, choose_passes, make_plan, out_of_proportion
@@ -33,6 +37,7 @@ from .recording_writer import RecordingWriter
 from .refused_runs import RefusedRuns
 
 TIMEOUT_STATUS = 124  # as timeout(1) has it
+FAILED_STATUS = 1  # for a run that failed, though the program's own status does not say so
 # An instrumented run is taken to hang after this many times its expected length, and so long more.
 _HANG_RATIO = 10
 _HANG_S = 120
@@ -51,6 +56,9 @@ def record(options: Options, output: Path | None) -> int:
         runner = Runner(workspace, prepare=options.prepare, replay_input=True)
         recorder = Recorder(plan, runner, output)
         status = recorder.record()
+    facts = recorder.recording.facts
+    if facts.runs and (symptom := outcome.of_recording(facts)):
+        say(failed_runs.describe(facts, symptom).reason)
     if path := recorder.recording.path:
         argument = "" if path.parent == RUNS_FOLDER else f" {shlex.quote(str(path))}"
         say(f"Recorded in {path}. Next: sgxprof explain{argument}")
@@ -90,14 +98,18 @@ class Recorder:
                 self._run_pass(plan.opening)
                 refused = self._refused_runs.among(plan.passes)
                 plan.passes = [name for name in plan.passes if name not in refused]
-            if first := self._run_first_pass():
+            if not self._cannot_get_further() and (first := self._run_first_pass()):
                 self._schedule_after(first)
             self._experiment.run(
                 is_settled=self._times_are_settled, before_each_run=self._cancel_refused_runs
             )
-            profiles = ssbd_trial.missing_profiles(plan, self.recording)
+            profiles = (
+                [] if self._has_failed() else ssbd_trial.missing_profiles(plan, self.recording)
+            )
             self._experiment.schedule_once([self._arm(name) for name in profiles])
             self._experiment.run(before_each_run=self._cancel_refused_runs)
+            self._diagnose_failure()
+            self.recording.facts.is_unfinished = False
         except KeyboardInterrupt:
             self._note_interruption()
             return 128 + signal.SIGINT
@@ -106,7 +118,45 @@ class Recorder:
                 with contextlib.suppress(OSError):  # Only the latest notes are lost if this fails.
                     self.recording.save()
         assert self._reference
-        return TIMEOUT_STATUS if self._reference.stopped else self._reference.status or 0
+        if self._reference.stopped:
+            return TIMEOUT_STATUS
+        return self._reference.status or (FAILED_STATUS if self._has_failed() else 0)
+
+    def _has_failed(self) -> bool:
+        """Says whether the runs so far show that the program does not do its job."""
+        facts = self.recording.facts
+        expected = outcome.Expectation.of(facts)
+        return any(outcome.of_run(run, expected) for run in outcome.own_runs(facts))
+
+    def _cannot_get_further(self) -> bool:
+        """Says whether the first run ended so early that no other pass would have work to measure."""
+        first = self._reference
+        if not first or not self._has_failed():
+            return False
+        return first.server_failure is not None or first.status in refusals.NOT_STARTED
+
+    def _cancel_runs_of_failed_program(self) -> None:
+        """Its time is of no use. One native run shows if it fails there too, and stacks show where."""
+        if not self._has_failed():
+            return
+        pending = [self._plan.offered[name] for name in dict.fromkeys(self._pending_names)]
+        awaits_native = not self.recording.runs_as("native") and any(
+            pass_.role == "native" for pass_ in pending
+        )
+        for pass_ in pending:
+            if self._cannot_get_further() or (pass_.is_timed and not awaits_native):
+                self._experiment.cancel(self._arm(pass_.name))
+
+    def _diagnose_failure(self) -> None:
+        facts, first = self.recording.facts, self._reference
+        if not first or not self._has_failed():
+            return
+        expected = outcome.Expectation.of(facts)
+        if first.status and not first.server_failure and not expected.allows(first.status):
+            self.recording.warn(failed_run(first.status, self._plan.target.failure_hint))
+        facts.diagnosis = diagnosis.find_cause(
+            self._plan, self._runner, expected=expected, run_s=_duration_s(first)
+        )
 
     def _arm(self, name: str) -> Arm:
         if name not in self._arms:
@@ -171,7 +221,8 @@ class Recorder:
         return repeats.are_enough(seconds_by_role.get("timed", []), baseline_s=baseline_s)
 
     def _cancel_refused_runs(self) -> None:
-        """Cancels the runs that could harm the user's data."""
+        """Cancels the runs that could harm the user's data, and those that a failure makes useless."""
+        self._cancel_runs_of_failed_program()
         refused = self._refused_runs.among(self._pending_names)
         for name in refused:
             self._experiment.cancel(self._arm(name))
@@ -189,8 +240,7 @@ class Recorder:
         self.interrupted = True
         for name in dict.fromkeys(self._pending_names):
             if not self.recording.runs_of(name):
-                reason = "the recording was interrupted"
-                skip = Skipped(pass_name=name, reason=reason, remedy="Record again.")
+                skip = Skipped(pass_name=name, reason=outcome.INTERRUPTED, remedy="Record again.")
                 self.recording.facts.skipped.append(skip)
         say("Interrupted.")
 
@@ -313,6 +363,8 @@ class Recorder:
         problem = run_checks.why_not_comparable(result, reference, self._plan)
         if not problem:
             return self._keep(pass_, result)
+        if self._plan.is_baseline(pass_) and pass_.role == "native" and not result.run.stopped:
+            self.recording.facts.native_status = result.run.status
         if fallback := pass_.on_failure.fallback:
             reason, _ = problem
             self._writer.warn(f"The {pass_.name} is made again, of {fallback.purpose}: {reason}.")

@@ -24,6 +24,7 @@ def public_options(options: Options) -> dict[str, str]:
         "--repeat": None if options.once else options.repeat,
         "--prepare": stored(options.prepare),
         "--timeout": options.timeout_s,
+        "--expect-status": options.expected_status,
         "--epc": options.epc_bytes and manifest_size(options.epc_bytes),
         "--scratch-mounts": options.scratch_mounts,
         "--copy-limit": options.copy_limit_bytes != DEFAULT_COPY_LIMIT_BYTES

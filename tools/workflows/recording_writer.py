@@ -19,7 +19,7 @@ from ...collectors.running.passes import Plan
 from ...core import fingerprints, storage
 from ...core.errors import RunError, remedy_for
 from ...core.facts import FORMAT, Facts, Run, Skipped, Source
-from ...core.notes import Note, failed_run
+from ...core.notes import Note
 from ...core.recording import Recording, claim_folder
 from ...core.secrets import public_command
 from ...core.trace import Trace
@@ -50,6 +50,8 @@ class RecordingWriter:
             forecast=options.emulate,
             always_ssbd=ssbd.is_disabled_already(),
             skipped=list(plan.skipped),
+            expected_status=options.expected_status,
+            is_unfinished=True,
         )
         self.recording = Recording(facts)
         self._describe_target()
@@ -83,8 +85,6 @@ class RecordingWriter:
             )
         if run.stopped == "timeout":
             say("The program had not finished in time, and was stopped.")
-        if run.status and not run.stopped:
-            self.warn(failed_run(run.status, plan.target.failure_hint))
         return self.recording.path
 
     def add_run(self, result: RunResult) -> None:

@@ -10,9 +10,11 @@ import select
 import signal
 import sys
 
+from ...analyzers.observations import outcome
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass, Plan, Problem
 from ...collectors.runtimes.gramine import refusals
+from ...collectors.runtimes.gramine.command import GramineCommand
 from ...core.errors import SgxprofError
 from ...core.facts import Run
 from ...core.units import format_time
@@ -41,7 +43,10 @@ def require_started(result: RunResult, plan: Plan) -> None:
     run, target, pass_ = result.run, plan.target, plan.offered[result.run.pass_name]
     if run.stopped == "disk":
         raise SgxprofError("The run was stopped before it filled the disk. Free some space.")
-    if not run.stopped and (remedy := refusals.diagnose(result.log_text, run.status)):
+    # Where Gramine did start and the linker or a shell gave up, a copy's log will say why.
+    can_be_diagnosed = isinstance(target, GramineCommand) and "starting" in run.log.messages
+    status = None if can_be_diagnosed and run.status in refusals.NOT_STARTED else run.status
+    if not run.stopped and (remedy := refusals.diagnose(result.log_text, status)):
         raise SgxprofError(f"The program did not start, so nothing was recorded. {remedy}")
     if run.status and not run.stopped and plan.options.shows_output and _output_is_closed():
         raise SgxprofError(
@@ -55,7 +60,7 @@ def require_started(result: RunResult, plan: Plan) -> None:
             "only an argument of it, record: sh -c 'COMMAND'"
         )
     problem = result.problem or (None if run.stopped else _tools_failure(result, pass_))
-    if problem and run.stopped != "interrupted":
+    if problem and run.stopped != "interrupted" and not run.server_failure:
         reason, remedy = problem
         raise SgxprofError(f"Nothing was recorded: {reason}. {remedy}")
 
@@ -85,6 +90,9 @@ def why_not_comparable(result: RunResult, first: Run, plan: Plan) -> Problem | N
     overflowed = run.status == 1 and "profile_overflow" in run.log.messages
     if run.status != first.status and not (run.stopped or first.stopped or overflowed):
         return _other_ending(run, first, plan)
+    requests, first_requests = outcome.requests_of(run), outcome.requests_of(first)
+    if pass_.role != "timed" and outcome.fail_more_often(requests, than=first_requests):
+        return "more of its requests failed than in the first run", "See the server's log."
     if result.blind and not pass_.is_timed:
         return result.blind, "`sgxprof doctor --self-test` says what works here."
     if result.trace and not result.trace.images:
@@ -103,7 +111,7 @@ def _other_ending(run: Run, first: Run, plan: Plan) -> Problem:
     if is_baseline and not run.status:
         return (
             f"the program succeeds outside the enclave, but exits with {first.status} in it",
-            'First make it work in the enclave: loader.log_level = "warning" shows what Gramine lacks.',
+            "First make it work in the enclave.",
         )
     name = f" ({_SIGNALS[run.status]})" if run.status in _SIGNALS else ""
     ending = f"it exited with status {run.status}{name}, and the first run with {first.status}"

@@ -12,14 +12,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ....core.compare import compare_times
 from ....core.units import manifest_size
 from ....manifests import check, mounts
 from ....manifests.keys import Version
 from ....manifests.manifest import Manifest
-from ...result import Explanation
+from ...result import Explanation, Failed
 
 SIZE, EXINFO = "sgx.enclave_size", "sgx.use_exinfo"
 EXINFO_PRICE = (
@@ -83,6 +83,7 @@ class Tuning(Struct, kw_only=True):
     warnings: list[str] = []
     inconclusive: bool = False  # a change that was not kept may yet be faster
     busy: str | None = None  # how a busy or throttled machine stretched the runs
+    failed: Failed | UnsetType = UNSET  # why the unchanged program did not do its job
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,9 +84,17 @@ _REFUSALS = (
             r"pal_rtld\.c:\d+ g_entrypoint_map",
             r"(libos_init\(\) failed|PAL failed).{0,200}(Cannot allocate|Not enough|Out of) memory",
             "failed to allocate initial PAL internal memory",
-            "Could not map loader entrypoint binary into memory",
+            "Failed to bookkeep memory for all LOAD segments",
+            "Failed to prepare mapping for segment",
+            "Unable to load loader entrypoint: -15",  # the PAL's number for a lack of memory
         ),
         _TOO_SMALL,
+    ),
+    (
+        ("Unable to load loader entrypoint", "Could not map loader entrypoint binary"),
+        "loader.entrypoint names no LibOS that this Gramine can load: the file is missing, damaged, "
+        "or another kind of ELF file. It must be gramine.libos, and the program belongs in "
+        "libos.entrypoint. Then make and sign the manifest again.",
     ),
     (
         ("failed in init_exec_handle",),
@@ -126,7 +134,7 @@ _REFUSALS = (
     ),
 )
 # A shell and the dynamic linker exit with these when a program cannot be run.
-_NOT_STARTED = (126, 127)
+NOT_STARTED = (126, 127)
 _FROM_A_CHILD = re.compile(r"\[P(?!1:)\d+:.*")
 
 
@@ -142,14 +150,14 @@ def diagnose(log_text: str, status: int | None) -> str | None:
     for patterns, remedy in _REFUSALS:
         if any(re.search(pattern, log_text, re.IGNORECASE) for pattern in patterns):
             return remedy
-    if status in _NOT_STARTED and "Gramine is starting" in log_text:
+    if status in NOT_STARTED and "Gramine is starting" in log_text:
         # The linker's own message goes to the standard output, like all of the program's.
         return (
             f"A library could not be loaded (status {status}). If the linker failed to map it, the "
             "enclave is too small: raise sgx.enclave_size. If it could not open it, mount and "
             "trust that file, and check loader.env.LD_LIBRARY_PATH."
         )
-    if status in _NOT_STARTED:
+    if status in NOT_STARTED:
         return (
             f"The program or one of its libraries could not be loaded (status {status}). Make "
             "the command work by itself first."

@@ -27,7 +27,7 @@ from ....manifests.manifest import Manifest, as_lines
 from ..progress import say, step
 from .evidence import record_best
 from .trial import BestSoFar, TrialRun
-from .variant import OutOfTime, TuningContext, Variant
+from .variant import OutOfTime, TuningContext, Variant, learn_expectation
 
 _SMALLEST_ENCLAVE_BYTES = 16 * MIB  # Gramine itself needs half of this.
 _OUT_OF_TIME = "the time budget ran out"
@@ -59,6 +59,9 @@ class Search:
         with step("Running the manifest as it is"):
             try:
                 attempt = self._best.run(self._context.timeout_s)
+                may_be_normal = attempt.failure and not (attempt.hung or attempt.failed_check)
+                if may_be_normal and learn_expectation(self._context):
+                    attempt = self._best.run(self._context.timeout_s)
             except OutOfTime:
                 message = "The first run outlasted the time budget. Raise --budget."
                 raise SgxprofError(message) from None
@@ -116,10 +119,17 @@ class Search:
             self._explanation = self._record(folder)
             fresh += tuning.advised(self._explanation)
         except SgxprofError:
-            # A server that is never ready cannot be recorded, and may yet be rescued.
+            # A server that is never ready in time cannot be recorded, and may yet be rescued.
             if not program_fails:
                 raise
         if program_fails:
+            failed = self._explanation.failed if self._explanation else None
+            if failed:
+                self._result.failed = failed
+            if failed and failed.confirmed and (failed.add or not failed.set):
+                # Which files an enclave trusts, and which calls it mocks, is the user's to decide.
+                self._queue = []
+                return
             fresh += tuning.rescues(manifest, self._version)
             self._set_queue([replace(candidate, predicted_s=None) for candidate in fresh])
             return

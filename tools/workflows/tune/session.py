@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....analyzers.observations import busy
+from ....analyzers.observations.outcome import Expectation
 from ....analyzers.runtimes.gramine.tuning import EXINFO, EXINFO_PRICE, Tuning
 from ....collectors.host.passes import TIMING
 from ....collectors.running.process import Workspace
@@ -75,6 +76,7 @@ def tune(
             check_command=check,
             deadline=time.monotonic() + budget_s,
             timeout_s=timeout_s,
+            expected=Expectation(stated_status=options.expected_status),
         )
         version = version_tuple(command_of(plan).install.version)
         search = Search(context, result, version=version, allow_insecure=allow_insecure)

@@ -7,11 +7,12 @@ signed, on throwaway copies of the user's files. An *attempt* is the outcome of 
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ....collectors.host.passes import TIMING
+from ....analyzers.observations import outcome
+from ....collectors.host.passes import NATIVE, TIMING
 from ....collectors.running import outputs
 from ....collectors.running.execution import Job, RunResult, execute
 from ....collectors.runtimes.gramine.command import command_of
@@ -39,6 +40,8 @@ class TuningContext:
     timeout_s: float  # after this long, the unchanged program counts as hung
     # For a server, the requests in its first load. The times of the other loads are scaled to them.
     requests: int | None = None
+    # How a run ends that does its job. A native run can show that a status of 1 is normal.
+    expected: outcome.Expectation = field(default_factory=outcome.Expectation)
     expected_outputs: ExpectedOutputs = field(default_factory=ExpectedOutputs)
     runs: list[Run] = field(default_factory=list)  # every run so far, of any variant
 
@@ -83,7 +86,7 @@ class Variant:
             raise OutOfTime
         wall_s = run.wall_s or timeout_s
         whole_s = wall_s + ((run.load.ready_s or 0) if run.load else 0)
-        if failure := _failure(result, timeout_s=timeout_s):
+        if failure := _failure(result, timeout_s=timeout_s, expected=context.expected):
             return Attempt(
                 wall_s=wall_s,
                 whole_s=whole_s,
@@ -138,16 +141,35 @@ class Variant:
             )
             result = execute(job, context.runner.workspace)
         raise_if_all_must_end(result)
-        failure = _failure(result, timeout_s=context.timeout_s)
+        failure = _failure(result, timeout_s=context.timeout_s, expected=outcome.Expectation())
         return f"--check {failure}" if failure else None
 
 
-def _failure(result: RunResult, *, timeout_s: float) -> str | None:
+def _failure(result: RunResult, *, timeout_s: float, expected: outcome.Expectation) -> str | None:
     if result.run.stopped:
         return f"was cut off after {format_time(timeout_s)}"
     if result.problem:
         reason, _ = result.problem
         return f"failed: {reason}"
-    if result.run.status:
+    symptom = outcome.of_run(result.run, expected)
+    if not symptom:
+        return None
+    if symptom.kind == "status":
         return f"exited with status {result.run.status}"
-    return None
+    return f"did not serve its load ({symptom.text.removesuffix('.')})"
+
+
+def learn_expectation(context: TuningContext) -> bool:
+    """Runs the --native command, if there is one, and says whether it shows another normal ending."""
+    plan = context.plan
+    if NATIVE.name not in plan.passes:
+        return False
+    result = context.runner.run_pass(plan, plan.offered[NATIVE.name], timeout_s=context.timeout_s)
+    raise_if_all_must_end(result)
+    if result.run.stopped or result.problem:
+        return False
+    requests = outcome.requests_of(result.run)
+    context.expected = replace(
+        context.expected, native_status=result.run.status, native_requests=requests
+    )
+    return bool(result.run.status or (requests and requests.failed))

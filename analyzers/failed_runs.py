@@ -1,0 +1,86 @@
+"""Turns the explanation of a run that did not do its job into the reason for that.
+
+The time of such a run says nothing about the program: a server that refuses every request is fast.
+So its budget, its slowdown and all advice on speed are withheld.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from ..core.facts import Diagnosis, Facts
+from .observations.outcome import Symptom
+from .result import Advice, Caveat, CaveatList, Explanation, Failed, Times, Verdict
+
+_SHORTAGES = ("out_of_memory", "out_of_threads", "out_of_descriptors")
+
+
+def describe(facts: Facts, symptom: Symptom, *, shortage: str = "") -> Failed:
+    """Joins the sign of a failure with its cause. `shortage` is what the user's own log showed."""
+    diagnosis = facts.diagnosis or Diagnosis()
+    if symptom.kind == "cut_short":
+        opening = "No forecast."
+    elif diagnosis.cause and diagnosis.is_confirmed:
+        opening = f"Failed, because {diagnosis.cause}."
+    elif diagnosis.cause:
+        opening = f"Failed, probably because {diagnosis.cause}."
+    else:
+        opening = f"Failed. {shortage}".strip()
+    remedy = diagnosis.remedy
+    if not diagnosis.cause and not shortage:
+        remedy = f"{symptom.remedy} {remedy}".strip()
+    return Failed(
+        kind=symptom.kind,
+        reason=f"{opening} {symptom.text}",
+        remedy=remedy,
+        set=diagnosis.set,
+        add=diagnosis.add,
+        confirmed=diagnosis.is_confirmed,
+    )
+
+
+def without_figures(
+    result: Explanation, *, facts: Facts, symptom: Symptom, notes: Iterable[Caveat]
+) -> Explanation:
+    """Keeps the counts and what the threads did, and of the advice only what mends a mistake."""
+    verdict = result.verdict
+    shortage = verdict if verdict and verdict.state in _SHORTAGES else None
+    failed = describe(facts, symptom, shortage=shortage.text if shortage else "")
+    return replace(
+        result,
+        failed=failed,
+        failure=failed.reason,
+        verdict=Verdict(state=shortage.state if shortage else "failed", text=failed.reason),
+        warnings=CaveatList([Caveat(kind="verdict", text=failed.reason), *notes]),
+        advice=_mends(failed, result.advice),
+        baseline=None,
+        wall_s=Times(native=None, direct=None, sgx=None),
+        intervals={},
+        overhead_s=None,
+        overhead_low_s=None,
+        overhead_high_s=None,
+        unexplained_s=None,
+        unexplained=None,
+        per_request=None,
+        causes=[],
+        negligible=[],
+        unjudged=[],
+        load={},
+        forecast=None,
+        platforms=[],
+        disturbance=None,
+        checks=[],
+        files=[],
+        phases=[replace(phase, causes=[], advice=[]) for phase in result.phases],
+    )
+
+
+def _mends(failed: Failed, advice: list[Advice]) -> list[Advice]:
+    """A change that made a copy of the program work outweighs what is only inferred."""
+    if not failed.confirmed:
+        return [replace(piece, saving_s=None) for piece in advice if piece.error]
+    if not failed.set or failed.add:
+        return []
+    return [Advice(id="mend", cause="startup", text=failed.remedy, set=failed.set, error=True)]

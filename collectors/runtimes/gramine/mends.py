@@ -1,0 +1,305 @@
+"""Says what in a Gramine manifest made a system call fail, and which change would mend that.
+
+A *suspect* is such a refusal with its mend. Every healthy program provokes some: it looks for
+locales, for the linker's cache, and for system calls that it can do without. Those are left out, or
+marked as usually harmless. The words of a suspect go into the recording, so they name only files
+that exist, libraries, and Linux's system calls.
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ....core.units import format_size, manifest_size, power_of_two_above
+from ....manifests import mounts
+from ....manifests.manifest import Manifest
+from ...host import syscall_names
+from .refused_calls import RefusedCall, is_library
+
+TRUSTED, ALLOWED, MOUNTS = "sgx.trusted_files", "sgx.allowed_files", "fs.mounts"
+_MOCKS = "sys.debug__mock_syscalls"
+_DEFAULT_DESCRIPTORS = 900  # Gramine's sys.fds.limit
+
+# Gramine answers for the first three itself, and the C library does without the others.
+_NEVER_NEEDED = re.compile(
+    r"/(?:dev|proc|sys)/.*|/etc/ld\.so\.(?:cache|preload)|.*/glibc-hwcaps/.*"
+    r"|/usr/(?:lib|share)/locale/.*|.*/gconv/gconv-modules.*|.*/__pycache__/.*"
+)
+# Many programs read these if they can. A few cannot start without them.
+_SELDOM_NEEDED = re.compile(
+    r"/etc/(?:localtime|timezone|nsswitch\.conf|passwd|group|hosts|host\.conf|resolv\.conf"
+    r"|gai\.conf|services|protocols|inputrc|selinux/.*)|.*/openssl\.cnf|.*/(?:zoneinfo|terminfo)/.*"
+    r"|.*/libnss_\w+\.so.*|.*/\.\w+(?:rc|_history)"
+)
+# The C library and common runtimes try these, and have another way if they fail.
+_CALLS_WITH_A_FALLBACK = frozenset(
+    {
+        *("rseq", "clone3", "faccessat2", "mremap", "statx", "membarrier", "close_range"),
+        *("copy_file_range", "splice", "renameat2", "openat2", "epoll_pwait2", "pidfd_open"),
+        *("io_uring_setup", "get_mempolicy", "set_mempolicy", "sched_getattr", "arch_prctl"),
+        *("getxattr", "lgetxattr", "fgetxattr", "listxattr", "llistxattr", "flistxattr"),
+        *("ioctl", "madvise", "getrusage", "times"),
+    }
+)
+# These return nothing but success, and do nothing that matters to an enclave, so Gramine can be
+# told to pretend. Programs seldom check the result of the second group.
+_CALLS_TO_MOCK = ("setresuid", "setresgid", "setreuid", "setregid", "capset")
+_UNCHECKED_CALLS_TO_MOCK = ("prctl", "personality", "ioprio_set", "readahead", "utimensat")
+_LIBRARY_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/local/lib", "/usr/lib")
+_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
+_ON_THE_HOST = (
+    "The host can read and change an allowed file: for secret data, use an encrypted mount."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A refusal that may have made the program fail."""
+
+    subject: str  # Two suspects with the same subject are one refusal, seen in two runs.
+    cause: str  # words that follow "because"
+    set: dict[str, Any] = field(default_factory=dict)  # new values of keys
+    add: dict[str, list[Any]] = field(default_factory=dict)  # new entries of lists
+    remark: str = ""  # the mend's price, or what to do where no line mends it
+    rehash: str = ""  # the host path of a trusted file that has changed
+    is_usually_harmless: bool = False
+    # A copy must never be allowed to write to more of the user's files, so such a mend is not tried.
+    can_be_tried: bool = True
+    call: RefusedCall | None = None
+
+
+def suspects(
+    calls: Iterable[RefusedCall], manifest: Manifest, *, free_bytes: int, copies_root: str = ""
+) -> list[Suspect]:
+    """Returns the suspects among the failed calls, in their order, but the harmless ones last.
+
+    `free_bytes` limits the size of an enclave that is tried. `copies_root` is the folder of the
+    throwaway files, if the calls are those of a copy of the program.
+    """
+    by_subject: dict[str, Suspect] = {}
+    for call in calls:
+        if call.kind in ("absent", "denied"):
+            suspect = _file(call, manifest)
+        elif call.kind == "changed":
+            suspect = _changed_file(call.name.removeprefix(copies_root))
+        elif call.kind == "call":
+            suspect = _system_call(syscall_names.public(call.name))
+        elif call.kind == "connection":  # It was sgxprof that refused it.
+            continue
+        else:
+            suspect = _limit(call, manifest, free_bytes=free_bytes)
+        if not suspect:
+            continue
+        later = by_subject.get(suspect.subject)
+        if not later or (later.is_usually_harmless and not suspect.is_usually_harmless):
+            by_subject[suspect.subject] = replace(suspect, call=call)
+    return sorted(by_subject.values(), key=lambda suspect: suspect.is_usually_harmless)
+
+
+def changes(manifest: Manifest, mended: Iterable[Suspect]) -> dict[str, Any]:
+    """Returns the keys to set in a finished manifest, whose trusted files need their hashes."""
+    keys: dict[str, Any] = {}
+
+    def entries(key: str) -> list[Any]:
+        found: list[Any] = keys.setdefault(key, list(manifest.get(key, list[Any]())))
+        return found
+
+    for suspect in mended:
+        keys |= suspect.set
+        for key, added in suspect.add.items():
+            entries(key).extend(map(_hashed, added) if key == TRUSTED else added)
+        if suspect.rehash:
+            keys[TRUSTED] = [
+                _hashed(entry["uri"]) if _names(entry, suspect.rehash) else entry
+                for entry in entries(TRUSTED)
+            ]
+    return keys
+
+
+def without_connections(manifest: Manifest) -> Manifest:
+    """Returns a manifest under which `connect` fails. It takes Gramine 1.8 or later."""
+    mocks = [*manifest.get(_MOCKS, list[Any]()), {"name": "connect", "return": -errno.EACCES}]
+    return manifest.changed({_MOCKS: mocks})
+
+
+def _names(entry: object, path: str) -> bool:
+    return isinstance(entry, dict) and os.path.normpath(mounts.host_path(entry["uri"])) == path
+
+
+def _hashed(uri: str) -> dict[str, str]:
+    with Path(mounts.host_path(uri)).open("rb") as file:
+        return {"uri": uri, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+
+
+def _is_readable(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113  of any length
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112  of any length
+
+
+def _on_host(manifest: Manifest, path: str) -> str | None:
+    """Returns the host path as the manifest must spell it, or None if the mount is not a plain one."""
+    # Without fs.root, the enclave's root is the folder in which Gramine was started.
+    by_mount_point: dict[str, dict[str, Any]] = {"/": {"uri": "file:."}}
+    for mount in mounts.mounts(manifest):
+        by_mount_point[posixpath.normpath(str(mount.get("path", "/")))] = mount
+    inside = PurePosixPath(path)
+    point = next(point for point in (inside, *inside.parents) if str(point) in by_mount_point)
+    mount = by_mount_point[str(point)]
+    if mount.get("type", "chroot") != "chroot" or not str(mount.get("uri")).startswith("file:"):
+        return None
+    return os.path.normpath(Path(mounts.host_path(mount["uri"]), inside.relative_to(point)))
+
+
+def _is_listed(path: str, uris: Iterable[object]) -> bool:
+    folders = (os.path.normpath(mounts.host_path(uri)) for uri in uris)
+    return any(mounts.relative_path(path, folder=folder) is not None for folder in folders)
+
+
+def _file(call: RefusedCall, manifest: Manifest) -> Suspect | None:
+    host_path = _on_host(manifest, call.name)
+    if not host_path or _NEVER_NEEDED.fullmatch(call.name):
+        return None
+    if _is_listed(host_path, manifest.get(ALLOWED, list[Any]())):
+        return None
+    if call.writes:
+        suspect = _written_file(call, host_path, manifest)
+    else:
+        suspect = _read_file(call.name, host_path, manifest)
+    if suspect and _SELDOM_NEEDED.fullmatch(call.name):
+        return replace(suspect, is_usually_harmless=True)
+    return suspect
+
+
+def _read_file(path: str, host_path: str, manifest: Manifest) -> Suspect | None:
+    name = posixpath.basename(path)
+    noun = "the library " if is_library(name) else ""
+    subject = name if noun else path
+    if _is_readable(host_path):
+        if _is_listed(host_path, manifest.trusted_files):
+            return None
+        return Suspect(
+            subject=subject,
+            cause=f"{noun}{host_path} is not among the manifest's trusted files",
+            add={TRUSTED: [f"file:{host_path}"]},
+        )
+    places = [path, *(f"{folder}/{name}" for folder in _LIBRARY_FOLDERS if noun)]
+    source = next(filter(_is_readable, places), None)
+    if not source:
+        return None
+    # The linker looks in the folders of LD_LIBRARY_PATH first, and then in many that do not exist.
+    searched = (manifest.env("LD_LIBRARY_PATH") or "").split(":")
+    if source != path and posixpath.dirname(path) not in searched:
+        return None
+    add: dict[str, list[Any]] = {MOUNTS: [{"path": path, "uri": f"file:{source}"}]}
+    if not _is_listed(source, manifest.trusted_files):
+        add[TRUSTED] = [f"file:{source}"]
+    return Suspect(subject=subject, cause=f"the manifest does not mount {noun}{source}", add=add)
+
+
+def _written_file(call: RefusedCall, host_path: str, manifest: Manifest) -> Suspect | None:
+    folder = posixpath.dirname(call.name)
+    if folder in _TEMPORARY_FOLDERS:
+        return Suspect(
+            subject=folder,
+            cause=f"the manifest gives the program no {folder} to write to",
+            add={MOUNTS: [{"type": "tmpfs", "path": folder}]},
+            remark="The files of a tmpfs take the enclave's memory, and end with their process.",
+        )
+    add: dict[str, list[Any]] = {}
+    if call.kind == "absent":
+        if _is_folder(posixpath.dirname(host_path) or ".") or not _is_folder(folder):
+            return None  # The host has no such file either.
+        add[MOUNTS], host_path = [{"path": folder, "uri": f"file:{folder}"}], call.name
+    remark = _ON_THE_HOST
+    if _is_listed(host_path, manifest.trusted_files):
+        cause = f"the program writes to {host_path}, which is trusted, and so can only be read"
+        remark = f"Take it out of {TRUSTED}. {remark}"
+    elif _is_readable(host_path):
+        cause = f"the manifest does not allow the program to write to {host_path}"
+    else:  # The name of a file that does not exist may be the program's data.
+        host_path = (posixpath.dirname(host_path) or ".") + "/"
+        cause = f"the manifest does not allow the program to create a file in {host_path}"
+        remark = f"If the file's name is always the same, allow only that file. {remark}"
+    add[ALLOWED] = [f"file:{host_path}"]
+    return Suspect(subject=host_path, cause=cause, add=add, remark=remark, can_be_tried=False)
+
+
+def _changed_file(host_path: str) -> Suspect | None:
+    if not _is_readable(host_path):
+        return None
+    return Suspect(
+        subject=host_path,
+        cause=f"the trusted file {host_path} has changed since the manifest was made",
+        rehash=os.path.normpath(host_path),
+        remark="If you expected that change, run gramine-manifest and gramine-sgx-sign again.",
+    )
+
+
+def _system_call(name: str) -> Suspect | None:
+    if name in _CALLS_WITH_A_FALLBACK:
+        return None
+    cause = f"Gramine lacks the system call {name}"
+    if name == "flock":
+        return Suspect(
+            subject=name,
+            cause="the manifest does not turn on the system call flock",
+            set={"sys.experimental__enable_flock": True},
+            remark="Such a lock holds only among the enclave's own processes.",
+        )
+    if name in (*_CALLS_TO_MOCK, *_UNCHECKED_CALLS_TO_MOCK):
+        return Suspect(
+            subject=name,
+            cause=cause,
+            add={_MOCKS: [{"name": name, "return": 0}]},
+            remark="A mocked call reports success and does nothing, so rely on none for security.",
+            is_usually_harmless=name in _UNCHECKED_CALLS_TO_MOCK,
+        )
+    remark = "No line of the manifest provides it. Turn off the feature that makes this call."
+    return Suspect(subject=name, cause=cause, remark=remark, can_be_tried=False)
+
+
+def _limit(call: RefusedCall, manifest: Manifest, *, free_bytes: int) -> Suspect:
+    if call.kind == "threads":
+        return Suspect(
+            subject=call.kind,
+            cause="the enclave has too few threads (sgx.max_threads)",
+            set={"sgx.max_threads": 2 * manifest.max_threads},
+        )
+    if call.kind == "descriptors":
+        limit = manifest.get("sys.fds.limit", _DEFAULT_DESCRIPTORS)
+        return Suspect(
+            subject=call.kind,
+            cause="the enclave has too few file descriptors (sys.fds.limit)",
+            set={"sys.fds.limit": 4 * limit},
+        )
+    if call.kind == "subprocess":
+        return Suspect(
+            subject=call.kind,
+            cause="the program starts a process, which the manifest forbids",
+            set={"sys.disallow_subprocesses": False},
+        )
+    # malloc reserves room for each thread, and does without if there is none.
+    is_reservation = call.name == "reservation"
+    # A size that only just holds the mapping would work by luck, as Gramine places it at random.
+    size_bytes = power_of_two_above(manifest.enclave_bytes + max(call.size_bytes, 1))
+    can_be_tried = size_bytes <= free_bytes
+    remark = "" if can_be_tried else f"This machine has only {format_size(free_bytes)} free."
+    return Suspect(
+        subject="memory",
+        cause="the enclave has too little memory (sgx.enclave_size)",
+        set={"sgx.enclave_size": manifest_size(size_bytes)},
+        remark=remark,
+        is_usually_harmless=is_reservation,
+        can_be_tried=can_be_tried,
+    )
