@@ -86,7 +86,7 @@ _REFUSALS = (
             "failed to allocate initial PAL internal memory",
             "Failed to bookkeep memory for all LOAD segments",
             "Failed to prepare mapping for segment",
-            "Unable to load loader entrypoint: -15",  # the PAL's number for a lack of memory
+            "Unable to load loader entrypoint: -16",  # the PAL's number for a lack of memory
         ),
         _TOO_SMALL,
     ),
