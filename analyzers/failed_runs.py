@@ -15,6 +15,8 @@ from .observations.outcome import Symptom
 from .result import Advice, Caveat, CaveatList, Explanation, Failed, Times, Verdict
 
 _SHORTAGES = ("out_of_memory", "out_of_threads", "out_of_descriptors")
+# This advice mends no certain mistake, but it is given against a failure, and not for speed.
+_ADVICE_AGAINST_CRASHES = ("edmm_exinfo",)
 
 
 def describe(facts: Facts, symptom: Symptom, *, shortage: str = "") -> Failed:
@@ -80,7 +82,8 @@ def without_figures(
 def _mends(failed: Failed, advice: list[Advice]) -> list[Advice]:
     """A change that made a copy of the program work outweighs what is only inferred."""
     if not failed.confirmed:
-        return [replace(piece, saving_s=None) for piece in advice if piece.error]
+        mends = [piece for piece in advice if piece.error or piece.id in _ADVICE_AGAINST_CRASHES]
+        return [replace(piece, saving_s=None) for piece in mends]
     if not failed.set or failed.add:
         return []
     return [Advice(id="mend", cause="startup", text=failed.remedy, set=failed.set, error=True)]

@@ -130,14 +130,20 @@ def test_a_gate_without_evidence_does_not_pass(diff):
     assert (blind.status, "lacks the evidence" in blind.out) == (1, True)
 
 
-@pytest.mark.parametrize("ending", [{"stopped": "timeout"}, {"status": 139}])
-def test_a_run_that_ended_early_is_no_improvement(diff, ending):
+@pytest.mark.parametrize(
+    ("ending", "opening"),
+    [
+        ({"stopped": "timeout"}, "Nothing can be compared"),
+        ({"status": 139}, "The second recording cannot be compared. Failed."),
+    ],
+)
+def test_a_run_that_ended_early_is_no_improvement(diff, ending, opening):
     early = small_writes(1000)
     for run in early.runs_of("timing"):
         for name, value in ending.items():
             setattr(run, name, value)
     outcome = diff(small_writes(), early, "--fail-over", "ocalls=5")
-    assert (outcome.status, outcome.out.startswith("Nothing can be compared")) == (1, True)
+    assert (outcome.status, outcome.out.startswith(opening)) == (1, True)
 
 
 def test_a_forecast_is_not_gated_against_a_count(cli):

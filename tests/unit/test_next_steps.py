@@ -104,12 +104,12 @@ def test_another_runtime_gets_neither_gramines_commands_nor_its_costs(cli):
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
-def test_a_failed_run_is_said_before_its_time(cli, form):
+def test_a_failed_run_is_said_in_place_of_its_time(cli, form):
     made = recorded_with("", native_s=2.9)
     made.facts.runs[0].status = 3
     text = cli("explain", saved(made, "failed"), "--format", form).out
     assert text.count("exited with status 3") == 1
-    assert text.index("exited with status 3") < text.rindex("takes 3.00 s")
+    assert "takes 3.00 s" not in text
 
 
 def test_threads_that_nothing_has_shown_get_no_advice_on_arenas():
