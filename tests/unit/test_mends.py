@@ -7,7 +7,7 @@ import pytest
 from sgxprof.collectors.runtimes.gramine import mends, refusals, refused_calls
 from sgxprof.core.units import GIB
 from sgxprof.manifests.manifest import Manifest
-from sgxprof.tools.workflows.mend_search import Trial, diagnose
+from sgxprof.tools.workflows.mend_search import MendTrial, diagnose
 
 MANIFEST = Manifest({"sgx": {"enclave_size": "64M", "max_threads": 4, "trusted_files": []}})
 
@@ -81,7 +81,7 @@ def search(*, needed, refused):
         lacking = [name for name in needed if name not in names]
         met = [each for each in refused if each.subject not in names]
         met += [suspect(name) for name in lacking[:1] if name != "a bug"]
-        return Trial(worked=not lacking, ending=1, suspects=met)
+        return MendTrial(worked=not lacking, ending=1, suspects=met)
 
     return diagnose(run([]), run)
 

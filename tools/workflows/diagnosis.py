@@ -57,7 +57,7 @@ def find_cause(
         )
     deadline = time.monotonic() + _TRIALS_S
 
-    def try_mends(suspects: Sequence[mends.Suspect]) -> mend_search.Trial | None:
+    def try_mends(suspects: Sequence[mends.Suspect]) -> mend_search.MendTrial | None:
         left_s = deadline - time.monotonic()
         if left_s <= run_s or not copies.may_be_mended:
             return None
@@ -90,7 +90,7 @@ class _Copies:
         self._log = job.log_file
         return job
 
-    def run(self, mended: Sequence[mends.Suspect], *, timeout_s: float) -> mend_search.Trial:
+    def run(self, mended: Sequence[mends.Suspect], *, timeout_s: float) -> mend_search.MendTrial:
         """Raises a RunError if no copy may run."""
         command, options = command_of(self._plan), self._plan.options
         timeout_s = min(timeout_s, options.deadline - time.monotonic())
@@ -112,7 +112,7 @@ class _Copies:
         manifest = command_of(plan).manifest
         calls = self._take_refused_calls(start_folder=manifest.get("fs.start_dir", "/"))
         tried_to_connect = any(call.kind == "connection" for call in calls)
-        return mend_search.Trial(
+        return mend_search.MendTrial(
             worked=not has_failed,
             ending=(run.stopped, run.status, run.server_failure, tried_to_connect),
             suspects=mends.suspects(

@@ -24,7 +24,7 @@ _EDIT = "Put this into the manifest's template, and make and sign the manifest a
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class MendTrial:
     """What a run of a copy showed."""
 
     worked: bool
@@ -34,10 +34,10 @@ class Trial:
 
 
 # Runs a copy with these mends. It returns None if there is no time, or no leave, for another run.
-TryMends = Callable[[Sequence[Suspect]], Trial | None]
+TryMends = Callable[[Sequence[Suspect]], MendTrial | None]
 
 
-def diagnose(unmended: Trial, try_mends: TryMends) -> Diagnosis:
+def diagnose(unmended: MendTrial, try_mends: TryMends) -> Diagnosis:
     """Returns the cause of the failure that the unmended copy showed, as far as it can be found."""
     if unmended.worked:
         return Diagnosis(remedy="A copy that ran with Gramine's log on did not fail.")

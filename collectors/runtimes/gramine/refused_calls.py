@@ -122,7 +122,9 @@ class _Reader:
         elif kind == "memory":
             mapping = _MAPPING.match(arguments) if name == "mmap" else None
             size = int(mapping[1], 0) if mapping else 0
-            is_reservation = mapping is not None and mapping[2] == "PROT_NONE" and size in _ARENA_BYTES
+            is_reservation = (
+                mapping is not None and mapping[2] == "PROT_NONE" and size in _ARENA_BYTES
+            )
             self._note(process, kind, "reservation" if is_reservation else "", size=size)
         elif name in (*_OPENS, *_LOOKS, "chdir") and (match := _PATH.match(arguments)):
             descriptor, path, flags = match.groups()
