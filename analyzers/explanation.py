@@ -15,7 +15,7 @@ from ..core.errors import UsageError
 from ..core.recording import Recording
 from ..core.statistics import Estimate
 from ..core.timeline import TimeRange
-from . import caveats, failed_runs, slowdown, tables, unexplained
+from . import caveats, failed_runs, process_table, slowdown, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
 from .observations import evidence, outcome
@@ -278,7 +278,7 @@ def _figures_of_run(
         intervals=tables.intervals(model),
         per_request=tables.per_request(priced, whole.overhead),
         load=tables.served(model.recording),
-        processes=tables.processes(model),
+        processes=process_table.processes(priced, whole.causes),
         files=[] if brief else tables.files(priced),
         unexplained=unexplained.diagnose(priced, whole, unjudged),
         overhead_checks=unexplained.checks(priced, whole),

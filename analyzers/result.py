@@ -234,6 +234,9 @@ class Wait(Struct, frozen=True, kw_only=True):
     kind: Literal["lock", "gil", "sleep", "io", "cpu"]
     seconds: float
     culprits: list[Culprit]
+    # The length of the run, or of the part of it, in which the waits were measured.
+    measured_over_s: float | None = None
+    threads: int = 1  # The number of threads whose waits are summed.
 
 
 class Concurrency(Struct, frozen=True, kw_only=True):
@@ -327,6 +330,10 @@ class ProcessRow(Struct, frozen=True, kw_only=True):
     traps: int | None
     cpu_share: float | None
     peak_bytes: int | None
+    command: str | None = None  # The name of the file that it executed last.
+    # Its part of the overhead, in all and by cause. A child's part has the fork that made it.
+    overhead_s: float | None = None
+    causes: dict[str, float] = {}
 
 
 class Stuck(Struct, frozen=True, kw_only=True):

@@ -1,24 +1,22 @@
 """Makes the tables that an explanation shows beside its causes.
 
 They list the kinds of OCALL (a call from the enclave to the host), the files, the functions in which
-most time was spent, a server's throughput, and the processes. They are too small to be worth the
+most time was spent, and a server's throughput. They are too small to be worth the
 import of pandas.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from ..core.facts import EvidenceKind, HardwareCounts, Role, Run
+from ..core.facts import HardwareCounts, Role, Run
 from ..core.recording import Recording
 from ..core.stacks import STANDARD, Profile, Stack
 from ..core.statistics import Estimate, average
 from .budget import culprits
 from .budget.files import by_file
-from .observations.observed import sum_of
-from .observations.processes import in_start_order, pair
 from .observations.runs import mean_of, settled, values
 from .priced import PricedRecording
-from .result import CpuCounters, File, Hotspot, Interval, OcallKind, ProcessRow, Served
+from .result import CpuCounters, File, Hotspot, Interval, OcallKind, Served
 from .runtimes.model import RuntimeModel
 from .runtimes.span import Span, mean_requests
 
@@ -26,8 +24,6 @@ _MOST_HOTSPOTS = 10
 MIN_HOTSPOT_SAMPLES = 5
 _MOST_FILES = 100
 _MICROSECONDS = 1e6
-# The kinds of profile that count OCALLs, with the more exact one first.
-_OCALL_PROFILES: tuple[EvidenceKind, ...] = ("call_kinds", "calls")
 
 
 def intervals(model: RuntimeModel) -> dict[str, Interval]:
@@ -170,99 +166,3 @@ def served(recording: Recording) -> dict[str, Served]:
 def _mean_of_known(figures: Iterable[float | None]) -> float | None:
     known = [figure for figure in figures if figure]
     return average(known) if known else None
-
-
-def processes(model: RuntimeModel) -> list[ProcessRow]:
-    """Return a row for each process.
-
-    The columns come from different runs, whose processes are paired by their numbers of OCALLs. A
-    column stays empty if its run had another number of processes.
-    """
-    span = model.span
-    counted_run = model.tally.run or span.counting_run
-    ocall_kind = _ocall_profile_of(span, counted_run)
-    if ocall_kind:
-        pids = in_start_order(_samples_by_pid(span.whole_profile(ocall_kind)))
-        profiled_ocalls = _samples_by_pid(span.profile(ocall_kind))
-    else:
-        pids = in_start_order(
-            block.pid for block in (counted_run.log.counters if counted_run else ())
-        )
-        profiled_ocalls = Counter()
-    ocalls = {
-        pid: profiled_ocalls[pid] if profiled_ocalls else _counter(counted_run, pid, "eexit")
-        for pid in pids
-    }
-    uncounted = _uncounted_calls_by_pid(model, ocall_kind) if ocall_kind else Counter()
-
-    def counterparts(other_run: Run | None, other_pids: Iterable[int]) -> dict[int, int]:
-        return pair(ocalls, {pid: _counter(other_run, pid, "eexit") for pid in other_pids})
-
-    cpu_samples = _samples_by_pid(span.profile("time"))
-    sampled_pids = {}
-    if cpu_samples:
-        sampled_pids = counterparts(
-            span.run_of("time"), _samples_by_pid(span.whole_profile("time"))
-        )
-
-    largest_run = max(span.runs, key=lambda run: sum(run.peak_bytes.values()), default=None)
-    peaks = largest_run.peak_bytes if largest_run else {}
-    peak_pids = counterparts(largest_run, peaks)
-
-    rows = []
-    for number, pid in enumerate(pids, 1):
-        made = ocalls[pid]
-        rows.append(
-            ProcessRow(
-                number=number,
-                ocalls=None if made is None else made - uncounted[pid],
-                aex=_counter(counted_run, pid, "aex"),
-                traps=_counter(counted_run, pid, "sync_signals"),
-                cpu_share=cpu_samples[sampled_pids[pid]] / cpu_samples.total()
-                if sampled_pids
-                else None,
-                peak_bytes=peaks[peak_pids[pid]] if peak_pids else None,
-            )
-        )
-    return rows
-
-
-def _ocall_profile_of(span: Span, run: Run | None) -> EvidenceKind | None:
-    """Return the kind of the profile that has this run's OCALLs, if there is one."""
-    for kind in _OCALL_PROFILES:
-        if span.whole_profile(kind) and run in (None, span.run_of(kind)):
-            return kind
-    return None
-
-
-def _uncounted_calls_by_pid(model: RuntimeModel, kind: EvidenceKind) -> Counter[int]:
-    """Count the calls in a profile that are no OCALLs of the timed program.
-
-    A profiled debug build of Gramine makes OCALLs that the timed release build does not. A profile
-    of Intel's SDK also has the calls into the enclave, and those that cross no boundary.
-    """
-    is_release = model.facts.gramine.build == "release"
-    counts: Counter[int] = Counter()
-    if not is_release and model.name != "sgx-sdk":
-        return counts
-    for row in model.span.rows(kind, model.symbols):
-        # A profile of the host's side has only the function that serves each OCALL.
-        name = row.ocall or row.leaf.function.removeprefix("sgx_ocall_")
-        is_debug_only = is_release and model.symbols.is_debug_only(name)
-        if is_debug_only or row.leaf.function.startswith(("ecall ", "switchless ")):
-            counts[row.stack.pid] += row.count
-    return counts
-
-
-def _samples_by_pid(profile: Profile | None) -> Counter[int]:
-    counts: Counter[int] = Counter()
-    for stack in profile.stacks if profile else ():
-        counts[stack.pid] += stack.samples
-    return counts
-
-
-def _counter(run: Run | None, pid: int, name: str) -> int | None:
-    """Return one of the statistics that the runtime reported for a process."""
-    if not run:
-        return None
-    return sum_of([block for block in run.log.counters if block.pid == pid], name)

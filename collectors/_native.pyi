@@ -91,6 +91,9 @@ class Unwinder:
     def peaks(self) -> list[tuple[int, int, int]]:
         """Returns each enclave's pid, and its peak bytes with and without malloc arenas, or 0."""
 
+    def processes(self) -> list[tuple[int, bytes, int]]:
+        """Returns each enclave's pid, its executable's name, and its peak bytes outside forks."""
+
     # These read an ordinary process, from registers that the caller has found.
 
     def find_code(self, pid: int, path: bytes = ..., base: int = ..., /) -> None:

@@ -24,6 +24,9 @@ from .timeline import Ending
 # The versions of the two file formats that this release writes.
 FORMAT = 2
 CALIBRATION_FORMAT = 1
+# To fork, Gramine maps a buffer: CP_INIT_VMA_SIZE in its libos_checkpoint.h, which is 64 MiB, and
+# half as much again. It halves that until it fits, so an enclave needs no room for it.
+FORK_BUFFER_BYTES = 96 << 20
 
 # A run's role says what its times stand for.
 Role = Literal[
@@ -190,6 +193,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     syscalls: dict[str, int] | None = None  # The host's system calls, by name.
     failed_syscalls: dict[str, int] | None = None  # Known only if the whole run was counted.
     peak_bytes: dict[int, int] = {}  # The peak of enclave memory in use, by pid.
+    # For the processes that forked, the same without Gramine's buffer for that.
+    needed_bytes: dict[int, int] = {}
+    commands: dict[int, str] = {}  # The name of the file that each process executed last, by pid.
     without_arenas_bytes: int | None = None  # The peaks' sum, less unused parts of malloc arenas.
     load: Load | None = None
     contention: Contention | None = None

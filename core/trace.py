@@ -59,6 +59,8 @@ class TracedProcess(Struct, kw_only=True, omit_defaults=True):
     data_bytes: int = 0
     resident_bytes: int = 0
     forked_bytes: int = 0  # The size of its writable memory, summed over all times that it forked.
+    command: str = ""  # The name of the file that it executed last.
+    in_load: bool = False  # True if it lived while a server was under load.
 
 
 class Trace(Struct, kw_only=True):

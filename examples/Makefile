@@ -1,7 +1,7 @@
 # make NAME         builds an example in its folder and, where Gramine is installed, signs it
 # make              does so for all that need only a C compiler
 PROGRAMS := $(filter-out sdk_tally,$(patsubst %/,%,$(dir $(wildcard */*.c))))
-PACKAGED := python bowtie2 redis lighttpd memcached
+PACKAGED := pipeline python bowtie2 redis lighttpd memcached
 LANGUAGES := python_scoring java_ledger node_etl go_quotes rust_csv
 # Culprits get their lines from -g, whatever other flags the environment has.
 override CFLAGS := -O2 -g -Wall -Wextra $(CFLAGS)
@@ -46,6 +46,10 @@ encrypted_io/vault encrypted_io/scratch python/data $(LANGUAGES:=/out):
 python/python.manifest: python/job.py
 python/python.manifest python_scoring/python_scoring.manifest: VARIABLES = \
 	-Dstdlib=$(shell /usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
+
+pipeline pipeline/pipeline.manifest: pipeline/job.sh pipeline/title.txt pipeline/visits.csv
+pipeline/visits.csv:
+	seq 2000 | awk '{ print $$1 ",user" $$1 * $$1 % 97 }' > $@
 
 phases: phases/out/index.bin
 phases/out/index.bin:

@@ -77,8 +77,8 @@ def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
         if enclave.size_bytes and not enclave.edmm:
             built = format_size(enclave.size_bytes)
         text = f"{format_time(enclave.building.value)} building {built}"
-        if enclave.peaks:
-            text += f", of which {format_size(enclave.peaks[0])} is used"
+        if peaks := enclave.needs or enclave.peaks:
+            text += f", of which {format_size(peaks[0])} is used"
         yield Use(account=BUILDING, cost="", count=enclave.building, text=text)
     else:
         yield from building_by_size(observations, enclaves=1, account=BUILDING)

@@ -60,6 +60,9 @@ class _RowsByFunction:
         frame = _culprit(self._rows[name][-1][0])
         return culprits.place(frame) if frame.named else name
 
+    def ocall_kinds(self, name: str) -> set[str]:
+        return {row.ocall for row, _ in self._rows[name] if row.ocall}
+
     def paths(self, name: str) -> dict[tuple[str, ...], float]:
         paths: dict[tuple[str, ...], float] = defaultdict(float)
         for row, weight in self._rows[name]:
@@ -70,7 +73,7 @@ class _RowsByFunction:
 
 def _grown(
     view: Literal["ocalls", "time"], then: _RowsByFunction, now: _RowsByFunction
-) -> Iterator[GrownStack]:
+) -> Iterator[tuple[str, GrownStack]]:
     for name, growth in (now.totals - then.totals).most_common(_MOST_STACKS) if then.totals else ():
         before, after = then.totals[name], now.totals[name]
         noise = _DEVIATIONS * math.sqrt(before + after) if view == "time" else _FEWEST_OCALLS
@@ -80,31 +83,42 @@ def _grown(
             earlier = then.paths(name)
             gains = {path: n - earlier.get(path, 0) for path, n in now.paths(name).items()}
             path = max(gains, key=gains.__getitem__)
-            yield GrownStack(view, now.place(name), list(path), before, after)
+            yield name, GrownStack(view, now.place(name), list(path), before, after)
 
 
 def _is_sure(
-    grown_stack: GrownStack, before: Observations, after: Observations, scale: float
+    grown_stack: GrownStack,
+    *,
+    kinds: set[str],
+    before: Observations,
+    after: Observations,
+    scale: float,
 ) -> bool:
-    """Says whether a function's growth in OCALLs is more than the sampling could have made up."""
+    """Says whether a function's growth in OCALLs is more than the sampling could have made up.
+
+    `kinds` are the kinds of OCALL that it makes. The growth of any other says nothing about it.
+    """
     if not any(run.probe for side in (before, after) for run in side.runs.sgx):
         return True
     then, growth = before.tally.by_kind, grown_stack.after - grown_stack.before
-    exact = sum(max(n * scale - then.get(kind, 0), 0) for kind, n in after.tally.by_kind.items())
+    exact = sum(after.tally.by_kind.get(kind, 0) * scale - then.get(kind, 0) for kind in kinds)
     return growth > _SURE_GROWTH * grown_stack.before or exact > growth / 2
 
 
 def grown(before: Observations, after: Observations, scale: float) -> list[GrownStack]:
     """`scale` brings the counts of `after` to the amount of work that `before` did."""
-    more_ocalls = _grown(
-        "ocalls",
-        _RowsByFunction(_ocalls(before), scale=1),
-        _RowsByFunction(_ocalls(after), scale=scale),
-    )
-    surely_more_ocalls = [stack for stack in more_ocalls if _is_sure(stack, before, after, scale)]
+    ocalls_after = _RowsByFunction(_ocalls(after), scale=scale)
+    more_ocalls = _grown("ocalls", _RowsByFunction(_ocalls(before), scale=1), ocalls_after)
+    surely_more_ocalls = [
+        stack
+        for name, stack in more_ocalls
+        if _is_sure(
+            stack, kinds=ocalls_after.ocall_kinds(name), before=before, after=after, scale=scale
+        )
+    ]
     more_time = _grown(
         "time",
         _RowsByFunction(by_count(before.stacks.time), scale=1),
         _RowsByFunction(by_count(after.stacks.time), scale=scale),
     )
-    return [*surely_more_ocalls, *more_time]
+    return [*surely_more_ocalls, *(stack for _, stack in more_time)]

@@ -68,6 +68,10 @@ class EnclaveFacts:
     size_bytes: int | None = None
     # The most bytes of enclave memory that each process used, in the order in which they started.
     peaks: Sequence[int] = ()
+    # The same without the buffer for a fork, which is touched, but shrinks to fit the enclave.
+    needs: Sequence[int] = ()
+    # The name of each process's command, or "", in the order of their start. Empty if unknown.
+    commands: Sequence[str] = ()
     # Whether pages are added while the enclave runs (EDMM), instead of all when it is built.
     edmm: bool = False
     # Whether the runtime touches every page before the program starts.
@@ -85,8 +89,8 @@ class EnclaveFacts:
 
     @property
     def peak_bytes(self) -> int | None:
-        """The most memory that any one process used."""
-        return max(self.peaks, default=None)
+        """The most memory that any one process needed."""
+        return max(self.needs or self.peaks, default=None)
 
 
 @dataclass(frozen=True, kw_only=True)

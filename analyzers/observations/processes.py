@@ -8,6 +8,8 @@ from ...core.stacks import Profile
 
 # The usual values of kernel.pid_max, at which pids begin again from the bottom.
 _PID_LIMITS = (1 << 15, 1 << 22)
+# If a process's share of all OCALLs differs by more than this between two runs, it did other work.
+_MOST_SHIFT = 0.2
 
 
 def in_start_order(pids: Iterable[int]) -> list[int]:
@@ -39,7 +41,8 @@ def pair(first_run: dict[int, int | None], second_run: dict[int, int | None]) ->
 
     Each argument maps a pid to the number of calls out of the enclave (OCALLs) that it made.
     Children that start together can swap places, so they are matched by the rank of their counts
-    where all of those are known. Runs with unequal numbers of processes give an empty result.
+    where all of those are known. Runs with unequal numbers of processes give an empty result,
+    and so do those in which a process had a very different share of the OCALLs.
     """
     if len(first_run) != len(second_run):
         return {}
@@ -51,4 +54,14 @@ def pair(first_run: dict[int, int | None], second_run: dict[int, int | None]) ->
             return pids
         return pids[:1] + sorted(pids[1:], key=lambda pid: ocalls_by_pid[pid] or 0)
 
-    return dict(zip(in_matching_order(first_run), in_matching_order(second_run), strict=True))
+    pairs = dict(zip(in_matching_order(first_run), in_matching_order(second_run), strict=True))
+    if has_all_counts:
+        first, second = _shares(first_run), _shares(second_run)
+        if any(abs(first[pid] - second[other]) > _MOST_SHIFT for pid, other in pairs.items()):
+            return {}
+    return pairs
+
+
+def _shares(ocalls_by_pid: dict[int, int | None]) -> dict[int, float]:
+    all_ocalls = sum(filter(None, ocalls_by_pid.values())) or 1
+    return {pid: (ocalls or 0) / all_ocalls for pid, ocalls in ocalls_by_pid.items()}

@@ -263,6 +263,8 @@ def _summed_from_timeline(timeline: AlignedTimeline) -> Run:
         faults_inside=Estimate.exact(totals["faults"]),
         threads=run.threads,
         peak_bytes=run.peak_bytes,
+        needed_bytes=run.needed_bytes,
+        commands=run.commands,
         heap_bytes=run.heap_bytes,
         log=Log(load_times_s=builds_s, counters=blocks),
         probe=Probed(period_s=run.probe.period_s, thread_slots=[all_threads]),

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, Literal
 
+from msgspec.structs import replace
+
 from ...core.timeline import RUNNING, Track
 from ...core.units import format_time
 from ..advice import python_threads
@@ -92,7 +94,14 @@ def find(
         if track.thread in timeline.workers
     )
     waits.append(Wait(kind="cpu", seconds=without_core_s, culprits=[]))
-    listed = [wait for wait in waits if wait.seconds >= _SHORTEST_LISTED_S]
+    start_s, end_s = period
+    # The building of the first enclave belongs to a period that begins when it ends.
+    length_s = end_s if start_s == timeline.built_s else end_s - start_s
+    listed = [
+        replace(wait, measured_over_s=length_s, threads=max(len(timeline.workers), 1))
+        for wait in waits
+        if wait.seconds >= _SHORTEST_LISTED_S
+    ]
     return sorted(listed, key=lambda wait: -wait.seconds)
 
 
@@ -100,10 +109,14 @@ def _from_stacks(
     timeline: AlignedTimeline, rows: list[Samples], period: tuple[float, float]
 ) -> list[Wait]:
     stacks_by_kind: dict[WaitKind, list[tuple[Samples, float]]] = defaultdict(list)
-    for row in rows:
-        tracks = tracks_of_workers(timeline, row)
+    tracks_by_row = {row: tracks_of_workers(timeline, row) for row in rows}
+    all_tracks = [track for tracks in tracks_by_row.values() for track in tracks]
+    shares = _shares_with_a_core(timeline, all_tracks, period)
+    for row, tracks in tracks_by_row.items():
         if tracks and (kind := kind_of(row)):
-            seconds = sum(timeline.amount_within(track, period) for track in tracks)
+            seconds = sum(
+                timeline.amount_within(track, period) * shares[track.thread] for track in tracks
+            )
             stacks_by_kind[kind].append((row, seconds))
     return [
         Wait(
@@ -114,6 +127,28 @@ def _from_stacks(
         )
         for kind, stacks in stacks_by_kind.items()
     ]
+
+
+def _shares_with_a_core(
+    timeline: AlignedTimeline, waiting: list[Track], period: tuple[float, float]
+) -> dict[int, float]:
+    """Return, by thread, the share of its time in these OCALLs that is not a wait for a core.
+
+    An OCALL lasts on while its thread has no core, and that time must not be listed twice. So a
+    thread's waits get at most the time that it was neither inside nor waiting for a core.
+    """
+    start_s, end_s = period
+    waited_s: dict[int, float] = defaultdict(float)
+    for track in waiting:
+        waited_s[track.thread] += timeline.amount_within(track, period)
+    left_s = dict.fromkeys(waited_s, end_s - start_s)
+    for track in timeline.stored.named("inside", "runnable"):
+        if track.thread in left_s:
+            left_s[track.thread] -= timeline.amount_within(track, period)
+    return {
+        thread: min(max(left_s[thread], 0) / seconds, 1) if seconds else 1
+        for thread, seconds in waited_s.items()
+    }
 
 
 def _from_states(timeline: AlignedTimeline, period: tuple[float, float]) -> list[Wait]:

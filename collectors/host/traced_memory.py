@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...core.trace import Image, TracedProcess
 from ...core.units import KIB
+from ..stacks.naming import storable
 
 # Writing this to /proc/PID/clear_refs marks a process's anonymous pages as not yet touched.
 _CLEAR_ANONYMOUS_PAGES = "2"
@@ -37,6 +38,7 @@ class TracedMemory:
         self.images: list[Image] = []
         self.started_as: set[str] = set()  # These paths of the images may be links.
         self.working_set_bytes = 0
+        self.in_load = False
         self._living_pids: set[int] = set()
 
     def measure(self, pid: int, *, is_forking: bool = False) -> None:
@@ -47,6 +49,9 @@ class TracedMemory:
             return
         self._living_pids.add(pid)
         process = self.processes.setdefault(pid, TracedProcess(pid=pid))
+        process.in_load |= self.in_load
+        with contextlib.suppress(OSError):
+            process.command = storable(Path(f"/proc/{pid}/exe").readlink().name)
         process.mapped_bytes = max(process.mapped_bytes, sizes["VmPeak"])
         process.resident_bytes = max(process.resident_bytes, sizes["VmHWM"])
         process.data_bytes = max(process.data_bytes, sizes["VmData"])

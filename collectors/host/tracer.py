@@ -104,8 +104,13 @@ def _start(argv: list[str], unwinder: Unwinder, instructions: bool) -> None:
 
 def _follow(unwinder: Unwinder, memory: TracedMemory, windowed: bool) -> int:
     """Lets the command run to its end, and returns its exit status as a shell would report it."""
-    signal.signal(signal.SIGUSR1, lambda *_: unwinder.set_in_load(True))
-    signal.signal(signal.SIGUSR2, lambda *_: unwinder.set_in_load(False))
+
+    def mark_load(number: int, _: object) -> None:
+        memory.in_load = number == signal.SIGUSR1
+        unwinder.set_in_load(memory.in_load)
+
+    signal.signal(signal.SIGUSR1, mark_load)
+    signal.signal(signal.SIGUSR2, mark_load)
     # This timer interrupts `advance`, which then returns with the reason "idle".
     signal.signal(signal.SIGALRM, lambda *_: None)
     signal.setitimer(signal.ITIMER_REAL, _MEASURING_INTERVAL_S, _MEASURING_INTERVAL_S)

@@ -150,6 +150,20 @@ static PyObject *Unwinder_peaks(PyObject *object, PyObject *Py_UNUSED(unused))
     return list;
 }
 
+static PyObject *Unwinder_processes(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    const struct sgxprof_table *processes = &((Unwinder *)object)->live.processes;
+    PyObject *list = PyList_New(0);
+    for (uint32_t id = 0; list && id < processes->count; id++) {
+        const struct sgxprof_live_process *process = sgxprof_table_value(processes, id);
+        if (process->is_loader)
+            append(&list, Py_BuildValue("IyK", *(const uint32_t *)sgxprof_table_key(processes, id),
+                                        process->command,
+                                        (unsigned long long)process->peak_outside_forks_bytes));
+    }
+    return list;
+}
+
 static PyObject *Unwinder_trace(PyObject *object, PyObject *args)
 {
     int pid, instructions;
@@ -308,6 +322,7 @@ static PyMethodDef Unwinder_methods[] = {
     {"resume_thread", Unwinder_resume_thread, METH_NOARGS, NULL},
     {"set_in_load", Unwinder_set_in_load, METH_O, NULL},
     {"peaks", Unwinder_peaks, METH_NOARGS, NULL},
+    {"processes", Unwinder_processes, METH_NOARGS, NULL},
     {"trace", Unwinder_trace, METH_VARARGS, NULL},
     {"advance", Unwinder_advance, METH_NOARGS, NULL},
     {"calls", Unwinder_calls, METH_NOARGS, NULL},

@@ -50,6 +50,7 @@ CASES = {
     "raw_syscalls": fixed("raw_syscalls", "50000", "libc_syscalls"),
     "openmp": Case("openmp", "20000"),
     "forking": fixed("forking", "5", "avoid_fork"),
+    "pipeline": fixed("pipeline", "job.sh", "shell_builtins"),
     "trusted_reads": fixed("trusted_reads", "10000", "lookup_record"),
     "encrypted_file": fixed("encrypted_io", "3000 file", "encrypted_files"),
     "pipe": fixed("encrypted_io", "3000 pipe", "pipes"),

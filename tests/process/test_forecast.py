@@ -1,6 +1,8 @@
 """Forecasts: from traces that are built here, and from native runs under the real tracer."""
 
+import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -70,3 +72,34 @@ def test_a_static_program_is_told_from_its_c_library(cli):
 @traceable
 def test_a_crash_under_the_tracer_keeps_its_status():
     assert record("--passes", "trace", "--", "sh", "-c", "kill -SEGV $$").returncode == 139
+
+
+@traceable
+def test_a_forecast_names_each_command_and_none_of_its_arguments(cli):
+    done = record("--passes", "trace", "--", "sh", "-c", "echo hunter2 | tr -d hunter2 | sort")
+    assert done.returncode == 0, done.stderr
+    result = cli("explain", "--format", "json").json
+    assert {"tr", "sort"} <= {row["command"] for row in result["processes"]}
+    assert "hunter2" not in str(result)
+    assert result["forecast"]["peak_bytes"] < 64 << 20  # Gramine's buffer for a fork is 96 MiB.
+
+
+WORKERS = """import os, signal, socket, sys
+for _ in range(2):
+    if not os.fork():
+        signal.pause()
+listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
+signal.pause()
+"""
+
+
+@traceable
+def test_a_forecast_counts_workers_that_were_forked_before_the_load(cli):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = str(unused.getsockname()[1])
+    server = [sys.executable, "-S", "-c", WORKERS, port]
+    done = record("--passes", "trace", "--port", port, "--load", "sleep 0.5", "--", *server)
+    assert done.returncode == 0, done.stderr
+    result = cli("explain", "--format", "json").json
+    assert result["counts"]["processes"] == len(result["processes"]) == 3
+    assert "fork" not in [cause["id"] for cause in result["causes"]]

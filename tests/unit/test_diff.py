@@ -1,6 +1,7 @@
 """`diff`, on recordings and results that are built here."""
 
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from sgxprof.analyzers import explain
 from sgxprof.analyzers.comparison import verdicts
 from sgxprof.core import results
 from sgxprof.core.facts import Contention, Load
+from sgxprof.core.probed import Calls
 from sgxprof.core.results import Row
 from sgxprof.core.statistics import Estimate, shift
 
@@ -71,6 +73,27 @@ def test_chance_in_the_probes_stacks_is_no_growth(diff, moved, named):
         run.wall_s *= 1.5
     result = diff(shared(150_000), slower, "--format=json").json
     assert (result["changed"], [stack["function"] for stack in result["stacks"]]) == (True, named)
+
+
+def test_more_ocalls_of_another_kind_confirm_no_growth(diff):
+    def shared(count, reads):
+        made, other = probed(), WRITE.replace("append_log", "other")
+        calls = profile(stack(WRITE, 300_000 - count), stack(other, count))
+        made.add_profile("stacks-calls", calls, made.facts.profiles["stacks-calls"])
+        for run in made.facts.runs:
+            if run.probe:
+                run.probe.thread_slots[0].calls["pread"] = Calls(count=reads)
+        return made
+
+    result = diff(shared(150_000, 1), shared(160_000, 90_000), "--format=json").json
+    assert result["changed"]
+    assert not [stack for stack in result["stacks"] if stack["function"].startswith("other")]
+
+
+def test_cannot_tell_has_its_reason(diff):
+    outcome = diff(recording(1), recording(1, load_s=()))
+    assert row(outcome, "aex").endswith("cannot tell")
+    assert re.search(r"Cannot tell for [^:]*aex[^:]*:\s+a\s+recording\s+lacks", outcome.out)
 
 
 def test_a_regression_is_traced_to_its_cause_and_its_stack(diff):

@@ -5,9 +5,10 @@ import pytest
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.observations.processes import in_start_order
 from sgxprof.core.facts import Counters, Log
+from sgxprof.core.probed import Probed
 from sgxprof.core.units import MIB
 
-from ..builders import add_profile, add_run, profile, recording, stack
+from ..builders import add_profile, add_run, profile, recording, saved, stack
 
 
 def rows(made):
@@ -48,3 +49,60 @@ def test_a_childs_start_is_fork_even_if_its_samples_come_first():
 def test_pids_that_begin_again():
     assert in_start_order([305, 32_760, 32_767]) == [32_760, 32_767, 305]
     assert in_start_order([50_000, 305]) == [305, 50_000]
+
+
+def test_workers_that_shared_the_work_in_another_way_are_not_paired():
+    made = forked(
+        {10: 5, 11: 3, 12: 61_388}, {70: (0, 9, 5), 71: (50, 9, 30_000), 72: (50, 9, 31_000)}
+    )
+    assert [row.cpu_share for row in explain(made).processes] == [None] * 3
+
+
+def script(*commands):
+    """The first command forks the others. Gramine's buffer for that is in its peak."""
+    pids = range(1, len(commands) + 1)
+    aex = [stack("main", 10 * pid, pid=pid) for pid in pids]
+    made = recording(4, native_s=0.5, load_s=(0.5,) * len(pids), peak_mib=None, aex=aex)
+    add_run(
+        made,
+        "aex",
+        probe=Probed(period_s=0.004, thread_slots=[]),
+        peak_bytes=dict.fromkeys(pids, 12 * MIB) | {1: 109 * MIB},
+        needed_bytes={1: 13 * MIB},
+        commands=dict(zip(pids, commands, strict=True)),
+        log=Log(counters=[Counters(pid=pid, eexit=100 * pid) for pid in pids]),
+    )
+    return made
+
+
+def test_each_process_has_its_command_its_peak_and_its_costs():
+    result = explain(script("dash", "sort", "cat"))
+    assert [(row.command, row.peak_bytes // MIB, row.ocalls) for row in result.processes] == [
+        ("dash", 13, 100),
+        ("sort", 12, 200),
+        ("cat", 12, 300),
+    ]
+    shell, sort, cat = result.processes
+    fork_s = next(cause.seconds for cause in result.causes if cause.id == "fork")
+    assert sort.causes["fork"] == cat.causes["fork"] == pytest.approx(fork_s / 2)
+    assert "fork" not in shell.causes and "startup" not in cat.causes
+
+
+def test_a_script_gets_advice_that_its_author_can_follow():
+    result = explain(script("dash", "sort", "cat", "dash"))
+    advice = {piece.id: piece for piece in result.advice}
+    assert "avoid_fork" not in advice
+    assert result.advice[0].set == {"sgx.enclave_size": "64M"}
+    assert advice["shell_builtins"].saving_s == pytest.approx(result.processes[2].causes["fork"])
+    assert advice["fewer_commands"].text.endswith("It starts sort, cat, a subshell.")
+
+
+def test_a_program_is_told_to_use_threads():
+    assert "avoid_fork" in {piece.id for piece in explain(script("app", "app")).advice}
+
+
+@pytest.mark.parametrize("form", ["text", "html"])
+def test_a_command_is_shown_as_text(cli, tmp_path, form):
+    folder = saved(script("dash", "<b>[red]x"), tmp_path / "made")
+    out = cli("explain", "--format", form, str(folder)).out
+    assert ("2 <b>[red]x" if form == "text" else "2 &lt;b&gt;[red]x") in out

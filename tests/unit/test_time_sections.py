@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
 from sgxprof.core.timeline import Ending, ThreadEnd
-from sgxprof.tools.reports import headline_wording
+from sgxprof.tools.reports import headline_wording, time_wording
 
 from ..builders import saved, small_writes
 from ..stories import Story, a_day, three_phases
@@ -64,6 +64,22 @@ def test_a_wait_has_its_caller_and_is_no_overhead(phased):
     assert (wait.kind, wait.culprits[0].function) == ("sleep", "renew_lease")
     assert wait.seconds == pytest.approx(0.2, abs=0.001)
     assert phased.overhead_s == pytest.approx(0.25 + 0.6 + 0.32, rel=0.05)
+
+
+def test_a_wait_for_a_core_within_an_ocall_is_listed_once():
+    story = Story()
+    story.compute(0.5, "main;a")
+    story.wait(1, "main;nap", "sleep")
+    story.now[0] -= 0.75
+    story.lose_the_core(0.75)
+    waits = {wait.kind: wait.seconds for wait in explain(story.recording()).waits}
+    assert waits == pytest.approx({"cpu": 0.75, "sleep": 0.25}, abs=0.01)
+
+
+def test_waits_of_a_slower_run_say_so(phased):
+    assert "slower run" not in time_wording.waits(phased)[-1]
+    faster = replace(phased, wall_s=replace(phased.wall_s, sgx=0.15))
+    assert time_wording.waits(faster)[-1].endswith("(in a slower run, of 3.37 s)")
 
 
 def test_a_production_enclave_has_phases_without_names():

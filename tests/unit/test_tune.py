@@ -60,7 +60,7 @@ def tuned(monkeypatch):
                 return Attempt(**usual | behave(self.manifest))
 
         def record(self, folder):
-            self._knows_peak_memory, gib = bool(peak_mib), self.best_manifest.enclave_bytes / 2**30
+            gib = self.best_manifest.enclave_bytes / 2**30
             keys = dict(self.best_manifest.items())
             return explain(
                 recording(1 + gib, load_s=[gib], peak_mib=peak_mib, keys=keys, aex=[compute(1)])
@@ -111,13 +111,18 @@ def test_without_a_peak_the_smallest_size_gets_headroom(tuned):
     assert tuned(below(128, failure="failed"), peak_mib=0).set == {SIZE: "256M"}
 
 
+def test_a_smaller_size_is_tried_whatever_the_peak_says(tuned):
+    result = tuned(below(64, digests={STDOUT: "a child failed"}), peak_mib=3000)
+    assert result.set == {SIZE: "128M"}
+
+
 def test_what_a_kept_change_makes_invalid_is_not_tried(tuned):
     preheat = Candidate(id="preheat_on", changes={"sgx.preheat_enclave": True})
     result = tuned(
         lambda keys: {"wall_s": 1} if keys.find("sgx.preheat_enclave") else {},
         advice=[preheat, Candidate(id="edmm_on", changes=EDMM)],
     )
-    assert outcomes(result) == [(True, "kept"), (True, True, "skipped")]
+    assert outcomes(result) == [(True, "kept"), ("32M", "rejected"), (True, True, "skipped")]
     assert not any("sgx.edmm_enable" in keys for keys in tuned.runs)
     result = tuned(advice=[preheat], keys=EDMM)
     assert (outcomes(result), tuned.runs) == ([(True, "skipped")], [{}])

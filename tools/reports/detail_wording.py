@@ -6,7 +6,7 @@ an exit that an interrupt or a fault forces. A hotspot is a function with many o
 
 from ...analyzers.budget.culprits import describe
 from ...analyzers.budget.files import short_path
-from ...analyzers.result import Call, Explanation, File, Hotspot
+from ...analyzers.result import Call, Explanation, File, Hotspot, ProcessRow
 from ...core.facts import CpuSetup
 from ...core.stacks import short_name
 from ...core.units import counted, format_size, format_time
@@ -16,6 +16,7 @@ from . import budget_wording, counter_wording, forecast_wording, headline_wordin
 _MIN_FILE_SHARE = 0.05
 _FEW_OPENS = 10
 _MAX_CAUSES_FOR_GUIDE = 3
+_PROCESS_TITLES = ("Process", "OCALLs", "AEXs", "Traps", "CPU", "Peak", "Overhead", "Largest cause")
 
 
 def details(result: Explanation, *, max_items: int) -> dict[str, list[str]]:
@@ -89,19 +90,35 @@ def machine(result: Explanation) -> dict[str, str]:
 
 
 def process_rows(result: Explanation, *, max_rows: int) -> list[list[str]]:
-    """Returns a table of the processes with the most OCALLs. The first row has the titles."""
-    rows = [["Process", "OCALLs", "AEXs", "Traps", "CPU", "Peak"]]
-    busiest = sorted(result.processes, key=lambda process: -(process.ocalls or 0))[:max_rows]
-    for process in sorted(busiest, key=lambda process: process.number):
-        row = [str(process.number)]
-        for count in (process.ocalls, process.aex, process.traps):
-            row.append("?" if count is None else f"{count:,}")
-        row.append("?" if process.cpu_share is None else f"{process.cpu_share:.0%}")
-        row.append(format_size(process.peak_bytes) if process.peak_bytes else "?")
-        rows.append(row)
-    if left_out := len(result.processes) - len(busiest):
-        rows.append([f"{left_out} more", "", "", "", "", ""])
+    """Returns a table of the processes that cost most. The first row has the titles."""
+    by_cost = sorted(
+        result.processes, key=lambda process: (-(process.overhead_s or 0), -(process.ocalls or 0))
+    )
+    shown = sorted(by_cost[:max_rows], key=lambda process: process.number)
+    cells = [_process_cells(process) for process in shown]
+    titles = [title for title in _PROCESS_TITLES if any(title in row for row in cells)]
+    rows = [titles, *([row.get(title, "?") for title in titles] for row in cells)]
+    if left_out := by_cost[max_rows:]:
+        rest = {"Process": f"{len(left_out)} more"}
+        if rest_s := sum(process.overhead_s or 0 for process in left_out):
+            rest["Overhead"] = format_time(rest_s)
+        rows.append([rest.get(title, "") for title in titles])
     return rows
+
+
+def _process_cells(process: ProcessRow) -> dict[str, str]:
+    """Returns what is known about a process, by the title of its column."""
+    cells = {"Process": f"{process.number} {process.command or ''}".rstrip()}
+    counts = {"OCALLs": process.ocalls, "AEXs": process.aex, "Traps": process.traps}
+    cells |= {title: f"{count:,}" for title, count in counts.items() if count is not None}
+    if process.cpu_share is not None:
+        cells["CPU"] = f"{process.cpu_share:.0%}"
+    if process.peak_bytes:
+        cells["Peak"] = format_size(process.peak_bytes)
+    if process.overhead_s is not None:
+        cells["Overhead"] = format_time(process.overhead_s)
+        cells["Largest cause"] = max(process.causes, key=process.causes.__getitem__, default="")
+    return cells
 
 
 def hotspot_name(hotspot: Hotspot, shown: list[Hotspot]) -> str:

@@ -36,12 +36,16 @@ class ChangeTable:
     alignments: str
 
 
+def _figures(result: Comparison) -> list[Change]:
+    times = [result.time] if result.time else []
+    return times + result.load + result.counts + result.causes + result.benchmarks
+
+
 def headline(result: Comparison) -> str:
     """Says in a sentence or two what changed, or why that cannot be told."""
     if result.failure:
         return result.failure
-    figures = [result.time] if result.time else []
-    figures += result.load + result.counts + result.causes + result.benchmarks
+    figures = _figures(result)
     changed = [figure for figure in figures if figure.verdict in CHANGED]
     if result.benchmarks and changed:
         slower = sum(figure.verdict == "grew" for figure in changed)
@@ -89,12 +93,26 @@ def tables(result: Comparison) -> list[ChangeTable]:
 
 
 def remarks(result: Comparison) -> list[str]:
-    """Returns the warnings, and then the outcome of each gate."""
-    lines = [f"Note: {text}" for text in result.warnings]
+    """Returns the reasons for "cannot tell", the warnings, and then the outcome of each gate."""
+    lines = _reasons_for_unknowns(result)
+    lines += [f"Note: {text}" for text in result.warnings]
     for gate in result.gates:
         outcome = _GATE_OUTCOMES[gate.outcome]
         lines.append(f"Gate {gate.metric}={gate.percent:g} {outcome}: {gate.reason}.")
     return lines
+
+
+def _reasons_for_unknowns(result: Comparison) -> list[str]:
+    """Gives each reason once, with the rows that it applies to."""
+    names_by_reason: dict[str, list[str]] = {}
+    for figure in _figures(result):
+        has_row = figure.before is not None or figure.after is not None
+        if has_row and figure.verdict == "unknown" and figure.note:
+            names_by_reason.setdefault(figure.note, []).append(figure.name)
+    return [
+        f"Cannot tell for {', '.join(names)}: {reason}."
+        for reason, names in names_by_reason.items()
+    ]
 
 
 def _totals_table(result: Comparison) -> ChangeTable:

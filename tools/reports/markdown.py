@@ -13,6 +13,7 @@ from . import (
 )
 from .markup import code_block, document, escape, table
 
+_MAX_PROCESSES = 10
 _MAX_ITEMS = 6  # Lists and tables are cut to this length.
 
 
@@ -37,7 +38,7 @@ def render(result: Explanation, _to_terminal: bool, manifest: Manifest | None = 
         "### Details",
     ]
     if len(result.processes) > 1:
-        blocks.append(table(detail_wording.process_rows(result, max_rows=_MAX_ITEMS)))
+        blocks.append(table(detail_wording.process_rows(result, max_rows=_MAX_PROCESSES)))
     blocks.append(_detail_list(result))
     return document(blocks)
 

@@ -25,6 +25,7 @@ from .terminal import capture, grid, plain, titled_table
 _BAR_CHARACTERS = 12
 # These limits keep the report to one screen.
 _MAX_EVIDENCE_LINES = 2
+_MAX_PROCESSES = 10
 _MAX_ITEMS = 4
 _MAX_ADVICE = 5
 
@@ -49,7 +50,7 @@ def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = N
         items += ["", *_stopped_threads(result)]
     items += ["", *_advice_section(result, manifest)]
     if len(result.processes) > 1:
-        items += ["", titled_table(detail_wording.process_rows(result, max_rows=_MAX_ITEMS))]
+        items += ["", titled_table(detail_wording.process_rows(result, max_rows=_MAX_PROCESSES))]
     items += ["", _detail_table(result)]
     return capture(items, to_terminal)
 

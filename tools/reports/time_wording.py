@@ -27,6 +27,8 @@ _WAIT_KINDS = {
 # These limits only keep the reports short. They change no figure.
 _MIN_SHOWN_SHARE = 0.05
 _MAX_CAUSES_OF_PHASE = 2
+# The run whose waits were measured is mentioned if it is longer than the mean run by this share.
+_MUCH_LONGER = 0.1
 
 
 def peak(rate: Rate) -> str:
@@ -84,7 +86,21 @@ def waits(result: Explanation) -> list[str]:
         if wait.culprits:
             text += f", {describe_share(wait.culprits[0])} in {describe(wait.culprits[0])}"
         texts.append(text)
+    if texts and (basis := _basis_of_waits(result)):
+        texts[-1] += f" ({basis})"
     return texts
+
+
+def _basis_of_waits(result: Explanation) -> str:
+    """Says why the waits can exceed the run's time: they are a sum, or those of a slower run."""
+    first = result.waits[0]
+    wall_s = result.wall_s.sgx or 0
+    reasons = []
+    if first.threads > 1 and sum(wait.seconds for wait in result.waits) > wall_s:
+        reasons.append(f"summed over {first.threads} threads")
+    if first.measured_over_s and first.measured_over_s > (1 + _MUCH_LONGER) * wall_s:
+        reasons.append(f"in a slower run, of {format_time(first.measured_over_s)}")
+    return ", ".join(reasons)
 
 
 def concurrency(result: Explanation) -> str:

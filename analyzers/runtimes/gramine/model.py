@@ -8,7 +8,7 @@ one call stack with its number of samples.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePosixPath
 from statistics import median
@@ -43,6 +43,12 @@ from .symbols import SYMBOLS
 # The threads of Gramine's own that a process has throughout its run.
 _GRAMINE_THREADS = 2
 _KEYS_THAT_OPT_IN = ("sgx.enable_stats", "sgx.vtune_profile")
+
+
+def _of_largest_run(bytes_by_run: Iterable[dict[int, int]]) -> list[int]:
+    """Return the bytes of each process of the run with the most, in the order of their start."""
+    by_pid = max(bytes_by_run, key=lambda peaks: sum(peaks.values()), default={})
+    return [by_pid[pid] for pid in in_start_order(by_pid)]
 
 
 class GramineModel(RuntimeModel):
@@ -80,9 +86,21 @@ class GramineModel(RuntimeModel):
     @cached_property
     def peaks(self) -> list[int]:
         """Each process's peak bytes of enclave memory, in the run that used the most."""
-        peaks_by_run = (run.peak_bytes for run in self.span.runs)
-        by_pid = max(peaks_by_run, key=lambda peaks: sum(peaks.values()), default={})
-        return [by_pid[pid] for pid in in_start_order(by_pid)]
+        return _of_largest_run(run.peak_bytes for run in self.span.runs)
+
+    @cached_property
+    def needs(self) -> list[int]:
+        """The same without the buffer that Gramine maps for a fork."""
+        return _of_largest_run(run.peak_bytes | run.needed_bytes for run in self.span.runs)
+
+    @cached_property
+    def commands(self) -> list[str]:
+        """The name of each process's command, in the order of their start."""
+        run = max(self.span.runs, key=lambda run: len(run.commands), default=None)
+        if not run or not run.commands:
+            return []
+        pids = in_start_order(block.pid for block in run.log.counters)
+        return [run.commands.get(pid, "") for pid in pids]
 
     @property
     def size_bytes(self) -> int | None:
@@ -104,6 +122,8 @@ class GramineModel(RuntimeModel):
         return EnclaveFacts(
             size_bytes=self.size_bytes,
             peaks=self.peaks,
+            needs=self.needs,
+            commands=self.commands,
             edmm=self.manifest.edmm,
             preheated=self.manifest.get("sgx.preheat_enclave", False),
             logs=self.manifest.log_level in VERBOSE_LEVELS,

@@ -4,6 +4,7 @@
  * The structures differ between builds. Where no debug info has described them, their members are
  * searched for, and an offset is believed only if it leads to something that is known already. */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "files.h"
@@ -13,6 +14,7 @@
 #define MAX_VMA_WORDS 12
 #define MAX_LIBOS_BYTES (64 << 20)
 #define MAX_HANDLE_WORDS 32
+#define MAX_PROCESS_WORDS 8
 #define COMPARED_CODE_BYTES 16
 #define MAX_FILES 1024
 #define MAX_ANONYMOUS 32
@@ -26,7 +28,8 @@ struct vma_map {
     struct sgxprof_module_list base;
     struct sgxprof_module *pal, *libos;
     uint64_t pal_base, libos_base;
-    uint64_t tree, vdso; /* the addresses of those variables */
+    uint64_t tree, vdso, process; /* the addresses of those variables */
+    uint64_t exec_member, exec; /* where the process keeps its executable's handle, and that */
     struct sgxprof_gramine_layout layout; /* the reader's, with what has been found since */
     struct mapped_file {
         struct vma vma;
@@ -85,13 +88,13 @@ static bool find_vma(const struct sgxprof_enclave *enclave, uint64_t address, st
 }
 
 /* Returns the host's path, within `uri_ret`, or NULL. */
-static const char *read_path(const struct sgxprof_enclave *enclave, const struct vma *vma,
+static const char *read_path(const struct sgxprof_enclave *enclave, uint64_t handle,
                              char uri_ret[PATH_MAX])
 {
     uint64_t uri;
     bool found =
-        vma->file &&
-        sgxprof_enclave_word(enclave, vma->file + layout_of(enclave)->handle_uri, &uri) &&
+        handle &&
+        sgxprof_enclave_word(enclave, handle + layout_of(enclave)->handle_uri, &uri) &&
         sgxprof_enclave_string(enclave, uri, PATH_MAX, uri_ret) &&
         !strncmp(uri_ret, URI_PREFIX, strlen(URI_PREFIX));
     return found ? uri_ret + strlen(URI_PREFIX) : NULL;
@@ -165,7 +168,7 @@ static int search_handle_layout(struct sgxprof_enclave *enclave, struct sgxprof_
     for (uint64_t word = 1; word < MAX_HANDLE_WORDS && !error; word++) {
         struct sgxprof_module *module = NULL;
         layout->handle_uri = 8 * word;
-        const char *path = read_path(enclave, vma, uri);
+        const char *path = read_path(enclave, vma->file, uri);
         error = path ? sgxprof_gramine_open(enclave, profile, path, 0, &module) : 0;
         if (module && has_code_of(enclave, module, vma, address))
             return 0;
@@ -199,7 +202,7 @@ static int discover(struct sgxprof_space *space, struct sgxprof_profile *profile
         if (error || !map->layout.handle_uri)
             return error;
     }
-    const char *path = read_path(enclave, &vma, uri);
+    const char *path = read_path(enclave, vma.file, uri);
     bool is_vdso = !vma.file && map->vdso && sgxprof_enclave_word(enclave, map->vdso, &base) &&
                    base == vma.begin;
     if ((path || is_vdso) &&
@@ -223,7 +226,7 @@ static bool is_still_there(const struct sgxprof_enclave *enclave, struct mapped_
         return true;
     file->generation = enclave->generation;
     return read_vma(enclave, file->vma.address, &vma) && vma.end == file->vma.end &&
-           digest_of(&vma, read_path(enclave, &vma, uri)) == file->digest &&
+           digest_of(&vma, read_path(enclave, vma.file, uri)) == file->digest &&
            /* A node that was freed keeps its values, but has left the tree. */
            find_vma(enclave, vma.begin, &vma) && vma.address == file->vma.address;
 }
@@ -296,15 +299,51 @@ static int find_libos(struct sgxprof_enclave *enclave, struct sgxprof_profile *p
         map->tree = map->libos_base + address;
     if (sgxprof_module_find_symbol(libos, "g_vdso_addr", &address))
         map->vdso = map->libos_base + address;
+    if (sgxprof_module_find_symbol(libos, "g_process", &address))
+        map->process = map->libos_base + address;
     if (reader->layout.counts_memory)
         sgxprof_gramine_find_totals(enclave, libos, map->libos_base);
     return sgxprof_enclave_map(enclave, libos, map->libos_base);
+}
+
+/* Returns whether `member` points to the handle of a file, whose name is then the command. */
+static bool read_command_at(struct sgxprof_enclave *enclave, uint64_t member)
+{
+    struct vma_map *map = (struct vma_map *)enclave->modules;
+    char uri[PATH_MAX];
+    uint64_t handle;
+    if (!sgxprof_enclave_word(enclave, member, &handle) || !handle)
+        return false;
+    if (handle == map->exec)
+        return true;
+    const char *path = read_path(enclave, handle, uri);
+    if (!path)
+        return false;
+    const char *slash = strrchr(path, '/');
+    snprintf(enclave->command, sizeof(enclave->command), "%.*s", NAME_MAX, slash ? slash + 1 : path);
+    map->exec = handle;
+    return true;
+}
+
+/* The executable's handle, which exec replaces, is the first in the LibOS's record of the process.
+ * The command line is never read, since it may hold a secret. */
+static void read_command(struct sgxprof_enclave *enclave)
+{
+    struct vma_map *map = (struct vma_map *)enclave->modules;
+    if (!map->process || !map->layout.handle_uri)
+        return;
+    if (map->exec_member)
+        read_command_at(enclave, map->exec_member);
+    for (uint64_t word = 0; word < MAX_PROCESS_WORDS && !map->exec_member; word++)
+        if (read_command_at(enclave, map->process + 8 * word))
+            map->exec_member = map->process + 8 * word;
 }
 
 static int refresh(struct sgxprof_enclave *enclave, struct sgxprof_profile *profile)
 {
     const struct vma_map *map = (const struct vma_map *)enclave->modules;
     enclave->space.discover = discover;
+    read_command(enclave);
     if (map->libos && !enclave->space.mapping_count)
         return sgxprof_enclave_map(enclave, map->pal, map->pal_base)
                    ?: sgxprof_enclave_map(enclave, map->libos, map->libos_base);

@@ -1,6 +1,8 @@
 /* A running debug enclave, read through /proc/PID/mem. */
 #pragma once
 
+#include <limits.h>
+
 #include "../unwind/remote.h"
 #include "reader.h"
 
@@ -17,6 +19,7 @@ struct sgxprof_enclave {
     struct sgxprof_space space;
     struct sgxprof_contexts contexts;
     uint64_t mapped_address, peak_address; /* of the LibOS's count and its high-water mark, or 0 */
+    char command[NAME_MAX + 1];            /* the name of the file that it executes, or "" */
 };
 
 /* Returns NULL if `reader` cannot read the process. */

@@ -114,6 +114,8 @@ static int read_stack(struct sgxprof_live *live, struct sgxprof_live_process *pr
         return -ENOMEM;
     if (held->event == PROBE_TICK)
         sgxprof_arenas_watch(&process->arenas, enclave, held->tid, sample_ret, now_ms);
+    if (held->outside != SGXPROF_AT_LAST_AEX)
+        sgxprof_live_note_stack(process, profile, stack->syscall, sgxprof_in_runtime(leaf));
     return held->outside == SGXPROF_AT_LAST_AEX
                ? cut_if_moved(live, enclave, held->tid, address, stack)
                : 0;

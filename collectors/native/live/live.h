@@ -8,6 +8,11 @@
 struct sgxprof_live_process {
     struct sgxprof_enclave *enclave; /* NULL once it has exited, or if it is no loader */
     uint64_t peak_bytes;
+    /* The peak as far as it was seen outside forks, for which Gramine maps a large buffer. */
+    uint64_t peak_outside_forks_bytes;
+    uint64_t last_peak_bytes; /* the LibOS's high-water mark when that was last brought up to date */
+    bool may_have_forked;     /* since then */
+    char command[NAME_MAX + 1];
     struct sgxprof_arenas arenas;
     bool is_loader;
 };
@@ -42,5 +47,10 @@ void sgxprof_live_deinit(struct sgxprof_live *live);
 /* Brings `peak_bytes` up to date for the processes that still run. */
 void sgxprof_live_read_peaks(struct sgxprof_live *live, struct sgxprof_profile *profile);
 void sgxprof_live_read_peak(struct sgxprof_live_process *process, struct sgxprof_profile *profile);
+
+/* Brings `command` and `peak_outside_forks_bytes` up to date. Call it for each stack of a thread
+ * that is held, with the system call that it is in, or -1, and whether it runs the runtime's code. */
+void sgxprof_live_note_stack(struct sgxprof_live_process *process, struct sgxprof_profile *profile,
+                             int syscall, bool in_runtime);
 
 int64_t sgxprof_now_ms(void);

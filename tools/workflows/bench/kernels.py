@@ -15,8 +15,8 @@ from pathlib import Path
 
 from ....analyzers.causes.malloc_arena import ARENA_BYTES
 from ....analyzers.runtimes.gramine.figures import HEADROOM
-from ....analyzers.runtimes.gramine.forecast.memory import CHECKPOINT_BYTES
 from ....core.errors import SgxprofError
+from ....core.facts import FORK_BUFFER_BYTES
 from ....core.units import GIB, KIB, MIB, PAGE_BYTES, manifest_size
 from .. import kernel_programs
 from ..sdk_kernels import TRUSTED
@@ -222,7 +222,7 @@ def _groups(
         if threads > 1:  # glibc's malloc reserves an arena for each thread.
             needed += ARENA_BYTES * (threads + 1)
         if suite == "module" or any(module.name == "fork" for module, _ in chosen):
-            needed += CHECKPOINT_BYTES
+            needed += FORK_BUFFER_BYTES
         name = f"{path.name if suite == 'module' else suite}-t{threads}"
         program = Program(
             name=name,

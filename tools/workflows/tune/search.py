@@ -48,7 +48,6 @@ class Search:
         self._inconclusive: list[tuple[Candidate, Trial]] = []
         self._given_second_trial: list[dict[str, object]] = []
         self._recording_numbers = itertools.count(1)
-        self._knows_peak_memory = False
 
     @property
     def best_manifest(self) -> Manifest:
@@ -103,7 +102,6 @@ class Search:
         recording = record_best(
             self._best, context=self._context, folder=folder or scratch, is_for_user=bool(folder)
         )
-        self._knows_peak_memory = any(run.peak_bytes for run in recording.facts.runs)
         if folder:
             self._result.warnings += notes.of_kind(recording.facts.warnings, "emulated_hardware")
         return explain(recording)
@@ -133,7 +131,10 @@ class Search:
             fresh += tuning.rescues(manifest, self._version)
             self._set_queue([replace(candidate, predicted_s=None) for candidate in fresh])
             return
-        if not (self._knows_peak_memory or manifest.edmm or self._context.plan.options.serving):
+        # The peak may be unknown or too high, and some programs take what memory they find. So a
+        # smaller size is tried even if none is advised. A server's time has no start in it.
+        is_size_advised = any(SIZE in candidate.changes for candidate in fresh)
+        if not (is_size_advised or manifest.edmm or self._context.plan.options.serving):
             fresh.append(
                 Candidate(id="enclave_size", changes={})
             )  # The size is searched for later.

@@ -26,9 +26,6 @@ _DEFAULT_ENCLAVE_BYTES = 256 * MIB
 _DEFAULT_STACK_BYTES = 256 * KIB
 # This is an allowance for the heap of Gramine's library OS, which does not depend on the machine.
 _LIBOS_HEAP_BYTES = 2 * MIB
-# To fork, Gramine sets aside addresses for a checkpoint of the process: CP_INIT_VMA_SIZE in its
-# libos_checkpoint.h, which is 64 MiB, and half as much again.
-CHECKPOINT_BYTES = 96 * MIB
 
 
 def reserves_arena(call: TracedCall) -> bool:
@@ -69,8 +66,6 @@ def peaks(trace: Trace, manifest: Manifest) -> list[int]:
         needed_bytes = max(needed_bytes, process.resident_bytes)
         # Natively, the main thread's stack is mapped only as it grows.
         needed_bytes += enclave_stack_bytes + _LIBOS_HEAP_BYTES
-        if process.forked_bytes:
-            needed_bytes += CHECKPOINT_BYTES
         peak_bytes.append(needed_bytes)
     return peak_bytes
 

@@ -15,10 +15,10 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from .....core.costs import Costs, platforms
-from .....core.facts import Facts, Machine, Run
+from .....core.facts import FORK_BUFFER_BYTES, Facts, Machine, Run
 from .....core.recording import Recording
 from .....core.statistics import Estimate
-from .....core.trace import Trace
+from .....core.trace import Trace, TracedProcess
 from .....core.units import MIB, format_size, manifest_size
 from ....causes import (
     emulation,
@@ -108,7 +108,7 @@ class ForecastModel(GramineModel):
     def size_bytes(self) -> int | None:
         """The enclave's size in the manifest, or else a size that the program would fit into."""
         resident_bytes = round(max(values(self.native_runs, "max_rss_bytes"), default=0))
-        return super().size_bytes or memory.enclave_bytes(max(self.peaks, default=resident_bytes))
+        return super().size_bytes or memory.enclave_bytes(max(self.needs, default=resident_bytes))
 
     @property
     def working_set_bytes(self) -> int | None:
@@ -210,15 +210,40 @@ class TraceForecastModel(ForecastModel):
         )
 
     @cached_property
-    def peaks(self) -> list[int]:
-        """The most bytes of enclave memory that each process would use."""
+    def needs(self) -> list[int]:
+        """The most bytes of enclave memory that each process would need."""
         return memory.peaks(self.trace, self.manifest)
+
+    @cached_property
+    def peaks(self) -> list[int]:
+        """The same with the buffer that Gramine maps for a fork."""
+        return [
+            needed_bytes + (FORK_BUFFER_BYTES if process.forked_bytes else 0)
+            for process, needed_bytes in zip(self.trace.processes, self.needs, strict=True)
+        ]
+
+    @cached_property
+    def traced_processes(self) -> list[TracedProcess]:
+        """The processes that the forecast covers. Of a server, those that lived under its load."""
+        if self.span.in_load:
+            return [process for process in self.trace.processes if process.in_load]
+        return self.trace.processes
+
+    @cached_property
+    def commands(self) -> list[str]:
+        return [process.command for process in self.traced_processes]
+
+    @property
+    def children(self) -> int:
+        """The number of forks to price. A server's workers are forked before its load."""
+        return self._replay.forks
 
     @cached_property
     def tally(self) -> Tally:
         """The numbers of OCALLs, trapping instructions and processes that there would be."""
+        processes = max(len(self.traced_processes), 1 + self._replay.forks)
         return self._replay.demand.tally(
-            processes=1 + self._replay.forks, traps_were_counted=self.trace.instructions
+            processes=processes, traps_were_counted=self.trace.instructions
         )
 
     @property

@@ -13,7 +13,7 @@ from .....manifests import mounts
 from .....manifests.manifest import Manifest
 from ....advice import batching, fewer_calls, hardware, own_settings, python_threads
 from ....result import Advice
-from . import calls, files, instructions, languages, memory, settings, threads
+from . import calls, files, instructions, languages, memory, processes, settings, threads
 from .context import GramineAdviceContext
 
 # Advice is later sorted by its saving. Where that is equal, it keeps the order of this list.
@@ -44,7 +44,7 @@ RULES: tuple[Callable[[GramineAdviceContext], Iterable[Advice]], ...] = (
     threads.descriptors,
     threads.openmp_threads,
     threads.thread_churn,
-    threads.forks,
+    processes.forks,
     fewer_calls.ocalls,
     fewer_calls.system_calls,
     calls.time_queries,

@@ -1,4 +1,4 @@
-"""Gives advice on the threads, processes and file descriptors of a program under Gramine.
+"""Gives advice on the threads and file descriptors of a program under Gramine.
 
 An enclave has sgx.max_threads thread slots, and each thread needs one, as do Gramine's own helper
 threads. EDMM is the mode in which pages, and also thread slots, are added as they are needed. An
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from .....core.units import counted, format_size, manifest_size, power_of_two_above
 from .....manifests.manifest import HELPER_THREADS
-from ....causes import emulation, fork, libos, malloc_arena
+from ....causes import emulation, libos, malloc_arena
 from ....causes.malloc_arena import ARENA_BYTES
 from ....observations import evidence, samples
 from ....result import Advice
@@ -208,17 +208,4 @@ def thread_churn(context: GramineAdviceContext) -> Iterator[Advice]:
             "pipe, a helper thread and a TLS handshake.",
             saving_s=seconds,
             evidence=f"about {counted(started, 'thread')} started",
-        )
-
-
-def forks(context: GramineAdviceContext) -> Iterator[Advice]:
-    if seconds := context.seconds(fork.ID):
-        yield Advice(
-            id="avoid_fork",
-            cause="fork",
-            text="Use threads or a long-lived worker instead of forking"
-            f"{context.location(fork.ID)}: each child is a new enclave.",
-            saving_s=seconds,
-            evidence=context.evidence(fork.ID),
-            price="the work is no longer isolated in a process.",
         )

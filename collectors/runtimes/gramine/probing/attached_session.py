@@ -29,6 +29,7 @@ from ....running import namespaces, usage
 from ....running.execution import RunResult
 from ..layout import Layout
 from ..loader import origin
+from . import processes
 from .memory import AEXS, ASYNC_SIGNALS, EENTERS, EEXITS, OTHER_LAYOUT, SYNC_SIGNALS, TICK
 from .profiles import ProfileAssembler
 from .running_loader import HostThread, RunningLoader
@@ -251,6 +252,7 @@ class AttachedSession(ProbeSession):
             result.warnings.append(_ENDED_THREADS)
         if self._unwinder:
             run.peak_bytes = {pid: peak for pid, peak, _ in self._unwinder.peaks() if peak}
+            processes.store(self._unwinder, run, forking_pids=())
             self._store_profiles(self._unwinder, result)
 
     def _store_profiles(self, unwinder: Unwinder, result: RunResult) -> None:

@@ -38,6 +38,7 @@ class _Process:
     build_s: float | None = None  # This stays None until its enclave is built.
     faults: int = 0  # These are the page faults since then.
     cpu_s: float = 0
+    has_forked: bool = False
     # These had been counted when the window began. The slots are by their number in the loader.
     faults_before: int = 0
     slots_before: dict[int, ThreadSlot] = field(default_factory=dict)
@@ -57,6 +58,7 @@ class WindowTotals:
     build_times_s: list[float]
     faults: int
     children_cpu_s: float
+    forking_pids: set[int]  # These have forked, if only before the window.
     # Both are by pid and event, which is the number of a kind of OCALL, or TRAP, or TICK. The first
     # counts the events, and the second sums the weights of the stacks that the probe asked for.
     event_counts: dict[tuple[int, int], int]
@@ -208,6 +210,7 @@ class CountCollector:
     def _count_window(self, number: int, slots: dict[int, ThreadSlot]) -> list[ThreadSlot]:
         """Return what a process's slots have gained in the window, and note the sums of that."""
         process = self._living[number]
+        process.has_forked = any("create_process" in slot.calls for slot in slots.values())
         window_slots = []
         for slot_number, slot in slots.items():
             before = process.slots_before.get(slot_number)
@@ -290,6 +293,7 @@ class CountCollector:
             build_times_s=[process.build_s or 0 for process in timed],
             faults=sum(process.faults - process.faults_before for process in built),
             children_cpu_s=sum(process.cpu_s for process in built if process.is_child),
+            forking_pids={process.pid for process in built if process.has_forked},
             event_counts={
                 (process.pid, event): count
                 for process in built

@@ -20,7 +20,7 @@ from ....probing.snapshot import LiveCounts
 from ....running import shared_memory, usage
 from ....running.execution import RunResult
 from ..layout import Layout
-from . import effects
+from . import effects, processes
 from .counts import CountCollector, WindowTotals
 from .memory import PERIOD_S, GramineProbeMemory
 from .profiles import ProfileAssembler
@@ -172,12 +172,12 @@ class GramineSession(LaunchedSession):
 
     def _note_last_stacks(self, unwinder: Unwinder) -> None:
         """A blocked thread is in its OCALL, and a busy one is where its last tick found it."""
-        processes = self._memory.processes()
+        records = self._memory.processes()
         for slot in self._memory.slots().values():
             tid = slot.base.tid
-            if not tid or slot.process not in processes:
+            if not tid or slot.process not in records:
                 continue
-            pid = processes[slot.process].pid
+            pid = records[slot.process].pid
             # The slot stores the kind of OCALL and the indexes of stacks plus one, with 0 for none.
             if slot.call and not usage.is_running(pid, tid):
                 stack = unwinder.take(pid, tid, slot.tcs, False, slot.call - 1, 0, 0)
@@ -246,6 +246,7 @@ class GramineSession(LaunchedSession):
         peaks = unwinder.peaks()
         run.heap_bytes = unwinder.languages().heap_bytes
         run.peak_bytes = {pid: peak for pid, peak, _ in peaks if peak}
+        processes.store(unwinder, run, forking_pids=totals.forking_pids)
         if any(without_arenas for _, _, without_arenas in peaks):
             run.without_arenas_bytes = sum(
                 without_arenas or peak for _, peak, without_arenas in peaks
