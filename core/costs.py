@@ -49,6 +49,7 @@ _COSTS_WITHOUT_GRAMINE = (
     "build_gib",
     "first_touch",
     "epc_reload",
+    "epc_eviction",
     "edmm_page",
     "cache_miss",
     "native_miss",

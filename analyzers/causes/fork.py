@@ -19,6 +19,7 @@ from .cause import CauseDefinition
 ID = "fork"
 # The parts of this cause, to which stacks and counted events are charged.
 BUILDING = Account(ID, "building")
+EVICTING = Account(ID, "evicting")
 KEY_EXCHANGE = Account(ID, "key_exchange")
 COPYING = Account(ID, "copying")
 LOADING = Account(ID, "loading")
@@ -53,6 +54,9 @@ def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
     else:
         yield from startup.building_by_size(
             observations, enclaves=children, account=BUILDING, rows=forking_rows
+        )
+        yield from startup.evicting_by_size(
+            observations, enclaves=children, account=EVICTING, rows=forking_rows
         )
     if not observations.stacks.time and "fork" in observations.costs:
         yield Use(account=COPYING, cost="fork", count=Estimate.exact(children))

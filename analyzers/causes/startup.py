@@ -7,7 +7,7 @@ pages are added on demand (EDMM). Where only a server's load was measured, there
 from collections.abc import Iterator
 
 from ...core.statistics import Estimate
-from ...core.units import GIB, counted, format_size, format_time
+from ...core.units import GIB, PAGE_BYTES, counted, format_size, format_time
 from ..observations.observed import Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
@@ -18,6 +18,7 @@ from .cause import CauseDefinition
 ID = "startup"
 # The parts of this cause, to which stacks and counted events are charged.
 BUILDING = Account(ID, "building")
+EVICTING = Account(ID, "evicting")
 LOADING = Account(ID, "loading")
 HASHING = Account(ID, "hashing")
 MANIFEST = Account(ID, "manifest")
@@ -45,6 +46,28 @@ def building_by_size(
         gib = Estimate(0, gib.value, gib.value)
         text += "; nothing if the time was taken after the start (import --after-start)"
     yield Use(account=account, cost="build_gib", count=gib, rows=rows, text=text)
+
+
+def evicting_by_size(
+    observations: Observations, *, enclaves: int, account: Account, rows: Weighted = ()
+) -> Iterator[Use]:
+    """Count the pages that had to leave the EPC while an enclave larger than the EPC was built."""
+    enclave, costs = observations.enclave, observations.costs
+    epc_bytes = observations.machine.epc_bytes
+    if enclave.edmm or not epc_bytes or "epc_eviction" not in costs:
+        return
+    excess_bytes = (enclave.size_bytes or 0) - epc_bytes
+    # A calibration builds an enclave of 1 GiB, so with a smaller EPC its cost includes evictions.
+    if excess_bytes <= 0 or (costs.is_calibrated("build_gib") and epc_bytes < GIB):
+        return
+    pages = Estimate.exact(enclaves * excess_bytes / PAGE_BYTES)
+    if account == EVICTING and enclave.may_be_untimed:
+        pages = Estimate(0, pages.value, pages.value)
+    text = (
+        f"{format_size(excess_bytes)} of an enclave does not fit the EPC, "
+        "and each such page is evicted at {cost}"
+    )
+    yield Use(account=account, cost="epc_eviction", count=pages, rows=rows, noun="page", text=text)
 
 
 def claim(row: Samples, observations: Observations) -> Account | None:
@@ -82,6 +105,7 @@ def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
         yield Use(account=BUILDING, cost="", count=enclave.building, text=text)
     else:
         yield from building_by_size(observations, enclaves=1, account=BUILDING)
+        yield from evicting_by_size(observations, enclaves=1, account=EVICTING)
     if not observations.stacks.time and "start" in observations.costs:
         yield Use(account=LOADING, cost="start", count=Estimate.exact(1))
 

@@ -196,3 +196,17 @@ def test_hostile_paths_stay_text_in_the_template():
     parsed = manifests.parse(template.render(trace, "/srv/app", ["app", path], False), "test")
     assert f"file:{path}" in parsed.trusted_files
     assert parsed.find("loader.argv") == ["app", path]
+
+
+def test_an_enclave_that_is_larger_than_the_epc_evicts_while_it_is_built():
+    def evicting_s(*, epc_mib, platform="icelake"):
+        recording = native(keys={"sgx.enclave_size": "4G"})
+        found = build(recording, Costs(platform, epc_bytes=epc_mib * MIB)).causes
+        return next(cause for cause in found if cause.id == "startup").parts.get("evicting", 0)
+
+    pages_beyond = 3 * 1024 * MIB / 4096
+    page_s = Costs("icelake")["epc_eviction"].seconds.value
+    assert evicting_s(epc_mib=1024) == pytest.approx(pages_beyond * page_s)
+    assert evicting_s(epc_mib=4096) == 0
+    # An older CPU's cost of building was measured with evictions.
+    assert evicting_s(epc_mib=92, platform="skylake") == 0

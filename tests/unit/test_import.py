@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from sgxprof.collectors.imports import readers
+from sgxprof.core.costs import Costs
 
 from ..builders import SAMPLES
 
@@ -144,8 +145,9 @@ def test_a_manifest_above_a_log_and_quoted_secrets(imported):
 
 def test_stated_threads_do_not_hide_a_cause(imported):
     Path("log").write_text("----- SGX stats for thread 5 -----\n # of EEXITs: 500000\n" * 2)
-    (cause,) = imported("log", "--sgx-seconds=10", "--native-seconds=2", "--threads=32")["causes"]
-    assert (cause["id"], cause["high_s"]) == ("transitions", pytest.approx(7.3))
+    (cause,) = imported("log", "--sgx-seconds=20", "--native-seconds=2", "--threads=32")["causes"]
+    on_one_thread_s = 1e6 * Costs("icelake")["ocall"].seconds.high
+    assert (cause["id"], cause["high_s"]) == ("transitions", pytest.approx(on_one_thread_s))
 
 
 def test_a_child_that_fails_is_no_failed_start(imported):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from sgxprof.core.units import GIB
+
 from . import reruns
 
 
@@ -21,6 +23,8 @@ class PublishedRun:
     # Its Gramine. Source 8's lies between 1.7 and 1.8, and still maps trusted files.
     gramine: str = "1.7"
     platform: str = "icelake"
+    # Its EPC, where the source gives one that the enclave can exceed.
+    epc_bytes: int | None = None
     # Whether it feeds the fit. One that does not is scored all the same.
     is_fitted: bool = True
     # Whether the figure is only what exitless OCALLs saved, and not all that SGX added.
@@ -54,7 +58,10 @@ def encrypted(name, kb_per_s, *, size_bytes):
 
 def fork_and_exec(size, sgx_s):
     rerun = partial(reruns.fork_and_exec, enclave_size=size)
-    return PublishedRun(f"fork and exec, {size}", "6", (sgx_s - 0.006) * 1e6, rerun, gramine="1.8")
+    added_us = (sgx_s - 0.006) * 1e6
+    return PublishedRun(
+        f"fork and exec, {size}", "6", added_us, rerun, gramine="1.8", epc_bytes=2 * GIB
+    )
 
 
 RUNS = [

@@ -23,9 +23,9 @@ def forecast(run, rerun, changes):
         format=CALIBRATION_FORMAT, created="", machine=Machine(), gramine=gramine, costs={}
     )
     # With a calibration that has no cost for it, RDTSC would be taken not to trap.
-    costs = Costs(run.platform)
+    costs = Costs(run.platform, epc_bytes=run.epc_bytes)
     if not costs.traps_rdtsc:
-        costs = Costs(run.platform, target)
+        costs = Costs(run.platform, target, epc_bytes=run.epc_bytes)
     costs = costs.changed(
         {name: Cost(seconds=seconds, basis="published") for name, seconds in changes.items()}
     )

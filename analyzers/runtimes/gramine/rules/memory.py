@@ -71,7 +71,8 @@ def _needed_enclave_bytes(context: GramineAdviceContext) -> int | None:
 
 def _size_dependent_s(context: GramineAdviceContext) -> float:
     """Returns the time that is in proportion to the enclave's size, in all processes."""
-    return context.seconds(startup.BUILDING, startup.PREHEATING, fork.BUILDING, teardown.ID)
+    building = (startup.BUILDING, startup.EVICTING, fork.BUILDING, fork.EVICTING)
+    return context.seconds(*building, startup.PREHEATING, teardown.ID)
 
 
 def _evidence_of_size(context: GramineAdviceContext) -> str:
