@@ -91,7 +91,7 @@ def test_before_1_8_a_trusted_file_is_read_without_ocalls():
         reading, idle = (for_gramine(recorded, version) for recorded in recordings)
         assert reading.counts.ocalls - idle.counts.ocalls == ocalls
         assert reading.causes[0].seconds == pytest.approx(
-            10_000 * 16384 * 6.76e-9 + ocalls * 10.4e-6, rel=0.001
+            10_000 * 16384 * 6.88e-9 + ocalls * 11e-6, rel=0.001
         )
 
 
@@ -182,7 +182,7 @@ def test_a_newer_cpu_may_take_the_same_cycles_at_a_slower_clock():
 def test_a_forecast_of_ocalls_reaches_from_the_bare_cost_to_at_most_five_times_that():
     writes = native(call("write", "main;c:write", 100_000, "stdio"))
     found = causes(writes, "icelake")["transitions"]
-    assert found.seconds == pytest.approx(100_000 * 10.4e-6, rel=0.01)
+    assert found.seconds == pytest.approx(100_000 * 11e-6, rel=0.01)
     assert found.low_s == pytest.approx(0.9 * 100_000 * 4.1e-6, rel=0.01)
     assert found.high_s < 5 * found.low_s
     assert causes(writes, "skylake")["transitions"].seconds < found.seconds / 2
