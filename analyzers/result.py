@@ -346,12 +346,14 @@ class Stuck(Struct, frozen=True, kw_only=True):
 
 
 class Unsupported(Struct, frozen=True, kw_only=True):
-    """A system call that fails under Gramine. It is harmless if the C library does without."""
+    """A system call that fails under Gramine. It is harmless if programs do without it."""
 
     syscall: str
     calls: int
     caller: str | None
     harmless: bool
+    # The program is expected to fail for lack of it. A call may be neither harmless nor needed.
+    needed: bool = False
 
 
 class Port(Struct, frozen=True, kw_only=True):
@@ -381,6 +383,8 @@ class Forecast(Struct, frozen=True, kw_only=True):
     # The path of a manifest template to start from.
     template: str | None
     port: Port
+    # Sentences on why the template will not run the program, apart from unsupported calls.
+    obstacles: list[str] = []
 
 
 class OnPlatform(Struct, frozen=True, kw_only=True):

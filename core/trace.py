@@ -23,7 +23,8 @@ class TracedCall(Struct, array_like=True):
     stack: Stack  # Its `samples` is the number of calls, and `request_bytes` their total size.
     # A path as the program wrote it, `stdio`, `pipe`, a socket's protocol, or nothing.
     target: str = ""
-    # Depending on the call: some flags of open, mmap or clone, an operation, or CPUID's leaf.
+    # Depending on the call: some flags of open, mmap or clone, mkdir's mode, an operation, or
+    # CPUID's leaf.
     detail: int = 0
     failed: bool = False
     # The number of chunks that reads of a file touched, or of buffers in calls such as writev.

@@ -145,8 +145,8 @@ def test_unsupported_calls_are_named_with_their_caller():
     )
     listed = build(native(*calls), Costs("icelake")).forecast.unsupported
     assert list(map(msgspec.structs.astuple, listed)) == [
-        ("io_uring_setup", 2, "open_ring (app.c:41)", False),
-        ("rseq", 1, None, True),
+        ("io_uring_setup", 2, "open_ring (app.c:41)", False, False),
+        ("rseq", 1, None, True, False),
     ]
 
 

@@ -1,6 +1,6 @@
 """Words the details of a forecast, which predicts the time under SGX from a run without SGX."""
 
-from ...analyzers.result import Forecast, Port
+from ...analyzers.result import Forecast, Port, Unsupported
 from ...core.units import counted, format_size
 
 
@@ -30,15 +30,30 @@ def _assumptions(forecast: Forecast) -> list[str]:
     return texts
 
 
+def obstacles(forecast: Forecast) -> list[str]:
+    """Says why the program is not expected to run under Gramine, which comes before any figure."""
+    needed = [f"{call.syscall} ({_use_of(call)})" for call in forecast.unsupported if call.needed]
+    if not needed:
+        return forecast.obstacles
+    sentence = (
+        f"Expect it to fail under Gramine, which lacks {' and '.join(needed)}. No manifest "
+        "setting mends that: the figures below hold only once the program does without."
+    )
+    return [sentence, *forecast.obstacles]
+
+
+def _use_of(call: Unsupported) -> str:
+    caller = f", from {call.caller}" if call.caller else ""
+    return counted(call.calls, "call") + caller
+
+
 def _unsupported_calls(forecast: Forecast) -> list[str]:
-    """Names the system calls that Gramine lacks, and that the program cannot do without."""
-    lines = []
-    for call in forecast.unsupported:
-        if not call.harmless:
-            caller = f", from {call.caller}" if call.caller else ""
-            count = counted(call.calls, "call")
-            lines.append(f"{call.syscall} fails with ENOSYS ({count}{caller})")
-    return lines
+    """Names the system calls that Gramine lacks, and that the program may or may not need."""
+    return [
+        f"{call.syscall} fails with ENOSYS ({_use_of(call)})"
+        for call in forecast.unsupported
+        if not (call.harmless or call.needed)
+    ]
 
 
 def _port_or_shim(port: Port) -> str:

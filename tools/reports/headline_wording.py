@@ -8,6 +8,7 @@ from ...analyzers.observations import same_work
 from ...analyzers.result import Explanation
 from ...core.secrets import command_text
 from ...core.units import counted, format_time
+from . import forecast_wording
 
 _MAX_COMMAND_CHARACTERS = 60  # A longer command would push the figures off the first line.
 
@@ -21,6 +22,8 @@ def alarms(result: Explanation) -> list[str]:
     if result.verdict:
         texts.append(result.verdict.text)
     texts += result.warnings.of_kind("failure")
+    if result.forecast:
+        texts += forecast_wording.obstacles(result.forecast)
     if result.disturbance:
         texts.append(result.disturbance)
     return texts

@@ -93,6 +93,12 @@ class GramineFigures(msgspec.Struct, kw_only=True):
     supported: set[str]
     # The unsupported system calls that the C library manages without.
     optional: set[str]
+    # Those that programs do without, whoever makes them.
+    shrugged_off: set[str]
+    # Those without which a program fails.
+    needed: set[str]
+    # The names of the programs that fail without a call, with spaces between them.
+    needed_by: dict[str, str]
     # The files of which Gramine brings its own build, or which its linker does not read.
     runtime_files: set[str]
     # The folders, such as /proc, that Gramine serves without the host.

@@ -13,10 +13,11 @@
 #include "../unwind/cleanup.h"
 
 #define CHUNK_BYTES (16 << 10)
-#define OPEN_FLAGS (O_ACCMODE | O_CREAT)
+#define OPEN_FLAGS (O_ACCMODE | O_CREAT | O_EXCL)
+#define PERMISSIONS 0777
 #define MAP_FLAGS (MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE | MAP_STACK | MAP_SHARED)
 /* Newer than some C libraries' headers. */
-enum { STATX = 332, CLONE3 = 435, FACCESSAT2 = 439 };
+enum { RENAMEAT2 = 316, STATX = 332, CLONE3 = 435, FACCESSAT2 = 439 };
 
 /* Arguments are numbered from 1, so that 0 is none. */
 static const struct shape {
@@ -55,7 +56,8 @@ static const struct shape {
     [SYS_access] = {.path = 1},
     [SYS_readlink] = {.path = 1},
     [SYS_chdir] = {.path = 1},
-    [SYS_mkdir] = {.path = 1},
+    [SYS_mkdir] = {.path = 1, .detail = 2, .mask = PERMISSIONS},
+    [SYS_rmdir] = {.path = 1},
     [SYS_unlink] = {.path = 1},
     [SYS_rename] = {.path = 2},
     [SYS_execve] = {.path = 1},
@@ -63,9 +65,10 @@ static const struct shape {
     [SYS_faccessat] = {.fd = 1, .path = 2},
     [FACCESSAT2] = {.fd = 1, .path = 2},
     [STATX] = {.fd = 1, .path = 2},
-    [SYS_mkdirat] = {.fd = 1, .path = 2},
+    [SYS_mkdirat] = {.fd = 1, .path = 2, .detail = 3, .mask = PERMISSIONS},
     [SYS_unlinkat] = {.fd = 1, .path = 2},
     [SYS_renameat] = {.fd = 3, .path = 4},
+    [RENAMEAT2] = {.fd = 3, .path = 4},
     [SYS_mmap] = {.fd = 5, .detail = 4, .mask = MAP_FLAGS, .length = 2},
     [SYS_mremap] = {.length = 3},
     [SYS_madvise] = {.detail = 3, .mask = ~0u, .length = 2},

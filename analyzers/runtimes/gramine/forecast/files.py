@@ -12,6 +12,7 @@ from .....core.trace import Trace, TracedCall, TracedFile
 from .....manifests import mounts
 from .....manifests.manifest import Manifest
 from ..figures import gramine_figures
+from .temporary import temporary_folders
 
 # Gramine treats a file in one of these ways:
 #   runtime    It is a part of the C library, which Gramine replaces by its own build.
@@ -22,7 +23,10 @@ from ..figures import gramine_figures
 Treatment = Literal["runtime", "internal", "trusted", "allowed", "encrypted"]
 
 OPEN_SYSCALLS = ("open", "openat", "creat")
-_CHANGING_SYSCALLS = ("creat", "mkdir", "mkdirat", "unlink", "unlinkat", "rename", "renameat")
+_CHANGING_SYSCALLS = (
+    *("creat", "mkdir", "mkdirat", "unlink", "unlinkat"),
+    *("rename", "renameat", "renameat2"),
+)
 
 
 def is_under(path: str, folders: Iterable[str]) -> bool:
@@ -43,6 +47,7 @@ class PathClassifier:
     """Classifies the paths of a trace as the manifest does, which may be an empty one.
 
     Where the manifest says nothing, a file that the program wrote is allowed, and any other trusted.
+    Without a manifest, temporary files are where the template puts them.
     """
 
     def __init__(self, trace: Trace, manifest: Manifest) -> None:
@@ -60,6 +65,12 @@ class PathClassifier:
         ]
         self._internal_folders = [*gramine_figures().pseudo_folders, *tmpfs_folders]
         self._encrypted_paths = absolute_paths(mounts.encrypted_paths(manifest))
+        self._treatment_by_temporary_path: dict[str, Treatment] = {
+            path: "encrypted" if folder.why_not_tmpfs else "internal"
+            for folder in ([] if manifest.data else temporary_folders(trace))
+            if folder.gets_mount
+            for path in folder.entries
+        }
         self._writable_paths = absolute_paths(mounts.writable_paths(manifest))
         trusted_uris = manifest.trusted_files
         self._trusted_folders = absolute_paths(uri for uri in trusted_uris if uri.endswith("/"))
@@ -70,6 +81,8 @@ class PathClassifier:
     def treatment(self, path: str) -> Treatment:
         if PurePath(path).name in gramine_figures().runtime_files:
             return "runtime"
+        if treatment := self._temporary_treatment(path):
+            return treatment
         if is_under(path, self._internal_folders):
             return "internal"
         if is_under(path, self._encrypted_paths):
@@ -77,6 +90,11 @@ class PathClassifier:
         if path in self.written_paths or is_under(path, self._writable_paths):
             return "allowed"
         return "trusted"
+
+    def _temporary_treatment(self, path: str) -> Treatment | None:
+        while path and path not in self._treatment_by_temporary_path:
+            path = path.rpartition("/")[0]
+        return self._treatment_by_temporary_path.get(path)
 
     def stat(self, path: str) -> TracedFile:
         """Returns what was at a path when the traced run had ended."""

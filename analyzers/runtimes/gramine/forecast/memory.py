@@ -15,6 +15,7 @@ from .....core.units import KIB, MIB, power_of_two_above
 from .....manifests.manifest import Manifest
 from ....causes.malloc_arena import ARENA_BYTES
 from ..figures import GRAMINE_BYTES, room_for
+from . import temporary
 
 # These are flags of mmap on Linux.
 MAP_FIXED = 0x10
@@ -55,6 +56,7 @@ def peaks(trace: Trace, manifest: Manifest) -> list[int]:
     arenas_by_pid = _arenas_by_pid(trace)
     enclave_stack_bytes = stack_bytes(trace, manifest)
     saved_bytes_per_stack = max(trace.stack_bytes - enclave_stack_bytes, 0)
+    tmpfs_bytes = 0 if manifest.data else temporary.tmpfs_bytes(temporary.temporary_folders(trace))
     peak_bytes = []
     for process in trace.processes:
         mapped_bytes = process.mapped_bytes
@@ -65,7 +67,7 @@ def peaks(trace: Trace, manifest: Manifest) -> list[int]:
         needed_bytes -= (process.threads - 1) * saved_bytes_per_stack
         needed_bytes = max(needed_bytes, process.resident_bytes)
         # Natively, the main thread's stack is mapped only as it grows.
-        needed_bytes += enclave_stack_bytes + _LIBOS_HEAP_BYTES
+        needed_bytes += enclave_stack_bytes + _LIBOS_HEAP_BYTES + tmpfs_bytes
         peak_bytes.append(needed_bytes)
     return peak_bytes
 

@@ -2,6 +2,7 @@
 
 The template runs the same command with the same paths. It trusts the files that the run read, which
 Gramine then checks against hashes, and allows those that the run wrote, which it does not check.
+Temporary files go to a tmpfs or an encrypted mount, as `temporary` chooses.
 A template is TOML with Jinja's markup, which `gramine-manifest` expands.
 """
 
@@ -17,7 +18,8 @@ from .....core.trace import Trace
 from .....core.units import manifest_size
 from .....manifests.manifest import HELPER_THREADS, Manifest
 from . import memory
-from .files import PathClassifier, is_under
+from .files import PathClassifier
+from .temporary import SYSTEM_FOLDERS, TemporaryFolder, temporary_folders
 
 _RUNTIME_MOUNT_POINT = "/gramine-runtime"
 _SCRATCH_MOUNT_POINT = "/gramine-scratch"
@@ -64,12 +66,20 @@ def render(trace: Trace, program: str, command: list[str], is_server: bool) -> s
             "# glibc would otherwise want 64 MiB of the enclave for each thread.",
             'loader.env.MALLOC_ARENA_MAX = "1"',
         ]
-    mounts = ['{ path = "' + _RUNTIME_MOUNT_POINT + '", uri = "file:{{ gramine.runtimedir() }}" }']
-    if not any(is_under(path, ["/tmp"]) for path in paths.written_paths):
-        mounts.append('{ path = "' + _SCRATCH_MOUNT_POINT + '", type = "tmpfs" }')
+    temporaries = temporary_folders(trace)
+    scratch_folder, temporary_mounts = _temporary_mounts(temporaries)
+    mounts = [
+        '{ path = "' + _RUNTIME_MOUNT_POINT + '", uri = "file:{{ gramine.runtimedir() }}" }',
+        *temporary_mounts,
+    ]
+    lines += [
+        "# A program that sees less memory here may begin to use temporary files.",
+        f"loader.env.TMPDIR = {_quoted(scratch_folder)}",
+    ]
+    if any(call.name == "flock" for call in trace.calls):
         lines += [
-            "# A program that sees less memory here may begin to use temporary files.",
-            f'loader.env.TMPDIR = "{_SCRATCH_MOUNT_POINT}"',
+            "# The program calls flock, which Gramine offers only as an experiment.",
+            "sys.experimental__enable_flock = true",
         ]
     if is_server:
         lines += ["# This lets the host stop the server.", "sys.enable_sigterm_injection = true"]
@@ -89,7 +99,7 @@ def render(trace: Trace, program: str, command: list[str], is_server: bool) -> s
         "",
         *_list_lines("sgx.trusted_files", [*_GRAMINE_FILES, *map(_file_uri, trusted_paths)]),
     ]
-    if allowed_paths := _allowed_paths(paths):
+    if allowed_paths := _allowed_paths(paths, trace=trace, temporaries=temporaries):
         lines += [
             "",
             "# INSECURE: the host can read and change these. Move them to an encrypted mount.",
@@ -109,25 +119,72 @@ def _trusted_paths(trace: Trace, paths: PathClassifier, *, executables: list[str
     ]
 
 
-def _allowed_paths(paths: PathClassifier) -> list[str]:
-    """Returns the files and folders that the run wrote. A folder ends with a slash."""
+def _temporary_mounts(temporaries: list[TemporaryFolder]) -> tuple[str, list[str]]:
+    """Returns the folder for TMPDIR, and the entries of fs.mounts for temporary files."""
+    scratch_folder = _SCRATCH_MOUNT_POINT
+    scratch_mount = [_tmpfs_mount(_SCRATCH_MOUNT_POINT)]
+    mounts = []
+    for folder in temporaries:
+        if folder.gets_mount:
+            mounts += _safe_mount(folder, mount_point=folder.path)
+            if folder.other_entries:
+                mounts.append("# That would hide these from the program.")
+            for path in folder.other_entries:
+                mounts.append(f"{{ path = {_quoted(path)}, uri = {_file_uri(path)} }}")
+            if folder.why_not_tmpfs:
+                scratch_folder, scratch_mount = folder.path, []
+        elif folder.is_systems and folder.has_changing_names and scratch_mount:
+            scratch_mount = [
+                f"# The program needs the host's {folder.path}, so only TMPDIR leads its temporary "
+                "files here.",
+                *_safe_mount(folder, mount_point=_SCRATCH_MOUNT_POINT),
+            ]
+    return scratch_folder, [*mounts, *scratch_mount]
+
+
+def _tmpfs_mount(mount_point: str) -> str:
+    return f'{{ path = {_quoted(mount_point)}, type = "tmpfs" }}'
+
+
+def _safe_mount(folder: TemporaryFolder, *, mount_point: str) -> list[str]:
+    """Returns a mount for a folder's temporary files, after a comment that says why it is so."""
+    if not folder.why_not_tmpfs:
+        return ["# Temporary files stay in the enclave's memory.", _tmpfs_mount(mount_point)]
+    return [
+        f"# Temporary files are encrypted: {folder.why_not_tmpfs}.",
+        f'{{ path = {_quoted(mount_point)}, uri = {_file_uri(folder.path)}, type = "encrypted", '
+        'key_name = "_sgx_mrenclave" }',
+    ]
+
+
+def _allowed_paths(
+    paths: PathClassifier, *, trace: Trace, temporaries: list[TemporaryFolder]
+) -> list[str]:
+    """Returns the files that the run wrote, and folders, which end with a slash.
+
+    A folder is allowed only if the run made it, or if it needs files of changing names there that
+    no mount can take, since Gramine has no patterns for names.
+    """
+    made_folders = {
+        call.target for call in trace.calls if call.name in ("mkdir", "mkdirat") and not call.failed
+    }
     allowed = set()
     for path in paths.written_paths:
         if paths.treatment(path) != "allowed" or "/__pycache__" in path:
             continue
-        kind = paths.stat(path).kind
-        if kind == "folder":
+        if path in made_folders:
             allowed.add(f"{path}/")
-        elif kind == "missing":
-            # A file that is gone was a temporary one, and may have another name next time.
-            allowed.add(str(PurePath(path).parent).rstrip("/") + "/")
-        else:
+        elif paths.stat(path).kind != "folder":  # O_TMPFILE opens a folder for writing.
             allowed.add(path)
-    folders = [path for path in allowed if path.endswith("/")]
+    for folder in temporaries:
+        if folder.gets_mount or not folder.has_changing_names:
+            continue
+        if folder.path not in (*SYSTEM_FOLDERS, "/"):
+            allowed.add(f"{folder.path}/")
     return sorted(
         path
         for path in allowed
-        if not any(path != folder and path.startswith(folder) for folder in folders)
+        if not any(f"{parent}/" in allowed for parent in PurePath(path).parents)
     )
 
 
@@ -156,4 +213,6 @@ def _search_path(folders: Iterable[str]) -> str:
 
 
 def _list_lines(key: str, entries: Iterable[str]) -> list[str]:
-    return [f"{key} = [", *(f"  {entry}," for entry in entries), "]"]
+    """Returns the lines of a TOML array. An entry that begins with # is a comment."""
+    lines = (f"  {entry}" if entry.startswith("#") else f"  {entry}," for entry in entries)
+    return [f"{key} = [", *lines, "]"]
