@@ -133,6 +133,9 @@ class CPythonFrameReader:
             return None
 
         interpreter_positions = {frame.position for frame in native_frames}
+        # Nested imports repeat a few frames many times, and each is read only once.
+        distinct_frames = dict.fromkeys(frame for call in calls for frame in call.frames)
+        id_by_frame = {frame: self._code_objects.frame_id(*frame) for frame in distinct_frames}
         position = innermost.position
         spliced = ids[:position]
         for call, holder in zip(calls, holders, strict=True):
@@ -140,8 +143,7 @@ class CPythonFrameReader:
             for index in range(position, end):
                 if index not in interpreter_positions:
                     spliced.append(ids[index])
-            for code, code_position in call.frames:
-                spliced.append(self._code_objects.frame_id(code, code_position))
+            spliced += [id_by_frame[frame] for frame in call.frames]
             position = end
         return spliced + ids[position + 1 :]
 
