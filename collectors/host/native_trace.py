@@ -4,6 +4,7 @@ The command is started by the tracer, a separate Python process (tracer.py) that
 ptrace and writes a file. This module starts that process and reads the file.
 """
 
+import contextlib
 import signal
 import sys
 import tempfile
@@ -48,6 +49,7 @@ class NativeTrace(Instrument):
 
     def __init__(self, workspace: Workspace, instructions: bool, windowed: bool) -> None:
         self._output = workspace.folder / "trace.json"
+        self._progress = self._output.with_suffix(".progress")
         options = []
         if instructions:
             options.append("instructions")
@@ -57,6 +59,11 @@ class NativeTrace(Instrument):
 
     def wrap(self, argv: list[str]) -> list[str]:
         return [sys.executable, "-c", _SCRIPT, str(self._output), self._options, *argv]
+
+    def status(self) -> str:
+        with contextlib.suppress(OSError):
+            return self._progress.read_text(encoding="utf-8")
+        return ""
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
         process.send(signal.SIGUSR1 if is_open else signal.SIGUSR2)
@@ -76,3 +83,4 @@ class NativeTrace(Instrument):
 
     def close(self) -> None:
         self._output.unlink(missing_ok=True)
+        self._progress.unlink(missing_ok=True)

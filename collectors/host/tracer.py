@@ -6,10 +6,12 @@ extension's `Unwinder` does the tracing itself, and this module drives it.
 
 The tracer is a process of its own because it must be the only one to wait for its children. If
 the command is a server, SIGUSR1 tells the tracer that the load begins, and SIGUSR2 that it is over.
+Meanwhile it keeps a few words on its progress in a file beside the trace's, which ends in `.progress`.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -37,6 +39,7 @@ _PR_TSC_SIGSEGV = 2
 # until measuring takes no more than the given share of the time.
 _MEASURING_INTERVAL_S = 0.02
 _LARGEST_MEASURING_SHARE = 0.2
+_PROGRESS_INTERVAL_S = 1.0
 # Processes that outlive the command are followed for this long.
 _WAIT_FOR_DESCENDANTS_S = 2.0
 # If the stack's size has no limit, Linux's usual limit is assumed.
@@ -102,7 +105,18 @@ def _start(argv: list[str], unwinder: Unwinder, instructions: bool) -> None:
     os.write(release_fd, b".")
 
 
-def _follow(unwinder: Unwinder, memory: TracedMemory, windowed: bool) -> int:
+def _report_progress(unwinder: Unwinder, path: Path) -> None:
+    threads = list(unwinder.threads())
+    in_load = sum(events_in_load for _, _, _, events_in_load, _ in threads)
+    outside_load = sum(events_outside_load for _, _, events_outside_load, _, _ in threads)
+    text = f"{in_load + outside_load:,} calls traced"
+    if in_load:
+        text += f", {in_load:,} of them under load"
+    with contextlib.suppress(OSError):
+        path.write_text(text, encoding="utf-8")
+
+
+def _follow(unwinder: Unwinder, memory: TracedMemory, windowed: bool, *, progress: Path) -> int:
     """Lets the command run to its end, and returns its exit status as a shell would report it."""
 
     def mark_load(number: int, _: object) -> None:
@@ -115,10 +129,14 @@ def _follow(unwinder: Unwinder, memory: TracedMemory, windowed: bool) -> int:
     signal.signal(signal.SIGALRM, lambda *_: None)
     signal.setitimer(signal.ITIMER_REAL, _MEASURING_INTERVAL_S, _MEASURING_INTERVAL_S)
     next_measurement = 0.0
+    next_report = time.monotonic() + _PROGRESS_INTERVAL_S
     deadline: float | None = None
     while True:
         reason, pid, wait_status = unwinder.advance()
         now = time.monotonic()
+        if now > next_report:
+            _report_progress(unwinder, progress)
+            next_report = now + _PROGRESS_INTERVAL_S
         has_exited = wait_status >= 0
         # A server gets no deadline, since it may have left a daemon running on purpose.
         if has_exited and not windowed and deadline is None:
@@ -154,7 +172,7 @@ def main(output: str, options: str, *argv: str) -> int:
     except OSError as error:
         print(f"ptrace: {error.strerror}", file=sys.stderr)
         return 1
-    status = _follow(unwinder, memory, windowed)
+    status = _follow(unwinder, memory, windowed, progress=Path(output).with_suffix(".progress"))
     trace = Trace(
         folder=str(Path.cwd()),
         stack_bytes=stack_limit_bytes if stack_limit_bytes > 0 else _DEFAULT_STACK_BYTES,

@@ -65,6 +65,8 @@ class Overhead:
 
     setup_s: float = 0
     each_ocall_s: float = 0
+    # False if the pass may take many times as long as a plain run, and nothing tells how many.
+    is_known: bool = True
     # Gives the disk space that the pass needs for a number of OCALLs.
     disk_bytes: Callable[[int], int] = lambda ocalls: 0
 

@@ -17,7 +17,16 @@ from ..host import call_effects, enclaves, native_trace, strace
 from ..host.passes import NATIVE, NATIVE_PROFILE, SSBD, SSBD_PROFILE, SYSCALLS, TIMING
 from ..running.command_line import require_program
 from ..running.execution import Instrument, Job, RunResult
-from ..running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
+from ..running.passes import (
+    FailureHandling,
+    Launcher,
+    Overhead,
+    Pass,
+    Plan,
+    Problem,
+    RunContext,
+    Selection,
+)
 
 
 def _cannot_trace(plan: Plan) -> Problem | None:
@@ -35,6 +44,7 @@ def _trace_pass(*, purpose: str, counts_instructions: bool, fallback: Pass | Non
         name="trace",
         purpose=purpose,
         job=job,
+        overhead=Overhead(is_known=False),
         selection=Selection(
             obstacle=_cannot_trace,
             if_not_offered=("it needs a plain command", "Record the program without Gramine."),

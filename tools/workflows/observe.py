@@ -185,7 +185,7 @@ def _measure(
     started_s = time.monotonic()
     after = before
     # Users start their load when they see this line, so everything must be counting by then.
-    with step(f"Observing {process.pid}", left_s=duration_s):
+    with step(f"Observing {process.pid}", expected_s=duration_s):
         while (left_s := started_s + duration_s - time.monotonic()) > 0:
             time.sleep(min(left_s, _READING_INTERVAL_S))
             after = read_usage()

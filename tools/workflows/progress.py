@@ -6,12 +6,16 @@ import select
 import shutil
 import sys
 import termios
+import threading
 import time
 from collections.abc import Callable, Iterator
 
 from ...core.units import printable
 
 _ANSWER_S = 20  # how long a question waits for its answer
+# Where a line cannot be redrawn, a new one is printed this often, and ever more rarely up to a limit.
+_FIRST_LINE_S = 10.0
+_MOST_BETWEEN_LINES_S = 60.0
 
 
 def say(*lines: str) -> None:
@@ -55,43 +59,86 @@ class _StatusRow(contextlib.AbstractContextManager[Callable[[str], None]]):
         self("")
 
 
+class Progress:
+    """The text of one step: its title, the time that is left or has passed, and a status."""
+
+    def __init__(self, title: str, *, expected_s: float | None, later_s: float) -> None:
+        self._title = title
+        self._expected_s = expected_s
+        self._later_s = later_s
+        self._status = ""
+
+    def set_status(self, text: str) -> None:
+        self._status = text
+
+    def text(self, spent_s: float) -> str:
+        """Once the step has outlasted its estimate, that of the later steps is no good either."""
+        text = self._title
+        if self._expected_s is not None and spent_s <= self._expected_s:
+            text += _time_left(self._expected_s + self._later_s - spent_s)
+        elif spent_s:
+            text += f", {spent_s:.0f} s so far"
+        return f"{text}; {self._status}" if self._status else text
+
+
+@contextlib.contextmanager
+def _printed_now_and_then(line: Callable[[], str]) -> Iterator[None]:
+    has_ended = threading.Event()
+
+    def keep_printing() -> None:
+        wait_s = _FIRST_LINE_S
+        while not has_ended.wait(wait_s):
+            say(line())
+            wait_s = min(wait_s * 1.5, _MOST_BETWEEN_LINES_S)
+
+    printer = threading.Thread(target=keep_printing, daemon=True)
+    printer.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        printer.join()
+
+
 @contextlib.contextmanager
 def step(
-    title: str, *, left_s: float | None = None, shares_terminal: bool = False
-) -> Iterator[Callable[[str], None] | None]:
-    """Shows that a step of the work is under way, and about how many seconds are left.
+    title: str,
+    *,
+    expected_s: float | None = None,
+    later_s: float = 0,
+    shares_terminal: bool = False,
+) -> Iterator[Callable[[str], None]]:
+    """Shows that a step of the work is under way, and yields a function that sets its status.
 
-    At a terminal the line counts down, and the function that is yielded adds a status to it. Anywhere
-    else it is printed once. So it is if the step `shares_terminal` with a program's own output.
+    `expected_s` is the step's own length, and `later_s` that of the steps after it. At a terminal the
+    line is redrawn. Anywhere else a long step prints further lines. If the step `shares_terminal`
+    with a program's own output, only the status is redrawn, below that output.
     """
-    if shares_terminal or not sys.stderr.isatty():
-        say(title + ("" if left_s is None else _time_left(left_s)))
-        with _StatusRow() if sys.stderr.isatty() else contextlib.nullcontext() as show:
+    progress = Progress(title, expected_s=expected_s, later_s=later_s)
+    started = time.monotonic()
+
+    def line() -> str:
+        return progress.text(spent_s=time.monotonic() - started)
+
+    if not sys.stderr.isatty():
+        say(progress.text(spent_s=0))
+        with _printed_now_and_then(line):
+            yield progress.set_status
+        return
+    if shares_terminal:
+        say(progress.text(spent_s=0))
+        with _StatusRow() as show:
             yield show
         return
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
-    started = time.monotonic()
-    status = ""
-
-    def set_status(text: str) -> None:
-        nonlocal status
-        status = text
-
-    def line() -> Text:
-        spent_s = time.monotonic() - started
-        if left_s is not None and spent_s < left_s:
-            text = title + _time_left(left_s - spent_s)
-        else:
-            text = f"{title}, {spent_s:.0f} s so far"
-        if status:
-            text += f"; {status}"
-        return Text(text, no_wrap=True)
-
     # Redrawing takes CPU time from the program that is being timed, so it is rare.
     with Live(
-        get_renderable=line, console=Console(stderr=True), refresh_per_second=1, transient=True
+        get_renderable=lambda: Text(line(), no_wrap=True),
+        console=Console(stderr=True),
+        refresh_per_second=1,
+        transient=True,
     ):
-        yield set_status
+        yield progress.set_status

@@ -264,6 +264,10 @@ class Recorder:
         running_s = overhead.expected_s(plain_run_s=self._plain_run_s, ocalls=self._ocalls)
         return overhead.setup_s + running_s
 
+    def _has_estimate(self, name: str) -> bool:
+        """Says whether a pass's length can be told from the runs so far."""
+        return self._plan.offered[name].overhead.is_known or bool(self.recording.runs_of(name))
+
     def _timeout_s(self, pass_: Pass) -> float:
         options = self._plan.options
         if options.timeout_s:
@@ -304,14 +308,17 @@ class Recorder:
         plan, pending = self._plan, self._pending_names
         self._runs_begun += 1
         is_first = self._reference is None
-        if is_first:
-            title, left_s = f"[1] {pass_.name}", None
-        else:
+        title, expected_s, later_s = f"[1] {pass_.name}", None, 0.0
+        if not is_first:
             title = f"[{self._runs_begun}/{self._runs_begun + len(pending)}] {pass_.name}"
-            left_s = sum(map(self._expected_s, [pass_.name, *pending]))
+            if all(map(self._has_estimate, [pass_.name, *pending])):
+                expected_s = self._expected_s(pass_.name)
+                later_s = sum(map(self._expected_s, pending))
         later_passes = [plan.offered[name] for name in pending]
         watches_effects = self._runner.guard.needs_watching(plan, pass_, later_passes=later_passes)
-        with step(title, left_s=left_s, shares_terminal=is_first) as show_status:
+        with step(
+            title, expected_s=expected_s, later_s=later_s, shares_terminal=is_first
+        ) as show_status:
             return self._runner.run_pass(
                 plan,
                 pass_,
