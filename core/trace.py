@@ -36,6 +36,7 @@ class TracedFile(Struct, kw_only=True, omit_defaults=True):
 
     kind: Literal["file", "folder", "other", "missing"]
     size_bytes: int = 0
+    is_empty: bool = False  # It is set only for a folder from which a file of the run is gone.
     # The last two fields are set only for a folder that the program listed.
     entries: int = 0
     entry_chunks: int = 0  # The size of all files in the folder, in chunks.

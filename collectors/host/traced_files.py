@@ -1,5 +1,6 @@
 """Completes the trace of a run's system calls with the files that they used, once the run is over."""
 
+import contextlib
 import math
 import os
 import stat
@@ -25,6 +26,7 @@ def add_files(trace: Trace) -> None:
         for path in sorted(paths)
         if path.startswith("/")
     }
+    _mark_emptied_folders(trace)
     # This comes last, since a path that is not UTF-8 can no longer be opened afterwards.
     _escape_paths(trace)
 
@@ -60,6 +62,16 @@ def _describe(path: str, *, was_listed: bool) -> TracedFile:
         return TracedFile(kind="folder", entries=len(entries), entry_chunks=chunks)
     except OSError:
         return TracedFile(kind="missing")
+
+
+def _mark_emptied_folders(trace: Trace) -> None:
+    """Notes the folders that held only temporary files, since a tmpfs can stand in for those."""
+    used_paths = {call.target for call in trace.calls if not call.failed} & trace.files.keys()
+    gone_paths = (path for path in used_paths if trace.files[path].kind == "missing")
+    for folder in {Path(path).parent for path in gone_paths}:
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            if next(entries, None) is None:
+                trace.files[str(folder)] = TracedFile(kind="folder", is_empty=True)
 
 
 def _escape_paths(trace: Trace) -> None:

@@ -60,6 +60,8 @@ static const struct shape {
     [SYS_rmdir] = {.path = 1},
     [SYS_unlink] = {.path = 1},
     [SYS_rename] = {.path = 2},
+    [SYS_link] = {.path = 2},
+    [SYS_linkat] = {.fd = 3, .path = 4},
     [SYS_execve] = {.path = 1},
     [SYS_newfstatat] = {.fd = 1, .path = 2},
     [SYS_faccessat] = {.fd = 1, .path = 2},

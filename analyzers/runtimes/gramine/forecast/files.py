@@ -25,7 +25,7 @@ Treatment = Literal["runtime", "internal", "trusted", "allowed", "encrypted"]
 OPEN_SYSCALLS = ("open", "openat", "creat")
 _CHANGING_SYSCALLS = (
     *("creat", "mkdir", "mkdirat", "unlink", "unlinkat"),
-    *("rename", "renameat", "renameat2"),
+    *("rename", "renameat", "renameat2", "link", "linkat"),
 )
 
 

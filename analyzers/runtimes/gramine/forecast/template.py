@@ -168,8 +168,12 @@ def _allowed_paths(
     made_folders = {
         call.target for call in trace.calls if call.name in ("mkdir", "mkdirat") and not call.failed
     }
+    # The next run has no use for these names, nor for anything below them.
+    changing_paths = {path for folder in temporaries for path in folder.changing_entries}
     allowed = set()
     for path in paths.written_paths:
+        if changing_paths.intersection([path, *map(str, PurePath(path).parents)]):
+            continue
         if paths.treatment(path) != "allowed" or "/__pycache__" in path:
             continue
         if path in made_folders:

@@ -31,11 +31,14 @@ _MOST_TMPFS_BYTES = 32 * MIB
 
 _OPENS = ("open", "openat")
 _MKDIRS = ("mkdir", "mkdirat")
-_RENAMES = ("rename", "renameat", "renameat2")
+# These give a file a new name, which is their target in a trace.
+_RENAMES = ("rename", "renameat", "renameat2", "link", "linkat")
 _REMOVALS = ("unlink", "unlinkat", "rmdir")
 _WRITES = ("write", "pwrite64", "writev", "pwritev")
 # Linux gives a file that was opened with O_TMPFILE such a name.
 _NAMELESS = re.compile(r"#\d+")
+# mkstemp(3) puts six letters or digits into a name, and its likes at least as many.
+_RANDOM_PART = re.compile(r"\w{6,}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +48,8 @@ class TemporaryFolder:
     path: str
     # The temporary files and folders directly in it.
     entries: list[str]
-    # Whether any of those will have another name in the next run.
-    has_changing_names: bool
+    # Those of them that will have another name in the next run.
+    changing_entries: list[str]
     # Whether a name contains a process's id. Such a path is usually fixed in a script.
     has_pid_in_name: bool
     # Whether one was renamed to become a result, which works only within one mount.
@@ -55,12 +58,16 @@ class TemporaryFolder:
     written_bytes: int
     # The other paths directly in the folder that the run needs, which a mount would hide.
     other_entries: list[str]
-    # Whether the run listed the folder, began in it, or left a result directly in it.
+    # Whether the run listed the folder, began in it, or may have left or delivered a result there.
     is_needed_as_it_is: bool
 
     @property
     def is_systems(self) -> bool:
         return self.path in SYSTEM_FOLDERS
+
+    @property
+    def has_changing_names(self) -> bool:
+        return bool(self.changing_entries)
 
     @property
     def gets_mount(self) -> bool:
@@ -92,12 +99,20 @@ def _creates(call: TracedCall) -> bool:
 
 def _has_random_name(call: TracedCall) -> bool:
     """Recognises mkstemp(3) and mkdtemp(3), and their likes, by how they create."""
+    name = PurePath(call.target).name
+    if _NAMELESS.fullmatch(name):
+        return True
+    random_parts = _RANDOM_PART.findall(name)
+    # A lock file is created exclusively too, but works only because its name is fixed.
+    if not random_parts or name.endswith((".lock", ".pid")):
+        return False
     if call.name in _MKDIRS:
         return call.detail == stat.S_IRWXU
-    if call.name in _OPENS:
-        # A lock file is created exclusively too, but works only because its name is fixed.
-        return bool(call.detail & os.O_EXCL) and not call.target.endswith((".lock", ".pid"))
-    return _NAMELESS.fullmatch(PurePath(call.target).name) is not None
+    if call.name not in _OPENS or not call.detail & os.O_EXCL:
+        return False
+    # Java and Node open such a file for writing alone, and put a number into its name.
+    has_number = any(character.isdigit() for part in random_parts for character in part)
+    return call.detail & os.O_ACCMODE == os.O_RDWR or has_number
 
 
 def _entry_of(path: str, *, folder: str) -> str | None:
@@ -146,12 +161,21 @@ def _describe(
     has_results = bool(others & (created | removed))
     was_listed = any(call.name == "getdents64" and call.target == folder for call in calls)
 
+    # A result that went to a tmpfs would be lost, and a trace does not show every way to make one.
+    # So a folder of the user's gets a mount only if it was there before, and was left empty.
+    is_scratch = folder in SYSTEM_FOLDERS or (
+        folder not in created and folder in trace.files and trace.files[folder].is_empty
+    )
+
     pids = {str(process.pid) for process in trace.processes}
-    has_pid_in_name = any(pids & set(re.findall(r"\d+", PurePath(path).name)) for path in entries)
+    named_by_pid = {path for path in entries if pids & set(re.findall(r"\d+", PurePath(path).name))}
+    named_at_random = {call.target for call in direct_calls if _has_random_name(call)}
     # A trace has only the new name of a rename, so the old one is a path that nothing removed.
     was_renamed = any(
         path not in removed and not _NAMELESS.fullmatch(PurePath(path).name) for path in entries
     )
+    # If the run renamed nothing, another program took the file, as from a spool folder.
+    was_taken = was_renamed and not any(call.name in _RENAMES for call in calls)
     renames_to_result = any(
         call.name in _RENAMES and call.target in trace.files and call.target not in entries
         for call in calls
@@ -161,15 +185,17 @@ def _describe(
     return TemporaryFolder(
         path=folder,
         entries=sorted(entries),
-        has_changing_names=has_pid_in_name or any(map(_has_random_name, direct_calls)),
-        has_pid_in_name=has_pid_in_name,
+        changing_entries=sorted(named_by_pid | named_at_random),
+        has_pid_in_name=bool(named_by_pid),
         has_drafts=has_drafts,
         is_shared_by_processes=any(
             len({call.stack.pid for call in calls_by_entry[entry]}) > 1 for entry in entries
         ),
         written_bytes=sum(call.stack.request_bytes for call in own_calls if call.name in _WRITES),
         other_entries=sorted(others),
-        is_needed_as_it_is=has_results or was_listed or folder in (trace.folder, "/"),
+        is_needed_as_it_is=(
+            has_results or was_taken or was_listed or folder == trace.folder or not is_scratch
+        ),
     )
 
 
