@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from msgspec import UNSET
+
 from ..core.costs import Costs
 from ..core.errors import UsageError
 from ..core.recording import Recording
 from ..core.statistics import Estimate
 from ..core.timeline import TimeRange
-from . import caveats, failed_runs, process_table, slowdown, tables, unexplained
+from . import caveats, failed_runs, process_table, server_start, slowdown, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
 from .observations import evidence, outcome
@@ -185,6 +187,10 @@ def explain(
     not_negligible = {cause.id for cause in shown.causes} | {cause.id for cause in unjudged}
     interval = shown.overhead if shown.overhead_has_interval else None
 
+    start = None
+    if model.span.in_load and is_at_work and not (time_range or brief):
+        start = server_start.explain(model, costs=model.costs)
+
     result = Explanation(
         schema=1,
         kind=_kind_of(model),
@@ -232,6 +238,7 @@ def explain(
         concurrency=concurrency,
         verdict=final_verdict,
         cpu_counters=None if time_range else tables.cpu_counters(model),
+        start=start or UNSET,
     )
     if symptom := outcome.of_recording(model.recording.facts):
         notes = caveats.about_a_failed_run(model)

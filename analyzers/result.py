@@ -321,6 +321,18 @@ class Served(Struct, frozen=True, kw_only=True):
     latency_s: float | None
 
 
+class ServerStart(Struct, frozen=True, kw_only=True):
+    """Why a server is slow to become ready. Its figures are no part of those of the load."""
+
+    ready_s: float
+    native_s: float | None
+    # The length of the start in the run that was sampled, of which the causes are parts. It is null
+    # if no run has a timeline.
+    sampled_s: float | None = None
+    causes: list[Cause] = []
+    advice: list[Advice] = []
+
+
 class ProcessRow(Struct, frozen=True, kw_only=True):
     """One enclave of the instrumented runs. They are numbered in the order of their start."""
 
@@ -475,6 +487,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     cpu_counters: CpuCounters | None = None
     # It is absent unless sgxprof recorded a run that did not do its job.
     failed: Failed | UnsetType = UNSET
+    # It is absent unless a server was slow to become ready.
+    start: ServerStart | UnsetType = UNSET
 
 
 class Lint(Struct, kw_only=True):

@@ -10,7 +10,14 @@ from ...analyzers.result import Call, Explanation, File, Hotspot, ProcessRow
 from ...core.facts import CpuSetup
 from ...core.stacks import short_name
 from ...core.units import counted, format_size, format_time
-from . import budget_wording, counter_wording, forecast_wording, headline_wording, time_wording
+from . import (
+    budget_wording,
+    counter_wording,
+    forecast_wording,
+    headline_wording,
+    start_wording,
+    time_wording,
+)
 
 # These limits only keep the reports short. They change no figure.
 _MIN_FILE_SHARE = 0.05
@@ -32,6 +39,7 @@ def details(result: Explanation, *, max_items: int) -> dict[str, list[str]]:
         "Threads": [time_wording.concurrency(result)],
         "Waits": ["; ".join(time_wording.waits(result))],
         "Server": _server_figures(result),
+        "Start": start_wording.lines(result.start) if result.start else [],
         "Per request": [", ".join(_per_request(result))],
         "Times": [", ".join(_run_times(result))],
         "Counts": [", ".join(_counts(result))],
