@@ -11,6 +11,7 @@
 # make timeline   phases, stalls, and the cost of long runs (needs Gramine)
 # make sdk        what recording a program of Intel's SDK costs (needs the SDK)
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
+# make templates  whether the forecast's template runs Debian's programs unedited (needs Gramine)
 # make loop       tune, diff and the report against planted delays (needs Gramine)
 # make pastes     import of long logs, and lint against Gramine's own verdict (needs Gramine)
 # make failures   the reasons and mends for broken set-ups (needs Gramine)
@@ -23,7 +24,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline sdk forecasts loop pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline sdk forecasts templates loop pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -98,6 +99,10 @@ forecasts: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples redis-server lighttpd apache2-utils memcached nginx-light libsqlite3-dev dpkg-dev
 	.ci/kvtest
 	$(BIN)/python -m tests.benchmarks.forecast
+
+templates: .venv/installed-dev
+	@.ci/packages sqlite3 perl nginx-light redis-server git xz-utils
+	$(BIN)/python -m tests.benchmarks.templates
 
 loop: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples redis-server

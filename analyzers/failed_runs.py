@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..core.facts import Diagnosis, Facts
@@ -70,6 +71,7 @@ def without_figures(
         negligible=[],
         unjudged=[],
         load={},
+        start=UNSET,
         forecast=None,
         platforms=[],
         disturbance=None,

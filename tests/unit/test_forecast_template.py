@@ -1,5 +1,6 @@
 """Where the forecast's template puts a program's files, and what the forecast says will not work."""
 
+import itertools
 import os
 
 import pytest
@@ -17,10 +18,12 @@ from ..scenes import native
 
 CREATE = os.O_RDWR | os.O_CREAT
 FILE = TracedFile(kind="file", size_bytes=1)
+STEPS = itertools.count()  # A profile would merge calls that have the same stack.
 
 
-def call(name, target="", *, pid=1, size=0, path=None, **details):
-    return name, stack(path or f"main;c:{name}", 1, pid=pid, request_bytes=size), target, details
+def call(name, target="", *, pid=1, size=0, **details):
+    path = f"main;step_{next(STEPS)};c:{name}"
+    return name, stack(path, 1, pid=pid, request_bytes=size), target, details
 
 
 def mkstemp(path, size=100):

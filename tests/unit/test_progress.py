@@ -6,7 +6,7 @@ from sgxprof.tools.workflows import progress
 
 
 def test_an_estimate_is_dropped_once_its_own_step_has_overrun_it():
-    step = progress.Progress("[2/9] trace", expected_s=5, later_s=40)
+    step = progress.StepLine("[2/9] trace", expected_s=5, later_s=40)
     assert step.text(spent_s=2) == "[2/9] trace, about 43 s left"
     step.set_status("900 calls traced")
     assert step.text(spent_s=6) == "[2/9] trace, 6 s so far; 900 calls traced"

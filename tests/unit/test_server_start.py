@@ -4,6 +4,7 @@ import pytest
 
 from sgxprof.analyzers import explanation
 from sgxprof.core import Recording
+from sgxprof.core.facts import Requests
 from sgxprof.core.timeline import TimeRange
 
 from ..rig import ROOT
@@ -32,3 +33,12 @@ def test_a_start_that_is_about_as_fast_as_the_native_one_is_left_out():
 
 def test_a_start_without_a_timeline_says_how_to_get_its_causes(cli):
     assert "record with the passes probe" in cli("explain", ROOT / "tests/formats/1/server").out
+
+
+def test_a_server_whose_requests_failed_gets_no_advice_on_its_start():
+    recording = Recording.load(SERVER)
+    for run in recording.facts.runs:
+        run.load.outcome = Requests(sent=run.load.requests, failed=run.load.requests)
+    result = explanation.build(recording)
+    assert result.failed
+    assert not result.start

@@ -59,7 +59,7 @@ class _StatusRow(contextlib.AbstractContextManager[Callable[[str], None]]):
         self("")
 
 
-class Progress:
+class StepLine:
     """The text of one step: its title, the time that is left or has passed, and a status."""
 
     def __init__(self, title: str, *, expected_s: float | None, later_s: float) -> None:
@@ -114,7 +114,7 @@ def step(
     line is redrawn. Anywhere else a long step prints further lines. If the step `shares_terminal`
     with a program's own output, only the status is redrawn, below that output.
     """
-    progress = Progress(title, expected_s=expected_s, later_s=later_s)
+    progress = StepLine(title, expected_s=expected_s, later_s=later_s)
     started = time.monotonic()
 
     def line() -> str:
