@@ -105,6 +105,8 @@ def _about_the_runs(priced: PricedRecording) -> Iterator[str]:
     observations = priced.observations
     if text := outcome.tolerated_failures(model.recording.facts):
         yield text
+    if text := outcome.tolerated_status(model.recording.facts):
+        yield text
     if model.facts.is_unfinished and not model.facts.skipped:
         yield "The recording was cut short, and may lack runs. Record again for the full report."
     if calibration := model.costs.calibration:

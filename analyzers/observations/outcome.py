@@ -125,6 +125,20 @@ def tolerated_failures(facts: Facts) -> str | None:
     return f"{counts} The figures include them."
 
 
+def tolerated_status(facts: Facts) -> str | None:
+    """Returns a sentence on a status that only the native run excuses, since both may have failed."""
+    expected = Expectation.of(facts)
+    status = expected.native_status
+    if not status or status == expected.stated_status or not expected.allows(status):
+        return None
+    if not any(run.status == status for run in own_runs(facts)):
+        return None
+    return (
+        f"The program exited with status {status}, as it does natively. If that means an error, "
+        "the figures do not describe its work."
+    )
+
+
 def _status_words(status: int | None) -> str:
     return f"status {status} ({_SIGNALS[status]})" if status in _SIGNALS else f"status {status}"
 

@@ -29,15 +29,45 @@ def _total(pattern: str, text: str) -> int | None:
     return sum(map(int, found)) if found else None
 
 
+def _sum_of(readings: list[Requests]) -> Requests:
+    return Requests(
+        sent=sum(reading.sent for reading in readings),
+        failed=sum(reading.failed for reading in readings),
+        gave_up=any(reading.gave_up for reading in readings),
+    )
+
+
 def _ab(text: str) -> Requests | None:
-    sent = _total(r"^Complete requests: +#", text)
+    reports = re.split(r"^(?=Document Length:)", text, flags=re.MULTILINE)
+    readings = [reading for report in reports if (reading := _one_run_of_ab(report))]
+    return _sum_of(readings) if readings else None
+
+
+def _one_run_of_ab(report: str) -> Requests | None:
+    sent = _total(r"^Complete requests: +#", report)
     if sent is None:
         return None
     # ab counts each page whose length differs from the first one's as failed. Dynamic pages do.
-    other_length = _total(r"^\(Connect: .{1,60}Length: #", text) or 0
-    broken = (_total(r"^Failed requests: +#", text) or 0) - other_length
-    refused = _total(r"^Non-2xx responses: +#", text) or 0
-    return Requests(sent=sent, failed=min(max(broken, 0) + refused, sent))
+    other_length = _total(r"^\(Connect: .{1,60}Length: #", report) or 0
+    broken = (_total(r"^Failed requests: +#", report) or 0) - other_length
+    refused = _total(r"^Non-2xx responses: +#", report) or 0
+    # An error page may be empty too, so these two counts can be of the same requests.
+    unserved = max(refused, _unanswered_by_ab(report, sent=sent, other_length=other_length))
+    return Requests(sent=sent, failed=min(max(broken, 0) + unserved, sent))
+
+
+def _unanswered_by_ab(report: str, *, sent: int, other_length: int) -> int:
+    """ab takes a connection that is closed without an answer for an empty page. Its bytes tell."""
+    if _total(r"^Total transferred: +#", report) == 0:
+        return sent
+    first_page_bytes = _total(r"^Document Length: +#", report)
+    all_pages_bytes = _total(r"^HTML transferred: +#", report)
+    if not other_length or first_page_bytes is None or all_pages_bytes is None:
+        return 0
+    like_the_first = sent - other_length
+    if first_page_bytes == 0:
+        return like_the_first
+    return other_length if all_pages_bytes <= like_the_first * first_page_bytes else 0
 
 
 def _wrk(text: str) -> Requests | None:
@@ -112,14 +142,9 @@ _TOOLS: tuple[Callable[[str], Requests | None], ...] = (
 
 def parse(text: str) -> Requests | None:
     """Returns how many requests were sent and how many failed, or None if the text does not say."""
-    lines = _COLOUR.sub("", text).replace("\t", " ").splitlines()
-    text = "".join(f"{line.strip()}\n" for line in lines)
+    lines = _COLOUR.sub("", text).splitlines()
+    text = "".join(" ".join(line.split()) + "\n" for line in lines)
     readings = [reading for tool in _TOOLS if (reading := tool(text))]
-    gave_up = bool(_GAVE_UP.search(text)) or any(reading.gave_up for reading in readings)
-    if not readings and not gave_up:
-        return None
-    return Requests(
-        sent=sum(reading.sent for reading in readings),
-        failed=sum(reading.failed for reading in readings),
-        gave_up=gave_up,
-    )
+    if _GAVE_UP.search(text):
+        readings.append(Requests(sent=0, failed=0, gave_up=True))
+    return _sum_of(readings) if readings else None

@@ -21,6 +21,9 @@ from ..builders import SAMPLES, saved, small_writes
     [
         ("ab", 20, 10),
         ("ab-lengths", 20, 0),
+        ("ab-dropped", 20, 5),
+        ("ab-first-dropped", 20, 5),
+        ("ab-all-dropped", 20, 20),
         ("wrk", 4000, 2000),
         ("hey", 20, 10),
         ("hey-refused", 4, 4),
@@ -121,6 +124,15 @@ def test_a_healthy_run_keeps_its_budget(cli, details):
     assert "failed" not in result
     assert result["failure"] is None
     assert cli("diff", folder, folder, "--fail-over", "ocalls=5").status == 0
+
+
+def test_a_status_that_only_the_native_run_excuses_is_noted(cli):
+    def warnings(name, **details):
+        folder = recording(name, status=1, native_status=1, **details)
+        return " ".join(cli("explain", folder, "--format", "json").json["warnings"])
+
+    assert "status 1, as it does natively" in warnings("unstated")
+    assert "status 1" not in warnings("stated", expected_status=1)
 
 
 def test_loads_with_other_shares_of_failures_are_other_work(cli):

@@ -96,10 +96,12 @@ class _Copies:
         timeout_s = min(timeout_s, options.deadline - time.monotonic())
         if timeout_s <= 0:
             raise RunError(reason="the time was up", remedy="Raise --budget.")
-        if danger := command.danger(self._plan, self._pass):
-            raise RunError(reason=danger[0], remedy=danger[1])
         keys = mends.changes(command.manifest, mended) | _LOGGING
         plan = Parameters(manifest_keys=keys).applied_to(self._plan)
+        # A mend can add a mount, so it is the mended manifest that must be safe to run.
+        if danger := plan.target.danger(plan, self._pass):
+            reason, remedy = danger
+            raise RunError(reason=reason, remedy=remedy)
         title = "Trying a mend in a copy" if mended else "Running a copy with Gramine's log on"
         with step(title):
             result = self._runner.run_pass(
