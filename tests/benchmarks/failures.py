@@ -10,11 +10,17 @@ from ..failure_cases import BROKEN, HEALTHY, SetUp
 from .targets import main, report
 
 ONE_RUN = ("--passes", "probe", "--repeat", "1")
+GATE = ("--fail-over", "ocalls=1000")  # so wide that only a failure can break it
 
 
 def _chosen(cases):
     names = set(sys.argv[1:]) - {"broken", "healthy"}
     return [(name, case) for name, case in cases.items() if name in names or not names]
+
+
+def _report(what, figure, checks):
+    missed = [check for check, passed in checks.items() if not passed]
+    report(what, figure, ", ".join(missed or checks), not missed)
 
 
 def broken(machine, folder):
@@ -30,11 +36,9 @@ def broken(machine, folder):
             mended, _ = set_up.record("after", *ONE_RUN)
             checks["mend"] = mended.returncode == 0
         baseline = "after" if case.has_mend else "before"
-        gate = set_up.sgxprof("diff", baseline, "before", "--fail-over", "time=1000")
+        gate = set_up.sgxprof("diff", baseline, "before", *GATE)
         checks["gate"] = gate.returncode == 1 and case.reason in gate.stdout.partition("\n")[0]
-        missed = [check for check, passed in checks.items() if not passed]
-        figure = f"{first_line} ({took_s:.0f} s)"
-        report(f"broken: {name}", figure, ", ".join(missed or checks), not missed)
+        _report(f"broken: {name}", f"{first_line} ({took_s:.0f} s)", checks)
 
 
 def healthy(machine, folder):
@@ -42,9 +46,13 @@ def healthy(machine, folder):
         set_up = SetUp(machine, case, folder / "healthy" / name)
         passes = "probe,native" if case.native else "probe"
         done, text = set_up.record("run", "--passes", passes, "--repeat", "1")
-        has_budget = bool(set_up.result("run")["causes"])
-        is_silent = "Failed" not in text + done.stderr and "failed run" not in text + done.stderr
-        report(f"healthy: {name}", text.partition("\n")[0], "a budget", has_budget and is_silent)
+        said = text + done.stderr
+        checks = {
+            "budget": bool(set_up.result("run")["causes"]),
+            "no reason": "Failed" not in said and "failed run" not in said,
+            "gate": set_up.sgxprof("diff", "run", "run", *GATE).returncode == 0,
+        }
+        _report(f"healthy: {name}", text.partition("\n")[0], checks)
 
 
 if __name__ == "__main__":
