@@ -91,6 +91,16 @@ def test_only_the_refusals_that_matter_are_named():
     assert (found.cause, found.add, found.is_confirmed) == ("a, and b", {"list": ["a", "b"]}, True)
 
 
+def test_missing_calls_are_named_together():
+    names = ["setresgid", "setresuid"]
+    lines = [f"[P1:T1:app] warning: Unsupported system call {name}" for name in names]
+    unmended = MendTrial(worked=False, ending=2, suspects=suspects(*lines))
+    found = diagnose(
+        unmended, lambda mended: MendTrial(worked=len(mended) == 2, ending=0, suspects=[])
+    )
+    assert found.cause == "Gramine lacks the system calls setresuid and setresgid"
+
+
 def test_a_refusal_is_not_blamed_for_the_programs_own_failure():
     refused = [suspect("config"), suspect("passwd", is_usually_harmless=True, can_be_tried=False)]
     assert search(needed=["a bug"], refused=refused).cause == ""

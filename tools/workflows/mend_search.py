@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...collectors.runtimes.gramine.mends import Suspect
+from ...collectors.runtimes.gramine.mends import LACKS_CALL, Suspect
 from ...core.facts import Diagnosis
 
 # A program that fails for a refusal ends within this many calls of it, which is room for Python's
@@ -93,6 +93,16 @@ def _fewest(mended: list[Suspect], try_mends: TryMends) -> list[Suspect]:
     return mended
 
 
+def _joined_causes(suspects: list[Suspect]) -> str:
+    calls = [suspect.subject for suspect in suspects if suspect.cause.startswith(LACKS_CALL)]
+    if len(calls) == len(suspects) > 1:
+        return f"{LACKS_CALL}s {', '.join(calls[:-1])} and {calls[-1]}"
+    causes = [suspect.cause for suspect in suspects[:_MOST_NAMED]]
+    if len(suspects) > _MOST_NAMED:
+        causes.append(f"of {len(suspects) - _MOST_NAMED} more refusals")
+    return ", and ".join(causes)
+
+
 def _described(suspects: list[Suspect], *, is_confirmed: bool) -> Diagnosis:
     settings: dict[str, Any] = {}
     entries: dict[str, list[Any]] = {}
@@ -100,15 +110,12 @@ def _described(suspects: list[Suspect], *, is_confirmed: bool) -> Diagnosis:
         settings |= suspect.set
         for key, added in suspect.add.items():
             entries.setdefault(key, []).extend(added)
-    causes = [suspect.cause for suspect in suspects[:_MOST_NAMED]]
-    if len(suspects) > _MOST_NAMED:
-        causes.append(f"of {len(suspects) - _MOST_NAMED} more refusals")
     sentences = [_EDIT] if settings or entries else []
     sentences += dict.fromkeys(suspect.remark for suspect in suspects if suspect.remark)
     if is_confirmed:
         sentences.append("With that change, a copy of the program worked.")
     return Diagnosis(
-        cause=", and ".join(causes),
+        cause=_joined_causes(suspects),
         remedy=" ".join(sentences),
         set=settings,
         add=entries,

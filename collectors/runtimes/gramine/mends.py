@@ -25,6 +25,7 @@ from ...host import syscall_names
 from .refused_calls import RefusedCall, is_library
 
 TRUSTED, ALLOWED, MOUNTS = "sgx.trusted_files", "sgx.allowed_files", "fs.mounts"
+LACKS_CALL = "Gramine lacks the system call"
 _MOCKS = "sys.debug__mock_syscalls"
 _DEFAULT_DESCRIPTORS = 900  # Gramine's sys.fds.limit
 
@@ -249,7 +250,7 @@ def _changed_file(host_path: str) -> Suspect | None:
 def _system_call(name: str) -> Suspect | None:
     if name in _CALLS_WITH_A_FALLBACK:
         return None
-    cause = f"Gramine lacks the system call {name}"
+    cause = f"{LACKS_CALL} {name}"
     if name == "flock":
         return Suspect(
             subject=name,
