@@ -79,7 +79,7 @@ def test_a_forecast_names_each_command_and_none_of_its_arguments(cli):
     done = record("--passes", "trace", "--", "sh", "-c", "echo hunter2 | tr -d hunter2 | sort")
     assert done.returncode == 0, done.stderr
     result = cli("explain", "--format", "json").json
-    assert {"tr", "sort"} <= {row["command"] for row in result["processes"]}
+    assert [row["command"] for row in result["processes"]][-2:] == ["tr", "sort"]
     assert "hunter2" not in str(result)
     assert result["forecast"]["peak_bytes"] < 64 << 20  # Gramine's buffer for a fork is 96 MiB.
 

@@ -36,7 +36,15 @@ EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
 def tuned(monkeypatch):
     """Searches from a 4G enclave. `behave` gives a run's changes from the usual, by manifest."""
 
-    def run(behave=lambda manifest: {}, peak_mib=6, most_runs=math.inf, keys=None, advice=None):
+    def run(
+        behave=lambda manifest: {},
+        peak_mib=6,
+        most_runs=math.inf,
+        keys=None,
+        advice=None,
+        serving=None,
+        enclaves=1,
+    ):
         """`advice` stands for that of the first recording, and may be insecure."""
         runs = run.runs = []
         start = {SIZE: "4G"} | (keys or {})
@@ -62,14 +70,15 @@ def tuned(monkeypatch):
         def record(self, folder):
             gib = self.best_manifest.enclave_bytes / 2**30
             keys = dict(self.best_manifest.items())
+            load_s = [gib / enclaves] * enclaves
             return explain(
-                recording(1 + gib, load_s=[gib], peak_mib=peak_mib, keys=keys, aex=[compute(1)])
+                recording(1 + gib, load_s=load_s, peak_mib=peak_mib, keys=keys, aex=[compute(1)])
             )
 
         monkeypatch.setattr(search, "Variant", Scripted)
         monkeypatch.setattr(search.Search, "_record", record)
         plan, result = (
-            SimpleNamespace(options=SimpleNamespace(serving=None)),
+            SimpleNamespace(options=SimpleNamespace(serving=serving)),
             Tuning(schema=1, command=[]),
         )
         context = TuningContext(plan=plan, runner=None, deadline=math.inf, timeout_s=60)
@@ -114,6 +123,12 @@ def test_without_a_peak_the_smallest_size_gets_headroom(tuned):
 def test_a_smaller_size_is_tried_whatever_the_peak_says(tuned):
     result = tuned(below(64, digests={STDOUT: "a child failed"}), peak_mib=3000)
     assert result.set == {SIZE: "128M"}
+
+
+@pytest.mark.parametrize(("enclaves", "is_shrunk"), [(1, False), (4, True)])
+def test_a_server_gets_a_smaller_size_only_for_its_forks(tuned, enclaves, is_shrunk):
+    result = tuned(peak_mib=3000, serving=True, enclaves=enclaves)
+    assert (SIZE in result.set) == is_shrunk
 
 
 def test_what_a_kept_change_makes_invalid_is_not_tried(tuned):

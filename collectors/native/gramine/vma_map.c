@@ -29,7 +29,8 @@ struct vma_map {
     struct sgxprof_module *pal, *libos;
     uint64_t pal_base, libos_base;
     uint64_t tree, vdso, process; /* the addresses of those variables */
-    uint64_t exec_member, exec; /* where the process keeps its executable's handle, and that */
+    uint64_t exec_member;         /* where the process keeps its executable's handle */
+    uint64_t exec, exec_generation; /* that handle, and when its name was read */
     struct sgxprof_gramine_layout layout; /* the reader's, with what has been found since */
     struct mapped_file {
         struct vma vma;
@@ -314,7 +315,8 @@ static bool read_command_at(struct sgxprof_enclave *enclave, uint64_t member)
     uint64_t handle;
     if (!sgxprof_enclave_word(enclave, member, &handle) || !handle)
         return false;
-    if (handle == map->exec)
+    /* After two execs, the new handle may lie where the first one did. */
+    if (handle == map->exec && map->exec_generation == enclave->generation)
         return true;
     const char *path = read_path(enclave, handle, uri);
     if (!path)
@@ -322,6 +324,7 @@ static bool read_command_at(struct sgxprof_enclave *enclave, uint64_t member)
     const char *slash = strrchr(path, '/');
     snprintf(enclave->command, sizeof(enclave->command), "%.*s", NAME_MAX, slash ? slash + 1 : path);
     map->exec = handle;
+    map->exec_generation = enclave->generation;
     return true;
 }
 

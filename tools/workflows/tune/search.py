@@ -132,12 +132,11 @@ class Search:
             self._set_queue([replace(candidate, predicted_s=None) for candidate in fresh])
             return
         # The peak may be unknown or too high, and some programs take what memory they find. So a
-        # smaller size is tried even if none is advised. A server's time has no start in it.
+        # smaller size is tried even if none is advised.
         is_size_advised = any(SIZE in candidate.changes for candidate in fresh)
-        if not (is_size_advised or manifest.edmm or self._context.plan.options.serving):
-            fresh.append(
-                Candidate(id="enclave_size", changes={})
-            )  # The size is searched for later.
+        if not is_size_advised and self._does_size_cost_time():
+            # The size is searched for later.
+            fresh.append(Candidate(id="enclave_size", changes={}))
         fresh += tuning.general_suggestions(manifest)
         superseded = {"enclave_size", *(candidate.id for candidate in fresh)}
         older = [
@@ -146,6 +145,13 @@ class Search:
             if candidate.id not in superseded
         ]
         self._set_queue([*fresh, *older])
+
+    def _does_size_cost_time(self) -> bool:
+        """A server's time has no start in it, so there only the forks under its load count."""
+        if self.best_manifest.edmm:
+            return False
+        has_forks = any(cause.id == "fork" for cause in self._explanation.causes)
+        return has_forks or not self._context.plan.options.serving
 
     def _set_queue(self, candidates: list[Candidate]) -> None:
         """Changes with smaller drawbacks go first, so a larger is taken only for a further gain."""

@@ -30,6 +30,7 @@ from ....causes import (
     teardown,
 )
 from ....observations.observed import Observations, Tally
+from ....observations.processes import in_start_order
 from ....observations.runs import mean_of, overlap, values
 from ....observations.uses import Use
 from ....result import Forecast, Unjudged
@@ -224,10 +225,16 @@ class TraceForecastModel(ForecastModel):
 
     @cached_property
     def traced_processes(self) -> list[TracedProcess]:
-        """The processes that the forecast covers. Of a server, those that lived under its load."""
-        if self.span.in_load:
-            return [process for process in self.trace.processes if process.in_load]
-        return self.trace.processes
+        """The processes that the forecast covers, in the order of their start.
+
+        Of a server, these are the ones that lived under its load.
+        """
+        by_pid = {
+            process.pid: process
+            for process in self.trace.processes
+            if process.in_load or not self.span.in_load
+        }
+        return [by_pid[pid] for pid in in_start_order(by_pid)]
 
     @cached_property
     def commands(self) -> list[str]:

@@ -71,7 +71,7 @@ def _use_builtins(
         text=f"In the script, replace {changes}. A builtin starts no enclave.",
         saving_s=each_s * counts.total(),
         evidence=context.evidence(fork.ID),
-        price="nothing is gained within a pipeline or $(...), for which the shell forks anyway.",
+        price="a builtin gains nothing within a pipeline or $(...), where the shell forks anyway.",
     )
 
 
