@@ -97,6 +97,13 @@ def test_a_script_gets_advice_that_its_author_can_follow():
     assert advice["fewer_commands"].text.endswith("It starts sort, cat, a subshell.")
 
 
+def test_without_stacks_the_manifest_shows_that_it_is_a_script():
+    made = recording(4, native_s=0.5, load_s=(0.5,) * 4, keys={"libos.entrypoint": "/bin/sh"})
+    assert {"fewer_commands", "avoid_fork"} & {piece.id for piece in explain(made).advice} == {
+        "fewer_commands"
+    }
+
+
 def test_a_program_is_told_to_use_threads():
     assert "avoid_fork" in {piece.id for piece in explain(script("app", "app")).advice}
 

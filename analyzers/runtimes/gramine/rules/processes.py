@@ -7,6 +7,7 @@ gives up by following it.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from .....core.units import format_time
 from ....causes import fork
@@ -36,9 +37,10 @@ def forks(context: GramineAdviceContext) -> Iterator[Advice]:
     children = context.observations.program.children
     commands = context.observations.enclave.commands
     culprit = context.main_culprit(fork.ID)
-    is_script = bool(
-        (commands and commands[0] in _SHELLS) or (culprit and culprit.module in _SHELLS)
-    )
+    # Without stacks, only the manifest names the program.
+    entrypoint = PurePosixPath(context.manifest.get("libos.entrypoint", "")).name
+    program = commands[0] if commands else entrypoint
+    is_script = program in _SHELLS or bool(culprit and culprit.module in _SHELLS)
     # A program without symbols, such as make or xargs, is a packaged one.
     is_packaged = bool(culprit and culprit.function.startswith(f"{culprit.module}+0x"))
     if children and (is_script or is_packaged):
