@@ -18,6 +18,10 @@ WAITS = {
         f"c:pthread_cond_timedwait;{SYSCALL};os:libos_syscall_futex;pal:ocall_futex",
         202,
     ),
+    "answer": (
+        f"c:_Exit;{SYSCALL};os:ipc_send_msg_and_get_response;pal:PalEventWait;pal:ocall_futex",
+        231,
+    ),
     "join": (f"c:pthread_join;{SYSCALL};os:libos_syscall_futex;pal:ocall_futex", 202),
 }
 

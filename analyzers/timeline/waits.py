@@ -50,7 +50,8 @@ _SERIAL_SHARE = 0.25
 def kind_of(row: Samples) -> WaitKind | None:
     """Return what the OCALL with this stack waits for.
 
-    None stands for a wait for another thread's work: on a condition, a barrier or a thread's end.
+    None stands for a wait for another thread's work: on a condition, a barrier, a thread's end or
+    another process's answer.
     """
     if not row.blamed or row.is_starting or row.has(Tag.THREADS | Tag.FORKING):
         return None
@@ -58,7 +59,7 @@ def kind_of(row: Samples) -> WaitKind | None:
         return "io"
     if row.stack.syscall in _SLEEP_SYSCALLS:
         return "sleep"
-    # Gramine's own locks wait on an event, and not as a thread that a signal can wake.
+    # Gramine's own locks wait on an event, and not for a signal or for another process.
     if row.has(Tag.EVENT) and not row.has(Tag.THREAD_WAITING):
         return "lock"
     if gil.is_passing(row):

@@ -1,5 +1,4 @@
-# Debian's programs in a shell script, each of which gets an enclave of its own:
-#   sgxprof record --native 'sh job.sh' -- gramine-sgx pipeline job.sh
+# Debian's programs in a shell script, each of which gets an enclave of its own.
 # With `fixed` as a further argument, the shell prints the title itself.
 if [ "$1" = fixed ]; then
     read -r title < title.txt

@@ -76,6 +76,13 @@ def test_a_wait_for_a_core_within_an_ocall_is_listed_once():
     assert waits == pytest.approx({"cpu": 0.75, "sleep": 0.25}, abs=0.01)
 
 
+def test_a_wait_for_another_process_is_no_lock():
+    story = Story()
+    story.compute(0.5, "main;a")
+    story.wait(1, "main;exit", "answer")
+    assert explain(story.recording()).waits == []
+
+
 def test_waits_of_a_slower_run_say_so(phased):
     assert "slower run" not in time_wording.waits(phased)[-1]
     faster = replace(phased, wall_s=replace(phased.wall_s, sgx=0.15))

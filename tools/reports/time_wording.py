@@ -97,7 +97,7 @@ def _basis_of_waits(result: Explanation) -> str:
     wall_s = result.wall_s.sgx or 0
     reasons = []
     if first.threads > 1 and sum(wait.seconds for wait in result.waits) > wall_s:
-        reasons.append(f"summed over {first.threads} threads")
+        reasons.append("summed over the threads")
     if first.measured_over_s and first.measured_over_s > (1 + _MUCH_LONGER) * wall_s:
         reasons.append(f"in a slower run, of {format_time(first.measured_over_s)}")
     return ", ".join(reasons)
