@@ -78,7 +78,7 @@ def tuned(monkeypatch):
         monkeypatch.setattr(search, "Variant", Scripted)
         monkeypatch.setattr(search.Search, "_record", record)
         plan, result = (
-            SimpleNamespace(options=SimpleNamespace(serving=serving)),
+            SimpleNamespace(options=SimpleNamespace(serving=serving), passes=[]),
             Tuning(schema=1, command=[]),
         )
         context = TuningContext(plan=plan, runner=None, deadline=math.inf, timeout_s=60)
