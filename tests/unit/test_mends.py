@@ -101,6 +101,14 @@ def test_missing_calls_are_named_together():
     assert found.cause == "Gramine lacks the system calls setresuid and setresgid"
 
 
+def test_mends_that_there_was_no_time_to_tell_apart_are_not_all_blamed():
+    unmended = MendTrial(worked=False, ending=1, suspects=[suspect("a"), suspect("b")])
+    trials = iter([MendTrial(worked=True, ending=0, suspects=[])])
+    found = diagnose(unmended, lambda mended: next(trials, None))
+    assert (found.cause, found.add) == ("a, or b", {"list": ["a", "b"]})
+    assert "no time to find out" in found.remedy
+
+
 def test_a_refusal_is_not_blamed_for_the_programs_own_failure():
     refused = [suspect("config"), suspect("passwd", is_usually_harmless=True, can_be_tried=False)]
     assert search(needed=["a bug"], refused=refused).cause == ""

@@ -62,9 +62,11 @@ def find_cause(
         if left_s <= run_s or not copies.may_be_mended:
             return None
         try:
-            return copies.run(suspects, timeout_s=left_s)
+            trial = copies.run(suspects, timeout_s=left_s)
         except (SgxprofError, OSError):  # The signer refused the mend, or its file is gone.
             return None
+        # A copy that was cut off might yet have worked, so it shows nothing.
+        return trial if trial.worked or time.monotonic() < deadline else None
 
     return mend_search.diagnose(unmended, try_mends)
 

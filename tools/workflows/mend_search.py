@@ -56,7 +56,8 @@ def diagnose(unmended: MendTrial, try_mends: TryMends) -> Diagnosis:
             break
         mended, latest = proposed, trial
         if trial.worked:
-            return _described(_fewest(list(mended.values()), try_mends), is_confirmed=True)
+            fewest, all_are_needed = _fewest(list(mended.values()), try_mends)
+            return _described(fewest, is_confirmed=True, all_are_needed=all_are_needed)
 
     # A mend that changed nothing clears its suspect. One that changed the ending does not.
     remaining = latest.suspects if latest.ending == unmended.ending else unmended.suspects
@@ -77,33 +78,38 @@ def _is_plausible(suspect: Suspect) -> bool:
     return not call or call.calls_after <= _CALLS_TO_THE_END or call.count >= _MANY_TIMES
 
 
-def _fewest(mended: list[Suspect], try_mends: TryMends) -> list[Suspect]:
-    """Leaves out each mend that the program works without. Most often, one is enough."""
+def _fewest(mended: list[Suspect], try_mends: TryMends) -> tuple[list[Suspect], bool]:
+    """Leaves out each mend that the program works without. Most often, one is enough.
 
-    def works(subset: list[Suspect]) -> bool:
-        trial = try_mends(subset)
-        return trial is not None and trial.worked
-
-    if len(mended) > 2 and works(mended[:1]):
-        return mended[:1]
+    It also returns whether there was time to show that each of the remaining mends is needed.
+    """
+    if len(mended) > 2 and (trial := try_mends(mended[:1])) and trial.worked:
+        return mended[:1], True
     for suspect in reversed(mended.copy()):
         others = [other for other in mended if other is not suspect]
-        if others and works(others):
+        if not others:
+            break
+        trial = try_mends(others)
+        if not trial:
+            return mended, False
+        if trial.worked:
             mended = others
-    return mended
+    return mended, True
 
 
-def _joined_causes(suspects: list[Suspect]) -> str:
+def _joined_causes(suspects: list[Suspect], *, conjunction: str) -> str:
     calls = [suspect.subject for suspect in suspects if suspect.cause.startswith(LACKS_CALL)]
     if len(calls) == len(suspects) > 1:
-        return f"{LACKS_CALL}s {', '.join(calls[:-1])} and {calls[-1]}"
+        return f"{LACKS_CALL}s {', '.join(calls[:-1])} {conjunction} {calls[-1]}"
     causes = [suspect.cause for suspect in suspects[:_MOST_NAMED]]
     if len(suspects) > _MOST_NAMED:
         causes.append(f"of {len(suspects) - _MOST_NAMED} more refusals")
-    return ", and ".join(causes)
+    return f", {conjunction} ".join(causes)
 
 
-def _described(suspects: list[Suspect], *, is_confirmed: bool) -> Diagnosis:
+def _described(
+    suspects: list[Suspect], *, is_confirmed: bool, all_are_needed: bool = True
+) -> Diagnosis:
     settings: dict[str, Any] = {}
     entries: dict[str, list[Any]] = {}
     for suspect in suspects:
@@ -114,8 +120,10 @@ def _described(suspects: list[Suspect], *, is_confirmed: bool) -> Diagnosis:
     sentences += dict.fromkeys(suspect.remark for suspect in suspects if suspect.remark)
     if is_confirmed:
         sentences.append("With that change, a copy of the program worked.")
+    if not all_are_needed:
+        sentences.append("There was no time to find out whether it needs every part of the change.")
     return Diagnosis(
-        cause=_joined_causes(suspects),
+        cause=_joined_causes(suspects, conjunction="and" if all_are_needed else "or"),
         remedy=" ".join(sentences),
         set=settings,
         add=entries,
