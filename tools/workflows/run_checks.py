@@ -44,7 +44,8 @@ def require_started(result: RunResult, plan: Plan) -> None:
     if run.stopped == "disk":
         raise SgxprofError("The run was stopped before it filled the disk. Free some space.")
     # Where Gramine did start and the linker or a shell gave up, a copy's log will say why.
-    can_be_diagnosed = isinstance(target, GramineCommand) and "starting" in run.log.messages
+    gramine_started = isinstance(target, GramineCommand) and "starting" in run.log.messages
+    can_be_diagnosed = gramine_started and not plan.options.once
     status = None if can_be_diagnosed and run.status in refusals.NOT_STARTED else run.status
     if not run.stopped and (remedy := refusals.diagnose(result.log_text, status)):
         raise SgxprofError(f"The program did not start, so nothing was recorded. {remedy}")
