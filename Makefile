@@ -101,7 +101,7 @@ forecasts: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.forecast
 
 templates: .venv/installed-dev
-	@.ci/packages sqlite3 perl nginx-light redis-server git xz-utils
+	@.ci/packages sqlite3 perl nginx-light redis-server git xz-utils openssl lighttpd
 	$(BIN)/python -m tests.benchmarks.templates
 
 loop: .venv/installed-dev

@@ -54,7 +54,7 @@ http { access_log access.log; server { listen 127.0.0.1:PORT; root www; } }
 FETCH = """/usr/bin/python3 -c 'import urllib.request as u; print(u.build_opener(u.ProxyHandler({}))\
 .open("http://127.0.0.1:PORT/index.html", timeout=20).read())'"""
 
-# These ten were chosen before any of them was tried.
+# The template was developed with these ten.
 PROGRAMS = {
     "sqlite3": Program(
         f"sqlite3 a.db {shlex.quote(SQL)}", prepare="rm -f a.db", results="sqlite3 a.db .sha3sum"
@@ -96,6 +96,46 @@ PROGRAMS = {
     ),
 }
 
+LIGHTTPD = """\
+server.document-root = var.CWD + "/www"
+server.bind = "127.0.0.1"
+server.port = PORT
+"""
+ON_WORDS = {"words": WORDS}
+
+# These ten were chosen afterwards, to see how the template does on others.
+FURTHER_PROGRAMS = {
+    "sed": Program(
+        "sed -i s/word/term/ copy", ON_WORDS, prepare="cp words copy", results="cksum copy"
+    ),
+    "awk": Program("awk -F, '{ sum += $1 } END { print sum }' words", ON_WORDS),
+    "tar": Program(
+        "tar xf words.tar -C out",
+        ON_WORDS,
+        prepare="rm -rf out && mkdir out && tar cf words.tar --mtime=@0 words",
+        results="cksum out/words",
+    ),
+    "gzip": Program("gzip -kn words", ON_WORDS, prepare="rm -f words.gz", results="cksum words.gz"),
+    "grep": Program("grep -rc word7 texts", {"texts/words": WORDS}),
+    "find": Program("find texts -type f -size +1k", {"texts/a/words": WORDS, "texts/b": "b"}),
+    "bash": Program(
+        "bash job.sh",
+        {"words": WORDS, "job.sh": 'lines=$(<words)\nwc -l <<< "$lines"\n'},
+    ),
+    "openssl": Program("openssl dgst -sha512 words", ON_WORDS),
+    "gcc": Program(
+        "gcc -c one.c",
+        {"one.c": "int one(void) { return 1; }\n"},
+        prepare="rm -f one.o",
+        results="cksum one.o",
+    ),
+    "lighttpd": Program(
+        "/usr/sbin/lighttpd -D -f lighttpd.conf",
+        {"lighttpd.conf": LIGHTTPD, "www/index.html": "hello\n"},
+        load=FETCH,
+    ),
+}
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -115,7 +155,7 @@ def try_template(machine, folder, program):
     port = _free_port()
     folder.mkdir()
     for name, text in program.files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text.replace("PORT", port))
     command = shlex.split(program.command.replace("PORT", port))
     serving = []

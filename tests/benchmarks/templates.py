@@ -1,14 +1,14 @@
-"""`make templates`: whether the forecast's template runs ten of Debian's programs unedited."""
+"""`make templates`: whether the forecast's template runs Debian's programs unedited."""
 
 import sys
 
-from ..debian_programs import PROGRAMS, try_template
+from ..debian_programs import FURTHER_PROGRAMS, PROGRAMS, try_template
 from .targets import main, report
 
 
-def programs(machine, folder):
+def try_all(machine, folder, *, program_by_name):
     outcomes = []
-    for name, program in PROGRAMS.items():
+    for name, program in program_by_name.items():
         outcomes.append(outcome := try_template(machine, folder / name, program))
         figure = "runs" if outcome.is_same else "fails"
         is_foreseen = outcome.is_same != bool(outcome.warning)
@@ -19,5 +19,13 @@ def programs(machine, folder):
     report("Run unedited, with the same output", f"{running} of {len(outcomes)}", "8", running >= 8)
 
 
+def programs(machine, folder):
+    try_all(machine, folder, program_by_name=PROGRAMS)
+
+
+def further_programs(machine, folder):
+    try_all(machine, folder, program_by_name=FURTHER_PROGRAMS)
+
+
 if __name__ == "__main__":
-    main("release", programs)
+    main("release", programs, further_programs)
