@@ -2,9 +2,11 @@
 
 import shlex
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
+import tomli
 
 from .. import rig
 from ..enclaves import signed_template
@@ -21,6 +23,28 @@ def test_the_template_runs_python(release, tmp_path):
 def test_the_template_runs_a_program_that_spills_to_temporary_files(release, tmp_path):
     signed_template(release, tmp_path, "--", "sh", "-c", "seq 20000 | sort | wc -l")
     assert release.run(["gramine-direct", "app"], tmp_path, timeout=120).stdout == "20000\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "mount_type"),
+    [
+        ("exec sort -S 64K --parallel=1 -u INPUT", "tmpfs"),
+        ('t=$(mktemp); sort -u INPUT > "$t"; cat "$t"; rm "$t"', "encrypted"),
+    ],
+    ids=["one process", "several"],
+)
+def test_temporary_files_are_safe_beside_an_input_in_tmp(release, tmp_path, script, mount_type):
+    with tempfile.NamedTemporaryFile("w", dir="/tmp") as words:
+        words.write("b\na\n" * 5000)
+        words.flush()
+        script = "unset TMPDIR; " + script.replace("INPUT", words.name)
+        signed_template(release, tmp_path, "--", "sh", "-c", script)
+        done = release.run(["gramine-sgx", "app"], tmp_path, check=True, timeout=120)
+    assert done.stdout == "a\nb\n"
+    manifest = tomli.loads((tmp_path / "app.manifest").read_text())
+    type_by_path = {mount["path"]: mount.get("type") for mount in manifest["fs"]["mounts"]}
+    assert type_by_path["/tmp"] == mount_type
+    assert not manifest["sgx"].get("allowed_files")
 
 
 @pytest.mark.packages("redis-server")
