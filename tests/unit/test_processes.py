@@ -104,6 +104,11 @@ def test_without_stacks_the_manifest_shows_that_it_is_a_script():
     }
 
 
+def test_a_packaged_server_is_not_told_to_use_threads():
+    ids = {piece.id for piece in explain(script("nginx", "nginx")).advice}
+    assert ids & {"fewer_commands", "avoid_fork"} == {"fewer_commands"}
+
+
 def test_a_program_is_told_to_use_threads():
     assert "avoid_fork" in {piece.id for piece in explain(script("app", "app")).advice}
 

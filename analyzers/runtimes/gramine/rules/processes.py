@@ -9,7 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from .....core.stacks import Frame
 from .....core.units import format_time
+from ....advice.packaged import packaged_name
+from ....advice.programs import program_of
 from ....causes import fork
 from ....result import Advice
 from .context import GramineAdviceContext
@@ -41,9 +44,7 @@ def forks(context: GramineAdviceContext) -> Iterator[Advice]:
     entrypoint = PurePosixPath(context.manifest.get("libos.entrypoint", "")).name
     program = commands[0] if commands else entrypoint
     is_script = program in _SHELLS or bool(culprit and culprit.module in _SHELLS)
-    # A program without symbols, such as make or xargs, is a packaged one.
-    is_packaged = bool(culprit and culprit.function.startswith(f"{culprit.module}+0x"))
-    if children and (is_script or is_packaged):
+    if children and (is_script or _is_packaged(context, program)):
         started = commands[1:][-children:]
         if is_script:
             yield from _use_builtins(context, started, each_s=seconds / children)
@@ -58,6 +59,15 @@ def forks(context: GramineAdviceContext) -> Iterator[Advice]:
         evidence=context.evidence(fork.ID),
         price="the work is no longer isolated in a process.",
     )
+
+
+def _is_packaged(context: GramineAdviceContext, program: str) -> bool:
+    """Says whether the code that forks is not the user's, like that of nginx, make or xargs."""
+    known = program_of(Frame(function="", module=program, owner="application"))
+    if known and not known.is_helper:
+        return True
+    rows = [row for row in context.rows(fork.ID) if row.blamed]
+    return bool(rows) and packaged_name(max(rows, key=lambda row: row.count)) is not None
 
 
 def _use_builtins(
