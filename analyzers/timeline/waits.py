@@ -112,7 +112,7 @@ def _from_stacks(
     stacks_by_kind: dict[WaitKind, list[tuple[Samples, float]]] = defaultdict(list)
     tracks_by_row = {row: tracks_of_workers(timeline, row) for row in rows}
     all_tracks = [track for tracks in tracks_by_row.values() for track in tracks]
-    shares = _shares_with_a_core(timeline, all_tracks, period)
+    shares = _shares_with_a_core(timeline, all_tracks)
     for row, tracks in tracks_by_row.items():
         if tracks and (kind := kind_of(row)):
             seconds = sum(
@@ -130,14 +130,14 @@ def _from_stacks(
     ]
 
 
-def _shares_with_a_core(
-    timeline: AlignedTimeline, waiting: list[Track], period: tuple[float, float]
-) -> dict[int, float]:
+def _shares_with_a_core(timeline: AlignedTimeline, waiting: list[Track]) -> dict[int, float]:
     """Return, by thread, the share of its time in these OCALLs that is not a wait for a core.
 
     An OCALL lasts on while its thread has no core, and that time must not be listed twice. So a
-    thread's waits get at most the time that it was neither inside nor waiting for a core.
+    thread's waits get at most the time that it was neither inside nor waiting for a core. The share is
+    that of all the work, so that the waits of a run's parts add up to those of the run.
     """
+    period = timeline.work
     start_s, end_s = period
     waited_s: dict[int, float] = defaultdict(float)
     for track in waiting:

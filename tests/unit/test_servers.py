@@ -151,7 +151,7 @@ def test_other_runtimes_make_their_ocalls_through_libc():
     )
     made.facts.runtime, made.facts.manifest, made.facts.enclave_bytes = "sgx", None, 256 << 20
     sizes = {cause.id: cause.seconds for cause in explain(made).causes}
-    assert sizes == pytest.approx({"transitions": 0.66, "startup": 0.255}, rel=0.01), (
+    assert sizes == pytest.approx({"transitions": 0.66, "startup": 0.84 / 4}, rel=0.01), (
         "published costs"
     )
 
