@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from sgxprof.analyzers import explain
-from sgxprof.analyzers.advice import programs
+from sgxprof.analyzers.advice import programs, python_threads
 from sgxprof.analyzers.explanation import build
 from sgxprof.collectors.stacks.owners import name_as_run
 from sgxprof.collectors.stacks.packages import is_packaged
@@ -13,6 +13,7 @@ from sgxprof.core.costs import Costs
 from sgxprof.core.facts import Load
 
 from ..builders import SYSCALL, WRITE, compute, recording, small_writes, stack
+from ..rig import ROOT
 from ..scenes import native
 
 SQLITE = "/usr/lib/libsqlite3.so.0:sqlite3_step"
@@ -165,6 +166,15 @@ def test_every_setting_has_its_own_id_and_something_to_paste():
     for setting in settings:
         assert "`" in setting.text or setting.set or setting.arguments, setting.id
         assert setting.price.endswith("."), setting.id
+
+
+@pytest.mark.parametrize("page", ["settings.md", "measurements.md"])
+def test_every_setting_is_listed_and_has_a_measurement(page):
+    text = (ROOT / "docs" / page).read_text()
+    ids = [setting.id for program in programs.table() for setting in program.settings]
+    assert [
+        name for name in [*ids, *python_threads.ADVICE_IDS] if f"| `{name}` |" not in text
+    ] == []
 
 
 def test_a_program_has_the_name_that_it_was_run_by(tmp_path):

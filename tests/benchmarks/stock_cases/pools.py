@@ -1,4 +1,4 @@
-"""Debian's FastAPI, gunicorn and MariaDB, each as it comes, a pool of Python's threads, and NumPy."""
+"""Debian's FastAPI, gunicorn and MariaDB, each as it comes, and the pools of Python and NumPy."""
 
 import shlex
 import subprocess
@@ -82,7 +82,7 @@ def thread_pool(pieces):
 def numpy(_pieces):
     return python(
         ["service.py"],
-        source="import numpy\nprint(numpy.arange(100) @ numpy.arange(100))\n",
+        source="import numpy\nprint(numpy.arange(100).sum())\n",
         keys=ONE_ARENA | {"sgx.enclave_size": "512M"},
         libraries=[
             *("libblas.so.3", "liblapack.so.3", "libopenblas.so.0", "libgfortran.so.5"),
@@ -107,7 +107,7 @@ def mariadb(pieces, *, keys):
     user = "FLUSH PRIVILEGES;\nCREATE USER shop@'127.0.0.1';\nGRANT ALL ON shop.* TO shop@'127.0.0.1';\n"
     load = [
         *("mariadb-slap", "--no-defaults", "--host=127.0.0.1", "--port=18483", "--user=shop"),
-        *("--create-schema=shop", "--concurrency=4", "--number-of-queries=16000", "--delimiter=;"),
+        *("--create-schema=shop", "--concurrency=4", "--number-of-queries=8000", "--delimiter=;"),
         "--create=CREATE TABLE orders (id SERIAL PRIMARY KEY, note TEXT)",
         "--query=INSERT INTO orders (note) VALUES ('two');SELECT note FROM orders WHERE id = 1",
     ]

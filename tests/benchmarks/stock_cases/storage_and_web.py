@@ -28,8 +28,8 @@ def sqlite(pieces, *, is_encrypted):
     )
 
 
-def nginx(pieces):
-    lines = lines_from(pieces, "nginx_")
+def nginx(pieces, *, workers=2, in_force=()):
+    lines = [*in_force, *lines_from(pieces, "nginx_")]
     log = "access_log @/data/access.log"
     log += "".join(f" {line}" for line in lines if "buffer=" in line)
     directives = [line for line in lines if line.endswith(";")]
@@ -37,7 +37,7 @@ def nginx(pieces):
         directives.append("sendfile on;")
     temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     directives += [f"{kind}_temp_path /var/tmp/{kind};" for kind in temporary]
-    configuration = f"""daemon off; worker_processes 2; pid /var/tmp/nginx.pid;
+    configuration = f"""daemon off; worker_processes {workers}; pid /var/tmp/nginx.pid;
         events {{ worker_connections 768; }}
         http {{
             tcp_nopush on; {log}; {" ".join(directives)}
@@ -47,7 +47,7 @@ def nginx(pieces):
         ["/usr/sbin/nginx", "-e", "stderr", "-c", "@/nginx.conf"],
         files={"nginx.conf": configuration, "www/index.html": PAGE},
         port=18471,
-        load="ab -q -k -n 8000 -c 8 http://127.0.0.1:18471/index.html",
+        load="ab -q -k -n 16000 -c 8 http://127.0.0.1:18471/index.html",
     )
 
 
@@ -97,6 +97,10 @@ CASES = {
     "sqlite": partial(sqlite, is_encrypted=False),
     "sqlite_encrypted": partial(sqlite, is_encrypted=True),
     "nginx": nginx,
+    # The first two pieces have been followed here, and the load has a core of its own.
+    "nginx_tuned": partial(
+        nginx, workers=1, in_force=["open_file_cache max=500;", "sendfile off;"]
+    ),
     "lighttpd": lighttpd,
     "redis": redis,
     "memcached": memcached,
