@@ -164,11 +164,13 @@ def _host_time(
     shared among the threads, unless the calls are ones that all of them wait for.
     """
     cause_by_row = {cost.row: cost.cause for cost in costs}
+    if holds_up_all:
+        share = _share_not_overlapped(context, sum(row.stack.host_s for row in cause_by_row))
+        for row, cause in cause_by_row.items():
+            yield _Cost(row=row, cause=cause, seconds=share * row.stack.host_s)
+        return
     for row, cause in cause_by_row.items():
         host_s = row.stack.host_s
-        if holds_up_all:
-            yield _Cost(row=row, cause=cause, seconds=host_s)
-            continue
         if row.ocall == "send":
             # A send wakes its reader, which on a busy machine takes the sender's core.
             host_s *= context.observations.runs.undisturbed_share
@@ -177,6 +179,19 @@ def _host_time(
         if host_s:
             seconds = context.budget.spread(Estimate.exact(host_s)).value
             yield _Cost(row=row, cause=cause, seconds=seconds)
+
+
+def _share_not_overlapped(context: AdviceContext, waiting_s: float) -> float:
+    """Returns how much of a wait can be saved, given that other threads compute during it.
+
+    Without the wait, the run still takes at least its CPU time divided among all cores.
+    """
+    observations = context.observations
+    wall, cpu, cores = observations.wall, observations.cpu, observations.machine.cores
+    if not (waiting_s and wall and cpu and cores):
+        return 1
+    spare_s = max(wall.value - cpu.value / cores, 0)
+    return min(spare_s / waiting_s, 1)
 
 
 def _changes_of_clients(context: AdviceContext, name: str, costs: list[_Cost]) -> Iterator[_Change]:

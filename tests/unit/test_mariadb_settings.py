@@ -16,3 +16,12 @@ def test_the_flush_saves_its_ocalls_and_its_waits(path, savings_s):
     made = recording(3.52, cpu_s=1.52, load_s=(0.02,), aex=[compute(0.5)], ocalls=ocalls)
     pieces = [piece for piece in explain(made).advice if piece.id == "mariadb_flush"]
     assert [piece.saving_s for piece in pieces] == pytest.approx(savings_s, rel=0.05)
+
+
+def test_the_flush_cannot_save_the_time_that_other_threads_compute():
+    ocalls = [stack(COMMIT, 1000, file="data/ib_logfile0", host_s=3.9)]
+    made = recording(
+        4, cpu_s=5, load_s=(0.02,), aex=[compute(4.9)], ocalls=ocalls, machine={"cores": 2}
+    )
+    (piece,) = [piece for piece in explain(made).advice if piece.id == "mariadb_flush"]
+    assert piece.saving_s == pytest.approx(4 - 5 / 2, rel=0.05)
