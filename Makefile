@@ -82,7 +82,7 @@ languages: .venv/installed-dev
 
 advice: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples apache2-utils sqlite3 nginx lighttpd redis-server memcached \
-		mariadb-server python3-fastapi python3-uvicorn python3-flask python3-gunicorn python3-numpy libopenblas0-pthread
+		mariadb-server python3-fastapi python3-uvicorn python3-flask python3-gunicorn
 	$(BIN)/python -m tests.benchmarks.advice
 	$(BIN)/python -m tests.benchmarks.stock
 

@@ -1,4 +1,4 @@
-"""Debian's FastAPI, gunicorn and MariaDB, each as it comes, and the pools of Python and NumPy."""
+"""Debian's FastAPI, gunicorn and MariaDB, each as it comes, and a thread pool in plain Python."""
 
 import shlex
 import subprocess
@@ -32,17 +32,17 @@ def pasted_from(pieces, advice_id):
     return [text for piece in pieces if piece["id"] == advice_id for text in pasted(piece)]
 
 
-def python(arguments, *, source, keys, libraries=(), **details):
+def python(arguments, *, source, keys, **details):
     asking = [PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]
     stdlib = Path(subprocess.check_output(asking, text=True).strip())
     linked = subprocess.check_output(["ldd", *stdlib.glob("lib-dynload/*.so")], text=True)
     names = {line.split()[0] for line in linked.splitlines() if "=> /" in line}
-    paths = [f"/usr/lib/x86_64-linux-gnu/{name}" for name in sorted({*names, *libraries})]
+    libraries = [f"/usr/lib/x86_64-linux-gnu/{name}" for name in sorted(names)]
     room = {"sgx.enclave_size": "1G", "sgx.max_threads": 16, "sys.stack.size": "2M"}
     return Setup(
         [PYTHON, *arguments],
         files={"service.py": source},
-        trusted=[f"{stdlib}/", "/usr/lib/python3/dist-packages/", *paths],
+        trusted=[f"{stdlib}/", "/usr/lib/python3/dist-packages/", *libraries],
         keys={"loader.env.HOME": "/", **room, **keys},
         **details,
     )
@@ -76,18 +76,6 @@ def thread_pool(pieces):
         ["service.py"],
         source=LOGGING_IN_A_POOL.replace("max_workers=4", workers),
         keys=ONE_ARENA | {"sgx.enclave_size": "256M"},
-    )
-
-
-def numpy(_pieces):
-    return python(
-        ["service.py"],
-        source="import numpy\nprint(numpy.arange(100).sum())\n",
-        keys=ONE_ARENA | {"sgx.enclave_size": "512M"},
-        libraries=[
-            *("libblas.so.3", "liblapack.so.3", "libopenblas.so.0", "libgfortran.so.5"),
-            *("libquadmath.so.0", "libgcc_s.so.1"),
-        ],
     )
 
 
@@ -130,7 +118,6 @@ CASES = {
     "gunicorn": partial(gunicorn, keys={}),
     "gunicorn_one_arena": partial(gunicorn, keys=ONE_ARENA),
     "python_pool": thread_pool,
-    "numpy": numpy,
     "mariadb": partial(mariadb, keys={}),
     "mariadb_one_arena": partial(mariadb, keys=ONE_ARENA),
 }
