@@ -24,7 +24,7 @@ from . import ocall_remedies
 from .context import AdviceContext
 from .packaged import packaged_name
 from .programs import (
-    Program,
+    KnownProgram,
     Setting,
     Work,
     path_of,
@@ -216,7 +216,7 @@ def _changes_of_clients(context: AdviceContext, name: str, costs: list[_Cost]) -
             yield advice, [row for row in rows if row.ocall in kinds]
 
 
-def _by_program(costs: list[_Cost]) -> Iterator[tuple[Program, list[_Cost]]]:
+def _by_program(costs: list[_Cost]) -> Iterator[tuple[KnownProgram, list[_Cost]]]:
     """Yields each program of the table that was seen, with the costs of the stacks that it is in."""
     costs_by_name: dict[str, list[_Cost]] = defaultdict(list)
     for cost in costs:

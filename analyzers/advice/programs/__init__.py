@@ -1,6 +1,6 @@
 """Reads the table of well-known programs and libraries, and of their settings that save time.
 
-Each TOML file in this folder describes one program, with the fields of `Program`. A row (`Samples`)
+Each TOML file in this folder describes one program, with the fields of `KnownProgram`. A row (`Samples`)
 is one distinct call stack with the number of times it was sampled. An OCALL is a call from the
 enclave to the host. Every list of patterns holds shell patterns, such as "*-journal".
 """
@@ -103,7 +103,7 @@ class Setting(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     arguments: tuple[str, ...] = ()
 
 
-class Program(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class KnownProgram(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A program or a library that its users configure, and do not edit."""
 
     name: _Words
@@ -128,10 +128,10 @@ class Program(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 @functools.cache
-def table() -> tuple[Program, ...]:
+def table() -> tuple[KnownProgram, ...]:
     """Returns all the programs, in the order of their files' names."""
     return tuple(
-        msgspec.convert(tomli.loads(path.read_text(encoding="utf-8")), Program)
+        msgspec.convert(tomli.loads(path.read_text(encoding="utf-8")), KnownProgram)
         for path in sorted(Path(__file__).parent.glob("*.toml"))
     )
 
@@ -143,6 +143,6 @@ def well_known_names() -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def program_of(frame: Frame) -> Program | None:
+def program_of(frame: Frame) -> KnownProgram | None:
     """Returns the program of the table that a frame belongs to, if there is one."""
     return next((program for program in table() if program.has(frame)), None)
