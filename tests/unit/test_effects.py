@@ -8,6 +8,7 @@ import pytest
 from sgxprof.collectors.host import call_effects
 from sgxprof.collectors.running.command_line import wrappers_leave_nothing
 from sgxprof.collectors.runtimes.gramine.probing import effects as probe_effects
+from sgxprof.collectors.runtimes.gramine.probing.memory import plain_path
 from sgxprof.core.probed import FURTHER_FILES, Calls, FileUse, Probed, ThreadSlot
 from sgxprof.manifests import relocation
 from sgxprof.manifests.manifest import Manifest
@@ -101,3 +102,8 @@ def test_only_mounts_that_lead_to_a_writable_path_are_moved():
     ]
     assert moved.find("sgx.allowed_files") == ["file:/copy/srv/d/out/", "file:log"]
     assert moved.trusted_files == ["file:/usr/lib/a.so", "file:/copy/srv/d/model"]
+
+
+@pytest.mark.parametrize("opened", ["/data/out", "//data/out", "///data//out", "//data/./out"])
+def test_a_file_has_one_name_whichever_mount_it_was_opened_through(opened):
+    assert plain_path(opened) == "/data/out"

@@ -65,6 +65,14 @@ _TROUBLES = (
 )
 
 
+def plain_path(path: str) -> str:
+    """Return the usual spelling of a path that Gramine opened.
+
+    Under `fs.root.uri = "file:/"`, Gramine's paths begin with two slashes, which normpath keeps.
+    """
+    return os.path.normpath(path).replace("//", "/")
+
+
 class SetupRecord(Structure):
     """`struct probe_setup`, in which sgxprof describes the loader to the probe."""
 
@@ -265,7 +273,7 @@ class GramineProbeMemory:
         used = self._shared.files[: min(self._shared.files_used + 1, _FILES)]
         return {
             number: FileUse(
-                path=storable(os.path.normpath(os.fsdecode(file.name) or FURTHER_FILES)),
+                path=storable(plain_path(os.fsdecode(file.name) or FURTHER_FILES)),
                 opens=file.opens,
                 ocalls=file.calls,
                 read_bytes=file.read_bytes,
