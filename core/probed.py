@@ -19,6 +19,8 @@ _BINS_PER_DOUBLING = 4
 _SLOT_AMOUNTS = ("eenter", "aex", "sync_signals", "async_signals", "held_s")
 # All the files that the probe had no room for are counted under this path.
 FURTHER_FILES = "[further files]"
+# The probe gives this name to a socket or a pipe that it did not see being opened.
+INHERITED_SOCKET = "[inherited socket]"
 
 _Record = TypeVar("_Record", bound=Struct)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from ...core.probed import INHERITED_SOCKET
 from ..causes import emulation, libos, transitions
 from ..observations import gil
 from ..observations.samples import Samples
@@ -70,7 +71,7 @@ def ocalls(context: AdviceContext) -> Iterator[Advice]:
         pooled_rows = [
             row for row in pooled_rows if row.changeable or _is_client_traffic(context, row)
         ]
-    pooled_counts = count_by_kind(pooled_rows) if rows else counts
+    pooled_counts = count_by_kind(pooled_rows) if rows else _without_forks(context, counts)
     yield from ocall_remedies.advise(context, counts=pooled_counts, rows=pooled_rows, each_s=each_s)
 
 
@@ -81,6 +82,19 @@ def _counts_without_stacks(context: AdviceContext) -> Counter[str]:
     return Counter(
         {kind: count for kind, count in tally.by_kind.items() if kind not in excluded_kinds}
     )
+
+
+def _without_forks(context: AdviceContext, counts: Counter[str]) -> Counter[str]:
+    """Leaves out the reads and writes that may have copied a parent's memory to its child.
+
+    Gramine sends that memory over a socket that the child inherits, and the program cannot batch
+    those calls. Only stacks tell them from the program's own use of inherited sockets and pipes.
+    """
+    if not context.observations.program.children:
+        return counts
+    files = context.observations.files
+    inherited = sum(use.ocalls for use in files if use.path == INHERITED_SOCKET)
+    return counts - Counter(read=inherited, write=inherited)
 
 
 def _is_client_traffic(context: AdviceContext, row: Samples) -> bool:

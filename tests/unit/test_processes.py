@@ -5,7 +5,7 @@ import pytest
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.observations.processes import in_start_order
 from sgxprof.core.facts import Counters, Log
-from sgxprof.core.probed import Probed
+from sgxprof.core.probed import INHERITED_SOCKET, Calls, FileUse, Probed, ThreadSlot
 from sgxprof.core.units import MIB
 
 from ..builders import add_profile, add_run, profile, recording, saved, stack
@@ -102,6 +102,22 @@ def test_without_stacks_the_manifest_shows_that_it_is_a_script():
     assert {"fewer_commands", "avoid_fork"} & {piece.id for piece in explain(made).advice} == {
         "fewer_commands"
     }
+
+
+@pytest.mark.parametrize(("path", "is_advised"), [(INHERITED_SOCKET, False), ("[stdin]", True)])
+def test_without_stacks_nobody_is_told_to_batch_the_copying_of_a_fork(path, is_advised):
+    pids = (1, 2, 3, 4)
+    calls = {"read": Calls(count=45_000), "write": Calls(count=22_500)}
+    probe = Probed(
+        period_s=0.004,
+        thread_slots=[ThreadSlot(pid=pid, calls=calls, eenter=67_500) for pid in pids],
+        files=[FileUse(path, 0, 270_000, 10**8, 10**8)],
+    )
+    made = recording(5, native_s=0.5, load_s=(0.5,) * 4, timing={"probe": probe})
+    for run in made.runs_as("timed"):
+        run.pass_name = "probe"
+        run.log = Log(load_times_s=[0.5] * 4, counters=[Counters(pid=pid) for pid in pids])
+    assert ("batch_io" in {piece.id for piece in explain(made).advice}) == is_advised
 
 
 def test_a_packaged_server_is_not_told_to_use_threads():
