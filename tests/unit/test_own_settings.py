@@ -46,6 +46,8 @@ def test_sqlite_is_told_its_journal_mode(path):
     assert list(found) == ["sqlite_wal"]
     assert "`PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL;`" in found["sqlite_wal"].text
     assert "a.db-journal" in found["sqlite_wal"].text
+    # The forecast's template allows the journal by name, and Gramine would refuse the new file.
+    assert "also allow the name that has -wal" in found["sqlite_wal"].text
 
 
 def test_a_setting_is_promised_only_what_it_removes():
