@@ -251,7 +251,7 @@ class Calibration(Struct, kw_only=True, omit_defaults=True):
 
 
 class Facts(Struct, kw_only=True, omit_defaults=True):
-    """All that a recording holds, except for its profiles, timelines and trace."""
+    """All that a recording holds, except for its profiles, timelines, trace and memory."""
 
     format: int
     created: str
@@ -280,6 +280,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     runs: list[Run] = []
     profiles: dict[str, Source] = {}  # The key is the name of the profile's file in stacks/.
     trace: int | None = None  # The index of the run that gave trace.json.gz.
+    memory: int | None = None  # The index of the run that gave memory.json.gz.
     timelines: list[int] = []  # The indexes of the runs that have a timeline.
     skipped: list[Skipped] = []
     warnings: Warnings = []

@@ -6,6 +6,7 @@ The folder holds:
 - stacks/, with a file for each profile;
 - timelines/, with a file for each run that noted what its threads did over time;
 - trace.json.gz, the system calls of a run without an enclave, from which a forecast is made;
+- memory.json.gz, what filled the memory of each process, if that was recorded;
 - raw/, the parts of the tools' own output that are safe to keep.
 
 A "pass" is one way of running the program, such as timing it or sampling its stacks. The facts are
@@ -27,6 +28,7 @@ import msgspec
 from . import format1, storage, validation
 from .errors import SgxprofError
 from .facts import Counters, EvidenceKind, Facts, Role, Run, Source
+from .memory import MemoryProfile
 from .notes import Note
 from .stacks import Profile
 from .timeline import NONE, Timeline
@@ -41,6 +43,7 @@ _T = TypeVar("_T")
 RUNS_FOLDER = Path("sgxprof-runs")
 FACTS_FILE = "recording.json"
 _TRACE_FILE = "trace.json.gz"
+_MEMORY_FILE = "memory.json.gz"
 
 _REMEDY = "Copy the whole folder again, or make a new recording."
 _RUN_COLUMNS = ("wall_s", "cpu_s", "faults", "context_switches", "status")
@@ -59,6 +62,7 @@ class Recording:
         self._profiles: dict[str, Profile] = {}
         self._timelines: dict[int, Timeline] = {}
         self._trace: Trace | None = None
+        self._memory: MemoryProfile | None = None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Recording:
@@ -197,6 +201,19 @@ class Recording:
         self._trace = trace
         self.facts.trace = run
 
+    def memory_profile(self) -> MemoryProfile | None:
+        if not self._memory and self.path and self.facts.memory is not None:
+            memory = storage.read(self.path / _MEMORY_FILE, MemoryProfile, _REMEDY)
+            _validate(self.path / _MEMORY_FILE, validation.check_memory, memory)
+            self._memory = memory
+        return self._memory
+
+    def add_memory_profile(self, memory: MemoryProfile, run: int) -> None:
+        if self.path:
+            storage.write(self.path / _MEMORY_FILE, memory)
+        self._memory = memory
+        self.facts.memory = run
+
     def timeline_of(self, run: int) -> Timeline | None:
         """Returns the timeline of the run with that index, or None if it has none."""
         if run not in self._timelines and self.path and run in self.facts.timelines:
@@ -249,7 +266,7 @@ def is_stored_data(path: Path) -> bool:
     path = Path(os.path.realpath(path))
     if path.parent.name in ("stacks", "timelines", "raw"):
         folder = path.parent.parent
-    elif path.name in (FACTS_FILE, _TRACE_FILE):
+    elif path.name in (FACTS_FILE, _TRACE_FILE, _MEMORY_FILE):
         folder = path.parent
     else:
         return False

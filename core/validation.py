@@ -13,6 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from .facts import Facts, Run
+from .memory import MemoryProfile
 from .stacks import Profile, Stack
 from .timeline import NONE, Timeline
 from .trace import Trace
@@ -77,6 +78,7 @@ def _check_run(run: Run) -> None:
 def check_facts(facts: Facts) -> None:
     run_indexes = {
         facts.trace,
+        facts.memory,
         *facts.timelines,
         *(source.run for source in facts.profiles.values()),
     }
@@ -115,6 +117,14 @@ def check_trace(trace: Trace) -> None:
     _check_magnitudes([trace.stack_bytes, trace.files, trace.images, trace.processes])
     _check_magnitudes([trace.busiest_share, trace.working_set_bytes])
     _check_magnitudes([(call.detail, call.pieces) for call in trace.calls], "a call's detail")
+
+
+def check_memory(memory: MemoryProfile) -> None:
+    _check_magnitudes([memory.processes, memory.enclave_bytes])
+    for name, number in _numbers([memory.processes, memory.enclave_bytes], "enclave_bytes"):
+        if name == "frames":
+            _require(0 <= number < len(memory.frames), "a stack lacks its frames")
+        _require(number >= 0, f"{name} is negative")
 
 
 def check_timeline(timeline: Timeline) -> None:

@@ -20,6 +20,7 @@ from typing import Protocol
 
 from ...core.errors import Terminated
 from ...core.facts import Contention, EvidenceKind, Run, Stop
+from ...core.memory import MemoryProfile
 from ...core.stacks import Profile
 from ...core.timeline import Timeline
 from ...core.trace import Trace
@@ -65,6 +66,7 @@ class RunResult:
         default_factory=dict
     )  # stacks, by what they count
     trace: Trace | None = None  # the system calls of a native run
+    memory: MemoryProfile | None = None
     timeline: Timeline | None = None
     warnings: list[str] = field(default_factory=list)
     problem: tuple[str, str] | None = None  # why the run is worthless, and the remedy

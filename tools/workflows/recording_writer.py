@@ -91,7 +91,7 @@ class RecordingWriter:
         """Saves a run with its stacks and timeline. If that fails, it raises and adds nothing."""
         run, recording, facts = result.run, self.recording, self.recording.facts
         earlier_runs = recording.runs_of(run.pass_name)
-        earlier_profiles, earlier_trace = dict(facts.profiles), facts.trace
+        earlier = dict(facts.profiles), facts.trace, facts.memory
         index = len(facts.runs)
         if run.probe and earlier_runs:
             run.probe = run.probe.condensed()
@@ -105,7 +105,7 @@ class RecordingWriter:
             recording.save()  # This comes last, so that it never lists a file that is not there.
         except OSError as error:
             facts.runs.pop()
-            facts.profiles, facts.trace = earlier_profiles, earlier_trace
+            facts.profiles, facts.trace, facts.memory = earlier
             facts.timelines = [other for other in facts.timelines if other != index]
             raise RunError(
                 reason=f"its results could not be saved ({error.strerror})",
@@ -120,6 +120,8 @@ class RecordingWriter:
             self.recording.add_profile(name, profile, Source(kind=kind, run=run_index))
         if result.timeline:
             self.recording.add_timeline(result.timeline, run_index)
+        if result.memory:
+            self.recording.add_memory_profile(result.memory, run_index)
         if result.trace:
             self.recording.add_trace(result.trace, run_index)
             self._write_manifest_template(result.trace)
