@@ -20,6 +20,7 @@ from ..core.timeline import TimeRange
 from . import caveats, failed_runs, process_table, server_start, slowdown, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
+from .memory import summary
 from .observations import evidence, outcome
 from .priced import PricedRecording, price
 from .result import (
@@ -32,6 +33,7 @@ from .result import (
     File,
     Hotspot,
     Interval,
+    Memory,
     OcallKind,
     OnPlatform,
     ProcessRow,
@@ -238,6 +240,7 @@ def explain(
         concurrency=concurrency,
         verdict=final_verdict,
         cpu_counters=None if time_range else tables.cpu_counters(model),
+        memory=_memory(priced, brief=brief),
         start=start or UNSET,
     )
     if symptom := outcome.of_recording(model.recording.facts):
@@ -303,6 +306,14 @@ def _figures_of_period(period: Period) -> _Figures:
         hotspots=period.hotspots(),
         calls=period.calls(),
     )
+
+
+def _memory(priced: PricedRecording, *, brief: bool) -> Memory:
+    profile = None if brief else priced.model.recording.memory_profile()
+    if profile and summary.measured_processes(profile):
+        return summary.of_profile(profile)
+    enclave = priced.observations.enclave
+    return Memory(enclave_bytes=enclave.size_bytes, peak_bytes=enclave.peak_bytes)
 
 
 def _unjudged_causes(priced: PricedRecording) -> list[Unjudged]:

@@ -17,6 +17,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ..core.costs import Basis
 from ..core.facts import Gramine, HardwareCounts, Machine
+from ..core.memory import RegionKind, Shortage
 
 Runtime = Literal["gramine", "sgx-sdk", "occlum", "other"]
 Stage = Literal["startup", "work", "shutdown"]
@@ -410,6 +411,91 @@ class OnPlatform(Struct, frozen=True, kw_only=True):
     causes: dict[str, float]
 
 
+class MemoryCulprit(Culprit, frozen=True, kw_only=True):
+    """A function that asked for memory. Its share is of the owner's bytes."""
+
+    bytes: int
+
+
+class MemoryPart(Struct, frozen=True, kw_only=True):
+    """One arena, stack or file among those that an owner of memory stands for."""
+
+    name: str
+    bytes: int
+    touched_bytes: int | None
+
+
+class MemoryOwner(Struct, frozen=True, kw_only=True):
+    """Something that fills the address space. No byte has two owners."""
+
+    # The kind "runtime" is the enclave's runtime, such as Gramine, and not that of a language.
+    kind: RegionKind
+    # The bytes that are reserved, and those of them that were really used.
+    bytes: int
+    touched_bytes: int | None
+    culprits: list[MemoryCulprit]
+    name: str
+    # The number of arenas, stacks, files or requests.
+    count: int = 1
+    # For a well-known reservation, such as "jvm_heap", its id and the setting that shrinks it.
+    id: str | None = None
+    flag: str | None = None
+    # The bytes that malloc had given out, if its callers were sampled.
+    allocated_bytes: int | None = None
+    parts: list[MemoryPart] = []
+
+
+class RefusedMemory(Struct, frozen=True, kw_only=True):
+    """The request for memory of which the program failed."""
+
+    bytes: int | None
+    largest_free_bytes: int | None
+    culprits: list[MemoryCulprit]
+    # Which memory ran out: the enclave's address space, the LibOS's own memory, or the host's.
+    shortage: Shortage
+    # The functions that made the request, with the outermost first.
+    stack: list[str] = []
+    # These are given if the request was for a well-known reservation, as for an owner.
+    id: str | None = None
+    name: str | None = None
+    flag: str | None = None
+
+
+class Growth(Struct, frozen=True, kw_only=True):
+    """How memory went over time. "steady" means that it rose evenly up to the end."""
+
+    shape: Literal["steady", "levels_off", "flat", "other"]
+    text: str
+    # The rate after the start of the run. It is given only for steady growth.
+    bytes_per_s: float | None = None
+
+
+class MemoryOfProcess(Struct, frozen=True, kw_only=True):
+    """What filled one process at its peak or, if it was refused memory, at that moment."""
+
+    # The runtime's own count of the reserved bytes, and those of them that were really used.
+    peak_bytes: int | None = None
+    touched_bytes: int | None = None
+    owners: list[MemoryOwner] = []
+    refused: RefusedMemory | None = None
+    # The runtime's count less the sum of the owners. It may be negative.
+    unaccounted_bytes: int | None = None
+    largest_free_bytes: int | None = None
+    at_s: float | None = None
+    growth: Growth | None = None
+    # Processes are numbered from 1, in the order of their start.
+    process: int | None = None
+    command: str | None = None
+
+
+class Memory(MemoryOfProcess, frozen=True, kw_only=True):
+    """The memory of the process that was refused some, or else of that with the highest peak."""
+
+    enclave_bytes: int | None = None
+    # Every process, if there were several. In Gramine, each has an enclave of the same size.
+    processes: list[MemoryOfProcess] = []
+
+
 class Caveat(Struct, frozen=True, kw_only=True):
     """A warning. Its kind tells a report where to show it."""
 
@@ -485,6 +571,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     concurrency: Concurrency | None = None
     verdict: Verdict | None = None
     cpu_counters: CpuCounters | None = None
+    # This is always of the whole run. It has owners only if memory was recorded.
+    memory: Memory = Memory()
     # It is absent unless sgxprof recorded a run that did not do its job.
     failed: Failed | UnsetType = UNSET
     # It is absent unless a server was slow to become ready.

@@ -45,6 +45,7 @@ class Allocations(Struct, kw_only=True, omit_defaults=True):
     frames: tuple[int, ...]
     bytes: int  # This is an estimate, since blocks are sampled by their bytes.
     samples: int
+    in_arena: bool = False  # True if they lie in one of the further arenas, and not in the heap.
 
 
 class Snapshot(Struct, kw_only=True, omit_defaults=True):

@@ -276,6 +276,8 @@ def saved(made, folder):
     for run in copy.facts.timelines[:]:
         copy.facts.timelines.remove(run)
         copy.add_timeline(made._timelines[run], run)
+    if memory := made.memory_profile():
+        copy.add_memory_profile(memory, made.facts.memory)
     copy.save()
     return copy.path
 

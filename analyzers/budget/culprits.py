@@ -44,7 +44,8 @@ def of_timed_calls(seconds: Iterable[tuple[Samples, float]]) -> list[Culprit]:
     return _largest(list(seconds), is_doubtful=support.is_one_stack_for_many_calls)
 
 
-def _grouping_key(frame: Frame, caller: Frame | None) -> tuple[str, str]:
+def grouping_key(frame: Frame, caller: Frame | None) -> tuple[str, str]:
+    """Return a value that is equal for all the frames that make one culprit."""
     if frame.package:
         # A package's many functions are one culprit for each function that calls into it.
         return caller.function if caller else "", frame.package
@@ -57,7 +58,7 @@ def _largest(stacks: Weighted, *, is_doubtful: Callable[[Weighted], bool]) -> li
     for row, seconds in stacks:
         if row.blamed:
             frame, caller = row.blamed
-            by_function[_grouping_key(frame, caller)].append((row, seconds))
+            by_function[grouping_key(frame, caller)].append((row, seconds))
     total_s = sum(seconds for _, seconds in stacks)
     if not total_s:
         return []

@@ -1,0 +1,88 @@
+"""Says in plain words how a process's memory went over time.
+
+Sizes alone cannot tell a leak from data that the program needs. So growth is called steady only if
+it is even and lasts to the end, and even then the words name both readings. A program that loads
+its data and then works on it levels off.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ...core.memory import Point
+from ...core.units import MIB, format_size, format_time
+from ..result import Growth
+
+# The run is judged in this many stretches of equal length. The first is taken for its start.
+_STRETCHES = 6
+# Less growth than this is within what buffers and caches of the C library come to.
+_MIN_GROWTH_BYTES = 4 * MIB
+# Growth is even if each stretch adds at least this part of what the mean stretch does.
+_MIN_PART_OF_MEAN = 1 / 3
+# Memory has levelled off once it has made this share of its whole rise.
+_LEVEL_SHARE = 0.95
+# It must then stay there for this share of the run.
+_MIN_LEVEL_TIME_SHARE = 0.2
+# A shorter rise is more likely the loading of data than a leak, unless it ended in a refusal.
+_MIN_SECONDS_FOR_A_LEAK = 2
+
+
+def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | None:
+    """Returns the shape of the curve, or None if there are too few points to have one."""
+    if len(points) < 2 or points[-1].at_s <= points[0].at_s:
+        return None
+    reserved = [(point.at_s, point.total_bytes) for point in points]
+    # A leak shows earlier, and more evenly, in what malloc has given out than in what it reserves.
+    allocated = [
+        (point.at_s, point.malloc_bytes) for point in points if point.malloc_bytes is not None
+    ]
+    for subject, curve in (("What malloc has given out", allocated), ("Memory", reserved)):
+        if growth := _steady(subject, curve, was_refused=was_refused):
+            return growth
+
+    first_s, first_bytes = reserved[0]
+    last_s, _ = reserved[-1]
+    peak_bytes = max(size_bytes for _, size_bytes in reserved)
+    if peak_bytes - first_bytes < _MIN_GROWTH_BYTES:
+        return Growth(
+            shape="flat", text=f"Memory never grew much beyond {format_size(first_bytes)}."
+        )
+    level_bytes = first_bytes + _LEVEL_SHARE * (peak_bytes - first_bytes)
+    level_s = next(at_s for at_s, size_bytes in reserved if size_bytes >= level_bytes)
+    if last_s - level_s >= _MIN_LEVEL_TIME_SHARE * (last_s - first_s):
+        return Growth(
+            shape="levels_off",
+            text=f"Memory was near its peak after {format_time(level_s)}, and hardly grew in the "
+            f"remaining {format_time(last_s - level_s)}.",
+        )
+    return Growth(shape="other", text="Memory reached its peak near the end of the run.")
+
+
+def _steady(
+    subject: str, curve: Sequence[tuple[float, int]], *, was_refused: bool
+) -> Growth | None:
+    if len(curve) <= _STRETCHES:
+        return None
+    start_s, end_s = curve[0][0], curve[-1][0]
+    stretch_s = (end_s - start_s) / _STRETCHES
+    if stretch_s <= 0:
+        return None
+    # Each level is the most so far, so that a collector's sawtooth counts only if its teeth rise.
+    edges_s = [start_s + number * stretch_s for number in range(1, _STRETCHES)] + [end_s]
+    levels = [max(size for at_s, size in curve if at_s <= edge_s) for edge_s in edges_s]
+    rises = [later - earlier for earlier, later in itertools.pairwise(levels)]
+    if sum(rises) < _MIN_GROWTH_BYTES or min(rises) < _MIN_PART_OF_MEAN * sum(rises) / len(rises):
+        return None
+
+    seconds = end_s - edges_s[0]
+    bytes_per_s = sum(rises) / seconds
+    text = (
+        f"{subject} grew steadily up to the end, by {format_size(sum(rises))} in "
+        f"{format_time(seconds)}."
+    )
+    if was_refused or seconds >= _MIN_SECONDS_FOR_A_LEAK:
+        text += " Unless the program is meant to keep all that it reads or makes, that is a leak."
+    else:
+        text += " The run is too short to tell whether that would go on."
+    return Growth(shape="steady", text=text, bytes_per_s=bytes_per_s)

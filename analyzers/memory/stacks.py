@@ -1,0 +1,69 @@
+"""Finds the functions that are to blame for the stacks of a memory profile."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from ...core.memory import MemoryProfile
+from ...core.stacks import Frame, Profile, Stack
+from ..budget.culprits import grouping_key, place
+from ..observations.frames import Frames
+from ..observations.tags import Symbols
+from ..result import MemoryCulprit
+
+# A stack is a tuple of indexes into the profile's frames, with the outermost frame first.
+Indexes = tuple[int, ...]
+# This is the function to blame and, if that is a library's, the application's that called it.
+_Blame = tuple[Frame, Frame | None]
+
+_MOST_CULPRITS = 10
+_SMALLEST_SHARE = 0.01
+
+
+class Stacks:
+    """The stacks of one memory profile."""
+
+    def __init__(self, profile: MemoryProfile) -> None:
+        self._frames = profile.frames
+        self._classified = Frames(Profile(frames=profile.frames), Symbols())
+
+    def frames(self, stack: Indexes) -> list[Frame]:
+        return [self._frames[index] for index in stack]
+
+    def _blame(self, stack: Indexes) -> _Blame | None:
+        return self._classified.blame(Stack(frames=stack, samples=1))
+
+    def culprit_key(self, stack: Indexes) -> tuple[str, str] | None:
+        """Returns a value that is equal for the stacks of one culprit, or None if there is none."""
+        blame = self._blame(stack)
+        return grouping_key(blame[0], blame[1]) if blame else None
+
+    def culprits(
+        self, sizes: Iterable[tuple[Indexes, int]], total_bytes: int
+    ) -> list[MemoryCulprit]:
+        """Returns the functions that asked for most of these bytes, each at its largest line."""
+        by_function: dict[tuple[str, str], Counter[_Blame]] = defaultdict(Counter)
+        for stack, size_bytes in sizes:
+            if blame := self._blame(stack):
+                by_function[grouping_key(blame[0], blame[1])][blame] += size_bytes
+
+        culprits = []
+        for bytes_by_line in by_function.values():
+            share = bytes_by_line.total() / total_bytes if total_bytes else 1
+            if share < _SMALLEST_SHARE:
+                continue
+            (frame, caller), _ = bytes_by_line.most_common(1)[0]
+            culprits.append(
+                MemoryCulprit(
+                    function=frame.function,
+                    module=frame.module,
+                    share=share,
+                    file=frame.file or None,
+                    line=frame.line or None,
+                    caller=place(caller) if caller else None,
+                    package=frame.package or None,
+                    bytes=bytes_by_line.total(),
+                )
+            )
+        return sorted(culprits, key=lambda culprit: -culprit.bytes)[:_MOST_CULPRITS]

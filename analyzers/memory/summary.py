@@ -1,0 +1,84 @@
+"""Makes the `memory` of an explanation from a memory profile."""
+
+from __future__ import annotations
+
+from msgspec.structs import asdict
+
+from ...core.memory import MemoryProfile, ProcessMemory, RefusedRequest, Snapshot
+from ...core.stacks import GRAMINE_OWNERS
+from ..result import Memory, MemoryOfProcess, RefusedMemory
+from . import growth, owners, reservations
+from .stacks import Stacks
+
+
+def measured_processes(profile: MemoryProfile) -> dict[int, ProcessMemory]:
+    """Returns the processes whose address space was read, by their numbers."""
+    return {
+        number: process
+        for number, process in enumerate(profile.processes, 1)
+        if process.refused or process.peak
+    }
+
+
+def snapshot_of(process: ProcessMemory) -> Snapshot:
+    """Returns a measured process's memory when it was refused more, or else at its peak."""
+    snapshot = process.refused.snapshot if process.refused else process.peak
+    assert snapshot
+    return snapshot
+
+
+def main_process(profile: MemoryProfile) -> int:
+    """Returns the number of the process that was refused first, or else has the highest peak."""
+    processes = measured_processes(profile)
+    refused = [number for number, process in processes.items() if process.refused]
+    if refused:
+        return min(refused, key=lambda number: snapshot_of(processes[number]).at_s)
+    return max(processes, key=lambda number: snapshot_of(processes[number]).total_bytes)
+
+
+def of_profile(profile: MemoryProfile) -> Memory:
+    """Returns what filled the memory of each process, and of the one that matters most."""
+    stacks = Stacks(profile)
+    described = {
+        number: _of_process(stacks, process, number)
+        for number, process in measured_processes(profile).items()
+    }
+    if not described:
+        return Memory(enclave_bytes=profile.enclave_bytes)
+    return Memory(
+        **asdict(described[main_process(profile)]),
+        enclave_bytes=profile.enclave_bytes,
+        processes=list(described.values()) if len(described) > 1 else [],
+    )
+
+
+def _of_process(stacks: Stacks, process: ProcessMemory, number: int) -> MemoryOfProcess:
+    snapshot = snapshot_of(process)
+    found = owners.of_snapshot(stacks, snapshot)
+    return MemoryOfProcess(
+        peak_bytes=snapshot.total_bytes,
+        touched_bytes=owners.touched_bytes(snapshot.regions) if found else None,
+        owners=found,
+        refused=_refusal(stacks, process.refused) if process.refused else None,
+        unaccounted_bytes=snapshot.total_bytes - sum(owner.bytes for owner in found),
+        largest_free_bytes=snapshot.largest_free_bytes,
+        at_s=snapshot.at_s,
+        growth=growth.judge(process.points, was_refused=process.refused is not None),
+        process=number,
+        command=process.command or None,
+    )
+
+
+def _refusal(stacks: Stacks, request: RefusedRequest) -> RefusedMemory:
+    frames = stacks.frames(request.frames)
+    reservation = reservations.recognise(frames, request.bytes)
+    return RefusedMemory(
+        bytes=request.bytes or None,
+        largest_free_bytes=request.snapshot.largest_free_bytes,
+        culprits=stacks.culprits([(request.frames, request.bytes)], request.bytes),
+        shortage=request.shortage,
+        stack=[frame.function for frame in frames if frame.owner not in GRAMINE_OWNERS],
+        id=reservation.id if reservation else None,
+        name=reservation.name if reservation else None,
+        flag=reservation.flag if reservation else None,
+    )

@@ -1,0 +1,68 @@
+"""What fills an enclave, and who asked, from built memory profiles."""
+
+import msgspec
+
+from sgxprof.analyzers import explain
+from sgxprof.analyzers.memory import summary
+from sgxprof.core.units import MIB
+
+from ..builders import small_writes
+from ..memory_builders import allocated, memory_profile, process, region, with_memory
+
+
+def memory_of(*contents, **details):
+    return summary.of_profile(memory_profile(process(*contents, **details)))
+
+
+def sizes(owner):
+    return {culprit.function: culprit.bytes / MIB for culprit in owner.culprits}
+
+
+def test_each_function_that_maps_memory_is_an_owner_and_the_difference_is_shown():
+    memory = memory_of(
+        region("mapping", 30, "main;cache;c:mmap", touched=1),
+        region("mapping", 200, "main;table;c:mmap", touched=50),
+        region("mapping", 100, "main;load;table;c:mmap", touched=50),
+        region("runtime", 20, touched=20),
+        total=353,
+    )
+    assert [sizes(owner) for owner in memory.owners] == [{"table": 300}, {"cache": 30}, {}]
+    assert (memory.touched_bytes, memory.unaccounted_bytes) == (121 * MIB, 3 * MIB)
+
+
+def test_the_callers_of_malloc_replace_whoever_happened_to_grow_the_heap():
+    heap, arenas = memory_of(
+        region("heap", 200, "main;unlucky;c:malloc"),
+        region("arena", 64, "worker;c:malloc", name="1"),
+        region("arena", 64, "worker;c:malloc", name="2"),
+        allocated(150, "main;table;c:malloc"),
+        allocated(10, "worker;parse;c:malloc", in_arena=True),
+    ).owners
+    assert (sizes(heap), heap.culprits[0].share) == ({"table": 150}, 0.75)
+    assert (sizes(arenas), arenas.count, arenas.flag) == ({"parse": 10}, 2, "MALLOC_ARENA_MAX")
+
+
+def test_estimates_never_exceed_the_heap_that_holds_them():
+    (heap,) = memory_of(
+        region("heap", 100), allocated(90, "main;a;c:malloc"), allocated(30, "main;b;c:malloc")
+    ).owners
+    assert sizes(heap) == {"a": 75, "b": 25}
+
+
+def test_the_refused_process_comes_before_the_largest():
+    large = process(region("heap", 500))
+    refused = process(region("heap", 100), refused=(950, "main;grow;c:malloc"), free=900, pid=2)
+    memory = summary.of_profile(memory_profile(process(region("heap", 5)), large))
+    assert (memory.process, memory.refused, len(memory.processes)) == (2, None, 2)
+    memory = summary.of_profile(memory_profile(large, refused))
+    assert (memory.peak_bytes, memory.refused.largest_free_bytes) == (100 * MIB, 900 * MIB)
+    assert sizes(memory.refused) == {"grow": 950}
+
+
+def test_the_json_has_the_key_with_and_without_a_profile():
+    plain = msgspec.to_builtins(explain(small_writes()).memory)
+    assert (plain["enclave_bytes"], plain["peak_bytes"]) == (256 * MIB, 8 * MIB)
+    assert (plain["touched_bytes"], plain["owners"], plain["refused"]) == (None, [], None)
+    made = with_memory(small_writes(), process(region("heap", 9, "main;c:malloc", touched=3)))
+    (owner,) = msgspec.to_builtins(explain(made).memory)["owners"]
+    assert (owner["kind"], owner["bytes"], owner["touched_bytes"]) == ("heap", 9 * MIB, 3 * MIB)
