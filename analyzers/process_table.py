@@ -102,18 +102,38 @@ def _rows_of_one_run(model: RuntimeModel, run: Run) -> dict[int, ProcessRow]:
     """Take all columns from one run, since a server's workers share the work anew in each."""
     cpu_samples = _samples_by_pid(model.span.profile("time"))
     peaks = run.peak_bytes | run.needed_bytes
+    pids = in_start_order(block.pid for block in run.log.counters)
+    ocalls = _parts_of(
+        model.counts().ocalls, counts={pid: _counter(run, pid, "eexit") for pid in pids}
+    )
     return {
         pid: ProcessRow(
             number=number,
-            ocalls=_counter(run, pid, "eexit"),
+            ocalls=ocalls[pid],
             aex=_counter(run, pid, "aex"),
             traps=_counter(run, pid, "sync_signals"),
             cpu_share=cpu_samples[pid] / cpu_samples.total() if cpu_samples.total() else None,
             peak_bytes=peaks.get(pid),
             command=run.commands.get(pid),
         )
-        for number, pid in enumerate(in_start_order(block.pid for block in run.log.counters), 1)
+        for number, pid in enumerate(pids, 1)
     }
+
+
+def _parts_of(total: int | None, *, counts: dict[int, int | None]) -> dict[int, int | None]:
+    """Divide the timed runs' count in the proportions of another run's, so that the rows add up."""
+    known = {pid: count for pid, count in counts.items() if count is not None}
+    counted = sum(known.values())
+    if not total or not counted or len(known) < len(counts):
+        return counts
+    parts: dict[int, int | None] = {}
+    counted_so_far = given_so_far = 0
+    for pid, count in known.items():
+        counted_so_far += count
+        given = round(total * counted_so_far / counted)
+        parts[pid] = given - given_so_far
+        given_so_far = given
+    return parts
 
 
 def _paired_rows(model: RuntimeModel) -> dict[int, ProcessRow]:

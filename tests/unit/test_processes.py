@@ -88,6 +88,16 @@ def test_each_process_has_its_command_its_peak_and_its_costs():
     assert "fork" not in shell.causes and "startup" not in cat.causes
 
 
+def test_the_rows_add_up_to_the_count_of_the_timed_run():
+    made = script("dash", "sort", "cat")
+    slots = [ThreadSlot(pid=pid, slot=1, calls={"write": Calls(count=101)}) for pid in (1, 2, 3)]
+    for run in made.runs_as("timed"):
+        run.probe = Probed(period_s=0.004, thread_slots=slots)
+    result = explain(made)
+    assert result.counts.ocalls == 303
+    assert [row.ocalls for row in result.processes] == [50, 102, 151]
+
+
 def test_a_script_gets_advice_that_its_author_can_follow():
     result = explain(script("dash", "sort", "cat", "dash"))
     advice = {piece.id: piece for piece in result.advice}
