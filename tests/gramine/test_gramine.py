@@ -107,7 +107,8 @@ def test_traps_name_their_function(debug, example, arguments, path):
 
 def test_time_has_whole_stacks_and_inline_frames(debug):
     folder = debug.example("healthy")
-    debug.record(folder, "--passes", "aex", "--", "gramine-sgx", "healthy", "1000000")
+    # Few samples fall in the inlined function, so the run has to give a few hundred.
+    debug.record(folder, "--passes", "aex", "--", "gramine-sgx", "healthy", "10000000")
     paths = folded(debug, folder, "--no-startup")
     assert under(paths, "_start;__libc_start_main;__libc_start_call_main;main") >= 0.95 * sum(
         paths.values()

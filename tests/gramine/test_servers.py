@@ -95,7 +95,9 @@ def test_lighttpd_rehashes_what_it_serves(release):
     )
     result = release.explain(folder)
     assert result["load"]["sgx"]["requests"] == 4000
-    assert "cache_trusted_file" in [piece["id"] for piece in result["advice"]]
+    assert "crypto" in [cause["id"] for cause in result["causes"]]
+    # Only a change to lighttpd's source would keep the file in memory.
+    assert [piece["id"] for piece in result["advice"]] == ["no_setting"]
 
 
 @pytest.mark.packages("memcached")
