@@ -90,7 +90,8 @@ def _failed(checks: list[Check]) -> list[Caveat]:
 
 def _stored_warnings(model: RuntimeModel) -> Iterator[Caveat]:
     """Yield the warnings that were stored with the recording, and the program's failure."""
-    stored = model.facts.warnings
+    memory = model.recording.memory_profile()
+    stored = model.facts.warnings + (memory.warnings if memory else [])
     for warning in stored:
         if model.failure and notes.has_kind(warning, "failed_run"):
             yield Caveat(kind="failure", text=str(warning))

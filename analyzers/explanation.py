@@ -309,7 +309,7 @@ def _figures_of_period(period: Period) -> _Figures:
 
 
 def _memory(priced: PricedRecording, *, brief: bool) -> Memory:
-    profile = None if brief else priced.model.recording.memory_profile()
+    profile = None if brief else priced.model.memory_profile()
     if profile and summary.measured_processes(profile):
         return summary.of_profile(profile)
     enclave = priced.observations.enclave

@@ -17,7 +17,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ..core.costs import Basis
 from ..core.facts import Gramine, HardwareCounts, Machine
-from ..core.memory import RegionKind, Shortage
+from ..core.memory import Point, RegionKind, Shortage
 
 Runtime = Literal["gramine", "sgx-sdk", "occlum", "other"]
 Stage = Literal["startup", "work", "shutdown"]
@@ -483,6 +483,8 @@ class MemoryOfProcess(Struct, frozen=True, kw_only=True):
     largest_free_bytes: int | None = None
     at_s: float | None = None
     growth: Growth | None = None
+    # The times are those of the run that recorded memory, which is not one of the timed runs.
+    over_time: list[Point] = []
     # Processes are numbered from 1, in the order of their start.
     process: int | None = None
     command: str | None = None

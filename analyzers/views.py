@@ -25,6 +25,8 @@ KINDS: dict[str, tuple[EvidenceKind, ...]] = {
     "waits": ("calls",),
 }
 TITLES = {"time": "Time", "ocalls": "OCALLs", "traps": "Trapped instructions", "waits": "Waits"}
+# The view of memory is drawn from a memory profile, which few recordings have.
+ALL_TITLES = TITLES | {"memory": "Memory"}
 CALLERS_MISSING = "[callers not captured]"
 
 
@@ -45,7 +47,7 @@ class Graph:
     """All that is needed to draw one flame graph."""
 
     title: str
-    # The unit of the weights is "samples", "OCALLs" or "µs".
+    # The unit of the weights is "samples", "OCALLs", "µs" or "bytes".
     unit: str
     frames: list[Frame] = field(default_factory=list)
     # Each path begins with its outermost frame, unless the graph is inverted.

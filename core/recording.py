@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from . import format1, storage, validation
+from . import format1, memory_rows, storage, validation
 from .errors import SgxprofError
 from .facts import Counters, EvidenceKind, Facts, Role, Run, Source
 from .memory import MemoryProfile
@@ -156,6 +156,22 @@ class Recording:
                     end_s = (step + 1) * track.step_s
                     rows.append((pass_name, start_s, end_s, thread, track.name, amount))
         return _table(rows, ("pass", "start_s", "end_s", "thread", "what", "amount"))
+
+    @property
+    def memory(self) -> DataFrame:
+        """A table with a row for each group of mappings, at the peak and at a refusal."""
+        return _table(memory_rows.regions(self.memory_profile()), memory_rows.REGION_COLUMNS)
+
+    @property
+    def allocations(self) -> DataFrame:
+        """A table with a row for each stack that held memory from malloc, at the same moments."""
+        rows = memory_rows.allocations(self.memory_profile())
+        return _table(rows, memory_rows.ALLOCATION_COLUMNS)
+
+    @property
+    def memory_over_time(self) -> DataFrame:
+        """A table with a row for each point in time of each process."""
+        return _table(memory_rows.points(self.memory_profile()), memory_rows.POINT_COLUMNS)
 
     # The methods below are for sgxprof's own use, and are not a public interface.
 

@@ -14,8 +14,14 @@ from ...core.memory import Point
 from ...core.units import MIB, format_size, format_time
 from ..result import Growth
 
-# The run is judged in this many stretches of equal length. The first is taken for its start.
-_STRETCHES = 6
+# A curve has times in seconds, and sizes in bytes.
+_Curve = Sequence[tuple[float, int]]
+
+# The second half of the run is judged, in this many stretches. The first half may be its start.
+_STRETCHES = 4
+# A program may take these shares of its run to exit, and to free its memory before that.
+_MAX_EXIT_SHARE = 0.05
+_MAX_CLEAN_UP_SHARE = 0.15
 # Less growth than this is within what buffers and caches of the C library come to.
 _MIN_GROWTH_BYTES = 4 * MIB
 # Growth is even if each stretch adds at least this part of what the mean stretch does.
@@ -25,11 +31,12 @@ _LEVEL_SHARE = 0.95
 # It must then stay there for this share of the run.
 _MIN_LEVEL_TIME_SHARE = 0.2
 # A shorter rise is more likely the loading of data than a leak, unless it ended in a refusal.
-_MIN_SECONDS_FOR_A_LEAK = 2
+_MIN_SECONDS_FOR_A_LEAK = 1
 
 
 def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | None:
     """Returns the shape of the curve, or None if there are too few points to have one."""
+    points = [point for point in points if point.total_bytes]
     if len(points) < 2 or points[-1].at_s <= points[0].at_s:
         return None
     reserved = [(point.at_s, point.total_bytes) for point in points]
@@ -59,30 +66,61 @@ def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | Non
     return Growth(shape="other", text="Memory reached its peak near the end of the run.")
 
 
-def _steady(
-    subject: str, curve: Sequence[tuple[float, int]], *, was_refused: bool
-) -> Growth | None:
+def _steady(subject: str, curve: _Curve, *, was_refused: bool) -> Growth | None:
+    curve = _without_clean_up(curve)
     if len(curve) <= _STRETCHES:
         return None
-    start_s, end_s = curve[0][0], curve[-1][0]
-    stretch_s = (end_s - start_s) / _STRETCHES
-    if stretch_s <= 0:
+    end_s = curve[-1][0]
+    middle_s = (curve[0][0] + end_s) / 2
+    seconds = end_s - middle_s
+    if seconds <= 0:
         return None
-    # Each level is the most so far, so that a collector's sawtooth counts only if its teeth rise.
-    edges_s = [start_s + number * stretch_s for number in range(1, _STRETCHES)] + [end_s]
+    edges_s = [middle_s + seconds * number / _STRETCHES for number in range(_STRETCHES)] + [end_s]
     levels = [max(size for at_s, size in curve if at_s <= edge_s) for edge_s in edges_s]
     rises = [later - earlier for earlier, later in itertools.pairwise(levels)]
-    if sum(rises) < _MIN_GROWTH_BYTES or min(rises) < _MIN_PART_OF_MEAN * sum(rises) / len(rises):
+    if sum(rises) < _MIN_GROWTH_BYTES or min(rises) < _MIN_PART_OF_MEAN * sum(rises) / _STRETCHES:
+        return None
+    if _has_stopped_rising(curve, since_s=middle_s) or _keeps_falling_back(curve, edges_s):
         return None
 
-    seconds = end_s - edges_s[0]
-    bytes_per_s = sum(rises) / seconds
     text = (
-        f"{subject} grew steadily up to the end, by {format_size(sum(rises))} in "
+        f"{subject} grew steadily up to the end, by {format_size(sum(rises))} in the last "
         f"{format_time(seconds)}."
     )
     if was_refused or seconds >= _MIN_SECONDS_FOR_A_LEAK:
         text += " Unless the program is meant to keep all that it reads or makes, that is a leak."
     else:
         text += " The run is too short to tell whether that would go on."
-    return Growth(shape="steady", text=text, bytes_per_s=bytes_per_s)
+    return Growth(shape="steady", text=text, bytes_per_s=sum(rises) / seconds)
+
+
+def _without_clean_up(curve: _Curve) -> _Curve:
+    """Leaves out a short fall at the end, since an interpreter frees even a leak as it exits."""
+    if not curve:
+        return curve
+    level_bytes = _LEVEL_SHARE * max(size for _, size in curve)
+    last_high_s = max(at_s for at_s, size in curve if size >= level_bytes)
+    start_s, end_s = curve[0][0], curve[-1][0]
+    if end_s - last_high_s > _MAX_CLEAN_UP_SHARE * (end_s - start_s):
+        return curve
+    return [(at_s, size) for at_s, size in curve if at_s <= last_high_s]
+
+
+def _has_stopped_rising(curve: _Curve, *, since_s: float) -> bool:
+    """Says whether the last new high was longer ago than the pauses between the others explain."""
+    highs_s = [since_s]
+    highest_bytes = 0
+    for at_s, size in curve:
+        if size > highest_bytes and at_s > since_s:
+            highs_s.append(at_s)
+        highest_bytes = max(highest_bytes, size)
+    longest_pause_s = max(later - earlier for earlier, later in itertools.pairwise(highs_s))
+    start_s, end_s = curve[0][0], curve[-1][0]
+    return end_s - highs_s[-1] > max(longest_pause_s, _MAX_EXIT_SHARE * (end_s - start_s))
+
+
+def _keeps_falling_back(curve: _Curve, edges_s: list[float]) -> bool:
+    """Says whether the lows stay where they were, as they do between a collector's runs."""
+    first = [size for at_s, size in curve if edges_s[0] <= at_s <= edges_s[1]]
+    last = [size for at_s, size in curve if at_s >= edges_s[-2]]
+    return min(last) - min(first) < _MIN_GROWTH_BYTES / 2

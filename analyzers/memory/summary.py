@@ -64,6 +64,7 @@ def _of_process(stacks: Stacks, process: ProcessMemory, number: int) -> MemoryOf
         largest_free_bytes=snapshot.largest_free_bytes,
         at_s=snapshot.at_s,
         growth=growth.judge(process.points, was_refused=process.refused is not None),
+        over_time=process.points,
         process=number,
         command=process.command or None,
     )

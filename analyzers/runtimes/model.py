@@ -21,6 +21,7 @@ from ...core import notes
 from ...core.costs import SDK, Costs
 from ...core.errors import UsageError
 from ...core.facts import Facts, Machine, Role, Run
+from ...core.memory import MemoryProfile
 from ...core.probed import FileUse, summed
 from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
@@ -95,6 +96,10 @@ class RuntimeModel:
     @cached_property
     def timeline(self) -> AlignedTimeline | None:
         return AlignedTimeline.of(self.recording)
+
+    def memory_profile(self) -> MemoryProfile | None:
+        """Return what filled the enclave's memory, if that was recorded."""
+        return self.recording.memory_profile()
 
     def logged(self, *messages: str) -> int:
         """Count the log's messages of these kinds, each in the run that has most of them."""

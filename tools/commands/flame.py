@@ -1,4 +1,4 @@
-"""draw a flame graph of the time, the OCALLs, the traps or the waits"""
+"""draw a flame graph of the time, the OCALLs, the traps, the waits or memory"""
 
 # This module is the command `sgxprof flame`. The docstring above is its line in `sgxprof --help`.
 
@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="a recording (default: the newest), sgx-perf*.data files, or a perf.data",
     )
     parser.add_argument(
-        "--view", choices=("time", "ocalls", "traps", "waits"), help="default: time"
+        "--view", choices=("time", "ocalls", "traps", "waits", "memory"), help="default: time"
     )
     parser.add_argument(
         "--weight", choices=("samples", "time"), default="samples", help="default: samples"

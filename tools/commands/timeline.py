@@ -42,16 +42,18 @@ def run(options: argparse.Namespace) -> int:
     from ...analyzers.timeline import picture
 
     recording = shared.open_recording(options.folder)
-    timeline = AlignedTimeline.required(recording)
     result = explain(recording)
     format_by_ending = "trace" if Path(options.output or "").suffix == ".json" else "text"
     output_format = _FORMATS[options.format or format_by_ending]
-    chart = picture.draw(
-        timeline,
-        names=[thread.name for thread in result.threads],
-        cells=output_format.time_slices,
-        most_threads=output_format.max_threads,
-    )
+    chart = None
+    # A forecast has no timeline of its threads, but it may have one of its memory.
+    if AlignedTimeline.of(recording) or not result.memory.over_time:
+        chart = picture.draw(
+            AlignedTimeline.required(recording),
+            names=[thread.name for thread in result.threads],
+            cells=output_format.time_slices,
+            most_threads=output_format.max_threads,
+        )
     to_terminal = options.output in (None, "-") and sys.stdout.isatty()
     shared.emit(reports.render(output_format.module, result, chart, to_terminal), options.output)
     return 0

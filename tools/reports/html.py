@@ -16,7 +16,7 @@ from dataclasses import replace
 from ...analyzers.result import Explanation, Slice
 from ...analyzers.tables import MIN_HOTSPOT_SAMPLES
 from ...analyzers.timeline.picture import Picture
-from ...analyzers.views import TITLES, Graph
+from ...analyzers.views import ALL_TITLES, Graph
 from ...core.secrets import command_text
 from ...core.stacks import short_name
 from ...core.units import format_time, printable
@@ -34,6 +34,7 @@ from . import (
     time_wording,
 )
 from .guide import guide
+from .html_memory import MemorySection
 from .html_prose import TermExplainer, prose
 from .html_timeline import TimelineChart
 from .templating import load_template, script_json
@@ -72,9 +73,10 @@ def render(
         timeline=TimelineChart(picture) if picture else None,
         phases=result.phases if slices else [],
         selection_data=script_json(_selection_data(result, slices)) if slices else None,
+        memory=MemorySection.of(result.memory),
         graphs=graphs,
         drawings=_drawings(graphs),
-        view_titles=TITLES,
+        view_titles=ALL_TITLES,
         guide={name: guide().causes[name] for name in budget_wording.causes_in_guide(result)},
         details={title: lines for title, lines in details.items() if title not in _SHOWN_ELSEWHERE},
         max_rows=_MAX_ROWS,

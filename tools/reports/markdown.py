@@ -9,6 +9,7 @@ from . import (
     detail_wording,
     failure_report,
     headline_wording,
+    memory_markdown,
     setting_edits,
 )
 from .markup import code_block, document, escape, table
@@ -26,6 +27,7 @@ def render(result: Explanation, _to_terminal: bool, manifest: Manifest | None = 
     blocks.append(_budget_table(result))
     if result.platforms:
         blocks.append(table(budget_wording.platform_rows(result)))
+    blocks += memory_markdown.blocks(result.memory)
 
     advice_items = [
         _advice_item(number, advice, manifest) for number, advice in enumerate(result.advice, 1)

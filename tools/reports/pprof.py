@@ -66,6 +66,8 @@ def render(graph: Graph) -> bytes:
 
     if graph.unit == "µs":
         profile.sample_type.add(type=string_index("time"), unit=string_index("microseconds"))
+    elif graph.unit == "bytes":
+        profile.sample_type.add(type=string_index("space"), unit=string_index("bytes"))
     else:
         profile.sample_type.add(type=string_index(graph.unit.lower()), unit=string_index("count"))
     for number, frame in enumerate(graph.frames, 1):

@@ -4,6 +4,8 @@ import msgspec
 
 from ...analyzers.views import Graph
 
+_UNITS = {"µs": "microseconds", "bytes": "bytes"}
+
 
 def render(graph: Graph) -> bytes:
     """Returns a file with one profile, in which each distinct stack is one weighted sample."""
@@ -16,7 +18,7 @@ def render(graph: Graph) -> bytes:
     profile = {
         "type": "sampled",
         "name": graph.title,
-        "unit": "microseconds" if graph.unit == "µs" else "none",
+        "unit": _UNITS.get(graph.unit, "none"),
         "startValue": 0,
         "endValue": sum(graph.paths.values()),
         "samples": list(graph.paths),

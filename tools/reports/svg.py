@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ...analyzers.views import Graph
 from ...core.stacks import Frame, short_name
-from ...core.units import printable
+from ...core.units import format_size, printable
 from .flame_layout import ROOT_FRAME, Box, FlameLayout, lay_out
 from .folded import frame_label
 from .guide import definitions
@@ -183,10 +183,6 @@ def _rectangles(
     rectangles = []
     for box in visible:
         frame = frames[box.frame]
-        unit = graph.unit.removesuffix("s") if _is_one_event(graph, box.after) else graph.unit
-        amount = f"{box.after:,.0f} {unit}"
-        if graph.before is not None:
-            amount = f"{box.before:,.0f} → {amount}"
         row = box.depth if graph.inverted else max_depth - box.depth
         rectangles.append(
             _Rectangle(
@@ -194,15 +190,22 @@ def _rectangles(
                 y=top + _ROW_HEIGHT * row,
                 width=round(box.width * pixels_per_unit, 1),
                 colour=frame.colour if graph.before is None else _change_colour(box),
-                tooltip=f"{frame.name[:_MAX_PLACE_CHARACTERS]}: {amount}",
+                tooltip=f"{frame.name[:_MAX_PLACE_CHARACTERS]}: {_amount(graph, box)}",
                 label=_fitted(frame.name, pixels=box.width * pixels_per_unit),
             )
         )
     return rectangles
 
 
-def _is_one_event(graph: Graph, amount: float) -> bool:
-    return graph.unit != "µs" and round(amount) == 1
+def _amount(graph: Graph, box: Box) -> str:
+    """Writes a box's weight with its unit, and in a comparison the earlier weight before it."""
+    if graph.unit == "bytes":
+        before, after = format_size(box.before), format_size(box.after)
+    else:
+        is_one_event = graph.unit != "µs" and round(box.after) == 1
+        unit = graph.unit.removesuffix("s") if is_one_event else graph.unit
+        before, after = f"{box.before:,.0f}", f"{box.after:,.0f} {unit}"
+    return after if graph.before is None else f"{before} → {after}"
 
 
 def _fitted(name: str, *, pixels: float) -> str:

@@ -18,6 +18,7 @@ from . import (
     detail_wording,
     failure_report,
     headline_wording,
+    memory_text,
     setting_edits,
 )
 from .terminal import capture, grid, plain, titled_table
@@ -48,6 +49,8 @@ def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = N
         items += ["", _indented(titled_table(budget_wording.platform_rows(result)))]
     if result.stuck:
         items += ["", *_stopped_threads(result)]
+    if memory := memory_text.section(result.memory):
+        items += ["", *memory]
     items += ["", *_advice_section(result, manifest)]
     if len(result.processes) > 1:
         items += ["", titled_table(detail_wording.process_rows(result, max_rows=_MAX_PROCESSES))]

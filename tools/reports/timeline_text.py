@@ -2,7 +2,7 @@
 
 Each character covers an equal slice of the run. There is a row for the number of the phase, one
 for stalls (functions that hold a thread up now and then), one for each thread's state, and one for
-each rate, such as OCALLs a second.
+each rate, such as OCALLs a second. If memory was recorded, a second chart shows it.
 """
 
 import bisect
@@ -13,10 +13,11 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...analyzers.result import Explanation
+from ...analyzers.memory import curves
+from ...analyzers.result import Explanation, Memory
 from ...analyzers.timeline.picture import Picture, Rate
 from ...core.units import counted, format_time
-from . import time_wording
+from . import memory_wording, time_wording
 from .terminal import capture, grid, plain
 
 # This gives the character and the colour for each state. The empty state means "no thread yet".
@@ -31,14 +32,24 @@ _STATE_MARKS = {
 }
 _SPARKLINE_LEVELS = " ▁▂▃▄▅▆▇█"
 _MAX_NAME_CHARACTERS = 22
+_MEMORY_SLICES = 72
 
 
-def render(result: Explanation, picture: Picture, to_terminal: bool) -> bytes:
-    """Returns the chart, and below it a legend and a line for each phase and each stall."""
+def render(result: Explanation, picture: Picture | None, to_terminal: bool) -> bytes:
+    """Returns the chart of the threads and that of memory, each if the recording has it."""
     items: list[RenderableType] = []
     if result.verdict:
         items += [plain(result.verdict.text, "bold yellow"), ""]
-    items.append(_chart(result, picture))
+    if picture:
+        items += _threads_section(result, picture)
+    if memory := _memory_section(result.memory):
+        items += ["", *memory] if picture else memory
+    return capture(items, to_terminal)
+
+
+def _threads_section(result: Explanation, picture: Picture) -> list[RenderableType]:
+    """Returns the chart, and below it a legend and a line for each phase and each stall."""
+    items: list[RenderableType] = [_chart(result, picture)]
     if picture.hidden:
         items.append(plain(f"and {counted(picture.hidden, 'more thread')}"))
     legend = "  ".join(
@@ -48,15 +59,35 @@ def render(result: Explanation, picture: Picture, to_terminal: bool) -> bytes:
     for number, phase in enumerate(result.phases, 1):
         items.append(plain(f"{number}  {time_wording.phase_line(result, phase)}"))
     items += [plain(f"!  {text}") for text in time_wording.stalls(result)]
-    return capture(items, to_terminal)
+    return items
+
+
+def _memory_section(memory: Memory) -> list[RenderableType]:
+    """Memory is recorded in a run of its own, so its chart has its own axis of time."""
+    sizes_by_name = curves.in_cells(memory.over_time, cells=_MEMORY_SLICES)
+    if not sizes_by_name:
+        return []
+    table = grid("<<<")
+    table.add_row("", _axis(memory.over_time[-1].at_s, width=_MEMORY_SLICES), "")
+    for name, sizes in sizes_by_name.items():
+        curve = Rate(name=name, unit="B", values=list(sizes))
+        table.add_row(name, plain(_sparkline(curve)), plain(time_wording.peak(curve)))
+    subject = (
+        f"The memory of {memory_wording.process_name(memory)}" if memory.processes else "Memory"
+    )
+    remarks = memory_wording.remarks(memory, with_any_growth=True)
+    return [plain(f"{subject}, in the run that recorded it", "bold"), table, *map(plain, remarks)]
+
+
+def _axis(end_s: float, *, width: int) -> Text:
+    end_label = format_time(end_s)
+    return plain("0".ljust(width - len(end_label)) + end_label, "dim")
 
 
 def _chart(result: Explanation, picture: Picture) -> Table:
     table = grid("<<<")
     edges_s = picture.edges_s
-    width = len(edges_s) - 1
-    end_label = format_time(edges_s[-1])
-    table.add_row("", plain("0".ljust(width - len(end_label)) + end_label, "dim"), "")
+    table.add_row("", _axis(edges_s[-1], width=len(edges_s) - 1), "")
     table.add_row("phase", plain(_phase_digits(result, edges_s), "bold"), "")
     if result.stalls:
         table.add_row("stalls", plain(_stall_marks(result, edges_s)), "")

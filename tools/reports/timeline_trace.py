@@ -11,19 +11,22 @@ from typing import Any
 
 import msgspec
 
-from ...analyzers.result import Explanation
+from ...analyzers.memory import curves
+from ...analyzers.result import Explanation, MemoryOfProcess
 from ...analyzers.timeline.picture import Picture
 from ...core.secrets import command_text
-from . import time_wording
+from . import memory_wording, time_wording
 
 Event = dict[str, Any]
 
 _PHASE_TRACK = 1
 
 
-def render(result: Explanation, picture: Picture, _to_terminal: bool) -> bytes:
-    """Returns the trace, with all its tracks in one process."""
-    events = [{"pid": 1} | event for event in _events(result, picture)]
+def render(result: Explanation, picture: Picture | None, _to_terminal: bool) -> bytes:
+    """Returns the trace. Memory is recorded in a run of its own, so it is in further processes."""
+    events = [{"pid": 1} | event for event in _events(result, picture)] if picture else []
+    for pid, process in enumerate(result.memory.processes or [result.memory], 2):
+        events += [{"pid": pid} | event for event in _memory_events(process)]
     return msgspec.json.encode({"traceEvents": events, "displayTimeUnit": "ms"}) + b"\n"
 
 
@@ -71,3 +74,23 @@ def _events(result: Explanation, picture: Picture) -> Iterator[Event]:
                 "ts": _microseconds(start_s),
                 "args": {rate.unit: round(value)},
             }
+
+
+def _memory_events(process: MemoryOfProcess) -> Iterator[Event]:
+    points = process.over_time
+    if not points:
+        return
+    name = f"memory of {memory_wording.process_name(process)}, in the run that recorded it"
+    yield {"ph": "M", "name": "process_name", "args": {"name": name}}
+    # A point has the most memory since the point before it, while a counter holds from its time on.
+    starts_s = [point.at_s for point in points]
+    for start_s, point in zip(starts_s, [*points[1:], points[-1]], strict=True):
+        sizes = {curves.RESERVED: point.total_bytes, curves.ALLOCATED: point.malloc_bytes}
+        for curve, size_bytes in sizes.items():
+            if size_bytes is not None:
+                yield {
+                    "ph": "C",
+                    "name": curve,
+                    "ts": _microseconds(start_s),
+                    "args": {"B": size_bytes},
+                }

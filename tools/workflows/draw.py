@@ -1,7 +1,7 @@
 """Makes flame graphs from a recording, or from bare profile files.
 
 A view is what a graph's widths measure: "time", "ocalls" (calls from the enclave to the host),
-"traps" (instructions that the runtime has to emulate) or "waits".
+"traps" (instructions that the runtime has to emulate), "waits" or "memory".
 """
 
 from __future__ import annotations
@@ -65,6 +65,17 @@ def graph_of(
 
     `by_time` weighs the stacks in microseconds instead of in samples or in calls.
     """
+    if view == "memory":
+        if by_time or time_range or style.without_startup:
+            raise UsageError(
+                "The memory view shows one moment, in bytes. Drop --weight time, --from, --to and "
+                "--no-startup."
+            )
+        # Its imports are of no use to the other views.
+        from . import draw_memory
+
+        title = _title(view, recording, before)
+        return draw_memory.graph_of(recording, title=title, style=style, before=before)
 
     def stacks_of(source: Recording) -> weights.WeightedStacks:
         return weights.for_view(
@@ -99,7 +110,7 @@ def unit_of(view: str, *, by_time: bool = False) -> str:
 
 
 def _title(view: str, recording: Recording, before: Recording | None) -> str:
-    view_name = views.TITLES[view]
+    view_name = views.ALL_TITLES[view]
     if before:
         old_name = before.path.name if before.path else "a profile"
         new_name = recording.path.name if recording.path else "a profile"

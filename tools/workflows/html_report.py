@@ -20,6 +20,7 @@ from ...core.costs import Costs
 from ...core.errors import SgxprofError
 from ...core.recording import Recording
 from ...core.timeline import TimeRange
+from . import draw_memory
 from .draw import unit_of
 
 _TIMELINE_CELLS = 600
@@ -68,8 +69,11 @@ def gather(
 
     for view, stacks in stacks_by_view.items():
         graphs[view] = _graph(view, stacks, result, edges_s)
+    if result.memory.owners and result.memory.peak_bytes:
+        title = views.ALL_TITLES["memory"]
+        graphs["memory"] = draw_memory.graph_of(recording, title=title, style=Style())
     return ReportParts(
-        graphs={view: graphs[view] for view in views.TITLES},
+        graphs={view: graphs[view] for view in views.ALL_TITLES if view in graphs},
         picture=drawn_timeline,
         slices=explanation.slices(recording, edges_s, costs) if edges_s else [],
     )

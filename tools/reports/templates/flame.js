@@ -45,12 +45,23 @@ function flameGraph({ data, svg, scope, part, page }) {
     return value.toLocaleString("en", { maximumFractionDigits: 0 });
   }
 
+  // This writes sizes as format_size does in core/units.py.
+  function size(bytes) {
+    for (const [name, unit] of [["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]]) {
+      const amount = bytes / unit;
+      if (amount >= 1) return `${amount >= 100 ? number(amount) : Number(amount.toPrecision(3))} ${name}`;
+    }
+    return bytes === 1 ? "1 byte" : `${number(bytes)} bytes`;
+  }
+
   function withUnit(value) {
+    if (data.unit === "bytes") return size(value);
     const isSingular = data.unit !== "µs" && value > 0 && value < 1.5;
     return `${number(value)} ${isSingular ? data.unit.slice(0, -1) : data.unit}`;
   }
 
   function figures({ before, after, width }) {
+    if (isComparison && data.unit === "bytes") return `${size(before)} → ${size(after)}`;
     if (isComparison) return `${number(before)} → ${withUnit(after)}`;
     return `${withUnit(width)}, ${percent(width, root.width)}`;
   }
