@@ -80,7 +80,10 @@ def _steady(subject: str, curve: _Curve, *, was_refused: bool) -> Growth | None:
     rises = [later - earlier for earlier, later in itertools.pairwise(levels)]
     if sum(rises) < _MIN_GROWTH_BYTES or min(rises) < _MIN_PART_OF_MEAN * sum(rises) / _STRETCHES:
         return None
-    if _has_stopped_rising(curve, since_s=middle_s) or _keeps_falling_back(curve, edges_s):
+    if _has_stopped_rising(curve, since_s=middle_s):
+        return None
+    # The teeth of a garbage collector's sawtooth may differ in height by chance.
+    if _largest_fall(curve, since_s=middle_s) > sum(rises):
         return None
 
     text = (
@@ -119,8 +122,7 @@ def _has_stopped_rising(curve: _Curve, *, since_s: float) -> bool:
     return end_s - highs_s[-1] > max(longest_pause_s, _MAX_EXIT_SHARE * (end_s - start_s))
 
 
-def _keeps_falling_back(curve: _Curve, edges_s: list[float]) -> bool:
-    """Says whether the lows stay where they were, as they do between a collector's runs."""
-    first = [size for at_s, size in curve if edges_s[0] <= at_s <= edges_s[1]]
-    last = [size for at_s, size in curve if at_s >= edges_s[-2]]
-    return min(last) - min(first) < _MIN_GROWTH_BYTES / 2
+def _largest_fall(curve: _Curve, *, since_s: float) -> int:
+    sizes = [size for at_s, size in curve if at_s >= since_s]
+    highs = itertools.accumulate(sizes, max)
+    return max(high - size for high, size in zip(highs, sizes, strict=True))

@@ -24,6 +24,8 @@ _NAMES: dict[RegionKind, str] = {
     "runtime": "the enclave's runtime",
 }
 _KINDS_WITH_PARTS = ("arena", "stack", "file", "runtime")
+# A mapped file is copied into the enclave whole, and none of the runtime's memory is to be had.
+_KINDS_USED_IN_FULL = ("file", "runtime")
 _MOST_PARTS = 64
 
 
@@ -93,9 +95,12 @@ def touched_bytes(regions: Iterable[Region]) -> int | None:
     """Returns the bytes that were really used, or None if that is unknown for any region."""
     total_bytes = 0
     for region in regions:
-        if region.touched_bytes is None:
+        if region.touched_bytes is not None:
+            total_bytes += min(region.touched_bytes, region.bytes)
+        elif region.kind in _KINDS_USED_IN_FULL:
+            total_bytes += region.bytes
+        else:
             return None
-        total_bytes += min(region.touched_bytes, region.bytes)
     return total_bytes
 
 

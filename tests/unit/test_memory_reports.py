@@ -17,6 +17,7 @@ from ..builders import HOSTILE, saved, small_writes
 from ..commands import folded
 from ..goldens import check
 from ..memory_builders import allocated, process, region, with_memory
+from .test_manual import assert_page_quotes
 
 JVM_HEAP = "jvm:Threads::create_vm;jvm:Universe::reserve_heap;c:mmap;os:libos_syscall_mmap"
 
@@ -45,6 +46,21 @@ def run():
 @pytest.mark.parametrize(("name", "ending"), [("text", "txt"), ("markdown", "md")])
 def test_the_table_adds_up_to_the_peak(cli, run, name, ending):
     check(f"memory/report.{ending}", cli("explain", run, "--format", name).out)
+
+
+def test_the_manual_quotes_the_report(cli, run):
+    assert_page_quotes("docs/memory.md", cli("explain", run).out)
+
+
+@pytest.mark.parametrize("name", ["text", "markdown", "html"])
+def test_a_failed_run_keeps_its_table(cli, name):
+    made = small_writes()
+    for timed in made.runs_as("timed"):
+        timed.status = 1
+    full = process(region("mapping", 900, "main;hoard;c:mmap"), refused=(200, "main;c:mmap"))
+    report = cli("explain", saved(with_memory(made, full), "run"), "--format", name).out
+    for text in ("Failed", "900 MiB of 1 GiB was reserved when it ran out", "hoard (app.c:41)"):
+        assert text in report
 
 
 def test_the_graph_holds_each_byte_of_the_peak_once(cli, run):
