@@ -1,4 +1,4 @@
-"""Lists the packages, and builds the C extension and the three libraries that sgxprof preloads.
+"""Lists the packages, and builds the C extension and the four libraries that sgxprof preloads.
 
 Everything else about the distribution is in pyproject.toml.
 """
@@ -65,6 +65,14 @@ setup(
             libraries=["dl", "pthread", "rt"],
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
+        ),
+        # This one is preloaded into the program itself, whichever C library that has.
+        Extension(
+            "sgxprof.collectors._heap",
+            sources=files("probe/heap/*.c"),
+            depends=files("probe/heap/*.h"),
+            extra_compile_args=[*FLAGS, "-fno-builtin", "-fno-stack-protector"],
+            extra_link_args=["-nostdlib", "-Wl,-z,now"],
         ),
         # The emulator is preloaded too. Its signal handlers start with the enclave's FS base,
         # so it can have no stack protector and no lazy binding.
