@@ -9,6 +9,7 @@
 # make languages  the frames of Python, Java and JavaScript (needs Gramine, a JDK, Maven and Node)
 # make advice     what following the advice really saves (needs Gramine, and each language)
 # make timeline   phases, stalls, and the cost of long runs (needs Gramine)
+# make memory     what fills an enclave, beside heaptrack and memray (needs Gramine, and each language)
 # make sdk        what recording a program of Intel's SDK costs (needs the SDK)
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
 # make templates  whether the forecast's template runs Debian's programs unedited (needs Gramine)
@@ -24,7 +25,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline sdk forecasts templates loop pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline memory sdk forecasts templates loop pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -91,6 +92,11 @@ bypass: .venv/installed-dev
 
 timeline: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.timeline
+
+memory: .venv/installed-dev
+	@.ci/packages heaptrack sqlite3 perl jq bowtie2 bowtie2-examples
+	$(BIN)/pip install --quiet memray numpy
+	$(BIN)/python -m tests.benchmarks.memory
 
 sdk: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.sdk

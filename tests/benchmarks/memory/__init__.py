@@ -1,0 +1,1 @@
+"""`make memory`: what `record --memory` finds, and what it costs."""
