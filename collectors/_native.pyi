@@ -119,16 +119,24 @@ class Unwinder:
 
     # These trace a native program with ptrace. native/tracer/tracer.h has the rules.
 
-    def trace(self, pid: int, instructions: bool, /) -> None:
-        """Follows a child that is about to exec. With `instructions`, CPUID and RDTSC count too."""
+    def trace(self, pid: int, instructions: bool, mappings: bool, /) -> None:
+        """Follows a child that is about to exec. With `instructions`, CPUID and RDTSC count too.
+
+        With `mappings`, `advance` pauses at each change of an address space.
+        """
 
     def advance(
         self,
-    ) -> tuple[Literal["forking", "leaving", "executed", "idle", "ended"], int, int]:
+    ) -> tuple[Literal["forking", "leaving", "executed", "mapping", "idle", "ended"], int, int]:
         """Lets the tracees run. Returns why it paused, for which pid, and the child's wait status.
 
         The status is -1 while the child lives.
         """
+
+    def mapping_call(
+        self,
+    ) -> tuple[int, int, tuple[int, int, int, int], bool, bool, int, int, bool, str]:
+        """Returns the call at which `advance` has paused, as a `traced_mappings.MappingCall`."""
 
     def calls(self) -> list[tuple[int, int, int, bool, str, int, int, int]]:
         """Returns a row for each distinct call, whose fields native/tracer/calls.h explains.

@@ -17,7 +17,7 @@ from ..core import fingerprints
 from ..core.errors import SgxprofError
 from ..core.facts import Facts
 from ..core.text_files import read_text
-from ..core.units import GIB, MIB, parse_size, printable
+from ..core.units import GIB, KIB, MIB, parse_size, printable
 from . import redaction
 from .edits import key_path, value_at
 from .formatting import toml_value
@@ -37,6 +37,7 @@ MAX_DEPTH = 32
 MAX_KEY_CHARACTERS = 512
 
 # These defaults are from Gramine's documentation of the manifest's syntax.
+_DEFAULT_STACK_BYTES = 256 * KIB
 _DEFAULT_MAX_THREADS = 4
 _DEFAULT_ENCLAVE_BYTES = 256 * MIB
 _DEFAULT_EDMM_ENCLAVE_BYTES = 1024 * GIB
@@ -154,6 +155,11 @@ class Manifest:
     def enclave_bytes(self) -> int:
         default = _DEFAULT_EDMM_ENCLAVE_BYTES if self.edmm else _DEFAULT_ENCLAVE_BYTES
         return self.size("sgx.enclave_size") or default
+
+    @property
+    def stack_bytes(self) -> int:
+        """The size of the first thread's stack, and of each other whose size is not chosen."""
+        return self.size("sys.stack.size") or _DEFAULT_STACK_BYTES
 
     @property
     def max_threads(self) -> int:

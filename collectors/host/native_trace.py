@@ -11,6 +11,7 @@ import tempfile
 import time
 
 from ...core import storage
+from ...core.memory import MemoryProfile
 from ...core.trace import Trace
 from ..running.execution import Instrument, RunResult
 from ..running.process import ProcessTree, Workspace, probe
@@ -43,14 +44,26 @@ class NativeTrace(Instrument):
 
     With `instructions`, time queries, CPUID, RDTSC and mallocs are counted too, which some programs
     do not survive. With `windowed`, the program is a server, and its load is marked in the trace.
+    With `stack_bytes`, the run also gives a memory profile, for an enclave whose threads have stacks
+    of that size. 0 stands for the native size.
     """
 
     wraps = True
 
-    def __init__(self, workspace: Workspace, instructions: bool, windowed: bool) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        instructions: bool,
+        windowed: bool,
+        *,
+        stack_bytes: int | None = None,
+    ) -> None:
         self._output = workspace.folder / "trace.json"
         self._progress = self._output.with_suffix(".progress")
+        self._memory = self._output.with_suffix(".memory")
         options = []
+        if stack_bytes is not None:
+            options.append(f"memory={stack_bytes}")
         if instructions:
             options.append("instructions")
         if windowed:
@@ -78,9 +91,23 @@ class NativeTrace(Instrument):
         if self._output.exists():
             result.trace = storage.read(self._output, Trace, "Record again.")
             result.effects = call_effects.of_trace(result.trace)
+            if self._memory.exists():
+                result.memory = storage.read(self._memory, MemoryProfile, "Record again.")
         else:
             result.problem = result.problem or ("the tracer did not finish", "Record again.")
 
     def close(self) -> None:
         self._output.unlink(missing_ok=True)
+        self._memory.unlink(missing_ok=True)
         self._progress.unlink(missing_ok=True)
+
+
+class MemoryTrace(NativeTrace):
+    """Traces a run for its memory profile alone."""
+
+    def __init__(self, workspace: Workspace, *, windowed: bool, stack_bytes: int) -> None:
+        super().__init__(workspace, instructions=False, windowed=windowed, stack_bytes=stack_bytes)
+
+    def finish(self, result: RunResult) -> None:
+        super().finish(result)
+        result.trace = None

@@ -14,6 +14,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import re
 import resource
 import signal
 import sys
@@ -29,12 +30,15 @@ from ...core.units import MIB
 from .._native import Unwinder
 from ..stacks.languages.helper import Languages
 from ..stacks.naming import Namer
-from . import syscall_names, traced_files
+from . import syscall_names, traced_files, traced_regions
+from .traced_mappings import MappingCall, StackSizes, TracedMappings
 from .traced_memory import TracedMemory
 
 # With these arguments, prctl makes the RDTSC instruction raise a signal, so that it can be counted.
 _PR_SET_TSC = 26
 _PR_TSC_SIGSEGV = 2
+# With this one it turns huge pages off, with which one byte would count as 2 MiB that were touched.
+_PR_SET_THP_DISABLE = 41
 # Memory is measured this often. For a large process that takes long, so the interval then grows
 # until measuring takes no more than the given share of the time.
 _MEASURING_INTERVAL_S = 0.02
@@ -48,9 +52,10 @@ _DEFAULT_STACK_BYTES = 8 * MIB
 _EVENT_BY_NUMBER = {-1: "cpuid", -2: "rdtsc", -3: "malloc"}
 
 
-def _fill_trace(trace: Trace, *, unwinder: Unwinder, memory: TracedMemory, windowed: bool) -> None:
+def _fill_trace(
+    trace: Trace, *, unwinder: Unwinder, namer: Namer, memory: TracedMemory, windowed: bool
+) -> None:
     """Puts all that was counted into the trace, after the command has ended."""
-    namer = Namer(unwinder, with_lines=True, run_as=memory.started_as)
     name_by_number = syscall_names.by_number() | _EVENT_BY_NUMBER
     for stack_index, number, detail, failed, target, count, size_bytes, pieces in unwinder.calls():
         stack = next(namer.stacks(stack_index, 1)).stack
@@ -82,7 +87,7 @@ def _fill_trace(trace: Trace, *, unwinder: Unwinder, memory: TracedMemory, windo
     traced_files.add_files(trace)
 
 
-def _start(argv: list[str], unwinder: Unwinder, instructions: bool) -> None:
+def _start(argv: list[str], unwinder: Unwinder, *, instructions: bool, mappings: bool) -> None:
     """Forks a child, which waits until it is being traced, and then executes the command."""
     # Python changes its own environment and signals, and the command must not inherit that.
     variables = (
@@ -98,10 +103,12 @@ def _start(argv: list[str], unwinder: Unwinder, instructions: bool) -> None:
                     signal.signal(number, signal.SIG_DFL)
                 if instructions:
                     ctypes.CDLL(None).prctl(_PR_SET_TSC, _PR_TSC_SIGSEGV, 0, 0, 0)
+                if mappings:
+                    ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
                 os.execvpe(argv[0], argv, environment)
         finally:
             os._exit(127)
-    unwinder.trace(pid, instructions)
+    unwinder.trace(pid, instructions, mappings)
     os.write(release_fd, b".")
 
 
@@ -116,7 +123,14 @@ def _report_progress(unwinder: Unwinder, path: Path) -> None:
         path.write_text(text, encoding="utf-8")
 
 
-def _follow(unwinder: Unwinder, memory: TracedMemory, windowed: bool, *, progress: Path) -> int:
+def _follow(
+    unwinder: Unwinder,
+    memory: TracedMemory,
+    mappings: TracedMappings | None,
+    *,
+    windowed: bool,
+    progress: Path,
+) -> int:
     """Lets the command run to its end, and returns its exit status as a shell would report it."""
 
     def mark_load(number: int, _: object) -> None:
@@ -143,12 +157,18 @@ def _follow(unwinder: Unwinder, memory: TracedMemory, windowed: bool, *, progres
             deadline = now + _WAIT_FOR_DESCENDANTS_S
         if reason == "ended" or (deadline is not None and now > deadline):
             break
+        if mappings and reason == "mapping":
+            mappings.note_call(pid, MappingCall(*unwinder.mapping_call()))
+        elif mappings and reason != "idle":
+            mappings.note_pause(pid, reason)
         if reason == "executed":
             memory.note_exec(pid)
-        elif reason != "idle":
+        elif reason in ("forking", "leaving"):
             memory.measure(pid, is_forking=reason == "forking")
         elif now > next_measurement and memory.images:
             memory.measure_all({thread_pid for thread_pid, *_ in unwinder.threads()})
+            if mappings:
+                mappings.measure_all()
             took_s = time.monotonic() - now
             next_measurement = now + max(_MEASURING_INTERVAL_S, took_s / _LARGEST_MEASURING_SHARE)
     signal.setitimer(signal.ITIMER_REAL, 0)
@@ -160,25 +180,37 @@ def main(output: str, options: str, *argv: str) -> int:
     """Traces the command `argv` into the file `output`, and returns the command's exit status.
 
     `options` may contain "instructions", to count time queries, CPUID, RDTSC and mallocs too, and
-    "windowed", if the command is a server whose load will be signalled.
+    "windowed", if the command is a server whose load will be signalled. With "memory=N", a memory
+    profile is written beside the trace, for an enclave whose stacks have N bytes, or if N is 0 the
+    native size.
     """
     instructions = "instructions" in options
     windowed = "windowed" in options
     unwinder = Unwinder((), Languages())
     memory = TracedMemory()
     stack_limit_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
+    stack_bytes = stack_limit_bytes if stack_limit_bytes > 0 else _DEFAULT_STACK_BYTES
+    mappings = None
+    if match := re.search(r"memory=(\d+)", options):
+        stacks = StackSizes(native_bytes=stack_bytes, enclave_bytes=int(match[1]) or stack_bytes)
+        mappings = TracedMappings(stacks)
     try:
-        _start(list(argv), unwinder, instructions)
+        _start(list(argv), unwinder, instructions=instructions, mappings=mappings is not None)
     except OSError as error:
         print(f"ptrace: {error.strerror}", file=sys.stderr)
         return 1
-    status = _follow(unwinder, memory, windowed, progress=Path(output).with_suffix(".progress"))
+    progress = Path(output).with_suffix(".progress")
+    status = _follow(unwinder, memory, mappings, windowed=windowed, progress=progress)
     trace = Trace(
         folder=str(Path.cwd()),
-        stack_bytes=stack_limit_bytes if stack_limit_bytes > 0 else _DEFAULT_STACK_BYTES,
+        stack_bytes=stack_bytes,
         instructions=instructions,
         profile=Profile(),
     )
-    _fill_trace(trace, unwinder=unwinder, memory=memory, windowed=windowed)
+    namer = Namer(unwinder, with_lines=True, run_as=memory.started_as)
+    _fill_trace(trace, unwinder=unwinder, namer=namer, memory=memory, windowed=windowed)
+    if mappings:
+        profile = traced_regions.memory_profile(mappings, namer)
+        storage.write(Path(output).with_suffix(".memory"), profile)
     storage.write(Path(output), trace)
     return status

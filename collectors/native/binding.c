@@ -166,22 +166,36 @@ static PyObject *Unwinder_processes(PyObject *object, PyObject *Py_UNUSED(unused
 
 static PyObject *Unwinder_trace(PyObject *object, PyObject *args)
 {
-    int pid, instructions;
-    if (!PyArg_ParseTuple(args, "ip", &pid, &instructions))
+    int pid, instructions, mappings;
+    if (!PyArg_ParseTuple(args, "ipp", &pid, &instructions, &mappings))
         return NULL;
+    ((Unwinder *)object)->tracer.follows_mappings = mappings;
     int error = sgxprof_tracer_attach(&((Unwinder *)object)->tracer, pid, instructions);
     return error ? raise_error(error) : Py_NewRef(Py_None);
 }
 
 static PyObject *Unwinder_advance(PyObject *object, PyObject *Py_UNUSED(unused))
 {
-    static const char *const pauses[] = {"forking", "leaving", "executed", "idle", "ended"};
+    static const char *const pauses[] = {"forking", "leaving", "executed",
+                                         "mapping", "idle",    "ended"};
     Unwinder *self = (Unwinder *)object;
     enum sgxprof_pause pause;
     uint32_t pid;
     int error = sgxprof_tracer_advance(&self->tracer, &self->profile, &pause, &pid);
     return error ? raise_error(error)
                  : Py_BuildValue("sIi", pauses[pause], pid, self->tracer.status);
+}
+
+static PyObject *Unwinder_mapping_call(PyObject *object, PyObject *Py_UNUSED(unused))
+{
+    const struct sgxprof_mapping_call *mapping = &((Unwinder *)object)->tracer.mapping;
+    const uint64_t *arguments = mapping->arguments;
+    return Py_BuildValue("ii(KKKK)NNKINN", mapping->tid, mapping->call.number, arguments[0],
+                         arguments[1], arguments[2], arguments[3],
+                         PyBool_FromLong(mapping->has_returned),
+                         PyBool_FromLong(mapping->call.failed), mapping->result,
+                         mapping->call.stack, PyBool_FromLong(mapping->is_own_call),
+                         path_of(mapping->call.target));
 }
 
 static PyObject *Unwinder_calls(PyObject *object, PyObject *Py_UNUSED(unused))
@@ -325,6 +339,7 @@ static PyMethodDef Unwinder_methods[] = {
     {"processes", Unwinder_processes, METH_NOARGS, NULL},
     {"trace", Unwinder_trace, METH_VARARGS, NULL},
     {"advance", Unwinder_advance, METH_NOARGS, NULL},
+    {"mapping_call", Unwinder_mapping_call, METH_NOARGS, NULL},
     {"calls", Unwinder_calls, METH_NOARGS, NULL},
     {"threads", Unwinder_threads, METH_NOARGS, NULL},
     {"modules", Unwinder_modules, METH_NOARGS, NULL},

@@ -26,6 +26,7 @@ class Options:
     copy_limit_bytes: int = DEFAULT_COPY_LIMIT_BYTES
     yes: bool = False  # The program may run again, whatever it leaves behind.
     keep_arguments: bool = False  # The recording holds each command word for word.
+    memory: bool = False  # A further run finds what fills the enclave.
     debug_gramine: Path | None = None  # where a debug build of Gramine is installed
     epc_bytes: int | None = None  # the memory that the CPU keeps for enclaves
     serving: Serving | None = None  # how to put the program to work, if it is a server

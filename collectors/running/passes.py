@@ -248,6 +248,8 @@ class Plan:
     probe_problem: str | None = None
     # For a command without an enclave: the manifest file that the forecast assumes, and its keys.
     assumed_manifest: tuple[Path, dict[str, Any]] | None = None
+    # The size of a thread's stack under that manifest. Without one it is 0, for the native size.
+    assumed_stack_bytes: int = 0
     # The CPU time of the latest timed run without an enclave, from which a sampling rate is chosen.
     native_cpu_s: float = 1.0
     # The native program seems slower with speculative store bypass disabled (SSBD).

@@ -37,7 +37,14 @@ def _cannot_trace(plan: Plan) -> Problem | None:
 
 def _trace_pass(*, purpose: str, counts_instructions: bool, fallback: Pass | None = None) -> Pass:
     def job(context: RunContext) -> Job:
-        tracer = native_trace.NativeTrace(context.workspace, counts_instructions, context.windowed)
+        # The first run may be the only one, so it gives what it can of the memory too.
+        gives_memory = context.is_first and context.plan.options.memory
+        tracer = native_trace.NativeTrace(
+            context.workspace,
+            counts_instructions,
+            context.windowed,
+            stack_bytes=context.plan.assumed_stack_bytes if gives_memory else None,
+        )
         return context.plan.target.job(context, [tracer])
 
     return Pass(
@@ -59,6 +66,23 @@ TRACE = _trace_pass(
     counts_instructions=True,
     fallback=_TRACE_OF_SYSCALLS,
 )
+
+
+def _memory_job(context: RunContext) -> Job:
+    tracer = native_trace.MemoryTrace(
+        context.workspace, windowed=context.windowed, stack_bytes=context.plan.assumed_stack_bytes
+    )
+    return context.plan.target.job(context, [tracer])
+
+
+MEMORY = Pass(
+    name="memory",
+    purpose="what would fill the enclave, and who calls malloc",
+    job=_memory_job,
+    overhead=Overhead(is_known=False),
+    selection=Selection(is_default=lambda plan: plan.options.memory, obstacle=_cannot_trace),
+    on_failure=FailureHandling(tool="the tracer"),
+)
 STARTS_GRAMINE = (
     "The command starts Gramine by itself. For the instrumented passes, record "
     "`gramine-sgx APP` directly."
@@ -79,6 +103,7 @@ def _seems_to_start_enclave(command: list[str]) -> bool:
 
 def keep_only_counts(first: RunResult) -> None:
     """The trace of an enclave's host forecasts nothing, but it has the host's system calls."""
+    first.memory = None
     if first.trace:
         counts: Counter[str] = Counter()
         for call in first.trace.calls:
@@ -93,6 +118,7 @@ class Plain(Launcher):
         SSBD,
         SYSCALLS.selected(is_default=lambda plan: False),  # The trace says more.
         TRACE,
+        MEMORY,
         NATIVE_PROFILE,
         SSBD_PROFILE,
     )
@@ -118,7 +144,7 @@ class Plain(Launcher):
         warnings = []
         if first.in_enclave:
             keep_only_counts(first)
-            unwanted = [NATIVE_PROFILE.name, TRACE.name]
+            unwanted = [NATIVE_PROFILE.name, TRACE.name, MEMORY.name]
             if not plan.native:
                 unwanted += [SSBD.name, SSBD_PROFILE.name]
             if (

@@ -82,6 +82,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="store the command's words as they are, with any password among them",
     )
     parser.add_argument(
+        "--memory", action="store_true", help="also find what fills the enclave, and who asked"
+    )
+    parser.add_argument(
         "--debug-gramine",
         type=Path,
         metavar="PREFIX",
@@ -163,6 +166,7 @@ def read_options(options: argparse.Namespace) -> Options:
         yes=options.yes,
         expected_status=options.expect_status,
         keep_arguments=options.keep_arguments,
+        memory=options.memory,
         debug_gramine=options.debug_gramine,
         epc_bytes=options.epc,
         serving=serving,

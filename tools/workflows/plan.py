@@ -59,6 +59,7 @@ def make_plan(options: Options) -> Plan:
     if target.is_plain and (intended := sources.intended(target.label, options.manifest)):
         path, manifest = intended
         plan.assumed_manifest = (path, manifest.redacted())
+        plan.assumed_stack_bytes = manifest.stack_bytes
 
     choose_passes(plan)
     if not (options.requests_repeats or options.once):

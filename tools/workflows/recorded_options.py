@@ -31,6 +31,7 @@ def public_options(options: Options) -> dict[str, str]:
         and manifest_size(options.copy_limit_bytes),
         "--yes": options.yes,
         "--keep-arguments": options.keep_arguments,
+        "--memory": options.memory,
         "--manifest": options.manifest,
     }
     if serving:

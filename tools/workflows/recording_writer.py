@@ -124,7 +124,8 @@ class RecordingWriter:
             self.recording.add_memory_profile(result.memory, run_index)
         if result.trace:
             self.recording.add_trace(result.trace, run_index)
-            self._write_manifest_template(result.trace)
+        if (result.trace or result.memory) and (trace := self.recording.trace()):
+            self._write_manifest_template(trace)
 
     def _write_manifest_template(self, trace: Trace) -> None:
         """The trace of a native run shows the files that a Gramine manifest would have to list."""
@@ -132,8 +133,14 @@ class RecordingWriter:
         assert folder
         program = shutil.which(target.command[0]) or target.command[0]
         program = os.path.abspath(program)  # noqa: PTH100  A symbolic link must stay one.
+        # With a manifest, the memory profile has that manifest's stacks and not the template's.
+        memory = None if facts.manifest else self.recording.memory_profile()
         text = template.render(
-            trace, program, facts.command, self._plan.options.serving is not None
+            trace,
+            program,
+            facts.command,
+            self._plan.options.serving is not None,
+            native_memory=memory,
         )
         name = printable(f"{target.label[:_LONGEST_LABEL]}.manifest.template")
         storage.write_whole(folder / name, text.encode())

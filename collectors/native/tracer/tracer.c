@@ -20,7 +20,7 @@
 #define IS_RESTART(result) ((result) <= -512 && (result) >= -516)
 
 struct sgxprof_pending_call {
-    bool active;
+    bool active, is_own_call;
     uint64_t arguments[6];
     struct sgxprof_call call;
 };
@@ -129,10 +129,38 @@ static int take_stack(struct sgxprof_profile *profile, struct stop *stop, struct
     struct sgxprof_tracee *tracee = stop->process->tracee;
     struct sgxprof_sample sample;
     int error = sgxprof_tracee_unwind(tracee, profile, &stop->registers, &sample);
+    if (error)
+        return error;
+    const uint32_t *ids = sample.stack.locations;
+    stop->thread->pending->is_own_call =
+        sample.stack.depth > 1 &&
+        sgxprof_profile_location(profile, ids[0])->module ==
+            sgxprof_profile_location(profile, ids[1])->module;
     const struct sgxprof_counts counts = {.samples = 1};
-    return error
-               ?: sgxprof_profile_count(profile, &tracee->space, &sample.stack, counts,
-                                        &call->stack);
+    return sgxprof_profile_count(profile, &tracee->space, &sample.stack, counts, &call->stack);
+}
+
+/* Addresses are given up as a call is entered, and gained as it returns. In that order no other
+ * thread can be seen to get them too early, and their pages can still be looked at. */
+static void pause_if_mapping(struct sgxprof_tracer *tracer, const struct stop *stop,
+                             enum sgxprof_pause *pause_ret)
+{
+    const struct sgxprof_pending_call *pending = stop->thread->pending;
+    int number = pending->call.number;
+    bool may_give_up = number == SYS_munmap || number == SYS_mremap || number == SYS_brk;
+    bool may_gain =
+        number == SYS_mmap || number == SYS_mremap || number == SYS_brk || number == SYS_mprotect;
+    if (!tracer->follows_mappings || !(pending->active ? may_give_up : may_gain))
+        return;
+    tracer->mapping = (struct sgxprof_mapping_call){
+        .tid = stop->tid,
+        .has_returned = !pending->active,
+        .is_own_call = pending->is_own_call,
+        .result = stop->registers.rax,
+        .call = pending->call,
+    };
+    memcpy(tracer->mapping.arguments, pending->arguments, sizeof(pending->arguments));
+    *pause_ret = SGXPROF_PAUSE_MAPPING;
 }
 
 static int count(struct sgxprof_tracer *tracer, struct sgxprof_profile *profile, struct stop *stop,
@@ -163,6 +191,7 @@ static int on_syscall(struct sgxprof_tracer *tracer, struct sgxprof_profile *pro
             sgxprof_tracee_find_code(stop->process->tracee, profile, stop->tid,
                                      tracer->instructions))
             return -ENOMEM;
+        pause_if_mapping(tracer, stop, pause_ret);
         return count(tracer, profile, stop, call, pending->arguments, result);
     }
     /* On entry the kernel presets this result. Anything else ends the root's first exec. */
@@ -178,7 +207,9 @@ static int on_syscall(struct sgxprof_tracer *tracer, struct sgxprof_profile *pro
         *pause_ret = SGXPROF_PAUSE_LEAVING;
     else if (sgxprof_call_forks(call))
         *pause_ret = SGXPROF_PAUSE_FORKING;
-    return take_stack(profile, stop, call);
+    int error = take_stack(profile, stop, call);
+    pause_if_mapping(tracer, stop, pause_ret);
+    return error;
 }
 
 static int on_exec(struct sgxprof_tracer *tracer, struct sgxprof_profile *profile,

@@ -23,11 +23,21 @@ struct sgxprof_traced_process {
     uint32_t threads, most_threads;
 };
 
-/* Why `advance` returned. At the first three, `pid` stays stopped until the next call. */
+/* A system call that changes the address space, as it is entered or as it returns. */
+struct sgxprof_mapping_call {
+    pid_t tid;
+    bool has_returned;
+    bool is_own_call; /* its caller is in the file that has the wrapper, as glibc's malloc is */
+    uint64_t arguments[6], result;
+    struct sgxprof_call call;
+};
+
+/* Why `advance` returned. At the first four, `pid` stays stopped until the next call. */
 enum sgxprof_pause {
     SGXPROF_PAUSE_FORKING,
     SGXPROF_PAUSE_LEAVING, /* its image, by exec or exit */
     SGXPROF_PAUSE_EXECUTED,
+    SGXPROF_PAUSE_MAPPING, /* the tracer's `mapping` has the call */
     SGXPROF_PAUSE_IDLE, /* a signal arrived, or some time has passed */
     SGXPROF_PAUSE_ENDED,
 };
@@ -35,11 +45,13 @@ enum sgxprof_pause {
 struct sgxprof_tracer {
     pid_t root, held;
     bool instructions;            /* whether the vDSO is hidden, and CPUID and malloc are marked */
+    bool follows_mappings;        /* whether it pauses as the address space changes */
     bool executed;                /* until the root's first exec, nothing is counted */
     int status;                   /* the root's, as from waitpid, or -1 while it lives */
     struct sgxprof_table threads; /* tid -> struct sgxprof_traced_thread */
     struct sgxprof_table processes; /* pid -> struct sgxprof_traced_process */
     struct sgxprof_table calls;     /* struct sgxprof_call -> struct sgxprof_call_totals */
+    struct sgxprof_mapping_call mapping;
 };
 
 void sgxprof_tracer_init(struct sgxprof_tracer *tracer);

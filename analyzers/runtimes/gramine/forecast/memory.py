@@ -11,7 +11,7 @@ import mmap
 from collections import Counter
 
 from .....core.trace import Trace, TracedCall
-from .....core.units import KIB, MIB, power_of_two_above
+from .....core.units import MIB, power_of_two_above
 from .....manifests.manifest import Manifest
 from ....causes.malloc_arena import ARENA_BYTES
 from ..figures import GRAMINE_BYTES, room_for
@@ -22,11 +22,10 @@ MAP_FIXED = 0x10
 MAP_NORESERVE = 0x4000
 MAP_STACK = 0x20000
 
-# These are Gramine's defaults for sgx.enclave_size and sys.stack.size.
+# This is Gramine's default for sgx.enclave_size.
 _DEFAULT_ENCLAVE_BYTES = 256 * MIB
-_DEFAULT_STACK_BYTES = 256 * KIB
 # This is an allowance for the heap of Gramine's library OS, which does not depend on the machine.
-_LIBOS_HEAP_BYTES = 2 * MIB
+LIBOS_HEAP_BYTES = 2 * MIB
 
 
 def reserves_arena(call: TracedCall) -> bool:
@@ -48,7 +47,7 @@ def stack_bytes(trace: Trace, manifest: Manifest) -> int:
     """Returns the size of a thread's stack in the enclave. Without a manifest it is the native one."""
     if not manifest.data:
         return trace.stack_bytes
-    return manifest.size("sys.stack.size") or _DEFAULT_STACK_BYTES
+    return manifest.stack_bytes
 
 
 def peaks(trace: Trace, manifest: Manifest) -> list[int]:
@@ -67,7 +66,7 @@ def peaks(trace: Trace, manifest: Manifest) -> list[int]:
         needed_bytes -= (process.threads - 1) * saved_bytes_per_stack
         needed_bytes = max(needed_bytes, process.resident_bytes)
         # Natively, the main thread's stack is mapped only as it grows.
-        needed_bytes += enclave_stack_bytes + _LIBOS_HEAP_BYTES + tmpfs_bytes
+        needed_bytes += enclave_stack_bytes + LIBOS_HEAP_BYTES + tmpfs_bytes
         peak_bytes.append(needed_bytes)
     return peak_bytes
 

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from .....core.costs import Costs, platforms
 from .....core.facts import FORK_BUFFER_BYTES, Facts, Machine, Run
+from .....core.memory import MemoryProfile
 from .....core.recording import Recording
 from .....core.statistics import Estimate
 from .....core.trace import Trace, TracedProcess
@@ -38,7 +39,7 @@ from ... import next_step
 from ...span import Span
 from ...split import Split
 from ..model import GramineModel
-from . import memory, summary
+from . import memory, memory_table, summary
 from .replay import TraceReplay
 
 # An emulated EPC stands for a platform's if their sizes differ by at most this share.
@@ -109,7 +110,27 @@ class ForecastModel(GramineModel):
     def size_bytes(self) -> int | None:
         """The enclave's size in the manifest, or else a size that the program would fit into."""
         resident_bytes = round(max(values(self.native_runs, "max_rss_bytes"), default=0))
-        return super().size_bytes or memory.enclave_bytes(max(self.needs, default=resident_bytes))
+        needed_bytes = self._bytes_in_memory_table or max(self.needs, default=resident_bytes)
+        return super().size_bytes or memory.enclave_bytes(needed_bytes)
+
+    @property
+    def _native_memory(self) -> MemoryProfile | None:
+        return self.recording.memory_profile() if self.facts.runtime == "native" else None
+
+    @cached_property
+    def _bytes_in_memory_table(self) -> int | None:
+        """What the largest process needs, if the mappings of a native run were followed."""
+        if not (native := self._native_memory):
+            return None
+        return memory_table.needed_bytes(native, self.recording.trace(), self.manifest)
+
+    def memory_profile(self) -> MemoryProfile | None:
+        """Returns what the enclave would hold."""
+        if not (native := self._native_memory):
+            return super().memory_profile()
+        return memory_table.in_enclave(
+            native, self.recording.trace(), self.manifest, enclave_bytes=self.size_bytes or 0
+        )
 
     @property
     def working_set_bytes(self) -> int | None:
@@ -212,8 +233,15 @@ class TraceForecastModel(ForecastModel):
 
     @cached_property
     def needs(self) -> list[int]:
-        """The most bytes of enclave memory that each process would need."""
-        return memory.peaks(self.trace, self.manifest)
+        """The most bytes of enclave memory that each process would need.
+
+        The table of memory is from another run, but is more exact, so it gives the largest.
+        """
+        estimates = memory.peaks(self.trace, self.manifest)
+        if not (most_bytes := self._bytes_in_memory_table):
+            return estimates
+        largest = max(estimates)
+        return [most_bytes if size == largest else min(size, most_bytes) for size in estimates]
 
     @cached_property
     def peaks(self) -> list[int]:

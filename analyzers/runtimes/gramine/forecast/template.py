@@ -13,11 +13,12 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
+from .....core.memory import MemoryProfile
 from .....core.secrets import REDACTED, lacks_words
 from .....core.trace import Trace
 from .....core.units import manifest_size
 from .....manifests.manifest import HELPER_THREADS, Manifest
-from . import memory
+from . import memory, memory_table
 from .files import PathClassifier
 from .temporary import SYSTEM_FOLDERS, TemporaryFolder, temporary_folders
 
@@ -38,15 +39,29 @@ loader.entrypoint = "file:{{ gramine.libos }}"
 {% endif %}"""
 
 
-def render(trace: Trace, program: str, command: list[str], is_server: bool) -> str:
-    """Returns the template's text. `program` is the absolute path of the command's first word."""
+def render(
+    trace: Trace,
+    program: str,
+    command: list[str],
+    is_server: bool,
+    *,
+    native_memory: MemoryProfile | None = None,
+) -> str:
+    """Returns the template's text. `program` is the absolute path of the command's first word.
+
+    `native_memory`, whose stacks must have the native size, sizes the enclave more exactly.
+    """
     no_manifest = Manifest({})
     paths = PathClassifier(trace, no_manifest)
     executables = [program, *(image.path for image in trace.images)]
     trusted_paths = _trusted_paths(trace, paths, executables=executables)
     libraries = [path for path in trusted_paths if _SHARED_LIBRARY.fullmatch(PurePath(path).name)]
     threads = max(process.threads for process in trace.processes)
-    enclave_bytes = memory.enclave_bytes(max(memory.peaks(trace, no_manifest)))
+    if native_memory:
+        needed_bytes = memory_table.needed_bytes(native_memory, trace, no_manifest)
+    else:
+        needed_bytes = max(memory.peaks(trace, no_manifest))
+    enclave_bytes = memory.enclave_bytes(needed_bytes)
 
     lines = [
         "# A start, from what one native run did. Check the results: it may need other files or "

@@ -1,0 +1,99 @@
+"""Turns the peaks of a native run's processes into the memory profile that a recording stores."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...core.memory import MemoryProfile, ProcessMemory, Region, RegionKind, Snapshot
+from ...core.stacks import Frame, ProfileBuilder
+from ..stacks.naming import Namer
+from .address_space import Request
+from .traced_mappings import MappedProcess, TracedMappings
+from .traced_peak import Peak
+
+# A script may start processes without end. The first is kept, and those with the highest peaks.
+_MOST_PROCESSES = 64
+_GLIBC_FILES = ("libc.so.", "libc-2.")
+
+
+def _is_mapped_by_malloc(frames: list[Frame]) -> bool:
+    """Says whether malloc made an anonymous mapping, which nothing else in glibc does for itself.
+
+    A packaged glibc has no names for malloc's inner functions, and a static program has no glibc.
+    """
+    functions = [frame for frame in frames if not frame.inlined][-2:]
+    if len(functions) == 2 and all(frame.module.startswith(_GLIBC_FILES) for frame in functions):
+        return True
+    return any(frame.function.startswith(("sysmalloc", "mremap_chunk")) for frame in functions)
+
+
+class _Stacks:
+    """Names the unwinder's stacks, and keeps only the frames of those that are asked for."""
+
+    def __init__(self, namer: Namer) -> None:
+        self.kept = ProfileBuilder()
+        self._namer = namer
+        self._all_frames = namer.builder.build().frames
+
+    def frames(self, index: int | None) -> list[Frame]:
+        if index is None:
+            return []
+        stack = next(self._namer.stacks(index, 1)).stack
+        return [self._all_frames[frame] for frame in stack.frames]
+
+    def keep(self, frames: list[Frame]) -> tuple[int, ...]:
+        return tuple(map(self.kept.frame, frames))
+
+
+def _regions(peak: Peak, stacks: _Stacks) -> list[Region]:
+    bytes_by_request = Counter[Request]()
+    for piece in peak.pieces:
+        if piece.enclave_bytes:
+            bytes_by_request[piece.request] += piece.enclave_bytes
+    regions: dict[tuple[RegionKind, str, tuple[int, ...]], Region] = {}
+    for request, size_bytes in bytes_by_request.items():
+        frames = stacks.frames(request.stack)
+        kind = request.kind
+        if kind == "mapping" and _is_mapped_by_malloc(frames):
+            kind = "heap"
+        indexes = stacks.keep(frames)
+        empty = Region(
+            kind=kind, name=request.name, frames=indexes, bytes=0, touched_bytes=0, count=0
+        )
+        region = regions.setdefault((kind, request.name, indexes), empty)
+        region.bytes += size_bytes
+        region.count += 1
+        touched_bytes = peak.touched_bytes.get(request)
+        if touched_bytes is None or region.touched_bytes is None:
+            region.touched_bytes = None
+        else:
+            region.touched_bytes += min(touched_bytes, size_bytes)
+    return sorted(regions.values(), key=lambda region: -region.bytes)
+
+
+def _describe(process: MappedProcess, stacks: _Stacks) -> ProcessMemory:
+    peak = Snapshot(
+        at_s=process.peak.at_s,
+        total_bytes=process.peak_bytes,
+        regions=_regions(process.peak, stacks),
+    )
+    return ProcessMemory(
+        pid=process.pid, command=process.command, peak=peak, points=process.points.points
+    )
+
+
+def memory_profile(mappings: TracedMappings, namer: Namer) -> MemoryProfile:
+    processes = list(mappings.processes.values())
+    largest = sorted(processes[1:], key=lambda process: -process.peak_bytes)
+    left_out = set(largest[_MOST_PROCESSES - 1 :])
+    stacks = _Stacks(namer)
+    profile = MemoryProfile(
+        processes=[_describe(process, stacks) for process in processes if process not in left_out]
+    )
+    profile.frames = stacks.kept.build().frames
+    if left_out:
+        profile.warnings.append(
+            f"Of the {len(processes):,} processes, the memory of the {len(left_out):,} smallest "
+            "is left out."
+        )
+    return profile
