@@ -311,7 +311,7 @@ def _figures_of_period(period: Period) -> _Figures:
 def _memory(priced: PricedRecording, *, brief: bool) -> Memory:
     profile = None if brief else priced.model.memory_profile()
     if profile and summary.measured_processes(profile):
-        return summary.of_profile(profile)
+        return summary.of_profile(profile, flags=priced.model.memory_flags)
     enclave = priced.observations.enclave
     return Memory(enclave_bytes=enclave.size_bytes, peak_bytes=enclave.peak_bytes)
 

@@ -156,6 +156,13 @@ class FileUse(Struct, array_like=True):
     written_bytes: int
 
 
+class StackPeak(Struct, kw_only=True):
+    """The most that was used of one stack in an enclave of Intel's SDK."""
+
+    bytes: int
+    is_exact: bool  # False for a lower bound, where the stack could not be read in full at its end.
+
+
 class SdkEnclave(Struct, kw_only=True, omit_defaults=True):
     """All the enclaves that a program of Intel's SDK made from one file.
 
@@ -173,7 +180,11 @@ class SdkEnclave(Struct, kw_only=True, omit_defaults=True):
     heap_bytes: int | None = None
     stack_bytes: int | None = None
     slots: int | None = None
+    # This is HeapMaxSize. With EDMM the heap can grow to it from `heap_bytes`, its size as built.
+    most_heap_bytes: int | None = None
     peak_heap_bytes: int | None = None
+    # With --memory, this has an entry for each thread slot, which is None if it could not be read.
+    stack_peaks: list[StackPeak | None] = []
     # Each pair has the switchless calls that a worker served, and those that fell back to an
     # ordinary call. The figures are the runtime's own.
     switchless_ocalls: tuple[int, int] = (0, 0)

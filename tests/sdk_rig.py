@@ -70,3 +70,9 @@ def unruly(folder):
     subprocess.run(plugin, cwd=folder, check=True)
     subprocess.run(host, cwd=folder, check=True)
     return folder
+
+
+def deep(folder):
+    shutil.copytree(ROOT / "tests/programs/sdk_deep", folder)
+    shutil.copy(_EXAMPLE / "Makefile", folder)
+    return make(folder)

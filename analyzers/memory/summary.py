@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from msgspec.structs import asdict
+from collections.abc import Mapping
 
-from ...core.memory import MemoryProfile, ProcessMemory, RefusedRequest, Snapshot
+from msgspec.structs import asdict, replace
+
+from ...core.memory import MemoryProfile, ProcessMemory, RefusedRequest, RegionKind, Snapshot
 from ...core.stacks import GRAMINE_OWNERS
 from ..result import Memory, MemoryOfProcess, RefusedMemory
 from . import growth, owners, reservations
@@ -36,11 +38,14 @@ def main_process(profile: MemoryProfile) -> int:
     return max(processes, key=lambda number: snapshot_of(processes[number]).total_bytes)
 
 
-def of_profile(profile: MemoryProfile) -> Memory:
-    """Returns what filled the memory of each process, and of the one that matters most."""
+def of_profile(profile: MemoryProfile, *, flags: Mapping[RegionKind, str] | None = None) -> Memory:
+    """Returns what filled the memory of each process, and of the one that matters most.
+
+    `flags` has the settings that size each kind of owner, where they are not Gramine's.
+    """
     stacks = Stacks(profile)
     described = {
-        number: _of_process(stacks, process, number)
+        number: _of_process(stacks, process, number, flags=flags or {})
         for number, process in measured_processes(profile).items()
     }
     if not described:
@@ -52,9 +57,14 @@ def of_profile(profile: MemoryProfile) -> Memory:
     )
 
 
-def _of_process(stacks: Stacks, process: ProcessMemory, number: int) -> MemoryOfProcess:
+def _of_process(
+    stacks: Stacks, process: ProcessMemory, number: int, *, flags: Mapping[RegionKind, str]
+) -> MemoryOfProcess:
     snapshot = snapshot_of(process)
-    found = owners.of_snapshot(stacks, snapshot)
+    found = [
+        replace(owner, flag=flags.get(owner.kind, owner.flag))
+        for owner in owners.of_snapshot(stacks, snapshot)
+    ]
     return MemoryOfProcess(
         peak_bytes=snapshot.total_bytes,
         touched_bytes=owners.touched_bytes(snapshot.regions) if found else None,

@@ -21,7 +21,7 @@ from ...core import notes
 from ...core.costs import SDK, Costs
 from ...core.errors import UsageError
 from ...core.facts import Facts, Machine, Role, Run
-from ...core.memory import MemoryProfile
+from ...core.memory import MemoryProfile, RegionKind
 from ...core.probed import FileUse, summed
 from ...core.recording import Recording
 from ...core.statistics import ZERO, Estimate, poisson
@@ -96,6 +96,11 @@ class RuntimeModel:
     @cached_property
     def timeline(self) -> AlignedTimeline | None:
         return AlignedTimeline.of(self.recording)
+
+    @property
+    def memory_flags(self) -> Mapping[RegionKind, str]:
+        """The settings that size each kind of memory, where they are not Gramine's."""
+        return {}
 
     def memory_profile(self) -> MemoryProfile | None:
         """Return what filled the enclave's memory, if that was recorded."""

@@ -14,6 +14,7 @@ ALIGNMENTS = "<>><"
 # These limits only keep the reports short. They change no figure.
 _MOST_CULPRITS = 3
 _MOST_FILES = 2
+_MOST_STACKS = 4
 _MIN_SHARE_OF_PEAK = 0.02
 _MOST_PROCESSES = 5
 _COUNTED_KINDS = ("arena", "stack", "file")
@@ -89,6 +90,8 @@ def reasons(owner: MemoryOwner, memory: Memory) -> list[str]:
             for culprit in owner.culprits[:_MOST_CULPRITS]
             if culprit.bytes >= least_bytes or culprit.bytes == owner.bytes
         ]
+    if owner.kind == "stack" and not texts:
+        texts = _deepest_stacks(owner)
     if owner.allocated_bytes is not None and owner.kind == "heap":
         free_bytes = owner.bytes - owner.allocated_bytes
         # The callers' bytes are estimates, so only a large difference is certain to be real.
@@ -97,6 +100,17 @@ def reasons(owner: MemoryOwner, memory: Memory) -> list[str]:
     if owner.flag:
         texts.append(f"set by {owner.flag}")
     return texts
+
+
+def _deepest_stacks(owner: MemoryOwner) -> list[str]:
+    used = [(part.touched_bytes, part) for part in owner.parts if part.touched_bytes]
+    used.sort(key=lambda pair: -pair[0])
+    if len(owner.parts) == 1:  # The row's own figures say as much.
+        return []
+    return [
+        f"{part.name} used {format_size(used_bytes)} of {format_size(part.bytes)}"
+        for used_bytes, part in used[:_MOST_STACKS]
+    ]
 
 
 def remarks(memory: Memory, *, with_any_growth: bool = False) -> list[str]:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from ....core.costs import SDK, Cost, Costs
 from ....core.facts import Facts, Run
+from ....core.memory import MemoryProfile, RegionKind
 from ....core.probed import SdkEnclave
 from ....core.recording import Recording
 from ....core.statistics import Estimate, mean
@@ -40,7 +41,7 @@ from ...observations.uses import Use, by_count
 from ...result import Advice, Call, Check, Counts, Runtime, Unjudged
 from .. import next_step
 from ..model import RuntimeModel
-from . import accounts, call_rules, calls, config_rules, size_rules
+from . import accounts, call_rules, calls, config_rules, memory_table, size_rules
 from .calls import NamedCall
 from .symbols import SYMBOLS
 
@@ -135,6 +136,13 @@ class SdkModel(RuntimeModel):
             size_bytes=sum(sizes) if sizes and all(sizes) else None,
             building=mean(building_times_s).clipped() if building_times_s else None,
         )
+
+    @property
+    def memory_flags(self) -> Mapping[RegionKind, str]:
+        return {"heap": "HeapMaxSize", "stack": "StackMaxSize"}
+
+    def memory_profile(self) -> MemoryProfile | None:
+        return memory_table.of_enclaves(self.enclaves)
 
     def _crossings(self, kind: str) -> int:
         """Return the number of ECALLs, or of OCALLs, that no switchless worker served."""
@@ -349,6 +357,17 @@ class SdkModel(RuntimeModel):
                 f"{', '.join(names)} is no debug enclave, so its stacks and its heap were not read. For "
                 "those, create it with the debug flag."
             )
+        for enclave in self.enclaves:
+            if any(peak and not peak.is_exact for peak in enclave.stack_peaks):
+                yield (
+                    f"The stacks of {enclave.name} may have been deeper than is shown: its process "
+                    "was killed, or they were too large to read in full before it was destroyed."
+                )
+            if enclave.stack_peaks and enclave.peak_heap_bytes is None:
+                yield (
+                    f"For the peak of its heap, {enclave.name} must export g_peak_heap_used in its "
+                    "version script."
+                )
 
     def settings(self) -> dict[str, Any] | None:
         """Return each enclave's sizes as they were seen, or else its configuration file's keys."""

@@ -10,17 +10,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from ....core.probed import SdkEnclave
-from ....core.units import MIB, counted, format_size, power_of_two_above
+from ....core.units import KIB, MIB, counted, format_size, power_of_two_above
 from ...advice.context import AdviceContext
+from ...advice.ranking import saves_enough
 from ...causes import startup
 from ...result import Advice
 from .config_rules import FILE, more_slots
 
-# The advised heap is at least this many times the peak, since the next input may be larger.
-_HEAP_HEADROOM = 1.5
-# How deep the stacks get is not measured, so halving them is a risk. It is advised only if they
-# take this share of all enclave memory.
+# An advised size is at least this many times the peak, since the next input may be larger.
+_HEADROOM = 1.5
+# A heap or a stack of which this share was used is nearly full.
+_NEARLY_FULL_SHARE = 0.9
+# A stack must also have room for the handler of an exception, which saves all of the CPU's
+# registers there. With AMX those take 11 KiB.
+_EXCEPTION_BYTES = 16 * KIB
+# Unless it was measured how deep the stacks get, halving them is a risk. It is then advised only if
+# they take this share of all enclave memory.
 _MIN_SHARE_OF_STACKS = 0.25
 _PRICE_OF_ANY_CHANGE = "MRENCLAVE changes, so what is sealed to it cannot be read."
 
@@ -32,14 +40,67 @@ def advise(
 
     `refused` counts, by an enclave's name, the calls into it (ECALLs) that found no free TCS.
     """
+    wall_s = context.observations.wall.value if context.observations.wall else None
     for enclave in enclaves:
+        yield from _enlarge(enclave)
         if refused_calls := refused.get(enclave.name):
             needed = max(context.observations.program.threads or 0, (enclave.slots or 0) + 1)
             ecalls = counted(refused_calls, "ECALL")
             reason = f"{ecalls} to {enclave.name} failed with SGX_ERROR_OUT_OF_TCS"
             yield more_slots(needed, reason=reason)
         elif built_bytes := context.observations.enclave.size_bytes:
-            yield from _shrink(context, enclave, built_bytes=built_bytes)
+            for advice in _shrink(context, enclave, built_bytes=built_bytes):
+                # A user who has asked about memory wants the size, even if it saves little time.
+                if enclave.stack_peaks and not saves_enough(advice, context, wall_s):
+                    advice = replace(advice, saving_s=None)
+                yield advice
+
+
+def _deepest_stack_bytes(enclave: SdkEnclave) -> int:
+    return max((peak.bytes for peak in enclave.stack_peaks if peak), default=0)
+
+
+def _enlarge(enclave: SdkEnclave) -> Iterator[Advice]:
+    """Advises more room for a heap or a stack that was nearly full."""
+    price = f"the enclave takes longer to create. {_PRICE_OF_ANY_CHANGE}"
+    # Simulation has no EDMM, without which the heap stays at HeapInitSize.
+    heap_bytes = enclave.heap_bytes
+    if not enclave.simulated:
+        heap_bytes = enclave.most_heap_bytes or heap_bytes
+    peak_bytes = enclave.peak_heap_bytes
+    if heap_bytes and peak_bytes and peak_bytes >= _NEARLY_FULL_SHARE * heap_bytes:
+        enough_bytes = power_of_two_above(round(_HEADROOM * peak_bytes))
+        most_bytes = enclave.most_heap_bytes or heap_bytes
+        settings: dict[str, str] = {}
+        if enough_bytes > most_bytes:
+            settings["HeapMaxSize"] = hex(enough_bytes)
+        if heap_bytes < most_bytes:
+            settings["HeapInitSize"] = hex(enough_bytes)
+        yield Advice(
+            id="larger_heap",
+            cause=startup.ID,
+            text=f"Enlarge the heap of {enclave.name}: {format_size(peak_bytes)} of its "
+            f"{format_size(heap_bytes)} was in use, and malloc fails beyond that.",
+            set=settings,
+            price=price,
+            file=FILE,
+        )
+    deepest_bytes = _deepest_stack_bytes(enclave)
+    if enclave.stack_bytes and deepest_bytes >= _NEARLY_FULL_SHARE * enclave.stack_bytes:
+        yield Advice(
+            id="larger_stack",
+            cause=startup.ID,
+            text=f"Enlarge the stacks of {enclave.name}: a thread used "
+            f"{format_size(deepest_bytes)} of its {format_size(enclave.stack_bytes)}, and an "
+            "overflow ends the enclave.",
+            set={"StackMaxSize": hex(_enough_stack_bytes(deepest_bytes))},
+            price=price,
+            file=FILE,
+        )
+
+
+def _enough_stack_bytes(deepest_bytes: int) -> int:
+    return power_of_two_above(round(_HEADROOM * deepest_bytes) + _EXCEPTION_BYTES)
 
 
 def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) -> Iterator[Advice]:
@@ -53,7 +114,7 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
 
     heap_bytes = enclave.heap_bytes
     peak_bytes = enclave.peak_heap_bytes
-    enough_bytes = max(power_of_two_above(round(_HEAP_HEADROOM * (peak_bytes or 1))), MIB)
+    enough_bytes = max(power_of_two_above(round(_HEADROOM * (peak_bytes or 1))), MIB)
     if heap_bytes and peak_bytes is not None and enough_bytes < heap_bytes:
         used = f"at most {format_size(peak_bytes)}" if peak_bytes else "none"
         yield Advice(
@@ -82,16 +143,34 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
             file=FILE,
         )
 
-    used_stacks_bytes = min(slots, threads) * stack_bytes
+    stacks_kept = min(slots, threads)
+    used_stacks_bytes = stacks_kept * stack_bytes
+    price = f"a stack that overflows ends the enclave. {_PRICE_OF_ANY_CHANGE}"
+    if enclave.stack_peaks:
+        deepest_bytes = _deepest_stack_bytes(enclave)
+        enough_bytes = _enough_stack_bytes(deepest_bytes)
+        is_known = all(peak and peak.is_exact for peak in enclave.stack_peaks)
+        if is_known and enough_bytes < stack_bytes:
+            yield Advice(
+                id="stack_size",
+                cause=startup.ID,
+                text=f"Shrink the stacks of {enclave.name}: no thread used more than "
+                f"{format_size(deepest_bytes)} of its {format_size(stack_bytes)}.",
+                set={"StackMaxSize": hex(enough_bytes)},
+                saving_s=saving_s(stacks_kept * (stack_bytes - enough_bytes)),
+                price=price,
+                file=FILE,
+            )
+        return
     are_stacks_large = used_stacks_bytes * enclave.created >= _MIN_SHARE_OF_STACKS * built_bytes
     if are_stacks_large and context.is_large(saving_s(used_stacks_bytes)):
         yield Advice(
             id="stack_size",
             cause=startup.ID,
             text=f"If its deepest call allows, halve the stacks of {enclave.name}: they take "
-            f"{format_size(used_stacks_bytes)}. sgx_emmt shows how deep they get.",
+            f"{format_size(used_stacks_bytes)}. `sgxprof record --memory` shows how deep they get.",
             set={"StackMaxSize": hex(stack_bytes // 2)},
             saving_s=saving_s(used_stacks_bytes // 2),
-            price=f"a stack that overflows ends the enclave. {_PRICE_OF_ANY_CHANGE}",
+            price=price,
             file=FILE,
         )

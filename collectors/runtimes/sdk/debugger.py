@@ -7,23 +7,35 @@ the thread's data and its saved registers.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ....core.probed import StackPeak
+from ....core.units import PAGE_BYTES
 from ...stacks.languages.reading import GARBAGE, Binary, Fields, ProcessMemory
+from . import stack_peaks
 
 # The offsets and formats below are those of the SDK's headers se_debugger_lib.h, arch.h,
 # thread_data.h and rts.h.
 _VERSION = 0x83D0CE23
 _VERSION_OFFSET = 76
+_IS_SIMULATED = 1
 _IS_DEBUG = 2
 # An enclave's entry has the next entry, its base address, its threads, its flags, its file's name,
-# the address of its peak heap size, and the version of the entry.
+# the address of its peak heap size, the start of its address range, and the version of the entry.
 _ENCLAVE_ENTRY = Fields(
-    (0, "Q"), (8, "Q"), (16, "Q"), (24, "I"), (32, "Q"), (40, "Q"), (_VERSION_OFFSET, "I")
+    (0, "Q"),
+    (8, "Q"),
+    (16, "Q"),
+    (24, "I"),
+    (32, "Q"),
+    (40, "Q"),
+    (56, "Q"),
+    (_VERSION_OFFSET, "I"),
 )
 # A thread's entry has the next entry, its TCS, its OCALL frame if it is in one, and its id.
 _THREAD_ENTRY = Fields((0, "Q"), (8, "Q"), (16, "Q"), (24, "Q"))
@@ -32,6 +44,8 @@ _TCS_DATA_OFFSET = 56
 # A thread's data has the addresses of its latest OCALL's context and of its saved registers here.
 _DATA_OCALL_CONTEXT = 8
 _DATA_SAVED_REGISTERS = 32
+# It also has its own address, the top and the limit of its stack, and the stack's lowest page.
+_DATA_STACK = Fields((0, "Q"), (16, "Q"), (24, "Q"), (176, "Q"))
 _CONTEXT_FRAME_POINTER = 11 * 8
 # A stack frame begins with the caller's frame pointer and the return address.
 _FRAME = Fields((0, "Q"), (8, "Q"))
@@ -59,6 +73,8 @@ class LoadedEnclave(NamedTuple):
     """One enclave in a process. All but the path are addresses in that process."""
 
     base: int
+    # A TCS's offsets count from here. On hardware, ELRangeStartAddress can put this below the base.
+    range_start: int
     first_thread: int
     path: bytes
     peak_heap_address: int
@@ -112,11 +128,13 @@ class DebugEnclaveReader:
             if not entry:
                 return
             fields = self._memory.fields(entry, _ENCLAVE_ENTRY)
-            entry, base, first_thread, flags, name_address, peak_heap_address, version = fields
+            entry, base, first_thread, flags, name_address, peak_heap_address = fields[:6]
+            range_start, version = fields[6:]
             if version == _VERSION and flags & _IS_DEBUG and name_address:
                 path = Path(f"/proc/{self._pid}/cwd", self._memory.string(name_address)).resolve()
                 yield LoadedEnclave(
                     base=base,
+                    range_start=base if flags & _IS_SIMULATED else range_start,
                     first_thread=first_thread,
                     path=os.fsencode(path),
                     peak_heap_address=peak_heap_address,
@@ -128,7 +146,34 @@ class DebugEnclaveReader:
         return self._memory.word(enclave.peak_heap_address)
 
     def _thread_data(self, enclave: LoadedEnclave, tcs: int) -> int:
-        return enclave.base + self._memory.word(tcs + _TCS_DATA_OFFSET)
+        return enclave.range_start + self._memory.word(tcs + _TCS_DATA_OFFSET)
+
+    def _stack_peak(self, enclave: LoadedEnclave, tcs: int, deadline_s: float) -> StackPeak | None:
+        data = self._thread_data(enclave, tcs)
+        own_address, base, limit, lowest_page = self._memory.fields(data, _DATA_STACK)
+        if not own_address:  # The data is filled in when a thread first enters.
+            return StackPeak(bytes=0, is_exact=True)
+        # The runtime keeps a part of the top page for itself.
+        top = -(-base // PAGE_BYTES) * PAGE_BYTES
+        if own_address != data or not enclave.base < limit <= lowest_page <= top <= tcs:
+            return None  # This SDK lays the thread's data out in another way.
+        bounds = stack_peaks.StackBounds(top=top, limit=limit, lowest_page=lowest_page)
+        return stack_peaks.find(self._memory, bounds, deadline_s=deadline_s)
+
+    def stack_peaks(
+        self, enclave: LoadedEnclave, *, deadline_s: float
+    ) -> dict[int, StackPeak | None]:
+        """Return each stack's peak, or None if it cannot be read, by the offset of its TCS."""
+        peaks: dict[int, StackPeak | None] = {}
+        entry = enclave.first_thread
+        for _ in range(_MOST_ENTRIES):
+            if not entry:
+                break
+            entry, tcs, _, _ = self._memory.fields(entry, _THREAD_ENTRY)
+            peaks[tcs - enclave.base] = None
+            with contextlib.suppress(*GARBAGE):
+                peaks[tcs - enclave.base] = self._stack_peak(enclave, tcs, deadline_s)
+        return peaks
 
     def ocall_caller(self, enclave: LoadedEnclave, *, tid: int) -> FrameRegisters | None:
         """Return the registers of the code that made a thread's OCALL, or None if it is in none."""

@@ -29,6 +29,7 @@ _METADATA = struct.Struct("<1880xII")
 _LAYOUT_ENTRY = struct.Struct("<H2xI")
 _LAYOUT_ENTRY_BYTES = 32
 _HEAP_IDS = (1, 2)
+_HEAP_GROWTH_ID = 3
 _TCS_ID = 4
 _STACK_IDS = (7, 8)
 _THREAD_GROUP_ID = 1 << 12 | 9
@@ -39,6 +40,7 @@ class EnclaveSizes(NamedTuple):
 
     built_bytes: int
     heap_bytes: int
+    most_heap_bytes: int  # With EDMM, the heap can grow to this size.
     stack_bytes: int
     tcs_count: int
 
@@ -142,6 +144,7 @@ class ElfFile:
         return EnclaveSizes(
             built_bytes=self.image_bytes + heap_bytes + tcs_count * stack_bytes,
             heap_bytes=heap_bytes,
+            most_heap_bytes=heap_bytes + PAGE_BYTES * first_amounts.get(_HEAP_GROWTH_ID, 0),
             stack_bytes=stack_bytes,
             tcs_count=tcs_count,
         )

@@ -29,7 +29,12 @@ _STATIC = "the SDK's runtime is linked statically, so no library can stand in fr
 
 
 def _job(context: RunContext, with_stacks: bool) -> Job:
-    probe = SdkProbe(context.workspace, with_stacks, with_history=context.is_first)
+    probe = SdkProbe(
+        context.workspace,
+        with_stacks,
+        with_history=context.is_first,
+        with_memory=context.plan.options.memory,
+    )
     return context.plan.target.job(context, [*timers(context), probe])
 
 

@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ....core.probed import StackPeak
 from ..._native import Unwinder
 from ...running import usage
 from ...stacks.languages.helper import Languages
@@ -32,6 +33,9 @@ _ERESUME = 3
 _PAUSE_PER_STOP = 30
 # Peak memory is read, and ended processes are forgotten, this often.
 _UPKEEP_S = 0.25
+# Stacks are searched for their peaks this long before an enclave is destroyed. The thread that
+# destroys it waits for no more than 5 s.
+_STACK_SEARCH_S = 2.0
 
 
 class SampledStack(NamedTuple):
@@ -52,13 +56,20 @@ class SdkStackSampler:
     """
 
     def __init__(
-        self, memory: SdkProbeMemory, *, on_stack: Callable[[SampledStack], None] | None
+        self,
+        memory: SdkProbeMemory,
+        *,
+        on_stack: Callable[[SampledStack], None] | None,
+        finds_stack_peaks: bool = False,
     ) -> None:
         self.unwinder = Unwinder((), Languages())
         self.peak_heap_bytes: dict[bytes, int] = {}  # The key is the path of the enclave's file.
+        # These are by that path too, and then by the offset of the TCS.
+        self.stack_peaks: dict[bytes, dict[int, StackPeak | None]] = {}
         self.ticks_asked = 0  # This sums the weights of the ticks that found a thread inside.
         self._memory = memory
         self._on_stack = on_stack
+        self._finds_stack_peaks = finds_stack_peaks
         self._readers_by_pid: dict[int, DebugEnclaveReader] = {}
         self._enclaves_by_pid: dict[int, list[LoadedEnclave]] = {}
         self._created_at_last_scan = 0
@@ -103,11 +114,14 @@ class SdkStackSampler:
                 # A fixed pause could keep step with a loop of the program.
                 next_tick_s = now_s + pause_s * random.uniform(0.7, 1.3)
             if now_s > next_upkeep_s:
-                next_upkeep_s = now_s + _UPKEEP_S
+                began_s = time.monotonic()
                 self._forget_ended_processes()
+                # A process that is killed gives no warning, so these may be its last figures.
                 for pid in list(self._readers_by_pid):
                     with contextlib.suppress(*GARBAGE):
-                        self._read_peaks(pid)
+                        self._read_peaks(pid, is_last=False)
+                took_s = time.monotonic() - began_s
+                next_upkeep_s = now_s + max(_UPKEEP_S, _PAUSE_PER_STOP * took_s)
             self._memory.wait_for_doorbell(rings=rings, timeout_s=next_tick_s - time.monotonic())
 
     def _answer_requests(self) -> None:
@@ -149,13 +163,29 @@ class SdkStackSampler:
             self._scan_process(pid)
         return self._enclaves_by_pid[pid]
 
-    def _read_peaks(self, pid: int) -> None:
+    def _read_peaks(self, pid: int, *, is_last: bool) -> None:
+        deadline_s = time.monotonic() + (_STACK_SEARCH_S if is_last else 0)
         self._scan_process(pid)
         for enclave in self._enclaves_by_pid[pid]:
             peak_bytes = self._readers_by_pid[pid].peak_heap_bytes(enclave)
             if peak_bytes is not None:
                 so_far_bytes = self.peak_heap_bytes.get(enclave.path, 0)
                 self.peak_heap_bytes[enclave.path] = max(so_far_bytes, peak_bytes)
+            if self._finds_stack_peaks:
+                found = self._readers_by_pid[pid].stack_peaks(enclave, deadline_s=deadline_s)
+                self._keep_deepest(enclave.path, found, is_last=is_last)
+
+    def _keep_deepest(
+        self, path: bytes, found: dict[int, StackPeak | None], *, is_last: bool
+    ) -> None:
+        kept = self.stack_peaks.setdefault(path, {})
+        for tcs, peak in found.items():
+            so_far = kept.setdefault(tcs, None)
+            if not peak:
+                continue
+            peak.is_exact &= is_last  # Until then, the stack may still get deeper.
+            if not so_far or (peak.bytes, peak.is_exact) > (so_far.bytes, so_far.is_exact):
+                kept[tcs] = peak
 
     def _walk(self, slot: SdkSlotRecord, inside: FrameRegisters | None) -> bytes:
         """Return the locations on a held thread's stack, in the enclave first and then outside."""
@@ -206,7 +236,7 @@ class SdkStackSampler:
         duration_ns = request.duration_ns
         # A request without a weight comes just before an enclave is destroyed.
         if not weight:
-            self._read_peaks(pid)
+            self._read_peaks(pid, is_last=True)
             return
         call = self._memory.calls[call_id]
         enclaves = self._debug_enclaves(pid)

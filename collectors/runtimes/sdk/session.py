@@ -63,7 +63,12 @@ class SdkSession(LaunchedSession):
     """Follows all the processes of one command that create an enclave."""
 
     def __init__(
-        self, *, link: Path, takes_stacks: bool = False, keeps_timeline: bool = False
+        self,
+        *,
+        link: Path,
+        takes_stacks: bool = False,
+        keeps_timeline: bool = False,
+        finds_stack_peaks: bool = False,
     ) -> None:
         super().__init__(library_name="_sdk_probe", link=link)
         self._memory = SdkProbeMemory(takes_stacks=takes_stacks)
@@ -71,7 +76,9 @@ class SdkSession(LaunchedSession):
         self._sampler: SdkStackSampler | None = None
         if takes_stacks:
             on_stack = self._timeline.note_stack if self._timeline else None
-            self._sampler = SdkStackSampler(self._memory, on_stack=on_stack)
+            self._sampler = SdkStackSampler(
+                self._memory, on_stack=on_stack, finds_stack_peaks=finds_stack_peaks
+            )
         self._at_load_start: _Totals | None = None
         self._at_load_end: _Totals | None = None
         self._at_detach: _Totals | None = None
@@ -227,9 +234,12 @@ class SdkSession(LaunchedSession):
         )
         if self._sampler:
             enclave.peak_heap_bytes = self._sampler.peak_heap_bytes.get(record.path)
+            peaks_by_tcs = self._sampler.stack_peaks.get(record.path, {})
+            enclave.stack_peaks = [peaks_by_tcs[tcs] for tcs in sorted(peaks_by_tcs)]
         if sizes := files.open_elf(record.path).enclave_sizes():
             enclave.built_bytes = sizes.built_bytes
             enclave.heap_bytes = sizes.heap_bytes
+            enclave.most_heap_bytes = sizes.most_heap_bytes
             enclave.stack_bytes = sizes.stack_bytes
             enclave.slots = sizes.tcs_count
         return enclave
