@@ -20,7 +20,6 @@ from ..core.timeline import TimeRange
 from . import caveats, failed_runs, process_table, server_start, slowdown, tables, unexplained
 from .advice.context import AdviceContext
 from .advice.ranking import rank
-from .memory import summary
 from .observations import evidence, outcome
 from .priced import PricedRecording, price
 from .result import (
@@ -240,7 +239,7 @@ def explain(
         concurrency=concurrency,
         verdict=final_verdict,
         cpu_counters=None if time_range else tables.cpu_counters(model),
-        memory=_memory(priced, brief=brief),
+        memory=Memory() if brief else _memory(priced),
         start=start or UNSET,
     )
     if symptom := outcome.of_recording(model.recording.facts):
@@ -308,10 +307,10 @@ def _figures_of_period(period: Period) -> _Figures:
     )
 
 
-def _memory(priced: PricedRecording, *, brief: bool) -> Memory:
-    profile = None if brief else priced.model.memory_profile()
-    if profile and summary.measured_processes(profile):
-        return summary.of_profile(profile, flags=priced.model.memory_flags)
+def _memory(priced: PricedRecording) -> Memory:
+    """Return the memory profile's figures or, without one, the little that other passes know."""
+    if priced.model.memory.peak_bytes is not None:
+        return priced.model.memory
     enclave = priced.observations.enclave
     return Memory(enclave_bytes=enclave.size_bytes, peak_bytes=enclave.peak_bytes)
 

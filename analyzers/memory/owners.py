@@ -69,10 +69,8 @@ def of_snapshot(stacks: Stacks, snapshot: Snapshot) -> list[MemoryOwner]:
 def holdings(stacks: Stacks, snapshot: Snapshot) -> list[Holding]:
     """Sorts the regions and the allocations by their owners, with the largest owner first."""
     by_owner: dict[tuple[object, ...], Holding] = {}
-    for region in snapshot.regions:
-        if not region.bytes:
-            continue
-        reservation = _reservation_of(stacks, region)
+    regions = [region for region in snapshot.regions if region.bytes]
+    for region, reservation in zip(regions, reservations.of_regions(stacks, regions), strict=True):
         culprit = None
         if region.kind == "mapping" and not reservation:
             culprit = stacks.culprit_key(region.frames)
@@ -102,13 +100,6 @@ def touched_bytes(regions: Iterable[Region]) -> int | None:
         else:
             return None
     return total_bytes
-
-
-def _reservation_of(stacks: Stacks, region: Region) -> Reservation | None:
-    if region.kind == "mapping":
-        request_bytes = region.bytes / max(region.count, 1)
-        return reservations.recognise(stacks.frames(region.frames), request_bytes)
-    return next((row for row in reservations.table().values() if row.kind == region.kind), None)
 
 
 def _describe(stacks: Stacks, holding: Holding) -> MemoryOwner:

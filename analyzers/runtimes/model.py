@@ -30,6 +30,7 @@ from ..advice import batching, fewer_calls, hardware
 from ..advice.context import AdviceContext
 from ..budget import culprits
 from ..causes import CAUSES, startup, teardown, transitions
+from ..memory import summary
 from ..observations import busy, evidence, measured_costs, outcome, same_work, samples
 from ..observations.observed import (
     CpuUse,
@@ -45,7 +46,7 @@ from ..observations.runs import mean_of, settled
 from ..observations.samples import Samples
 from ..observations.tags import Symbols
 from ..observations.uses import Use, by_count
-from ..result import Advice, Call, Check, Counts, Forecast, Runtime, Unjudged
+from ..result import Advice, Call, Check, Counts, Forecast, Memory, Runtime, Unjudged
 from . import host, next_step, ssbd_runs
 from .aligned_timeline import AlignedTimeline
 from .span import Span
@@ -105,6 +106,12 @@ class RuntimeModel:
     def memory_profile(self) -> MemoryProfile | None:
         """Return what filled the enclave's memory, if that was recorded."""
         return self.recording.memory_profile()
+
+    @cached_property
+    def memory(self) -> Memory:
+        """What filled the enclave. It has no figures if memory was not recorded."""
+        profile = self.memory_profile()
+        return summary.of_profile(profile, flags=self.memory_flags) if profile else Memory()
 
     def logged(self, *messages: str) -> int:
         """Count the log's messages of these kinds, each in the run that has most of them."""

@@ -66,3 +66,28 @@ def test_the_json_has_the_key_with_and_without_a_profile():
     made = with_memory(small_writes(), process(region("heap", 9, "main;c:malloc", touched=3)))
     (owner,) = msgspec.to_builtins(explain(made).memory)["owners"]
     assert (owner["kind"], owner["bytes"], owner["touched_bytes"]) == ("heap", 9 * MIB, 3 * MIB)
+
+
+def test_a_stripped_jvm_is_read_by_its_sizes_and_is_not_guessed_at():
+    def ids(*mibs):
+        regions = [
+            region("mapping", mib, f"jvm:libjvm.so+0x{number};c:mmap")
+            for number, mib in enumerate(mibs)
+        ]
+        return {owner.id: owner.bytes // MIB for owner in memory_of(*regions).owners}
+
+    assert ids(512, 1040, 240, 8, 1) == {
+        "jvm_class_space": 1040,
+        "jvm_heap": 512,
+        "jvm_code_cache": 240,
+        "jvm_other": 9,
+    }
+    assert ids(64, 256, 240) == {"jvm_other": 320, "jvm_code_cache": 240}
+
+
+def test_a_size_or_an_outer_frame_does_not_make_a_reservation():
+    memory = memory_of(
+        region("mapping", 240, "jvm:Universe::reserve_heap;c:mmap"),
+        region("mapping", 100, "jvm:JavaCalls::call;java:App.main;native_table;c:mmap"),
+    )
+    assert [owner.id for owner in memory.owners] == ["jvm_heap", None]

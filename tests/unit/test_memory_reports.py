@@ -109,7 +109,7 @@ def test_memory_has_a_timeline_even_where_threads_have_none(cli, run):
 
 def test_the_page_has_the_table_the_curves_and_the_graph(cli, run):
     page = cli("explain", run, "--format=html").out
-    for text in ("set by -Xmx", "given out by malloc, up to 120 MiB", 'id="graph-memory"'):
+    for text in ("shrinks with -Xmx", "given out by malloc, up to 120 MiB", 'id="graph-memory"'):
         assert text in page
     assert 'id="memory"' not in cli("explain", saved(small_writes(), "plain"), "--format=html").out
 

@@ -97,8 +97,11 @@ def reasons(owner: MemoryOwner, memory: Memory) -> list[str]:
         # The callers' bytes are estimates, so only a large difference is certain to be real.
         if free_bytes >= max(owner.bytes / 4, least_bytes):
             texts.append(f"about {format_size(free_bytes)} is free inside malloc")
-    if owner.flag:
-        texts.append(f"set by {owner.flag}")
+    if owner.flag == "sys.stack.size":
+        # A program may give its threads stacks of any size.
+        texts.append(f"their default size is {owner.flag}")
+    elif owner.flag:
+        texts.append(f"shrinks with {owner.flag}")
     return texts
 
 

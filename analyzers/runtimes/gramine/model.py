@@ -326,6 +326,7 @@ class GramineModel(RuntimeModel):
                 manifest=self.manifest,
                 version=version,
                 logged=self.logged,
+                memory=self.memory,
             )
         )
 

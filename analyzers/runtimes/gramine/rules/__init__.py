@@ -13,7 +13,17 @@ from .....manifests import mounts
 from .....manifests.manifest import Manifest
 from ....advice import batching, fewer_calls, hardware, own_settings, python_threads
 from ....result import Advice
-from . import calls, files, instructions, languages, memory, processes, settings, threads
+from . import (
+    calls,
+    files,
+    instructions,
+    languages,
+    memory,
+    processes,
+    settings,
+    threads,
+    unused_memory,
+)
 from .context import GramineAdviceContext
 
 # Advice is later sorted by its saving. Where that is equal, it keeps the order of this list.
@@ -73,6 +83,7 @@ def apply(context: GramineAdviceContext) -> Iterator[Advice]:
     unreadable_after_edit = ", ".join(mounts.bound_to_measurement(context.manifest))
     entrypoint = context.manifest.get("libos.entrypoint", "")
     candidates = own_settings.in_place_of_edits(context, rules=RULES, entrypoint=entrypoint)
+    candidates = unused_memory.merged_with(candidates, context)
     for advice in _merge_advice_on_rereading(candidates):
         if _is_followed_already(advice, context.manifest):
             continue

@@ -8,6 +8,7 @@ from .....manifests.keys import Version
 from .....manifests.manifest import Manifest
 from .....manifests.redaction import UNRESOLVED
 from ....advice.context import AdviceContext
+from ....result import Memory
 
 # At these values of loader.log_level, Gramine logs more than errors.
 VERBOSE_LEVELS = ("warning", "debug", "trace", "all")
@@ -24,6 +25,8 @@ class GramineAdviceContext(AdviceContext):
     version: Version
     # This returns how often Gramine's log has a kind of message, such as "out_of_memory".
     logged: Callable[[str], int]
+    # This has owners only if memory was recorded.
+    memory: Memory
 
     @property
     def has_manifest(self) -> bool:

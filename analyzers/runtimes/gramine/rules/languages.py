@@ -21,8 +21,8 @@ _HEAP_FLAG = "-Xmx"
 _CLASS_SPACE_FLAG = "-XX:CompressedClassSpaceSize="
 _CODE_CACHE_FLAG = "-XX:ReservedCodeCacheSize="
 # These sizes are ample, as a class takes about 1 KiB, and a compiled method some 10 KiB.
-_ADVISED_CLASS_SPACE_BYTES = 64 * MIB
-_ADVISED_CODE_CACHE_BYTES = 64 * MIB
+ADVISED_CLASS_SPACE_BYTES = 64 * MIB
+ADVISED_CODE_CACHE_BYTES = 64 * MIB
 # By default HotSpot reserves 1 GiB of class space, with the JDK's archive of classes in front of it.
 _DEFAULT_CLASS_SPACE_BYTES = range(GIB + 1, GIB + 128 * MIB)
 _DEFAULT_CODE_CACHE_BYTES = 240 * MIB
@@ -122,8 +122,8 @@ def jvm_reservations(context: GramineAdviceContext) -> Iterator[Advice]:
     advised_bytes = {}
     if peak_heap_bytes and not observations.program.unfinished:
         advised_bytes[_HEAP_FLAG] = power_of_two_above(peak_heap_bytes)
-    advised_bytes[_CLASS_SPACE_FLAG] = _ADVISED_CLASS_SPACE_BYTES
-    advised_bytes[_CODE_CACHE_FLAG] = _ADVISED_CODE_CACHE_BYTES
+    advised_bytes[_CLASS_SPACE_FLAG] = ADVISED_CLASS_SPACE_BYTES
+    advised_bytes[_CODE_CACHE_FLAG] = ADVISED_CODE_CACHE_BYTES
 
     saving_s = 0.0
     reserved_bytes: dict[str, float] = {}

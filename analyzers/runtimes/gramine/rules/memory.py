@@ -64,6 +64,11 @@ def _needed_enclave_bytes(context: GramineAdviceContext) -> int | None:
         return None
     if context.seconds(malloc_arena.ID):
         return None
+    return enclave_bytes_for(context, peak_bytes)
+
+
+def enclave_bytes_for(context: GramineAdviceContext, peak_bytes: int) -> int:
+    """Returns the size of the smallest enclave that always has room for this peak."""
     has_aslr = context.manifest.find("loader.insecure__disable_aslr") is not True
     gramine_bytes = context.manifest.max_threads * _THREAD_SLOT_BYTES + GRAMINE_BYTES
     return power_of_two_above(room_for(peak_bytes, has_aslr=has_aslr) + gramine_bytes)
