@@ -94,7 +94,7 @@ timeline: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.timeline
 
 memory: .venv/installed-dev
-	@.ci/packages heaptrack sqlite3 perl jq bowtie2 bowtie2-examples
+	@.ci/packages heaptrack sqlite3 perl jq xz-utils
 	$(BIN)/pip install --quiet memray numpy
 	$(BIN)/python -m tests.benchmarks.memory
 
