@@ -103,10 +103,14 @@ class NativeTrace(Instrument):
 
 
 class MemoryTrace(NativeTrace):
-    """Traces a run for its memory profile alone."""
+    """Traces a run for its memory profile alone, which may have the callers of malloc too."""
 
-    def __init__(self, workspace: Workspace, *, windowed: bool, stack_bytes: int) -> None:
+    def __init__(
+        self, workspace: Workspace, *, windowed: bool, stack_bytes: int, samples_malloc: bool
+    ) -> None:
         super().__init__(workspace, instructions=False, windowed=windowed, stack_bytes=stack_bytes)
+        if samples_malloc:
+            self._options += ",heap"
 
     def finish(self, result: RunResult) -> None:
         super().finish(result)

@@ -19,6 +19,7 @@ from typing import NamedTuple
 import psutil
 
 from ...core.units import MIB, PAGE_BYTES
+from ..stacks import heap_samples
 from ..stacks.naming import storable
 from . import touched_pages
 from .address_space import AddressSpace, Piece, Request
@@ -26,7 +27,7 @@ from .traced_peak import Peak
 from .traced_points import Points
 
 # These are the numbers of the system calls, and some flags of mmap, on Linux.
-_MMAP, _MPROTECT, _MUNMAP, _BRK, _MREMAP = 9, 10, 11, 12, 25
+_MMAP, _MPROTECT, _MUNMAP, _BRK, _SCHED_YIELD, _MREMAP = 9, 10, 11, 12, 24, 25
 _MAP_NORESERVE = 0x4000
 _MAP_STACK = 0x20000
 # glibc asks for twice an arena's size in order to align it, or for the size at a hinted address.
@@ -35,7 +36,10 @@ _MAPS_LINE = re.compile(r"^(\w+)-(\w+) \S+ \S+ \S+ \S+ *(.*)$", re.MULTILINE)
 
 
 class MappingCall(NamedTuple):
-    """A system call that changes the address space, as it is entered or as it returns."""
+    """A system call that changes the address space, as it is entered or as it returns.
+
+    It may also be sched_yield, by which the helper that samples malloc asks for a stack.
+    """
 
     tid: int
     number: int
@@ -105,7 +109,13 @@ class MappedProcess:
     """The address space of one process, its peak, and its size over time."""
 
     def __init__(
-        self, pid: int, space: AddressSpace, *, stacks: StackSizes, started_s: float
+        self,
+        pid: int,
+        space: AddressSpace,
+        *,
+        stacks: StackSizes,
+        heap: heap_samples.HeapSamples,
+        started_s: float,
     ) -> None:
         self.pid = pid
         self.command = ""  # This is the name of the file that it was executing at the peak.
@@ -114,6 +124,7 @@ class MappedProcess:
         self.space_at_fork: AddressSpace | None = None
         self._space = space
         self._stacks = stacks
+        self._heap = heap
         self._started_s = started_s
         self._program = self._read_program()
         self._break: int | None = None  # This is the end of the heap that brk moves.
@@ -141,7 +152,7 @@ class MappedProcess:
         """Notes the size after it may have grown, and says whether this is the new peak."""
         at_s = time.monotonic() - self._started_s
         total_bytes = self._space.enclave_bytes + extra_bytes
-        self.points.add(at_s, total_bytes)
+        self.points.add(at_s, total_bytes, self._heap.live_bytes(self.pid))
         if total_bytes <= self.peak_bytes:
             return False
         self.peak_bytes = total_bytes
@@ -152,6 +163,7 @@ class MappedProcess:
 
     def measure(self) -> None:
         self._note_size()
+        self._heap.note_peak(self.pid, mapped_bytes=self._space.enclave_bytes)
         self.peak.measure()
 
     def note_fork(self) -> None:
@@ -191,6 +203,15 @@ class MappedProcess:
 
     def _enter(self, call: MappingCall) -> None:
         address, size_bytes, _, _ = call.arguments
+        mapped_bytes = self._space.enclave_bytes
+        if call.number == _SCHED_YIELD:
+            if address == heap_samples.MARK:
+                request = call.arguments[1]
+                self._heap.answer(
+                    self.pid, request=request, stack=call.stack, mapped_bytes=mapped_bytes
+                )
+            return
+        self._heap.note_peak(self.pid, mapped_bytes=mapped_bytes)
         if call.number == _BRK:
             if address and self._break is not None:
                 self._release(_whole_pages(address), self._break)
@@ -222,13 +243,16 @@ class MappedProcess:
     def _request_of(self, call: MappingCall) -> Request:
         _, size_bytes, protection, flags = call.arguments
         if not flags & mmap.MAP_ANONYMOUS:
-            return Request(kind="file", name=storable(call.path), stack=call.stack)
+            scale: float = 0 if heap_samples.is_helper(call.path) else 1
+            return Request(kind="file", name=storable(call.path), stack=call.stack, scale=scale)
         if flags & _MAP_STACK:
             self._stacks_made += 1
-            scale = 1.0
+            scale = 1
             if size_bytes == self._stacks.native_bytes + PAGE_BYTES:  # It has a guard page.
                 scale = (self._stacks.enclave_bytes + PAGE_BYTES) / size_bytes
-            return Request(kind="stack", name=str(self._stacks_made), stack=call.stack, scale=scale)
+            return Request(
+                kind="stack", name=f"thread {self._stacks_made}", stack=call.stack, scale=scale
+            )
         is_reservation = not protection and flags & _MAP_NORESERVE
         if call.is_own_call and is_reservation and size_bytes in _ARENA_REQUEST_BYTES:
             numbers = self._arena_numbers_by_tid
@@ -265,6 +289,7 @@ class TracedMappings:
 
     def __init__(self, stacks: StackSizes) -> None:
         self.processes: dict[int, MappedProcess] = {}
+        self.heap = heap_samples.HeapSamples()
         self._stacks = stacks
         self._started_s = time.monotonic()
         self._living_pids: set[int] = set()
@@ -280,7 +305,7 @@ class TracedMappings:
             else:
                 space = _read_address_space(pid, self._stacks)
             self.processes[pid] = MappedProcess(
-                pid, space, stacks=self._stacks, started_s=self._started_s
+                pid, space, stacks=self._stacks, heap=self.heap, started_s=self._started_s
             )
         return self.processes[pid]
 

@@ -20,6 +20,7 @@ class Peak:
         self, pid: int, space: AddressSpace, *, at_s: float, moving: Sequence[Piece] = ()
     ) -> None:
         self.at_s = at_s
+        self.moving = moving
         self.pieces = [*space.pieces, *moving]
         self.touched_bytes: dict[Request, int] = {}  # A request is absent if that is unknown.
         self._pid = pid

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ...core.memory import MemoryProfile, ProcessMemory, Region, RegionKind, Snapshot
+from ...core.memory import Allocations, MemoryProfile, ProcessMemory, Region, RegionKind, Snapshot
 from ...core.stacks import Frame, ProfileBuilder
+from ..stacks.heap_samples import HeapSamples, without_helper
 from ..stacks.naming import Namer
 from .address_space import Request
 from .traced_mappings import MappedProcess, TracedMappings
@@ -35,14 +36,16 @@ class _Stacks:
         self._namer = namer
         self._all_frames = namer.builder.build().frames
 
-    def frames(self, index: int | None) -> list[Frame]:
-        if index is None:
-            return []
-        stack = next(self._namer.stacks(index, 1)).stack
-        return [self._all_frames[frame] for frame in stack.frames]
+    def _indexes(self, stack: int | None) -> tuple[int, ...]:
+        return () if stack is None else next(self._namer.stacks(stack, 1)).stack.frames
 
-    def keep(self, frames: list[Frame]) -> tuple[int, ...]:
-        return tuple(map(self.kept.frame, frames))
+    def frames(self, stack: int | None) -> list[Frame]:
+        return [self._all_frames[index] for index in self._indexes(stack)]
+
+    def keep(self, stack: int | None) -> tuple[int, ...]:
+        """Returns a stack as indexes of the kept frames, without those of the heap's helper."""
+        indexes = without_helper(self._indexes(stack), self._all_frames)
+        return tuple(self.kept.frame(self._all_frames[index]) for index in indexes)
 
 
 def _regions(peak: Peak, stacks: _Stacks) -> list[Region]:
@@ -52,11 +55,10 @@ def _regions(peak: Peak, stacks: _Stacks) -> list[Region]:
             bytes_by_request[piece.request] += piece.enclave_bytes
     regions: dict[tuple[RegionKind, str, tuple[int, ...]], Region] = {}
     for request, size_bytes in bytes_by_request.items():
-        frames = stacks.frames(request.stack)
         kind = request.kind
-        if kind == "mapping" and _is_mapped_by_malloc(frames):
+        if kind == "mapping" and _is_mapped_by_malloc(stacks.frames(request.stack)):
             kind = "heap"
-        indexes = stacks.keep(frames)
+        indexes = stacks.keep(request.stack)
         empty = Region(
             kind=kind, name=request.name, frames=indexes, bytes=0, touched_bytes=0, count=0
         )
@@ -71,11 +73,23 @@ def _regions(peak: Peak, stacks: _Stacks) -> list[Region]:
     return sorted(regions.values(), key=lambda region: -region.bytes)
 
 
-def _describe(process: MappedProcess, stacks: _Stacks) -> ProcessMemory:
+def _allocations(process: MappedProcess, stacks: _Stacks, heap: HeapSamples) -> list[Allocations]:
+    """Returns malloc's blocks at the peak, with the old copy of one that realloc was moving."""
+    allocations = heap.at_peak(process.pid, stacks.keep)
+    for piece in process.peak.moving:
+        stack = piece.request.stack
+        if allocations and _is_mapped_by_malloc(stacks.frames(stack)):
+            old_copy = Allocations(frames=stacks.keep(stack), bytes=piece.enclave_bytes, samples=1)
+            allocations.append(old_copy)
+    return allocations
+
+
+def _describe(process: MappedProcess, stacks: _Stacks, heap: HeapSamples) -> ProcessMemory:
     peak = Snapshot(
         at_s=process.peak.at_s,
         total_bytes=process.peak_bytes,
         regions=_regions(process.peak, stacks),
+        allocations=_allocations(process, stacks, heap),
     )
     return ProcessMemory(
         pid=process.pid, command=process.command, peak=peak, points=process.points.points
@@ -88,7 +102,11 @@ def memory_profile(mappings: TracedMappings, namer: Namer) -> MemoryProfile:
     left_out = set(largest[_MOST_PROCESSES - 1 :])
     stacks = _Stacks(namer)
     profile = MemoryProfile(
-        processes=[_describe(process, stacks) for process in processes if process not in left_out]
+        processes=[
+            _describe(process, stacks, mappings.heap)
+            for process in processes
+            if process not in left_out
+        ]
     )
     profile.frames = stacks.kept.build().frames
     if left_out:

@@ -28,6 +28,8 @@ from ...core.stacks import Profile
 from ...core.trace import Trace, TracedCall, TracedProcess
 from ...core.units import MIB
 from .._native import Unwinder
+from ..running import preloading
+from ..stacks import heap_samples
 from ..stacks.languages.helper import Languages
 from ..stacks.naming import Namer
 from . import syscall_names, traced_files, traced_regions
@@ -87,13 +89,18 @@ def _fill_trace(
     traced_files.add_files(trace)
 
 
-def _start(argv: list[str], unwinder: Unwinder, *, instructions: bool, mappings: bool) -> None:
+def _start(
+    argv: list[str], unwinder: Unwinder, *, instructions: bool, mappings: bool, heap: bool
+) -> None:
     """Forks a child, which waits until it is being traced, and then executes the command."""
     # Python changes its own environment and signals, and the command must not inherit that.
     variables = (
         entry.partition(b"=") for entry in Path("/proc/self/environ").read_bytes().split(b"\0")
     )
-    environment = {name: value for name, _, value in variables if name}
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, _, value in variables if name}
+    if heap:
+        helper = preloading.library(heap_samples.LIBRARY)
+        preloading.put(environment, [str(helper), *preloading.listed(environment)], helper)
     wait_fd, release_fd = os.pipe()
     if not (pid := os.fork()):
         try:
@@ -182,10 +189,11 @@ def main(output: str, options: str, *argv: str) -> int:
     `options` may contain "instructions", to count time queries, CPUID, RDTSC and mallocs too, and
     "windowed", if the command is a server whose load will be signalled. With "memory=N", a memory
     profile is written beside the trace, for an enclave whose stacks have N bytes, or if N is 0 the
-    native size.
+    native size. With "heap", that profile has the callers of malloc too.
     """
     instructions = "instructions" in options
     windowed = "windowed" in options
+    heap = "heap" in options
     unwinder = Unwinder((), Languages())
     memory = TracedMemory()
     stack_limit_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
@@ -195,7 +203,13 @@ def main(output: str, options: str, *argv: str) -> int:
         stacks = StackSizes(native_bytes=stack_bytes, enclave_bytes=int(match[1]) or stack_bytes)
         mappings = TracedMappings(stacks)
     try:
-        _start(list(argv), unwinder, instructions=instructions, mappings=mappings is not None)
+        _start(
+            list(argv),
+            unwinder,
+            instructions=instructions,
+            mappings=mappings is not None,
+            heap=heap,
+        )
     except OSError as error:
         print(f"ptrace: {error.strerror}", file=sys.stderr)
         return 1
@@ -211,6 +225,8 @@ def main(output: str, options: str, *argv: str) -> int:
     _fill_trace(trace, unwinder=unwinder, namer=namer, memory=memory, windowed=windowed)
     if mappings:
         profile = traced_regions.memory_profile(mappings, namer)
+        if heap:
+            profile.warnings += mappings.heap.warnings()
         storage.write(Path(output).with_suffix(".memory"), profile)
     storage.write(Path(output), trace)
     return status

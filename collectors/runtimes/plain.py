@@ -68,20 +68,31 @@ TRACE = _trace_pass(
 )
 
 
-def _memory_job(context: RunContext) -> Job:
-    tracer = native_trace.MemoryTrace(
-        context.workspace, windowed=context.windowed, stack_bytes=context.plan.assumed_stack_bytes
+def _memory_pass(*, purpose: str, samples_malloc: bool, fallback: Pass | None = None) -> Pass:
+    def job(context: RunContext) -> Job:
+        tracer = native_trace.MemoryTrace(
+            context.workspace,
+            windowed=context.windowed,
+            stack_bytes=context.plan.assumed_stack_bytes,
+            samples_malloc=samples_malloc,
+        )
+        return context.plan.target.job(context, [tracer])
+
+    return Pass(
+        name="memory",
+        purpose=purpose,
+        job=job,
+        overhead=Overhead(is_known=False),
+        selection=Selection(is_default=lambda plan: plan.options.memory, obstacle=_cannot_trace),
+        on_failure=FailureHandling(tool="the tracer", fallback=fallback),
     )
-    return context.plan.target.job(context, [tracer])
 
 
-MEMORY = Pass(
-    name="memory",
+# Some programs, such as those built with a sanitizer, do not bear a library in front of malloc.
+MEMORY = _memory_pass(
     purpose="what would fill the enclave, and who calls malloc",
-    job=_memory_job,
-    overhead=Overhead(is_known=False),
-    selection=Selection(is_default=lambda plan: plan.options.memory, obstacle=_cannot_trace),
-    on_failure=FailureHandling(tool="the tracer"),
+    samples_malloc=True,
+    fallback=_memory_pass(purpose="mappings alone", samples_malloc=False),
 )
 STARTS_GRAMINE = (
     "The command starts Gramine by itself. For the instrumented passes, record "

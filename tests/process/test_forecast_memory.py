@@ -68,7 +68,11 @@ def test_the_table_the_forecast_and_the_template_agree_on_a_block_that_is_copied
 def test_the_template_has_no_arenas(forecast):
     memory = forecast("threads")["memory"]
     assert not of_kind(memory, "arena")
-    assert of_kind(memory, "heap")[0]["bytes"] == pytest.approx(12 * MIB, rel=0.05)
+    (heap,) = of_kind(memory, "heap")
+    assert heap["bytes"] == pytest.approx(12 * MIB, rel=0.05)
+    assert function_of(heap) == "cache_in_thread"
+    assert heap["allocated_bytes"] == pytest.approx(12 * MIB, rel=0.25)  # It is sampled.
+    assert not any("_heap" in part["name"] for part in of_kind(memory, "file")[0]["parts"])
 
 
 @pytest.mark.parametrize(

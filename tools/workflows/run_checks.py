@@ -69,7 +69,8 @@ def require_started(result: RunResult, plan: Plan) -> None:
 def _tools_failure(result: RunResult, pass_: Pass) -> Problem | None:
     """A tool in front of the program gives its evidence however the program ends."""
     run = result.run
-    if not pass_.on_failure.tool or result.profiles or result.trace or run.syscalls is not None:
+    has_evidence = result.profiles or result.trace or result.memory or run.syscalls is not None
+    if not pass_.on_failure.tool or has_evidence:
         return None
     reason = f"{pass_.on_failure.tool} itself failed, with status {run.status}"
     return reason, "`sgxprof doctor` says whether it works here."

@@ -150,7 +150,9 @@ static void pause_if_mapping(struct sgxprof_tracer *tracer, const struct stop *s
     bool may_give_up = number == SYS_munmap || number == SYS_mremap || number == SYS_brk;
     bool may_gain =
         number == SYS_mmap || number == SYS_mremap || number == SYS_brk || number == SYS_mprotect;
-    if (!tracer->follows_mappings || !(pending->active ? may_give_up : may_gain))
+    /* The helper that samples malloc asks for a stack by this call. */
+    bool may_ask = number == SYS_sched_yield;
+    if (!tracer->follows_mappings || !(pending->active ? may_give_up || may_ask : may_gain))
         return;
     tracer->mapping = (struct sgxprof_mapping_call){
         .tid = stop->tid,
