@@ -10,6 +10,8 @@
 #define XFEATURE_PKRU 0x200
 #define EXITINFO_HARDWARE 0x80000300
 #define RFLAGS_INITIAL 0x202
+/* Gramine puts its information for debuggers right above an enclave of 1024G, EDMM's default. */
+#define GAP_ABOVE_ENCLAVE (1 << 20)
 
 uint64_t eresume_site;
 struct tcs **tcs_by_gs_page;
@@ -36,10 +38,11 @@ void cpu_init(void)
 {
     uint64_t end = enclave.secs.base + enclave.secs.size;
     tcs_by_gs_page = allocate(end / PAGE * sizeof *tcs_by_gs_page);
-    if (sys(mmap, end, PAGE, PROT_READ | PROT_WRITE,
+    uint64_t above = end + GAP_ABOVE_ENCLAVE;
+    if (sys(mmap, above, PAGE, PROT_READ | PROT_WRITE,
             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) < 0)
         fatal("the page above the enclave is taken");
-    eexit_pointer = (const void **)end;
+    eexit_pointer = (const void **)above;
     *eexit_pointer = eexit;
 }
 

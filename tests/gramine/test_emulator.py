@@ -50,3 +50,10 @@ def test_sealed_mounts_never_reach_the_emulator(debug):
 def test_threads_with_raw_system_calls_do_not_crash_a_debug_loader(debug):
     arguments = ["--emulate", "--passes", "emulated", "--", "gramine-sgx", "openmp", "8000"]
     assert debug.record(debug.example("openmp"), *arguments, emulated=False).returncode == 0
+
+
+@pytest.mark.own_emulator("it is about where this emulator keeps its own pages")
+def test_an_enclave_of_the_default_size_with_edmm_starts(release):
+    changes = {"sgx.edmm_enable": True, "sgx.use_exinfo": True, "sgx.enclave_size": None}
+    folder = release.example("hot_cpuid", changes=changes)
+    assert release.run(["gramine-sgx", "hot_cpuid", "1"], folder).returncode == 0
