@@ -41,6 +41,7 @@ def describe(facts: Facts, symptom: Symptom, *, shortage: str = "") -> Failed:
         set=diagnosis.set,
         add=diagnosis.add,
         confirmed=diagnosis.is_confirmed,
+        shortage=diagnosis.shortage,
     )
 
 
@@ -85,6 +86,8 @@ def _mends(failed: Failed, advice: list[Advice]) -> list[Advice]:
     """A change that made a copy of the program work outweighs what is only inferred."""
     if not failed.confirmed:
         mends = [piece for piece in advice if piece.error or piece.id in _ADVICE_AGAINST_CRASHES]
+        if failed.shortage:  # The diagnosis knows better whether a size would help.
+            mends = [piece for piece in mends if piece.id != "enclave_size"]
         return [replace(piece, saving_s=None) for piece in mends]
     if not failed.set or failed.add:
         return []

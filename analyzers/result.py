@@ -282,6 +282,8 @@ class Failed(Struct, frozen=True, kw_only=True):
     add: dict[str, list[Any]]
     # With that change, a copy of the program did its job.
     confirmed: bool
+    # The memory that ran out, if that is the cause: the enclave's, the LibOS's own or the host's.
+    shortage: Shortage | None = None
 
 
 class Times(Struct, frozen=True, kw_only=True):
@@ -453,6 +455,8 @@ class RefusedMemory(Struct, frozen=True, kw_only=True):
     culprits: list[MemoryCulprit]
     # Which memory ran out: the enclave's address space, the LibOS's own memory, or the host's.
     shortage: Shortage
+    # The sum of all gaps, of which `largest_free_bytes` is the largest.
+    free_bytes: int | None = None
     # The functions that made the request, with the outermost first.
     stack: list[str] = []
     # These are given if the request was for a well-known reservation, as for an owner.

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from .memory import Shortage
 from .notes import Warnings
 from .probed import Probed, SdkEnclave
 from .statistics import Estimate
@@ -235,6 +236,7 @@ class Diagnosis(Struct, kw_only=True, omit_defaults=True):
     set: dict[str, Any] = {}  # New values, by their dotted keys.
     add: dict[str, list[Any]] = {}  # New entries of lists, by their dotted keys.
     is_confirmed: bool = False  # With that change, a copy of the program did its job.
+    shortage: Shortage | None = None  # The memory that ran out, if that is the cause.
 
 
 class Calibration(Struct, kw_only=True, omit_defaults=True):

@@ -57,6 +57,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True):
     regions: list[Region] = []
     allocations: list[Allocations] = []
     largest_free_bytes: int | None = None  # The largest gap between mappings.
+    free_bytes: int | None = None  # The sum of all gaps.
 
 
 class RefusedRequest(Struct, kw_only=True, omit_defaults=True):

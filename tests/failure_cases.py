@@ -103,8 +103,10 @@ HEALTHY = {
 
 
 def _libraries(program):
-    listing = subprocess.check_output(["ldd", program], text=True)
-    return [f"{LIBRARIES}/{name}" for name in re.findall(r"(\S+) => /", listing)]
+    """ldd fails for a static program, which has none."""
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
+    paths = (f"{LIBRARIES}/{name}" for name in re.findall(r"(\S+) => /", listing))
+    return [path for path in paths if Path(path).exists()]
 
 
 class SetUp:

@@ -88,6 +88,7 @@ def _refusal(stacks: Stacks, request: RefusedRequest) -> RefusedMemory:
         largest_free_bytes=request.snapshot.largest_free_bytes,
         culprits=stacks.culprits([(request.frames, request.bytes)], request.bytes),
         shortage=request.shortage,
+        free_bytes=request.snapshot.free_bytes,
         stack=[frame.function for frame in frames if frame.owner not in GRAMINE_OWNERS],
         id=reservation.id if reservation else None,
         name=reservation.name if reservation else None,

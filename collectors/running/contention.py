@@ -16,8 +16,8 @@ from typing import NamedTuple
 import psutil
 
 from ...core.facts import Contention
+from . import cgroups
 
-_CGROUPS = Path("/sys/fs/cgroup")
 # In cpu.stat, of the second and of the first version of cgroups.
 _THROTTLED = re.compile(r"^throttled_(usec|time) (\d+)$", re.MULTILINE)
 _UNIT_S = {"usec": 1e-6, "time": 1e-9}
@@ -28,17 +28,10 @@ class _Totals(NamedTuple):
     stolen_s: float
 
 
-def cgroup_files(membership: str, root: Path = _CGROUPS) -> Iterator[Path]:
-    """Yields the cpu.stat files that may show throttling, for the text of /proc/PID/cgroup.
-
-    The quota can be any ancestor's, and a container sees its own group as the root.
-    """
-    for line in membership.splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            group = Path(path.lstrip("/"))
-            for folder in (group, *group.parents):
-                yield root / ("cpu" if controllers else "") / folder / "cpu.stat"
+def cgroup_files(membership: str, root: Path = cgroups.ROOT) -> Iterator[Path]:
+    """Yields the cpu.stat files that may show throttling, for the text of /proc/PID/cgroup."""
+    for folder in cgroups.folders(membership, controller="cpu", root=root):
+        yield folder / "cpu.stat"
 
 
 def throttled_s(files: Iterable[Path]) -> dict[Path, float]:
@@ -54,9 +47,7 @@ class ContentionMeter:
     """A thread's figures end with it, so they are read again and again while it lives."""
 
     def __init__(self) -> None:
-        membership = Path("/proc/self/cgroup")
-        text = membership.read_text(errors="replace") if membership.exists() else ""
-        self._files = list(cgroup_files(text))
+        self._files = list(cgroup_files(cgroups.own_membership()))
         self._cpus: set[int] = set()
         self._threads: dict[str, tuple[int, int]] = {}  # nanoseconds on a CPU, and queued for one
         self.restart()

@@ -164,6 +164,7 @@ class Job:
     set_up: Callable[[Prepare], None] | None = None
     cwd: Path | None = None
     timeout_s: float | None = None
+    must_stop: Callable[[], bool] | None = None  # The run is "killed" as soon as this is true.
     in_enclave: bool = True
     show: Callable[[str], None] | None = None  # is given the instruments' status now and then
     # For a server, this takes the place of waiting for the end. It applies the load, fills in the
@@ -250,6 +251,8 @@ class RunMonitor:
                 and time.monotonic() - self.process.started > self._job.timeout_s
             ):
                 return "timeout"
+            if self._job.must_stop and self._job.must_stop():
+                return "killed"
             if any(
                 shutil.disk_usage(folder).free < floor
                 for folder, floor in self._least_free_bytes.items()

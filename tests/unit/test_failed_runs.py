@@ -7,8 +7,10 @@ import pytest
 from sgxprof.collectors.running import load_failures
 from sgxprof.core import Recording
 from sgxprof.core.facts import Diagnosis, Facts, Load, Requests, Run, ServerFailure, Skipped
+from sgxprof.core.units import MIB
 
 from ..builders import SAMPLES, saved, small_writes
+from ..memory_builders import process, region, with_memory
 
 
 @pytest.mark.parametrize(
@@ -180,3 +182,30 @@ def test_a_forecast_that_was_cut_short_has_no_figure(cli, ending):
     folder = plain_recording(run, runtime="native", **ending)
     assert cli("explain", folder).out.startswith("No forecast. The recording was cut short")
     assert cli("explain", Path(folder), "--format", "json").json["wall_s"]["sgx"] is None
+
+
+def short_of_memory(*, shortage, free_mib):
+    made = process(region("mapping", 50, "main;make_holes"), free=20, refused=(32, "main;<load>"))
+    made.peak.free_bytes = free_mib * MIB
+    folder = recording("run", status=1, diagnosis=Diagnosis(shortage=shortage))
+    with_memory(Recording.load(Path(folder)), made, enclave=128).save()
+    return folder
+
+
+@pytest.mark.parametrize("free_mib", [25, 70])
+def test_the_refusal_follows_the_mend_and_names_fragmentation(cli, free_mib):
+    folder = short_of_memory(shortage="enclave", free_mib=free_mib)
+    text = cli("explain", folder).out
+    assert "The enclave refused 32 MiB. The request came from <load>" in text
+    assert "Its stack: main > <load>\n" in text
+    assert f"The largest free gap was 20 MiB, of {free_mib} MiB free in all." in text
+    assert ("fragmentation" in text) == (free_mib > 32)
+    assert "make_holes" in text
+    for format_ in ("markdown", "html"):
+        page = cli("explain", folder, "--format", format_).out
+        assert "The enclave refused 32 MiB" in page
+        assert "<load>" not in page
+
+
+def test_a_refusal_is_not_told_where_memory_is_not_the_cause(cli):
+    assert "refused" not in cli("explain", short_of_memory(shortage=None, free_mib=25)).out

@@ -17,7 +17,9 @@ def opened(path, result, flags="O_RDONLY"):
 
 
 def suspects(*lines):
-    return mends.suspects(refused_calls.read(lines), MANIFEST, free_bytes=GIB)
+    return mends.suspects(
+        refused_calls.read(lines), MANIFEST, limits=mends.SizeLimits(free_bytes=GIB)
+    )
 
 
 def test_an_untrusted_file_is_found_by_its_whole_path():
@@ -58,7 +60,7 @@ def test_a_name_that_does_not_exist_is_not_kept_and_no_copy_may_write_it():
 def test_a_refused_arena_comes_after_a_real_shortage():
     first, second = suspects(
         "error: There are no available TCS pages left for a new thread!",
-        "[P1:T1:app] trace: ---- mmap(0, 0x8000000, PROT_NONE, MAP_PRIVATE, -1, 0x0) = -12",
+        "[P1:T1:app] trace: ---- mmap(0, 0x8000000, PROT_NONE, MAP_NORESERVE, -1, 0x0) = -12",
     )
     assert (first.set, first.is_usually_harmless) == ({"sgx.max_threads": 8}, False)
     assert second.is_usually_harmless

@@ -7,7 +7,7 @@ from ...analyzers.result import Advice, Explanation, Failed
 from ...core.units import printable
 from ...manifests.formatting import toml_value
 from ...manifests.manifest import Manifest
-from . import headline_wording, memory_markdown, memory_text, setting_edits
+from . import headline_wording, memory_markdown, memory_text, refusal_wording, setting_edits
 from .html_memory import MemorySection
 from .markup import code_block, document, escape
 from .templating import load_template
@@ -67,6 +67,8 @@ def text(result: Explanation, manifest: Manifest | None) -> bytes:
     lines = [result.failure or ""]
     for remedy, edits in _steps(result, manifest):
         lines += _step_lines(remedy, edits)
+    if refusal := refusal_wording.sentences(result):
+        lines += ["", *refusal]
     if memory := memory_text.section(result.memory):
         lines += ["", *capture(memory, to_terminal=False).decode().splitlines()]
     lines += ["", *(f"Note: {note}" for note in _notes(result))]
@@ -79,6 +81,7 @@ def markdown(result: Explanation, manifest: Manifest | None) -> bytes:
         if edits:
             blocks.append("\n".join(code_block(edits, language="toml")))
         blocks.append(escape(remedy))
+    blocks += map(escape, refusal_wording.sentences(result))
     blocks += memory_markdown.blocks(result.memory)
     blocks.append("\n".join(f"- **Note:** {escape(note)}" for note in _notes(result)))
     return document(blocks)
@@ -88,6 +91,7 @@ def html(result: Explanation, manifest: Manifest | None) -> bytes:
     page = load_template("failure.html").render(
         reason=result.failure,
         steps=_steps(result, manifest),
+        refusal=refusal_wording.sentences(result),
         notes=_notes(result),
         memory=MemorySection.of(result.memory),
     )

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...analyzers.runtimes.gramine.tuning import Trial, Tuning
-from ...core.units import format_time
+from ...core.units import format_time, printable
 from ...manifests.manifest import as_lines
 from . import failure_report
 from .budget_wording import format_range
@@ -37,6 +37,8 @@ def render(result: Tuning, to_terminal: bool) -> bytes:
     report = capture([*items, "", details], to_terminal)
     if result.failed and result.after_s is None:
         return failure_report.reason_and_mend(result.failed) + b"\n" + report
+    if result.failed and result.failed.shortage:
+        return f"{printable(result.failed.reason)}\n\n".encode() + report
     return report
 
 

@@ -7,11 +7,11 @@ copy does its job. One mend often lets the program go on to the next refusal, so
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...collectors.runtimes.gramine.mends import LACKS_CALL, Suspect
+from ...collectors.runtimes.gramine.mends import LACKS_CALL, MEMORY, Suspect
 from ...core.facts import Diagnosis
 
 # A program that fails for a refusal ends within this many calls of it, which is room for Python's
@@ -37,7 +37,22 @@ class MendTrial:
 TryMends = Callable[[Sequence[Suspect]], MendTrial | None]
 
 
-def diagnose(unmended: MendTrial, try_mends: TryMends) -> Diagnosis:
+@dataclass(frozen=True, kw_only=True)
+class MemoryFinding:
+    """The refusal of memory that is to blame, before its mend is narrowed down."""
+
+    suspect: Suspect
+    others: list[Suspect]  # the further mends that the program needs to get as far
+    is_confirmed: bool
+    # The last mend of memory that was tried, if the copy was then refused memory once more.
+    outgrown: Suspect | None = None
+
+
+def diagnose(
+    unmended: MendTrial,
+    try_mends: TryMends,
+    refine: Callable[[MemoryFinding], Suspect] = lambda finding: finding.suspect,
+) -> Diagnosis:
     """Returns the cause of the failure that the unmended copy showed, as far as it can be found."""
     if unmended.worked:
         return Diagnosis(remedy="A copy that ran with Gramine's log on did not fail.")
@@ -57,13 +72,35 @@ def diagnose(unmended: MendTrial, try_mends: TryMends) -> Diagnosis:
         mended, latest = proposed, trial
         if trial.worked:
             fewest, all_are_needed = _fewest(list(mended.values()), try_mends)
+            for index, needed in enumerate(fewest):
+                if needed.subject == MEMORY:
+                    finding = MemoryFinding(
+                        suspect=needed, others=_without_memory(fewest), is_confirmed=True
+                    )
+                    fewest[index] = refine(finding)
             return _described(fewest, is_confirmed=True, all_are_needed=all_are_needed)
 
+    # A program that outgrew every size may end in another way each time.
+    outgrows = any(each.subject == MEMORY and _is_plausible(each) for each in latest.suspects)
     # A mend that changed nothing clears its suspect. One that changed the ending does not.
-    remaining = latest.suspects if latest.ending == unmended.ending else unmended.suspects
+    remaining = (
+        latest.suspects if latest.ending == unmended.ending or outgrows else unmended.suspects
+    )
     if suspect := next(filter(_is_plausible, remaining), None):
+        if suspect.subject == MEMORY:
+            finding = MemoryFinding(
+                suspect=suspect,
+                others=_without_memory(mended.values()),
+                is_confirmed=False,
+                outgrown=mended.get(MEMORY) if outgrows else None,
+            )
+            suspect = refine(finding)
         return _described([suspect], is_confirmed=False)
     return Diagnosis(remedy="In a copy with Gramine's log on, no refusal explained the failure.")
+
+
+def _without_memory(suspects: Iterable[Suspect]) -> list[Suspect]:
+    return [suspect for suspect in suspects if suspect.subject != MEMORY]
 
 
 def _is_new(suspect: Suspect, earlier: Suspect | None) -> bool:
@@ -128,4 +165,5 @@ def _described(
         set=settings,
         add=entries,
         is_confirmed=is_confirmed,
+        shortage=next((suspect.shortage for suspect in suspects if suspect.shortage), None),
     )

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ...analyzers import failed_runs
 from ...analyzers.observations import outcome
-from ...collectors.host import perf_stat
+from ...collectors.host import free_memory, perf_stat
 from ...collectors.host.passes import SSBD, TRACED_CALL_S
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass, Problem
@@ -84,6 +84,9 @@ class Recorder:
         self._refused_runs = RefusedRuns(plan, guard=runner.guard, writer=self._writer)
         self._reference: Run | None = None
         self._runs_begun = 0
+        self._kills_before = free_memory.kill_count()
+        self._was_killed_for_memory = False
+        self._did_not_fit = False  # The enclave was too small for Gramine to load the program.
 
     def record(self) -> int:
         """Makes all the runs, and returns the status to exit with."""
@@ -133,6 +136,8 @@ class Recorder:
         first = self._reference
         if not first or not self._has_failed():
             return False
+        if self._was_killed_for_memory or self._did_not_fit:
+            return True
         return first.server_failure is not None or first.status in refusals.NOT_STARTED
 
     def _cancel_runs_of_failed_program(self) -> None:
@@ -154,9 +159,15 @@ class Recorder:
         expected = outcome.Expectation.of(facts)
         if first.status and not first.server_failure and not expected.allows(first.status):
             self.recording.warn(failed_run(first.status, self._plan.target.failure_hint))
-        facts.diagnosis = diagnosis.find_cause(
+        if self._was_killed_for_memory:
+            facts.diagnosis = diagnosis.host_killed_it(in_enclave=self._plan.target.needs_sgx)
+            return
+        findings = diagnosis.find_cause(
             self._plan, self._runner, expected=expected, run_s=_duration_s(first)
         )
+        facts.diagnosis = findings.diagnosis
+        if result := findings.post_mortem:
+            self._keep(self._plan.offered[result.run.pass_name], result)
 
     def _arm(self, name: str) -> Arm:
         if name not in self._arms:
@@ -341,6 +352,11 @@ class Recorder:
         plan, writer, run = self._plan, self._writer, result.run
         run_checks.require_started(result, plan)
         self._reference = run
+        self._did_not_fit = refusals.may_be_too_small(result.log_text)
+        status = run.server_failure.status if run.server_failure else run.status
+        self._was_killed_for_memory = (
+            status == 128 + signal.SIGKILL and free_memory.kill_count() > self._kills_before
+        )
         if run.role != "instrumented":
             writer.say_if_busy([run])
         for warning in self.recording.facts.warnings:

@@ -47,7 +47,8 @@ def require_started(result: RunResult, plan: Plan) -> None:
     gramine_started = isinstance(target, GramineCommand) and "starting" in run.log.messages
     can_be_diagnosed = gramine_started and not plan.options.once
     status = None if can_be_diagnosed and run.status in refusals.NOT_STARTED else run.status
-    if not run.stopped and (remedy := refusals.diagnose(result.log_text, status)):
+    can_be_sized = can_be_diagnosed and refusals.may_be_too_small(result.log_text)
+    if not (run.stopped or can_be_sized) and (remedy := refusals.diagnose(result.log_text, status)):
         raise SgxprofError(f"The program did not start, so nothing was recorded. {remedy}")
     if run.status and not run.stopped and plan.options.shows_output and _output_is_closed():
         raise SgxprofError(

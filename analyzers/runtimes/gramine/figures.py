@@ -25,6 +25,9 @@ LOOSE = Estimate(0.5, 1, 1.5)
 # The memory allowed for the manifest and for Gramine's lower layer, the PAL. The peak use that Gramine
 # reports leaves both out.
 GRAMINE_BYTES = 8 * MIB
+# Each of sgx.max_threads takes memory that the measured peak leaves out. By Gramine's
+# pal_linux_defs.h that is 320 KiB of stacks, 32 KiB for saved registers, and a few more pages.
+_THREAD_SLOT_BYTES = 384 * KIB
 # The factor by which an enclave should exceed the peak use. Mappings need holes of their own size, and
 # the next input may be larger.
 HEADROOM = 1.5
@@ -32,15 +35,22 @@ HEADROOM = 1.5
 _MOST_BRK_OFFSET_BYTES = 32 * MIB
 
 
-def room_for(peak_bytes: int, *, has_aslr: bool = True) -> float:
+def uncounted_bytes(max_threads: int) -> int:
+    """Return the part of an enclave that the peak use which Gramine reports leaves out."""
+    return max_threads * _THREAD_SLOT_BYTES + GRAMINE_BYTES
+
+
+def room_for(peak_bytes: int, *, has_aslr: bool = True, largest_bytes: int | None = None) -> float:
     """Return the address space in which a program with this peak finds room at every start.
 
     ASLR loads the program at a random place, which cuts the enclave in two, and the brk area cuts
-    off a third piece. A mapping must fit into one piece, and all of the peak may be one mapping.
+    off a third piece. A mapping must fit into one piece, so each may be left with almost the
+    `largest_bytes` of a mapping unused. If that is unknown, all of the peak may be one mapping.
     """
     if not has_aslr:
         return HEADROOM * peak_bytes
-    return 2 * peak_bytes + min(peak_bytes, _MOST_BRK_OFFSET_BYTES)
+    block_bytes = peak_bytes if largest_bytes is None else largest_bytes
+    return peak_bytes + block_bytes + min(block_bytes, _MOST_BRK_OFFSET_BYTES)
 
 
 Step = Literal["start", "exec", "fork"]

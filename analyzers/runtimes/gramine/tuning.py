@@ -20,6 +20,7 @@ from ....manifests import check, mounts
 from ....manifests.keys import Version
 from ....manifests.manifest import Manifest
 from ...result import Explanation, Failed
+from . import economies
 
 SIZE, EXINFO = "sgx.enclave_size", "sgx.use_exinfo"
 EXINFO_PRICE = (
@@ -37,7 +38,8 @@ _ALIKE = 0.8
 # Without --allow-insecure, a harmless key may get any value, and the others only their safer one.
 _HARMLESS = re.compile(
     r"sgx\.(enclave_size|max_threads|preheat_enclave|cpu_features\.(avx|avx512|amx))"
-    r"|libos\.check_invalid_pointers|loader\.env\.(MALLOC|OMP)_\w+"
+    r"|libos\.check_invalid_pointers|loader\.env\.(MALLOC|OMP|OPENBLAS)_\w+"
+    r"|sys\.(stack\.size|brk\.max_size)"
 )
 _SAFER = {
     "sgx.edmm_enable": True,  # without EDMM, every page is writable and executable
@@ -162,7 +164,8 @@ def _risky_keys(changes: dict[str, Any]) -> list[str]:
     return [
         key
         for key, value in changes.items()
-        if not _HARMLESS.fullmatch(key) and _SAFER.get(key) != value
+        if not (_HARMLESS.fullmatch(key) or economies.only_sizes_the_jvm(key, value))
+        and _SAFER.get(key) != value
     ]
 
 

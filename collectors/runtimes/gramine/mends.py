@@ -18,16 +18,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ....core.units import format_size, manifest_size, power_of_two_above
+from ....core.memory import Shortage
+from ....core.units import GIB, MIB, format_size, manifest_size, power_of_two_above
 from ....manifests import mounts
 from ....manifests.manifest import Manifest
 from ...host import syscall_names
-from .refused_calls import RefusedCall, is_library
+from .refused_calls import ARENA, AT_START, JAVA_HEAP, LOADING, RefusedCall, is_library
 
 TRUSTED, ALLOWED, MOUNTS = "sgx.trusted_files", "sgx.allowed_files", "fs.mounts"
+SIZE, EDMM = "sgx.enclave_size", "sgx.edmm_enable"
+MEMORY = "memory"  # the subject of every refusal of memory
 LACKS_CALL = "Gramine lacks the system call"
 _MOCKS = "sys.debug__mock_syscalls"
 _DEFAULT_DESCRIPTORS = 900  # Gramine's sys.fds.limit
+_ROOMY_START_BYTES = 256 * MIB  # Gramine's default size
+_MOST_EDMM_BYTES = 1024 * GIB  # Gramine's default size with EDMM
+_SMALL_REQUEST_SHARE = 1 / 32  # of the enclave
+_PRICE_OF_EDMM = (
+    "Without EDMM, an enclave of that size would not fit this machine. EDMM needs SGX2 and Linux "
+    "6.0, and sgx.use_exinfo changes the seal keys."
+)
 
 # Gramine answers for the first three itself, and the C library does without the others.
 _NEVER_NEEDED = re.compile(
@@ -75,15 +85,41 @@ class Suspect:
     # A copy must never be allowed to write to more of the user's files, so such a mend is not tried.
     can_be_tried: bool = True
     call: RefusedCall | None = None
+    shortage: Shortage | None = None  # the memory that ran out, for a refusal of memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizeLimits:
+    """How large an enclave may be tried."""
+
+    free_bytes: int  # The host has this much memory left.
+    # A program that fills this much in small requests is taken to have no bound.
+    piecemeal_bytes: int | None = None
+    has_edmm: bool = False  # The user's own manifest has it.
+    has_enclave: bool = True  # Under gramine-direct, the size limits nothing.
+    sizes_java_heap: bool = True  # A JVM's heap is a share of the enclave, unless a flag sizes it.
+
+
+_FULL_JAVA_HEAP = Suspect(
+    subject=JAVA_HEAP,
+    cause="the JVM's heap is full",
+    remark="Raise -Xmx. The JVM reserves all of it, so sgx.enclave_size may have to grow too.",
+    can_be_tried=False,
+)
+
+
+def has_java_heap_flag(manifest: Manifest, arguments: Iterable[str]) -> bool:
+    """Says whether the command or the manifest gives a JVM's heap a size."""
+    settings = [manifest.find("loader.argv"), manifest.find("loader.env"), list(arguments)]
+    return re.search(r"-Xmx\d|-XX:MaxHeapSize=", str(settings)) is not None
 
 
 def suspects(
-    calls: Iterable[RefusedCall], manifest: Manifest, *, free_bytes: int, copies_root: str = ""
+    calls: Iterable[RefusedCall], manifest: Manifest, *, limits: SizeLimits, copies_root: str = ""
 ) -> list[Suspect]:
     """Returns the suspects among the failed calls, in their order, but the harmless ones last.
 
-    `free_bytes` limits the size of an enclave that is tried. `copies_root` is the folder of the
-    throwaway files, if the calls are those of a copy of the program.
+    `copies_root` is the folder of the throwaway files, if the calls are those of a copy.
     """
     by_subject: dict[str, Suspect] = {}
     for call in calls:
@@ -95,8 +131,12 @@ def suspects(
             suspect = _system_call(syscall_names.public(call.name))
         elif call.kind == "connection":  # It was sgxprof that refused it.
             continue
+        elif call.name == JAVA_HEAP and not limits.sizes_java_heap:
+            suspect = _FULL_JAVA_HEAP
+        elif call.kind == "memory":
+            suspect = _memory(call, manifest, limits) if limits.has_enclave else _host_memory(call)
         else:
-            suspect = _limit(call, manifest, free_bytes=free_bytes)
+            suspect = _limit(call, manifest)
         if not suspect:
             continue
         later = by_subject.get(suspect.subject)
@@ -270,7 +310,7 @@ def _system_call(name: str) -> Suspect | None:
     return Suspect(subject=name, cause=cause, remark=remark, can_be_tried=False)
 
 
-def _limit(call: RefusedCall, manifest: Manifest, *, free_bytes: int) -> Suspect:
+def _limit(call: RefusedCall, manifest: Manifest) -> Suspect:
     if call.kind == "threads":
         return Suspect(
             subject=call.kind,
@@ -284,23 +324,68 @@ def _limit(call: RefusedCall, manifest: Manifest, *, free_bytes: int) -> Suspect
             cause="the enclave has too few file descriptors (sys.fds.limit)",
             set={"sys.fds.limit": 4 * limit},
         )
-    if call.kind == "subprocess":
-        return Suspect(
-            subject=call.kind,
-            cause="the program starts a process, which the manifest forbids",
-            set={"sys.disallow_subprocesses": False},
-        )
-    # malloc reserves room for each thread, and does without if there is none.
-    is_reservation = call.name == "reservation"
-    # A size that only just holds the mapping would work by luck, as Gramine places it at random.
-    size_bytes = power_of_two_above(manifest.enclave_bytes + max(call.size_bytes, 1))
-    can_be_tried = size_bytes <= free_bytes
-    remark = "" if can_be_tried else f"This machine has only {format_size(free_bytes)} free."
     return Suspect(
-        subject="memory",
-        cause="the enclave has too little memory (sgx.enclave_size)",
-        set={"sgx.enclave_size": manifest_size(size_bytes)},
-        remark=remark,
-        is_usually_harmless=is_reservation,
-        can_be_tried=can_be_tried,
+        subject=call.kind,
+        cause="the program starts a process, which the manifest forbids",
+        set={"sys.disallow_subprocesses": False},
     )
+
+
+def _memory(call: RefusedCall, manifest: Manifest, limits: SizeLimits) -> Suspect:
+    """Proposes an enclave that is surely larger than the last. A search can then narrow it down."""
+    size_bytes = manifest.enclave_bytes
+    is_piecemeal = is_small_request(call.size_bytes, enclave_bytes=size_bytes)
+    size_bytes = 4 * size_bytes if is_piecemeal else size_bytes + call.size_bytes
+    if call.name in (AT_START, LOADING):
+        size_bytes = max(size_bytes, _ROOMY_START_BYTES)
+    size_bytes = power_of_two_above(size_bytes)
+    most_bytes = limits.free_bytes
+    if is_piecemeal and limits.piecemeal_bytes:
+        most_bytes = min(most_bytes, limits.piecemeal_bytes)
+    if manifest.enclave_bytes < most_bytes and is_piecemeal:
+        size_bytes = min(size_bytes, max(_power_of_two_in(most_bytes), 2 * manifest.enclave_bytes))
+
+    # With EDMM, addresses that are only reserved take none of the host's memory.
+    is_free = call.is_reservation and not is_piecemeal and size_bytes <= _MOST_EDMM_BYTES
+    keys: dict[str, Any] = {SIZE: manifest_size(size_bytes)}
+    remark = ""
+    if not limits.has_edmm and (manifest.edmm or (is_free and size_bytes > most_bytes)):
+        # No search narrows this size down, so it has room wherever the program is loaded.
+        roomy_bytes = power_of_two_above(manifest.enclave_bytes + 2 * call.size_bytes)
+        keys[SIZE] = manifest_size(max(size_bytes, min(roomy_bytes, _MOST_EDMM_BYTES)))
+        keys |= {EDMM: True, "sgx.use_exinfo": True}
+        if manifest.find("sgx.preheat_enclave") is not None:
+            keys["sgx.preheat_enclave"] = False
+        remark = _PRICE_OF_EDMM
+    elif size_bytes > limits.free_bytes and not is_free:
+        remark = f"This machine has only {format_size(limits.free_bytes)} free."
+    return Suspect(
+        subject=MEMORY,
+        cause="the enclave has too little memory (sgx.enclave_size)",
+        set=keys,
+        remark=remark,
+        # malloc does without a thread's arena, and a program may make do with less than it wanted.
+        is_usually_harmless=call.name in (ARENA, LOADING) or (call.made_do and not is_piecemeal),
+        can_be_tried=is_free or size_bytes <= most_bytes,
+        shortage="enclave",
+    )
+
+
+def _host_memory(call: RefusedCall) -> Suspect:
+    return Suspect(
+        subject="host",
+        cause="the host refused memory",
+        remark="gramine-direct has no enclave to fill. Check the free RAM and `ulimit -v`.",
+        is_usually_harmless=call.name in (ARENA, LOADING) or call.made_do,
+        can_be_tried=False,
+        shortage="host",
+    )
+
+
+def is_small_request(request_bytes: int, *, enclave_bytes: int) -> bool:
+    """Says whether a refused request is only the last of many, and says little about the need."""
+    return request_bytes <= enclave_bytes * _SMALL_REQUEST_SHARE
+
+
+def _power_of_two_in(size_bytes: int) -> int:
+    return 1 << (size_bytes.bit_length() - 1)

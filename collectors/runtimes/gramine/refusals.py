@@ -10,6 +10,17 @@ _TOO_SMALL = (
     "The enclave is too small to hold Gramine and the program. Raise sgx.enclave_size, or lower "
     "sys.stack.size and sys.brk.max_size, and sign the manifest again."
 )
+TOO_SMALL_PATTERNS = (
+    "Allocating buffer to hold loader entrypoint",
+    r"pal_rtld\.c:\d+ g_entrypoint_map",
+    r"(libos_init\(\) failed|PAL failed).{0,200}(Cannot allocate|Not enough|Out of) memory",
+    "failed to allocate initial PAL internal memory",
+    "Failed to bookkeep memory for all LOAD segments",
+    "Failed to prepare mapping for segment",
+    "Unable to load loader entrypoint: -16",  # the PAL's number for a lack of memory
+)
+# Gramine says this of a program that does not fit, and also of one that is damaged.
+NOT_MAPPED = "error: Failed to map file:"
 
 # Each entry has patterns for the log, which ignore case, and the message for the user. The first
 # entry that matches wins, so the general ones come last.
@@ -25,6 +36,15 @@ _REFUSALS = (
         "in a container, pass --device /dev/sgx_enclave. `sgxprof doctor` says what is missing. "
         "Without SGX, `sgxprof record --emulate -- gramine-sgx APP` gives exact counts and a "
         "forecast, and `sgxprof record -- PROGRAM` a forecast from the native program.",
+    ),
+    (
+        (
+            "(Allocation of EPC memory|Enclave (creation|add-pages) IOCTL) failed: Cannot allocate",
+            "Cannot map (zero|enclave) pages: Cannot allocate",
+        ),
+        "The host ran out of memory while it built the enclave, so a larger one would not help. "
+        "Lower sgx.enclave_size, turn on sgx.edmm_enable, or give the host more: check the free "
+        "RAM, a container's limit and `ulimit -v`.",
     ),
     (
         ("Invalid application path specified",),
@@ -79,15 +99,7 @@ _REFUSALS = (
         "that already, sgx.enclave_size, and sign the manifest again.",
     ),
     (
-        (
-            "Allocating buffer to hold loader entrypoint",
-            r"pal_rtld\.c:\d+ g_entrypoint_map",
-            r"(libos_init\(\) failed|PAL failed).{0,200}(Cannot allocate|Not enough|Out of) memory",
-            "failed to allocate initial PAL internal memory",
-            "Failed to bookkeep memory for all LOAD segments",
-            "Failed to prepare mapping for segment",
-            "Unable to load loader entrypoint: -16",  # the PAL's number for a lack of memory
-        ),
+        TOO_SMALL_PATTERNS,
         _TOO_SMALL,
     ),
     (
@@ -163,3 +175,8 @@ def diagnose(log_text: str, status: int | None) -> str | None:
             "the command work by itself first."
         )
     return None
+
+
+def may_be_too_small(log_text: str) -> bool:
+    """Says whether a larger enclave may cure a failed start, which a copy can then find out."""
+    return diagnose(log_text, None) == _TOO_SMALL or NOT_MAPPED in log_text

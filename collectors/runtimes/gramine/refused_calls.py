@@ -11,26 +11,41 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from . import refusals
+
 # A call that may block takes two lines. The first ends in "...", and the second has its result.
 _CALL = re.compile(r"\[(P\d+):(T\d+)[^\]]*\] trace: ---- (return from )?(?:shim_)?(\w+)\((.*)")
 _RESULT = re.compile(r"\) = (-?\d+|0x[0-9a-f]+)\s*$")
 _PATH = re.compile(r'(?:(AT_FDCWD|-?\d+), )?"(.*?)"(?:, |\))(.*)')
-_MAPPING = re.compile(r"\w+, (0x[0-9a-f]+|\d+), (\w+)")
+_MAPPING = re.compile(r"\w+, (0x[0-9a-f]+|\d+), ([\w|]+), ([\w|]+)")
 _UNSUPPORTED = re.compile(r"\[(P\d+):[^\]]*\] warning: Unsupported system call (\w+)")
 _CHANGED = re.compile(r"\[(P\d+):[^\]]*\] warning: Hash of trusted file '(.*)' does not match")
 _NOTICE = re.compile(
     r"(?P<threads>There are no available TCS pages left)"
-    r"|(?P<memory>Out-of-memory in library OS)"
     r"|(?P<connection>connect\(\.\.\.\) = -\d+ \(mock\))"
     r"|(?P<subprocess>tried to create a subprocess, but this is disabled)"
 )
+# The names of refusals of memory. The program's own have none, apart from malloc's for an arena.
+ARENA, FOR_GRAMINE, AT_START, LOADING = "arena", "gramine", "start", "loading"
+# The JVM itself refuses this one, and only the program's output shows it.
+JAVA_HEAP = "java heap"
+_FULL_JAVA_HEAP = re.compile(r"java\.lang\.OutOfMemoryError: (?:Java heap space|GC overhead)")
+_MEMORY_NOTICE = re.compile(
+    rf"(?P<{FOR_GRAMINE}>Out-of-memory in library OS|failed allocating enough memory for checkpoint)"
+    rf"|(?P<{AT_START}>{'|'.join(refusals.TOO_SMALL_PATTERNS)})"
+    rf"|(?P<{LOADING}>{refusals.NOT_MAPPED})"
+)
 _OPENS = ("open", "openat", "creat", "execve")
 _LOOKS = ("stat", "lstat", "newfstatat", "access", "faccessat")
+# These fail with ENOMEM for an address that is not mapped, which some programs ask on purpose.
+_ASK_ABOUT_ADDRESSES = ("mincore", "msync", "madvise", "mprotect", "mlock", "munlock")
 _WRITES = re.compile("O_WRONLY|O_RDWR|O_CREAT")
 # Linux's numbers for ENOENT, ENOMEM, EACCES, EMFILE and ENOSYS.
 _KIND_BY_RESULT = {-2: "absent", -12: "memory", -13: "denied", -24: "descriptors", -38: "call"}
 # malloc reserves an arena for each thread by mapping one of these sizes.
 _ARENA_BYTES = (64 << 20, 128 << 20)
+# A runtime that reports a lack of memory may map less than this on its way out.
+_WORKING_BYTES = 2 << 20
 # Enough for any program's start, and a bound for one that tries a new name in each request.
 _MOST_NAMES = 20_000
 
@@ -44,7 +59,10 @@ class RefusedCall:
     # A system call's name, a path in the enclave, or for a changed file its path on the host.
     name: str = ""
     writes: bool = False
-    size_bytes: int = 0  # of the largest mapping that was refused
+    # These three are of the latest mapping that was refused.
+    size_bytes: int = 0
+    is_reservation: bool = False  # The program asked for addresses, which it may never touch.
+    made_do: bool = False  # Its process got other memory afterwards.
     count: int = 0
     # Its last place in the log, and the number of calls that its process made after that.
     position: int = 0
@@ -80,8 +98,8 @@ class _Reader:
         return self._processes[name]
 
     def _note(
-        self, process: _Process, kind: str, name: str = "", *, writes: bool = False, size: int = 0
-    ) -> None:
+        self, process: _Process, kind: str, name: str = "", *, writes: bool = False
+    ) -> RefusedCall:
         key = kind, name, writes
         if key in self._refused:
             call, _, _ = self._refused[key]
@@ -91,8 +109,8 @@ class _Reader:
                 del self._refused[next(iter(self._refused))]
         call.count += 1
         call.position = self._position
-        call.size_bytes = max(call.size_bytes, size)
         self._refused[key] = call, process, process.calls
+        return call
 
     def read(self, line: str) -> None:
         self._position += 1
@@ -111,6 +129,8 @@ class _Reader:
             self._note(self._process(match[1]), "changed", match[2])
         elif (match := _NOTICE.search(line)) and match.lastgroup:
             self._note(_Process(folder="/"), match.lastgroup)
+        elif "error: " in line and (match := _MEMORY_NOTICE.search(line)) and match.lastgroup:
+            self._note(_Process(folder="/"), "memory", match.lastgroup)
 
     def _read_call(self, process: _Process, name: str, arguments: str, result: int) -> None:
         process.calls += 1
@@ -119,13 +139,11 @@ class _Reader:
             self._note(process, kind, name)
         elif kind == "descriptors":
             self._note(process, kind)
-        elif kind == "memory":
-            mapping = _MAPPING.match(arguments) if name == "mmap" else None
-            size = int(mapping[1], 0) if mapping else 0
-            is_reservation = (
-                mapping is not None and mapping[2] == "PROT_NONE" and size in _ARENA_BYTES
-            )
-            self._note(process, kind, "reservation" if is_reservation else "", size=size)
+        elif name == "mmap" and (mapping := _MAPPING.match(arguments)):
+            if kind == "memory" or result >= 0:
+                self._read_mapping(process, mapping, is_refused=kind == "memory")
+        elif kind == "memory" and name not in _ASK_ABOUT_ADDRESSES:
+            self._note(process, kind, FOR_GRAMINE)
         elif name in (*_OPENS, *_LOOKS, "chdir") and (match := _PATH.match(arguments)):
             descriptor, path, flags = match.groups()
             folder = process.folder
@@ -143,11 +161,31 @@ class _Reader:
                 process.opened[str(result)] = path
                 self._forget_search_for(posixpath.basename(path))
 
+    def _read_mapping(self, process: _Process, mapping: re.Match[str], *, is_refused: bool) -> None:
+        size_bytes, protection, flags = int(mapping[1], 0), mapping[2], mapping[3]
+        if is_refused:
+            is_arena = protection == "PROT_NONE" and size_bytes in _ARENA_BYTES
+            name = ARENA if is_arena and "MAP_NORESERVE" in flags else ""
+            call = self._note(process, "memory", name)
+            call.size_bytes, call.made_do = size_bytes, False
+            call.is_reservation = protection == "PROT_NONE" or "MAP_NORESERVE" in flags
+        elif "MAP_ANON" in flags and (earlier := self._refused.get(("memory", "", False))):
+            call, its_process, _ = earlier
+            if its_process is process and size_bytes >= min(call.size_bytes, _WORKING_BYTES):
+                call.made_do = True
+
     def _forget_search_for(self, file_name: str) -> None:
         """The dynamic linker tries one folder after another, until one has the library."""
         if is_library(file_name):
             for key in [key for key in self._refused if key[1].endswith(f"/{file_name}")]:
                 del self._refused[key]
+
+
+def in_output(last_output: str) -> list[RefusedCall]:
+    """Returns the lack of memory that a program reported as it ended, and that Gramine cannot see."""
+    if not _FULL_JAVA_HEAP.search(last_output):
+        return []
+    return [RefusedCall(kind="memory", name=JAVA_HEAP, count=1)]
 
 
 def is_library(file_name: str) -> bool:

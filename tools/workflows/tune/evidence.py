@@ -45,7 +45,8 @@ def record_best(
         shows_where = [pass_ for pass_ in passes if pass_.role == "timed" or "time" in pass_.gives]
         passes = shows_where or passes
         repeat = 1
-        timeout_s = min(_STUCK_S, context.timeout_s)
+        # A mended copy gets further than a program that failed, and needs the time for that.
+        timeout_s = min(_STUCK_S, context.timeout_s) if best.latest.hung else context.timeout_s
     elif not options.repeat and _TIMED_RUNS * best.latest.whole_s > context.timeout_s:
         repeat = 1
     plan = replace(

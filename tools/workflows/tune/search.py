@@ -128,6 +128,10 @@ class Search:
                 # Which files an enclave trusts, and which calls it mocks, is the user's to decide.
                 self._queue = []
                 return
+            if failed and failed.shortage and not failed.set:
+                # The host ran out, or the program leaks. A larger enclave would make either worse.
+                self._queue = []
+                return
             fresh += tuning.rescues(manifest, self._version)
             self._set_queue([replace(candidate, predicted_s=None) for candidate in fresh])
             return

@@ -13,7 +13,6 @@ from typing import Any
 from .....core import machine_checks
 from .....core.units import (
     GIB,
-    KIB,
     MIB,
     PAGE_BYTES,
     format_size,
@@ -35,12 +34,9 @@ from ....observations import evidence
 from ....observations.runs import mean_of
 from ....observations.tags import Tag
 from ....result import Advice
-from ..figures import GRAMINE_BYTES, room_for
+from ..figures import room_for, uncounted_bytes
 from .context import GramineAdviceContext
 
-# Each of sgx.max_threads takes memory that the measured peak leaves out. By Gramine's
-# pal_linux_defs.h that is 320 KiB of stacks, 32 KiB for saved registers, and a few more pages.
-_THREAD_SLOT_BYTES = 384 * KIB
 # At the published costs in docs/costs.md, an enclave of this size takes seconds to build.
 _LARGE_ENCLAVE_BYTES = 4 * GIB
 # glibc takes larger blocks from mmap, however it is configured (mallopt(3)).
@@ -70,7 +66,7 @@ def _needed_enclave_bytes(context: GramineAdviceContext) -> int | None:
 def enclave_bytes_for(context: GramineAdviceContext, peak_bytes: int) -> int:
     """Returns the size of the smallest enclave that always has room for this peak."""
     has_aslr = context.manifest.find("loader.insecure__disable_aslr") is not True
-    gramine_bytes = context.manifest.max_threads * _THREAD_SLOT_BYTES + GRAMINE_BYTES
+    gramine_bytes = uncounted_bytes(context.manifest.max_threads)
     return power_of_two_above(room_for(peak_bytes, has_aslr=has_aslr) + gramine_bytes)
 
 
