@@ -400,6 +400,9 @@ class Forecast(Struct, frozen=True, kw_only=True):
     port: Port
     # Sentences on why the template will not run the program, apart from unsupported calls.
     obstacles: list[str] = []
+    # It is present only if the native run was not traced. Every time is then a lower bound, also
+    # the high end of a range, since system calls and forks are left out.
+    lower_bound: bool | UnsetType = UNSET
 
 
 class OnPlatform(Struct, frozen=True, kw_only=True):

@@ -103,3 +103,11 @@ def test_a_forecast_counts_workers_that_were_forked_before_the_load(cli):
     result = cli("explain", "--format", "json").json
     assert result["counts"]["processes"] == len(result["processes"]) == 3
     assert "fork" not in [cause["id"] for cause in result["causes"]]
+
+
+def test_a_run_without_a_trace_gives_only_a_lower_bound(cli):
+    assert record("--once", "--", "sh", "-c", "/bin/true; /bin/true").returncode == 0
+    assert cli("explain", "--format=json").json["forecast"]["lower_bound"] is True
+    text = " ".join(cli("explain").out.split())
+    assert "Only a lower bound" in text and "would take at least" in text
+    assert "would take about" not in text

@@ -60,7 +60,20 @@ def _native_label(result: Explanation) -> str:
     return "native" if result.baseline == "native" else "the estimated native time"
 
 
+def _lower_bound_headline(result: Explanation, command: str) -> str:
+    low_s = result.overhead_low_s or 0
+    figure = f"have an overhead of at least {format_time(low_s)}"
+    if result.wall_s.native:
+        figure = f"take at least {format_time(result.wall_s.native + low_s)}"
+    return (
+        f"Only a lower bound, not a forecast: under SGX, {command} would {figure}, and perhaps many "
+        "times that. It was not traced, so its system calls and forks are left out."
+    )
+
+
 def _forecast_headline(result: Explanation, command: str) -> str:
+    if result.forecast and result.forecast.lower_bound is True:
+        return _lower_bound_headline(result, command)
     low = format_time(result.overhead_low_s or 0)
     high = format_time(result.overhead_high_s or 0)
     overhead = f"Overhead: {format_time(result.overhead_s or 0)} ({low} to {high})"

@@ -6,6 +6,8 @@ path of a manifest to start from, and whether a hand port to Intel's SDK could b
 
 from __future__ import annotations
 
+from msgspec import UNSET
+
 from .....core.costs import Costs
 from ....observations.observed import EnclaveFacts
 from ....result import Forecast
@@ -40,4 +42,5 @@ def describe(
         template=template_path,
         port=port.judge(costs, working_set_bytes, split),
         obstacles=obstacles,
+        lower_bound=True if recording.facts.runtime == "native" and not trace else UNSET,
     )
