@@ -53,7 +53,7 @@ setup(
         Extension(
             "sgxprof.collectors._probe",
             sources=files("probe/common/*.c", "probe/gramine/*.c"),
-            depends=files("probe/common/*.h", "probe/gramine/*.h"),
+            depends=files("probe/common/*.h", "probe/gramine/*.h", "probe/libos/notices.h"),
             libraries=["dl", "pthread", "rt"],
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
@@ -73,6 +73,14 @@ setup(
             depends=files("probe/heap/*.h"),
             extra_compile_args=[*FLAGS, "-fno-builtin", "-fno-stack-protector"],
             extra_link_args=["-nostdlib", "-Wl,-z,now"],
+        ),
+        # This one is copied into Gramine's LibOS, which has no C library and relocates nothing of it.
+        Extension(
+            "sgxprof.collectors._libos_helper",
+            sources=files("probe/libos/*.[cS]"),
+            depends=files("probe/libos/*.h"),
+            extra_compile_args=[*FLAGS, "-ffreestanding", "-fno-stack-protector"],
+            extra_link_args=["-nostdlib", "-Wl,-z,defs", "-Wl,-z,max-page-size=4096"],
         ),
         # The emulator is preloaded too. Its signal handlers start with the enclave's FS base,
         # so it can have no stack protector and no lazy binding.

@@ -4,6 +4,7 @@ A "module" is an ELF file, and a "location" is a distinct address in one. The "p
 that sgxprof preloads into Gramine's loader, and `shared` is the memory that it shares with sgxprof.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from typing_extensions import Buffer
@@ -54,10 +55,13 @@ class Unwinder:
         It must be called before `answer` or `take`.
         """
 
-    def answer(self, shared: Buffer, upkeep_ms: int, /) -> None:
+    def answer(
+        self, shared: Buffer, upkeep_ms: int, listen: Callable[[int, int, int, str], None] = ..., /
+    ) -> None:
         """Takes the stacks that the probe asks for, until another thread calls `stop_answering`.
 
         Every `upkeep_ms` it also reads the peak memory, and forgets processes that have ended.
+        `listen` gets the notices of the LibOS's helper, as native/live/live.h describes.
         """
 
     def stop_answering(self, shared: Buffer, /) -> None:

@@ -85,6 +85,9 @@ class ProcessMemory(Struct, kw_only=True, omit_defaults=True):
     peak: Snapshot | None = None
     refused: RefusedRequest | None = None
     points: list[Point] = []
+    # The peak leaves out what was given back at once, such as the excess of a reservation that has
+    # to be aligned. This is the runtime's own high-water mark, which includes that.
+    momentary_peak_bytes: int | None = None
 
 
 class MemoryProfile(Struct, kw_only=True, omit_defaults=True):

@@ -135,16 +135,20 @@ class Install:
         A manifest names its LibOS by path. Under a debug loader it must name the debug LibOS,
         since only that one reports which files are mapped.
         """
-        libos = self.loader.parent.parent / "libsysdb.so"
-        uri = f"file:{libos}"
-        entry = {"uri": uri, "sha256": hashlib.sha256(libos.read_bytes()).hexdigest()}
-        if isinstance(manifest.find("loader.entrypoint"), dict):
-            return manifest.changed({"loader.entrypoint": entry})
-        # Up to Gramine 1.7 the LibOS is named by a string, and is a trusted file like any other.
-        trusted_files = manifest.get("sgx.trusted_files", list[object]())
-        if uri not in manifest.trusted_files:
-            trusted_files = [*trusted_files, entry]
-        return manifest.changed({"loader.entrypoint": uri, "sgx.trusted_files": trusted_files})
+        return with_libos(manifest, self.loader.parent.parent / "libsysdb.so")
+
+
+def with_libos(manifest: Manifest, libos: Path) -> Manifest:
+    """Returns a copy of a manifest that loads the LibOS in this file."""
+    uri = f"file:{libos}"
+    entry = {"uri": uri, "sha256": hashlib.sha256(libos.read_bytes()).hexdigest()}
+    if isinstance(manifest.find("loader.entrypoint"), dict):
+        return manifest.changed({"loader.entrypoint": entry})
+    # Up to Gramine 1.7 the LibOS is named by a string, and is a trusted file like any other.
+    trusted_files = manifest.get("sgx.trusted_files", list[object]())
+    if uri not in manifest.trusted_files:
+        trusted_files = [*trusted_files, entry]
+    return manifest.changed({"loader.entrypoint": uri, "sgx.trusted_files": trusted_files})
 
 
 def _build_type(loader: Path, locate: Locate) -> Build:

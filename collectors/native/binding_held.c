@@ -24,13 +24,28 @@ static bool is_usable(const Unwinder *self, const Py_buffer *shared)
     return self->gramine.base.contexts && shared->len == sizeof(struct probe_shared);
 }
 
+static void listen_in_python(void *listener, uint32_t pid, uint64_t notice, uint32_t stack,
+                             const char *command)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(listener, "IKIN", pid, (unsigned long long)notice,
+                                             stack, text(command));
+    if (!result)
+        PyErr_WriteUnraisable(listener);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+}
+
 PyObject *Unwinder_answer(PyObject *object, PyObject *args)
 {
     Unwinder *self = (Unwinder *)object;
     Py_buffer shared;
     int duration_ms, error = -EINVAL;
-    if (!PyArg_ParseTuple(args, "w*i", &shared, &duration_ms))
+    PyObject *listener = NULL;
+    if (!PyArg_ParseTuple(args, "w*i|O", &shared, &duration_ms, &listener))
         return NULL;
+    self->live.listen = listener ? listen_in_python : NULL;
+    self->live.listener = listener;
     if (is_usable(self, &shared)) {
         Py_BEGIN_ALLOW_THREADS
         do

@@ -22,6 +22,22 @@ void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64
     thread->asking = false;
 }
 
+uint64_t ask_about_notice(struct thread *thread, unsigned kind, uint64_t word)
+{
+    struct board *board = NULL;
+    if (notice_of(word) == NOTICE_START) {
+        if (!(board = map_private(sizeof(*board))))
+            return 0;
+        board->first_serial = sampler_random(&thread->sampler, UINT32_MAX);
+        word = notice_word(NOTICE_START, (uint64_t)board);
+    }
+    thread->slot->answer = 0;
+    STORE(thread->slot->notice, word);
+    ask_for_stack(thread, kind, 1, 0, 0);
+    STORE(thread->slot->notice, 0);
+    return board ? (uint64_t)board : LOAD(thread->slot->answer);
+}
+
 void ask_if_sampled(struct thread *thread, unsigned kind, uint64_t time_ns, uint64_t host_ns,
                     uint64_t file)
 {

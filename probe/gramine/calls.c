@@ -157,6 +157,8 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
         slot = thread->slot;
     if (!slot)
         return entry->function(arguments);
+    if (thread && (uint64_t)arguments & NOTICE_FLAG)
+        return ask_about_notice(thread, entry->kind, (uint64_t)arguments);
     return count_call(entry, slot, thread, arguments);
 }
 

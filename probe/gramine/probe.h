@@ -10,6 +10,7 @@
 
 #include "../common/clock.h"
 #include "../common/sampler.h"
+#include "../libos/notices.h"
 #include "shared.h"
 
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal)-1))
@@ -126,6 +127,8 @@ uint64_t files_note(enum probe_role role, const void *arguments, long result, ui
 /* Holds the thread until sgxprof has read its stack, or until the deadline for that. */
 void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64_t host_ns,
                    uint64_t file);
+/* Does the same for a notice of the LibOS's helper, and returns the answer to that. */
+uint64_t ask_about_notice(struct thread *thread, unsigned kind, uint64_t word);
 /* Does the same for an OCALL or a trap that ended at `time_ns`, if the sampler chooses it. */
 void ask_if_sampled(struct thread *thread, unsigned kind, uint64_t time_ns, uint64_t host_ns,
                     uint64_t file);

@@ -97,6 +97,8 @@ struct probe_slot {
     /* sgxprof writes the next three. The first two are the id + 1 of the last tick's stack, and of
      * the last stack with a caller. The third is the thread, if it serves the program's timers. */
     uint64_t last_tick, last_deep, timer_tid;
+    /* A request may carry a notice of the LibOS's helper (libos/notices.h), and gets an answer. */
+    uint64_t notice, answer;
     struct {
         uint64_t count, bytes, ns;
     } calls[PROBE_KINDS];

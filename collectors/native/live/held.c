@@ -188,6 +188,25 @@ static bool serves_timers(const struct sgxprof_profile *profile, const struct sg
     return false;
 }
 
+static int answer_notice(struct sgxprof_live *live, struct sgxprof_live_process *process,
+                         struct sgxprof_profile *profile, const struct sgxprof_held *held,
+                         struct probe_slot *slot)
+{
+    struct sgxprof_sample sample;
+    uint64_t notice = slot->notice;
+    uint32_t stack = 0;
+    int error = read_stack(live, process, profile, held, &sample)
+                    ?: count(process, profile, held, &sample, &stack);
+    uint32_t answer = error ? 0 : stack + 1;
+    /* A thread that gave up waiting has gone on, so what it left for sgxprof is out of date. */
+    if (__atomic_load_n(&slot->base.request.state, __ATOMIC_ACQUIRE) == PROBE_TAKEN) {
+        live->listen(live->listener, held->pid, notice, answer, process->command);
+        slot->answer = answer;
+    }
+    release(&slot->base.request);
+    return error == -ENOMEM ? error : 0;
+}
+
 static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader,
                   struct sgxprof_profile *profile, struct probe_shared *shared, size_t index)
 {
@@ -211,6 +230,8 @@ static int answer(struct sgxprof_live *live, const struct sgxprof_reader *reader
     struct sgxprof_sample sample;
     uint32_t stack;
     struct sgxprof_live_process *process = find_process(live, reader, held.pid);
+    if (process && slot->notice && live->listen)
+        return answer_notice(live, process, profile, &held, slot);
     int error = process ? -EIO : -ENOMEM;
     if (process && held.weight)
         error = read_stack(live, process, profile, &held, &sample);

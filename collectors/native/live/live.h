@@ -39,6 +39,11 @@ struct sgxprof_live {
     /* A ring that one other thread may empty. Where it is full, events are dropped. */
     struct sgxprof_event events[SGXPROF_EVENTS];
     uint64_t events_added, events_taken;
+    /* Optional: is given each notice of the LibOS's helper (probe/libos/notices.h) while its thread
+     * is held, with the id + 1 of that thread's stack, or 0, and the name of the executable. */
+    void (*listen)(void *listener, uint32_t pid, uint64_t notice, uint32_t stack,
+                   const char *command);
+    void *listener;
 };
 
 void sgxprof_live_init(struct sgxprof_live *live);

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....core.notes import Note
+from ....core.memory import MemoryProfile
+from ....core.notes import Note, Warnings
 from ....manifests import mounts, relocation, signing
 from ....manifests.install import Install
 from ....manifests.manifest import Manifest
@@ -71,13 +72,25 @@ class RealPaths(Instrument):
     def finish(self, result: RunResult) -> None:
         for use in result.run.probe.files if result.run.probe else ():
             use.path = self._real(use.path)
+        if result.memory:
+            self._name_real_files(result.memory)
         for profile in result.profiles.values():
             for stack in (*profile.stacks, *profile.stuck):
                 stack.file = self._real(stack.file)
             profile.build_ids = {self._real(path): id_ for path, id_ in profile.build_ids.items()}
-            profile.warnings = [
-                Note(kind=warning.kind, values=tuple(map(self._real, warning.values)))
-                if isinstance(warning, Note)
-                else warning
-                for warning in profile.warnings
-            ]
+            profile.warnings = self._real_warnings(profile.warnings)
+
+    def _name_real_files(self, memory: MemoryProfile) -> None:
+        memory.warnings = self._real_warnings(memory.warnings)
+        for process in memory.processes:
+            for snapshot in (process.peak, process.refused and process.refused.snapshot):
+                for region in snapshot.regions if snapshot else ():
+                    region.name = self._real(region.name)
+
+    def _real_warnings(self, warnings: Warnings) -> Warnings:
+        return [
+            Note(kind=warning.kind, values=tuple(map(self._real, warning.values)))
+            if isinstance(warning, Note)
+            else warning
+            for warning in warnings
+        ]

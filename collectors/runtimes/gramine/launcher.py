@@ -24,7 +24,7 @@ from .passes import (
     SMALL_EPC,
     VTUNE,
 )
-from .probe_passes import PROBE, STACKS, has_probe, has_probe_for_stacks
+from .probe_passes import MEMORY, PROBE, STACKS, has_probe, has_probe_for_stacks
 
 _ONLY_EMULATED = (EMULATED.name, NO_TSC.name, SMALL_EPC.name)
 
@@ -63,6 +63,7 @@ class GramineLauncher(GramineCommand):
         NATIVE.selected(doctor_check="Gramine"),
         SSBD,
         STACKS,
+        MEMORY,
         _last_resort(OCALL_OUTER),
         _fallback(SYSCALLS.selected(is_default=_syscalls_add_something)),
         _last_resort(AEX),

@@ -128,16 +128,20 @@ class Layout:
         # A compiler may split off a part of a function, which has a dot in its name.
         return sorted(name.removeprefix(OCALL_PREFIX) for name in names if "." not in name)
 
+    def libos_of(self, manifest: Manifest) -> Path:
+        """Returns the path of the LibOS that a manifest loads, as the loader knows it."""
+        uri = manifest.find("loader.entrypoint.uri") or manifest.find("loader.entrypoint")
+        if isinstance(uri, str):
+            return Path(uri.removeprefix("file:"))
+        return Path(inner_path(str(self.loader))).parent.parent / "libsysdb.so"
+
     def unwinder(self, manifest: Manifest, attached_pid: int | None = None) -> _native.Unwinder:
         """Returns an unwinder that can read this Gramine's debug enclaves.
 
         `attached_pid` is a loader that sgxprof did not start, and which may have other files.
         """
         loader = Path(inner_path(str(self.loader)))
-        libos = str(loader.parent.parent / "libsysdb.so")
-        libos_uri = manifest.find("loader.entrypoint.uri") or manifest.find("loader.entrypoint")
-        if isinstance(libos_uri, str):
-            libos = libos_uri.removeprefix("file:")
+        libos = self.libos_of(manifest)
         # A mapping's node in the tree follows its offset. For a 0 the unwinder searches.
         vma_offset = self.offsets.get("vma_offset", 0)
         vma_node = vma_offset + 8 if vma_offset else 0

@@ -13,6 +13,7 @@ from ...running.execution import Instrument, Job
 from ...running.passes import FailureHandling, Overhead, Pass, Plan, Problem, RunContext, Selection
 from .command import command_of
 from .loader_memory import LocationLookupSilencer
+from .memory.job import memory_job
 from .passes import NEEDS_EMULATOR, NEEDS_SGX, SIGNING_S
 from .probing.memory import limit_problem
 
@@ -82,6 +83,14 @@ STACKS = Pass(
     selection=replace(_WHERE_THE_PROBE_WORKS, obstacle=_lacks_probe_for_stacks),
     overhead=Overhead(setup_s=SIGNING_S),
     on_failure=FailureHandling(keeps_last_output=True),
+)
+MEMORY = Pass(
+    name="memory",
+    purpose="what fills the enclave and who asked for it, in a debug enclave",
+    job=memory_job,
+    selection=replace(STACKS.selection, is_default=lambda plan: plan.options.memory),
+    overhead=STACKS.overhead,
+    on_failure=STACKS.on_failure,
 )
 NO_TSC = replace(
     STACKS.selected(if_not_offered=NEEDS_EMULATOR),

@@ -105,7 +105,7 @@ class GramineSlotRecord(Structure):
             ("current", c_uint64 * 5),
             ("ticks", c_uint64 * 5),
             *uint64_fields("host_ns has_limit call call_ns file requested_file"),
-            *uint64_fields("last_tick last_deep timer_tid"),
+            *uint64_fields("last_tick last_deep timer_tid notice answer"),
             ("calls", c_uint64 * 3 * EVENT_KINDS),
             ("asked", c_uint64 * EVENT_KINDS),
             ("bins", c_uint64 * BINS * EVENT_KINDS),

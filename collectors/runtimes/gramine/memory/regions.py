@@ -1,0 +1,173 @@
+"""Sorts the mappings of one of Gramine's processes into the regions of a snapshot.
+
+A mapping's kind follows from Gramine's own name for it, from its flags, and from the stack that
+asked for it. A "request" is one call of mmap, whose mapping may since have been split.
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from .....core.memory import Region, RegionKind, Snapshot
+from .....core.stacks import Frame
+from .board import VMA_INTERNAL, ListedMapping
+from .process_watch import Listing
+
+_MAP_NORESERVE = 0x4000
+_MAP_STACK = 0x20000
+_SYS_MMAP = 9
+# Gramine has these names for the mappings that it makes for the program.
+_PROGRAMS_OWN: dict[str, tuple[RegionKind, str]] = {
+    "heap": ("heap", "brk"),
+    "stack": ("stack", "main"),
+}
+# These are the C library's functions, without the "__libc_" that some have in front.
+_MALLOC = frozenset(
+    [
+        "malloc",
+        "calloc",
+        "realloc",
+        "memalign",
+        "posix_memalign",
+        "aligned_alloc",
+        "_mid_memalign",
+        "_int_malloc",
+        "sysmalloc",
+        "tcache_init",
+        "arena_get2",
+        "malloc_impl",
+    ]
+)
+_GROWS_ARENA = "sysmalloc"
+_STARTS_THREAD = frozenset(["pthread_create", "__pthread_create"])
+# The smallest regions beyond this many are added up by their kind.
+MOST_REGIONS = 1000
+
+
+class Caller(NamedTuple):
+    """A stack that asked for memory."""
+
+    frames: tuple[int, ...] = ()  # These are the program's own, with the outermost first.
+    syscall: int = -1
+
+
+class _Key(NamedTuple):
+    kind: RegionKind
+    name: str = ""
+    frames: tuple[int, ...] = ()
+
+
+class RegionSorter:
+    """Makes snapshots. `caller_of` takes a tag's stack, and gives indexes into `frames`."""
+
+    def __init__(self, *, frames: Sequence[Frame], caller_of: Callable[[int], Caller]) -> None:
+        self._frames = frames
+        self._caller_of = caller_of
+
+    def _library_functions(self, caller: Caller) -> set[str]:
+        """Returns the innermost functions, for as long as they are in one file."""
+        frames = [self._frames[index] for index in reversed(caller.frames)]
+        innermost = takewhile(lambda frame: frame.module == frames[0].module, frames)
+        return {frame.function.removeprefix("__libc_") for frame in innermost}
+
+    def is_arena(self, stack: int, *, flags: int) -> bool:
+        """Says whether a request was malloc's, for an arena. If it fails, malloc does without."""
+        functions = self._library_functions(self._caller_of(stack))
+        return bool(flags & _MAP_NORESERVE) and not functions.isdisjoint(_MALLOC)
+
+    def _key_of(self, listing: Listing, index: int, *, arena_numbers: dict[str, int]) -> _Key:
+        mapping = listing.mappings[index]
+        caller = self._caller_of(mapping.stack or 0)
+        if mapping.file:
+            return _Key("file", listing.paths[mapping.file], caller.frames)
+        if mapping.comment in _PROGRAMS_OWN:
+            return _Key(*_PROGRAMS_OWN[mapping.comment])
+        if mapping.stack is None and (mapping.comment or mapping.flags & VMA_INTERNAL):
+            return _Key("runtime", mapping.comment)
+        if file := _file_before(listing, index, caller=caller):
+            return _Key("mapping", f"static data of {PurePosixPath(file).name}", caller.frames)
+        functions = self._library_functions(caller)
+        if mapping.flags & _MAP_STACK or not functions.isdisjoint(_STARTS_THREAD):
+            return _Key("stack", frames=caller.frames)
+        if functions.isdisjoint(_MALLOC):
+            return _Key("mapping", frames=caller.frames)
+        if not mapping.flags & _MAP_NORESERVE:
+            return _Key("heap", frames=caller.frames)
+        # An arena that is full gets a further 64 MiB, which fewer arenas would not save.
+        if _GROWS_ARENA in functions:
+            return _Key("heap", "full arenas", caller.frames)
+        number = arena_numbers.setdefault(mapping.comment, len(arena_numbers) + 1)
+        return _Key("arena", str(number), caller.frames)
+
+    def snapshot(self, listing: Listing) -> Snapshot:
+        arena_numbers: dict[str, int] = {}
+        groups: dict[_Key, list[int]] = defaultdict(list)
+        for index in range(len(listing.mappings)):
+            groups[self._key_of(listing, index, arena_numbers=arena_numbers)].append(index)
+
+        def size_of(key: _Key) -> int:
+            return sum(listing.mappings[index].size for index in groups[key])
+
+        for key in sorted(groups, key=size_of, reverse=True)[MOST_REGIONS:]:
+            indexes = groups.pop(key)
+            groups[_Key(key.kind)] += indexes
+        gaps = _gaps(listing)
+        return Snapshot(
+            at_s=round(listing.at_s, 4),
+            total_bytes=listing.header.total_bytes,
+            regions=[
+                _region(listing, key, groups[key])
+                for key in sorted(groups, key=size_of, reverse=True)
+            ],
+            largest_free_bytes=max(gaps),
+            free_bytes=sum(gaps),
+        )
+
+
+def _file_before(listing: Listing, index: int, *, caller: Caller) -> str:
+    """Returns the file whose zeroed variables an anonymous mapping holds, or "" if it holds none.
+
+    The dynamic linker puts them into the file's own reservation. Gramine maps those of the program
+    itself, and then not for a call of mmap.
+    """
+    mapping, before = listing.mappings[index], listing.mappings[index - 1]
+    if not before.file or before.end != mapping.begin or not mapping.protection & mmap.PROT_WRITE:
+        return ""
+    is_by_loader = bool(mapping.stack) and caller.syscall != _SYS_MMAP and not caller.frames
+    return listing.paths[before.file] if before.comment == mapping.comment or is_by_loader else ""
+
+
+def _region(listing: Listing, key: _Key, indexes: list[int]) -> Region:
+    mappings = [listing.mappings[index] for index in indexes]
+    size = sum(mapping.size for mapping in mappings)
+    touched_bytes = None
+    if listing.touched and key.kind not in ("file", "runtime"):
+        touched_bytes = min(sum(listing.touched.bytes_of(index) or 0 for index in indexes), size)
+    return Region(
+        kind=key.kind,
+        name=key.name,
+        frames=key.frames,
+        bytes=size,
+        touched_bytes=touched_bytes,
+        count=_count_requests(mappings) if key.kind != "runtime" else len(mappings),
+    )
+
+
+def _count_requests(mappings: list[ListedMapping]) -> int:
+    return len({mapping.comment for mapping in mappings})
+
+
+def _gaps(listing: Listing) -> list[int]:
+    """Returns the size of each free range. Memory that is shared with the host lies elsewhere."""
+    bottom, top = listing.header.bottom, listing.header.top
+    inside = [
+        mapping for mapping in listing.mappings if bottom < mapping.end and mapping.begin < top
+    ]
+    begins = [*(mapping.begin for mapping in inside), top]
+    ends = [bottom, *(mapping.end for mapping in inside)]
+    return [max(begin - end, 0) for begin, end in zip(begins, ends, strict=True)]

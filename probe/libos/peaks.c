@@ -1,0 +1,139 @@
+/* Decides when the mappings are worth listing. helper.h has the contracts.
+ *
+ * The peak is listed at the last moment at which the process is at it, since its pages have been
+ * used by then. Memory that is given back at once makes no peak. That is the excess of a
+ * reservation that has to be aligned, such as the 128 MiB with which malloc begins an arena of 64,
+ * and the buffer for a fork, for which Gramine takes whatever room there is. */
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include "helper.h"
+
+/* A level within this part of the peak counts as the peak. */
+#define PEAK_PARTS 200
+/* A process that is killed cannot list its peak, so growth is listed in steps of this part. */
+#define GROWTH_PARTS 100
+#define LEAST_GROWTH_BYTES (256 << 10)
+/* Before a mapping of this part of the peak goes, sgxprof has a last look at its use. */
+#define SURVEY_PARTS 20
+#define RESERVATIONS 8
+
+static uint64_t listed_peak_bytes, listed_growth_bytes, fork_buffer_bytes;
+static uint64_t tags_at_peak, surveys_left;
+static bool has_stale_growth;
+/* These are the latest mappings that allow no access. */
+static struct {
+    uint64_t begin, end;
+} reservations[RESERVATIONS];
+static unsigned reservation_count;
+
+static bool is_fork_buffer(const char *comment)
+{
+    const char *name = "cpstore";
+    for (; comment && *name && *comment == *name; comment++)
+        name++;
+    return !*name;
+}
+
+static uint64_t level(void)
+{
+    return __atomic_load_n(LINKED(uint64_t *, total), __ATOMIC_RELAXED) - fork_buffer_bytes;
+}
+
+static uint64_t peak_floor(void) { return board->peak_bytes - board->peak_bytes / PEAK_PARTS; }
+
+static void note_lasting_level(uint64_t bytes)
+{
+    if (bytes > board->recent_bytes)
+        board->recent_bytes = bytes;
+    if (bytes > board->peak_bytes)
+        board->peak_bytes = bytes;
+}
+
+static void list_peak(const struct call *call, uint64_t bytes)
+{
+    listed_peak_bytes = bytes;
+    listed_growth_bytes = 0;
+    tags_at_peak = tags_count();
+    surveys_left = SURVEY_PARTS;
+    board->may_repeat = false;
+    notify_with_list(call, NOTICE_PEAK, 0, 0);
+}
+
+void peaks_note_map(uint64_t address, uint64_t bytes, uint64_t protection, const char *comment)
+{
+    if (is_fork_buffer(comment))
+        __atomic_fetch_add(&fork_buffer_bytes, bytes, __ATOMIC_RELAXED);
+    if (protection == PROT_NONE) {
+        unsigned index = __atomic_fetch_add(&reservation_count, 1, __ATOMIC_RELAXED) % RESERVATIONS;
+        reservations[index].begin = address;
+        reservations[index].end = address + bytes;
+    }
+    board->level_bytes = level();
+}
+
+void peaks_list_growth(const struct call *call)
+{
+    uint64_t bytes = level();
+    uint64_t listed = MAX(listed_growth_bytes, listed_peak_bytes);
+    if (!has_stale_growth && bytes < listed + listed / GROWTH_PARTS + LEAST_GROWTH_BYTES)
+        return;
+    has_stale_growth = false;
+    listed_growth_bytes = bytes;
+    notify_with_list(call, NOTICE_GROWN, 0, 0);
+}
+
+/* malloc also gives back a whole arena at once, if that turns out not to be aligned. */
+static bool is_excess(const struct listed_mapping *mapping, uint64_t address, uint64_t bytes)
+{
+    bool is_part = bytes < mapping->end - mapping->begin;
+    bool is_arena = bytes == ARENA_BYTES && mapping->flags & MAP_NORESERVE;
+    if (mapping->protection != PROT_NONE || !(is_part || is_arena))
+        return false;
+    for (size_t i = 0; i < RESERVATIONS; i++)
+        if (address >= reservations[i].begin && address + bytes <= reservations[i].end)
+            return true;
+    return false;
+}
+
+static void judge(const struct call *call, const struct listed_mapping *mapping, uint64_t bytes)
+{
+    uint64_t now = level();
+    note_lasting_level(now);
+    bool leaves_peak = now >= peak_floor() && now - bytes < peak_floor();
+    bool is_higher = now > listed_peak_bytes + listed_peak_bytes / PEAK_PARTS;
+    if (leaves_peak && (is_higher || board->may_repeat)) {
+        list_peak(call, now);
+    } else if (surveys_left && bytes >= board->peak_bytes / SURVEY_PARTS &&
+               is_tag(mapping->comment) && !tag_is_newer(mapping->comment, tags_at_peak)) {
+        surveys_left--;
+        notify_with_list(call, NOTICE_SURVEY, 0, 0);
+    }
+}
+
+void peaks_before_unmap(const struct call *call, const struct listed_mapping *mapping,
+                        uint64_t address, uint64_t bytes)
+{
+    if (is_fork_buffer(mapping->comment)) {
+        __atomic_fetch_sub(&fork_buffer_bytes, MIN(bytes, fork_buffer_bytes), __ATOMIC_RELAXED);
+        return;
+    }
+    if (is_excess(mapping, address, bytes)) {
+        /* What was listed with the excess is out of date, and peaks_list_growth replaces it. */
+        has_stale_growth |= listed_growth_bytes > level() - bytes + LEAST_GROWTH_BYTES;
+    } else if (!(mapping->flags & VMA_INTERNAL) || bytes >= level() / SURVEY_PARTS) {
+        /* The LibOS maps and unmaps small buffers of its own even while it removes an excess. */
+        judge(call, mapping, bytes);
+    }
+    board->level_bytes = level() - bytes;
+}
+
+void peaks_before_exit(const struct call *call)
+{
+    uint64_t now = level();
+    note_lasting_level(now);
+    if (now >= peak_floor() || !listed_peak_bytes)
+        list_peak(call, now);
+    else
+        notify_with_list(call, NOTICE_SURVEY, 0, 0);
+}
