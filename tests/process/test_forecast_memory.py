@@ -14,13 +14,16 @@ from ..commands import record
 pytestmark = pytest.mark.skipif(native_trace.problem() is not None, reason="needs ptrace")
 
 
-@pytest.fixture(scope="module")
-def program(tmp_path_factory):
-    path = tmp_path_factory.mktemp("native") / "app"
+def build(path, *options):
     source = rig.ROOT / "tests/programs/native_memory.c"
     flags = ["-O1", "-g", "-pthread", "-fno-optimize-sibling-calls"]
-    subprocess.run(["cc", *flags, "-o", path, source], check=True)
+    subprocess.run(["cc", *flags, *options, "-o", path, source], check=True)
     return path
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("native") / "app")
 
 
 @pytest.fixture
@@ -94,6 +97,15 @@ def test_a_manifest_sets_the_stacks_and_the_arenas(forecast, settings, arenas):
     (found,) = of_kind(memory, "arena")
     assert (found["count"], found["bytes"]) == (arenas, arenas * 64 * MIB)
     assert memory["unaccounted_bytes"] == 0
+
+
+def test_a_static_programs_own_reservation_is_told_from_an_arena(cli):
+    build(Path("app"), "-static")
+    assert record("--passes=memory", "--", "./app").returncode == 0
+    pool = cli("explain", "--format=json").json["memory"]["owners"][1]
+    assert (function_of(pool), pool["bytes"]) == ("reserve_pool", 64 * MIB)
+    assert record("--passes=memory", "--", "./app", "threads").returncode == 0
+    assert cli("explain", "--format=json").json["memory"]["peak_bytes"] < 64 * MIB
 
 
 def test_a_child_holds_what_its_parent_had_mapped(forecast):

@@ -124,6 +124,18 @@ static int forget(struct sgxprof_tracer *tracer, pid_t tid)
     return 0;
 }
 
+/* In a static program, only the function that maps malloc's arenas is recognised. */
+static bool is_in_glibc(const struct sgxprof_location *caller)
+{
+    if (!caller->module)
+        return false;
+    if (strstr(caller->module->path, "/libc.so.") || strstr(caller->module->path, "/libc-2."))
+        return true;
+    const struct sgxprof_symbol *function =
+        caller->frame ? sgxprof_module_function(caller->module, caller->address) : NULL;
+    return function && strstr(function->name, "new_heap");
+}
+
 static int take_stack(struct sgxprof_profile *profile, struct stop *stop, struct sgxprof_call *call)
 {
     struct sgxprof_tracee *tracee = stop->process->tracee;
@@ -131,11 +143,9 @@ static int take_stack(struct sgxprof_profile *profile, struct stop *stop, struct
     int error = sgxprof_tracee_unwind(tracee, profile, &stop->registers, &sample);
     if (error)
         return error;
-    const uint32_t *ids = sample.stack.locations;
     stop->thread->pending->is_own_call =
-        sample.stack.depth > 1 &&
-        sgxprof_profile_location(profile, ids[0])->module ==
-            sgxprof_profile_location(profile, ids[1])->module;
+        call->number == SYS_mmap && sample.stack.depth > 1 &&
+        is_in_glibc(sgxprof_profile_location(profile, sample.stack.locations[1]));
     const struct sgxprof_counts counts = {.samples = 1};
     return sgxprof_profile_count(profile, &tracee->space, &sample.stack, counts, &call->stack);
 }

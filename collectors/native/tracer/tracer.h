@@ -27,7 +27,7 @@ struct sgxprof_traced_process {
 struct sgxprof_mapping_call {
     pid_t tid;
     bool has_returned;
-    bool is_own_call; /* its caller is in the file that has the wrapper, as glibc's malloc is */
+    bool is_own_call; /* it is an mmap that glibc makes for itself, as for malloc */
     uint64_t arguments[6], result;
     struct sgxprof_call call;
 };
