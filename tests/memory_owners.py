@@ -57,7 +57,7 @@ class Planted:
 C = Case("./table", "1G", build="cc -O2 -g -pthread -o table table.c")
 PYTHON = Case("/usr/bin/python3 table.py", "2G", keys={"loader.env.OPENBLAS_NUM_THREADS": "1"})
 JAVA = Case("java -cp . Table", "4G", build="javac Table.java")
-NODE = Case("node table.js", "2G")
+NODE = Case("node table.js", "4G")
 GO = Case("./table", "4G", build="CGO_ENABLED=0 go build -o table table.go")
 SMALL_JVM = "-XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=64m"
 
@@ -65,8 +65,8 @@ PLANTED = {
     "C": Planted(C, "build_table", 300),
     "Python with numpy": Planted(PYTHON, "load_matrices", 400),
     "Java": Planted(JAVA.changed(flags=f"-Xmx512m {SMALL_JVM}", size="2G"), "-Xmx", 512),
-    "Node, buffers": Planted(replace(NODE, command="node table.js buffers"), "loadBuffers", 400),
-    "Node, arrays": Planted(replace(NODE, command="node table.js arrays"), "loadArrays", 400),
+    "Node, buffers": Planted(replace(NODE, command="node table.js buffers"), "loadBuffers", 800),
+    "Node, arrays": Planted(replace(NODE, command="node table.js arrays"), "loadArrays", 800),
     "Go": Planted(GO, "main.loadTable", 1280),
 }
 

@@ -49,7 +49,7 @@ def _paths_of_owner(stacks: Stacks, holding: Holding) -> Iterator[tuple[list[Fra
         return
     for region in holding.regions:
         frames = _own_frames(stacks, region.frames)
-        if region.name and holding.kind in ("file", "runtime"):
+        if region.name and holding.kind in ("file", "mapping", "runtime"):
             frames.append(_label(region.name.rpartition("/")[2]))
         yield frames, region.bytes
 

@@ -32,6 +32,8 @@ _LEVEL_SHARE = 0.95
 _MIN_LEVEL_TIME_SHARE = 0.2
 # A shorter rise is more likely the loading of data than a leak, unless it ended in a refusal.
 _MIN_SECONDS_FOR_A_LEAK = 1
+# A rise that is over sooner than this is not worth a word.
+_MIN_SECONDS_OF_GROWTH = 0.2
 
 
 def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | None:
@@ -73,7 +75,7 @@ def _steady(subject: str, curve: _Curve, *, was_refused: bool) -> Growth | None:
     end_s = curve[-1][0]
     middle_s = (curve[0][0] + end_s) / 2
     seconds = end_s - middle_s
-    if seconds <= 0:
+    if seconds <= 0 or (seconds < _MIN_SECONDS_OF_GROWTH and not was_refused):
         return None
     edges_s = [middle_s + seconds * number / _STRETCHES for number in range(_STRETCHES)] + [end_s]
     levels = [max(size for at_s, size in curve if at_s <= edge_s) for edge_s in edges_s]

@@ -26,6 +26,8 @@ _NAMES: dict[RegionKind, str] = {
 _KINDS_WITH_PARTS = ("arena", "stack", "file", "runtime")
 # A mapped file is copied into the enclave whole, and none of the runtime's memory is to be had.
 _KINDS_USED_IN_FULL = ("file", "runtime")
+# The name of a region that holds the variables of a binary begins with this one's name.
+_STATIC_DATA = Reservation(id="static_data", name="static data")
 _MOST_PARTS = 64
 
 
@@ -72,7 +74,9 @@ def holdings(stacks: Stacks, snapshot: Snapshot) -> list[Holding]:
     regions = [region for region in snapshot.regions if region.bytes]
     for region, reservation in zip(regions, reservations.of_regions(stacks, regions), strict=True):
         culprit = None
-        if region.kind == "mapping" and not reservation:
+        if region.kind == "mapping" and region.name.startswith(_STATIC_DATA.name):
+            reservation = _STATIC_DATA
+        elif region.kind == "mapping" and not reservation:
             culprit = stacks.culprit_key(region.frames)
         holding = by_owner.setdefault(
             (region.kind, reservation, culprit), Holding(kind=region.kind, reservation=reservation)
@@ -107,8 +111,9 @@ def _describe(stacks: Stacks, holding: Holding) -> MemoryOwner:
     allocated_bytes = None
     if holding.allocations is not None:
         allocated_bytes = sum(size_bytes for _, size_bytes in bytes_by_stack)
-    parts = _parts(holding.regions) if holding.kind in _KINDS_WITH_PARTS else []
     reservation = holding.reservation
+    has_parts = holding.kind in _KINDS_WITH_PARTS or reservation == _STATIC_DATA
+    parts = _parts(holding.regions) if has_parts else []
     return MemoryOwner(
         kind=holding.kind,
         bytes=holding.bytes,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ...core.memory import MemoryProfile
 from ...core.stacks import Frame, Profile, Stack
@@ -14,11 +15,21 @@ from ..result import MemoryCulprit
 
 # A stack is a tuple of indexes into the profile's frames, with the outermost frame first.
 Indexes = tuple[int, ...]
-# This is the function to blame and, if that is a library's, the application's that called it.
-_Blame = tuple[Frame, Frame | None]
 
 _MOST_CULPRITS = 10
 _SMALLEST_SHARE = 0.01
+
+
+class _Blame(NamedTuple):
+    frame: Frame
+    # If the frame is a library's, this is the application's frame that called it.
+    caller: Frame | None = None
+    # If the frame is the application's, this names the library that it called.
+    through: str | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return grouping_key(self.frame, self.caller)
 
 
 class Stacks:
@@ -32,12 +43,19 @@ class Stacks:
         return [self._frames[index] for index in stack]
 
     def _blame(self, stack: Indexes) -> _Blame | None:
-        return self._classified.blame(Stack(frames=stack, samples=1))
+        found = self._classified.blame(Stack(frames=stack, samples=1))
+        if not found:
+            return None
+        frame, caller = found
+        # A library allocates what it is asked for, and it is the user's function that keeps it.
+        if caller and caller.file and not caller.packaged:
+            return _Blame(frame=caller, through=frame.package or frame.module)
+        return _Blame(frame=frame, caller=caller)
 
     def culprit_key(self, stack: Indexes) -> tuple[str, str] | None:
         """Returns a value that is equal for the stacks of one culprit, or None if there is none."""
         blame = self._blame(stack)
-        return grouping_key(blame[0], blame[1]) if blame else None
+        return blame.key if blame else None
 
     def culprits(
         self, sizes: Iterable[tuple[Indexes, int]], total_bytes: int
@@ -46,14 +64,14 @@ class Stacks:
         by_function: dict[tuple[str, str], Counter[_Blame]] = defaultdict(Counter)
         for stack, size_bytes in sizes:
             if blame := self._blame(stack):
-                by_function[grouping_key(blame[0], blame[1])][blame] += size_bytes
+                by_function[blame.key][blame] += size_bytes
 
         culprits = []
         for bytes_by_line in by_function.values():
             share = bytes_by_line.total() / total_bytes if total_bytes else 1
             if share < _SMALLEST_SHARE:
                 continue
-            (frame, caller), _ = bytes_by_line.most_common(1)[0]
+            (frame, caller, through), _ = bytes_by_line.most_common(1)[0]
             culprits.append(
                 MemoryCulprit(
                     function=frame.function,
@@ -64,6 +82,7 @@ class Stacks:
                     caller=place(caller) if caller else None,
                     package=frame.package or None,
                     bytes=bytes_by_line.total(),
+                    through=through,
                 )
             )
         return sorted(culprits, key=lambda culprit: -culprit.bytes)[:_MOST_CULPRITS]

@@ -51,6 +51,8 @@ def test_stacks_shrink_only_if_the_key_sized_them_and_leave_room_for_every_proce
 def test_the_jvms_heap_is_sized_by_what_it_committed_and_never_by_its_pages():
     class_space = "-XX:CompressedClassSpaceSize=64m"
     assert advice(*JVM)["jvm_reservations"].arguments == [class_space]
+    assert "reserves 2 GiB" in advice(*JVM)["jvm_heap_limit"].text
+    assert "jvm_heap_limit" not in advice(*JVM, heap_mib=300)
     assert advice(*JVM, heap_mib=300)["jvm_reservations"].arguments == ["-Xmx512m", class_space]
 
 
@@ -65,4 +67,4 @@ def test_openblas_keeps_threads_that_work():
 def test_a_function_that_reserves_far_more_than_the_heap_holds_is_named():
     heap = region("heap", 420, touched=30)
     piece = advice(heap, allocated(400, "main;make_pool;c:calloc"))["reserve_less"]
-    assert (piece.function, "frees about 370 MiB" in piece.text) == ("make_pool", True)
+    assert (piece.function, "frees up to 370 MiB" in piece.text) == ("make_pool", True)

@@ -91,3 +91,21 @@ def test_a_size_or_an_outer_frame_does_not_make_a_reservation():
         region("mapping", 100, "jvm:JavaCalls::call;java:App.main;native_table;c:mmap"),
     )
     assert [owner.id for owner in memory.owners] == ["jvm_heap", None]
+
+
+def test_the_users_function_is_blamed_for_what_it_asks_of_a_package():
+    (heap,) = memory_of(
+        region("heap", 100),
+        allocated(60, "py:load;numpy:ones;c:malloc"),
+        allocated(30, "py:load;cpython:list_resize;c:malloc"),
+    ).owners
+    (culprit,) = heap.culprits
+    assert (culprit.function, culprit.bytes, culprit.through) == ("load", 90 * MIB, "numpy")
+
+
+def test_static_data_is_named_by_its_binary():
+    (owner,) = memory_of(
+        region("mapping", 300, name="static data of app"),
+        region("mapping", 1, "main;c:dlopen", name="static data of libz.so"),
+    ).owners
+    assert (owner.name, owner.parts[0].name) == ("static data", "static data of app")

@@ -6,7 +6,7 @@ Memory is "reserved" as soon as it is mapped, and "used" once the program has to
 from collections.abc import Sequence
 
 from ...analyzers.budget.culprits import describe
-from ...analyzers.result import Memory, MemoryOfProcess, MemoryOwner
+from ...analyzers.result import Memory, MemoryCulprit, MemoryOfProcess, MemoryOwner
 from ...core.units import counted, format_size
 
 TITLES = ("Owner", "Reserved", "Used", "Asked for by")
@@ -76,7 +76,7 @@ def _sizes(owners: Sequence[MemoryOwner]) -> tuple[str, str]:
 def reasons(owner: MemoryOwner, memory: Memory) -> list[str]:
     """Returns who asked for most of an owner's bytes, and the flag that shrinks it."""
     least_bytes = _MIN_SHARE_OF_PEAK * (memory.peak_bytes or 0)
-    if owner.kind == "file":
+    if owner.kind == "file" or owner.id == "static_data":
         texts = [
             f"{part.name.rpartition('/')[2]} {format_size(part.bytes)}"
             for part in owner.parts[:_MOST_FILES]
@@ -84,9 +84,9 @@ def reasons(owner: MemoryOwner, memory: Memory) -> list[str]:
         ]
     else:
         texts = [
-            describe(culprit)
+            _culprit_name(culprit)
             if culprit.bytes == owner.bytes
-            else f"{describe(culprit)}: {format_size(culprit.bytes)}"
+            else f"{_culprit_name(culprit)}: {format_size(culprit.bytes)}"
             for culprit in owner.culprits[:_MOST_CULPRITS]
             if culprit.bytes >= least_bytes or culprit.bytes == owner.bytes
         ]
@@ -105,11 +105,20 @@ def reasons(owner: MemoryOwner, memory: Memory) -> list[str]:
     return texts
 
 
+def _culprit_name(culprit: MemoryCulprit) -> str:
+    if culprit.through:
+        return f"{describe(culprit)} through {culprit.through}"
+    return describe(culprit)
+
+
 def _deepest_stacks(owner: MemoryOwner) -> list[str]:
     used = [(part.touched_bytes, part) for part in owner.parts if part.touched_bytes]
     used.sort(key=lambda pair: -pair[0])
     if len(owner.parts) == 1:  # The row's own figures say as much.
         return []
+    # The stacks of Intel's SDK are few, and each is sized by hand. Of others the deepest will do.
+    if used and owner.flag != "StackMaxSize":
+        return [f"the deepest used {format_size(used[0][0])}"]
     return [
         f"{part.name} used {format_size(used_bytes)} of {format_size(part.bytes)}"
         for used_bytes, part in used[:_MOST_STACKS]

@@ -30,7 +30,7 @@ FLAGS = [
     (
         JAVA,
         JAVA.changed(flags=JAVA_FLAGS, size="1G"),
-        ["jvm_heap", "jvm_class_space", "jvm_code_cache", "jvm_stacks"],
+        ["jvm_heap", "jvm_collector", "jvm_class_space", "jvm_code_cache", "jvm_stacks"],
     ),
     (
         GARBAGE,

@@ -1,13 +1,13 @@
-// Most of its memory is 400 MiB from loadBuffers or loadArrays. The other modes are for V8's flags.
+// Most of its memory is 800 MiB from loadBuffers or loadArrays. The other modes are for V8's flags.
 function loadBuffers() {
   const buffers = [];
-  while (buffers.length < 50) buffers.push(Buffer.alloc(8 << 20, 1));
+  while (buffers.length < 100) buffers.push(Buffer.alloc(8 << 20, 1));
   return buffers;
 }
 
 function loadArrays() {
   const arrays = [];
-  while (arrays.length < 50) arrays.push(new Array(1 << 20).fill(1));
+  while (arrays.length < 100) arrays.push(new Array(1 << 20).fill(1));
   return arrays;
 }
 

@@ -36,6 +36,8 @@ class _Cut:
 
     advice: Advice
     freed_bytes: int
+    # This is true if only the user knows how much of that the program can do without.
+    is_upper_bound: bool = False
 
 
 def merged_with(others: list[Advice], context: GramineAdviceContext) -> list[Advice]:
@@ -65,6 +67,8 @@ def merged_with(others: list[Advice], context: GramineAdviceContext) -> list[Adv
 
 def _gain(context: GramineAdviceContext, cut: _Cut) -> str:
     memory = context.memory
+    if cut.is_upper_bound:
+        return f"That frees up to {format_size(cut.freed_bytes)}."
     text = f"That frees about {format_size(cut.freed_bytes)}"
     if context.manifest.edmm or not memory.enclave_bytes:
         return f"{text}."
@@ -143,10 +147,34 @@ def _stacks(context: GramineAdviceContext) -> Iterator[_Cut]:
     yield _Cut(advice=advice, freed_bytes=count * (size_bytes - advised_bytes))
 
 
+def _committed_heap_bytes(context: GramineAdviceContext) -> int:
+    """Returns the most that the JVM said its heap had grown to, or 0 if that was not read."""
+    return max((run.heap_bytes or 0 for run in context.observations.runs.all), default=0)
+
+
+def _jvm_heap_of_unknown_need(context: GramineAdviceContext) -> Iterator[_Cut]:
+    owners = _owners(context, "jvm_heap")
+    if not owners or _committed_heap_bytes(context):
+        return
+    heap = owners[0]
+    used_bytes = _used_bytes(heap)
+    if heap.bytes < _MARGIN * used_bytes:
+        return
+    advice = Advice(
+        id="jvm_heap_limit",
+        cause="startup",
+        text=f"Give Java a smaller -Xmx: its heap reserves {format_size(heap.bytes)}, and "
+        f"{format_size(used_bytes)} of that held anything but zeros.",
+        evidence=_evidence(heap),
+        price="a larger input may run out of that memory.",
+    )
+    yield _Cut(advice=advice, freed_bytes=heap.bytes - used_bytes, is_upper_bound=True)
+
+
 def _jvm(context: GramineAdviceContext) -> Iterator[_Cut]:
     advised_bytes = {}
     # The JVM's own figure is used for its heap, in which an array of zeros would look unused.
-    committed_bytes = max((run.heap_bytes or 0 for run in context.observations.runs.all), default=0)
+    committed_bytes = _committed_heap_bytes(context)
     if heaps := _owners(context, "jvm_heap") if committed_bytes else []:
         advised_bytes["jvm_heap"] = power_of_two_above(
             max(committed_bytes, *map(_used_bytes, heaps))
@@ -217,13 +245,14 @@ def _own_requests(context: GramineAdviceContext) -> Iterator[_Cut]:
             price="a larger input may need it.",
             function=culprit.function,
         )
-        yield _Cut(advice=advice, freed_bytes=culprit.bytes - used_bytes)
+        yield _Cut(advice=advice, freed_bytes=culprit.bytes - used_bytes, is_upper_bound=True)
 
 
 _RULES: tuple[Callable[[GramineAdviceContext], Iterator[_Cut]], ...] = (
     _arenas,
     _stacks,
     _jvm,
+    _jvm_heap_of_unknown_need,
     _openblas,
     _own_requests,
 )
