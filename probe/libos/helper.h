@@ -52,8 +52,9 @@ bool tree_list(struct board *board);
 /* notifying.c */
 extern struct board *board; /* This is NULL unless sgxprof is listening. */
 uint64_t notify(const struct call *call, enum notice notice, uint64_t value);
-/* Does the same with all mappings on the board. Other threads that need the board wait. */
-void notify_with_list(const struct call *call, enum notice notice, uint64_t value, uint64_t flags);
+/* These do the same with all mappings on the board. Other threads that need the board wait. */
+void notify_with_list(const struct call *call, enum notice notice);
+void notify_of_refusal(const struct call *call, uint64_t bytes, uint32_t protection, uint32_t flags);
 /* Returns whether sgxprof has the time for a further stack, and counts that if so. */
 bool may_take_stack(void);
 

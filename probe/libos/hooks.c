@@ -44,12 +44,12 @@ static void start(const struct call *call, uint64_t address, uint64_t bytes, con
 static void note_refusal(const struct call *call, uint64_t bytes, uint32_t protection,
                          uint32_t flags)
 {
-    bool is_like_arena = protection == PROT_NONE && flags & MAP_NORESERVE &&
-                         (bytes == ARENA_BYTES || bytes == 2 * ARENA_BYTES);
+    bool is_like_arena =
+        protection == PROT_NONE && (bytes == ARENA_BYTES || bytes == 2 * ARENA_BYTES);
     if (is_like_arena ? arena_refusals++ >= FREE_REFUSALS
                       : refusals++ >= FREE_REFUSALS && !may_take_stack())
         return;
-    notify_with_list(call, NOTICE_REFUSED, bytes, flags);
+    notify_of_refusal(call, bytes, protection, flags);
     follows_refusal = true;
 }
 

@@ -59,7 +59,7 @@ struct board {
     /* The rest describes the moment of the last listing. Mappings can lie from `bottom` to `top`,
      * and the next two are the LibOS's own count and its high-water mark. */
     uint64_t bottom, top, total_bytes, high_water_bytes;
-    uint64_t refused_flags;
+    uint64_t refused_protection, refused_flags;
     uint64_t count;
     struct listed_mapping mappings[BOARD_MAPPINGS];
 };

@@ -15,14 +15,30 @@ uint64_t notify(const struct call *call, enum notice notice, uint64_t value)
     return yield_ocall(call, notice_word(notice, value));
 }
 
-void notify_with_list(const struct call *call, enum notice notice, uint64_t value, uint64_t flags)
+static void take_board(const struct call *call)
 {
     while (!__sync_bool_compare_and_swap(&board_is_taken, 0, 1))
         yield_ocall(call, 0);
+}
+
+static void release_board(void) { __atomic_store_n(&board_is_taken, 0, __ATOMIC_RELEASE); }
+
+void notify_with_list(const struct call *call, enum notice notice)
+{
+    take_board(call);
+    if (tree_list(board))
+        notify(call, notice, 0);
+    release_board();
+}
+
+void notify_of_refusal(const struct call *call, uint64_t bytes, uint32_t protection, uint32_t flags)
+{
+    take_board(call);
+    board->refused_protection = protection;
     board->refused_flags = flags;
     if (tree_list(board))
-        notify(call, notice, value);
-    __atomic_store_n(&board_is_taken, 0, __ATOMIC_RELEASE);
+        notify(call, NOTICE_REFUSED, bytes);
+    release_board();
 }
 
 bool may_take_stack(void)

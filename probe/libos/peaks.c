@@ -57,7 +57,7 @@ static void list_peak(const struct call *call, uint64_t bytes)
     tags_at_peak = tags_count();
     surveys_left = SURVEY_PARTS;
     board->may_repeat = false;
-    notify_with_list(call, NOTICE_PEAK, 0, 0);
+    notify_with_list(call, NOTICE_PEAK);
 }
 
 void peaks_note_map(uint64_t address, uint64_t bytes, uint64_t protection, const char *comment)
@@ -80,15 +80,15 @@ void peaks_list_growth(const struct call *call)
         return;
     has_stale_growth = false;
     listed_growth_bytes = bytes;
-    notify_with_list(call, NOTICE_GROWN, 0, 0);
+    notify_with_list(call, NOTICE_GROWN);
 }
 
 /* malloc also gives back a whole arena at once, if that turns out not to be aligned. */
 static bool is_excess(const struct listed_mapping *mapping, uint64_t address, uint64_t bytes)
 {
     bool is_part = bytes < mapping->end - mapping->begin;
-    bool is_arena = bytes == ARENA_BYTES && mapping->flags & MAP_NORESERVE;
-    if (mapping->protection != PROT_NONE || !(is_part || is_arena))
+    bool is_unaligned_arena = bytes == ARENA_BYTES && address % ARENA_BYTES;
+    if (mapping->protection != PROT_NONE || !(is_part || is_unaligned_arena))
         return false;
     for (size_t i = 0; i < RESERVATIONS; i++)
         if (address >= reservations[i].begin && address + bytes <= reservations[i].end)
@@ -96,18 +96,24 @@ static bool is_excess(const struct listed_mapping *mapping, uint64_t address, ui
     return false;
 }
 
-static void judge(const struct call *call, const struct listed_mapping *mapping, uint64_t bytes)
+static bool is_above_listed_peak(uint64_t bytes)
+{
+    return bytes > listed_peak_bytes + listed_peak_bytes / PEAK_PARTS;
+}
+
+static void list_if_needed(const struct call *call, const struct listed_mapping *mapping,
+                           uint64_t bytes)
 {
     uint64_t now = level();
-    note_lasting_level(now);
-    bool leaves_peak = now >= peak_floor() && now - bytes < peak_floor();
-    bool is_higher = now > listed_peak_bytes + listed_peak_bytes / PEAK_PARTS;
-    if (leaves_peak && (is_higher || board->may_repeat)) {
+    /* Another thread may have left the peak unnoticed. The highest level since then stands in. */
+    bool ends_below_peak = now - bytes < peak_floor();
+    bool may_repeat = board->may_repeat && now >= peak_floor();
+    if (ends_below_peak && (is_above_listed_peak(now) || may_repeat)) {
         list_peak(call, now);
     } else if (surveys_left && bytes >= board->peak_bytes / SURVEY_PARTS &&
                is_tag(mapping->comment) && !tag_is_newer(mapping->comment, tags_at_peak)) {
         surveys_left--;
-        notify_with_list(call, NOTICE_SURVEY, 0, 0);
+        notify_with_list(call, NOTICE_SURVEY);
     }
 }
 
@@ -121,9 +127,11 @@ void peaks_before_unmap(const struct call *call, const struct listed_mapping *ma
     if (is_excess(mapping, address, bytes)) {
         /* What was listed with the excess is out of date, and peaks_list_growth replaces it. */
         has_stale_growth |= listed_growth_bytes > level() - bytes + LEAST_GROWTH_BYTES;
-    } else if (!(mapping->flags & VMA_INTERNAL) || bytes >= level() / SURVEY_PARTS) {
+    } else {
         /* The LibOS maps and unmaps small buffers of its own even while it removes an excess. */
-        judge(call, mapping, bytes);
+        if (!(mapping->flags & VMA_INTERNAL) || bytes >= level() / SURVEY_PARTS)
+            note_lasting_level(level());
+        list_if_needed(call, mapping, bytes);
     }
     board->level_bytes = level() - bytes;
 }
@@ -132,8 +140,8 @@ void peaks_before_exit(const struct call *call)
 {
     uint64_t now = level();
     note_lasting_level(now);
-    if (now >= peak_floor() || !listed_peak_bytes)
+    if (now >= peak_floor() || now > listed_peak_bytes)
         list_peak(call, now);
     else
-        notify_with_list(call, NOTICE_SURVEY, 0, 0);
+        notify_with_list(call, NOTICE_SURVEY);
 }

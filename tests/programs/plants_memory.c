@@ -65,7 +65,7 @@ static void *allocates(void *unused)
     return unused;
 }
 
-PLANTED static void start_thread(void)
+PLANTED static void spawns(void)
 {
     pthread_t thread;
     pthread_barrier_init(&all_started, NULL, 2);
@@ -80,7 +80,7 @@ int main(int argc, char **argv)
     long number = argc > 2 ? atol(argv[2]) : 0;
     kept = table;
     if (!strcmp(what, "owners")) {
-        start_thread();
+        spawns();
         commits(reserves());
         munmap(half_used(32 * MIB), 32 * MIB);
     } else if (!strcmp(what, "refused")) {
@@ -88,7 +88,7 @@ int main(int argc, char **argv)
         half_used(4096 * MIB);
     } else if (!strcmp(what, "recovers")) {
         settles_for_less();
-        start_thread();
+        spawns();
         return 1;
     } else if (!strcmp(what, "forks")) {
         half_used(8 * MIB);

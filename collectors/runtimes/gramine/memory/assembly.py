@@ -76,10 +76,10 @@ class MemoryAssembler:
 
     def _refused(self, watch: ProcessWatch) -> RefusedRequest | None:
         for refusal in reversed(watch.refusals):
-            flags = refusal.listing.header.refused_flags
-            if not self._sorter.is_arena(refusal.stack, flags=flags):
+            header = refusal.listing.header
+            if not self._sorter.is_arena(refusal.stack, protection=header.refused_protection):
                 return RefusedRequest(
-                    shortage="libos" if flags & VMA_INTERNAL else "enclave",
+                    shortage="libos" if header.refused_flags & VMA_INTERNAL else "enclave",
                     bytes=refusal.bytes,
                     snapshot=self._snapshot(refusal.listing, pid=watch.pid, is_refusal=True),
                     frames=self._stored(self._caller_of(refusal.stack).frames),

@@ -44,7 +44,7 @@ class BoardHeader(Structure):
 
     _fields_ = uint64_fields(
         "stacks_allowed may_repeat first_serial stacks_taken level_bytes recent_bytes peak_bytes "
-        "bottom top total_bytes high_water_bytes refused_flags count"
+        "bottom top total_bytes high_water_bytes refused_protection refused_flags count"
     )
 
 

@@ -7,7 +7,7 @@ asked for it. A "request" is one call of mmap, whose mapping may since have been
 from __future__ import annotations
 
 import mmap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import PurePosixPath
@@ -15,12 +15,16 @@ from typing import NamedTuple
 
 from .....core.memory import Region, RegionKind, Snapshot
 from .....core.stacks import Frame
+from .....core.units import MIB
 from .board import VMA_INTERNAL, ListedMapping
 from .process_watch import Listing
 
-_MAP_NORESERVE = 0x4000
 _MAP_STACK = 0x20000
-_SYS_MMAP = 9
+_SYS_EXECVE = 59
+# glibc gives an arena this many bytes at a time, at an address that is a multiple of the same.
+_ARENA_BYTES = 64 * MIB
+# Gramine keeps only the first 15 characters of a name, and spells this one in two ways.
+_PAL = "pal internal memory"
 # Gramine has these names for the mappings that it makes for the program.
 _PROGRAMS_OWN: dict[str, tuple[RegionKind, str]] = {
     "heap": ("heap", "brk"),
@@ -75,12 +79,13 @@ class RegionSorter:
         innermost = takewhile(lambda frame: frame.module == frames[0].module, frames)
         return {frame.function.removeprefix("__libc_") for frame in innermost}
 
-    def is_arena(self, stack: int, *, flags: int) -> bool:
+    def is_arena(self, stack: int, *, protection: int) -> bool:
         """Says whether a request was malloc's, for an arena. If it fails, malloc does without."""
         functions = self._library_functions(self._caller_of(stack))
-        return bool(flags & _MAP_NORESERVE) and not functions.isdisjoint(_MALLOC)
+        return not protection and not functions.isdisjoint(_MALLOC)
 
-    def _key_of(self, listing: Listing, index: int, *, arena_numbers: dict[str, int]) -> _Key:
+    def _key_of(self, listing: Listing, index: int, *, arenas: dict[str, int]) -> _Key:
+        """`arenas` has the tag of each request that is shaped like one, and its number or 0."""
         mapping = listing.mappings[index]
         caller = self._caller_of(mapping.stack or 0)
         if mapping.file:
@@ -88,7 +93,8 @@ class RegionSorter:
         if mapping.comment in _PROGRAMS_OWN:
             return _Key(*_PROGRAMS_OWN[mapping.comment])
         if mapping.stack is None and (mapping.comment or mapping.flags & VMA_INTERNAL):
-            return _Key("runtime", mapping.comment)
+            is_pals = mapping.comment.lower().startswith("pal internal")
+            return _Key("runtime", _PAL if is_pals else mapping.comment)
         if file := _file_before(listing, index, caller=caller):
             return _Key("mapping", f"static data of {PurePosixPath(file).name}", caller.frames)
         functions = self._library_functions(caller)
@@ -96,19 +102,19 @@ class RegionSorter:
             return _Key("stack", frames=caller.frames)
         if functions.isdisjoint(_MALLOC):
             return _Key("mapping", frames=caller.frames)
-        if not mapping.flags & _MAP_NORESERVE:
+        if mapping.comment not in arenas:
             return _Key("heap", frames=caller.frames)
         # An arena that is full gets a further 64 MiB, which fewer arenas would not save.
         if _GROWS_ARENA in functions:
             return _Key("heap", "full arenas", caller.frames)
-        number = arena_numbers.setdefault(mapping.comment, len(arena_numbers) + 1)
-        return _Key("arena", str(number), caller.frames)
+        arenas[mapping.comment] = arenas[mapping.comment] or max(arenas.values()) + 1
+        return _Key("arena", str(arenas[mapping.comment]), caller.frames)
 
     def snapshot(self, listing: Listing) -> Snapshot:
-        arena_numbers: dict[str, int] = {}
+        arenas = dict.fromkeys(_shaped_like_arenas(listing.mappings), 0)
         groups: dict[_Key, list[int]] = defaultdict(list)
         for index in range(len(listing.mappings)):
-            groups[self._key_of(listing, index, arena_numbers=arena_numbers)].append(index)
+            groups[self._key_of(listing, index, arenas=arenas)].append(index)
 
         def size_of(key: _Key) -> int:
             return sum(listing.mappings[index].size for index in groups[key])
@@ -129,16 +135,25 @@ class RegionSorter:
         )
 
 
+def _shaped_like_arenas(mappings: Sequence[ListedMapping]) -> list[str]:
+    """Returns the tags of the requests that have the size and the alignment of an arena."""
+    sizes: Counter[str] = Counter()
+    for mapping in mappings:
+        sizes[mapping.comment] += mapping.size
+    aligned = (mapping.comment for mapping in mappings if mapping.begin % _ARENA_BYTES == 0)
+    return [tag for tag in aligned if sizes[tag] == _ARENA_BYTES]
+
+
 def _file_before(listing: Listing, index: int, *, caller: Caller) -> str:
     """Returns the file whose zeroed variables an anonymous mapping holds, or "" if it holds none.
 
     The dynamic linker puts them into the file's own reservation. Gramine maps those of the program
-    itself, and then not for a call of mmap.
+    itself, as it starts or in an exec.
     """
     mapping, before = listing.mappings[index], listing.mappings[index - 1]
     if not before.file or before.end != mapping.begin or not mapping.protection & mmap.PROT_WRITE:
         return ""
-    is_by_loader = bool(mapping.stack) and caller.syscall != _SYS_MMAP and not caller.frames
+    is_by_loader = bool(mapping.stack) and (caller.syscall == _SYS_EXECVE or not caller.frames)
     return listing.paths[before.file] if before.comment == mapping.comment or is_by_loader else ""
 
 

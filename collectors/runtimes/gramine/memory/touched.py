@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from .board import VMA_INTERNAL, ListedMapping
 
-# However small a stack's mappings are beside the others, this many of their pages are looked at.
-_LEAST_PAGES_OF_A_STACK = 16
+# However small a stack's mappings are beside the others, they get this part of the sample.
+_LEAST_PARTS = 64
 # An enclave is slow to read, and most pages that are in use show it within this many bytes.
 _FIRST_BYTES = 64
 _ZEROS = bytes(mmap.PAGESIZE)
@@ -48,12 +48,12 @@ def _is_touched(read: Read, address: int) -> bool:
 
 
 def _spread(
-    mappings: Sequence[ListedMapping], indexes: list[int], *, stride_pages: float
+    mappings: Sequence[ListedMapping], indexes: list[int], *, stride_pages: float, least_pages: int
 ) -> Iterator[_Sample]:
     """Divides these mappings into equal runs of pages, and yields a random page of each run."""
     chooser = random.Random(0)
     pages = sum(mappings[index].size for index in indexes) // mmap.PAGESIZE
-    count = min(pages, max(round(pages / stride_pages), _LEAST_PAGES_OF_A_STACK))
+    count = min(pages, max(round(pages / stride_pages), least_pages, 1))
     remaining = iter(indexes)
     index, pages_before = next(remaining), 0
     for run in range(count):
@@ -81,7 +81,9 @@ class TouchedPages:
         self._untouched = [
             sample
             for indexes in by_stack.values()
-            for sample in _spread(mappings, indexes, stride_pages=stride_pages)
+            for sample in _spread(
+                mappings, indexes, stride_pages=stride_pages, least_pages=pages // _LEAST_PARTS
+            )
         ]
         self._touched_bytes: Counter[int] = Counter()
 
