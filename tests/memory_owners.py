@@ -9,17 +9,23 @@ from sgxprof.core.units import MIB
 
 from .builders import PROGRAMS
 
-# Everything is allowed and nothing hashed, so that one manifest suits any runtime.
+# The system's folders are allowed and not hashed, so that one manifest suits any runtime.
 TEMPLATE = """libos.entrypoint = "{program}"
 loader.env.LD_LIBRARY_PATH = "/gramine:{libraries}:/usr/lib/x86_64-linux-gnu"
 loader.env.HOME = "/tmp"
 loader.insecure__use_cmdline_argv = true
-fs.root.uri = "file:/"
-fs.start_dir = "{folder}"
-fs.mounts = [{{ path = "/gramine", uri = "file:{{{{ gramine.runtimedir() }}}}" }}]
+fs.start_dir = "/work"
+fs.mounts = [
+  {{ path = "/gramine", uri = "file:{{{{ gramine.runtimedir() }}}}" }},
+  {{ path = "/lib64", uri = "file:{{{{ gramine.runtimedir() }}}}" }},
+  {{ path = "/usr", uri = "file:/usr" }},
+  {{ path = "/etc", uri = "file:/etc" }},
+  {{ path = "/tmp", type = "tmpfs" }},
+  {{ path = "/work", uri = "file:." }},
+]
 sgx.max_threads = 40
 sgx.use_exinfo = true
-sgx.allowed_files = ["file:/"]
+sgx.file_check_policy = "allow_all_but_log"
 """
 DEFAULT_KEYS = {"sys.stack.size": "2M", "loader.env.MALLOC_ARENA_MAX": "1"}
 
@@ -76,8 +82,8 @@ def signed(machine, folder, case):
     shutil.copytree(PROGRAMS / "memory_owners", folder)
     subprocess.run(case.build, shell=True, cwd=folder, check=True)
     name, *arguments = case.command.split()
-    program = Path(shutil.which(name) if "/" not in name else folder / name).resolve()
-    text = TEMPLATE.format(program=program, folder=folder, libraries=program.parents[1] / "lib")
+    program = Path("/work", name) if name.startswith("./") else Path(shutil.which(name)).resolve()
+    text = TEMPLATE.format(program=program, libraries=program.parents[1] / "lib")
     for key, value in (DEFAULT_KEYS | {"sgx.enclave_size": case.size} | case.keys).items():
         if value is not None:
             text += f"{key} = true\n" if value is True else f'{key} = "{value}"\n'
