@@ -65,6 +65,9 @@ PYTHON = Case("/usr/bin/python3 table.py", "2G", keys={"loader.env.OPENBLAS_NUM_
 JAVA = Case("java -cp . Table", "4G", build="javac Table.java")
 NODE = Case("node table.js", "4G")
 GO = Case("./table", "4G", build="CGO_ENABLED=0 go build -o table table.go")
+THREADS = replace(C, command="./table threads", size="2G").changed(
+    keys={"loader.env.MALLOC_ARENA_MAX": None, "sys.stack.size": "16M"}
+)
 SMALL_JVM = "-XX:CompressedClassSpaceSize=64m -XX:ReservedCodeCacheSize=64m"
 
 PLANTED = {
@@ -100,6 +103,6 @@ def signed(machine, folder, case):
 def recorded(machine, folder, case):
     """Returns the JSON report of a run with the memory pass alone."""
     arguments = signed(machine, folder, case)
-    options = ["--passes=memory", "--repeat=1", "-o", "run"]
+    options = ["--passes=memory", "--repeat=1", "--timeout=90", "-o", "run"]
     machine.record(folder, *options, "--", "gramine-sgx", "app", *arguments, check=False)
     return machine.explain(folder, "run")

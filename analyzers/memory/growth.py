@@ -1,8 +1,8 @@
 """Says in plain words how a process's memory went over time.
 
 Sizes alone cannot tell a leak from data that the program needs. So growth is called steady only if
-it is even and lasts to the end, and even then the words name both readings. A program that loads
-its data and then works on it levels off.
+it is even and lasts to the end, and only growth that lasts long is called a possible leak.
+A program that loads its data and then works on it levels off.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _LEVEL_SHARE = 0.95
 # It must then stay there for this share of the run.
 _MIN_LEVEL_TIME_SHARE = 0.2
 # A shorter rise is more likely the loading of data than a leak, unless it ended in a refusal.
-_MIN_SECONDS_FOR_A_LEAK = 1
+_MIN_SECONDS_FOR_A_LEAK = 5
 # A rise that is over sooner than this is not worth a word.
 _MIN_SECONDS_OF_GROWTH = 0.2
 
@@ -93,9 +93,11 @@ def _steady(subject: str, curve: _Curve, *, was_refused: bool) -> Growth | None:
         f"{format_time(seconds)}."
     )
     if was_refused or seconds >= _MIN_SECONDS_FOR_A_LEAK:
-        text += " Unless the program is meant to keep all that it reads or makes, that is a leak."
+        text += " Unless the program is meant to keep all that it reads or makes, look for a leak."
     else:
-        text += " The run is too short to tell whether that would go on."
+        text += (
+            " So short a run may only be loading its data. See whether it goes on in a longer one."
+        )
     return Growth(shape="steady", text=text, bytes_per_s=sum(rises) / seconds)
 
 

@@ -17,7 +17,7 @@ def advice(*contents, keys=None, heap_mib=None, others=(), **details):
     made = recording(1.25, native_s=1, aex=[compute(1)], keys=keys, peak_mib=None)
     made.facts.runs[-1].heap_bytes = heap_mib and heap_mib * MIB
     with_memory(made, process(*contents, **details), *others)
-    return {piece.id: piece for piece in explain(made).advice}
+    return {piece.id: piece for piece in explain(made).advice if piece.id != "enclave_size"}
 
 
 def stacks(mib, *, touched):

@@ -140,7 +140,7 @@ def test_dataframes(run):
         (lambda part: 50 + 200 * part + 40 * (part * 20 % 1), 30, "steady", True),
         (lambda part: 50 + 200 * part if part < 0.95 else 50, 30, "steady", True),
         (lambda part: 50 + 64 * (part * 10.5 // 1), 30, "steady", True),
-        (lambda part: 50 + 200 * part, 0.5, "steady", False),
+        (lambda part: 50 + 200 * part, 4, "steady", False),
         (lambda part: 50 + 200 * min(part / 0.7, 1), 30, "levels_off", False),
         (lambda part: 50 + 200 * min(part / 0.9, 1), 30, "other", False),
         (lambda part: 50 + 200 * (part * 10 % 1), 30, "levels_off", False),

@@ -86,12 +86,24 @@ class GramineModel(RuntimeModel):
     @cached_property
     def peaks(self) -> list[int]:
         """Each process's peak bytes of enclave memory, in the run that used the most."""
-        return _of_largest_run(run.peak_bytes for run in self.span.runs)
+        return _of_largest_run(run.peak_bytes for run in self.span.runs) or self._profiled_peaks()
 
     @cached_property
     def needs(self) -> list[int]:
         """The same without the buffer that Gramine maps for a fork."""
-        return _of_largest_run(run.peak_bytes | run.needed_bytes for run in self.span.runs)
+        needs = _of_largest_run(run.peak_bytes | run.needed_bytes for run in self.span.runs)
+        return needs or self._profiled_peaks()
+
+    def _profiled_peaks(self) -> list[int]:
+        """The peaks in an enclave's memory profile, for a recording without the stacks pass."""
+        profile = self.recording.memory_profile()
+        if not profile or not profile.enclave_bytes:
+            return []
+        return [
+            process.momentary_peak_bytes or process.peak.total_bytes
+            for process in profile.processes
+            if process.peak
+        ]
 
     @cached_property
     def commands(self) -> list[str]:

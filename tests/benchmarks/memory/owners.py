@@ -4,12 +4,9 @@ from dataclasses import replace
 
 from sgxprof.core.units import format_size
 
-from ...memory_owners import GO, JAVA, NODE, PLANTED, PYTHON, SMALL_JVM, C, recorded
+from ...memory_owners import GO, JAVA, NODE, PLANTED, PYTHON, SMALL_JVM, THREADS, recorded
 from ..targets import report
 
-THREADS = replace(C, command="./table threads", size="2G").changed(
-    keys={"loader.env.MALLOC_ARENA_MAX": None, "sys.stack.size": "8M"}
-)
 JAVA_FLAGS = f"-Xmx128m {SMALL_JVM} -Xss256k"
 GARBAGE = replace(NODE, command="node table.js garbage")
 WASM = replace(NODE, command="node table.js wasm", size="32G", keys={"sgx.edmm_enable": True})
@@ -19,7 +16,7 @@ GO_GARBAGE = replace(GO, command="./table garbage")
 FLAGS = [
     (
         THREADS,
-        THREADS.changed(keys={"loader.env.MALLOC_ARENA_MAX": "2", "sys.stack.size": "256K"}),
+        THREADS.changed(keys={"loader.env.MALLOC_ARENA_MAX": "2", "sys.stack.size": "512K"}),
         ["malloc_arenas", "thread_stacks"],
     ),
     (

@@ -18,10 +18,19 @@ __attribute__((noinline)) static void read_names(void) {
         kept = memset(malloc(1024), 1, 1024);
 }
 
-static void *work(void *unused) {
+__attribute__((noinline)) static void use_stack(void) {
+    char scratch[300 << 10];
+    kept = memset(scratch, 1, sizeof scratch);
+    __asm__ volatile("" ::: "memory");
+    kept = NULL;
+}
+
+static void *work(void *is_deep) {
+    if (is_deep)
+        use_stack();
     kept = malloc(100);
     pthread_barrier_wait(&all_started);
-    return unused;
+    return NULL;
 }
 
 int main(int argc, char **argv) {
@@ -29,7 +38,7 @@ int main(int argc, char **argv) {
         pthread_t thread;
         pthread_barrier_init(&all_started, NULL, THREADS + 1);
         for (int i = 0; i < THREADS; i++)
-            if (pthread_create(&thread, NULL, work, NULL))
+            if (pthread_create(&thread, NULL, work, i == 3 ? &thread : NULL))
                 return 1;
         pthread_barrier_wait(&all_started);
         return 0;

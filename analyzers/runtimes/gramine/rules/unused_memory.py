@@ -240,7 +240,7 @@ def _own_requests(context: GramineAdviceContext) -> Iterator[_Cut]:
             id="reserve_less",
             cause="startup",
             text=f"Reserve less in {describe(culprit)}: it asks for {format_size(culprit.bytes)}, "
-            f"and at most {format_size(used_bytes)} of that held anything but zeros.",
+            f"and {1 - used_bytes / culprit.bytes:.0%} of that held only zeros.",
             evidence=_evidence(owner),
             price="a larger input may need it.",
             function=culprit.function,

@@ -18,8 +18,8 @@ from .....core.stacks import Frame
 from .....core.units import MIB
 from .board import VMA_INTERNAL, ListedMapping
 from .process_watch import Listing
+from .touched import MAP_STACK
 
-_MAP_STACK = 0x20000
 _SYS_EXECVE = 59
 # glibc gives an arena this many bytes at a time, at an address that is a multiple of the same.
 _ARENA_BYTES = 64 * MIB
@@ -84,7 +84,9 @@ class RegionSorter:
         functions = self._library_functions(self._caller_of(stack))
         return not protection and not functions.isdisjoint(_MALLOC)
 
-    def _key_of(self, listing: Listing, index: int, *, arenas: dict[str, int]) -> _Key:
+    def _key_of(
+        self, listing: Listing, index: int, *, arenas: dict[str, int], threads: dict[str, int]
+    ) -> _Key:
         """`arenas` has the tag of each request that is shaped like one, and its number or 0."""
         mapping = listing.mappings[index]
         caller = self._caller_of(mapping.stack or 0)
@@ -98,8 +100,9 @@ class RegionSorter:
         if file := _file_before(listing, index, caller=caller):
             return _Key("mapping", f"static data of {PurePosixPath(file).name}", caller.frames)
         functions = self._library_functions(caller)
-        if mapping.flags & _MAP_STACK or not functions.isdisjoint(_STARTS_THREAD):
-            return _Key("stack", frames=caller.frames)
+        if mapping.flags & MAP_STACK or not functions.isdisjoint(_STARTS_THREAD):
+            number = threads.setdefault(mapping.comment, len(threads) + 1)
+            return _Key("stack", f"thread {number}", caller.frames)
         if functions.isdisjoint(_MALLOC):
             return _Key("mapping", frames=caller.frames)
         if mapping.comment not in arenas:
@@ -112,9 +115,10 @@ class RegionSorter:
 
     def snapshot(self, listing: Listing) -> Snapshot:
         arenas = dict.fromkeys(_shaped_like_arenas(listing.mappings), 0)
+        threads: dict[str, int] = {}  # This numbers the stacks by the tags of their requests.
         groups: dict[_Key, list[int]] = defaultdict(list)
         for index in range(len(listing.mappings)):
-            groups[self._key_of(listing, index, arenas=arenas)].append(index)
+            groups[self._key_of(listing, index, arenas=arenas, threads=threads)].append(index)
 
         def size_of(key: _Key) -> int:
             return sum(listing.mappings[index].size for index in groups[key])

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from .board import VMA_INTERNAL, ListedMapping
 
+MAP_STACK = 0x20000
 # However small a stack's mappings are beside the others, they get this part of the sample.
 _LEAST_PARTS = 64
 # An enclave is slow to read, and most pages that are in use show it within this many bytes.
@@ -66,6 +67,25 @@ def _spread(
         yield _Sample(address=address, mapping=index, weight_bytes=(end - first) * mmap.PAGESIZE)
 
 
+def _is_thread_stack(mapping: ListedMapping) -> bool:
+    is_named_so = mapping.comment == "stack" or bool(mapping.flags & MAP_STACK)
+    return is_named_so and bool(mapping.protection & mmap.PROT_WRITE)
+
+
+def _from_the_top(mapping: ListedMapping, index: int) -> Iterator[_Sample]:
+    """Yields a page from each run of a thread's stack, where each is as long as all above it.
+
+    A stack is used from its top, and seldom far, so an even sample would miss how deep it went.
+    The first page of a run stands for it, so the estimate is up to twice the depth.
+    """
+    above_bytes = 0
+    while above_bytes < mapping.size:
+        run_bytes = min(max(above_bytes, mmap.PAGESIZE), mapping.size - above_bytes)
+        address = mapping.end - above_bytes - mmap.PAGESIZE
+        yield _Sample(address=address, mapping=index, weight_bytes=run_bytes)
+        above_bytes += run_bytes
+
+
 class TouchedPages:
     """The sample for one list of mappings. A page that has been seen in use stays so."""
 
@@ -73,12 +93,15 @@ class TouchedPages:
         """About `pages` pages are chosen. None is read until `look` is called."""
         self._mappings = mappings
         by_stack: dict[int | str, list[int]] = defaultdict(list)
+        self._untouched: list[_Sample] = []
         for index, mapping in enumerate(mappings):
-            if _is_measurable(mapping):
+            if _is_measurable(mapping) and _is_thread_stack(mapping):
+                self._untouched += _from_the_top(mapping, index)
+            elif _is_measurable(mapping):
                 by_stack[mapping.stack or mapping.comment].append(index)
         all_pages = sum(mapping.size for mapping in filter(_is_measurable, mappings))
         stride_pages = max(all_pages / mmap.PAGESIZE / pages, 1)
-        self._untouched = [
+        self._untouched += [
             sample
             for indexes in by_stack.values()
             for sample in _spread(
