@@ -67,9 +67,9 @@ def test_each_planted_owner_has_its_kind_size_and_stack(release, changes):
 
 
 def test_the_refused_request_has_its_size_and_stack(release):
-    _, profile = record(release, "refused")
+    _, profile = record(release, "refused", changes={"sgx.enclave_size": "128M"})
     refused = profile.processes[0].refused
-    assert (refused.shortage, refused.bytes) == ("enclave", 4096 * MIB)
+    assert (refused.shortage, refused.bytes) == ("enclave", 100 * MIB)
     assert "half_used" in functions(profile, refused.frames)
     assert largest_of(profile, refused.snapshot, "half_used").bytes == 32 * MIB
     assert 0 < refused.snapshot.largest_free_bytes <= refused.snapshot.free_bytes

@@ -9,6 +9,7 @@ from ctypes import sizeof
 import pytest
 
 from sgxprof.collectors.running import preloading, shared_memory
+from sgxprof.collectors.runtimes.gramine.memory import board, patched_libos
 from sgxprof.collectors.runtimes.gramine.probing import memory as probe_memory
 from sgxprof.collectors.runtimes.sdk import memory as sdk_memory
 
@@ -56,6 +57,23 @@ def test_python_lays_the_shared_memory_out_as_c_does():
             for field, _ in twin._fields_
             if field != "padding"
         ]
+    assert output("cc", "-fsyntax-only", f"-I{PROBE}", "-xc", "-", input="\n".join(lines)) == ""
+
+
+def test_python_reads_the_board_of_the_libos_helper_as_c_writes_it():
+    facts = [
+        f"offsetof(struct board, {field}) == {getattr(board.BoardHeader, field).offset}"
+        for field, _ in board.BoardHeader._fields_
+    ]
+    facts += [f"NOTICE_{notice.name} == {notice.value}" for notice in board.Notice]
+    facts += [
+        f"offsetof(struct board, mappings) == {sizeof(board.BoardHeader)}",
+        f"sizeof(struct listed_mapping) == {board.MAPPING.size}",
+        f"NOTICE_VALUE_BITS == {board.NOTICE_VALUE_BITS}",
+        f"VMA_INTERNAL == {board.VMA_INTERNAL}",
+        f"sizeof(struct links) == {patched_libos.LINKS.size}",
+    ]
+    lines = ['#include "libos/helper.h"', *(f'_Static_assert({fact}, "");' for fact in facts)]
     assert output("cc", "-fsyntax-only", f"-I{PROBE}", "-xc", "-", input="\n".join(lines)) == ""
 
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MIB (1L << 20)
@@ -48,8 +49,12 @@ PLANTED static void settles_for_less(void)
 
 PLANTED static void churns(long rounds)
 {
+    struct timespec start, end;
+    clock_gettime(CLOCK_MONOTONIC, &start);
     for (long round = 0; round < rounds; round++)
         munmap(map(16 << 10, PROT_READ | PROT_WRITE, 0), 16 << 10);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    printf("%.3f s\n", end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) / 1e9);
 }
 
 PLANTED static void leaks(long rounds)
@@ -85,7 +90,7 @@ int main(int argc, char **argv)
         munmap(half_used(32 * MIB), 32 * MIB);
     } else if (!strcmp(what, "refused")) {
         half_used(32 * MIB);
-        half_used(4096 * MIB);
+        half_used(100 * MIB);
     } else if (!strcmp(what, "recovers")) {
         settles_for_less();
         spawns();

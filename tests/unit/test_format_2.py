@@ -28,6 +28,7 @@ def test_format_2_opens_whole(name):
     loaded = Recording.load(FORMAT_2 / name)
     facts = loaded.facts
     parts = {"recording.json": facts, "trace.json.gz": loaded.trace()}
+    parts["memory.json.gz"] = loaded.memory_profile()
     parts |= {
         f"stacks/{profile_name}.json.gz": loaded.profile(profile_name)
         for profile_name in facts.profiles

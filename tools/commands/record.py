@@ -152,6 +152,8 @@ def read_options(options: argparse.Namespace) -> Options:
         raise UsageError("Name the command to record: sgxprof record -- gramine-sgx app ARGS")
     if options.once and options.repeat not in (None, 1):
         raise UsageError("--once and --repeat contradict each other. Drop one.")
+    if options.once and options.memory:
+        raise UsageError("--memory needs a run of its own, which --once rules out. Drop one.")
     passes = None if options.passes is None else [n.strip() for n in options.passes.split(",")]
     return Options(
         command=command,

@@ -188,6 +188,11 @@ class GramineCommand(Launcher):
                 f"gramine-direct could destroy the sealed files in {', '.join(self.sealed)}. Give "
                 "--native a command without Gramine."
             )
+        if options.memory and not self.needs_sgx:
+            raise UsageError(
+                "gramine-direct has no enclave for --memory to look into. Record `gramine-sgx APP`, "
+                "with --emulate if this machine has no SGX, or the program without Gramine."
+            )
         if options.emulate and self.needs_sgx and (problem := emulator.problem()):
             raise SgxprofError(f"Cannot emulate: {problem}. Record the native program instead.")
         plan.probe_problem = self.layout if isinstance(self.layout, str) else limit_problem()

@@ -75,9 +75,17 @@ class MemoryAssembler:
         return snapshot
 
     def _refused(self, watch: ProcessWatch) -> RefusedRequest | None:
+        """Returns the last refusal that malloc did not make up for, with brk or in an arena."""
+        is_served: dict[tuple[int, ...], bool] = {(): False}
         for refusal in reversed(watch.refusals):
+            caller = self._sorter.caller_of_malloc(refusal.stack)
+            # malloc has several ways to try, so its last refusal for a caller decides.
+            is_served.setdefault(
+                caller, caller == self._sorter.caller_of_malloc(refusal.next_stack)
+            )
             header = refusal.listing.header
-            if not self._sorter.is_arena(refusal.stack, protection=header.refused_protection):
+            is_arena = self._sorter.is_arena(refusal.stack, protection=header.refused_protection)
+            if not is_arena and not is_served[caller]:
                 return RefusedRequest(
                     shortage="libos" if header.refused_flags & VMA_INTERNAL else "enclave",
                     bytes=refusal.bytes,

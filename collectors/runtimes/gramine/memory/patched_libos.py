@@ -28,7 +28,7 @@ _RELOCATION = struct.Struct("<Q2Iq")
 _SYMBOL = struct.Struct("<I20x")
 _DISPLACEMENT = struct.Struct("<i")
 # This is `struct links` in probe/libos/helper.h.
-_LINKS = struct.Struct("<11q2Q")
+LINKS = struct.Struct("<11q2Q")
 _PT_LOAD = 1
 _PT_GNU_STACK = 0x6474E551
 _READ_WRITE_EXECUTE = 7
@@ -207,7 +207,7 @@ def with_helper(libos_path: Path, *, loader_path: Path) -> bytes:
 
     links = helper.address_of("sgxprof_links")
     targets = [*map(libos.address_of, [*_HOOKS, *_VARIABLES]), exit_slot]
-    _LINKS.pack_into(
+    LINKS.pack_into(
         image,
         links,
         *(target - (base + links) for target in targets),

@@ -53,6 +53,7 @@ class Refusal:
     bytes: int
     stack: int
     listing: Listing
+    next_stack: int = 0  # This stack made the next mapping, unless another refusal came first.
 
 
 class PointSeries:
@@ -136,6 +137,8 @@ class ProcessWatch:
     def note(self, notice: Notice, *, value: int, stack: int, command: str, now_s: float) -> None:
         """Deals with a notice, whose thread is waiting."""
         if notice == Notice.MAPPED and stack:
+            if self.refusals and not self.refusals[-1].next_stack:
+                self.refusals[-1].next_stack = stack
             # The same code has asked again, perhaps for less, and has got it.
             self.refusals = [refusal for refusal in self.refusals if refusal.stack != stack]
         elif notice == Notice.GROWN:

@@ -79,6 +79,15 @@ class RegionSorter:
         innermost = takewhile(lambda frame: frame.module == frames[0].module, frames)
         return {frame.function.removeprefix("__libc_") for frame in innermost}
 
+    def caller_of_malloc(self, stack: int) -> tuple[int, ...]:
+        """Returns the frames outside the C library if malloc made a request, and otherwise none."""
+        caller = self._caller_of(stack)
+        if self._library_functions(caller).isdisjoint(_MALLOC):
+            return ()
+        functions = [self._frames[index].function for index in caller.frames]
+        names = [function.removeprefix("__libc_") for function in functions]
+        return caller.frames[: next(depth for depth, name in enumerate(names) if name in _MALLOC)]
+
     def is_arena(self, stack: int, *, protection: int) -> bool:
         """Says whether a request was malloc's, for an arena. If it fails, malloc does without."""
         functions = self._library_functions(self._caller_of(stack))

@@ -1,0 +1,5 @@
+function plant() {
+  return Buffer.alloc(48 << 20);
+}
+
+globalThis.kept = plant();
