@@ -2,7 +2,7 @@
 
 import resource
 
-from sgxprof.core.units import GIB
+from sgxprof.core.units import GIB, MIB
 
 from .. import memory_failures
 from ..memory_failures import FURTHER, INNOCENT, SHORT, Shortage
@@ -16,7 +16,11 @@ def test_a_plain_record_gives_the_post_mortem_and_a_size_that_works(release, tmp
     _, text = set_up.record("run", *ONE_RUN)
     result = set_up.result("run")
     assert (result["failed"]["shortage"], result["failed"]["confirmed"]) == ("enclave", True)
-    assert result["failed"]["set"]["sgx.enclave_size"] in ("256M", "512M")
+    assert result["failed"]["set"] == {"sgx.enclave_size": "256M"}
+    refused = result["memory"]["refused"]
+    assert 100 * MIB <= refused["bytes"] < 101 * MIB
+    assert refused["largest_free_bytes"] <= refused["free_bytes"] < 64 * MIB
+    assert "main > load_table > malloc" in text
     set_up.follow(text)
     release.run(["gramine-sgx", "app", *set_up.arguments], tmp_path, check=True)
 

@@ -192,7 +192,7 @@ def short_of_memory(*, shortage, free_mib):
     return folder
 
 
-@pytest.mark.parametrize("free_mib", [25, 70])
+@pytest.mark.parametrize("free_mib", [22, 70])
 def test_the_refusal_follows_the_mend_and_names_fragmentation(cli, free_mib):
     folder = short_of_memory(shortage="enclave", free_mib=free_mib)
     text = cli("explain", folder).out
@@ -208,4 +208,4 @@ def test_the_refusal_follows_the_mend_and_names_fragmentation(cli, free_mib):
 
 
 def test_a_refusal_is_not_told_where_memory_is_not_the_cause(cli):
-    assert "refused" not in cli("explain", short_of_memory(shortage=None, free_mib=25)).out
+    assert "refused" not in cli("explain", short_of_memory(shortage=None, free_mib=22)).out

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sgxprof.analyzers.memory import summary
+from sgxprof.analyzers.memory import shortage, summary
 from sgxprof.analyzers.runtimes.gramine import economies
 from sgxprof.collectors.host import free_memory
 from sgxprof.collectors.runtimes.gramine import mends, refusals, refused_calls
@@ -209,3 +209,11 @@ def test_a_larger_enclave_helps_a_full_java_heap_only_if_no_flag_sizes_that(argu
     limits = mends.SizeLimits(free_bytes=8 * GIB, sizes_java_heap=not has_flag)
     (suspect,) = mends.suspects(calls, manifest, limits=limits)
     assert (suspect.set, suspect.can_be_tried) == (keys, bool(keys))
+
+
+@pytest.mark.parametrize(("free_mib", "expected"), [(6, False), (100, True)])
+def test_an_enclave_that_is_nearly_full_is_not_called_fragmented(free_mib, expected):
+    made = process(region("heap", 256 - free_mib), free=3, refused=(4, "main"))
+    made.peak.free_bytes = free_mib * MIB
+    memory = summary.of_profile(memory_profile(made, enclave=256))
+    assert shortage.is_fragmented(memory) == expected

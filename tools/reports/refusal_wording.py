@@ -7,6 +7,10 @@ from ...core.units import format_size
 
 # Of a longer stack, this many of the innermost functions are shown. The JSON has them all.
 _MOST_FRAMES = 8
+_FRAGMENTATION = (
+    "So the request met fragmentation: enough was free, but not in one piece. Gramine "
+    "loads the program at a random address, so the gaps differ at each start."
+)
 
 
 def sentences(result: Explanation) -> list[str]:
@@ -14,7 +18,10 @@ def sentences(result: Explanation) -> list[str]:
     refused = result.memory.refused
     if not (refused and result.failed and result.failed.shortage):
         return []
-    return [text for text in (_request(refused), _stack(refused), _gaps(refused)) if text]
+    gaps = _gaps(refused)
+    if is_fragmented(result.memory):
+        gaps += f" {_FRAGMENTATION}"
+    return [text for text in (_request(refused), _stack(refused), gaps) if text]
 
 
 def _request(refused: RefusedMemory) -> str:
@@ -47,10 +54,4 @@ def _gaps(refused: RefusedMemory) -> str:
     text = f"The largest free gap was {format_size(refused.largest_free_bytes)}"
     if refused.free_bytes is None:
         return f"{text}."
-    text += f", of {format_size(refused.free_bytes)} free in all."
-    if is_fragmented(refused):
-        text += (
-            " That is fragmentation: a block needs one gap, and what is mapped lies in between. "
-            "Gramine also loads the program at a random address, so the gaps differ at each start."
-        )
-    return text
+    return f"{text}, of {format_size(refused.free_bytes)} free in all."

@@ -22,6 +22,7 @@ from ...collectors.running.passes import Pass, Plan, RunContext
 from ...collectors.runtimes.gramine import mends, refused_calls
 from ...collectors.runtimes.gramine.command import GramineCommand, command_of
 from ...collectors.runtimes.gramine.mends import SIZE
+from ...collectors.runtimes.gramine.probe_passes import MEMORY
 from ...collectors.runtimes.gramine.throwaway_files import ThrowawayFiles
 from ...core.errors import RunError, SgxprofError
 from ...core.facts import Diagnosis
@@ -42,7 +43,8 @@ _SLOWDOWN = 10
 _SPARE_S = 30
 # The runs with mends get this long together. Without them, the cause is only called probable.
 _TRIALS_S = 60
-_MEMORY_PASS = "memory"
+# The search for the smallest cure of a lack of memory gets this much more.
+_SIZING_S = 120
 _FIRST_GRAMINE_WITH_MOCKS = (1, 8)
 _READ_BYTES = 64 * MIB  # from the end of a log
 # A program that fails at one start in four then fails once with a chance of nine in ten.
@@ -158,11 +160,11 @@ class _Search:
 
     def refine(self, finding: MemoryFinding) -> mends.Suspect:
         # However long the program runs, there is time to record its memory once.
-        self._deadline = time.monotonic() + max(_TRIALS_S, _SPARE_S + _SLOWDOWN * self._run_s)
+        self._deadline = time.monotonic() + max(_SIZING_S, _SPARE_S + _SLOWDOWN * self._run_s)
         manifest = self._copies.manifest
         try_keys = functools.partial(self._try_keys, finding.others)
         search = memory_search.MemorySearch(finding.suspect, manifest, try_keys)
-        self._deadline = min(self._deadline, time.monotonic() + _TRIALS_S)
+        self._deadline = min(self._deadline, time.monotonic() + _SIZING_S)
         if finding.is_confirmed:
             return search.smallest_cure()
         filled = manifest.changed(finding.outgrown.set if finding.outgrown else {})
@@ -201,7 +203,7 @@ class _Copies:
 
     @property
     def can_read_memory(self) -> bool:
-        memory = self._plan.offered.get(_MEMORY_PASS)
+        memory = self._plan.offered.get(MEMORY.name)
         return memory is not None and not memory.selection.obstacle(self._plan)
 
     def _job(self, context: RunContext) -> Job:
@@ -271,7 +273,7 @@ class _Copies:
         if SIZE in keys and size_bytes > self._limits.free_bytes and not self.manifest.edmm:
             raise RunError(reason="the enclave would not fit the host", remedy="Free some memory.")
         return self._run(
-            self._plan.offered[_MEMORY_PASS] if self.can_read_memory else self._pass,
+            self._plan.offered[MEMORY.name] if self.can_read_memory else self._pass,
             mends.changes(self.manifest, mended) | dict(keys),
             title=f"Trying {', '.join(as_lines(keys))}" if keys else "Recording a copy's memory",
             timeout_s=timeout_s,

@@ -54,8 +54,15 @@ def has_room(trial: MemoryTrial, manifest: Manifest, *, request_bytes: int = 0) 
     if not trial.profile or not trial.memory.peak_bytes:
         return False
     largest_bytes = max(shortage.largest_request_bytes(trial.profile), request_bytes)
-    room_bytes = figures.room_for(trial.memory.peak_bytes, largest_bytes=largest_bytes)
+    # What is given back at once, such as the old copy of a block that grows, needs room too.
+    momentary = (process.momentary_peak_bytes or 0 for process in trial.profile.processes)
+    peak_bytes = max(trial.memory.peak_bytes, *momentary)
+    room_bytes = figures.room_for(peak_bytes, largest_bytes=largest_bytes)
     return room_bytes + figures.uncounted_bytes(manifest.max_threads) <= manifest.enclave_bytes
+
+
+def _name(keys: Mapping[str, Any]) -> str:
+    return repr(sorted(keys.items()))
 
 
 class MemorySearch:
@@ -65,8 +72,9 @@ class MemorySearch:
         self._manifest = manifest
         self._try_keys = try_keys
         self._trials: dict[str, MemoryTrial | None] = {}
-        self.failing = self._watch_it_fail()
-        self._at_refusal = self.failing.memory if self.failing else Memory()
+        failing = self._watch_it_fail()
+        self._at_refusal = failing.memory if failing else Memory()
+        self._with_room = Memory()  # that of a copy which has worked in a larger enclave
 
     def _watch_it_fail(self) -> MemoryTrial | None:
         for _ in range(_MOST_STARTS):
@@ -82,24 +90,25 @@ class MemorySearch:
         return keys
 
     def _trial(self, keys: Mapping[str, Any]) -> MemoryTrial | None:
-        name = repr(sorted(keys.items()))
+        name = _name(keys)
         if name not in self._trials:
             self._trials[name] = self._try_keys(keys)
         return self._trials[name]
 
     def _is_enough(self, size_bytes: int, chosen: Sequence[Economy]) -> bool:
         refused = self._at_refusal.refused
-        # An economy may do away with the request itself, if that was for a runtime's reservation.
-        request_bytes = (refused.bytes or 0) if refused and not (chosen and refused.id) else 0
+        # An economy may do away with the refused request itself.
+        request_bytes = (refused.bytes or 0) if refused and not chosen else 0
+        least_bytes = 0 if chosen else max(request_bytes, shortage.fixed_bytes(self._with_room))
         keys = self._keys(size_bytes, chosen)
-        if not keys or size_bytes <= request_bytes:
+        if not keys or size_bytes <= least_bytes:
             return False
         trial = self._trial(keys)
         if not trial or not trial.worked:
             return False
         if has_room(trial, self._manifest.changed(keys), request_bytes=request_bytes):
             return True
-        in_half = self._trials.get(repr(sorted(self._keys(size_bytes // 2, chosen).items())))
+        in_half = self._trials.get(_name(self._keys(size_bytes // 2, chosen)))
         return bool(in_half and in_half.worked)
 
     def smallest_cure(self) -> Suspect:
@@ -108,13 +117,14 @@ class MemorySearch:
         if found.set.keys() != {SIZE}:  # It takes EDMM, with which the size costs nothing.
             return self._described(found.set, [])
         working_bytes = parse_size(found.set[SIZE])
-        roomy = self._trial(found.set)
-        runs = [self._at_refusal, *([roomy.memory] if roomy else [])]
+        if (roomy := self._trial(found.set)) and roomy.worked:
+            self._with_room = roomy.memory
+        runs = [self._at_refusal, self._with_room]
         proposed = economies.proposed(runs, self._manifest, host_variables=os.environ.keys())
         size_bytes = self._manifest.enclave_bytes
         while size_bytes <= 2 * working_bytes:
             if self._is_enough(size_bytes, []):
-                return self._sized(size_bytes, roomy)
+                return self._sized(size_bytes)
             if proposed and self._is_enough(size_bytes, proposed):
                 needed = self._fewest(proposed, size_bytes)
                 return self._described(self._keys(size_bytes, needed), needed)
@@ -132,22 +142,22 @@ class MemorySearch:
                 chosen = others
         return chosen
 
-    def _sized(self, size_bytes: int, roomy: MemoryTrial | None) -> Suspect:
+    def _sized(self, size_bytes: int) -> Suspect:
         """A program that only ever added to its memory is cured for this input, and no further."""
         described = self._described(self._keys(size_bytes, []), [])
         refused = self._at_refusal.refused
-        if not (roomy and refused and refused.bytes and roomy.memory.growth):
+        if not (refused and refused.bytes):
             return described
         enclave_bytes = self._manifest.enclave_bytes
         is_piecemeal = is_small_request(refused.bytes, enclave_bytes=enclave_bytes)
-        grower = shortage.grower(before=self._at_refusal, after=roomy.memory)
-        if not (is_piecemeal and grower) or roomy.memory.growth.shape in ("levels_off", "flat"):
+        grower = shortage.grower(before=self._at_refusal, after=self._with_room)
+        if not (is_piecemeal and grower) or shortage.has_levelled_off(self._with_room):
             return described
         return replace(
             described,
             cause=f"{grower} kept taking memory until the enclave was full",
-            remark="In a larger enclave it was still taking more at the end. If that is a leak, "
-            "no size cures it, and this one only lasts for a run as short as this.",
+            remark="In a larger enclave it went on taking more almost to the end. If that is a leak, "
+            "no size cures it, and this one lasts only for a run as short as this.",
         )
 
     def without_cure(self, *, filled_bytes: int) -> Suspect:
@@ -169,6 +179,14 @@ class MemorySearch:
             "to keep all that, `sgxprof record --memory` of the native program measures its need.",
         )
 
+    def _is_only_fragmented(self) -> bool:
+        """Says whether all that the program goes on to need would fit, if the gaps were one."""
+        peak_bytes = self._with_room.peak_bytes
+        if not peak_bytes or not shortage.is_fragmented(self._at_refusal):
+            return False
+        own_bytes = figures.uncounted_bytes(self._manifest.max_threads)
+        return peak_bytes + own_bytes <= self._manifest.enclave_bytes
+
     def _described(self, keys: dict[str, Any], chosen: Sequence[Economy]) -> Suspect:
         call, refused = self._suspect.call, self._at_refusal.refused
         is_for_gramine = bool(call and call.name == FOR_GRAMINE)
@@ -181,11 +199,11 @@ class MemorySearch:
             cause = f"{enclave} has too little memory for {owners}"
         elif call and call.name in (AT_START, LOADING):
             cause = f"{enclave} has too little memory to start the program"
-        elif refused and refused.bytes and shortage.is_fragmented(refused):
-            block = format_size(refused.bytes)
-            cause = f"the free memory of {enclave} is too fragmented for a block of {block}"
         elif is_for_gramine:
             cause = f"{enclave} has too little memory left for Gramine's own use"
+        elif refused and refused.bytes and self._is_only_fragmented():
+            block = format_size(refused.bytes)
+            cause = f"the free memory of {enclave} is too fragmented for a block of {block}"
         elif refused and refused.name:
             cause = f"{enclave} has too little memory for {refused.name}"
         else:

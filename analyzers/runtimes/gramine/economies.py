@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....core.units import KIB, format_size, manifest_size, power_of_two_above
+from ....core.units import KIB, manifest_size, power_of_two_above
 from ....manifests.manifest import Manifest
 from ...memory import reservations
 from ...result import Memory, MemoryOwner
@@ -107,7 +107,7 @@ def _smaller_stacks(stacks: MemoryOwner, manifest: Manifest) -> Iterator[Economy
         yield Economy(
             owner="the threads' stacks",
             set={"sys.stack.size": manifest_size(size_bytes)},
-            price=f"No thread touched more than {format_size(most_touched_bytes)} of its stack, "
+            price=f"That is at least {_SPARE} times what any thread touched of its stack, "
             "but an input that makes the program recurse deeply may need more.",
         )
 
