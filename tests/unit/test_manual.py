@@ -61,10 +61,10 @@ def test_the_readme_lists_every_page():
     assert [page for page in rig.ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
-def assert_page_quotes(page, output):
+def assert_page_quotes(page, output, block=0):
     """Check that each line of the page's block of text, but for "...", is part of the output."""
     printed = " ".join(output.split())
-    quoted = re.search(r"```text\n(.*?)```", (rig.ROOT / page).read_text(), re.DOTALL)[1]
+    quoted = re.findall(r"```text\n(.*?)```", (rig.ROOT / page).read_text(), re.DOTALL)[block]
     lines = [" ".join(line.split()) for line in quoted.splitlines() if line.strip(" .")]
     assert lines
     assert [line for line in lines if line not in printed] == []
@@ -88,7 +88,7 @@ def test_the_guide_to_memory_quotes_an_imported_log(cli):
     log = rig.ROOT / "tests/samples/pastes/out-of-memory-unsaid/run.log"
     template = rig.ROOT / "examples/malloc_arenas/malloc_arenas.manifest.template"
     assert cli("import", "-o", "imported", log, template).status == 0
-    assert_page_quotes("docs/out-of-memory.md", cli("explain", "imported").out)
+    assert_page_quotes("docs/out-of-memory.md", cli("explain", "imported").out, block=-1)
 
 
 @pytest.mark.parametrize("guide_name", GUIDES)
