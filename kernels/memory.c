@@ -1,5 +1,7 @@
 /* Bandwidth, latency and page faults, in a buffer of the parameter's size. */
+#ifndef SGXPROF_TRUSTED /* An enclave of Intel's SDK has no system calls. */
 #include <sched.h>
+#endif
 #include <stdlib.h>
 #include <string.h>
 
@@ -95,10 +97,12 @@ static bool walk_pages(const struct state *state)
 
 /* An operation is one pass. Leaving an enclave flushes the TLB, so the pass after it is slower. */
 REPEATED(run_walk, walk_pages(state))
-REPEATED(run_walk_and_yield, walk_pages(state) && !sched_yield())
-
 KERNEL(walk, prepare_pages, run_walk)
+
+#ifndef SGXPROF_TRUSTED
+REPEATED(run_walk_and_yield, walk_pages(state) && !sched_yield())
 KERNEL(walk_and_yield, prepare_pages, run_walk_and_yield)
+#endif
 
 static long touch(volatile uint64_t *words, size_t size)
 {
