@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...core.units import GIB, format_size, format_time
+from ..causes import startup
 from ..observations.observed import Observations
 from ..result import Verdict
 
@@ -84,6 +85,8 @@ def _still_building(observations: Observations) -> Verdict:
     size = "each GiB"
     if size_bytes:
         expected *= size_bytes / GIB
+        for use in startup.evicting_by_size(observations, enclaves=1, account=startup.EVICTING):
+            expected += use.count * observations.costs[use.cost].seconds
         size = format_size(size_bytes)
     return Verdict(
         state="building",

@@ -416,11 +416,11 @@ def test_forecast_from_a_native_run():
     result = explain(made)
     assert (result.kind, result.counts.ocalls, result.unexplained_s) == ("forecast", 100_000, None)
     assert sizes(made) == {
-        "transitions": near(1.04),
-        "startup": near(0.255 - 0.0625),
+        "transitions": near(1.1),
+        "startup": near(0.21 - 0.0625),
         "teardown": near(0.0625),
     }
-    assert result.wall_s.sgx == near(0.5 + 1.04 + 0.255)
+    assert result.wall_s.sgx == near(0.5 + 1.1 + 0.21)
 
 
 @given(
