@@ -52,6 +52,8 @@ def without_figures(
     verdict = result.verdict
     shortage = verdict if verdict and verdict.state in _SHORTAGES else None
     failed = describe(facts, symptom, shortage=shortage.text if shortage else "")
+    # If only the recording was cut short, the native run did its job, and its time stands.
+    native_s = result.wall_s.native if symptom.kind == "cut_short" else None
     return replace(
         result,
         failed=failed,
@@ -60,7 +62,7 @@ def without_figures(
         warnings=CaveatList([Caveat(kind="verdict", text=failed.reason), *notes]),
         advice=_mends(failed, result.advice),
         baseline=None,
-        wall_s=Times(native=None, direct=None, sgx=None),
+        wall_s=Times(native=native_s, direct=None, sgx=None),
         intervals={},
         overhead_s=None,
         overhead_low_s=None,

@@ -35,4 +35,4 @@ def test_the_schedulers_figures_show_rivals(crowded_cpu):
 def test_record_says_it_first(cli, crowded_cpu):
     command = [*crowded_cpu, sys.executable, "-c", SPIN.format(0.3) + "\nexit(3)"]
     said = cli("record", "--once", "--", *command).err
-    assert said.index("The machine was busy") < said.index("Note:")
+    assert said.index("The machine was busy") < said.index("Failed.")
