@@ -25,7 +25,7 @@ from typing import TypeVar
 from ..running import preloading
 from ..running.execution import RunResult
 from .background import RepeatingTask
-from .snapshot import LiveCounts, Snapshot
+from .snapshot import CounterSnapshot, LiveCounts
 
 _Session = TypeVar("_Session", bound="ProbeSession")
 # A task that has failed only waits to be stopped, so any long pause will do.
@@ -44,14 +44,14 @@ class ProbeSession(ABC):
         self._started_s: float | None = None
         self._detached_s: float | None = None
         self._is_closed = False
-        self._latest: Snapshot | None = None
+        self._latest: CounterSnapshot | None = None
 
     def start(self) -> None:
         """Begin to follow the program. For a launch, call it just before the program starts."""
         self._started_s = time.monotonic()
         self._start()
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> CounterSnapshot:
         """Return the counts since the start. After `detach` they are the final ones.
 
         Reading them holds up no thread of the program, and no counter ever goes down.
@@ -65,7 +65,7 @@ class ProbeSession(ABC):
                 earlier = self._latest.by_pid
                 total = total.not_below(self._latest.total)
                 by_pid = {pid: counts.not_below(earlier.get(pid)) for pid, counts in by_pid.items()}
-            self._latest = Snapshot(
+            self._latest = CounterSnapshot(
                 elapsed_s=self._elapsed_s(), total=total, by_pid=by_pid, problem=self._problem()
             )
             return self._latest

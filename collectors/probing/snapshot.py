@@ -40,7 +40,7 @@ class LiveCounts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Snapshot:
+class CounterSnapshot:
     """What a session has counted from its start until one moment."""
 
     elapsed_s: float

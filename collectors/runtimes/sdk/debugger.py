@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from ....core.probed import StackPeak
 from ....core.units import PAGE_BYTES
-from ...stacks.languages.reading import GARBAGE, Binary, Fields, ProcessMemory
+from ...stacks.languages.reading import GARBAGE, Binary, Fields, RemoteMemory
 from . import stack_peaks
 
 # The offsets and formats below are those of the SDK's headers se_debugger_lib.h, arch.h,
@@ -86,7 +86,7 @@ class DebugEnclaveReader:
     def __init__(self, pid: int, *, runtime_path: bytes) -> None:
         self._pid = pid
         self._runtime_path = os.path.realpath(runtime_path)
-        self._memory = ProcessMemory(pid)
+        self._memory = RemoteMemory(pid)
         self._list_head: int | None = None
 
     def _is_enclave_entry(self, address: int) -> bool:

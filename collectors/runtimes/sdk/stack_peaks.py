@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ....core.probed import StackPeak
 from ....core.units import PAGE_BYTES
-from ...stacks.languages.reading import ProcessMemory
+from ...stacks.languages.reading import RemoteMemory
 
 _FILL = b"\xcc"
 _WORD_BYTES = 8
@@ -28,13 +28,13 @@ class StackBounds(NamedTuple):
     lowest_page: int  # This is above the limit if the pages below it have not been added yet.
 
 
-def _unused_bytes(memory: ProcessMemory, page: int) -> int:
+def _unused_bytes(memory: RemoteMemory, page: int) -> int:
     """Returns how many bytes at the start of a page are still as they were built."""
     filled_bytes = PAGE_BYTES - len(memory.read(page, PAGE_BYTES).lstrip(_FILL))
     return filled_bytes - filled_bytes % _WORD_BYTES
 
 
-def find(memory: ProcessMemory, stack: StackBounds, *, deadline_s: float) -> StackPeak:
+def find(memory: RemoteMemory, stack: StackBounds, *, deadline_s: float) -> StackPeak:
     """Returns a stack's peak, or a lower bound of it if the monotonic clock reaches the deadline.
 
     On hardware each word is slow to read, so a bisection of the pages comes first. That alone would

@@ -18,7 +18,7 @@ import tomli
 
 from ....core.stacks import MAX_DEPTH
 from .cpython_code import CodeObjects
-from .reading import GARBAGE, Binary, Fields, PlaceIds, ProcessMemory, UnknownVersion
+from .reading import GARBAGE, Binary, Fields, PlaceIds, RemoteMemory, UnknownVersion
 
 _LOOP_FUNCTION = "_PyEval_EvalFrameDefault"
 _MOST_THREADS = 4096
@@ -57,7 +57,7 @@ class CPythonRuntime:
         self.offsets = offsets
 
     def frame_reader(
-        self, memory: ProcessMemory, *, base: int, id_of: PlaceIds
+        self, memory: RemoteMemory, *, base: int, id_of: PlaceIds
     ) -> CPythonFrameReader:
         """Returns a reader for a process that has loaded this file at the address `base`."""
         return CPythonFrameReader(self, memory, base=base, id_of=id_of)
@@ -91,7 +91,7 @@ class CPythonFrameReader:
     """Reads the Python frames of the threads of one process."""
 
     def __init__(
-        self, runtime: CPythonRuntime, memory: ProcessMemory, *, base: int, id_of: PlaceIds
+        self, runtime: CPythonRuntime, memory: RemoteMemory, *, base: int, id_of: PlaceIds
     ) -> None:
         offsets = dict(runtime.offsets)
         self._memory = memory

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from . import cpython_lines
-from .reading import Fields, Place, PlaceIds, ProcessMemory, bounded
+from .reading import Fields, Place, PlaceIds, RemoteMemory, bounded
 
 _MOST_LINE_TABLE_BYTES = 1 << 20
 _CO_OPTIMIZED = 1  # Only the code of a function has this flag.
@@ -33,7 +33,7 @@ class CodeObjects:
 
     def __init__(
         self,
-        memory: ProcessMemory,
+        memory: RemoteMemory,
         *,
         minor: int,
         offsets: Mapping[str, int],

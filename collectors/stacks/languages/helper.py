@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Literal
 from ....core.notes import Note
 from ....core.stacks import STANDARD
 from . import origins
-from .reading import GARBAGE, Binary, Place, ProcessMemory, UnknownVersion
+from .reading import GARBAGE, Binary, Place, RemoteMemory, UnknownVersion
 
 if TYPE_CHECKING:
     from .cpython import CPythonFrameReader, CPythonRuntime
@@ -120,7 +120,7 @@ class Languages:
                 for ended in [other for other in readers if not _is_alive(other)]:
                     del readers[ended]
         with contextlib.suppress(*GARBAGE):
-            memory = ProcessMemory(pid)
+            memory = RemoteMemory(pid)
             if module in self._interpreters:
                 self._interpreter_readers[pid] = self._interpreters[module].frame_reader(
                     memory, base=base, id_of=self._id_of

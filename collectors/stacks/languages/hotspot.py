@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from ....core.stacks import MAX_DEPTH
 from .hotspot_code import CodeBlob, CodeCache
 from .hotspot_structures import JavaMethods, Structures, heap_counters
-from .reading import GARBAGE, Binary, Fields, PlaceIds, ProcessMemory, Step
+from .reading import GARBAGE, Binary, Fields, PlaceIds, RemoteMemory, Step
 
 # By HotSpot's cpu/x86/frame_x86.hpp, these lie around an interpreted frame's pointer: the current
 # bytecode, the method, and the caller's pc, sp and fp.
@@ -40,7 +40,7 @@ class HotSpotRuntime:
         self._exported = {name: address for name, (address, _) in symbols.items()}
 
     def frame_reader(
-        self, memory: ProcessMemory, *, base: int, id_of: PlaceIds
+        self, memory: RemoteMemory, *, base: int, id_of: PlaceIds
     ) -> HotSpotFrameReader:
         """Returns a reader for a process that has loaded this file at the address `base`."""
         exported = {name: base + address for name, address in self._exported.items()}
@@ -59,7 +59,7 @@ class _VirtualMachine:
 class HotSpotFrameReader:
     """Reads the Java frames of one process, and notes the largest size of its heap."""
 
-    def __init__(self, memory: ProcessMemory, *, exported: dict[str, int], id_of: PlaceIds) -> None:
+    def __init__(self, memory: RemoteMemory, *, exported: dict[str, int], id_of: PlaceIds) -> None:
         self.heap_bytes = 0
         self._memory = memory
         self._exported = exported

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .hotspot_structures import JavaMethods, Structures
-from .reading import Place, ProcessMemory, bounded
+from .reading import Place, RemoteMemory, bounded
 
 _MOST_TABLE_BYTES = 1 << 22
 _MOST_CODE_HEAPS = 8
@@ -50,7 +50,7 @@ class _DebugTables(NamedTuple):
 class CodeCache:
     """The generated code of one process."""
 
-    def __init__(self, memory: ProcessMemory, structures: Structures, methods: JavaMethods) -> None:
+    def __init__(self, memory: RemoteMemory, structures: Structures, methods: JavaMethods) -> None:
         self._memory = memory
         self._structures = structures
         self._methods = methods

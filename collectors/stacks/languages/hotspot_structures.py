@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .reading import Fields, Place, ProcessMemory, UnknownVersion, bounded
+from .reading import Fields, Place, RemoteMemory, UnknownVersion, bounded
 
 VERSIONS = (17, 21, 25)  # These are the versions of Java that can be read.
 
@@ -51,7 +51,7 @@ class Structures:
     gives the type's size.
     """
 
-    def __init__(self, memory: ProcessMemory, exported: dict[str, int]) -> None:
+    def __init__(self, memory: RemoteMemory, exported: dict[str, int]) -> None:
         """`exported` has the addresses of the gHotSpotVM variables."""
         self._memory = memory
         self._variables = {name: memory.word(address) for name, address in exported.items()}
@@ -107,7 +107,7 @@ class Structures:
             yield value
 
 
-def heap_counters(memory: ProcessMemory, structures: Structures) -> list[int]:
+def heap_counters(memory: RemoteMemory, structures: Structures) -> list[int]:
     """Returns the addresses of the counters of the bytes that each generation has committed.
 
     They are among the performance counters that `jstat` reads.
@@ -148,7 +148,7 @@ class JavaMethod:
 class JavaMethods:
     """The methods of one process. Each is read once."""
 
-    def __init__(self, memory: ProcessMemory, structures: Structures) -> None:
+    def __init__(self, memory: RemoteMemory, structures: Structures) -> None:
         self._memory = memory
         self._structures = structures
         self._cache: dict[tuple[int, int], JavaMethod] = {}

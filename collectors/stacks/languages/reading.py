@@ -124,7 +124,7 @@ class Fields:
         self.order = [by_offset.index(member) for member in members]
 
 
-class ProcessMemory:
+class RemoteMemory:
     """Another process's memory. In an enclave each word is slow to read, so none is read ahead."""
 
     def __init__(self, pid: int) -> None:

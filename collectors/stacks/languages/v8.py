@@ -16,7 +16,7 @@ from .reading import (
     Fields,
     Place,
     PlaceIds,
-    ProcessMemory,
+    RemoteMemory,
     Step,
     UnknownVersion,
     bounded,
@@ -89,7 +89,7 @@ class V8Runtime:
         if version not in VERSIONS or not has_all or not self._constants["integer_shift"]:
             raise UnknownVersion(f"Node with V8 {version}" if version else "this build of V8")
 
-    def frame_reader(self, memory: ProcessMemory, *, base: int, id_of: PlaceIds) -> V8FrameReader:
+    def frame_reader(self, memory: RemoteMemory, *, base: int, id_of: PlaceIds) -> V8FrameReader:
         """Returns a reader for a process. V8 needs no `base`, since no variable of it is read."""
         return V8FrameReader(memory, constants=self._constants, id_of=id_of)
 
@@ -99,9 +99,7 @@ class V8FrameReader:
 
     heap_bytes = 0  # V8 does not say how large its heap is.
 
-    def __init__(
-        self, memory: ProcessMemory, *, constants: dict[str, int], id_of: PlaceIds
-    ) -> None:
+    def __init__(self, memory: RemoteMemory, *, constants: dict[str, int], id_of: PlaceIds) -> None:
         self._memory = memory
         self._constants = constants
         self._id_of = id_of
