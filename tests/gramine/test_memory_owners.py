@@ -17,6 +17,8 @@ def test_unused_arenas_and_stacks_are_given_up_and_the_deepest_stack_still_fits(
     advice = {piece["id"]: piece["set"] for piece in before["advice"]}
     (stacks,) = (owner for owner in before["memory"]["owners"] if owner["kind"] == "stack")
     assert 300 * KIB <= max(part["touched_bytes"] for part in stacks["parts"]) <= 600 * KIB
+    arenas = before["memory"]["owners"][0]
+    assert (arenas["id"], arenas["count"]) == ("malloc_arenas", 8)
     changed = THREADS.changed(keys=advice["malloc_arena_max"] | advice["stack_size"], size="256M")
     after = recorded(release, tmp_path / "after", changed)
     assert "failed" not in after

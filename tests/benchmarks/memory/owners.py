@@ -26,7 +26,7 @@ FLAGS = [
     ),
     (
         JAVA,
-        JAVA.changed(flags=JAVA_FLAGS, size="1G"),
+        JAVA.changed(flags=JAVA_FLAGS),
         ["jvm_heap", "jvm_collector", "jvm_class_space", "jvm_code_cache", "jvm_stacks"],
     ),
     (
@@ -35,7 +35,7 @@ FLAGS = [
         ["v8_heap", "v8_young_heap", "v8_code_range"],
     ),
     (WASM, WASM.changed(flags="--disable-wasm-trap-handler"), ["v8_wasm"]),
-    (GO_GARBAGE, GO_GARBAGE.changed(keys={"loader.env.GOMEMLIMIT": "280MiB"}), ["go_arenas"]),
+    (GO_GARBAGE, GO_GARBAGE.changed(keys={"loader.env.GOGC": "10"}), ["go_arenas"]),
 ]
 
 

@@ -149,12 +149,20 @@ class RegionSorter:
 
 
 def _shaped_like_arenas(mappings: Sequence[ListedMapping]) -> list[str]:
-    """Returns the tags of the requests that have the size and the alignment of an arena."""
+    """Returns the tags of the requests that have the size and the alignment of an arena.
+
+    An arena that is being made is larger, since malloc reserves twice the size and trims that.
+    """
     sizes: Counter[str] = Counter()
     for mapping in mappings:
         sizes[mapping.comment] += mapping.size
     aligned = (mapping.comment for mapping in mappings if mapping.begin % _ARENA_BYTES == 0)
-    return [tag for tag in aligned if sizes[tag] == _ARENA_BYTES]
+    being_made = [
+        mapping.comment
+        for mapping in mappings
+        if not mapping.protection and _ARENA_BYTES <= mapping.size <= 2 * _ARENA_BYTES
+    ]
+    return [tag for tag in aligned if sizes[tag] == _ARENA_BYTES] + being_made
 
 
 def _file_before(listing: Listing, index: int, *, caller: Caller) -> str:
