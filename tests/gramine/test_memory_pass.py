@@ -13,11 +13,11 @@ LARGE = {"sgx.enclave_size": "512M", "loader.insecure__disable_aslr": True}
 EDMM = {"sgx.edmm_enable": True, "sgx.use_exinfo": True}
 
 
-def record(release, *arguments, changes=None, options=()):
+def record(machine, *arguments, changes=None, options=()):
     source = (PROGRAMS / "plants_memory.c").read_text()
-    folder = release.example("plants_memory", source=source, changes=changes)
+    folder = machine.example("plants_memory", source=source, changes=changes)
     command = ["gramine-sgx", "plants_memory", *arguments]
-    done = release.record(folder, "--passes=memory", *options, "--", *command, check=False)
+    done = machine.record(folder, "--passes=memory", *options, "--", *command, check=False)
     assert "Exception ignored" not in done.stderr
     recording = newest(folder)
     profile = recording.memory_profile()
@@ -95,3 +95,9 @@ def test_a_child_inherits_the_stacks_and_an_exec_is_followed(release):
 def test_a_process_that_is_killed_has_its_peak(release):
     _, profile = record(release, "hangs", options=["--timeout=4"])
     assert largest_of(profile, profile.processes[0].peak, "half_used").bytes == 32 * MIB
+
+
+def test_a_debug_build_with_exitless_ocalls_gives_the_same(debug):
+    _, profile = record(debug, "leaks", "100", changes={"sgx.insecure__rpc_thread_num": 4})
+    leaked = largest_of(profile, profile.processes[0].peak, "leaks")
+    assert (leaked.bytes, leaked.count) == (100 * 16384, 100)

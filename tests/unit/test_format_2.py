@@ -49,6 +49,17 @@ def test_both_formats_give_one_explanation(cli, monkeypatch, name):
     assert cli("explain", name, "--format=json").json == old
 
 
+def test_a_stored_memory_profile_names_the_planted_owners(cli):
+    memory = cli("explain", FORMAT_2 / "memory", "--format=json").json["memory"]
+    found = [
+        (owner["kind"], owner["bytes"] >> 20, [item["function"] for item in owner["culprits"]][:1])
+        for owner in memory["owners"]
+    ]
+    assert found[0][:2] == ("arena", 64)
+    assert found[1:3] == [("mapping", 34, ["half_used"]), ("mapping", 16, ["reserves"])]
+    assert sum(owner["bytes"] for owner in memory["owners"]) == memory["peak_bytes"]
+
+
 def test_what_only_format_2_can_hold(cli):
     loaded = Recording.load(FORMAT_2 / "timeline")
     (run,) = loaded.facts.timelines
