@@ -52,6 +52,7 @@ def test_each_planted_owner_has_its_kind_size_and_stack(release, changes):
     assert (reserved.bytes, reserved.touched_bytes, reserved.count) == (16 * MIB, 0, 1)
     arena = largest_of(profile, peak, "allocates")
     assert (arena.kind, arena.bytes) == ("arena", 64 * MIB)
+    assert 0 < arena.touched_bytes < MIB
     assert largest_of(profile, peak, "spawns").kind == "stack"
     by_name = {region.name: region for region in peak.regions}
     assert by_name["static data of plants_memory"].bytes == pytest.approx(6 * MIB, rel=0.01)

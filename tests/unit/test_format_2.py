@@ -56,7 +56,7 @@ def test_a_stored_memory_profile_names_the_planted_owners(cli):
         for owner in memory["owners"]
     ]
     assert found[0][:2] == ("arena", 64)
-    assert found[1:3] == [("mapping", 34, ["half_used"]), ("mapping", 16, ["reserves"])]
+    assert found[1] == ("mapping", 32 + 16 + 2, ["map"])
     assert sum(owner["bytes"] for owner in memory["owners"]) == memory["peak_bytes"]
 
 

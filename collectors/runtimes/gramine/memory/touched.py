@@ -92,13 +92,14 @@ class TouchedPages:
     def __init__(self, mappings: Sequence[ListedMapping], *, pages: int) -> None:
         """About `pages` pages are chosen. None is read until `look` is called."""
         self._mappings = mappings
-        by_stack: dict[int | str, list[int]] = defaultdict(list)
+        by_stack: dict[tuple[int | str, int], list[int]] = defaultdict(list)
         self._untouched: list[_Sample] = []
         for index, mapping in enumerate(mappings):
             if _is_measurable(mapping) and _is_thread_stack(mapping):
                 self._untouched += _from_the_top(mapping, index)
             elif _is_measurable(mapping):
-                by_stack[mapping.stack or mapping.comment].append(index)
+                # The part of a reservation that was opened for use may be very small.
+                by_stack[mapping.stack or mapping.comment, mapping.protection].append(index)
         all_pages = sum(mapping.size for mapping in filter(_is_measurable, mappings))
         stride_pages = max(all_pages / mmap.PAGESIZE / pages, 1)
         self._untouched += [
