@@ -1,9 +1,8 @@
-"""How the mappings that Gramine's LibOS lists become regions, touched bytes, points and refusals."""
+"""How the mappings that Gramine's LibOS lists become regions, touched bytes and refusals."""
 
 import ctypes
 import mmap
 import os
-from itertools import pairwise
 
 import pytest
 
@@ -13,10 +12,9 @@ from sgxprof.collectors.runtimes.gramine.memory import board, regions
 from sgxprof.collectors.runtimes.gramine.memory.assembly import MemoryAssembler
 from sgxprof.collectors.runtimes.gramine.memory.board import BoardHeader, ListedMapping, Notice
 from sgxprof.collectors.runtimes.gramine.memory.patched_libos import UnpatchableLibos, with_helper
-from sgxprof.collectors.runtimes.gramine.memory.process_watch import PointSeries, ProcessWatch
+from sgxprof.collectors.runtimes.gramine.memory.process_watch import ProcessWatch
 from sgxprof.collectors.runtimes.gramine.memory.touched import TouchedPages
 from sgxprof.collectors.stacks.heap_samples import HeapSamples
-from sgxprof.core.memory import MOST_POINTS, Point
 from sgxprof.core.stacks import Frame, ProfileBuilder, Stack
 from sgxprof.core.units import MIB
 
@@ -108,8 +106,9 @@ def test_each_mapping_gets_its_kind_and_none_is_lost():
         ("mapping", "", 7, 1),
         ("heap", "brk", 6, 1),
         ("stack", "main", 5, 1),
-        ("stack", "", 4, 2),
         ("runtime", "pal internal memory", 3, 1),
+        ("stack", "thread 1", 2, 1),
+        ("stack", "thread 2", 2, 1),
     ]
     assert [profile.frames[index].function for index in peak.regions[5].frames] == STACKS[0].split()
     assert {item.kind for item in peak.regions if item.touched_bytes is None} == {"file", "runtime"}
@@ -197,17 +196,6 @@ def test_touched_pages_are_estimated_and_only_their_own_mapping_can_add_to_them(
     used_below = 80 * MIB
     touched.look(read, [mapping(0, 50, tag(TABLE, 1)), mapping(50, 50, tag(TABLE, 2))])
     assert touched.bytes_of(0) == pytest.approx(50 * MIB, rel=0.01)
-
-
-def test_points_stay_few_and_even_and_keep_a_spike():
-    series = PointSeries()
-    for step in range(20_000):
-        series.add(Point(step, 99 if step == 777 else 1))
-    assert MOST_POINTS // 2 <= len(series.points) <= MOST_POINTS
-    times = [point.at_s for point in series.points]
-    assert len({later - earlier for earlier, later in pairwise(times[:-1])}) == 1
-    (spike,) = (point for point in series.points if point.total_bytes == 99)
-    assert 777 <= spike.at_s < 777 + 64 and times[-1] == 19_999
 
 
 def test_the_helper_needs_no_relocation_and_imports_nothing():

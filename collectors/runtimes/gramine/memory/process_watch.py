@@ -12,7 +12,7 @@ import os
 import time
 from dataclasses import dataclass, field
 
-from .....core.memory import MOST_POINTS, Point
+from ....host.traced_points import Points
 from ....stacks.naming import storable
 from ..probing.memory import plain_path
 from .board import BoardHeader, ListedMapping, LoaderMemory, Notice
@@ -56,35 +56,6 @@ class Refusal:
     next_stack: int = 0  # This stack made the next mapping, unless another refusal came first.
 
 
-class PointSeries:
-    """The highest level in each stretch of time. The stretches double as the run goes on."""
-
-    def __init__(self) -> None:
-        self.points: list[Point] = []
-        self._levels_per_point = 1
-        self._levels_in_last = 1
-
-    def add(self, point: Point) -> None:
-        if self._levels_in_last < self._levels_per_point:
-            self.points[-1] = self._merged(self.points[-1], point)
-            self._levels_in_last += 1
-            return
-        if len(self.points) == MOST_POINTS:
-            self.points = list(map(self._merged, self.points[::2], self.points[1::2]))
-            self._levels_per_point *= 2
-        self.points.append(point)
-        self._levels_in_last = 1
-
-    @staticmethod
-    def _merged(earlier: Point, later: Point) -> Point:
-        known = [size for size in (earlier.malloc_bytes, later.malloc_bytes) if size is not None]
-        return Point(
-            at_s=later.at_s,
-            total_bytes=max(earlier.total_bytes, later.total_bytes),
-            malloc_bytes=max(known, default=None),
-        )
-
-
 class ProcessWatch:
     """What is known of one process. Times count from the start of the run."""
 
@@ -94,7 +65,7 @@ class ProcessWatch:
         self.refusals: list[Refusal] = []  # The latest comes last.
         self.exit_status: int | None = None
         self.high_water_bytes = 0
-        self.series = PointSeries()
+        self.series = Points()
         self.is_open = True
         self._memory = memory
         self._growth: Listing | None = None
@@ -124,7 +95,7 @@ class ProcessWatch:
         header = self._memory.header()
         self._memory.post("recent_bytes", 0)
         level_bytes = max(header.level_bytes, header.recent_bytes)
-        self.series.add(Point(round(now_s, 4), level_bytes, malloc_bytes))
+        self.series.add(round(now_s, 4), level_bytes, malloc_bytes)
         passed_s, self._polled_s = now_s - self._polled_s, now_s
         self._looking_left_s = min(self._looking_left_s + _LOOKING_SHARE * passed_s, _LOOKING_S)
         self._stacks_allowed = min(
