@@ -12,9 +12,9 @@
 #define NOTICE_FUNCTION 0x53475850L
 
 /* Requests may take one part in this many of the time. */
-#define TIME_SHARE 40
+#define TIME_SHARE 50
 /* Time that was not used can be saved up for a burst of requests, which may last this long. */
-#define BURST_NS 5000000
+#define BURST_NS 2000000
 /* A longer wait is sgxprof opening a file for its first stack, and says nothing about the next. */
 #define LONGEST_COUNTED_NS 1000000
 #define MOST_PRESSURE 12

@@ -14,10 +14,13 @@
 #include "ask.h"
 
 #define SITE_BITS 11
-/* The interval between samples is this part of the heap's peak so far, but no less than the least,
- * at which a program that does nothing but allocate pays a few percent. */
+/* The interval between samples is this part of the heap's peak so far, or the least interval. */
 #define SAMPLES_AT_PEAK 1024
 #define LEAST_INTERVAL_BYTES (32 << 10)
+/* While the peak stands still, the least interval doubles with each so many samples that are freed,
+ * up to the size at which a program that does nothing but allocate pays about 1% for them. */
+#define FREED_SAMPLES_PER_DOUBLING 1024
+#define MOST_DOUBLINGS 3
 /* Each time that a site holds this many more samples, its stacks are one more sample apart. */
 #define SAMPLES_WITH_STACKS 128
 /* Under pressure, a site may have its stacks halved once for each so many that were freed. */
@@ -40,6 +43,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* The lock guards these, and the table of blocks. */
 static struct site sites[1 << SITE_BITS];
 static uint64_t peak_bytes, reported_peak_bytes;
+static uint64_t freed_since_peak;
 static uint64_t process_random;
 
 static void seed(void)
@@ -68,6 +72,7 @@ static void forget(struct heap_block *block)
     struct site *site = &sites[block->site];
     site->live_bytes -= block->bytes;
     site->freed_stacks += block->stack_bytes > 0;
+    freed_since_peak++;
     blocks_remove(block);
 }
 
@@ -77,6 +82,7 @@ static uint64_t choose_stack(struct site *site, uint64_t bytes, uint64_t interva
     uint64_t heap_bytes = blocks_table.live_bytes + bytes;
     if (heap_bytes > reported_peak_bytes + reported_peak_bytes / PEAK_STEP) {
         reported_peak_bytes = heap_bytes;
+        freed_since_peak = 0;
         return bytes;
     }
     if (bytes >= LARGE_BLOCK_BYTES && bytes >= heap_bytes / PEAK_STEP)
@@ -100,7 +106,9 @@ static uint64_t choose_stack(struct site *site, uint64_t bytes, uint64_t interva
 static bool sample(uint64_t address, size_t size, uint32_t site_index,
                    struct heap_request *request_ret)
 {
-    uint64_t interval_bytes = MAX(peak_bytes / SAMPLES_AT_PEAK, LEAST_INTERVAL_BYTES);
+    unsigned doublings = MIN(freed_since_peak / FREED_SAMPLES_PER_DOUBLING, MOST_DOUBLINGS);
+    uint64_t interval_bytes =
+        MAX(peak_bytes / SAMPLES_AT_PEAK, (uint64_t)LEAST_INTERVAL_BYTES << doublings);
     uint64_t bytes =
         stream_pass(&sampler_thread.stream, size, interval_bytes, &sampler_thread.random);
     if (!bytes)
