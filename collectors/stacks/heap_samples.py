@@ -39,8 +39,6 @@ _GROWTH = 1.01
 _LEAST_TICKETS_TO_PRUNE = 1 << 16
 # A site whose live samples have no stack gets the frames that this many of its stacks share.
 _STACKS_OF_A_SITE = 16
-# The smallest callers beyond this many are added up as one without a stack.
-MOST_CALLERS = 500
 
 _NO_SAMPLES = (
     "The callers of malloc were not sampled. That needs a program that is linked dynamically "
@@ -249,10 +247,6 @@ class HeapSamples:
                     frames = frames_of(stack)
                 sizes[frames] += size_bytes
                 samples[frames] += 1
-        for frames, _ in sizes.most_common()[MOST_CALLERS:]:
-            if frames:
-                sizes[()] += sizes.pop(frames)
-                samples[()] += samples.pop(frames)
         return [
             Allocations(frames=frames, bytes=size_bytes, samples=samples[frames])
             for frames, size_bytes in sizes.most_common()

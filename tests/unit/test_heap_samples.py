@@ -116,14 +116,12 @@ def test_freed_blocks_are_forgotten_and_live_ones_are_not(monkeypatch):
     assert len(helper.samples._stack_by_ticket) <= 10
 
 
-def test_the_smallest_callers_are_added_up():
+def test_many_small_callers_keep_their_stacks():
     helper = Helper()
     for ticket in range(1, 601):
         helper.malloc(ticket, ticket, stack=ticket, site=ticket)
     helper.map(2000)
-    found = helper.peak()
-    assert len(found) == heap_samples.MOST_CALLERS + 1
-    assert found[()] == sum(range(101))
+    assert helper.peak() == {(ticket,): ticket for ticket in range(1, 601)}
 
 
 def test_a_table_that_an_exec_took_away_is_not_read():

@@ -17,7 +17,8 @@ from ..targets import report
 
 RUNS = 3
 MOST_POINTS_APART = 5
-_UNNAMED = re.compile(r"0x[0-9a-f]+$|^\W|^$")
+# The two tools choose different aliases for glibc's first function, so that is left out too.
+_UNNAMED = re.compile(r"0x[0-9a-f]+$|^\W|^$|^__libc_start_main")
 _TABLE = (
     "create table t as with recursive n(i) as (select 1 union all select i + 1 from n limit 400000) "
     "select i, hex(randomblob(40)) as text from n; create index by_text on t(text)"
