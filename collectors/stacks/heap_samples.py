@@ -21,8 +21,8 @@ from typing import NamedTuple
 from ...core.memory import Allocations
 from ...core.stacks import Frame
 
-# These mirror probe/heap/shared.h. In a native run, a request is a call of sched_yield whose first
-# argument is the mark, and whose second is the request's address.
+# These mirror probe/heap/shared.h. A request is a call of sched_yield whose first argument is the
+# mark, and whose second is the request's address.
 MARK = 0x7367787068656170
 _MOST_BLOCKS = 12288
 _REQUEST = struct.Struct("<4Q")
@@ -155,6 +155,10 @@ class HeapSamples:
     def note_refusal(self, pid: int) -> None:
         """Keeps the blocks that a process has now, when it has just been refused memory."""
         self._processes[pid].at_refusal = self._read_table(pid)
+
+    def forget(self, pid: int) -> None:
+        """Frees what is kept for a process that has ended, and that will not be in the profile."""
+        self._processes.pop(pid, None)
 
     def live_bytes(self, pid: int) -> int | None:
         """Returns the most that malloc was seen to have given out since the last call."""

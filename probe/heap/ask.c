@@ -1,15 +1,10 @@
 /* Makes the system call at which sgxprof reads a stack. ask.h has the contracts. */
 #include "ask.h"
 
-#include <stdbool.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-/* The LibOS of the debug copy sends a notice to sgxprof for this call: see probe/libos/. */
-#define GRAMINE_CUSTOM_SYSCALL 0x1000000L
-#define NOTICE_FUNCTION 0x53475850L
 
 /* Requests may take one part in this many of the time. */
 #define TIME_SHARE 50
@@ -49,24 +44,9 @@ static void account(uint64_t start_ns, uint64_t end_ns)
     __atomic_store_n(&spare_ns, MAX(MIN(spare, BURST_NS), -BURST_NS), __ATOMIC_RELAXED);
 }
 
-/* Gramine's call is not simply tried, since a native program's seccomp filter may kill for it. */
-static bool is_in_enclave(void)
-{
-    static enum place { UNKNOWN, NATIVE, ENCLAVE } known;
-    enum place place = __atomic_load_n(&known, __ATOMIC_RELAXED);
-    if (place == UNKNOWN) {
-        place = access(HEAP_PATH_IN_ENCLAVE, F_OK) ? NATIVE : ENCLAVE;
-        __atomic_store_n(&known, place, __ATOMIC_RELAXED);
-    }
-    return place == ENCLAVE;
-}
-
 void ask(const struct heap_request *request)
 {
     uint64_t start_ns = ask_now_ns();
-    if (is_in_enclave())
-        syscall(GRAMINE_CUSTOM_SYSCALL, NOTICE_FUNCTION, (long)HEAP_NOTICE, request);
-    else
-        syscall(SYS_sched_yield, HEAP_MARK, request);
+    syscall(SYS_sched_yield, HEAP_MARK, request);
     account(start_ns, ask_now_ns());
 }

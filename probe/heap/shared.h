@@ -7,13 +7,11 @@
 
 #include <stdint.h>
 
-/* In a native run, the helper asks for a stack by calling sched_yield with this as the first
- * argument, and the address of a struct heap_request as the second. Without sgxprof, that call does
- * no harm. The table begins with the same number. */
+/* The helper asks for a stack by calling sched_yield with this as the first argument, and the
+ * address of a struct heap_request as the second. The tracer of a native run stops at that call,
+ * and so does the LibOS of a debug copy. Elsewhere it does no harm. The table begins with the same
+ * number. */
 #define HEAP_MARK UINT64_C(0x7367787068656170)
-/* In an enclave, which has the helper at this path, the address goes out in a notice of this code. */
-#define HEAP_PATH_IN_ENCLAVE "/.sgxprof/_heap.so"
-#define HEAP_NOTICE 16
 /* A heap that grows to a terabyte has about 11,700 samples. */
 #define HEAP_BLOCKS 12288
 
