@@ -12,6 +12,7 @@ from ....running.passes import RunContext
 from ..command import command_of
 from ..layout import Layout
 from ..loader_memory import LocationLookupSilencer
+from .heap_preload import with_heap_helper
 from .patched_libos import UnpatchableLibos, with_helper
 from .session import MemorySession
 
@@ -39,6 +40,7 @@ def memory_job(context: RunContext) -> Job:
 
     # With `sgx.debug` off, the command makes a debug copy even of an enclave that is one already.
     manifest = with_libos(command.manifest, libos).changed({"sgx.debug": False})
+    manifest = with_heap_helper(manifest)
     session = MemorySession(
         layout=layout,
         link=new_link_path(context.workspace),

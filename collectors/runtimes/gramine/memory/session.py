@@ -114,7 +114,9 @@ class MemorySession(GramineSession):
         del self._running[watch.pid]
         ended = [other for other in self._watches[1:] if not other.is_open]
         if len(ended) > MOST_PROCESSES:
-            self._watches.remove(min(ended, key=_importance))
+            dropped = min(ended, key=_importance)
+            self._watches.remove(dropped)
+            self._heap.forget(dropped.pid)
             self._dropped_processes += 1
 
     def _detach(self) -> None:
@@ -142,7 +144,7 @@ class MemorySession(GramineSession):
             watches, has_failed=lambda watch: self._has_failed(watch, result.run)
         )
         profile.enclave_bytes = self._enclave_bytes
-        profile.warnings += named.warnings
+        profile.warnings += named.warnings + self._heap.warnings()
         if self._dropped_processes:
             profile.warnings.append(
                 f"The memory of only the {MOST_PROCESSES} largest child processes is kept, and not "
