@@ -34,6 +34,8 @@ _MIN_LEVEL_TIME_SHARE = 0.2
 _MIN_SECONDS_FOR_A_LEAK = 5
 # A rise that is over sooner than this is not worth a word.
 _MIN_SECONDS_OF_GROWTH = 0.2
+# Nor is a short one that adds less than this share, as a runtime does while it starts.
+_MIN_SHARE_OF_A_SHORT_RISE = 0.1
 
 
 def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | None:
@@ -92,7 +94,10 @@ def _steady(subject: str, curve: _Curve, *, was_refused: bool) -> Growth | None:
         f"{subject} grew steadily up to the end, by {format_size(sum(rises))} in the last "
         f"{format_time(seconds)}."
     )
-    if was_refused or seconds >= _MIN_SECONDS_FOR_A_LEAK:
+    may_be_leak = was_refused or seconds >= _MIN_SECONDS_FOR_A_LEAK
+    if not may_be_leak and sum(rises) < _MIN_SHARE_OF_A_SHORT_RISE * levels[-1]:
+        return None
+    if may_be_leak:
         text += " Unless the program is meant to keep all that it reads or makes, look for a leak."
     else:
         text += (
