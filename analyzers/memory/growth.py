@@ -57,7 +57,7 @@ def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | Non
     peak_bytes = max(size_bytes for _, size_bytes in reserved)
     if peak_bytes - first_bytes < _MIN_GROWTH_BYTES:
         return Growth(
-            shape="flat", text=f"Memory never grew much beyond {format_size(first_bytes)}."
+            shape="flat", text=f"Memory hardly grew, and was at most {format_size(peak_bytes)}."
         )
     level_bytes = first_bytes + _LEVEL_SHARE * (peak_bytes - first_bytes)
     level_s = next(at_s for at_s, size_bytes in reserved if size_bytes >= level_bytes)

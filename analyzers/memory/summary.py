@@ -12,6 +12,9 @@ from ..result import Memory, MemoryOfProcess, RefusedMemory
 from . import growth, owners, reservations
 from .stacks import Stacks
 
+# A forked child that is only this little larger than its parent does not take its place.
+_SAME_PEAK_SHARE = 0.99
+
 
 def measured_processes(profile: MemoryProfile) -> dict[int, ProcessMemory]:
     """Returns the processes whose address space was read, by their numbers."""
@@ -35,7 +38,9 @@ def main_process(profile: MemoryProfile) -> int:
     refused = [number for number, process in processes.items() if process.refused]
     if refused:
         return min(refused, key=lambda number: snapshot_of(processes[number]).at_s)
-    return max(processes, key=lambda number: snapshot_of(processes[number]).total_bytes)
+    peaks = {number: snapshot_of(process).total_bytes for number, process in processes.items()}
+    least_bytes = _SAME_PEAK_SHARE * max(peaks.values())
+    return next(number for number, peak_bytes in peaks.items() if peak_bytes >= least_bytes)
 
 
 def of_profile(profile: MemoryProfile, *, flags: Mapping[RegionKind, str] | None = None) -> Memory:

@@ -54,6 +54,8 @@ def test_the_refused_process_comes_before_the_largest():
     refused = process(region("heap", 100), refused=(950, "main;grow;c:malloc"), free=900, pid=2)
     memory = summary.of_profile(memory_profile(process(region("heap", 5)), large))
     assert (memory.process, memory.refused, len(memory.processes)) == (2, None, 2)
+    forked = process(region("heap", 501), pid=2)
+    assert summary.of_profile(memory_profile(large, forked)).process == 1
     memory = summary.of_profile(memory_profile(large, refused))
     assert (memory.peak_bytes, memory.refused.largest_free_bytes) == (100 * MIB, 900 * MIB)
     assert sizes(memory.refused) == {"grow": 950}
