@@ -7,6 +7,7 @@ import pytest
 import tomli
 
 from sgxprof.core import Recording
+from sgxprof.core.units import format_time
 
 from ..builders import SAMPLES
 from ..commands import stored_bytes
@@ -290,7 +291,7 @@ debug: Adding pages to enclave: 0xffff00000-0x1000000000 [REG:R--] (manifest) me
 def test_still_building(pasted):
     result = pasted(BUILDING, "--epc=2G", "--ram=32G")
     assert result["verdict"]["state"] == "building"
-    assert f"about {result['causes'][0]['seconds']:.2f} s" in result["verdict"]["text"]
+    assert f"about {format_time(result['causes'][0]['seconds'])}" in result["verdict"]["text"]
     assert "64 GiB exceeds the EPC (2 GiB) and exceeds the RAM (32 GiB). Pages" in pasted.text
 
 
