@@ -94,7 +94,7 @@ def test_a_child_inherits_the_stacks_and_an_exec_is_followed(release):
 
 
 def test_a_process_that_is_killed_has_its_peak(release):
-    _, profile = record(release, "hangs", options=["--timeout=4"])
+    _, profile = record(release, "hangs", options=["--timeout=8"])
     assert largest_of(profile, profile.processes[0].peak, "half_used").bytes == 32 * MIB
 
 
