@@ -162,7 +162,8 @@ class SetUp:
     def follow(self, report):
         """Edits the template as the text of a report says, and signs it again."""
         into = None
-        for line in re.findall(r"^    (.*)", report, re.MULTILINE):
+        advice, _, _ = report.partition("\nMemory: ")  # The table's long rows are indented too.
+        for line in re.findall(r"^    (.*)", advice, re.MULTILINE):
             if line.startswith("#"):
                 into = re.fullmatch(r"# add to (\S+):", line)
             elif into:
