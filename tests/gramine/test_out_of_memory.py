@@ -33,9 +33,11 @@ def test_an_enclave_too_small_to_start_in_gets_a_size(release, tmp_path):
 
 def test_a_refusal_that_the_program_got_over_is_not_blamed(release, tmp_path):
     set_up = memory_failures.set_up(release, INNOCENT["makes_do_with_far_less"], tmp_path)
-    _, text = set_up.record("run", *ONE_RUN)
+    _, text = set_up.record("run", "--passes", "probe,memory", "--repeat", "1")
     assert text.startswith("Failed. The program exited with status 3.")
-    assert set_up.result("run")["memory"]["refused"] is None
+    memory = set_up.result("run")["memory"]
+    assert memory["owners"]
+    assert memory["refused"] is None
 
 
 def test_a_host_without_room_for_the_enclave_is_named(release, tmp_path):

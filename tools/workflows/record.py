@@ -168,6 +168,17 @@ class Recorder:
         facts.diagnosis = findings.diagnosis
         if result := findings.post_mortem:
             self._keep(self._plan.offered[result.run.pass_name], result)
+        elif findings.diagnosis and not findings.diagnosis.shortage:
+            self._forget_harmless_refusals()
+
+    def _forget_harmless_refusals(self) -> None:
+        """--memory takes any refusal in a failed run for its cause. The diagnosis knows better."""
+        profile, run_index = self.recording.memory_profile(), self.recording.facts.memory
+        if not profile or run_index is None:
+            return
+        for process in profile.processes:
+            process.refused = None
+        self.recording.add_memory_profile(profile, run_index)
 
     def _arm(self, name: str) -> Arm:
         if name not in self._arms:
