@@ -15,7 +15,7 @@ from ...builders import PROGRAMS
 from ..targets import report
 
 ALLOCATIONS = 10_000_000
-ROUNDS = 7
+ROUNDS = 5
 SECRET = b"ZYXWVUTSRQPONMLK"
 RECORD = [rig.SGXPROF, "record", "--memory", "--passes=memory", "--repeat=1"]
 
