@@ -17,6 +17,7 @@
 /* Before a mapping of this part of the peak goes, sgxprof has a last look at its use. */
 #define SURVEY_PARTS 20
 #define RESERVATIONS 8
+#define NEW_ARENAS 64
 
 static uint64_t listed_peak_bytes, listed_growth_bytes, fork_buffer_bytes;
 static uint64_t tags_at_peak, surveys_left;
@@ -26,6 +27,9 @@ static struct {
     uint64_t begin, end;
 } reservations[RESERVATIONS];
 static unsigned reservation_count;
+/* These are the addresses of reservations that malloc may still be trimming to an arena, or 0. */
+static uint64_t new_arenas[NEW_ARENAS];
+static unsigned new_arena_count;
 
 static bool is_fork_buffer(const char *comment)
 {
@@ -38,6 +42,49 @@ static bool is_fork_buffer(const char *comment)
 static uint64_t level(void)
 {
     return __atomic_load_n(LINKED(uint64_t *, total), __ATOMIC_RELAXED) - fork_buffer_bytes;
+}
+
+/* Gramine keeps a VMA of its own in the place of memory that it is still unmapping. */
+static bool is_being_unmapped(uint64_t begin, uint64_t end)
+{
+    struct listed_mapping piece;
+    return begin < end && tree_find(begin, &piece) && piece.begin == begin && piece.end == end &&
+           piece.flags & VMA_INTERNAL;
+}
+
+/* Returns what is still mapped on both sides of the arena that a reservation will become. */
+static uint64_t excess_of_new_arena(uint64_t begin)
+{
+    uint64_t end = begin + 2 * ARENA_BYTES;
+    uint64_t arena_begin = roundup(begin, ARENA_BYTES), arena_end = arena_begin + ARENA_BYTES;
+    struct listed_mapping arena;
+    if (!tree_find(arena_begin, &arena) || arena.protection != PROT_NONE ||
+        (arena.begin != begin && arena.begin != arena_begin) ||
+        (arena.end != end && arena.end != arena_end))
+        return 0;
+    uint64_t bytes = arena.end - arena.begin - ARENA_BYTES;
+    if (is_being_unmapped(begin, arena_begin))
+        bytes += arena_begin - begin;
+    if (is_being_unmapped(arena_end, end))
+        bytes += end - arena_end;
+    return bytes;
+}
+
+/* Returns the level without the excess of the arenas that other threads are making. */
+static uint64_t lasting_level(void)
+{
+    uint64_t before = level(), excess = 0;
+    for (size_t i = 0; i < NEW_ARENAS; i++) {
+        uint64_t begin = __atomic_load_n(&new_arenas[i], __ATOMIC_RELAXED);
+        uint64_t bytes = begin ? excess_of_new_arena(begin) : 0;
+        if (begin && !bytes)
+            __sync_bool_compare_and_swap(&new_arenas[i], begin, 0);
+        excess += bytes;
+    }
+    /* Those threads have gone on meanwhile, and a level that is too high would hide the peak. */
+    uint64_t after = level();
+    uint64_t bytes = MIN(before, after);
+    return bytes - MIN(excess, bytes);
 }
 
 static uint64_t peak_floor(void) { return board->peak_bytes - board->peak_bytes / PEAK_PARTS; }
@@ -68,6 +115,10 @@ void peaks_note_map(uint64_t address, uint64_t bytes, uint64_t protection, const
         unsigned index = __atomic_fetch_add(&reservation_count, 1, __ATOMIC_RELAXED) % RESERVATIONS;
         reservations[index].begin = address;
         reservations[index].end = address + bytes;
+    }
+    if (protection == PROT_NONE && bytes == 2 * ARENA_BYTES) {
+        unsigned index = __atomic_fetch_add(&new_arena_count, 1, __ATOMIC_RELAXED) % NEW_ARENAS;
+        __atomic_store_n(&new_arenas[index], address, __ATOMIC_RELAXED);
     }
     board->level_bytes = level();
 }
@@ -102,9 +153,8 @@ static bool is_above_listed_peak(uint64_t bytes)
 }
 
 static void list_if_needed(const struct call *call, const struct listed_mapping *mapping,
-                           uint64_t bytes)
+                           uint64_t bytes, uint64_t now)
 {
-    uint64_t now = level();
     /* Another thread may have left the peak unnoticed. The highest level since then stands in. */
     bool ends_below_peak = now - bytes < peak_floor();
     bool may_repeat = board->may_repeat && now >= peak_floor();
@@ -128,17 +178,21 @@ void peaks_before_unmap(const struct call *call, const struct listed_mapping *ma
         /* What was listed with the excess is out of date, and peaks_list_growth replaces it. */
         has_stale_growth |= listed_growth_bytes > level() - bytes + LEAST_GROWTH_BYTES;
     } else {
+        /* A reservation that goes as a whole was not malloc's, and counts in full. */
+        for (size_t i = 0; bytes >= 2 * ARENA_BYTES && i < NEW_ARENAS; i++)
+            __sync_bool_compare_and_swap(&new_arenas[i], address, 0);
+        uint64_t now = lasting_level();
         /* The LibOS maps and unmaps small buffers of its own even while it removes an excess. */
-        if (!(mapping->flags & VMA_INTERNAL) || bytes >= level() / SURVEY_PARTS)
-            note_lasting_level(level());
-        list_if_needed(call, mapping, bytes);
+        if (!(mapping->flags & VMA_INTERNAL) || bytes >= now / SURVEY_PARTS)
+            note_lasting_level(now);
+        list_if_needed(call, mapping, bytes, now);
     }
     board->level_bytes = level() - bytes;
 }
 
 void peaks_before_exit(const struct call *call)
 {
-    uint64_t now = level();
+    uint64_t now = lasting_level();
     note_lasting_level(now);
     if (now >= peak_floor() || now > listed_peak_bytes)
         list_peak(call, now);

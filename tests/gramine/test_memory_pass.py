@@ -67,6 +67,14 @@ def test_each_planted_owner_has_its_kind_size_and_stack(release, changes):
     assert b"planted contents" not in stored
 
 
+def test_arenas_that_are_made_at_once_neither_inflate_the_peak_nor_hide_it(release):
+    changes = LARGE | {"sgx.enclave_size": "1G", "sgx.max_threads": 12}
+    _, profile = record(release, "races", changes=changes)
+    peak = profile.processes[0].peak
+    assert [region.bytes for region in peak.regions if region.kind == "arena"] == [64 * MIB] * 6
+    assert largest_of(profile, peak, "half_used").bytes == 32 * MIB
+
+
 def test_the_refused_request_has_its_size_and_stack(release):
     _, profile = record(release, "refused", changes={"sgx.enclave_size": "128M"})
     refused = profile.processes[0].refused

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define MIB (1L << 20)
+#define RACERS 6
 #define PLANTED __attribute__((noinline))
 
 static char table[6 * MIB];
@@ -79,6 +80,26 @@ PLANTED static void spawns(void)
     pthread_join(thread, NULL);
 }
 
+static void *allocates_with_others(void *unused)
+{
+    pthread_barrier_wait(&all_started);
+    kept = malloc(100);
+    /* This marks a level while other threads are still making their arenas. */
+    munmap(map(4 * MIB, PROT_READ, 0), 4 * MIB);
+    pthread_barrier_wait(&all_started);
+    return unused;
+}
+
+PLANTED static void races_for_arenas(void)
+{
+    pthread_t threads[RACERS];
+    pthread_barrier_init(&all_started, NULL, RACERS);
+    for (int i = 0; i < RACERS; i++)
+        pthread_create(&threads[i], NULL, allocates_with_others, NULL);
+    for (int i = 0; i < RACERS; i++)
+        pthread_join(threads[i], NULL);
+}
+
 int main(int argc, char **argv)
 {
     const char *what = argc > 1 ? argv[1] : "";
@@ -88,6 +109,9 @@ int main(int argc, char **argv)
         spawns();
         commits(reserves());
         munmap(half_used(32 * MIB), 32 * MIB);
+    } else if (!strcmp(what, "races")) {
+        races_for_arenas();
+        half_used(32 * MIB);
     } else if (!strcmp(what, "refused")) {
         half_used(32 * MIB);
         half_used(100 * MIB);

@@ -115,6 +115,22 @@ def test_each_mapping_gets_its_kind_and_none_is_lost():
     assert (peak.largest_free_bytes, peak.free_bytes) == (760 * MIB, 1024 * MIB - peak.total_bytes)
 
 
+def test_arenas_that_are_being_made_count_at_the_size_that_they_keep():
+    process = Process()
+    mappings = [
+        mapping(10, 128, tag(ARENA, 1), protection=0),
+        mapping(150, 42, tag(ARENA, 2), protection=0, flags=board.VMA_INTERNAL),
+        mapping(192, 86, tag(ARENA, 2), protection=0),
+        mapping(300, 128, "", protection=0),
+        mapping(500, 128, tag(TABLE, 3), protection=0),
+    ]
+    process.send(Notice.PEAK, mappings)
+    peak = process.profile().processes[0].peak
+    found = [(item.kind, item.bytes // MIB) for item in peak.regions]
+    assert found == [("mapping", 128), ("arena", 64), ("arena", 64), ("arena", 64)]
+    assert (peak.total_bytes, peak.free_bytes) == (320 * MIB, 704 * MIB)
+
+
 def test_the_smallest_of_very_many_regions_are_added_up(monkeypatch):
     monkeypatch.setattr(regions, "MOST_REGIONS", 2)
     process = Process()

@@ -103,6 +103,7 @@ class MemoryAssembler:
         )
         if listing := watch.highest:
             process.command = listing.command
+            listing = self._sorter.without_arenas_excess(listing)
             process.peak = peak = self._snapshot(listing, pid=watch.pid, is_refusal=False)
             # A point may have been taken just before the excess of a reservation was given back.
             process.points = [

@@ -9,6 +9,7 @@ from __future__ import annotations
 import mmap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from .....core.memory import Region, RegionKind, Snapshot
 from .....core.stacks import Frame
 from .....core.units import MIB
-from .board import VMA_INTERNAL, ListedMapping
+from .board import VMA_INTERNAL, BoardHeader, ListedMapping
 from .process_watch import Listing
 from .touched import MAP_STACK
 
@@ -93,6 +94,34 @@ class RegionSorter:
         functions = self._library_functions(self._caller_of(stack))
         return not protection and not functions.isdisjoint(_MALLOC)
 
+    def without_arenas_excess(self, listing: Listing) -> Listing:
+        """Cuts each arena that a thread is still making down to the 64 MiB that it will keep."""
+        requests: dict[str | int, list[int]] = defaultdict(list)
+        for index, mapping in enumerate(listing.mappings):
+            if _is_untagged_reservation(mapping, size=2 * _ARENA_BYTES):
+                requests[index].append(index)
+            elif mapping.stack and self.is_arena(mapping.stack, protection=mapping.protection):
+                requests[mapping.comment].append(index)
+        mappings = list(listing.mappings)
+        for indexes in requests.values():
+            if sum(mappings[index].size for index in indexes) <= _ARENA_BYTES:
+                continue
+            begin = mappings[indexes[0]].begin
+            begin += -begin % _ARENA_BYTES
+            end = begin + _ARENA_BYTES
+            # A piece outside stays as an empty mapping, since touched pages are found by index.
+            for index in indexes:
+                piece = mappings[index]
+                mappings[index] = piece._replace(
+                    begin=min(max(piece.begin, begin), end), end=min(max(piece.end, begin), end)
+                )
+        excess = sum(
+            old.size - new.size for old, new in zip(listing.mappings, mappings, strict=True)
+        )
+        header = BoardHeader.from_buffer_copy(listing.header)
+        header.total_bytes -= excess
+        return replace(listing, header=header, mappings=mappings)
+
     def _key_of(
         self, listing: Listing, index: int, *, arenas: dict[str, int], threads: dict[str, int]
     ) -> _Key:
@@ -106,6 +135,9 @@ class RegionSorter:
         if mapping.stack is None and (mapping.comment or mapping.flags & VMA_INTERNAL):
             is_pals = mapping.comment.lower().startswith("pal internal")
             return _Key("runtime", _PAL if is_pals else mapping.comment)
+        if _is_untagged_reservation(mapping, size=_ARENA_BYTES):
+            number = arenas[f"at {mapping.begin}"] = max(arenas.values(), default=0) + 1
+            return _Key("arena", str(number))
         if file := _file_before(listing, index, caller=caller):
             return _Key("mapping", f"static data of {PurePosixPath(file).name}", caller.frames)
         functions = self._library_functions(caller)
@@ -146,6 +178,12 @@ class RegionSorter:
             largest_free_bytes=max(gaps),
             free_bytes=sum(gaps),
         )
+
+
+def _is_untagged_reservation(mapping: ListedMapping, *, size: int) -> bool:
+    """A mapping has no tag while its thread is held, so only its shape can show it as an arena."""
+    is_programs = not mapping.file and not mapping.flags & VMA_INTERNAL
+    return is_programs and not mapping.comment and not mapping.protection and mapping.size == size
 
 
 def _shaped_like_arenas(mappings: Sequence[ListedMapping]) -> list[str]:
