@@ -60,7 +60,8 @@ def find(
             f"Only {time_range.start_s:.2f} s to {time_range.end_s:.2f} s of the run is covered. "
             "Its figures are its share of the whole run's, so its native time is an estimate."
         )
-    yield from _stored_warnings(model)
+    # The stripped files of all passes share one sentence, further down.
+    yield from _stored_warnings(model, without=("stripped",))
     yield from map(_plain, _about_the_runs(priced))
     yield from map(_plain, tally.warnings)
     yield from _failed(tally.checks)
@@ -88,10 +89,16 @@ def _failed(checks: list[Check]) -> list[Caveat]:
     return [Caveat(kind="failed_check", text=check.text) for check in checks if not check.passed]
 
 
-def _stored_warnings(model: RuntimeModel) -> Iterator[Caveat]:
-    """Yield the warnings that were stored with the recording, and the program's failure."""
+def _all_stored(model: RuntimeModel) -> notes.Warnings:
     memory = model.recording.memory_profile()
-    stored = model.facts.warnings + (memory.warnings if memory else [])
+    return model.facts.warnings + (memory.warnings if memory else [])
+
+
+def _stored_warnings(
+    model: RuntimeModel, *, without: tuple[notes.Kind, ...] = ()
+) -> Iterator[Caveat]:
+    """Yield the warnings that were stored with the recording, and the program's failure."""
+    stored = [warning for warning in _all_stored(model) if not notes.has_kind(warning, *without)]
     for warning in stored:
         if model.failure and notes.has_kind(warning, "failed_run"):
             yield Caveat(kind="failure", text=str(warning))
@@ -180,7 +187,7 @@ def _about_the_machine(priced: PricedRecording) -> Iterator[str]:
 
 
 def _about_the_stacks(model: RuntimeModel, causes: list[Cause]) -> Iterator[str]:
-    """Yield the profiles' warnings. A stripped file matters only if it holds a main culprit."""
+    """Yield the profiles' warnings. A stripped file in one matters only with a main culprit."""
     main_culprits = [cause.culprits[0] for cause in causes if cause.culprits]
     nameless_modules = {
         culprit.module
@@ -194,9 +201,12 @@ def _about_the_stacks(model: RuntimeModel, causes: list[Cause]) -> Iterator[str]
                 stripped_paths.update(warning.values)
             else:
                 yield str(warning)
-    paths = sorted(path for path in stripped_paths if path.rpartition("/")[2] in nameless_modules)
+    paths = {path for path in stripped_paths if path.rpartition("/")[2] in nameless_modules}
+    for warning in _all_stored(model):
+        if isinstance(warning, notes.Note) and warning.kind == "stripped":
+            paths.update(warning.values)
     if paths:
-        yield str(notes.Note(kind="stripped", values=tuple(paths)))
+        yield str(notes.Note(kind="stripped", values=tuple(sorted(paths))))
 
 
 def _about_skipped_passes(facts: Facts) -> Iterator[str]:

@@ -101,7 +101,7 @@ def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
             built = format_size(enclave.size_bytes)
         text = f"{format_time(enclave.building.value)} building {built}"
         if peaks := enclave.needs or enclave.peaks:
-            text += f", of which {format_size(peaks[0])} is used"
+            text += f", of which {format_size(peaks[0])} is reserved"
         yield Use(account=BUILDING, cost="", count=enclave.building, text=text)
     else:
         yield from building_by_size(observations, enclaves=1, account=BUILDING)

@@ -10,6 +10,7 @@ import pytest
 from sgxprof.analyzers.memory import growth
 from sgxprof.core import Recording
 from sgxprof.core.memory import Point
+from sgxprof.core.notes import Note
 from sgxprof.core.units import MIB
 from sgxprof.tools.reports import pprof
 
@@ -46,6 +47,23 @@ def run():
 @pytest.mark.parametrize(("name", "ending"), [("text", "txt"), ("markdown", "md")])
 def test_the_table_adds_up_to_the_peak(cli, run, name, ending):
     check(f"memory/report.{ending}", cli("explain", run, "--format", name).out)
+
+
+def test_the_counts_that_give_way_to_the_table_stay_in_the_other_formats(cli, run):
+    assert "pwrite 300,000" not in cli("explain", run).out
+    for name in ("markdown", "html"):
+        assert "300,000" in cli("explain", run, "--format", name).out
+
+
+def test_the_stripped_files_of_all_passes_share_one_note(cli):
+    made = with_memory(small_writes(), process(region("heap", 50)))
+    made.facts.warnings += [
+        Note(kind="stripped", values=("/bin/xz", "/lib/liblzma.so")),
+        Note(kind="stripped", values=("/lib/liblzma.so",)),
+    ]
+    warnings = json.loads(cli("explain", saved(made, "run"), "--format=json").out)["warnings"]
+    (note,) = (text for text in warnings if text.startswith("Stripped"))
+    assert "/bin/xz, /lib/liblzma.so." in note
 
 
 def test_the_manual_quotes_the_report(cli, run):

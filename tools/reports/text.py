@@ -29,6 +29,18 @@ _MAX_EVIDENCE_LINES = 2
 _MAX_PROCESSES = 10
 _MAX_ITEMS = 4
 _MAX_ADVICE = 5
+# These supporting figures give way to the table of memory. No warning is among them.
+_FIGURES_ON_TIME = (
+    "Phases",
+    "Threads",
+    "Waits",
+    "Counts",
+    "Counters",
+    "OCALLs",
+    "Files",
+    "Hotspots",
+    "Port or shim",
+)
 
 
 def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = None) -> bytes:
@@ -58,6 +70,11 @@ def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = N
     return capture(items, to_terminal)
 
 
+def _is_about_memory(result: Explanation) -> bool:
+    """Says whether the report has a table that the user asked for. That of the SDK comes unasked."""
+    return bool(result.memory.owners) and result.runtime != "sgx-sdk"
+
+
 def _indented(item: RenderableType) -> Padding:
     return Padding(item, (0, 0, 0, 2), expand=False)
 
@@ -78,16 +95,17 @@ def _budget_table(result: Explanation) -> Table:
         )
 
     for cause in result.causes:
-        add_row(cause.id, cause.seconds, _evidence_lines(cause))
+        add_row(cause.id, cause.seconds, _evidence_lines(cause, is_brief=_is_about_memory(result)))
     if result.unexplained_s is not None:
         reasons = [plain(text) for text in budget_wording.unexplained_reasons(result)]
         add_row("unexplained", result.unexplained_s, reasons)
     return table
 
 
-def _evidence_lines(cause: Cause) -> list[Text]:
+def _evidence_lines(cause: Cause, *, is_brief: bool) -> list[Text]:
     lines = [plain(text) for text in cause.evidence[:_MAX_EVIDENCE_LINES]]
-    lines += [plain(text, "bold") for text in budget_wording.main_culprits(cause)]
+    culprits = [plain(text, "bold") for text in budget_wording.main_culprits(cause)]
+    lines = (culprits or lines)[:1] if is_brief else lines + culprits
     lines.append(plain(f"range {budget_wording.format_range(cause.low_s, cause.high_s)}", "dim"))
     return lines
 
@@ -136,7 +154,13 @@ def advice_table(
 
 def _detail_table(result: Explanation) -> Table:
     table = grid("<<")
-    for title, lines in detail_wording.details(result, max_items=_MAX_ITEMS).items():
+    details = detail_wording.details(result, max_items=_MAX_ITEMS)
+    if _is_about_memory(result):
+        details = {
+            title: lines for title, lines in details.items() if title not in _FIGURES_ON_TIME
+        }
+        details["More"] = ["--format markdown or html has the counts, and all evidence on time."]
+    for title, lines in details.items():
         for position, line in enumerate(lines):
             # Each note gets the title again, since notes often wrap and would run together.
             has_title = position == 0 or title == "Note"
