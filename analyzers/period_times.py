@@ -73,8 +73,9 @@ def _stretched(edges_s: Sequence[float], wall_s: float, timeline: AlignedTimelin
     """Return the lengths that the phases would have on a timeline of `wall_s` seconds."""
     lengths: Amounts = np.diff(edges_s)
     missing_s = wall_s - lengths.sum()
-    if timeline.run.stopped and missing_s > 0:
+    if not lengths.any() or (timeline.run.stopped and missing_s > 0):
         # The sampled run got less far before it was stopped, so the time is missing at its end.
+        # Phases without any length, as of a load that never ended, give no proportions either.
         lengths[-1] += missing_s
         return lengths
     # Building the enclave takes about as long in every run, so the difference lies in the others.
