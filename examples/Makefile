@@ -1,6 +1,8 @@
 # make NAME         builds an example in its folder and, where Gramine is installed, signs it
 # make              does so for all that need only a C compiler
-PROGRAMS := $(filter-out sdk_tally,$(patsubst %/,%,$(dir $(wildcard */*.c))))
+# make study-NAME   repeats a published experiment, as ../docs/studies.md describes
+# An example with a Makefile of its own, such as one for Intel's SDK, is built by that.
+PROGRAMS := $(patsubst %/,%,$(filter-out $(dir $(wildcard */Makefile)),$(sort $(dir $(wildcard */*.c)))))
 PACKAGED := pipeline python bowtie2 redis lighttpd memcached
 LANGUAGES := python_scoring java_ledger node_etl go_quotes rust_csv
 # Culprits get their lines from -g, whatever other flags the environment has.
@@ -91,3 +93,17 @@ go_quotes/go_quotes: go_quotes/main.go
 rust_csv rust_csv/rust_csv.manifest: rust_csv/rust_csv
 rust_csv/rust_csv: rust_csv/main.rs
 	rustc -O -g -o $@ $<
+
+# Each study is a sweep, in the file study.mk of its example's folder. SMALL=1 chooses sizes that
+# take about a minute, and SWEEP_OPTIONS go to `sgxprof sweep`. The results are left in the
+# example's folder, under the name in RESULTS.
+SGXPROF ?= sgxprof
+RESULTS ?= results
+SWEEP = $(SGXPROF) sweep -o $(RESULTS) $(SWEEP_OPTIONS)
+STUDIES := $(patsubst %/study.mk,study-%,$(wildcard */study.mk))
+.PHONY: $(STUDIES)
+# Two studies that ran at once would disturb each other's times.
+ifneq ($(filter $(STUDIES),$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
+include $(wildcard */study.mk)
