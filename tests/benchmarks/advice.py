@@ -1,5 +1,6 @@
 """`make advice`: follows the first three pieces of advice for each example, one at a time, and
 measures what each saves. usage: python -m tests.benchmarks.advice [CASE...]
+SGXPROF_CALIBRATIONS names a folder that keeps the calibration, so that cases can be run in batches.
 """
 
 import os
@@ -10,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from sgxprof.collectors.running.outputs import digest
@@ -20,58 +21,11 @@ from sgxprof.manifests.manifest import Manifest
 from .. import rig
 from ..arms import interleave
 from ..enclaves import newest
-from .accuracy import BOWTIE2, FIVE_ARENAS, NO_TSC, SETTINGS
+from .accuracy import NO_TSC, SETTINGS
+from .advice_cases import CASES
 
 ROUNDS = int(os.environ.get("SGXPROF_ROUNDS", "3"))
 DELAYS = SETTINGS["middle"]
-
-
-@dataclass(frozen=True)
-class Case:
-    example: str
-    arguments: str
-    # By the function that a piece names, or its id: the words that make the program follow it.
-    mended: dict = field(default_factory=dict)
-    changes: dict = field(default_factory=dict)
-    knobs: dict = field(default_factory=dict)
-    port: int = 0
-    load: str = ""
-
-
-def fixed(example, arguments, *names, **details):
-    return Case(example, arguments, dict.fromkeys(names, "fixed"), **details)
-
-
-CASES = {
-    "small_writes": fixed("small_writes", "120000", "append_log"),
-    "thread_pool": fixed("thread_pool", "120000", "log_item"),
-    "hot_clock": fixed("hot_clock", "120000 clock", "fewer_time_queries", knobs=NO_TSC),
-    "hot_cpuid": fixed("hot_cpuid", "50000", "cache_cpuid"),
-    "raw_syscalls": fixed("raw_syscalls", "50000", "libc_syscalls"),
-    "openmp": Case("openmp", "20000"),
-    "forking": fixed("forking", "5", "avoid_fork"),
-    "pipeline": fixed("pipeline", "job.sh", "shell_builtins"),
-    "trusted_reads": fixed("trusted_reads", "10000", "lookup_record"),
-    "encrypted_file": fixed("encrypted_io", "3000 file", "encrypted_files"),
-    "pipe": fixed("encrypted_io", "3000 pipe", "pipes"),
-    "malloc_arenas": Case("malloc_arenas", "60"),
-    "big_table": Case("big_table", "96 4"),
-    "healthy": Case("healthy", "2000000"),
-    "oversized": Case("healthy", "100000", changes={"sgx.enclave_size": "2G"}),
-    "bowtie2": Case("bowtie2", BOWTIE2, changes=FIVE_ARENAS),
-    "python": Case("python", "job.py 10000 0"),
-    "python_scoring": fixed("python_scoring", "score.py 10000", "audit_log"),
-    "java_ledger": fixed("java_ledger", "-Xmx1g -cp classes Ledger 200000", "Ledger.appendJournal"),
-    "node_etl": fixed("node_etl", "etl.js 20000", "appendAudit"),
-    "rust_csv": fixed("rust_csv", "20000", "main::emit_row"),
-    "go_quotes": Case(
-        "go_quotes",
-        "18392",
-        {"main.loadRates": "cached", "main.auditRequest": "buffered"},
-        port=18392,
-        load="ab -q -n 3000 -c 2 http://127.0.0.1:18392/",
-    ),
-}
 
 
 def with_unchecked_bytecode(manifest, folder):
@@ -102,6 +56,8 @@ def with_unchecked_bytecode(manifest, folder):
 
 def following(case, piece, folder):
     """The case with that advice applied, or None where this machine or this program cannot."""
+    if changes := case.rewritten.get(piece["function"]) or case.rewritten.get(piece["id"]):
+        return replace(case, **changes)
     if word := case.mended.get(piece["function"]) or case.mended.get(piece["id"]):
         return replace(case, arguments=f"{case.arguments} {word}")
     if piece["arguments"]:
@@ -123,13 +79,15 @@ def following(case, piece, folder):
 
 def record(machine, case, folder, *options):
     serving = ["--port", case.port, "--load", case.load] if case.load else []
+    serving += ["--requests", case.requests] if case.requests else []
     command = ["gramine-sgx", case.example, *shlex.split(case.arguments)]
     machine.record(folder, *serving, *options, "--", *command, knobs=DELAYS | case.knobs)
 
 
 def judge(machine, case, calibration):
     folder = machine.example(case.example, changes=case.changes)
-    record(machine, case, folder, "--repeat=1")
+    native = ["--native", case.native] if case.native else []
+    record(machine, case, folder, "--repeat=1", *native)
     pieces = machine.explain(folder, "--calibration", calibration)["advice"][:3]
     cases = [
         case,
@@ -142,6 +100,8 @@ def judge(machine, case, calibration):
         for number, variant in enumerate(cases)
         if variant
     }
+    if not pieces:
+        yield "none is given | | |", None
     times = {number: [] for number in folders}
     for number in interleave(list(times), ROUNDS if len(times) > 1 else 0):
         record(machine, cases[number], folders[number], "--once")
@@ -161,15 +121,18 @@ def judge(machine, case, calibration):
         yield f"{what} | {promised_s:.2f} | {gained_s:.2f} | {verdict}", verdict
 
 
+def calibrate(machine, folder):
+    path = Path(os.environ.get("SGXPROF_CALIBRATIONS", folder)).resolve() / "advice.json"
+    if not path.exists():
+        argv = [rig.SGXPROF, "calibrate", "-o", path]
+        machine.run(argv, folder, knobs=DELAYS | NO_TSC, check=True)
+    return path
+
+
 def main(wanted, folder):
-    machine, calibration, verdicts = (
-        rig.Rig("release", folder / "release"),
-        folder / "costs.json",
-        [],
-    )
-    machine.run(
-        [rig.SGXPROF, "calibrate", "-o", calibration], folder, knobs=DELAYS | NO_TSC, check=True
-    )
+    machine = rig.Rig("release", folder / "release")
+    calibration = calibrate(machine, folder)
+    verdicts = []
     print("| Example | Advice | Promised (s) | Gained (s) | |\n|---|---|---|---|---|")
     for name in wanted or CASES:
         for row, verdict in judge(machine, CASES[name], calibration):
