@@ -1,8 +1,9 @@
 # make NAME         builds an example in its folder and, where Gramine is installed, signs it
 # make              does so for all that need only a C compiler
 # make study-NAME   repeats a published experiment, as ../docs/studies.md describes
-# An example with a Makefile of its own, such as one for Intel's SDK, is built by that.
-PROGRAMS := $(patsubst %/,%,$(filter-out $(dir $(wildcard */Makefile)),$(sort $(dir $(wildcard */*.c)))))
+# A program in C has the name of its folder. One with a Makefile of its own is built by that.
+FOLDERS := $(patsubst %/,%,$(filter-out $(dir $(wildcard */Makefile)),$(wildcard */)))
+PROGRAMS := $(foreach name,$(FOLDERS),$(if $(wildcard $(name)/$(name).c),$(name)))
 PACKAGED := pipeline python bowtie2 redis lighttpd memcached
 LANGUAGES := python_scoring java_ledger node_etl go_quotes rust_csv
 # Culprits get their lines from -g, whatever other flags the environment has.
