@@ -93,4 +93,5 @@ EXCUSED = {
     "hang": "It never ends, so it has no time to save. `make hangs` checks its verdicts.",
     "recording": "It is a stored recording of small_writes, and no program.",
     "sdk_tally": "The SDK's simulation mode makes no real transitions, so there is none to save.",
+    "port_or_shim": "It is slow from memory encryption, which no emulator has and no setting removes.",
 }
