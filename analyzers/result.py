@@ -420,7 +420,7 @@ class MemoryCulprit(Culprit, frozen=True, kw_only=True):
     """A function that asked for memory. Its share is of the owner's bytes."""
 
     bytes: int
-    # The package or the library through which the function asked for most of them.
+    # The package, the library or the wrapper of malloc through which the function asked for most of them.
     through: str | None = None
 
 

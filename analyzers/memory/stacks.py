@@ -12,6 +12,7 @@ from ..budget.culprits import grouping_key, place
 from ..observations.frames import Frames
 from ..observations.tags import Symbols
 from ..result import MemoryCulprit
+from . import allocators
 
 # A stack is a tuple of indexes into the profile's frames, with the outermost frame first.
 Indexes = tuple[int, ...]
@@ -24,7 +25,7 @@ class _Blame(NamedTuple):
     frame: Frame
     # If the frame is a library's, this is the application's frame that called it.
     caller: Frame | None = None
-    # If the frame is the application's, this names the library that it called.
+    # This names the library, or else the wrapper of malloc, through which the frame asked.
     through: str | None = None
 
     @property
@@ -47,10 +48,22 @@ class Stacks:
         if not found:
             return None
         frame, caller = found
+        wrapper = None
+        while allocators.is_wrapper(frame):
+            stack = self._callers_of(frame, stack)
+            found = self._classified.blame(Stack(frames=stack, samples=1))
+            if not found:
+                break
+            wrapper = frame.function if frame.named else frame.module
+            frame, caller = found
         # A library allocates what it is asked for, and it is the user's function that keeps it.
         if caller and caller.file and not caller.packaged:
             return _Blame(frame=caller, through=frame.package or frame.module)
-        return _Blame(frame=frame, caller=caller)
+        return _Blame(frame=frame, caller=caller, through=wrapper)
+
+    def _callers_of(self, frame: Frame, stack: Indexes) -> Indexes:
+        depth = max(depth for depth, index in enumerate(stack) if self._frames[index] == frame)
+        return stack[:depth]
 
     def culprit_key(self, stack: Indexes) -> tuple[str, str] | None:
         """Returns a value that is equal for the stacks of one culprit, or None if there is none."""

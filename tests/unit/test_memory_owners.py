@@ -1,6 +1,7 @@
 """What fills an enclave, and who asked, from built memory profiles."""
 
 import msgspec
+import pytest
 
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.memory import summary
@@ -111,3 +112,36 @@ def test_static_data_is_named_by_its_binary():
         region("mapping", 1, "main;c:dlopen", name="static data of libz.so"),
     ).owners
     assert (owner.name, owner.parts[0].name) == ("static data", "static data of app")
+
+
+@pytest.mark.parametrize(
+    "wrappers",
+    [
+        "Perl_safesysmalloc",
+        "sqlite3MallocZero;sqlite3Malloc",
+        "zmalloc_usable",
+        "xstrdup;xmalloc",
+        "ngx_palloc",
+    ],
+)
+def test_the_callers_of_a_wrapper_of_malloc_are_blamed(wrappers):
+    (heap,) = memory_of(
+        region("heap", 100),
+        allocated(60, f"main;table_alloc;{wrappers};c:malloc"),
+        allocated(30, f"main;malloc_test;{wrappers};c:malloc"),
+    ).owners
+    assert sizes(heap) == {"table_alloc": 60, "malloc_test": 30}
+    assert heap.culprits[0].through == wrappers.split(";")[0]
+
+
+def test_a_wrapper_without_a_caller_is_blamed_itself():
+    (heap,) = memory_of(region("heap", 9), allocated(9, "xmalloc;c:malloc")).owners
+    assert (sizes(heap), heap.culprits[0].through) == ({"xmalloc": 9}, None)
+
+
+def test_all_of_jemallocs_mappings_are_one_owner():
+    inside = "main;store;zmalloc;/lib/libjemalloc.so.2:libjemalloc.so.2+0x{};c:mmap"
+    (owner,) = memory_of(
+        region("mapping", 64, inside.format(1)), region("mapping", 24, inside.format(2))
+    ).owners
+    assert (owner.name, sizes(owner)) == ("jemalloc's heap", {"store": 88})
