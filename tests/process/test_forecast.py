@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +56,13 @@ def test_forks_and_arenas_are_found(cli):
     assert (forks["counts"]["processes"], forks["causes"][0]["id"]) == (4, "fork")
     arenas = traced(cli, "malloc_arenas", "400")
     assert arenas["forecast"]["threads"] == 7
+    # Without a manifest the forecast is of the template, which allows one arena.
+    assert "malloc_arena" not in [cause["id"] for cause in arenas["causes"]]
+    assert "malloc_arena_max" not in [advice["id"] for advice in arenas["advice"]]
+    Path("own.manifest").write_text('libos.entrypoint = "app"\nsgx.enclave_size = "256M"\n')
+    done = record("--passes", "trace", "--manifest", "own.manifest", "--", "./malloc_arenas", "400")
+    assert done.returncode == 0, done.stderr
+    arenas = cli("explain", "--format", "json").json
     assert "malloc_arena_max" in [advice["id"] for advice in arenas["advice"]]
 
 

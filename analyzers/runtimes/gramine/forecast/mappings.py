@@ -100,7 +100,7 @@ class MappingReplay:
         and gives it up.
         """
         wanted_arenas = sum(call.stack.samples for call, _ in self._arena_calls)
-        if limit := self._manifest.arena_limit:
+        if limit := memory.arena_limit(self._manifest):
             wanted_arenas = min(wanted_arenas, limit - 1)  # The limit counts the main heap too.
         if not wanted_arenas or self._manifest.edmm:
             return

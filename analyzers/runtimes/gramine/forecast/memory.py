@@ -50,6 +50,13 @@ def stack_bytes(trace: Trace, manifest: Manifest) -> int:
     return manifest.stack_bytes
 
 
+def arena_limit(manifest: Manifest) -> int | None:
+    """Returns the limit on arenas, which counts the main heap. Without a manifest it is the template's."""
+    if not manifest.data:
+        return 1
+    return manifest.arena_limit
+
+
 def peaks(trace: Trace, manifest: Manifest) -> list[int]:
     """Returns the most bytes that each process would use. Arenas count only as far as they are used."""
     arenas_by_pid = _arenas_by_pid(trace)

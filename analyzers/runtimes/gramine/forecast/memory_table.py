@@ -40,8 +40,7 @@ def in_enclave(
 ) -> MemoryProfile:
     """Returns the profile for an enclave of a size. Without a manifest, it is the template's."""
     own = _gramines_regions(trace, manifest)
-    # The template allows no arenas. A limit counts the main heap too, and 0 is no limit.
-    arena_limit = manifest.arena_limit if manifest.data else 1
+    arena_limit = memory.arena_limit(manifest)  # 0 is no limit.
     processes = [
         _process_in_enclave(process, own=own, arena_limit=arena_limit, enclave_bytes=enclave_bytes)
         for process in native.processes
