@@ -156,9 +156,12 @@ def explain(
     diagnosis = None
     if covers_the_end:
         stuck_threads = stuck.find(model)
-        live_verdict = verdict.judge(
-            priced.observations, causes=whole.causes, stuck=stuck_threads, logged=model.logged
-        )
+        # A server that hangs in its own handler of a shortage may seem to be at work.
+        runs = outcome.own_runs(model.facts)
+        if not any(run.server_failure and outcome.shows_shortage(run) for run in runs):
+            live_verdict = verdict.judge(
+                priced.observations, causes=whole.causes, stuck=stuck_threads, logged=model.logged
+            )
         if not live_verdict:
             diagnosis = _diagnose_failure(priced)
     final_verdict = live_verdict or diagnosis

@@ -18,6 +18,10 @@ from .result import Advice, Caveat, CaveatList, Explanation, Failed, Times, Verd
 _SHORTAGES = ("out_of_memory", "out_of_threads", "out_of_descriptors")
 # This advice mends no certain mistake, but it is given against a failure, and not for speed.
 _ADVICE_AGAINST_CRASHES = ("edmm_exinfo",)
+_AFTER_INTERRUPTED_SHORTAGE = (
+    "Record again with --timeout S, and let sgxprof finish. For a Gramine program, it then runs "
+    "copies to find what was used up, and the change that cures it."
+)
 
 
 def describe(facts: Facts, symptom: Symptom, *, shortage: str = "") -> Failed:
@@ -34,6 +38,8 @@ def describe(facts: Facts, symptom: Symptom, *, shortage: str = "") -> Failed:
     remedy = diagnosis.remedy
     if not diagnosis.cause and not shortage:
         remedy = f"{symptom.remedy} {remedy}".strip()
+    elif symptom.was_stopped and not facts.diagnosis:
+        remedy = _AFTER_INTERRUPTED_SHORTAGE
     return Failed(
         kind=symptom.kind,
         reason=f"{opening} {symptom.text}",
@@ -52,13 +58,16 @@ def without_figures(
     verdict = result.verdict
     shortage = verdict if verdict and verdict.state in _SHORTAGES else None
     failed = describe(facts, symptom, shortage=shortage.text if shortage else "")
+    state = shortage.state if shortage else "failed"
+    if symptom.was_stopped and verdict and not shortage and verdict.state != "stopped":
+        failed, state = replace(failed, reason=f"{failed.reason} {verdict.text}"), verdict.state
     # If only the recording was cut short, the native run did its job, and its time stands.
     native_s = result.wall_s.native if symptom.kind == "cut_short" else None
     return replace(
         result,
         failed=failed,
         failure=failed.reason,
-        verdict=Verdict(state=shortage.state if shortage else "failed", text=failed.reason),
+        verdict=Verdict(state=state, text=failed.reason),
         warnings=CaveatList([Caveat(kind="verdict", text=failed.reason), *notes]),
         advice=_mends(failed, result.advice),
         baseline=None,

@@ -124,9 +124,12 @@ class Requests(Struct, kw_only=True, omit_defaults=True):
 
 
 class ServerFailure(Struct, kw_only=True, frozen=True):
-    """The server ended before it was ready or under its load, or else the load's command failed."""
+    """The server ended before it was ready or under its load, or else the load's command failed.
 
-    kind: Literal["not_ready", "under_load", "load"]
+    With `unfinished`, the run was stopped before the load's command had ended.
+    """
+
+    kind: Literal["not_ready", "under_load", "load", "unfinished"]
     status: int | None  # The exit status of the one that ended.
 
 

@@ -23,6 +23,16 @@ _STANDARD_ERRORS = 3
 # From here on, a status means that a program could not be run, or that a signal ended it.
 _FIRST_ABNORMAL_STATUS = 126
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
+_SHORTAGE_MESSAGES = frozenset(
+    (
+        "out_of_memory",
+        "refused_memory",
+        "full_heap",
+        "no_thread_slot",
+        "refused_thread",
+        "no_descriptor",
+    )
+)
 INTERRUPTED = "the recording was interrupted"
 
 
@@ -33,6 +43,7 @@ class Symptom:
     kind: Kind
     text: str
     remedy: str
+    was_stopped: bool = False  # What its threads did at the end may then say why.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,15 +87,26 @@ def fail_more_often(requests: Requests | None, *, than: Requests | None) -> bool
 
 
 def of_run(run: Run, expected: Expectation) -> Symptom | None:
-    """Returns the sign that a run failed. One that had to be stopped is judged by its threads."""
-    if run.stopped:
-        return None
+    """Returns the sign that a run failed. A job that had to be stopped is judged by its threads."""
+    if has_unfinished_load(run):
+        return _of_unfinished_load(run)
     if run.server_failure:
         return _of_server(run.server_failure.kind, run.server_failure.status)
+    if run.stopped:
+        return None
     if run.status is not None and not expected.allows(run.status):
         return _of_status(run.status, expected.native_status)
     requests = requests_of(run)
     return _of_requests(requests, expected.native_requests) if requests else None
+
+
+def has_unfinished_load(run: Run) -> bool:
+    return run.server_failure is not None and run.server_failure.kind == "unfinished"
+
+
+def shows_shortage(run: Run) -> bool:
+    """Says whether a run's log or output has a message of too little memory, threads or files."""
+    return not _SHORTAGE_MESSAGES.isdisjoint(run.log.messages)
 
 
 def own_runs(facts: Facts) -> list[Run]:
@@ -141,6 +163,17 @@ def tolerated_status(facts: Facts) -> str | None:
 
 def _status_words(status: int | None) -> str:
     return f"status {status} ({_SIGNALS[status]})" if status in _SIGNALS else f"status {status}"
+
+
+def _of_unfinished_load(run: Run) -> Symptom:
+    if run.stopped == "timeout":
+        text = "The load had not ended when the time was up."
+        remedy = "If the load needs longer, raise --timeout or give it less to do."
+    else:
+        text = "The load had not ended when the recording was stopped."
+        remedy = "Record again, and let the load end. If it never does, add --timeout S."
+    remedy += " See the server's own messages too. To measure for a fixed time, use --duration."
+    return Symptom(kind="load", text=text, remedy=remedy, was_stopped=True)
 
 
 def _of_server(kind: str, status: int | None) -> Symptom:

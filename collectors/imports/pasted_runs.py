@@ -14,9 +14,10 @@ from ...core.errors import SgxprofError
 from ...core.facts import Log, Run
 from ...core.secrets import REDACTED, public_title
 from ...core.stacks import GRAMINE_OWNERS, Profile
+from ..running import shortages
 from ..runtimes.gramine import refusals
 from ..runtimes.launchers import Unknown
-from . import endings, occlum_log, readers, shortages
+from . import endings, occlum_log, readers
 from .pastes import Paste, PasteSection
 from .prompts import PastedCommand
 from .side_labels import Side, side_named

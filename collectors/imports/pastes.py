@@ -19,9 +19,10 @@ from typing import Protocol
 from ...core.errors import SgxprofError
 from ...core.units import MIB, format_size
 from ..host import strace, vtune
+from ..running import shortages
 from ..running.lines import LONGEST_LINE
 from ..runtimes.gramine import gramine_log
-from . import hyperfine_table, marks, occlum_log, paste_lines, prompts, shortages
+from . import hyperfine_table, marks, occlum_log, paste_lines, prompts
 from .prompts import PastedCommand
 from .side_labels import Side, side_named
 

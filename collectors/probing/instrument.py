@@ -18,6 +18,8 @@ class SessionInstrument(Instrument):
     # A server's measurement begins when `is_building` turns false, so that is asked more often.
     poll_s = POLL_S / 2
 
+    _has_thread_states = False
+
     def __init__(self, session: LaunchedSession) -> None:
         self.session = session
 
@@ -43,8 +45,17 @@ class SessionInstrument(Instrument):
     def window(self, process: ProcessTree, is_open: bool) -> None:
         self.session.mark_load(is_beginning=is_open)
 
+    def note_unfinished_load(self) -> None:
+        self._note_thread_states()
+
     def rescue(self, process: ProcessTree) -> None:
-        self.session.note_thread_states()
+        self._note_thread_states()
+
+    def _note_thread_states(self) -> None:
+        """Only the first moment counts, since a server does other things once it is asked to end."""
+        if not self._has_thread_states:
+            self._has_thread_states = True
+            self.session.note_thread_states()
 
     def finish(self, result: RunResult) -> None:
         self.session.detach()

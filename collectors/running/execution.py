@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -25,11 +26,13 @@ from ...core.stacks import Profile
 from ...core.timeline import Timeline
 from ...core.trace import Trace
 from ...core.units import MIB
+from . import shortages
 from .contention import ContentionMeter
 from .effects import Effects
 from .last_output import LastOutput
 from .lines import ParsedLog, lines_between, read_plain
 from .process import ProcessTree, Workspace
+from .server_output import ServerOutput
 from .stderr_log import StderrLog
 from .suspension import Suspension
 
@@ -123,6 +126,9 @@ class Instrument:
     def window(self, process: ProcessTree, is_open: bool) -> None:
         """Is called when a server's load is about to begin, and when it has just ended."""
 
+    def note_unfinished_load(self) -> None:
+        """Is called when a load has been cut short, before the server is asked to end."""
+
     def rescue(self, process: ProcessTree) -> None:
         """Is called before sgxprof stops the command, to read what would be lost with it."""
 
@@ -155,6 +161,8 @@ class Job:
     # With None, the user is shown the program's output and its standard error.
     stdout: int | None = subprocess.DEVNULL
     keeps_last_output: bool = False  # The end of the output is kept, and `stdout` is not used.
+    # Output that is shown may go through a file. The program must not be able to tell that.
+    may_relay_output: bool = False
     log_file: Path | None = None  # where the runtime's log goes, besides the standard error
     # Parses the standard error and the log. It may go over the lines twice.
     read_log: Callable[[Iterable[str]], ParsedLog] = read_plain
@@ -190,6 +198,7 @@ class RunMonitor:
     ) -> None:
         self.process = process
         self.output: LastOutput | None = None
+        self.server_output: ServerOutput | None = None
         self.was_asked_to_end = False
         self.window_offsets: list[
             list[int]
@@ -228,7 +237,7 @@ class RunMonitor:
         return any(instrument.is_building for instrument in self._job.instruments)
 
     def poll(self) -> None:
-        self._show_stderr()
+        self.show_output()
         if self.output:
             self.output.trim()
         if time.monotonic() > self._next_reading:
@@ -279,11 +288,20 @@ class RunMonitor:
             self._in_window = self._meter.read()
         self.window_offsets.append([_size(path) for path in self._logs])
 
+    def note_unfinished_load(self) -> None:
+        for instrument in self._job.instruments:
+            instrument.note_unfinished_load()
+
     def end(self, *, after_ctrl_c: bool) -> float:
         """Stops what is left, and returns the seconds for which it worked on when asked."""
         for instrument in self._job.instruments:
             instrument.rescue(self.process)
         return self.process.stop(after_ctrl_c=after_ctrl_c, was_asked=self.was_asked_to_end)
+
+    def show_output(self) -> None:
+        self._show_stderr()
+        if self.server_output:
+            self.server_output.show()
 
     def _show_stderr(self) -> None:
         if self._echo and (piece := self._echo.read(1)):
@@ -297,6 +315,13 @@ class RunMonitor:
         if self._echo:
             self._show_stderr()
             self._echo.close()
+
+
+def _relays_output(job: Job) -> bool:
+    """Under `ulimit -f`, the kernel would kill a server once its output had filled the file."""
+    limit_bytes, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    is_shown = job.stdout is None and not job.keeps_last_output
+    return job.may_relay_output and is_shown and limit_bytes == resource.RLIM_INFINITY
 
 
 def execute(job: Job, workspace: Workspace) -> RunResult:
@@ -317,13 +342,18 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
         output = LastOutput(workspace.folder / "last-output") if job.keeps_last_output else None
         if output:
             cleanup.callback(output.close)
+        stdout, server_output = output.fd if output else job.stdout, None
+        if job.driver and _relays_output(job):
+            server_output = ServerOutput(workspace.folder / "server-output")
+            cleanup.callback(server_output.close)
+            stdout = server_output.fd
         with (
             StderrLog(logs[0], is_shown=job.stdout is None) as stderr,
             Suspension() as suspension,
             ProcessTree(
                 workspace,
                 argv,
-                stdio=(job.stdin, output.fd if output else job.stdout, stderr.fd),
+                stdio=(job.stdin, stdout, stderr.fd),
                 env=variables,
                 cwd=job.cwd,
                 pass_fds=[fd for tool in job.instruments for fd in tool.inherited_fds()],
@@ -336,7 +366,7 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
                 instrument.attach(process)
             echoes = job.stdout is None and not stderr.is_relayed
             monitor = RunMonitor(job, process, workspace, logs, echoes=echoes)
-            monitor.output = output
+            monitor.output, monitor.server_output = output, server_output
             cleanup.callback(monitor.close)
             process.release()
             after_ctrl_c = False
@@ -366,6 +396,11 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
             _read_usage(process, waited_s, run)
         log = job.read_log(_LogLines(logs, starts, list(map(_size, logs))))
         run.log, result.log_text = log.log, log.text
+        monitor.show_output()
+        if run.server_failure:  # A server that did its job got over whatever it reported.
+            reported = server_output.shortages if server_output else set()
+            for kind in sorted(reported.union(shortages.kinds_in(log.text))):
+                run.log.messages.setdefault(kind, 1)
         result.last_output = result.last_output or (output.text if output else "")
         if len(monitor.window_offsets) == 2:
             opened_at, closed_at = monitor.window_offsets

@@ -75,6 +75,13 @@ class _Idleness:
         return now - self._since
 
 
+def _note_unfinished_load(monitor: RunMonitor, result: RunResult) -> None:
+    """A run that has a failure or a problem already is better described by that."""
+    if not (result.run.server_failure or result.problem):
+        result.run.server_failure = ServerFailure(kind="unfinished", status=None)
+        monitor.note_unfinished_load()
+
+
 class ServerDriver:
     """Is called with a run that has begun, and returns why that was cut short, if it was."""
 
@@ -82,6 +89,7 @@ class ServerDriver:
         """With `shown`, the user sees the load's output."""
         self._serving, self._workspace, self._shown = serving, workspace, shown
         self._is_job = False
+        self._has_load_ended = False
 
     def __call__(self, monitor: RunMonitor, result: RunResult) -> Stop | None:
         process = monitor.process
@@ -91,6 +99,8 @@ class ServerDriver:
                 return self._serve(monitor, result, ready_s)
             return ready_s
         finally:
+            if self._serving.load and not self._has_load_ended:
+                _note_unfinished_load(monitor, result)
             # Even after Ctrl-C, the server gets the chance to save its state.
             if process.members():
                 self._shut_down(monitor, result)
@@ -156,6 +166,7 @@ class ServerDriver:
         before = usage.read(member.pid for member in process.members())
         if serving.load:
             stopped, run.wall_s, text = self._run_load(monitor, result, serving.load)
+            self._has_load_ended = not stopped
             after = usage.read(member.pid for member in process.members())
         else:
             stopped, run.wall_s, after = self._pass_time(monitor, before)
@@ -217,6 +228,7 @@ class ServerDriver:
         with path.open(errors="replace") as output:
             text = output.read(load_output.MAX_CHARACTERS + 1)  # one more shows that it is too long
         if self._shown:
+            monitor.show_output()
             print(text, end="", flush=True)
         if load.status and not stopped:
             result.last_output = text

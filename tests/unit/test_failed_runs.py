@@ -209,3 +209,19 @@ def test_the_refusal_follows_the_mend_and_names_fragmentation(cli, free_mib):
 
 def test_a_refusal_is_not_told_where_memory_is_not_the_cause(cli):
     assert "refused" not in cli("explain", short_of_memory(shortage=None, free_mib=22)).out
+
+
+@pytest.mark.parametrize(
+    ("ending", "has_failed"),
+    [
+        (ServerFailure(kind="unfinished", status=None), True),
+        (ServerFailure(kind="under_load", status=1), True),
+        (None, False),
+    ],
+)
+def test_a_stopped_server_has_failed_only_if_its_load_was_not_served(cli, ending, has_failed):
+    run = Run(
+        pass_name="probe", role="timed", wall_s=1, stopped="interrupted", server_failure=ending
+    )
+    path = plain_recording(run, runtime="gramine-sgx", window="load")
+    assert ("failed" in cli("explain", path, "--format", "json").json) == has_failed

@@ -46,7 +46,9 @@ def _steps(result: Explanation, manifest: Manifest | None) -> list[tuple[str, li
 
 def _notes(result: Explanation) -> list[str]:
     withheld = [] if result.failed and result.failed.kind == "cut_short" else [_WITHHELD]
-    return withheld + headline_wording.notes(result)
+    title = headline_wording.stopped_threads_title(result)
+    places = [f"{title}: {place}." for place in headline_wording.stopped_threads(result)]
+    return places + withheld + headline_wording.notes(result)
 
 
 def _step_lines(remedy: str, edits: list[str]) -> list[str]:

@@ -138,6 +138,10 @@ class Recorder:
             return False
         if self._was_killed_for_memory or self._did_not_fit:
             return True
+        if outcome.has_unfinished_load(
+            first
+        ):  # Unless it has said why, stacks show where it hangs.
+            return outcome.shows_shortage(first)
         return first.server_failure is not None or first.status in refusals.NOT_STARTED
 
     def _cancel_runs_of_failed_program(self) -> None:
@@ -155,6 +159,9 @@ class Recorder:
     def _diagnose_failure(self) -> None:
         facts, first = self.recording.facts, self._reference
         if not first or not self._has_failed():
+            return
+        # A load may only be slow or endless, and no mend would then let a copy finish.
+        if outcome.has_unfinished_load(first) and not outcome.shows_shortage(first):
             return
         expected = outcome.Expectation.of(facts)
         if first.status and not first.server_failure and not expected.allows(first.status):

@@ -404,6 +404,9 @@ class GramineCommand(Launcher):
             watcher = ScriptWatcher(self.script, arguments=self.arguments, manifest=path)
             instruments = [*instruments, watcher]
         job = context.job(argv, instruments, in_enclave=in_enclave)
+        # Inside Gramine, the standard output is the same device wherever the host sends it.
+        serving = context.plan.options.serving
+        job.may_relay_output = bool(serving and serving.load)
         if log_file := manifest.get("loader.log_file", ""):
             job.log_file = Path(log_file)
         if copy:

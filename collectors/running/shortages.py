@@ -11,7 +11,7 @@ _PATTERN_BY_KIND = {
         r"Error: Unable to allocate \d|^[ \t]*MemoryError\b|(?:what\(\): +|instance of ')std::bad_alloc"
         r"|runtime: out of memory|\[Errno 12\]|Allocator: can't allocate memory|: Cannot allocate memory$"
         r"|insufficient memory for the Java Runtime|Could not reserve enough space for"
-        r"|memory allocation of \d{1,20} bytes failed"
+        r"|memory allocation of \d{1,20} bytes failed|Out Of Memory allocating \d"
     ),
     "full_heap": r"JavaScript heap out of memory|OutOfMemoryError: Java heap space",
     "refused_thread": (
