@@ -1,5 +1,5 @@
 /* Reads and writes of one block of a file. The option is allowed, trusted, encrypted or tmpfs.
- * Each word of the file holds its index. */
+ * A colon and the file's length in bytes may follow it. Each word of the file holds its index. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,30 +7,44 @@
 
 #include "state.h"
 
-/* Many times what Gramine caches of an encrypted file. trusted.dat has this size too. */
-#define FILE_BYTES (4 << 20)
+/* Many times what Gramine caches of an encrypted file. trusted.dat has this length too, and a
+ * trusted file of another one is called trusted-LENGTH.dat. */
+#define USUAL_FILE_BYTES (4 << 20)
+
+static void open_trusted(struct state *state, long file_bytes)
+{
+    char path[64] = "trusted.dat";
+    if (file_bytes != USUAL_FILE_BYTES)
+        snprintf(path, sizeof(path), "trusted-%ld.dat", file_bytes);
+    state->fds[0] = open(path, O_RDONLY);
+    sgxprof_require(state->fds[0] >= 0, path);
+}
 
 static void *prepare_file(long size)
 {
-    sgxprof_require(size >= 8 && size <= FILE_BYTES && size % 8 == 0,
-                    "a block has whole words of 8 bytes, and at most 4 MiB");
+    char kind[16] = "";
+    long file_bytes = USUAL_FILE_BYTES;
+    sscanf(sgxprof_option(), "%15[a-z]:%ld", kind, &file_bytes);
+    sgxprof_require(size >= 8 && size <= file_bytes && size % 8 == 0,
+                    "a block has whole words of 8 bytes, and is no longer than the file");
     struct state *state = sgxprof_prepare_buffer(size);
-    if (!strcmp(sgxprof_option(), "trusted")) {
-        sgxprof_require((state->fds[0] = open("trusted.dat", O_RDONLY)) >= 0, "trusted.dat");
+    state->blocks = file_bytes / size;
+    if (!strcmp(kind, "trusted")) {
+        open_trusted(state, file_bytes);
         return state;
     }
-    struct state *content = sgxprof_prepare_buffer(FILE_BYTES);
-    snprintf(state->path, sizeof(state->path), "%s/file%d", sgxprof_option(), sgxprof_thread());
+    struct state *content = sgxprof_prepare_buffer(file_bytes);
+    snprintf(state->path, sizeof(state->path), "%s/file%d", kind, sgxprof_thread());
     unlink(state->path);
     state->fds[0] = open(state->path, O_RDWR | O_CREAT, 0600);
-    sgxprof_require(write(state->fds[0], content->words, FILE_BYTES) == FILE_BYTES, state->path);
+    sgxprof_require(write(state->fds[0], content->words, file_bytes) == file_bytes, state->path);
     sgxprof_clean_up(content);
     return state;
 }
 
 static void next_block(struct state *state, bool at_random)
 {
-    uint64_t blocks = FILE_BYTES / state->size;
+    uint64_t blocks = state->blocks;
     state->at = at_random ? sgxprof_random(&state->random, blocks) : (state->at + 1) % blocks;
 }
 

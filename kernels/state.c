@@ -2,13 +2,15 @@
 
 #include <stdlib.h>
 
-#ifdef SGXPROF_TRUSTED /* an enclave of Intel's SDK has a heap, and no files */
-uint64_t *sgxprof_map(size_t size)
+void *sgxprof_allocate(size_t count, size_t size)
 {
-    void *words = calloc(size, 1);
-    sgxprof_require(words, "calloc");
-    return words;
+    void *memory = calloc(count, size);
+    sgxprof_require(memory, "calloc");
+    return memory;
 }
+
+#ifdef SGXPROF_TRUSTED /* an enclave of Intel's SDK has a heap, and no files */
+uint64_t *sgxprof_map(size_t size) { return sgxprof_allocate(size, 1); }
 
 void sgxprof_unmap(uint64_t *words, size_t size) { (void)size, free(words); }
 

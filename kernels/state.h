@@ -14,10 +14,13 @@ struct state {
     size_t size;
     uint64_t *words; /* `size` bytes, or NULL */
     int fds[2];
+    uint64_t blocks;            /* how many of `size` bytes its file holds */
     uint64_t at, value, random; /* for each kernel's own use */
     char path[32];
 };
 
+/* Returns zeroed memory for `free`, or ends the program. */
+void *sgxprof_allocate(size_t count, size_t size);
 uint64_t *sgxprof_map(size_t size);
 void sgxprof_unmap(uint64_t *words, size_t size);
 void *sgxprof_prepare_size(long size);

@@ -26,18 +26,27 @@ from ...manifests.keys import version_tuple
 from ...manifests.manifest import Manifest
 
 SOURCES = Path(kernels.__file__).parent
+CPU_SOURCES = (
+    "cpu",
+    "string_sort",
+    "bitfield",
+    "float_emulation",
+    "assignment",
+    "idea",
+    "neural_net",
+)
 # Each program's sources beside the harness, and its libraries. Only one links libm or OpenSSL,
 # which Gramine would hash at every start.
 PROGRAMS = {
     "probes": (("state", "calls", "files", "memory", "processes"), ()),
-    "cpu": (("state", "cpu"), ("-lm",)),
+    "cpu": (("state", *CPU_SOURCES), ("-lm",)),
     "crypto": (("state", "crypto", "dna"), ("-lcrypto",)),
     "crossing": (("state", "crossing"), ()),
     "client": (("state", "client"), ()),
     "known": (("state", "known"), ()),
 }
 TRUSTED_FILE = "trusted.dat"
-_FILE_BYTES = 4 * MIB  # as in files.c
+USUAL_FILE_BYTES = 4 * MIB  # as in files.c
 _RESULT = re.compile(r"^result (\S+) (\S+e[-+]\d+) (\S+e[-+]\d+)$", re.MULTILINE)
 _LINKER = "ld-linux-x86-64.so.2"
 
@@ -108,7 +117,15 @@ def furnish(folder: Path) -> None:
     """Makes the files and folders that the kernels expect."""
     for name in ("allowed", "encrypted", "tmpfs"):
         (folder / name).mkdir(parents=True)
-    (folder / TRUSTED_FILE).write_bytes(array.array("Q", range(_FILE_BYTES // 8)))
+    make_trusted_file(folder, USUAL_FILE_BYTES)
+
+
+def make_trusted_file(folder: Path, file_bytes: int) -> str:
+    """Makes the trusted file of that length for files.c, unless it is there, and returns its name."""
+    name = TRUSTED_FILE if file_bytes == USUAL_FILE_BYTES else f"trusted-{file_bytes}.dat"
+    if not (folder / name).exists():
+        (folder / name).write_bytes(array.array("Q", range(file_bytes // 8)))
+    return name
 
 
 def _libraries(program: Path) -> dict[str, Path]:

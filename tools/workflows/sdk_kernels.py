@@ -19,7 +19,7 @@ from ...core.units import MIB, PAGE_BYTES
 from . import kernel_programs
 
 # For each suite whose kernels need no operating system, the sources that go into the enclave.
-TRUSTED = {"cpu": ("cpu",), "memory": ("memory",), "crossing": ()}
+TRUSTED = {"cpu": kernel_programs.CPU_SOURCES, "memory": ("memory",), "crossing": ()}
 _USUAL_PREFIX = "/opt/intel/sgxsdk"
 _STACK_BYTES = MIB
 

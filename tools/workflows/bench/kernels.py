@@ -40,6 +40,7 @@ _MEMORY_SIZES = (
     *(size * MIB for size in (2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256)),
 )
 _BLOCKS = (256, 4 * KIB, 64 * KIB, MIB)
+_LONG_FILE_BYTES = 64 * MIB  # It holds four of IOzone's largest records.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,12 @@ SUITES = {
             Module("fourier", "terms", (32,), (32,)),
             Module("huffman", "size", (8 * KIB,), (8 * KIB,)),
             Module("lu", "order", (64,), (64,)),
+            Module("string_sort", "size", (8 * KIB,)),
+            Module("bitfield", "size", (16 * KIB,)),
+            Module("float_emulation", "pairs", (1000,)),
+            Module("assignment", "order", (101,)),
+            Module("idea", "size", (4 * KIB,)),
+            Module("neural_net"),
         ],
     ),
     "memory": (
@@ -187,14 +194,36 @@ def _values(module: Module, suite: str, settings: Settings) -> Sequence[int]:
     return module.values
 
 
-def _case(module: Module, value: int, threads: int) -> BenchmarkCase:
+def file_length(settings: Settings) -> int:
+    """Returns the bytes in each file of the suite `files`.
+
+    All blocks of a sweep get files of one length, so that nothing else changes along its curve.
+    """
+    if max(settings.sweep or _BLOCKS) > kernel_programs.USUAL_FILE_BYTES:
+        return _LONG_FILE_BYTES
+    return kernel_programs.USUAL_FILE_BYTES
+
+
+def file_memory(settings: Settings) -> int:
+    """Returns the bytes that each thread needs for a long file: its content, and a copy in tmpfs."""
+    if file_length(settings) == _LONG_FILE_BYTES:
+        return 2 * _LONG_FILE_BYTES
+    return 0
+
+
+def _case(module: Module, value: int, *, threads: int, file_bytes: int) -> BenchmarkCase:
     shown = manifest_size(value) if module.parameter == "size" and value else value
     parts = []
+    option = module.file
     if module.file:
         parts.append(f"file={module.file}")
+    if file_bytes != kernel_programs.USUAL_FILE_BYTES:
+        # With the length in its name, `diff` never sets the case against one on a shorter file.
+        parts.append(f"length={manifest_size(file_bytes)}")
+        option += f":{file_bytes}"
     if module.parameter:
         parts.append(f"{module.parameter}={shown}")
-    argument = f"{module.kernel or module.name}:{value}:{module.file}".rstrip(":")
+    argument = f"{module.kernel or module.name}:{value}:{option}".rstrip(":")
     size = value if module.bytes_per_op is None else module.bytes_per_op
     return BenchmarkCase(
         module=module.name,
@@ -208,6 +237,7 @@ def _case(module: Module, value: int, threads: int) -> BenchmarkCase:
 def _groups(
     suite: str, path: Path, modules: list[Module], settings: Settings, work: BenchmarkFolder
 ) -> Iterator[BenchmarkGroup]:
+    file_bytes = file_length(settings) if suite == "files" else kernel_programs.USUAL_FILE_BYTES
     for threads in settings.threads or [1]:
         chosen = [
             (module, value)
@@ -219,6 +249,8 @@ def _groups(
             continue
         sizes = (value for module, value in chosen if module.parameter in ("size", "parameter"))
         needed = _OWN_BYTES + round(HEADROOM * max(sizes, default=0) * threads)
+        if suite == "files":
+            needed += round(HEADROOM * file_memory(settings) * threads)
         if threads > 1:  # glibc's malloc reserves an arena for each thread.
             needed += ARENA_BYTES * (threads + 1)
         if suite == "module" or any(module.name == "fork" for module, _ in chosen):
@@ -229,10 +261,12 @@ def _groups(
             path=path,
             enclave_bytes=needed,
             threads=2 * threads,
-            trusted=[kernel_programs.TRUSTED_FILE],
+            trusted=[kernel_programs.make_trusted_file(work.folder, file_bytes)],
             portable=TRUSTED.get(suite),
         )
-        cases = [_case(module, value, threads) for module, value in chosen]
+        cases = [
+            _case(module, value, threads=threads, file_bytes=file_bytes) for module, value in chosen
+        ]
         yield Kernels(suite, cases, program, work, settings.window_ms)
 
 

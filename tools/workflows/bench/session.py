@@ -210,8 +210,11 @@ def _require_known_suite(name: str) -> None:
     raise UsageError(f"There is no suite {name!r}. Choose from {', '.join(SUITES)}, or all.")
 
 
-def _require_enough_memory(settings: Settings) -> None:
-    needed_bytes = max(settings.sweep or [0]) * max(settings.threads or [1])
+def _require_enough_memory(suites: list[str], settings: Settings) -> None:
+    thread_bytes = max(settings.sweep or [0])
+    if "files" in suites:
+        thread_bytes += kernels.file_memory(settings)
+    needed_bytes = thread_bytes * max(settings.threads or [1])
     if needed_bytes > psutil.virtual_memory().available // 2:
         raise UsageError(
             f"That sweep needs {format_size(needed_bytes)}, over half the free memory. Use smaller "
@@ -233,7 +236,7 @@ def bench(
         _require_known_suite(name)
     if absent := [path for path in modules if not path.is_file()]:
         raise SgxprofError(f"There is no file {absent[0]}. Give --module a C source.")
-    _require_enough_memory(settings)
+    _require_enough_memory(suites, settings)
     require_unused(output)
     chosen = runners.choose(runner_options)
     settings = replace(settings, epc_bytes=settings.epc_bytes or machine.epc_bytes())
