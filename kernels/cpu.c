@@ -7,6 +7,7 @@
 
 #define SYMBOLS 32
 #define STEPS 512
+#define PI 3.14159265358979323846 /* the headers of Intel's SDK have no M_PI */
 
 static void sift_down(uint64_t *heap, size_t at, size_t count)
 {
@@ -49,13 +50,13 @@ static long run_fourier(void *opaque)
     struct state *state = opaque;
     for (size_t n = 1; n <= state->size; n++) {
         size_t steps = STEPS + 8 * n;
-        double sum = 0, width = M_PI / steps;
+        double sum = 0, width = PI / steps;
         for (size_t step = 0; step < steps; step++) {
             double x = (step + 0.5) * width;
             sum += x * x * cos(n * x) * width;
         }
         double expected = (n % 2 ? -4.0 : 4.0) / n / n;
-        sgxprof_require(fabs(2 / M_PI * sum / expected - 1) < 0.01, "the coefficient");
+        sgxprof_require(fabs(2 / PI * sum / expected - 1) < 0.01, "the coefficient");
     }
     return 1;
 }
