@@ -40,6 +40,7 @@ IS_INSTALLED = {
     "firefox-esr": lambda: _has_program("firefox-esr"),
     "libclang-rt-dev": _has_libfuzzer,
     "libdevel-nytprof-perl": FLAMEGRAPH_PL.exists,
+    "libmbedtls-dev": Path("/usr/include/mbedtls/rsa.h").exists,
     "libssl-dev": Path("/usr/include/openssl/evp.h").exists,
     "lighttpd": lambda: _has_program("lighttpd"),
     "memcached": lambda: _has_program("memcached"),

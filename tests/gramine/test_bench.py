@@ -19,6 +19,7 @@ def run_bench(machine, *arguments, **options):
 
 PACKAGES = {
     "crypto": ["libssl-dev"],
+    "mbedtls": ["libmbedtls-dev"],
     "servers": ["lighttpd", "apache2-utils", "memcached", "redis-server"],
     "bowtie2": ["bowtie2", "bowtie2-examples"],
 }
@@ -52,6 +53,15 @@ def test_every_suite_runs_under_every_runner(release, suite):
     assert runners
     for (module, _), found in runners.items():
         assert found == {"native", "gramine-direct", "gramine-sgx"} | extra.get(module, set())
+
+
+def test_iozones_largest_record_fits_the_enclave_on_every_kind_of_file(release):
+    summary = run_bench(release, "files", "--sweep", "16M", "--runner=gramine-sgx")
+    measured = {
+        ratio["parameters"] for ratio in summary["ratios"] if ratio["runner"] == "gramine-sgx"
+    }
+    kinds = ("allowed", "trusted", "encrypted", "tmpfs")
+    assert measured == {f"file={kind} length=64M size=16M" for kind in kinds}
 
 
 def test_another_install_and_a_result_that_is_explained(release):

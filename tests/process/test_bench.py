@@ -24,7 +24,13 @@ void clean_up(void *state) { sgxprof_require((long)state != 13, "the answer"); }
 
 
 @pytest.mark.parametrize(
-    "program", ["probes", "cpu", pytest.param("crypto", marks=pytest.mark.packages("libssl-dev"))]
+    "program",
+    [
+        "probes",
+        "cpu",
+        pytest.param("crypto", marks=pytest.mark.packages("libssl-dev")),
+        pytest.param("mbedtls", marks=pytest.mark.packages("libmbedtls-dev")),
+    ],
 )
 def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
     names, libraries = kernel_programs.PROGRAMS[program]
@@ -36,6 +42,11 @@ def test_every_kernel_passes_its_check_under_sanitizers(tmp_path, program):
     if program == "probes":
         labels += ["yield", "syscall", "cpuid", "rdtsc", "signal"]
         labels += [f"{name}:65536" for name in ("map_fresh", "map_again", "scan")]
+        kernel_programs.make_trusted_file(tmp_path, 8 * MIB)
+        labels += [f"random_read:{5 * MIB}:{kind}:{8 * MIB}" for kind in ("trusted", "allowed")]
+    if program == "cpu":
+        labels += [f"{m.name}:{value}" for m in modules for value in (1, 2, 13)]
+        labels += ["float_emulation:100000"]
     done = subprocess.run([f"./{program}", "-w1", "-t2", *labels], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert list(kernel_programs.parse(done.stdout)) == labels
@@ -53,6 +64,50 @@ def test_a_kernel_notices_wrong_data(tmp_path):
     argv = [kernel_programs.build(tmp_path, "probes"), "random_read:4096:trusted"]
     done = subprocess.run(argv, capture_output=True, text=True)
     assert (done.returncode, kernel_programs.parse(done.stdout)) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("label", "right", "wrong", "check"),
+    [
+        ("string_sort:8192", "text) < 0", "text) > 0", "the order that qsort gives"),
+        ("bitfield:64", "^= mask", "|= mask", "each bit has its value"),
+        ("float_emulation:1000", " && kept % 2", "", "the CPU's own"),
+        ("float_emulation:1000", " | (remainder != 0)", "", "the CPU's own"),
+        ("assignment:20", "job->price -= amount;", "", "no assignment is cheaper"),
+        ("idea:64", "#define ROUNDS 8", "#define ROUNDS 7", "test vector"),
+        ("idea:64", "to[4] = from[-2]", "to[4] = from[-1]", "the blocks decrypt"),
+        ("neural_net", " * (1 - seen.hidden[i])", "", "the slope of the loss"),
+        ("neural_net", "#define PASSES 300", "#define PASSES 1", "names each letter"),
+    ],
+)
+def test_a_kernel_notices_a_mistake_in_its_algorithm(label, right, wrong, check):
+    folder = kernel_programs.SOURCES
+    source = (folder / f"{label.partition(':')[0]}.c").read_text()
+    assert source.count(right) == 1
+    Path("wrong.c").write_text(source.replace(right, wrong))
+    sources = ["wrong.c", folder / "harness.c", folder / "state.c"]
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-pthread", f"-I{folder}", *sources, "-lm"], check=True)
+    done = subprocess.run(["./a.out", "-b1", label], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, check in done.stdout) == (1, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("sweep", "endings"),
+    [
+        ("4K,4M", {"size=4K", "size=4M"}),
+        ("4K,16M", {"length=64M size=4K", "length=64M size=16M"}),
+    ],
+)
+def test_the_blocks_of_a_sweep_share_one_length_of_file(cli, sweep, endings):
+    outcome = cli("bench", "files", "--runner", "native", "--sweep", sweep, "-o", "out", *FAST)
+    assert outcome.status == 0, outcome.err
+    assert {row["parameters"].partition(" ")[2] for row in rows_in("out")} == endings
+
+
+def test_without_mbed_tls_only_its_own_suite_says_so(cli, without_gramine, monkeypatch):
+    monkeypatch.setattr(kernel_programs, "MBEDTLS_ARCHIVE", "libabsent.a")
+    assert "Install libmbedtls-dev" in cli("bench", "mbedtls", *FAST).err
+    assert "mbedtls" not in cli("bench", *FAST).err
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

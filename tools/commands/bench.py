@@ -25,8 +25,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="crypto, cpu, memory, syscalls, crossing, files, processes, servers, bowtie2, or all "
-        "(default: a quick set)",
+        help="crypto, mbedtls, cpu, memory, syscalls, crossing, files, processes, servers, bowtie2, "
+        "or all (default: a quick set)",
     )
     parser.add_argument(
         "--runner",

@@ -35,12 +35,16 @@ CPU_SOURCES = (
     "idea",
     "neural_net",
 )
+MBEDTLS_SOURCES = ("mbedtls_symmetric", "mbedtls_keys")
+# It is the static library, so that an enclave of Intel's SDK and the other runners run the same code.
+MBEDTLS_ARCHIVE = "libmbedcrypto.a"
 # Each program's sources beside the harness, and its libraries. Only one links libm or OpenSSL,
 # which Gramine would hash at every start.
 PROGRAMS = {
     "probes": (("state", "calls", "files", "memory", "processes"), ()),
     "cpu": (("state", *CPU_SOURCES), ("-lm",)),
     "crypto": (("state", "crypto", "dna"), ("-lcrypto",)),
+    "mbedtls": (("state", *MBEDTLS_SOURCES, "dna"), (f"-l:{MBEDTLS_ARCHIVE}",)),
     "crossing": (("state", "crossing"), ()),
     "client": (("state", "client"), ()),
     "known": (("state", "known"), ()),
@@ -66,6 +70,12 @@ def has_header(name: str) -> bool:
     command = [compiler() or "false", "-E", "-x", "c", "-"]
     source = f"#include <{name}>\n".encode()
     return not subprocess.run(command, input=source, capture_output=True).returncode
+
+
+def has_archive(name: str) -> bool:
+    """Says whether the compiler finds a static library. If not, it prints the name as it was given."""
+    command = [compiler() or "false", f"-print-file-name={name}"]
+    return Path(subprocess.run(command, capture_output=True, text=True).stdout).is_absolute()
 
 
 def _compile(program: Path, names: Iterable[str], rest: Sequence[str | Path], remedy: str) -> Path:

@@ -19,7 +19,12 @@ from ...core.units import MIB, PAGE_BYTES
 from . import kernel_programs
 
 # For each suite whose kernels need no operating system, the sources that go into the enclave.
-TRUSTED = {"cpu": kernel_programs.CPU_SOURCES, "memory": ("memory",), "crossing": ()}
+TRUSTED = {
+    "cpu": kernel_programs.CPU_SOURCES,
+    "mbedtls": (*kernel_programs.MBEDTLS_SOURCES, "dna", "sdk/mbedtls_support"),
+    "memory": ("memory",),
+    "crossing": (),
+}
 _USUAL_PREFIX = "/opt/intel/sgxsdk"
 _STACK_BYTES = MIB
 
@@ -75,9 +80,18 @@ class SdkInstall:
         if self.simulated:
             host += ["-Xlinker", "-rpath", "-Xlinker", f"{sdk}/lib64", "-Wl,--disable-new-dtags"]
 
+        # Mbed TLS's structures hold glibc's mutexes, so its callers must see glibc's headers too.
+        with_glibc = [name for name in trusted if name in kernel_programs.MBEDTLS_SOURCES]
+        with_sdk = ["sdk/trusted", "state", *(name for name in trusted if name not in with_glibc)]
+        objects = [[*compiler, "-fpie", "-c", f"{sources}/{name}.c"] for name in with_glibc]
+
         enclave = [*compiler, "-DSGXPROF_TRUSTED", "-nostdinc", f"-I{sdk}/include/tlibc"]
         enclave += ["-fpie", "-fvisibility=hidden", "-o", "enclave.so"]
-        enclave += [f"{sources}/{name}.c" for name in ("sdk/trusted", "state", *trusted)]
+        enclave += [f"{sources}/{name}.c" for name in with_sdk]
+        if with_glibc:
+            enclave += [f"{name}.o" for name in with_glibc]
+            enclave += [f"-l:{kernel_programs.MBEDTLS_ARCHIVE}"]
+            enclave += ["-Wl,--wrap=mbedtls_aesni_has_support"]
         enclave += ["kernels_t.c", "-nostdlib", f"-L{sdk}/lib64"]
         enclave += ["-Wl,--whole-archive", f"-lsgx_trts{suffix}", "-Wl,--no-whole-archive"]
         enclave += ["-Wl,--start-group", "-lsgx_tstdc", "-lsgx_tcrypto", f"-lsgx_tservice{suffix}"]
@@ -89,6 +103,7 @@ class SdkInstall:
         return [
             [f"{sdk}/bin/x64/sgx_edger8r", f"{sources}/sdk/kernels.edl"],
             host,
+            *objects,
             enclave,
             ["openssl", "genrsa", "-out", "key.pem", "-3", "3072"],
             signer,

@@ -39,6 +39,8 @@ _MEMORY_SIZES = (
     *(size * KIB for size in (16, 128, 512)),
     *(size * MIB for size in (2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256)),
 )
+_MESSAGE_SIZES = (64, KIB, 16 * KIB, MIB)
+_CURVE_BITS = (256, 384, 521)
 _BLOCKS = (256, 4 * KIB, 64 * KIB, MIB)
 _LONG_FILE_BYTES = 64 * MIB  # It holds four of IOzone's largest records.
 
@@ -52,6 +54,7 @@ class Module:
     kernel: str = ""  # the kernel's name in the C program, where that is not `name`
     file: str = ""  # the kind of Gramine file that it works on
     bytes_per_op: int | None = 0  # None if the parameter is the number of bytes
+    buffers: int = 1  # how many it allocates of the size that its parameter gives
 
 
 def _files() -> Iterator[Module]:
@@ -73,18 +76,36 @@ def _call(name: str) -> Module:
     return Module(name, values=(64,), quick=(64,))
 
 
+_DNA = Module("dna", "size", (KIB, 16 * KIB, 256 * KIB), bytes_per_op=None)
+
 # Each suite's program, and its modules.
 SUITES = {
     "crypto": (
         "crypto",
         [
-            Module("sha256", "size", (64, KIB, 16 * KIB, MIB), (16 * KIB,), bytes_per_op=None),
+            Module("sha256", "size", _MESSAGE_SIZES, (16 * KIB,), bytes_per_op=None),
             Module("rsa_keygen", "bits", (1024, 2048)),
             Module("rsa_encrypt", "bits", (1024, 2048, 3072)),
             Module("rsa_sign", "bits", (1024, 2048, 3072)),
-            Module("ecdh", "bits", (256, 384, 521)),
-            Module("ecdsa", "bits", (256, 384, 521), (256,)),
-            Module("dna", "size", (KIB, 16 * KIB, 256 * KIB), bytes_per_op=None),
+            Module("ecdh", "bits", _CURVE_BITS),
+            Module("ecdsa", "bits", _CURVE_BITS, (256,)),
+            _DNA,
+        ],
+    ),
+    "mbedtls": (
+        "mbedtls",
+        [
+            Module("sha1", "size", _MESSAGE_SIZES, bytes_per_op=None),
+            Module("sha256", "size", _MESSAGE_SIZES, bytes_per_op=None),
+            Module("aes_gcm", "size", _MESSAGE_SIZES, bytes_per_op=None, buffers=2),
+            Module("rsa_keygen", "bits", (1024, 2048)),
+            Module("rsa_encrypt", "bits", (1024, 2048)),
+            Module("rsa_sign", "bits", (1024, 2048)),
+            Module("dh", "bits", (2048, 3072)),
+            Module("ec_keygen", "bits", _CURVE_BITS),
+            Module("ecdh", "bits", _CURVE_BITS),
+            Module("ecdsa", "bits", _CURVE_BITS),
+            _DNA,
         ],
     ),
     "cpu": (
@@ -95,7 +116,7 @@ SUITES = {
             Module("huffman", "size", (8 * KIB,), (8 * KIB,)),
             Module("lu", "order", (64,), (64,)),
             Module("string_sort", "size", (8 * KIB,)),
-            Module("bitfield", "size", (16 * KIB,)),
+            Module("bitfield", "size", (16 * KIB,), buffers=2),
             Module("float_emulation", "pairs", (1000,)),
             Module("assignment", "order", (101,)),
             Module("idea", "size", (4 * KIB,)),
@@ -247,7 +268,11 @@ def _groups(
         ]
         if not chosen:
             continue
-        sizes = (value for module, value in chosen if module.parameter in ("size", "parameter"))
+        sizes = (
+            value * module.buffers
+            for module, value in chosen
+            if module.parameter in ("size", "parameter")
+        )
         needed = _OWN_BYTES + round(HEADROOM * max(sizes, default=0) * threads)
         if suite == "files":
             needed += round(HEADROOM * file_memory(settings) * threads)
@@ -272,6 +297,15 @@ def _groups(
 
 def suite(name: str, settings: Settings, work: BenchmarkFolder) -> Iterator[BenchmarkGroup]:
     program, modules = SUITES[name]
+    if settings.quick and not any(module.quick for module in modules):
+        return iter(())
+    if name == "mbedtls" and not (
+        kernel_programs.has_header("mbedtls/rsa.h")
+        and kernel_programs.has_archive(kernel_programs.MBEDTLS_ARCHIVE)
+    ):
+        raise MissingRequirement(
+            "Mbed TLS's headers or its static library are missing. Install libmbedtls-dev."
+        )
     if name == "crypto" and not kernel_programs.has_header("openssl/evp.h"):
         raise MissingRequirement("OpenSSL's headers are missing. Install libssl-dev.")
     return _groups(name, work.build(program), modules, settings, work)

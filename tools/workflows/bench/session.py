@@ -95,7 +95,10 @@ class _Session:
         usable = []
         for runner in self._runners:
             if runner.sdk and not group.is_portable:
-                self.warn(f"{runner.name} skips {group.suite}, which needs an operating system.")
+                text = f"{runner.name} skips {group.suite}, which needs an operating system."
+                if group.suite == "crypto":
+                    text += " The suite mbedtls has its modules, and needs none."
+                self.warn(text)
                 continue
             if runner.sdk and runner.sdk.simulated:
                 self.warn(
