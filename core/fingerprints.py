@@ -33,7 +33,7 @@ def _key() -> bytes:
     return path.read_bytes()
 
 
-def _fingerprint(words: object) -> str | None:
+def of_words(words: object) -> str | None:
     """Returns `KEY:DIGEST`, whose first half names the key, or None if no key can be kept."""
     try:
         key = _key()
@@ -48,7 +48,7 @@ def _fingerprint(words: object) -> str | None:
 
 def add_to_facts(facts: Facts, name: str, words: object, stored: list[str]) -> None:
     """Stores a fingerprint of the full command `words`, if its `stored` form is redacted."""
-    if lacks_words(stored) and (fingerprint := _fingerprint(words)):
+    if lacks_words(stored) and (fingerprint := of_words(words)):
         facts.fingerprints[name] = fingerprint
 
 

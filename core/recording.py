@@ -75,6 +75,11 @@ class Recording:
                 f"{folder} holds results of `bench`. To explain one, run the `record` command in "
                 "its row of results.csv."
             )
+        if (folder / "sweep.json").is_file() and not (folder / FACTS_FILE).exists():
+            raise SgxprofError(
+                f"{folder} holds a sweep, which has a recording for each point. Name one of those, "
+                f"such as {folder / 'points' / '001'}."
+            )
         if not (folder / FACTS_FILE).is_file():
             problem = f"has no {FACTS_FILE}" if folder.exists() else "does not exist"
             raise SgxprofError(

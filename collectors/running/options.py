@@ -33,7 +33,7 @@ class Options:
     emulate: bool = False  # The enclave runs on sgxprof's emulator of SGX hardware.
     manifest: Path | None = None  # the settings that a forecast of a native command assumes
 
-    # These have no flag. `tune` sets them.
+    # These have no flag. `tune` and `sweep` set them.
     only_copies: bool = False  # The user's own signed enclave never runs.
     shows_output: bool = True  # The user sees the output of the first run.
     deadline: float = math.inf  # No run goes beyond this time on the monotonic clock.

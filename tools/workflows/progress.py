@@ -9,6 +9,7 @@ import termios
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 from ...core.units import printable
 
@@ -18,9 +19,27 @@ _FIRST_LINE_S = 10.0
 _MOST_BETWEEN_LINES_S = 60.0
 
 
+# Within `without_repeats`, this holds the lines that have been said.
+_SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
+
+
 def say(*lines: str) -> None:
+    said = _SAID.get()
     for line in lines:
-        print(printable(line), file=sys.stderr, flush=True)
+        if said is None or line not in said:
+            print(printable(line), file=sys.stderr, flush=True)
+        if said is not None:
+            said.add(line)
+
+
+@contextlib.contextmanager
+def without_repeats(said: set[str]) -> Iterator[None]:
+    """Keeps `say` from printing the lines in this set, and has it add those that it prints."""
+    token = _SAID.set(said)
+    try:
+        yield
+    finally:
+        _SAID.reset(token)
 
 
 def ask(question: str) -> bool:

@@ -13,6 +13,7 @@ import math
 import shlex
 import signal
 import time
+from collections.abc import Generator
 from pathlib import Path
 
 from ...analyzers import failed_runs
@@ -90,6 +91,18 @@ class Recorder:
 
     def record(self) -> int:
         """Makes all the runs, and returns the status to exit with."""
+        try:
+            for _ in self.rounds():
+                pass
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        assert self._reference
+        if self._reference.stopped:
+            return TIMEOUT_STATUS
+        return self._reference.status or (FAILED_STATUS if self._has_failed() else 0)
+
+    def rounds(self) -> Generator[None, None, None]:
+        """Makes all the runs, and pauses after each round of the timed ones."""
         plan = self._plan
         if plan.perf_problem:
             self.recording.warn(
@@ -103,7 +116,7 @@ class Recorder:
                 plan.passes = [name for name in plan.passes if name not in refused]
             if not self._cannot_get_further() and (first := self._run_first_pass()):
                 self._schedule_after(first)
-            self._experiment.run(
+            yield from self._experiment.rounds(
                 is_settled=self._times_are_settled, before_each_run=self._cancel_refused_runs
             )
             profiles = (
@@ -115,15 +128,11 @@ class Recorder:
             self.recording.facts.is_unfinished = False
         except KeyboardInterrupt:
             self._note_interruption()
-            return 128 + signal.SIGINT
+            raise
         finally:
             if self.recording.facts.runs:
                 with contextlib.suppress(OSError):  # Only the latest notes are lost if this fails.
                     self.recording.save()
-        assert self._reference
-        if self._reference.stopped:
-            return TIMEOUT_STATUS
-        return self._reference.status or (FAILED_STATUS if self._has_failed() else 0)
 
     def _has_failed(self) -> bool:
         """Says whether the runs so far show that the program does not do its job."""

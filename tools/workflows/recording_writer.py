@@ -36,7 +36,7 @@ _SHOWN_LINES = 6  # from the end of a failed run's output
 class RecordingWriter:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._has_said_busy = False
+        self.has_said_busy = False
         options = plan.options
         facts = Facts(
             format=FORMAT,
@@ -55,6 +55,11 @@ class RecordingWriter:
         )
         self.recording = Recording(facts)
         self._describe_target()
+
+    def go_on_with(self, earlier: Recording) -> None:
+        """Has further runs added to an unfinished recording of the same command."""
+        earlier.facts.skipped = list(self._plan.skipped)
+        self.recording = earlier
 
     def _describe_target(self) -> None:
         plan, facts = self._plan, self.recording.facts
@@ -77,7 +82,7 @@ class RecordingWriter:
         elif plan.target.needs_sgx and not facts.machine.sgx_device:
             facts.emulated = True
             self.recording.warn(Note(kind="emulated_hardware"))
-        self.recording.path = claim_folder(output, plan.target.label)
+        self.recording.path = self.recording.path or claim_folder(output, plan.target.label)
         if plan.target.sealed and plan.options.scratch_mounts:
             self.recording.warn(
                 "All but the program's own enclave ran with empty sealed mounts, so they may have "
@@ -178,6 +183,6 @@ class RecordingWriter:
 
     def say_if_busy(self, runs: list[Run]) -> None:
         """Tells the user, once, that other programs on the machine slowed these runs."""
-        if not self._has_said_busy and (text := busy.warning(runs)):
-            self._has_said_busy = True
+        if not self.has_said_busy and (text := busy.warning(runs)):
+            self.has_said_busy = True
             say(text)

@@ -27,7 +27,7 @@ from ...running.execution import Instrument, Job, Prepare, RunResult
 from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
 from . import emulator, languages
-from .copies import Copy, RealPaths
+from .copies import Copy, RealPaths, WrittenCopies
 from .fault_counter import FaultCounter
 from .layout import Layout
 from .probing.effects import EffectsBesideTheEnclave
@@ -57,8 +57,8 @@ class GramineCommand(Launcher):
     files: ThrowawayFiles | None = None
     # A gramine-direct command has changed files in its first run, so later runs must be of copies.
     direct_runs_copies: bool = False
-    # The copies of the unchanged manifest, by the installation that signed each, if one did.
-    _copies: dict[Install | None, Copy] = field(default_factory=dict, init=False)
+    # The commands that are derived from this one share it, so that no manifest is signed twice.
+    copies: WrittenCopies = field(default_factory=WrittenCopies)
 
     @classmethod
     def recognise(cls, command: list[str]) -> GramineCommand | None:
@@ -324,7 +324,7 @@ class GramineCommand(Launcher):
             return self.job(context, instruments, **cpu)
         flags = languages.flags(self.manifest)
         manifest = self._for_copies(context.plan.options).changed({"sgx.debug": True, **flags.keys})
-        copy = Copy.write(context.workspace, manifest, self.install, files=self.files)
+        copy = self.copies.get(context.workspace, manifest, self.install, files=self.files)
         flagged = replace(self, arguments=[*flags.arguments, *self.arguments])
         if flags.words:
             instruments = [*instruments, flags]
@@ -342,7 +342,7 @@ class GramineCommand(Launcher):
         manifest = self._for_copies(context.plan.options)
         if self.debug != self.install:
             manifest = self.debug.adopt(manifest)
-        copy = Copy.write(
+        copy = self.copies.get(
             context.workspace, manifest.changed(changes), self.debug, files=self.files
         )
         return self._sgx_job(context, instruments, copy, self.debug, **cpu)
@@ -355,10 +355,8 @@ class GramineCommand(Launcher):
         return manifest
 
     def _copy(self, context: RunContext, signer: Install | None) -> Copy:
-        if signer not in self._copies:
-            manifest = self._for_copies(context.plan.options)
-            self._copies[signer] = Copy.write(context.workspace, manifest, signer, files=self.files)
-        return self._copies[signer]
+        manifest = self._for_copies(context.plan.options)
+        return self.copies.get(context.workspace, manifest, signer, files=self.files)
 
     def _sgx_job(
         self,

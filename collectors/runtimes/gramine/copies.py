@@ -57,6 +57,27 @@ class Copy:
             self.files.tree.reset()
 
 
+class WrittenCopies:
+    """Keeps the copies that have been written, since signing one takes as long as a short run."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[Path, str, Install | None, ThrowawayFiles | None], Copy] = {}
+
+    def get(
+        self,
+        workspace: Workspace,
+        manifest: Manifest,
+        signer: Install | None,
+        *,
+        files: ThrowawayFiles | None,
+    ) -> Copy:
+        """Returns what `Copy.write` does, and calls that only for a copy that is new."""
+        key = workspace.folder, repr(manifest.data), signer, files
+        if key not in self._copies:
+            self._copies[key] = Copy.write(workspace, manifest, signer, files=files)
+        return self._copies[key]
+
+
 class RealPaths(Instrument):
     """Names the user's files, in what a run found, in place of their throwaway copies.
 

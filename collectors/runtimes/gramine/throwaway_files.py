@@ -95,6 +95,10 @@ class ThrowawayFiles:
         else:
             self._tree, self._failure = tree, None
 
+    def forget(self) -> None:
+        """Has the next run take a new snapshot, since this one no longer holds what it needs."""
+        self._tree = self._failure = None
+
     def _choose(self, tree: ThrowawayTree) -> None:
         moved_mounts = list(map(Path, relocation.moved_mount_paths(self._manifest, self.writable)))
         for folder in (Path.cwd(), *moved_mounts):

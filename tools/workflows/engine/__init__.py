@@ -1,6 +1,6 @@
 """The experiment engine: runs a program in several ways, and compares the times.
 
-`record`, `tune`, `bench` and `calibrate` all run on it.
+`record`, `tune`, `sweep`, `bench` and `calibrate` all run on it.
 
 - `experiment.py` interleaves the arms, which are the ways of running, and keeps every measurement.
 - `parameters.py` changes a command's arguments, environment, manifest or CPUs, to make an arm.

@@ -112,15 +112,25 @@ class Experiment:
         before_each_run: Callable[[], object] = lambda: None,
     ) -> None:
         """Makes the scheduled runs. After each round, `is_settled` can spare the later rounds."""
+        for _ in self.rounds(is_settled=is_settled, before_each_run=before_each_run):
+            pass
+
+    def rounds(
+        self, *, is_settled: Callable[[], bool], before_each_run: Callable[[], object]
+    ) -> Iterator[None]:
+        """Does the same as `run`, but pauses after each round, so that others can take turns."""
         before_each_run()
         while self._queue and time.monotonic() < self._deadline:
             arm, round_number = self._queue.pop(0)
             self.round_number = round_number or self.round_number
             self.run_now(arm)
             round_goes_on = any(other.round_number == round_number for other in self._queue)
-            if round_number and not round_goes_on and is_settled():
+            ends_round = bool(round_number) and not round_goes_on
+            if ends_round and is_settled():
                 self.cancel_rounds()
             before_each_run()
+            if ends_round:
+                yield
 
     def timings(self, arm: Arm) -> dict[str, list[float]]:
         """Returns all the seconds that an arm has measured, by what was timed."""

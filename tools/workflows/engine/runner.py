@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import subprocess
@@ -38,6 +39,13 @@ class Runner:
         self.guard = DataGuard()
         self._prepare = prepare
         self._input = Input(workspace.folder / "input") if replay_input else None
+
+    def for_another_command(self, *, prepare: str | None) -> Runner:
+        """Returns a runner with the same workspace and input, and its own preparation and guard."""
+        other = copy.copy(self)
+        other.guard = DataGuard()
+        other._prepare = prepare
+        return other
 
     def run_pass(
         self,

@@ -1,0 +1,131 @@
+"""Works out the figures of one point of a sweep from its recording."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from msgspec.structs import replace
+
+from ...core.recording import Recording
+from ...core.statistics import average, mean
+from ...core.units import format_time
+from .. import explanation
+from ..observations import outcome
+from ..observations.runs import values
+from ..result import Explanation
+from .result import PrintedFigure, SweepPoint
+
+_FAILED_STATUS = 1  # for a run that failed, though the program's own status does not say so
+_TIMEOUT_STATUS = 124  # as timeout(1) has it
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredPoint:
+    """A point without its parameters, and the single times from which knees are found."""
+
+    point: SweepPoint
+    runs_s: Sequence[float] = ()
+
+
+def not_run() -> MeasuredPoint:
+    return MeasuredPoint(point=SweepPoint(parameters={}, status=None))
+
+
+def not_started(reason: str) -> MeasuredPoint:
+    return MeasuredPoint(point=SweepPoint(parameters={}, status=_FAILED_STATUS, reason=reason))
+
+
+def of_recording(
+    recording: Recording, *, printed: Mapping[str, Mapping[str, Sequence[float]]]
+) -> MeasuredPoint:
+    """`printed` has the numbers that the runs printed, by their name and then "sgx" or "native"."""
+    result = explanation.build(recording)
+    point = SweepPoint(parameters={}, status=0, recording=str(recording.path))
+    if failure := _failure(recording, result):
+        status, reason = failure
+        return MeasuredPoint(point=replace(point, status=status, reason=reason))
+
+    timed_s = values(recording.runs_as("timed"), "wall_s")
+    native_s = values(recording.runs_as("native"), "wall_s")
+    point = replace(
+        point,
+        wall_s=result.wall_s.sgx,
+        native_s=result.wall_s.native,
+        baseline=result.baseline,
+        causes=result.causes,
+        unexplained_s=result.unexplained_s,
+        runs=len(timed_s or native_s),
+        is_forecast=result.kind == "forecast",
+        load=result.load,
+        figures={name: _medians(sides) for name, sides in printed.items()},
+        warnings=[
+            text
+            for kind in ("failure", "disturbance", "failed_check")
+            for text in result.warnings.of_kind(kind)
+        ],
+    )
+    if point.wall_s is None:
+        return MeasuredPoint(point=point)
+    runs_s = timed_s
+    if point.is_forecast:  # Its runs had no enclave, so the forecast overhead is added to each.
+        plain_s = timed_s or native_s or [point.wall_s]
+        overhead_s = point.wall_s - average(plain_s)
+        runs_s = [seconds + overhead_s for seconds in plain_s]
+    point = _with_interval(point, result, runs_s=runs_s)
+    return MeasuredPoint(point=_with_slowdown(point, result), runs_s=runs_s)
+
+
+def _failure(recording: Recording, result: Explanation) -> tuple[int | None, str] | None:
+    """Returns the status and the reason of a point that has no times."""
+    runs = outcome.own_runs(recording.facts)
+    if stopped := next((run for run in runs if run.stopped), None):
+        reason = f"It was still running after {format_time(stopped.wall_s or 0)}, and was stopped."
+        return _TIMEOUT_STATUS, f"{reason} {result.verdict.text}" if result.verdict else reason
+    if not result.failed:
+        return None
+    if result.failed.kind == "cut_short":
+        return None, "The sweep ended before this point had been traced."
+    status = next((run.status for run in runs if run.status), _FAILED_STATUS)
+    return status, f"{result.failed.reason} {result.failed.remedy}".strip()
+
+
+def _medians(sides: Mapping[str, Sequence[float]]) -> PrintedFigure:
+    medians = {side: median(numbers) for side, numbers in sides.items() if numbers}
+    return PrintedFigure(sgx=medians.get("sgx"), native=medians.get("native"))
+
+
+def _with_interval(
+    point: SweepPoint, result: Explanation, *, runs_s: Sequence[float]
+) -> SweepPoint:
+    if not point.is_forecast:
+        interval = result.intervals.get("sgx")
+        return replace(point, low_s=interval.low_s, high_s=interval.high_s) if interval else point
+    if result.overhead_low_s is None or result.overhead_high_s is None:
+        return point
+    wall, overhead_s = mean(runs_s), result.overhead_s or 0
+    return replace(
+        point,
+        low_s=max(wall.low - overhead_s + result.overhead_low_s, 0),
+        high_s=wall.high - overhead_s + result.overhead_high_s,
+    )
+
+
+def _with_slowdown(point: SweepPoint, result: Explanation) -> SweepPoint:
+    """The interval is the overhead's, so that it agrees with what `explain` says of the point."""
+    native_s = point.native_s
+    if not native_s or point.wall_s is None:
+        return point
+    point = replace(point, slowdown=point.wall_s / native_s)
+    if result.overhead_low_s is None or result.overhead_high_s is None:
+        return point
+    native = result.intervals.get("native")
+    least_s = native.low_s if native and native.low_s else native_s
+    most_s = native.high_s if native and native.high_s else native_s
+    ends = [
+        1 + overhead_s / baseline_s
+        for overhead_s in (result.overhead_low_s, result.overhead_high_s)
+        for baseline_s in (least_s, most_s)
+    ]
+    return replace(point, slowdown_low=max(min(ends), 0), slowdown_high=max(ends))

@@ -1,0 +1,1 @@
+"""`sgxprof sweep`: records a program for every choice of some parameters, with the runs interleaved."""
