@@ -23,9 +23,14 @@ class MachineCheck(NamedTuple):
     remedy: str  # This applies only if the check failed.
 
 
+def places_itself(command: Sequence[str]) -> bool:
+    """Say whether a command chooses its CPUs."""
+    return any(wrapper in word for wrapper in _PINNING_WRAPPERS for word in command)
+
+
 def spanned_nodes(machine: Machine, command: Sequence[str] = ()) -> int:
     """Return over how many NUMA nodes a command can spread. One that places itself counts as 1."""
-    if any(wrapper in word for wrapper in _PINNING_WRAPPERS for word in command):
+    if places_itself(command):
         return 1
     allowed_nodes = machine.cpu_setup.allowed_nodes if machine.cpu_setup else None
     return allowed_nodes or machine.numa_nodes or 1

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import SgxprofError
 from . import keys, rewriting, syntax, template
-from .edits import Edit, KeyPath, RemoveKey, SetKey, apply_edits, key_path, leaves
+from .edits import AddEntries, Edit, KeyPath, RemoveKey, SetKey, apply_edits, key_path, leaves
 from .manifest import MAX_BYTES
 from .redaction import UNRESOLVED, depends_on_template
 
@@ -87,12 +87,15 @@ def edit_statements(
     return statements
 
 
-def _with_changes(statements: list[str], changes: Mapping[str, Any]) -> list[str] | None:
+def _with_changes(
+    statements: list[str], changes: Mapping[str, Any], additions: Sequence[AddEntries] = ()
+) -> list[str] | None:
     """Makes the changes, and keeps a byte order mark at the very start if the text has one."""
-    edits = [
+    edits: list[Edit] = [
         RemoveKey(key_path(key)) if value is None else SetKey(key_path(key), value)
         for key, value in changes.items()
     ]
+    edits += additions
     if not statements or not statements[0].startswith(_BYTE_ORDER_MARK):
         return edit_statements(statements, edits)
     unmarked_first = statements[0].removeprefix(_BYTE_ORDER_MARK)
@@ -112,16 +115,19 @@ def apply(text: str, changes: Mapping[str, Any]) -> str | None:
     return None if edited is None else "".join(edited)
 
 
-def unified(path: Path, changes: Mapping[str, Any]) -> bytes | None:
+def unified(
+    path: Path, changes: Mapping[str, Any], additions: Sequence[AddEntries] = ()
+) -> bytes | None:
     """Returns a diff for `patch -p0` that does to a file what `apply` does to a text, or None.
 
-    The diff keeps every other byte of the file, even bytes that are not valid UTF-8.
+    It also makes the additions to lists. The diff keeps every other byte of the file, even bytes
+    that are not valid UTF-8.
     """
     if path.stat().st_size > MAX_BYTES:
         return None
     text = path.read_bytes().decode(errors="surrogateescape")
     original: list[str] = list(map(_UniqueString, syntax.statements(text)))
-    edited = _with_changes(original, changes)
+    edited = _with_changes(original, changes, additions)
     if edited is None:
         return None
     # A statement that is on both sides gets the same line objects on both.

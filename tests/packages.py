@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from sgxprof.collectors.host import libraries
+
 FLAMEGRAPH_PL = Path(
     shutil.which("flamegraph.pl") or "/usr/share/perl5/Devel/NYTProf/flamegraph.pl"
 )
@@ -41,7 +43,9 @@ IS_INSTALLED = {
     "libclang-rt-dev": _has_libfuzzer,
     "libdevel-nytprof-perl": FLAMEGRAPH_PL.exists,
     "libmbedtls-dev": Path("/usr/include/mbedtls/rsa.h").exists,
+    "libmimalloc2.0": lambda: "libmimalloc.so.2" in libraries.installed(),
     "libssl-dev": Path("/usr/include/openssl/evp.h").exists,
+    "libtcmalloc-minimal4": lambda: "libtcmalloc_minimal.so.4" in libraries.installed(),
     "lighttpd": lambda: _has_program("lighttpd"),
     "memcached": lambda: _has_program("memcached"),
     "redis-server": lambda: _has_program("redis-server") and _has_program("redis-benchmark"),

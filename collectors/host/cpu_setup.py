@@ -36,3 +36,14 @@ def describe(allowed_cpus: Collection[int], root: Path = _CPUS) -> CpuSetup:
         governors=sorted({governor for governor in governors if governor}),
         allowed_nodes=len(nodes) or None,
     )
+
+
+def cores_by_node(allowed_cpus: Collection[int], root: Path = _CPUS) -> list[list[list[int]]]:
+    """Return the NUMA nodes, each as a list of its cores, and each core as a list of its CPUs."""
+    nodes: dict[str, dict[str, list[int]]] = {}
+    for number in sorted(allowed_cpus):
+        folder = root / f"cpu{number}"
+        node = next((link.name for link in folder.glob("node[0-9]*")), "")
+        core = _read(folder / "topology/thread_siblings_list") or str(number)
+        nodes.setdefault(node, {}).setdefault(core, []).append(number)
+    return [list(cores.values()) for cores in nodes.values()]

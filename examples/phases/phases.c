@@ -1,13 +1,15 @@
 /* Phases: load_index (small reads, once), warm_cache (CPU), then steady requests. Every 2,000th
  * request stalls in checkpoint (4,000 small writes), and every 5,000th waits 100 ms in renew_lease.
- */
+ * usage: phases [read_ahead|one_write]    They cure load_index and checkpoint. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 #define NI __attribute__((noinline))
 static volatile unsigned long sink;
+static int reads_ahead, writes_once;
 static double now(void)
 {
     struct timespec t;
@@ -23,19 +25,26 @@ static inline __attribute__((always_inline)) void burn(long n)
 }
 NI void load_index(void)
 {
-    char b[32];
+    static char records[2048][32];
     int fd = open("out/index.bin", O_RDONLY);
-    while (read(fd, b, sizeof b) > 0)
-        sink += b[0];
+    ssize_t length;
+    while ((length = read(fd, records, reads_ahead ? sizeof records : sizeof *records)) > 0)
+        for (size_t i = 0; i < length / sizeof *records; i++)
+            sink += records[i][0];
     close(fd);
 }
 NI void warm_cache(void) { burn(100000000); }
 NI void checkpoint(int fd)
 {
     lseek(fd, 0, SEEK_SET);
-    for (long i = 0; i < 4000; i++)
-        if (write(fd, &i, 8) != 8)
+    static long entries[4000];
+    for (long i = 0; i < 4000; i++) {
+        entries[i] = i;
+        if (!writes_once && write(fd, &entries[i], 8) != 8)
             abort();
+    }
+    if (writes_once && write(fd, entries, sizeof entries) != sizeof entries)
+        abort();
 }
 NI void renew_lease(void)
 {
@@ -50,8 +59,10 @@ NI void serve_request(int i, int fd)
     if (i % 5000 == 0)
         renew_lease();
 }
-int main(void)
+int main(int argc, char **argv)
 {
+    reads_ahead = argc > 1 && !strcmp(argv[1], "read_ahead");
+    writes_once = argc > 1 && !strcmp(argv[1], "one_write");
     double t0 = now();
     load_index();
     double t1 = now();

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from .accuracy import BOWTIE2, FIVE_ARENAS, NO_TSC
 
 REDIS_LOAD = "redis-benchmark -p 16379 -t set,get -n 10000 -c 4"
-MEMCACHED_LOAD = "python3 load.py 11311 20000"
+MEMCACHED_LOAD = "python3 load.py 11311 19200"
 
 
 @dataclass(frozen=True)
@@ -66,22 +66,22 @@ CASES = {
         native="./histogram count",
         rewritten={"count_keys": {"arguments": "count8"}},
     ),
-    "phases": Case("phases", ""),
+    "phases": Case("phases", "", {"load_index": "read_ahead", "checkpoint": "one_write"}),
     "scaling": Case("scaling", "8"),
     "redis": Case(
         "redis",
         "",
         port=16379,
         load=REDIS_LOAD,
-        rewritten={"pipeline": {"load": f"{REDIS_LOAD} -P 16"}},
+        rewritten={"redis_pipeline": {"load": f"{REDIS_LOAD} -P 16"}},
     ),
     "memcached": Case(
         "memcached",
         "",
         port=11311,
         load=MEMCACHED_LOAD,
-        requests=20000,
-        rewritten={"pipeline": {"load": f"{MEMCACHED_LOAD} 20"}},
+        requests=19200,
+        rewritten={"memcached_batches": {"load": f"{MEMCACHED_LOAD} 16"}},
     ),
     "lighttpd": Case(
         "lighttpd", "", port=18080, load="ab -q -n 3000 -c 8 http://127.0.0.1:18080/page.txt"

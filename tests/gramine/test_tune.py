@@ -1,6 +1,15 @@
 """`tune`: its decisions on scripted times, its patches, and the whole of it against Gramine."""
 
 import json
+from types import SimpleNamespace
+
+import pytest
+
+from sgxprof.manifests import patch, preloading
+from sgxprof.manifests.edits import AddEntries, key_path
+from sgxprof.manifests.install import Install
+from sgxprof.manifests.manifest import Manifest
+from sgxprof.tools.workflows.tune.equipment import available_to
 
 from .. import rig
 from ..enclaves import DELAYS, contents, repairing_example
@@ -72,3 +81,30 @@ def test_sealed_data_is_never_touched(debug, tmp_path):
     assert (refused.returncode, "--scratch-mounts" in refused.stderr) == (1, True)
     tune(debug, folder, tmp_path / "b", "--scratch-mounts", *command, check=True)
     assert contents(folder) == before
+
+
+WHOSE_MALLOC = """#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+int main(void) { Dl_info i; dladdr(dlsym(RTLD_DEFAULT, "malloc"), &i); return puts(i.dli_fname) < 0; }
+"""
+
+
+@pytest.mark.packages("libtcmalloc-minimal4", "libmimalloc2.0")
+def test_each_allocator_really_serves_the_program_once_it_is_patched_in(release):
+    folder = release.example("whose_malloc", source=WHOSE_MALLOC)
+    source = folder / "whose_malloc.manifest.template"
+    template, original = source.read_text(), Manifest.load(folder / "whose_malloc.manifest.sgx")
+    install = Install.at(release.prefix / "bin/gramine-sgx")
+    command = SimpleNamespace(manifest=original, install=install, wrapper=[], command=[])
+    allocators = [each for each in available_to(command).preloads if each.role == "malloc"]
+    assert [allocator.name for allocator in allocators] == ["tcmalloc", "mimalloc"]
+    for allocator in allocators:
+        source.write_text(template)
+        entries = preloading.new_entries(original, [allocator]).items()
+        additions = [AddEntries(key_path(key), added) for key, added in entries]
+        diff = patch.unified(source, preloading.new_values(original, [allocator]), additions)
+        release.run(["patch", source], folder, input=diff.decode(), emulated=False, check=True)
+        release.example("whose_malloc")
+        done = release.run(["gramine-sgx", "whose_malloc"], folder, check=True, timeout=60)
+        assert done.stdout == f"/preload/{allocator.path.name}\n"

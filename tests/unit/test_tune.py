@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from sgxprof.analyzers import explain
-from sgxprof.analyzers.runtimes.gramine import tuning
+from sgxprof.analyzers.runtimes.gramine import suggestions, tuning
 from sgxprof.analyzers.runtimes.gramine.tuning import Candidate, Tuning
 from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.running.outputs import STDOUT
@@ -18,6 +18,7 @@ from sgxprof.core.units import MIB
 from sgxprof.manifests import patch
 from sgxprof.manifests.install import Install
 from sgxprof.manifests.manifest import Manifest
+from sgxprof.manifests.preloading import Preload
 from sgxprof.tools import reports
 from sgxprof.tools.workflows.engine.runner import Runner
 from sgxprof.tools.workflows.plan import Options, Plan
@@ -44,6 +45,7 @@ def tuned(monkeypatch):
         advice=None,
         serving=None,
         enclaves=1,
+        suggested=(),
     ):
         """`advice` stands for that of the first recording, and may be insecure."""
         runs = run.runs = []
@@ -52,9 +54,14 @@ def tuned(monkeypatch):
             first = iter([advice])
             monkeypatch.setattr(tuning, "advised", lambda _: next(first, []))
 
+        monkeypatch.setattr(suggestions, "suggest", lambda *_: suggested)
+
         class Scripted:
-            def __init__(self, context, changes):
-                self.changes, self.manifest = changes, Manifest(manifest(start | changes))
+            def __init__(self, context, adjustments):
+                original = Manifest(manifest(start))
+                self.adjustments, self.changes = adjustments, adjustments.manifest_keys(original)
+                self.manifest = original.changed(self.changes)
+                self.manifest.cpus = adjustments.cpus
 
             def run(self, timeout_s):
                 runs.append(self.changes)
@@ -82,7 +89,13 @@ def tuned(monkeypatch):
             Tuning(schema=1, command=[]),
         )
         context = TuningContext(plan=plan, runner=None, deadline=math.inf, timeout_s=60)
-        searching = search.Search(context, result, version=(1, 9), allow_insecure=bool(advice))
+        searching = search.Search(
+            context,
+            result,
+            version=(1, 9),
+            allow_insecure=bool(advice),
+            equipment=suggestions.Equipment(),
+        )
         searching.start()
         searching.run(Path("recording"))
         return result
@@ -149,6 +162,44 @@ def test_no_size_is_tried_that_the_stack_does_not_fit(tuned, peak_mib):
     result = tuned(peak_mib=peak_mib, keys={"sys.stack.size": "64M"})
     assert result.set == {SIZE: "128M" if peak_mib else "256M"}
     assert not {"16M", "32M", "64M"} & {keys.get(SIZE) for keys in tuned.runs}
+
+
+def allocator(name):
+    library = Preload(name=name, role="malloc", path=Path(f"/host/{name}.so"))
+    return Candidate(id=name, changes={}, preload=library)
+
+
+def test_the_fastest_allocator_is_kept_and_each_is_tried_once(tuned):
+    times = {"/preload/good.so": 0.8, "/preload/best.so": 0.5, "/preload/fair.so": 0.7}
+    result = tuned(
+        lambda keys: {"wall_s": times.get(keys.env("LD_PRELOAD"), 1)},
+        keys={SIZE: "32M"},
+        suggested=[allocator("good"), allocator("best"), allocator("fair")],
+    )
+    tried = [(trial.id, trial.outcome) for trial in result.trials if trial.preload]
+    assert tried == [("good", "kept"), ("best", "kept"), ("fair", "rejected")]
+    assert result.set == {"loader.env.LD_PRELOAD": "/preload/best.so"}
+    assert result.add["sgx.trusted_files"] == [{"uri": "file:/host/best.so"}]
+
+
+def test_an_allocator_that_does_not_fit_the_shrunk_enclave_gets_the_original_size(tuned):
+    def behave(keys):
+        if not keys.env("LD_PRELOAD"):
+            return {}
+        return {"failure": "failed"} if keys.enclave_bytes < 128 * MIB else {"wall_s": 0.5}
+
+    result = tuned(behave, suggested=[allocator("large")])
+    tried = [(trial.set, trial.outcome) for trial in result.trials if trial.preload]
+    assert tried == [({}, "rejected"), ({SIZE: "4G"}, "kept")]
+
+
+def test_a_pinning_is_kept_apart_from_the_manifest(tuned):
+    result = tuned(
+        lambda keys: {"wall_s": 0.5 if keys.cpus == (1,) else 1},
+        keys={SIZE: "32M"},
+        suggested=[Candidate(id="pin_cores", changes={}, cpus=cpus) for cpus in ((1,), (0, 1))],
+    )
+    assert (result.set, result.cpus, result.before_s, result.after_s) == ({}, [1], 1, 0.5)
 
 
 def test_a_mistake_that_was_there_before_stops_no_trial(tuned):

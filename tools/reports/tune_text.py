@@ -11,8 +11,10 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...analyzers.runtimes.gramine.tuning import Trial, Tuning
+from ...analyzers.runtimes.gramine.tuning import Trial, Tuning, pinning_command
+from ...core.secrets import command_text
 from ...core.units import format_time, printable
+from ...manifests.formatting import toml_value
 from ...manifests.manifest import as_lines
 from . import failure_report
 from .budget_wording import format_range
@@ -30,6 +32,12 @@ def render(result: Tuning, to_terminal: bool) -> bytes:
     rows = [("Manifest", result.manifest or "")]
     if result.patch:
         rows.append(("To apply", f"patch --binary -p0 < {shlex.quote(result.patch)}"))
+    elif result.add:  # The trials name only the library, and not the lines that it takes.
+        rows += [("Set", line) for line in as_lines(result.set)]
+        for key, entries in result.add.items():
+            rows += [("Add", f"{toml_value(entry)} to {key}") for entry in entries]
+    if result.cpus:
+        rows.append(("To run", f"{pinning_command(result.cpus)} {command_text(result.command)}"))
     rows += [("Note", text) for text in result.warnings]
     details = grid("<<")
     for title, text in rows:
@@ -43,7 +51,7 @@ def render(result: Tuning, to_terminal: bool) -> bytes:
 
 
 def _headline(result: Tuning) -> str:
-    has_kept_changes = bool(result.set)
+    has_kept_changes = bool(result.set or result.cpus)
     if not has_kept_changes and not result.complete:
         return "Nothing was kept, but the search was cut short."
     if result.after_s is None:
@@ -77,7 +85,7 @@ def _trial_table(trials: list[Trial]) -> Table:
         reason = trial.reason
         if trial.low_s is not None and trial.high_s is not None:
             reason += f" ({format_range(trial.low_s, trial.high_s)}, {trial.runs} runs)"
-        lines = [plain(line, "cyan") for line in as_lines(trial.set)]
+        lines = [plain(line, "cyan") for line in trial.lines]
         lines.append(plain(reason, "dim"))
         table.add_row(
             plain(trial.label, "green" if trial.outcome == "kept" else ""),

@@ -1,8 +1,8 @@
 """The decisions of `sgxprof tune`, and the types of its result. Nothing here runs a program.
 
-A *candidate* is a change to a Gramine manifest that may make the program faster. A *trial* is the
-outcome of timing it against the best manifest so far. A change's *price* is its drawback, such as
-lower security.
+A *candidate* is a change to a Gramine manifest, or to the CPUs on which it runs, that may make the
+program faster. A *trial* is the outcome of timing it against the best manifest so far. A change's
+*price* is its drawback, such as lower security.
 """
 
 from __future__ import annotations
@@ -15,14 +15,16 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from ....core.compare import compare_times
-from ....core.units import manifest_size
+from ....core.units import manifest_size, printable
 from ....manifests import check, mounts
 from ....manifests.keys import Version
-from ....manifests.manifest import Manifest
+from ....manifests.manifest import Manifest, as_lines
+from ....manifests.preloading import Preload
 from ...result import Explanation, Failed
 from . import economies
 
 SIZE, EXINFO = "sgx.enclave_size", "sgx.use_exinfo"
+EXITLESS = "sgx.insecure__rpc_thread_num"
 EXINFO_PRICE = (
     f"{EXINFO} changes the seal keys, and passes page faults to the program, whose handler may "
     "print stacks and registers"
@@ -32,7 +34,7 @@ INCONCLUSIVE = "the runs vary too much to be sure whether it gains 5%"
 # Each round is another look at the same question, so the confidence is higher than elsewhere.
 _CONFIDENCE = 0.99
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 12
-_SMALLEST_GAIN = 0.05  # as a share of the run's time
+SMALLEST_GAIN = 0.05  # as a share of the run's time
 # A change with a smaller price is as good as another if it gains this share of what that one does.
 _ALIKE = 0.8
 # Without --allow-insecure, a harmless key may get any value, and the others only their safer one.
@@ -43,7 +45,7 @@ _HARMLESS = re.compile(
 )
 _SAFER = {
     "sgx.edmm_enable": True,  # without EDMM, every page is writable and executable
-    "sgx.insecure__rpc_thread_num": 0,
+    EXITLESS: 0,
     "sgx.profile.enable": "none",
     "loader.log_level": "error",
 }
@@ -64,6 +66,18 @@ class Trial(Struct, kw_only=True):
     high_s: float | None = None
     runs: int = 0
     inconclusive: bool = False  # it was rejected for want of proof, and may yet be faster
+    preload: str | None = None  # the host's path of a library that the program was given
+    cpus: list[int] = []  # the command was pinned to these
+
+    @property
+    def lines(self) -> list[str]:
+        """The change in words. Two trials of the same change have the same lines."""
+        lines = as_lines(self.set)
+        if self.preload:
+            lines.append(f"preload {self.preload}")
+        if self.cpus:
+            lines.append(pinning_command(self.cpus))
+        return lines
 
     @property
     def label(self) -> str:
@@ -86,12 +100,16 @@ class Tuning(Struct, kw_only=True):
     inconclusive: bool = False  # a change that was not kept may yet be faster
     busy: str | None = None  # how a busy or throttled machine stretched the runs
     failed: Failed | UnsetType = UNSET  # why the unchanged program did not do its job
+    add: dict[str, list[Any]] = {}  # the kept entries for the manifest's lists, beside `set`
+    cpus: list[int] = []  # `after_s` holds with the command pinned to these, if there are any
 
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
     id: str
     changes: dict[str, Any]  # the new values by their dotted keys, with None to remove a key
+    preload: Preload | None = None
+    cpus: tuple[int, ...] = ()  # the command is to be pinned to these, if there are any
     predicted_s: float | None = None  # the saving that the advice promised
     cause: str = ""  # Changes that cure the same cause of slowness are alternatives.
     is_second_trial: bool = False
@@ -103,7 +121,18 @@ class Candidate:
             outcome=outcome,
             reason=reason,
             predicted_s=self.predicted_s,
+            preload=printable(str(self.preload.path)) if self.preload else None,
+            cpus=list(self.cpus),
         )
+
+    @property
+    def lines(self) -> list[str]:
+        return self.as_trial(outcome="skipped", reason="").lines
+
+
+def pinning_command(cpus: Sequence[int]) -> str:
+    """Returns the words that, in front of a command, keep it on these CPUs."""
+    return f"taskset -c {','.join(map(str, cpus))}"
 
 
 def advised(result: Explanation) -> Iterator[Candidate]:
@@ -170,11 +199,14 @@ def _risky_keys(changes: dict[str, Any]) -> list[str]:
 
 
 def price(candidate: Candidate, manifest: Manifest) -> int:
-    """Ranks a change's drawback: 2 for lower security, 1 for needing a newer CPU, else 0."""
+    """Ranks a change's drawback: 2 for lower security, 1 for a new need, else 0.
+
+    The need may be for a newer CPU, for another library to trust, or for certain CPUs.
+    """
     changes = _new_values(candidate, manifest)
     if _risky_keys(changes):
         return 2
-    return 1 if "sgx.edmm_enable" in changes else 0
+    return 1 if "sgx.edmm_enable" in changes or candidate.preload or candidate.cpus else 0
 
 
 def cheaper_rival(
@@ -223,13 +255,13 @@ def decide(*, before: Sequence[float], after: Sequence[float]) -> tuple[Outcome,
     ratio = compare_times(before=before, after=after, confidence=_CONFIDENCE).ratio
     if not ratio or min(len(before), len(after)) < FEWEST_ROUNDS:
         return None
-    if ratio.high < 1 and ratio.value <= 1 - _SMALLEST_GAIN:
+    if ratio.high < 1 and ratio.value <= 1 - SMALLEST_GAIN:
         return "kept", "faster"
-    if ratio.low <= 1 - _SMALLEST_GAIN and len(after) < MOST_ROUNDS:
+    if ratio.low <= 1 - SMALLEST_GAIN and len(after) < MOST_ROUNDS:
         return None
     # The reason must agree with the interval that the user is shown, which has the usual confidence.
     shown = compare_times(before=before, after=after).ratio or ratio
-    if shown.low <= 1 - _SMALLEST_GAIN:
+    if shown.low <= 1 - SMALLEST_GAIN:
         return "rejected", INCONCLUSIVE
     if shown.low > 1:
         return "rejected", "slower"
@@ -238,5 +270,5 @@ def decide(*, before: Sequence[float], after: Sequence[float]) -> tuple[Outcome,
 
 def unsettled(trials: Sequence[Trial]) -> list[Trial]:
     """Lists the changes whose last measurement was inconclusive."""
-    latest = {repr(trial.set): trial for trial in trials if trial.outcome != "skipped"}
+    latest = {tuple(trial.lines): trial for trial in trials if trial.outcome != "skipped"}
     return [trial for trial in latest.values() if trial.inconclusive]

@@ -1,8 +1,9 @@
 """The search of `tune`: which changes to a Gramine manifest are tried, and in what order.
 
 The program is recorded, and each piece of advice about the manifest becomes a *candidate*. A *trial*
-runs a candidate against the best manifest so far. Once a change is kept, the program is recorded
-again, since curing one cause can uncover the next.
+runs a candidate against the best manifest so far. The recording may also suggest libraries, exitless
+workers or pinning. Once a change is kept, the program is recorded again, since curing one cause can
+uncover the next.
 """
 
 from __future__ import annotations
@@ -14,8 +15,10 @@ from pathlib import Path
 
 from ....analyzers import explain
 from ....analyzers.result import Explanation
-from ....analyzers.runtimes.gramine import tuning
-from ....analyzers.runtimes.gramine.tuning import SIZE, Candidate, Trial, Tuning
+from ....analyzers.runtimes.gramine import suggestions, tuning
+from ....analyzers.runtimes.gramine.adjustments import Adjustments
+from ....analyzers.runtimes.gramine.suggestions import Equipment
+from ....analyzers.runtimes.gramine.tuning import EXITLESS, SIZE, Candidate, Trial, Tuning
 from ....collectors.runtimes.gramine import refusals
 from ....core import notes
 from ....core.compare import TimeComparison
@@ -23,7 +26,7 @@ from ....core.errors import SgxprofError
 from ....core.statistics import typical
 from ....core.units import MIB, manifest_size, parse_size
 from ....manifests.keys import Version
-from ....manifests.manifest import Manifest, as_lines
+from ....manifests.manifest import Manifest
 from ..progress import say, step
 from .evidence import record_best
 from .trial import BestSoFar, TrialRun
@@ -35,23 +38,34 @@ _OUT_OF_TIME = "the time budget ran out"
 
 class Search:
     def __init__(
-        self, context: TuningContext, result: Tuning, *, version: Version, allow_insecure: bool
+        self,
+        context: TuningContext,
+        result: Tuning,
+        *,
+        version: Version,
+        allow_insecure: bool,
+        equipment: Equipment,
     ) -> None:
         """Fills in `result` as it goes. `version` is that of Gramine."""
         self._context = context
         self._result = result
         self._version = version
         self._allow_insecure = allow_insecure
-        self._best = BestSoFar(context, Variant(context, {}))
+        self._equipment = equipment
+        self._best = BestSoFar(context, Variant(context, Adjustments()))
+        self._original = self.best_manifest
         self._queue: list[Candidate] = []
-        self._tried_changes: list[dict[str, object]] = [{}]
         self._inconclusive: list[tuple[Candidate, Trial]] = []
-        self._given_second_trial: list[dict[str, object]] = []
+        self._given_second_trial: list[list[str]] = []
         self._recording_numbers = itertools.count(1)
 
     @property
     def best_manifest(self) -> Manifest:
         return self._best.variant.manifest
+
+    @property
+    def _kept(self) -> Adjustments:
+        return self._best.variant.adjustments
 
     def start(self) -> None:
         """Runs the unchanged manifest once, and raises unless it can be worked on."""
@@ -142,6 +156,7 @@ class Search:
             # The size is searched for later.
             fresh.append(Candidate(id="enclave_size", changes={}))
         fresh += tuning.general_suggestions(manifest)
+        fresh += suggestions.suggest(self._explanation, manifest, self._equipment)
         superseded = {"enclave_size", *(candidate.id for candidate in fresh)}
         older = [
             replace(candidate, predicted_s=None)
@@ -164,18 +179,22 @@ class Search:
 
     def _is_new(self, candidate: Candidate) -> bool:
         """Says that a change is untried, not in force, and does not undo one that was kept."""
-        changes, kept = candidate.changes, self._best.variant.changes
+        changes, kept = candidate.changes, self._kept.changes
         undoes = any(
             isinstance(value, bool) and kept.get(key) is (not value)
             for key, value in changes.items()
         )
+        if kept.get(EXITLESS) and changes.get(EXITLESS) == 0:
+            undoes = True
         differs = any(self.best_manifest.find(key) != value for key, value in changes.items())
-        is_untried = candidate.is_second_trial or changes not in self._tried_changes
-        return differs and is_untried and not undoes
+        if candidate.preload or candidate.cpus:
+            differs = self._kept.plus(candidate) != self._kept
+        was_tried = any(trial.lines == candidate.lines for trial in self._result.trials)
+        return differs and (candidate.is_second_trial or not was_tried) and not undoes
 
     def _consider(self, candidate: Candidate) -> bool:
         """Gives a candidate its trial if it may have one, and returns whether it was kept."""
-        if not candidate.changes:
+        if candidate.id == "enclave_size" and not candidate.changes:
             candidate = self._search_for_size()
         if not self._is_new(candidate):
             return False
@@ -186,19 +205,21 @@ class Search:
         if reason := mistake or objection:
             trial = candidate.as_trial(outcome="skipped", reason=reason)
         else:
-            with step(f"Trying {', '.join(as_lines(candidate.changes))}"):
+            with step(f"Trying {', '.join(candidate.lines)}"):
                 trial = self._run_trial(candidate)
         self._add_trial(trial)
         self._inconclusive = [
             (other, its_trial)
             for other, its_trial in self._inconclusive
-            if other.changes != candidate.changes
+            if other.lines != candidate.lines
         ]
         if trial.inconclusive:
             self._inconclusive.append((candidate, trial))
         did_no_harm = trial.reason in (tuning.NO_GAIN, tuning.INCONCLUSIVE)
         was_harmful = mistake or (trial.outcome == "rejected" and not did_no_harm)
-        if was_harmful and candidate.changes.keys() == {SIZE}:
+        if was_harmful and candidate.preload:
+            self._try_in_original_size(candidate)
+        elif was_harmful and candidate.changes.keys() == {SIZE}:
             self._try_next_size_after(candidate)
         return trial.outcome == "kept"
 
@@ -207,11 +228,16 @@ class Search:
         if size_bytes < self.best_manifest.enclave_bytes:
             self._queue.insert(1, tuning.resized(self._explanation, self.best_manifest, size_bytes))
 
+    def _try_in_original_size(self, candidate: Candidate) -> None:
+        """A library may have done badly only because the enclave was shrunk to fit without it."""
+        size_bytes = self._original.enclave_bytes
+        if not candidate.changes and self.best_manifest.enclave_bytes < size_bytes:
+            self._queue.insert(1, replace(candidate, changes={SIZE: manifest_size(size_bytes)}))
+
     def _mistake(self, candidate: Candidate) -> str | None:
         return tuning.new_mistake(candidate, self.best_manifest, self._version)
 
     def _add_trial(self, trial: Trial) -> None:
-        self._tried_changes.append(trial.set)
         self._result.trials.append(trial)
         self._result.inconclusive = bool(tuning.unsettled(self._result.trials))
         say(f"  {trial.id} {trial.label}: {trial.reason}")
@@ -231,16 +257,17 @@ class Search:
         return tuning.resized(self._explanation, manifest, size_bytes)
 
     def _runs_in(self, size: str) -> bool:
-        if self._mistake(Candidate(id="enclave_size", changes={SIZE: size})):
+        candidate = Candidate(id="enclave_size", changes={SIZE: size})
+        if self._mistake(candidate):
             return False
         with step(f"Checking whether it runs in {size}"):
-            variant = Variant(self._context, self._best.variant.changes | {SIZE: size})
+            variant = Variant(self._context, self._kept.plus(candidate))
             attempt = variant.run(self._best.rival_timeout_s)
         changed_output = self._context.expected_outputs.first_difference(attempt.digests)
         return not attempt.failure and not changed_output
 
     def _run_trial(self, candidate: Candidate) -> Trial:
-        challenger = Variant(self._context, self._best.variant.changes | candidate.changes)
+        challenger = Variant(self._context, self._kept.plus(candidate))
         trial = candidate.as_trial(outcome="rejected", reason=tuning.INCONCLUSIVE)
         trial_run = TrialRun(trial, challenger=challenger, best=self._best, context=self._context)
         try:
@@ -257,7 +284,7 @@ class Search:
         if trial_run.challenger_failed:
             return trial
         trial.inconclusive = trial.reason == tuning.INCONCLUSIVE
-        if not self._best.variant.changes:
+        if self._kept == Adjustments():
             has_time = comparison.before and not trial_run.is_rescue
             self._result.before_s = typical(comparison.before) if has_time else None
         if trial_run.is_rescue:
@@ -270,7 +297,9 @@ class Search:
             self._best = BestSoFar(self._context, challenger)
             for attempt in trial_run.attempts:
                 self._best.note(attempt)
-            self._result.set = challenger.changes
+            self._result.set = self._kept.new_values(self._original)
+            self._result.add = self._kept.new_entries(self._original)
+            self._result.cpus = list(self._kept.cpus)
             self._result.after_s = typical(comparison.after)
         return trial
 
@@ -291,6 +320,6 @@ class Search:
             return
         trial.outcome = "rejected"
         trial.reason = f"faster, but {rival.id} measured about as well, and has a smaller price"
-        if rival.changes not in self._given_second_trial:
-            self._given_second_trial.append(rival.changes)
+        if rival.lines not in self._given_second_trial:
+            self._given_second_trial.append(rival.lines)
             self._queue[1:1] = [replace(both, is_second_trial=True) for both in (rival, candidate)]

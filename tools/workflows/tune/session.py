@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ....analyzers.observations import busy
 from ....analyzers.observations.outcome import Expectation
-from ....analyzers.runtimes.gramine.tuning import EXINFO, EXINFO_PRICE, Tuning
+from ....analyzers.runtimes.gramine.tuning import EXINFO, EXINFO_PRICE, EXITLESS, Tuning
 from ....collectors.host.passes import TIMING
 from ....collectors.running.process import Workspace
 from ....collectors.runtimes import launchers
@@ -25,10 +25,12 @@ from ....core.recording import claim_folder, require_unused
 from ....core.secrets import command_text, public_command
 from ....core.units import printable
 from ....manifests import mounts, patch, signing
+from ....manifests.edits import AddEntries, key_path
 from ....manifests.keys import version_tuple
 from ..engine.runner import Runner
 from ..plan import Options, Plan, make_plan
 from ..progress import say
+from . import equipment
 from .search import Search
 from .variant import TuningContext
 
@@ -79,7 +81,13 @@ def tune(
             expected=Expectation(stated_status=options.expected_status),
         )
         version = version_tuple(command_of(plan).install.version)
-        search = Search(context, result, version=version, allow_insecure=allow_insecure)
+        search = Search(
+            context,
+            result,
+            version=version,
+            allow_insecure=allow_insecure,
+            equipment=equipment.available_to(command_of(plan)),
+        )
         search.start()
         folder = claim_folder(output, f"tune-{plan.target.label}")
         try:
@@ -110,7 +118,8 @@ def _write(folder: Path, search: Search, plan: Plan, result: Tuning) -> None:
     if not result.set:
         return
     source = sources.edited(command_of(plan).app, command_of(plan).manifest)
-    if source and (data := patch.unified(source, result.set)):
+    additions = [AddEntries(key_path(key), entries) for key, entries in result.add.items()]
+    if source and (data := patch.unified(source, result.set, additions)):
         result.patch = _write_private(folder / f"{source.name}.patch", data)
     else:
         why = f"{source} could not be edited safely" if source else "no template was found"
@@ -126,8 +135,22 @@ def _caveats(context: TuningContext, result: Tuning) -> Iterator[str]:
         )
     if result.inconclusive:
         yield "To settle an inconclusive trial, use a quieter machine, or an input that runs longer."
-    if not result.set:
+    if result.cpus:
+        yield "The pinning suits this machine and this input. More threads at once need more CPUs."
+    if not (result.set or result.cpus):
         return
+    if result.set:
+        yield from _caveats_of_the_manifest(plan, result)
+    if plan.target.sealed:
+        yield "The trials ran with empty sealed mounts. With your data it may need more memory."
+    if not context.check_command and result.before_s is None:
+        yield "There was no output to compare with. Check the program's results, or use --check."
+    elif context.expected_outputs.varying:
+        names = ", ".join(context.expected_outputs.varying[:3])
+        yield f"Not compared, as it varies from run to run: {names}. --check can verify it."
+
+
+def _caveats_of_the_manifest(plan: Plan, result: Tuning) -> Iterator[str]:
     yield "A changed manifest changes MRENCLAVE: sign it again, and update whatever verifies it."
     if result.set.get(EXINFO):
         yield f"Mind the price: {EXINFO_PRICE}."
@@ -136,12 +159,13 @@ def _caveats(context: TuningContext, result: Tuning) -> Iterator[str]:
             f"The files in {', '.join(bound)} are sealed to MRENCLAVE, and the new enclave cannot "
             "read them. Migrate them first."
         )
-    if plan.target.sealed:
-        yield "The trials ran with empty sealed mounts. With your data it may need more memory."
-    if not context.check_command and result.before_s is None:
-        yield "There was no output to compare with. Check the program's results, or use --check."
-    elif context.expected_outputs.varying:
-        names = ", ".join(context.expected_outputs.varying[:3])
-        yield f"Not compared, as it varies from run to run: {names}. --check can verify it."
+    if result.add:
+        paths = ", ".join(mounts.host_path(mount["uri"]) for mount in result.add["fs.mounts"])
+        yield f"The enclave now runs and trusts {printable(paths)}. Deploy the same files with it."
+    if workers := result.set.get(EXITLESS):
+        yield (
+            f"Exitless is insecure, and Gramine calls it unfit for production. With more than "
+            f"{workers} threads, Gramine's own among them, the program can hang."
+        )
     if "sgx.enclave_size" in result.set:
         yield "The enclave's size suits this input. A larger one may need more."

@@ -1,7 +1,7 @@
 """Runs the user's program under a changed Gramine manifest, for `tune`.
 
-A *variant* is the user's manifest with some keys changed. It always runs as a copy that sgxprof has
-signed, on throwaway copies of the user's files. An *attempt* is the outcome of one of its runs.
+A *variant* is the user's manifest and command with some adjustments. It always runs as a copy that
+sgxprof has signed, on throwaway copies of the user's files. An *attempt* is the outcome of one run.
 """
 
 from __future__ import annotations
@@ -9,9 +9,9 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ....analyzers.observations import outcome
+from ....analyzers.runtimes.gramine.adjustments import Adjustments
 from ....collectors.host.passes import NATIVE, TIMING
 from ....collectors.running import outputs
 from ....collectors.running.execution import Job, RunResult, execute
@@ -58,9 +58,10 @@ class Attempt:
 
 
 class Variant:
-    def __init__(self, context: TuningContext, changes: dict[str, Any]) -> None:
-        self.changes = changes
-        self.plan = Parameters(manifest_keys=changes).applied_to(context.plan)
+    def __init__(self, context: TuningContext, adjustments: Adjustments) -> None:
+        self.adjustments = adjustments
+        keys = adjustments.manifest_keys(command_of(context.plan).manifest)
+        self.plan = Parameters(manifest_keys=keys, cpus=adjustments.cpus).applied_to(context.plan)
         self.manifest = command_of(self.plan).manifest
         self._context = context
         self._stdout = context.runner.workspace.folder / "stdout"

@@ -19,7 +19,7 @@ _SHARE_SAVED_BY_EXITLESS = 1 - 0.88 / 7.3
 # These kinds of OCALL leave the enclave even in exitless mode.
 _NEVER_EXITLESS = ("futex", "sched_yield", "cpuid", "clone_thread", "exit")
 # This is MAX_RPC_THREADS in Gramine's pal_rpc_queue.h.
-_MAX_EXITLESS_WORKERS = 256
+MAX_EXITLESS_WORKERS = 256
 # New hardware is credited with this share of a saving, so that it is ranked just below the change
 # to the program that saves the same.
 HARDWARE_DISCOUNT = 0.99
@@ -71,7 +71,7 @@ def exitless_on(context: GramineAdviceContext) -> Iterator[Advice]:
     workers = context.manifest.max_threads
     program_threads = observations.program.threads or max(workers - HELPER_THREADS, 1)
     cores = observations.machine.cores or 0
-    if workers > _MAX_EXITLESS_WORKERS or cores < workers + program_threads:
+    if workers > MAX_EXITLESS_WORKERS or cores < workers + program_threads:
         return
     remaining_exits = sum(count_by_kind.get(kind, 0) for kind in _NEVER_EXITLESS)
     exitless_share = 1 - remaining_exits / sum(count_by_kind.values())
