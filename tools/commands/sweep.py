@@ -9,7 +9,7 @@ from . import options as shared
 from . import record
 
 # This maps each file in a sweep's folder to the module that renders it.
-_FILES = {"sweep.json": "as_json", "sweep.csv": "sweep_csv"}
+_FILES = {"sweep.json": "as_json", "sweep.csv": "sweep_csv", "sweep.html": "sweep_html"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

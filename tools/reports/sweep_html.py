@@ -1,0 +1,102 @@
+"""Renders the result of `sgxprof sweep` as one HTML page that needs no network.
+
+The page opens with the knees and the best point. Then come the curves, each point's time divided
+among its causes, the points that failed, and a table of all the figures.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ...analyzers.sweep.result import Sweep, SweepPoint
+from ...core.units import format_time
+from . import sweep_wording
+from .budget_wording import format_range
+from .guide import guide
+from .html_prose import prose
+from .sweep_charts import SweepCurves, format_seconds
+from .sweep_stacks import CauseStacks
+from .templating import load_template
+
+_MAX_POINTS_NAMED = 3  # A warning that more points have gives their number instead.
+
+
+def render(result: Sweep) -> bytes:
+    """Returns the page."""
+    curves = SweepCurves(result)
+    names = sweep_wording.varying_names(result)
+    first_parameters = result.points[0].parameters
+    page = load_template("sweep.html", prose=prose).render(
+        result=result,
+        names=names,
+        fixed={name: value for name, value in first_parameters.items() if name not in names},
+        curves=curves,
+        stacks=CauseStacks(result.points),
+        warnings=_warnings(result.points, names),
+        columns=_columns(result.points),
+        guide=guide().causes,
+        format_time=format_time,
+        format_range=format_range,
+        sweep_wording=sweep_wording,
+    )
+    return page.encode(errors="backslashreplace")
+
+
+def _warnings(points: list[SweepPoint], names: list[str]) -> list[tuple[str, str]]:
+    """Returns each distinct warning, after the words for the points that have it."""
+    titles_by_warning = defaultdict(list)
+    for point in points:
+        for warning in point.warnings:
+            titles_by_warning[warning].append(sweep_wording.point_title(point, names))
+    warnings = []
+    for warning, titles in titles_by_warning.items():
+        if len(titles) == len(points):
+            warnings.append(("Every point", warning))
+        elif len(titles) > _MAX_POINTS_NAMED:
+            warnings.append((f"{len(titles)} points", warning))
+        else:
+            warnings.append(("; ".join(titles), warning))
+    return warnings
+
+
+def _columns(points: list[SweepPoint]) -> dict[str, list[str]]:
+    """Returns the table's columns by their titles, without those that no point has a figure for."""
+    rows = [_cells(point) for point in points]
+    titles = dict.fromkeys(title for row in rows for title in row)
+    columns = {title: [row.get(title, "") for row in rows] for title in titles}
+    return {title: cells for title, cells in columns.items() if any(cells)}
+
+
+def _cells(point: SweepPoint) -> dict[str, str]:
+    cells = {"SGX": _time(point.wall_s), "interval": "", "native": _time(point.native_s)}
+    if point.status is None:
+        cells["SGX"] = "not run"
+    elif point.status:
+        cells["SGX"] = "failed"
+    if point.low_s is not None and point.high_s is not None:
+        cells["interval"] = format_range(point.low_s, point.high_s)
+    if point.baseline == "estimated" and point.native_s is not None:
+        cells["native"] += ", estimated"
+    cells["slowdown"] = "" if point.slowdown is None else f"{point.slowdown:,.2f}x"
+    if point.slowdown_low is not None and point.slowdown_high is not None:
+        cells["slowdown"] += f" ({point.slowdown_low:,.2f} to {point.slowdown_high:,.2f})"
+    cells["runs"] = str(point.runs) if point.runs else ""
+    for side, runner in (("sgx", "SGX"), ("native", "native")):
+        if served := point.load.get(side):
+            cells[f"requests/s, {runner}"] = _number(served.requests_per_s)
+            if served.latency_s is not None:
+                cells[f"latency, {runner}"] = format_seconds(served.latency_s)
+    for name, figure in point.figures.items():
+        cells[f"{name} in SGX"] = _number(figure.sgx)
+        cells[f"{name} natively"] = _number(figure.native)
+    return cells
+
+
+def _time(seconds: float | None) -> str:
+    return "" if seconds is None else format_time(seconds)
+
+
+def _number(number: float | None) -> str:
+    if number is None:
+        return ""
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
