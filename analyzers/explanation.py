@@ -22,6 +22,7 @@ from .advice.context import AdviceContext
 from .advice.ranking import rank
 from .observations import evidence, outcome
 from .priced import PricedRecording, price
+from .proofs import savings
 from .result import (
     Advice,
     Call,
@@ -167,10 +168,15 @@ def explain(
     final_verdict = live_verdict or diagnosis
     is_at_work = not final_verdict or final_verdict.state in _STATES_AT_WORK
 
+    proofs = []
+    if not (time_range or brief):
+        measured_overhead = whole.overhead if whole.baseline_is_measured else None
+        proofs = savings.of_recording(priced, overhead=measured_overhead)
+
     waited = sections.waits(shown_range) if sections else []
     concurrency = sections.concurrency(shown_range, waited) if sections else None
     advice = waits.with_lock_advice(
-        figures.advice,
+        savings.rank_advice(priced, figures.advice, proofs),
         concurrency=concurrency,
         waits=waited,
         calls=priced.observations.stacks.calls,
@@ -243,6 +249,8 @@ def explain(
         verdict=final_verdict,
         cpu_counters=None if time_range else tables.cpu_counters(model),
         memory=Memory() if brief else _memory(priced),
+        experiments=[proof.saving for proof in proofs],
+        experiment_details=[proof.details for proof in proofs] or UNSET,
         start=start or UNSET,
     )
     if symptom := outcome.of_recording(model.recording.facts):

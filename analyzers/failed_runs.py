@@ -84,6 +84,8 @@ def without_figures(
         unjudged=[],
         load={},
         start=UNSET,
+        experiments=[],
+        experiment_details=UNSET,
         forecast=None,
         platforms=[],
         disturbance=None,

@@ -88,6 +88,38 @@ class Advice(Struct, frozen=True, kw_only=True):
     transitions: int | None = None
     # A command that the text tells the user to run. It is absent if there is none.
     command: str | UnsetType = UNSET
+    # The kinds of OCALL that the change removes. It is absent unless the advice is about some.
+    ocall_kinds: list[str] | UnsetType = UNSET
+    # The saving as `record --prove` measured it. Where it is present, the advice is ranked by it.
+    measured_saving_s: float | UnsetType = UNSET
+
+
+class MeasuredSaving(Struct, frozen=True, kw_only=True):
+    """What the run would gain if some OCALLs or traps cost nothing, as `record --prove` measured."""
+
+    cause: str
+    # The events that were delayed, in words such as "pwrite OCALLs on app.log".
+    target: str
+    saving_s: float
+    low_s: float
+    high_s: float
+
+
+class ExperimentDetails(Struct, frozen=True, kw_only=True):
+    """What a measured saving rests on, and the saving that the budget computes for its target."""
+
+    target: str
+    computed_s: float
+    events: int
+    # The seconds by which the run grew for each second of delay, over all threads.
+    critical_share: float
+    # The cost of one event, by which the slope was multiplied.
+    each_s: float
+    rounds: int
+    # The runs varied too much for the saving to be trusted, so no advice is ranked by it.
+    noisy: bool
+    # Sentences on why the real saving may differ, as when another thread would become the limit.
+    notes: list[str]
 
 
 class Unjudged(Struct, frozen=True, kw_only=True):
@@ -584,6 +616,10 @@ class Explanation(Struct, frozen=True, kw_only=True):
     cpu_counters: CpuCounters | None = None
     # This is always of the whole run. It has owners only if memory was recorded.
     memory: Memory = Memory()
+    # These are empty without `record --prove`, and for a range of time. The largest is first.
+    experiments: list[MeasuredSaving] = []
+    # It has an entry for each of the experiments, in their order, and is absent if there are none.
+    experiment_details: list[ExperimentDetails] | UnsetType = UNSET
     # It is absent unless sgxprof recorded a run that did not do its job.
     failed: Failed | UnsetType = UNSET
     # It is absent unless a server was slow to become ready.

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from .delays import DelaySeries
 from .memory import Shortage
 from .notes import Warnings
 from .probed import Probed, SdkEnclave
@@ -287,6 +288,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     trace: int | None = None  # The index of the run that gave trace.json.gz.
     memory: int | None = None  # The index of the run that gave memory.json.gz.
     timelines: list[int] = []  # The indexes of the runs that have a timeline.
+    delays: list[DelaySeries] = []  # The runs of --prove, which are not among `runs`.
     skipped: list[Skipped] = []
     warnings: Warnings = []
     expected_status: int | None = None  # An exit status that the user has called normal.

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 # This must agree with `bin_of` in probe/common/clock.h.
 _BINS_PER_DOUBLING = 4
 # These fields of a thread slot grow with the work that its threads do.
-_SLOT_AMOUNTS = ("eenter", "aex", "sync_signals", "async_signals", "held_s")
+_SLOT_AMOUNTS = ("eenter", "aex", "sync_signals", "async_signals", "held_s", "delayed", "delay_s")
 # All the files that the probe had no room for are counted under this path.
 FURTHER_FILES = "[further files]"
 # The probe gives this name to a socket or a pipe that it did not see being opened.
@@ -116,6 +116,9 @@ class ThreadSlot(Struct, kw_only=True, omit_defaults=True):
     sync_signals: int = 0
     async_signals: int = 0
     held_s: float = 0  # The threads waited this long for sgxprof to read their stacks.
+    # `record --prove` delayed this many of their events, by this long in all.
+    delayed: int = 0
+    delay_s: float = 0
 
     @property
     def ocalls(self) -> int:

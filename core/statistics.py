@@ -88,6 +88,19 @@ def mean(values: Sequence[float]) -> Estimate:
     return _t_interval(average(values), _variance_of_mean(values), len(values) - 1, CONFIDENCE)
 
 
+def trimmed_mean(values: Sequence[float]) -> Estimate:
+    """Returns the mean without the smallest and largest fifth, with Tukey and McLaughlin's interval.
+
+    A few disturbed runs neither move it nor widen its interval. It needs two values.
+    """
+    cut = int(_TRIMMED * len(values))
+    kept = sorted(values)[cut : len(values) - cut]
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    scale = len(values) * (len(values) - 1) / (len(kept) * (len(kept) - 1))
+    variance = _variance_of_mean(winsorized) * scale
+    return _t_interval(average(kept), variance, len(kept) - 1, CONFIDENCE)
+
+
 def difference(
     after: Sequence[float], before: Sequence[float], confidence: float = CONFIDENCE
 ) -> Estimate:

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from .delays import LEVELS, DelaySeries
 from .facts import Facts, Run
 from .memory import MemoryProfile
 from .stacks import Profile, Stack
@@ -75,6 +76,12 @@ def _check_run(run: Run) -> None:
                 _check_range("a bin of a histogram", calls.bins, 0, _MOST_BINS)
 
 
+def _check_delays(series: DelaySeries) -> None:
+    _require(all(len(runs) == len(LEVELS) for runs in series.rounds), "a round lacks a run")
+    for name, number in _numbers(series.rounds, "rounds"):
+        _require(number >= 0, f"{name} is negative")
+
+
 def check_facts(facts: Facts) -> None:
     run_indexes = {
         facts.trace,
@@ -87,6 +94,8 @@ def check_facts(facts: Facts) -> None:
     _check_range("threads", [facts.threads], 0, _MOST_THREADS)
     for run in facts.runs:
         _check_run(run)
+    for series in facts.delays:
+        _check_delays(series)
 
 
 def _check_stacks(profile: Profile, stacks: list[Stack]) -> None:

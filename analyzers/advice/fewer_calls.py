@@ -147,6 +147,7 @@ def _combine(changes: list[Advice], location: str) -> Advice | None:
         text=" ".join([largest.text, *other_sentences]),
         saving_s=sum(change.saving_s or 0 for change in notable),
         evidence="; ".join(change.evidence for change in notable),
+        ocall_kinds=sorted({kind for change in notable for kind in change.ocall_kinds or ()}),
         price=next((change.price for change in notable if change.price), ""),
     )
 

@@ -172,6 +172,7 @@ def _keep_files_open(
         text=text,
         saving_s=each_s * saved.total(),
         evidence=f"{saved.total():,} open, fstat and close OCALLs",
+        ocall_kinds=sorted(+saved),
     )
 
 
@@ -187,6 +188,7 @@ def _keep_connections_open(*, accepts: int, rows: list[Samples], each_s: float) 
         "OCALLs.",
         saving_s=each_s * (accepts + min(count_samples(on_sockets), most_ocalls)),
         evidence=f"{accepts:,} accept OCALLs",
+        ocall_kinds=["accept", *OCALLS_OF_A_CONNECTION],
         price="an idle connection keeps a descriptor.",
     )
 
@@ -199,6 +201,7 @@ def _pipeline_requests(*, count: int, rows: list[Samples], each_s: float) -> Adv
         f"send{location_of_rows(rows)} is an OCALL.",
         saving_s=each_s * count,
         evidence=f"{count:,} send and recv OCALLs",
+        ocall_kinds=["recv", "send"],
         price="a request waits for its batch.",
     )
 
@@ -219,6 +222,7 @@ def _batch_calls(kind: str, *, count: int, rows: list[Samples], each_s: float) -
             text=f"Make fewer {kind} calls{location}: each is an OCALL.",
             saving_s=each_s * count,
             evidence=evidence,
+            ocall_kinds=[kind],
         )
 
     noun = _NOUN_BY_BATCHABLE_KIND[kind]
@@ -234,5 +238,6 @@ def _batch_calls(kind: str, *, count: int, rows: list[Samples], each_s: float) -
         text=text,
         saving_s=each_s * count * (1 - mean_bytes / _BUFFER_BYTES),
         evidence=evidence,
+        ocall_kinds=[kind],
         price="data waits in a buffer, and a crash loses it." if is_output else "a buffer.",
     )

@@ -1,7 +1,8 @@
 """Drops the advice that would save too little time to matter, and sorts the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ..causes import startup, teardown
@@ -43,15 +44,25 @@ def rank(
             advice = replace(advice, saving_s=min(advice.saving_s, wall_s))
         if saves_enough(advice, context, wall_s):
             kept.append(advice)
+    return in_order(kept, hinted_causes=context.observations.findings.signs)
 
+
+def _best_known_saving_s(advice: Advice) -> float:
+    if advice.measured_saving_s is not UNSET:
+        return advice.measured_saving_s
+    return advice.saving_s or 0
+
+
+def in_order(pieces: Iterable[Advice], *, hinted_causes: Container[str]) -> list[Advice]:
+    """Sorts advice as `rank` describes. A saving that was measured replaces the computed one."""
     # Among advice without a saving, that on a cause which the evidence hints at comes first.
-    hinted_causes = context.observations.findings.signs
-    kept.sort(
+    kept = sorted(
+        pieces,
         key=lambda advice: (
             not advice.error,
-            -(advice.saving_s or 0),
+            -_best_known_saving_s(advice),
             advice.cause not in hinted_causes,
-        )
+        ),
     )
     first_secure = next((advice for advice in kept if not advice.insecure), None)
     if first_secure is None:

@@ -27,6 +27,7 @@ class Options:
     yes: bool = False  # The program may run again, whatever it leaves behind.
     keep_arguments: bool = False  # The recording holds each command word for word.
     memory: bool = False  # A further run finds what fills the enclave.
+    prove: bool = False  # Further runs, with delays, measure what the largest costs hold up.
     debug_gramine: Path | None = None  # where a debug build of Gramine is installed
     epc_bytes: int | None = None  # the memory that the CPU keeps for enclaves
     serving: Serving | None = None  # how to put the program to work, if it is a server
@@ -43,4 +44,4 @@ class Options:
         """Says whether the user has asked for something that means several runs."""
         has_load = self.serving is not None and self.serving.load is not None
         asked = self.repeat or self.passes or self.prepare or has_load or self.yes
-        return bool(asked) and not self.once
+        return bool(asked or self.prove) and not self.once

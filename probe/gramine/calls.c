@@ -140,6 +140,12 @@ static long count_call(const struct entry *entry, struct probe_slot *slot, struc
     return result;
 }
 
+/* An exitless worker has inherited the first thread's TCB, so only its caller tells it apart. */
+static bool is_worker(uint64_t caller)
+{
+    return caller - bias - setup.worker < setup.worker_end - setup.worker;
+}
+
 static long serve(const struct entry *entry, void *arguments, uint64_t caller)
 {
     if (!has_begun && !begin())
@@ -147,11 +153,9 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
     /* Even a thread that has no slot must do this, since the next descriptor may be a socket. */
     if (entry->role == PROBE_CLOSES && setup.takes_stacks)
         interruptions_forget(FIELD(int, arguments, 0));
-    /* A worker has inherited the first thread's TCB, so only its caller tells it apart. */
-    bool is_worker = caller - bias - setup.worker < setup.worker_end - setup.worker;
     struct thread *thread = NULL;
     struct probe_slot *slot = NULL;
-    if (is_worker)
+    if (is_worker(caller))
         slot = threads_workers();
     else if ((thread = threads_own()))
         slot = thread->slot;
@@ -162,8 +166,24 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
     return count_call(entry, slot, thread, arguments);
 }
 
+/* Serves a kind of OCALL that `record --prove` delays. No other kind comes this way, and so none
+ * pays for it. An exitless OCALL has no transition, and gets no delay. */
+static long serve_with_delay(const struct entry *entry, void *arguments, uint64_t caller)
+{
+    bool is_chosen = has_begun && !is_worker(caller);
+    if (is_chosen && *setup.delayed_file)
+        is_chosen = delays_cover_file(files_name_of(entry->role, arguments));
+    struct thread *thread = is_chosen ? threads_own() : NULL;
+    if (!thread)
+        return serve(entry, arguments, caller);
+    delays_begin(thread->slot);
+    long result = serve(entry, arguments, caller);
+    delays_end(thread->slot);
+    return result;
+}
+
 /* An entry is told nothing but its arguments, so each needs a function of its own. These macros
- * define 64 of them, which are numbered in octal. */
+ * define 64 of each sort, which are numbered in octal. */
 #define EIGHT(each, n)                                                                             \
     each(n##0) each(n##1) each(n##2) each(n##3) each(n##4) each(n##5) each(n##6) each(n##7)
 #define EVERY(each)                                                                                \
@@ -174,11 +194,18 @@ static long serve(const struct entry *entry, void *arguments, uint64_t caller)
     static long entry_##octal(void *arguments)                                                     \
     {                                                                                              \
         return serve(&entries[octal], arguments, (uint64_t)__builtin_return_address(0));           \
+    }                                                                                              \
+    static long delaying_entry_##octal(void *arguments)                                            \
+    {                                                                                              \
+        uint64_t caller = (uint64_t)__builtin_return_address(0);                                   \
+        return serve_with_delay(&entries[octal], arguments, caller);                               \
     }
 #define LIST(octal) entry_##octal,
+#define LIST_DELAYING(octal) delaying_entry_##octal,
 
 EVERY(DEFINE)
 static ocall *const stand_ins[PROBE_KINDS] = {EVERY(LIST)};
+static ocall *const delaying_stand_ins[PROBE_KINDS] = {EVERY(LIST_DELAYING)};
 
 static bool identify(ocall *function, struct entry *entry_ret)
 {
@@ -200,6 +227,7 @@ bool calls_wrap(char **childrens_environment)
     for (size_t i = 0; i < entry_count; i++)
         if (i == PROBE_KINDS || !identify(table[i], &entries[i]))
             return false;
-    memcpy(table, stand_ins, entry_count * sizeof(*table));
+    for (size_t i = 0; i < entry_count; i++)
+        table[i] = delays_cover(entries[i].kind) ? delaying_stand_ins[i] : stand_ins[i];
     return true;
 }

@@ -115,6 +115,15 @@ static const void *pointer_in(const void *arguments, size_t offset)
     return &zeros;
 }
 
+const char *files_name_of(enum probe_role role, const void *arguments)
+{
+    if (role == PROBE_OPENS)
+        return pointer_in(arguments, 0);
+    /* The descriptor of a close must keep its file until the call is counted. */
+    uint64_t file = files_of(role == PROBE_CLOSES ? PROBE_ON_FD : role, arguments);
+    return shared->files[file].name;
+}
+
 /* Returns the file of a descriptor that the OCALL has made or named, or 0. */
 static uint64_t of_new(enum probe_role role, const void *arguments, long result, uint64_t file)
 {

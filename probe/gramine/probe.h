@@ -120,8 +120,19 @@ long timer_thread_wait(struct thread *thread, long (*poll)(void *), void *argume
 bool files_init(void);
 /* Returns the number of the file that an OCALL is about to use, or 0. */
 uint64_t files_of(enum probe_role role, const void *arguments);
+/* Returns the name of the file that an OCALL is about to use or open, or "". */
+const char *files_name_of(enum probe_role role, const void *arguments);
 /* Counts a finished OCALL for that file, or for the one that it opened, and returns which. */
 uint64_t files_note(enum probe_role role, const void *arguments, long result, uint64_t file);
+
+/* delays.c */
+/* Returns whether sgxprof has asked for a delay in this kind of OCALL, or in PROBE_TRAP. */
+bool delays_cover(unsigned kind);
+/* Returns whether this is a spelling of the name of the one file whose OCALLs are delayed. */
+bool delays_cover_file(const char *name);
+/* Each of these spends half of one event's delay: on leaving the enclave, and before entering. */
+void delays_begin(struct probe_slot *slot);
+void delays_end(struct probe_slot *slot);
 
 /* asking.c */
 /* Holds the thread until sgxprof has read its stack, or until the deadline for that. */

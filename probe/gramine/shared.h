@@ -62,6 +62,10 @@ struct probe_setup {
      * the arguments of three OCALLs. */
     uint64_t tcb_tcs, tcb_counters, info, info_aep, info_tids, info_tcs, info_threads, mmap_fd,
         futex_timeout, poll_timeout;
+    /* `record --prove` adds this delay to each event of the kinds whose bits are set. If a file is
+     * named, only the OCALLs on that file get it. */
+    uint64_t delay_ns, delayed_kinds;
+    char delayed_file[PROBE_NAME_BYTES];
     struct {
         uint64_t address, role;
     } kinds[PROBE_KINDS];
@@ -104,6 +108,7 @@ struct probe_slot {
     } calls[PROBE_KINDS];
     uint64_t asked[PROBE_KINDS]; /* These sum the weights of all stacks that were due. */
     uint64_t bins[PROBE_KINDS][PROBE_BINS];
+    uint64_t delayed, delay_ns; /* This many events got a delay, and all those took this long. */
 } __attribute__((aligned(4096)));
 
 /* The first record stands for no file, and the last for all files that found no room. Two records

@@ -231,6 +231,18 @@ static void on_trap(int signal, siginfo_t *info, void *context)
         thread->aexs_at_trap = counter(tcb, PROBE_AEXS) + 1;
 }
 
+/* This takes the place of `on_trap` where `record --prove` delays the traps. */
+static void on_delayed_trap(int signal, siginfo_t *info, void *context)
+{
+    struct thread *thread = was_inside(context) ? find(own_tcb()) : NULL;
+    struct probe_slot *slot = thread ? thread->slot : NULL;
+    if (slot)
+        delays_begin(slot);
+    on_trap(signal, info, context);
+    if (slot)
+        delays_end(slot);
+}
+
 void return_from_signal(void);
 __asm__(".text; .hidden return_from_signal; return_from_signal: mov $15, %eax; syscall");
 
@@ -255,7 +267,8 @@ void threads_install_handlers(void)
      * must not arrive while one of these handlers runs. */
     uint64_t mask = SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGCONT) | SIGNAL_BIT(TICK_SIGNAL);
     install(TICK_SIGNAL, on_tick, SA_RESTART, mask);
-    install(SIGILL, on_trap, 0, mask);
-    install(SIGSEGV, on_trap, 0, mask);
+    handler *trap_handler = delays_cover(PROBE_TRAP) ? on_delayed_trap : on_trap;
+    install(SIGILL, trap_handler, 0, mask);
+    install(SIGSEGV, trap_handler, 0, mask);
     ticks_let_through();
 }

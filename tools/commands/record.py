@@ -85,6 +85,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--memory", action="store_true", help="also find what fills the enclave, and who asked"
     )
     parser.add_argument(
+        "--prove",
+        action="store_true",
+        help="run it many times with delays, to measure what removing OCALLs or traps would gain",
+    )
+    parser.add_argument(
         "--debug-gramine",
         type=Path,
         metavar="PREFIX",
@@ -169,6 +174,7 @@ def read_options(options: argparse.Namespace) -> Options:
         expected_status=options.expect_status,
         keep_arguments=options.keep_arguments,
         memory=options.memory,
+        prove=options.prove,
         debug_gramine=options.debug_gramine,
         epc_bytes=options.epc,
         serving=serving,
@@ -193,6 +199,11 @@ def _observe(options: argparse.Namespace) -> int:
         "emulate",
         "manifest",
     )
+    if options.prove:
+        raise UsageError(
+            "--prove must start the program itself, so it cannot work with --pid. Record its "
+            "command, with --load for a server."
+        )
     if not options.duration or any(getattr(options, name) for name in others):
         raise UsageError("--pid starts nothing, and needs only a length: --pid PID --duration S")
     observe(

@@ -1,5 +1,7 @@
 """Words what goes with the advice of an explanation: its gain, and what is said after it."""
 
+from msgspec import UNSET
+
 from ...analyzers.result import Advice, Cause, Explanation
 from ...core.units import format_time
 from .budget_wording import total_s
@@ -17,6 +19,12 @@ def gain(advice: Advice) -> str:
     """Says what following the advice gains, or returns an empty string if that is not known."""
     if advice.error:
         return "fix this"
+    if advice.measured_saving_s is not UNSET:
+        measured, computed = (
+            format_time(advice.measured_saving_s),
+            format_time(advice.saving_s or 0),
+        )
+        return f"saves {measured} as measured, {computed} as computed"
     if advice.saving_s:
         return f"saves about {format_time(advice.saving_s)}"
     return ""

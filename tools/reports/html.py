@@ -29,6 +29,7 @@ from . import (
     failure_report,
     headline_wording,
     html_waterfall,
+    proof_wording,
     setting_edits,
     svg,
     time_wording,
@@ -89,6 +90,7 @@ def render(
         budget_wording=budget_wording,
         detail_wording=detail_wording,
         headline_wording=headline_wording,
+        proof_wording=proof_wording,
         setting_edits=setting_edits,
         time_wording=time_wording,
     )

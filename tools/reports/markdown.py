@@ -10,6 +10,7 @@ from . import (
     failure_report,
     headline_wording,
     memory_markdown,
+    proof_wording,
     setting_edits,
 )
 from .markup import code_block, document, escape, table
@@ -28,6 +29,10 @@ def render(result: Explanation, _to_terminal: bool, manifest: Manifest | None = 
     if result.platforms:
         blocks.append(table(budget_wording.platform_rows(result)))
     blocks += memory_markdown.blocks(result.memory)
+    if result.experiments:
+        blocks.append(f"### {proof_wording.TITLE}")
+        blocks.append(table(proof_wording.rows(result), alignments=proof_wording.ALIGNMENTS))
+        blocks += map(escape, proof_wording.notes(result))
 
     advice_items = [
         _advice_item(number, advice, manifest) for number, advice in enumerate(result.advice, 1)

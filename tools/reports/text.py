@@ -19,6 +19,7 @@ from . import (
     failure_report,
     headline_wording,
     memory_text,
+    proof_wording,
     setting_edits,
 )
 from .terminal import capture, grid, plain, titled_table
@@ -63,6 +64,8 @@ def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = N
         items += ["", *_stopped_threads(result)]
     if memory := memory_text.section(result.memory):
         items += ["", *memory]
+    if result.experiments:
+        items += ["", *_proof_section(result)]
     items += ["", *_advice_section(result, manifest)]
     if len(result.processes) > 1:
         items += ["", titled_table(detail_wording.process_rows(result, max_rows=_MAX_PROCESSES))]
@@ -117,6 +120,12 @@ def _stopped_threads(result: Explanation) -> list[Text]:
     if len(places) > _MAX_ITEMS:
         lines.append(plain(f"  and {len(places) - _MAX_ITEMS} more in --format json"))
     return lines
+
+
+def _proof_section(result: Explanation) -> list[RenderableType]:
+    table = titled_table(proof_wording.rows(result), proof_wording.ALIGNMENTS)
+    notes = [_indented(plain(note)) for note in proof_wording.notes(result)]
+    return [Text(proof_wording.TITLE, "bold"), _indented(table), *notes]
 
 
 def _advice_section(result: Explanation, manifest: Manifest | None) -> list[RenderableType]:

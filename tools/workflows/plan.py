@@ -14,6 +14,7 @@ from ...collectors.running.passes import Pass, Plan, Problem
 from ...collectors.running.server import port_is_taken
 from ...collectors.runtimes import launchers
 from ...collectors.runtimes.gramine import sources
+from ...collectors.runtimes.gramine.probe_passes import PROBE
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Skipped
 from ...core.secrets import REDACTED
@@ -111,6 +112,32 @@ def _why_impossible(pass_: Pass, plan: Plan) -> Problem | None:
     return pass_.selection.obstacle(plan)
 
 
+def _why_no_proof(plan: Plan) -> Problem | None:
+    """--prove needs many timed runs of the user's own enclave, with Gramine's probe in its loader."""
+    options = plan.options
+    if plan.target.runtime != "gramine-sgx":
+        return (
+            "only Gramine's enclaves can be given delays, and this command is not `gramine-sgx APP`",
+            "Drop it. To measure a change, record before and after, and use `sgxprof diff`.",
+        )
+    if options.emulate:
+        return "it measures times, and an emulator's mean nothing", "Drop one of the two options."
+    if options.only_copies:
+        return "it runs your own enclave, and here only copies run", "Use `sgxprof record --prove`."
+    if options.once:
+        return "it needs many runs, which --once rules out", "Drop one of the two options."
+    if options.serving and options.serving.duration_s:
+        return (
+            "no delay can lengthen a window of fixed length",
+            "Use --load in place of --duration.",
+        )
+    if options.passes and PROBE.name not in options.passes:
+        return f"it needs the counts of the pass {PROBE.name}", "Add that to --passes."
+    if plan.probe_problem:
+        return f"the probe adds the delays, but {plan.probe_problem}", "See `sgxprof doctor`."
+    return None
+
+
 def _check(plan: Plan) -> None:
     options, serving = plan.options, plan.options.serving
     if options.debug_gramine:
@@ -121,6 +148,8 @@ def _check(plan: Plan) -> None:
             "one, or observe it with --pid."
         )
     plan.target.check(plan)
+    if options.prove and (problem := _why_no_proof(plan)):
+        raise UsageError(f"Cannot use --prove: {problem[0]}. {problem[1]}")
     if options.emulate and not any(pass_.role == "emulated" for pass_ in plan.offered.values()):
         raise UsageError(
             "--emulate runs `gramine-sgx APP`. A plain command gives a forecast without it."

@@ -34,6 +34,7 @@ from .engine.runner import Runner
 from .plan import Options, Plan, choose_passes, make_plan, out_of_proportion
 from .plan_text import describe
 from .progress import say, step
+from .prove import Prover
 from .recording_writer import RecordingWriter
 from .refused_runs import RefusedRuns
 
@@ -126,6 +127,8 @@ class Recorder:
             self._experiment.run(before_each_run=self._cancel_refused_runs)
             self._diagnose_failure()
             self.recording.facts.is_unfinished = False
+            if plan.options.prove and not self._has_failed():
+                self._prove()
         except KeyboardInterrupt:
             self._note_interruption()
             raise
@@ -133,6 +136,21 @@ class Recorder:
             if self.recording.facts.runs:
                 with contextlib.suppress(OSError):  # Only the latest notes are lost if this fails.
                     self.recording.save()
+
+    def _prove(self) -> None:
+        assert self._reference
+        # The recording is whole without the delayed runs, whatever becomes of those.
+        with contextlib.suppress(OSError):
+            self.recording.save()
+        prover = Prover(
+            self._plan,
+            runner=self._runner,
+            writer=self._writer,
+            reference=self._reference,
+            run_s=self._plain_run_s,
+            timeout_s=self._plan.options.timeout_s or _HANG_S + _HANG_RATIO * self._plain_run_s,
+        )
+        prover.prove()
 
     def _has_failed(self) -> bool:
         """Says whether the runs so far show that the program does not do its job."""

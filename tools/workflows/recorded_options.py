@@ -32,6 +32,7 @@ def public_options(options: Options) -> dict[str, str]:
         "--yes": options.yes,
         "--keep-arguments": options.keep_arguments,
         "--memory": options.memory,
+        "--prove": options.prove,
         "--manifest": options.manifest,
     }
     if serving:

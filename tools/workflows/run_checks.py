@@ -77,9 +77,15 @@ def _tools_failure(result: RunResult, pass_: Pass) -> Problem | None:
     return reason, "`sgxprof doctor` says whether it works here."
 
 
-def why_not_comparable(result: RunResult, first: Run, plan: Plan) -> Problem | None:
-    """Says why a later run is not a measurement of the same work as the first."""
-    run, pass_ = result.run, plan.offered[result.run.pass_name]
+def why_not_comparable(
+    result: RunResult, first: Run, plan: Plan, *, pass_: Pass | None = None
+) -> Problem | None:
+    """Says why a later run is not a measurement of the same work as the first.
+
+    The run's pass must be given if it is not one of the plan's.
+    """
+    run = result.run
+    pass_ = pass_ or plan.offered[run.pass_name]
     if run.stopped == "disk":
         return "it was stopped before it filled the disk", NO_SPACE
     if run.stopped and not first.stopped:
@@ -92,7 +98,7 @@ def why_not_comparable(result: RunResult, first: Run, plan: Plan) -> Problem | N
     # After 2 GiB of profile, Gramine exits with 1 whatever the program's status was.
     overflowed = run.status == 1 and "profile_overflow" in run.log.messages
     if run.status != first.status and not (run.stopped or first.stopped or overflowed):
-        return _other_ending(run, first, plan)
+        return _other_ending(run, first, plan, pass_)
     requests, first_requests = outcome.requests_of(run), outcome.requests_of(first)
     if pass_.role != "timed" and outcome.fail_more_often(requests, than=first_requests):
         return "more of its requests failed than in the first run", "See the server's log."
@@ -107,9 +113,8 @@ def why_not_comparable(result: RunResult, first: Run, plan: Plan) -> Problem | N
     return None
 
 
-def _other_ending(run: Run, first: Run, plan: Plan) -> Problem:
+def _other_ending(run: Run, first: Run, plan: Plan, pass_: Pass) -> Problem:
     """Describes a run that exited with another status than the first, with the likeliest cure."""
-    pass_ = plan.offered[run.pass_name]
     is_baseline = plan.is_baseline(pass_)
     if is_baseline and not run.status:
         return (

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ....core.delays import Delay
 from ....core.errors import RunError, SgxprofError, UsageError
 from ....core.facts import Facts
 from ....manifests import mounts
@@ -300,7 +301,9 @@ class GramineCommand(Launcher):
         argv = self.running(self.install.tool("gramine-direct"), copy.prefix)
         return self._job(context, argv, instruments, copy, checks_files=checks_files)
 
-    def probe(self, context: RunContext, with_stacks: bool) -> GramineProbe:
+    def probe(
+        self, context: RunContext, with_stacks: bool, delay: Delay | None = None
+    ) -> GramineProbe:
         assert isinstance(self.layout, Layout)
         # A repeat adds only its times.
         history = (
@@ -314,6 +317,7 @@ class GramineCommand(Launcher):
             self.manifest if with_stacks else None,
             history,
             is_confined=self.runs_copy(context.plan, context.pass_),
+            delay=delay,
         )
 
     def debug_enclave_job(

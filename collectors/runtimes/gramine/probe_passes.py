@@ -6,6 +6,7 @@ is preloaded into Gramine's loader. It counts, and in a debug enclave it also ta
 
 from dataclasses import replace
 
+from ....core.delays import Delay
 from ...host import epc
 from ...host.passes import timers
 from ...running import shared_memory
@@ -99,3 +100,16 @@ NO_TSC = replace(
     job=lambda context: _stacks(context, traps_rdtsc=True),
     can_stand_in_for_timed=False,
 )
+
+
+def with_delay(delay: Delay) -> Pass:
+    """Returns the pass of `record --prove`: the user's own enclave, with some events made slower."""
+
+    def job(context: RunContext) -> Job:
+        command = command_of(context.plan)
+        probe = command.probe(context, with_stacks=False, delay=delay)
+        return command.job(context, [*timers(context), probe])
+
+    return replace(
+        PROBE, name="prove", purpose="your own enclave with a delay", job=job, role="instrumented"
+    )

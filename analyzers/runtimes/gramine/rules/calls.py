@@ -41,6 +41,7 @@ def time_queries(context: GramineAdviceContext) -> Iterator[Advice]:
             "a usable TSC, each reading is an OCALL.",
             saving_s=seconds,
             evidence=evidence,
+            ocall_kinds=["gettime"],
             price="coarser timestamps.",
         )
     advice_id = "newer_cpu"
@@ -57,6 +58,7 @@ def time_queries(context: GramineAdviceContext) -> Iterator[Advice]:
         text=text,
         saving_s=HARDWARE_DISCOUNT * seconds if seconds else None,
         evidence=evidence,
+        ocall_kinds=["gettime"],
     )
 
 

@@ -1,5 +1,6 @@
 """The instrument that watches a run of Gramine through the probe, sgxprof's preloaded library."""
 
+from .....core.delays import Delay
 from .....manifests.manifest import Manifest
 from ....probing.instrument import SessionInstrument, new_link_path
 from ....running.process import Workspace
@@ -18,6 +19,7 @@ class GramineProbe(SessionInstrument):
         timeline_manifest: Manifest | None,
         *,
         is_confined: bool,
+        delay: Delay | None = None,
     ) -> None:
         session = GramineSession(
             layout=layout,
@@ -25,5 +27,6 @@ class GramineProbe(SessionInstrument):
             stacks_manifest=stacks_manifest,
             timeline_manifest=timeline_manifest,
             is_confined=is_confined,
+            delay=delay,
         )
         super().__init__(session)

@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+from .....core.delays import Delay
 from .....core.errors import RunError
 from .....core.timeline import Ending
 from .....manifests.manifest import Manifest
@@ -53,16 +54,20 @@ class GramineSession(LaunchedSession):
         stacks_manifest: Manifest | None = None,
         timeline_manifest: Manifest | None = None,
         is_confined: bool = False,
+        delay: Delay | None = None,
     ) -> None:
         """The session always counts, and does more for each manifest that it is given.
 
         With `stacks_manifest` it takes stacks, for which the enclave must be a debug one. With
         `timeline_manifest` it keeps a timeline. A program that `is_confined` runs under Landlock,
-        and so must inherit the shared memory instead of opening it.
+        and so must inherit the shared memory instead of opening it. The probe adds the `delay` to
+        each event that it names.
         """
         super().__init__(library_name="_probe", link=link)
         self._is_confined = is_confined
-        self._memory = GramineProbeMemory(layout, takes_stacks=stacks_manifest is not None)
+        self._memory = GramineProbeMemory(
+            layout, takes_stacks=stacks_manifest is not None, delay=delay
+        )
         self._counts = CountCollector(self._memory)
         self._unwinder = layout.unwinder(stacks_manifest) if stacks_manifest else None
         self._stack_reader: threading.Thread | None = None

@@ -10,6 +10,7 @@ import mmap
 import os
 from ctypes import Structure, c_char, c_uint16, c_uint64, sizeof
 
+from .....core.delays import Delay
 from .....core.probed import FURTHER_FILES, Calls, FileUse, ThreadSlot, Ticks
 from ....running import shared_memory
 from ....running.shared_memory import BINS, Doorbell, SlotBase, padded_to_pages, uint64_fields
@@ -80,6 +81,8 @@ class SetupRecord(Structure):
         *uint64_fields("period_ns takes_stacks entry table table_bytes do_syscall aep aep_end"),
         *uint64_fields("trap_handler worker worker_end tcb_tcs tcb_counters info info_aep"),
         *uint64_fields("info_tids info_tcs info_threads mmap_fd futex_timeout poll_timeout"),
+        *uint64_fields("delay_ns delayed_kinds"),
+        ("delayed_file", c_char * _NAME_BYTES),
         ("kinds", c_uint64 * 2 * EVENT_KINDS),
         ("loader", c_char * 4096),
     )
@@ -109,6 +112,7 @@ class GramineSlotRecord(Structure):
             ("calls", c_uint64 * 3 * EVENT_KINDS),
             ("asked", c_uint64 * EVENT_KINDS),
             ("bins", c_uint64 * BINS * EVENT_KINDS),
+            *uint64_fields("delayed delay_ns"),
         ]
     )
 
@@ -179,6 +183,18 @@ def _describe_loader(layout: Layout, *, ocall_kinds: list[str], takes_stacks: bo
     return setup
 
 
+def _describe_delay(setup: SetupRecord, delay: Delay, *, ocall_kinds: list[str]) -> None:
+    target = delay.target
+    if target.traps:
+        events = [TRAP]
+    else:
+        kinds = target.kinds or ocall_kinds
+        events = [number for number, kind in enumerate(ocall_kinds) if kind in kinds]
+    setup.delay_ns = round(delay.seconds * 1e9)
+    setup.delayed_kinds = sum(1 << event for event in events)
+    setup.delayed_file = os.fsencode(target.file)[-(_NAME_BYTES - 1) :]
+
+
 class GramineProbeMemory:
     """Creates the shared memory, and reads it.
 
@@ -186,13 +202,15 @@ class GramineProbeMemory:
     records that the methods return are views, which the probe goes on changing.
     """
 
-    def __init__(self, layout: Layout, *, takes_stacks: bool) -> None:
+    def __init__(self, layout: Layout, *, takes_stacks: bool, delay: Delay | None = None) -> None:
         self.fd = shared_memory.create(sizeof(GramineSharedRecord))
         self.mapping = mmap.mmap(self.fd, sizeof(GramineSharedRecord))
         self._shared = GramineSharedRecord.from_buffer(self.mapping)
         # The position of a name in this list is the number of that event.
         self.ocall_kinds = layout.kinds[:TRAP]
         setup = _describe_loader(layout, ocall_kinds=self.ocall_kinds, takes_stacks=takes_stacks)
+        if delay:
+            _describe_delay(setup, delay, ocall_kinds=self.ocall_kinds)
         self.setup_fd = shared_memory.create_sealed(bytes(setup))
 
     @property
@@ -266,6 +284,8 @@ class GramineProbeMemory:
             sync_signals=record.counter(SYNC_SIGNALS),
             async_signals=record.counter(ASYNC_SIGNALS),
             held_s=record.base.held_ns / 1e9,
+            delayed=record.delayed,
+            delay_s=record.delay_ns / 1e9,
         )
 
     def files(self) -> dict[int, FileUse]:
