@@ -8,6 +8,7 @@
 # make accuracy   the budget against planted delays (needs Gramine)
 # make languages  the frames of Python, Java and JavaScript (needs Gramine, a JDK, Maven and Node)
 # make advice     what following the advice really saves (needs Gramine, and each language)
+# make proofs     the savings of record --prove against planted delays (needs Gramine)
 # make timeline   phases, stalls, and the cost of long runs (needs Gramine)
 # make memory     what fills an enclave, beside heaptrack and memray (needs Gramine, and each language)
 # make sdk        what recording a program of Intel's SDK costs (needs the SDK)
@@ -25,7 +26,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice bypass timeline memory sdk forecasts templates loop pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice proofs bypass timeline memory sdk forecasts templates loop pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -86,6 +87,10 @@ advice: .venv/installed-dev
 		mariadb-server python3-fastapi python3-uvicorn python3-flask python3-gunicorn
 	$(BIN)/python -m tests.benchmarks.advice
 	$(BIN)/python -m tests.benchmarks.stock
+
+proofs: .venv/installed-dev
+	@.ci/packages bowtie2 bowtie2-examples redis-server
+	$(BIN)/python -m tests.benchmarks.proofs
 
 bypass: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.store_bypass

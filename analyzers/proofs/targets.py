@@ -157,6 +157,8 @@ def choose(priced: PricedRecording, advice: Sequence[Advice]) -> list[DelayTarge
         if price := price_of(priced, target):
             cpu_s[target] = price.cpu.value * _count_events(priced, target)
     wall = priced.observations.wall
-    least_s = _MIN_SHARE_OF_RUN * wall.value if wall else 0
+    # Time that was lost to a busy machine is not the program's.
+    run_s = wall.value * priced.observations.runs.undisturbed_share if wall else 0
+    least_s = _MIN_SHARE_OF_RUN * run_s
     large = [target for target in cpu_s if cpu_s[target] > least_s]
     return sorted(large, key=lambda target: -cpu_s[target])[:_MOST_TARGETS]

@@ -45,7 +45,7 @@ def redis():
 
 
 CASES = {
-    "writer_finishes_early": Case("two_roles", "200 6000"),
+    "writer_finishes_early": Case("two_roles", "250 6000"),
     "writer_finishes_last": Case("two_roles", "10 20000 swapped"),
     "small_writes": Case("small_writes", "20000"),
     "redis": redis(),

@@ -140,3 +140,25 @@ def waits(tmp_path_factory):
 @pytest.mark.parametrize("disturbance", ["none", "signals", "changes"])
 def test_nothing_moves_the_deadline_of_a_wait_for_sgxprof(waits, disturbance):
     assert output(waits, disturbance, timeout=30) == "1 1\n"
+
+
+@pytest.fixture(scope="module")
+def delays(tmp_path_factory):
+    program = tmp_path_factory.mktemp("probe") / "delays"
+    sources = [PROGRAMS / "probe_delays.c", PROBE / "gramine/delays.c"]
+    output(*SANITIZED, f"-I{PROBE}", "-o", program, *sources)
+    return program
+
+
+@pytest.mark.parametrize(("asked_ns", "due_ns"), [(0, 0), (50_000, 50_000), (10**18, 10**6)])
+def test_a_delay_is_really_spent_and_has_a_limit(delays, asked_ns, due_ns):
+    events, spent_ns, passed_ns = map(int, output(delays, "spend", str(asked_ns)).split())
+    assert events == 1
+    assert due_ns <= spent_ns <= min(passed_ns, due_ns + 10_000)
+
+
+def test_a_delayed_file_is_known_by_any_spelling_and_no_other_is(delays):
+    same = ["out/a.log", "./out/a.log", "out//./a.log"]
+    others = ["/out/a.log", "out/a.log2", "out/a", "out/.a.log", "../out/a.log", "", "x" * 600]
+    assert output(delays, "match", "out/a.log", *same, *others) == "111" + "0" * len(others)
+    assert output(delays, "match", "/etc/hosts", "//etc/hosts", "etc/hosts") == "10"
