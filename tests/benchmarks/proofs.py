@@ -72,7 +72,8 @@ def record(machine, case, folder, *options, is_planted):
         machine.record(folder, *serving, *(options or ["--once"]), "--", *command, knobs=knobs)
         return newest(folder).facts.runs[0].wall_s
     started = time.monotonic()
-    machine.run(command, folder, knobs=knobs, check=True)
+    # The output goes where that of `record`'s repeats does. A pipe's reader would take a core.
+    machine.run(["sh", "-c", '"$@" > /dev/null', "sh", *command], folder, knobs=knobs, check=True)
     return time.monotonic() - started
 
 

@@ -51,13 +51,11 @@ def batching(result):
     return next(piece for piece in result.advice if piece.id == "batch_io")
 
 
-def test_targets_are_the_kinds_files_and_sockets_of_the_advice():
+def test_targets_are_the_kinds_and_files_of_the_advice_or_else_the_whole_cause():
     (writes,) = chosen("probe_c")
     assert writes.kinds == ("pwrite",)
     assert targets.describe(writes).startswith("pwrite OCALLs on ")
-    assert [target.file[:15] for target in chosen("probe_server") if "send" in target.kinds] == [
-        "[socket on port"
-    ]
+    assert chosen("probe_server") == [targets.ALL_OCALLS]
     assert not any(target.kinds for target in chosen("probe_c_fixed"))
 
 
