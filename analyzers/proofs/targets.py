@@ -27,8 +27,10 @@ ALL_TRAPS = DelayTarget(traps=True)
 
 # Each target takes at least 15 further runs, so there are few.
 _MOST_TARGETS = 3
-# A cost below this share of the run cannot be told from the noise in so few runs.
-_MIN_SHARE_OF_RUN = 0.05
+# A cost below the first of these shares of the run cannot be told from the noise in so few runs.
+# Any target but the costliest must reach the second, to be worth its runs.
+_MIN_SHARE_OF_RUN = 0.02
+_MIN_SHARE_FOR_FURTHER_TARGET = 0.05
 # A target with this share of the OCALLs stands for all of them.
 _NEARLY_ALL = 0.95
 # A target is narrowed to one file if that has this share of the advice's calls.
@@ -154,11 +156,17 @@ def choose(priced: PricedRecording, advice: Sequence[Advice]) -> list[DelayTarge
 
     cpu_s = {}
     for target in candidates:
+        events = _count_events(priced, target)
+        if target == ALL_OCALLS:  # The probe also delays those that other causes are charged for.
+            events = sum(priced.observations.tally.by_kind.values())
         if price := price_of(priced, target):
-            cpu_s[target] = price.cpu.value * _count_events(priced, target)
+            cpu_s[target] = price.cpu.value * events
     wall = priced.observations.wall
     # Time that was lost to a busy machine is not the program's.
     run_s = wall.value * priced.observations.runs.undisturbed_share if wall else 0
-    least_s = _MIN_SHARE_OF_RUN * run_s
-    large = [target for target in cpu_s if cpu_s[target] > least_s]
-    return sorted(large, key=lambda target: -cpu_s[target])[:_MOST_TARGETS]
+    chosen: list[DelayTarget] = []
+    for target in sorted(cpu_s, key=lambda target: -cpu_s[target])[:_MOST_TARGETS]:
+        least_share = _MIN_SHARE_FOR_FURTHER_TARGET if chosen else _MIN_SHARE_OF_RUN
+        if cpu_s[target] > least_share * run_s:
+            chosen.append(target)
+    return chosen

@@ -19,7 +19,7 @@ from ..commands import free_port
 from ..enclaves import newest
 from .accuracy import BOWTIE2, FIVE_ARENAS, NO_TSC
 
-ROUNDS = int(os.environ.get("SGXPROF_ROUNDS", "5"))
+ROUNDS = int(os.environ.get("SGXPROF_ROUNDS", "7"))
 # A trap on the emulator is a real signal, whose own microseconds cannot be taken away. So the
 # planted delays are large beside those. Each cause has the delays that its program is given.
 PLANTED = {"transitions": {"ROUND_TRIP_NS": 16_000}, "emulation": {"TRAP_NS": 60_000}}
@@ -45,7 +45,7 @@ def redis():
 
 
 CASES = {
-    "writer_finishes_early": Case("two_roles", "250 6000"),
+    "writer_finishes_early": Case("two_roles", "250 10000"),
     "writer_finishes_last": Case("two_roles", "10 20000 swapped"),
     "small_writes": Case("small_writes", "20000"),
     "redis": redis(),
@@ -54,6 +54,8 @@ CASES = {
     "hot_clock": Case("hot_clock", "20000 clock", knobs=NO_TSC),
     "hot_cpuid": Case("hot_cpuid", "5000", cause="emulation"),
     "raw_syscalls": Case("raw_syscalls", "5000", cause="emulation"),
+    "trusted_reads": Case("trusted_reads", "2500"),
+    "encrypted_io": Case("encrypted_io", "500 file"),
     "writer_just_last": Case("two_roles", "130 20000 swapped"),
 }
 
