@@ -38,17 +38,28 @@ int pthread_mutex_unlock(int *mutex)
     return 0;
 }
 
-/* Only the library's self-tests, and its functions for files and dates, call the following. No
- * kernel uses those, so a call fails the case. */
+/* Version 3 wipes its secrets with this, or with the second form if it was built fortified. */
+void explicit_bzero(void *memory, __SIZE_TYPE__ size) { __builtin_memset(memory, 0, size); }
+
+void __explicit_bzero_chk(void *memory, __SIZE_TYPE__ size, __SIZE_TYPE__ room)
+{
+    sgxprof_require(size <= room, "a wipe stays within its buffer");
+    explicit_bzero(memory, size);
+}
+
+/* Only the library's self-tests, and its functions for files, time and the system's entropy, call
+ * the following. No kernel uses those, so a call fails the case. */
 #define ABSENT(name)                                                                               \
     void absent_##name(void) __asm__(#name);                                                       \
     void absent_##name(void) { sgxprof_require(false, "an enclave has no " #name); }
 
 ABSENT(__printf_chk)
+ABSENT(clock_gettime)
 ABSENT(fclose)
 ABSENT(ferror)
 ABSENT(fgets)
 ABSENT(fopen)
+ABSENT(fopen64)
 ABSENT(fread)
 ABSENT(fseek)
 ABSENT(ftell)
@@ -58,3 +69,8 @@ ABSENT(printf)
 ABSENT(putchar)
 ABSENT(puts)
 ABSENT(rand)
+ABSENT(remove)
+ABSENT(rename)
+ABSENT(setbuf)
+ABSENT(syscall)
+ABSENT(time)
