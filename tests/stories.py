@@ -61,6 +61,13 @@ class Story:
         self._count(self.ocalls, "ocall", "pwrite", span, calls)
         self._count(self.ticks, "ticks", "crossing", span, round(seconds / TICK_S))
 
+    def unlock(self, seconds, path, thread=0):
+        span, calls = self._pass(thread, "host", seconds), round(seconds / OCALL_S)
+        inner = f"c:__lll_lock_wake;{SYSCALL};os:libos_syscall_futex;pal:ocall_futex"
+        self._sample("calls", f"{path};{inner}", 202, span, calls)
+        self._count(self.ocalls, "ocall", "futex", span, calls)
+        self._count(self.ticks, "ticks", "crossing", span, round(seconds / TICK_S))
+
     def lose_the_core(self, seconds, thread=0):
         self._pass(thread, "runnable", seconds)
 

@@ -252,6 +252,18 @@ def _with_gil_advice(pieces: list[Advice], *, concurrency: Concurrency) -> list[
     return [*pieces, on_the_gil]
 
 
+def _functions_that_mostly_unlock(calls: list[Samples]) -> set[str]:
+    """Return the functions most of whose OCALLs wake a thread that waits for a mutex.
+
+    A function that ends by unlocking has left the stack by then, so its caller gets these OCALLs.
+    """
+    surplus: dict[str, float] = defaultdict(float)
+    for row in calls:
+        if frame := row.changeable:
+            surplus[frame.function] += row.count if row.under("__lll_lock_wake") else -row.count
+    return {function for function, count in surplus.items() if count > 0}
+
+
 def with_lock_advice(
     pieces: list[Advice],
     *,
@@ -285,9 +297,10 @@ def with_lock_advice(
     )
     before = []
     after = []
+    lock_users = {culprit.function, *_functions_that_mostly_unlock(calls)}
     for piece in pieces:
-        if piece.id == "fewer_calls" and piece.function == culprit.function:
-            # Those calls are the waits for the lock.
+        if piece.id == "fewer_calls" and piece.function in lock_users:
+            # Those calls are the waits for the lock, and the wake-ups after them.
             continue
         if piece.error or piece.id == "more_arenas":
             before.append(piece)

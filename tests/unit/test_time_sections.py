@@ -136,6 +136,19 @@ def test_a_lock_that_holds_threads_back_comes_first_and_idle_threads_are_no_find
     assert (result.advice[0].id, result.advice[0].function) == ("contended_lock", "update_stats")
 
 
+def test_the_wake_ups_of_a_contended_lock_get_no_advice_of_their_own():
+    """The compiler makes the unlocking a tail call, so its stacks lack `update_stats`."""
+    story = Story(threads=4)
+    for _ in range(10):
+        for thread in range(4):
+            story.wait(0.08 * thread or 1e-9, "worker;update_stats", "lock", thread=thread)
+            story.compute(0.04, "worker;update_stats", thread=thread)
+            story.unlock(0.04, "worker", thread=thread)
+            story.wait(0.08 * (3 - thread) or 1e-9, "worker;update_stats", "lock", thread=thread)
+    advice = explain(story.recording()).advice
+    assert [piece.id for piece in advice if piece.cause == "transitions"] == ["contended_lock"]
+
+
 def test_a_cause_is_divided_by_the_threads_that_ran_beside_it():
     story = Story(threads=4)
     story.write(1, "main;load")
