@@ -1,6 +1,6 @@
 """Fills and queries an SQLite table, then runs a subprocess.
 
-usage: job.py [ROWS] [CHILDREN] [fixed]
+usage: job.py [ROWS] [CHILDREN] [fixed|wal]
 """
 
 import sqlite3
@@ -13,6 +13,8 @@ children = int(sys.argv[2]) if len(sys.argv) > 2 else 1
 
 Path("data/orders.db").unlink(missing_ok=True)
 database = sqlite3.connect("data/orders.db", isolation_level=None)
+if "wal" in sys.argv:
+    database.executescript("pragma locking_mode = exclusive; pragma journal_mode = wal")
 database.execute("pragma synchronous = off")
 database.execute("create table orders (id integer primary key, cents integer)")
 if "fixed" in sys.argv:

@@ -48,7 +48,7 @@ CASES = {
     "healthy": Case("healthy", "2000000"),
     "oversized": Case("healthy", "100000", changes={"sgx.enclave_size": "2G"}),
     "bowtie2": Case("bowtie2", BOWTIE2, changes=FIVE_ARENAS),
-    "python": Case("python", "job.py 10000 0"),
+    "python": Case("python", "job.py 3000 0", {"sqlite_wal": "wal"}),
     "python_scoring": fixed("python_scoring", "score.py 10000", "audit_log"),
     "java_ledger": fixed("java_ledger", "-Xmx1g -cp classes Ledger 200000", "Ledger.appendJournal"),
     "node_etl": fixed("node_etl", "etl.js 20000", "appendAudit"),

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...analyzers.runtimes.gramine.tuning import Trial, Tuning, pinning_command
-from ...core.secrets import command_text
+from ...core.secrets import REDACTED, command_text
 from ...core.units import format_time, printable
 from ...manifests.formatting import toml_value
 from ...manifests.manifest import as_lines
@@ -37,7 +37,10 @@ def render(result: Tuning, to_terminal: bool) -> bytes:
         for key, entries in result.add.items():
             rows += [("Add", f"{toml_value(entry)} to {key}") for entry in entries]
     if result.cpus:
-        rows.append(("To run", f"{pinning_command(result.cpus)} {command_text(result.command)}"))
+        command = f"{pinning_command(result.cpus)} {command_text(result.command)}"
+        if REDACTED in command:
+            command += f"  # put your own words in place of {REDACTED}"
+        rows.append(("To run", command))
     rows += [("Note", text) for text in result.warnings]
     details = grid("<<")
     for title, text in rows:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ... import kernels
+from ...collectors.host.libraries import linked_by
 from ...collectors.running.outputs import digest
 from ...core.errors import SgxprofError
 from ...core.units import MIB
@@ -138,15 +139,10 @@ def make_trusted_file(folder: Path, file_bytes: int) -> str:
     return name
 
 
-def _libraries(program: Path) -> dict[str, Path]:
-    listing = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
-    return {name: Path(path) for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing)}
-
-
 def manifest(program: Path, folder: Path, trusted: Iterable[str], install: Install) -> Manifest:
     """Returns a Gramine manifest, without a size, for a run from the `folder` of the trusted files."""
     runtime = install.loader.parent.parent / "runtime" / "glibc"
-    libraries = _libraries(program)
+    libraries = linked_by(program)
     own = [runtime / name for name in (_LINKER, *libraries) if (runtime / name).exists()]
     others = {name: path for name, path in libraries.items() if runtime / name not in own}
     # A program in the folder is named as it is there, so that the folder can be moved.
