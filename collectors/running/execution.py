@@ -233,6 +233,10 @@ class RunMonitor:
         return min((instrument.poll_s for instrument in self._job.instruments), default=POLL_S)
 
     @property
+    def runs_copy(self) -> bool:
+        return self._job.copy is not None
+
+    @property
     def is_building(self) -> bool:
         return any(instrument.is_building for instrument in self._job.instruments)
 

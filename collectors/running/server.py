@@ -242,6 +242,10 @@ class ServerDriver:
     def _shut_down(self, monitor: RunMonitor, result: RunResult) -> None:
         """Asks the server to end, and waits. Whatever is left after that is killed by the caller."""
         process, stop_command = monitor.process, self._serving.stop
+        # A copy's files are thrown away. One that hangs with its log on would seem to be saving them.
+        if monitor.runs_copy and self._serving.load and not self._has_load_ended:
+            monitor.was_asked_to_end = True
+            return
         if stop_command:
             quiet = (subprocess.DEVNULL,) * 3
             with ProcessTree(self._workspace, ["sh", "-c", stop_command], stdio=quiet) as stop:
