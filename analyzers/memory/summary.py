@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from msgspec.structs import asdict, replace
 
 from ...core.memory import MemoryProfile, ProcessMemory, RefusedRequest, RegionKind, Snapshot
-from ...core.stacks import GRAMINE_OWNERS
+from ...core.stacks import GRAMINE_OWNERS, Frame
 from ..result import Memory, MemoryOfProcess, RefusedMemory
-from . import growth, owners, reservations
+from . import allocators, growth, owners, reservations
 from .stacks import Stacks
 
 # A forked child that is only this little larger than its parent does not take its place.
@@ -94,8 +94,13 @@ def _refusal(stacks: Stacks, request: RefusedRequest) -> RefusedMemory:
         culprits=stacks.culprits([(request.frames, request.bytes)], request.bytes),
         shortage=request.shortage,
         free_bytes=request.snapshot.free_bytes,
-        stack=[frame.function for frame in frames if frame.owner not in GRAMINE_OWNERS],
+        stack=[frame.function for frame in frames if _is_worth_showing(frame)],
         id=reservation.id if reservation else None,
         name=reservation.name if reservation else None,
         flag=reservation.flag if reservation else None,
     )
+
+
+def _is_worth_showing(frame: Frame) -> bool:
+    """The many offsets inside a stripped allocator would crowd out the program's own functions."""
+    return frame.owner not in GRAMINE_OWNERS and (frame.named or not allocators.is_wrapper(frame))

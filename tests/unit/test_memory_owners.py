@@ -145,3 +145,5 @@ def test_all_of_jemallocs_mappings_are_one_owner():
         region("mapping", 64, inside.format(1)), region("mapping", 24, inside.format(2))
     ).owners
     assert (owner.name, sizes(owner)) == ("jemalloc's heap", {"store": 88})
+    refused = memory_of(region("heap", 1), refused=(10, inside.format(1))).refused
+    assert refused.stack == ["main", "store", "zmalloc", "mmap"]
