@@ -163,3 +163,17 @@ def test_other_runtimes_are_refused_before_they_run(cli, tmp_path):
     assert outcome.status == 2 and "only Gramine's enclaves" in outcome.err
     assert not (tmp_path / "ran").exists()
     assert "--pid" in cli("record", "--prove", "--pid", "1", "--duration", "1").err
+    assert "for one point" in cli("sweep", "--prove", "-L", "N", "1,2", "--", "echo", "{N}").err
+
+
+def test_the_stored_proof_finds_the_planted_cost(cli):
+    """The emulator added 16 µs to each of the main thread's 20,000 writes."""
+    (saving,) = cli("explain", FORMAT_2 / "prove", "--format=json").json["experiments"]
+    assert saving == {
+        "cause": "transitions",
+        "target": "write OCALLs on [stdout]",
+        "saving_s": pytest.approx(0.32, rel=0.1),
+        "low_s": pytest.approx(0.3, abs=0.02),
+        "high_s": pytest.approx(0.38, abs=0.02),
+    }
+    assert 'id="experiments"' in cli("explain", FORMAT_2 / "prove", "--format=html").out

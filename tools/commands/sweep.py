@@ -62,6 +62,8 @@ def run(options: argparse.Namespace) -> int:
 
     if options.pid:
         raise UsageError("sweep starts the program for each point. Drop --pid.")
+    if options.prove:
+        raise UsageError("--prove is for one point. Drop it, and use it with `sgxprof record`.")
     if options.duration:
         raise UsageError("A window of fixed length has no time to compare. Use --load.")
     parameters = [
