@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from sgxprof.analyzers.result import Cause, Served
 from sgxprof.analyzers.sweep.result import Knee, PrintedFigure, Sweep, SweepPoint
@@ -146,6 +147,22 @@ def test_a_server_has_its_latency_against_its_throughput(show):
     expected = [pytest.approx(place, abs=0.01) for place in ((0.2, 0.2), (1, 0.4), (0.8, 1))]
     assert places(chart, "circle") == expected
     assert chart.locator(".line text").all_text_contents() == ["1", "8", "300"]
+
+
+def test_a_wide_interval_does_not_flatten_the_curve(show):
+    points = [point(1, size="1"), replace(point(5, size="2"), low_s=0, high_s=700)]
+    page = show(Sweep(points=points, best=points[0], knees=[]))
+    chart = page.locator("figure").first
+    assert [up for _, up in places(chart, ".sgx circle")] == pytest.approx([0.1, 0.5], abs=0.01)
+    assert chart.locator(".interval").last.get_attribute("y2") == "0.00%"
+    assert "700 s" in page.inner_text("#points")
+
+
+def test_warnings_that_differ_only_in_numbers_are_given_once(show):
+    points = [point(2, size=size, more={"warnings": [f"{size}% was lost."]}) for size in "123"]
+    page = show(Sweep(points=points, best=points[0], knees=[]))
+    warnings = page.locator("#warnings li").all_inner_texts()
+    assert warnings == ["size=1, and likewise 2 other points: 1% was lost."]
 
 
 def test_users_text_stays_text(show):

@@ -41,7 +41,9 @@ class NumberAxis:
             self._ticks = _round_steps(min(low, 0), max(high, 0))
 
     def percent(self, number: float) -> float:
+        """Returns the position of a number. One beyond the axis is placed at its end."""
         low, high = self._ticks[0], self._ticks[-1]
+        number = min(max(number, low), high)
         if self.is_logarithmic:
             return round(100 * math.log(number / low) / math.log(high / low), 2)
         return round(100 * (number - low) / (high - low), 2)

@@ -20,6 +20,7 @@ from .sweep_wording import point_title, varying_names
 
 _MAX_SERIES = 6  # sweep.css has this many colours. Further series go into further charts.
 _SIDES = ("native", "sgx")  # SGX comes last, so that it is drawn on top.
+_MAX_INTERVAL_FACTOR = 2  # An interval may be cut off beyond this many times the highest figure.
 _MIN_LABEL_DISTANCE = 6  # Labels of points that are closer than this, in percent, would overlap.
 
 
@@ -146,6 +147,14 @@ def _scaled_title(title: str, axis: NumberAxis | ParameterAxis) -> str:
     return f"{title} (logarithmic)" if axis.is_logarithmic else title
 
 
+def _vertical_axis(readings: list[_Reading]) -> NumberAxis:
+    """Returns an axis for the figures, with room for their intervals unless that flattens the curve."""
+    values = [reading.value for reading in readings]
+    limit = _MAX_INTERVAL_FACTOR * max(values)
+    highs = [min(reading.high, limit) for reading in readings if reading.high is not None]
+    return NumberAxis(values + highs)
+
+
 class SweepCurves:
     """The series of one sweep, and its charts."""
 
@@ -166,7 +175,7 @@ class SweepCurves:
         points = self._result.points
         is_server = any(point.load for point in points)
         charts = [
-            *self._charts("Latency against throughput", _latency_at_throughput, format_seconds),
+            *self._charts("Latency", _latency_at_throughput, format_seconds),
             *self._charts("Requests a second", _throughput, _format_number),
             *self._charts("Time of the load" if is_server else "Time", _time, format_seconds),
             *self._charts("Slowdown", _slowdown, _format_factor),
@@ -204,12 +213,12 @@ class SweepCurves:
         known = [reading for reading in readings if reading]
         if not known:
             return
-        ends = (end for reading in known for end in (reading.value, reading.low, reading.high))
-        y_axis = NumberAxis([end for end in ends if end is not None])
+        y_axis = _vertical_axis(known)
         acrosses = [reading.across for reading in known if reading.across is not None]
         x_axis = NumberAxis(acrosses) if acrosses else None
         if x_axis:
-            x_title = _scaled_title("requests a second", x_axis) + f", by {self.parameter}"
+            x_title = _scaled_title("requests a second", x_axis)
+            x_title += f"; each dot is a value of {self.parameter}"
             x_ticks = x_axis.ticks(_format_number)
         else:
             x_title = _scaled_title(self.parameter, self._axis)

@@ -6,10 +6,11 @@ among its causes, the points that failed, and a table of all the figures.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 from ...analyzers.sweep.result import Sweep, SweepPoint
-from ...core.units import format_time
+from ...core.units import counted, format_time
 from . import sweep_wording
 from .budget_wording import format_range
 from .guide import guide
@@ -18,7 +19,7 @@ from .sweep_charts import SweepCurves, format_seconds
 from .sweep_stacks import CauseStacks
 from .templating import load_template
 
-_MAX_POINTS_NAMED = 3  # A warning that more points have gives their number instead.
+_NUMBER = re.compile(r"\d[\d.,]*")
 
 
 def render(result: Sweep) -> bytes:
@@ -34,29 +35,52 @@ def render(result: Sweep) -> bytes:
         stacks=CauseStacks(result.points),
         warnings=_warnings(result.points, names),
         columns=_columns(result.points),
+        best_summary=_summary(result.best) if result.best else "",
         guide=guide().causes,
         format_time=format_time,
-        format_range=format_range,
         sweep_wording=sweep_wording,
     )
     return page.encode(errors="backslashreplace")
 
 
 def _warnings(points: list[SweepPoint], names: list[str]) -> list[tuple[str, str]]:
-    """Returns each distinct warning, after the words for the points that have it."""
-    titles_by_warning = defaultdict(list)
+    """Returns each kind of warning once, as the first point has it, after words that say which.
+
+    Warnings are of one kind if they differ only in their numbers.
+    """
+    by_kind = defaultdict(list)
     for point in points:
         for warning in point.warnings:
-            titles_by_warning[warning].append(sweep_wording.point_title(point, names))
+            by_kind[_NUMBER.sub("", warning)].append((point, warning))
     warnings = []
-    for warning, titles in titles_by_warning.items():
-        if len(titles) == len(points):
-            warnings.append(("Every point", warning))
-        elif len(titles) > _MAX_POINTS_NAMED:
-            warnings.append((f"{len(titles)} points", warning))
-        else:
-            warnings.append(("; ".join(titles), warning))
+    for (point, warning), *others in by_kind.values():
+        which = sweep_wording.point_title(point, names)
+        if others:
+            which += f", and likewise {counted(len(others), 'other point')}"
+        warnings.append((which, warning))
     return warnings
+
+
+def _summary(point: SweepPoint) -> str:
+    """Returns a point's main figures, with their uncertainty."""
+    figures = []
+    served = point.load.get("sgx")
+    if served and served.requests_per_s:
+        figures.append(f"{_number(served.requests_per_s)} requests a second")
+    elif point.wall_s is not None:
+        figures.append(format_time(point.wall_s))
+    if point.slowdown is not None:
+        baseline = "estimated native" if point.baseline == "estimated" else "native"
+        figures.append(f"{_slowdown(point)} the {baseline} time")
+    return ", and ".join(figures)
+
+
+def _slowdown(point: SweepPoint) -> str:
+    if point.slowdown is None:
+        return ""
+    if point.slowdown_low is None or point.slowdown_high is None:
+        return f"{point.slowdown:,.2f}x"
+    return f"{point.slowdown:,.2f}x ({point.slowdown_low:,.2f} to {point.slowdown_high:,.2f})"
 
 
 def _columns(points: list[SweepPoint]) -> dict[str, list[str]]:
@@ -77,9 +101,7 @@ def _cells(point: SweepPoint) -> dict[str, str]:
         cells["interval"] = format_range(point.low_s, point.high_s)
     if point.baseline == "estimated" and point.native_s is not None:
         cells["native"] += ", estimated"
-    cells["slowdown"] = "" if point.slowdown is None else f"{point.slowdown:,.2f}x"
-    if point.slowdown_low is not None and point.slowdown_high is not None:
-        cells["slowdown"] += f" ({point.slowdown_low:,.2f} to {point.slowdown_high:,.2f})"
+    cells["slowdown"] = _slowdown(point)
     cells["runs"] = str(point.runs) if point.runs else ""
     for side, runner in (("sgx", "SGX"), ("native", "native")):
         if served := point.load.get(side):
