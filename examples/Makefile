@@ -95,8 +95,8 @@ rust_csv rust_csv/rust_csv.manifest: rust_csv/rust_csv
 rust_csv/rust_csv: rust_csv/main.rs
 	rustc -O -g -o $@ $<
 
-# Each study is a sweep, in the file study.mk of its example's folder. SMALL=1 chooses sizes that
-# take about a minute, and SWEEP_OPTIONS go to `sgxprof sweep`. The results are left in the
+# Each study is a sweep, in the file study.mk of its example's folder. SMALL=1 chooses a few
+# short points, and SWEEP_OPTIONS go to `sgxprof sweep`. The results are left in the
 # example's folder, under the name in RESULTS.
 SGXPROF ?= sgxprof
 RESULTS ?= results
