@@ -90,6 +90,9 @@ CASES = {
 
 # The folders of examples/ that have no case, each with the reason.
 EXCUSED = {
+    "iozone": "It has no program of its own, and runs the suite `files` of `sgxprof bench`.",
+    "nbench": "It has no program of its own, and runs the suite `cpu` of `sgxprof bench`.",
+    "sgxometer": "It has no program of its own, and runs the suite `mbedtls` of `sgxprof bench`.",
     "hang": "It never ends, so it has no time to save. `make hangs` checks its verdicts.",
     "recording": "It is a stored recording of small_writes, and no program.",
     "sdk_tally": "The SDK's simulation mode makes no real transitions, so there is none to save.",
