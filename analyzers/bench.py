@@ -43,7 +43,7 @@ class Ratio(Struct, kw_only=True):
     record: str = ""
 
 
-class Knee(Struct, kw_only=True):
+class MemoryKnee(Struct, kw_only=True):
     """Memory gets slower somewhere between these two sizes."""
 
     kind: Literal["cache", "epc"]
@@ -71,7 +71,7 @@ class Summary(Struct, kw_only=True):
     baseline: str
     machine: dict[str, str]
     ratios: list[Ratio]
-    knees: list[Knee]
+    knees: list[MemoryKnee]
     matches: list[Match]
     warnings: list[str]
     # Whether enclaves ran on emulated SGX, so that their times say nothing about real SGX.
@@ -138,7 +138,7 @@ def _paging_steps(curve: _Curve) -> Iterator[tuple[int, int]]:
             return
 
 
-def _knees(ratios: list[Ratio], baseline: str) -> Iterator[Knee]:
+def _knees(ratios: list[Ratio], baseline: str) -> Iterator[MemoryKnee]:
     curves: dict[tuple[str, str, int], _Curve] = defaultdict(dict)
     for ratio in ratios:
         if ratio.suite == "memory":
@@ -147,7 +147,7 @@ def _knees(ratios: list[Ratio], baseline: str) -> Iterator[Knee]:
     for (module, runner, threads), curve in curves.items():
         is_baseline = runner == baseline
         for small, large in _cache_steps(curve) if is_baseline else _paging_steps(curve):
-            yield Knee(
+            yield MemoryKnee(
                 kind="cache" if is_baseline else "epc",
                 module=module,
                 runner=runner,
