@@ -90,7 +90,7 @@ class Rig:
             "XDG_DATA_HOME": str(self.folder / "data"),
         }
         tracked = shutil.ignore_patterns(
-            "*.manifest", "*.sgx", "*.sig", "sgxprof-runs", "recording"
+            "*.manifest", "*.sgx", "*.sig", "sgxprof-runs", "recording", "results*"
         )
         shutil.copytree(ROOT / "examples", self.folder / "examples", ignore=tracked)
 
