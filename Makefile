@@ -15,6 +15,7 @@
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
 # make templates  whether the forecast's template runs Debian's programs unedited (needs Gramine)
 # make loop       tune, diff and the report against planted delays (needs Gramine)
+# make sweeps     the knees that sweep finds, and what it costs (needs Gramine)
 # make pastes     import of long logs, and lint against Gramine's own verdict (needs Gramine)
 # make failures   the reasons and mends for broken set-ups (needs Gramine)
 # make endings    how often an encrypted file survives the end of a run (needs Gramine, and root)
@@ -26,7 +27,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice proofs bypass timeline memory sdk forecasts templates loop pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice proofs bypass timeline memory sdk forecasts templates loop sweeps pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -118,6 +119,9 @@ templates: .venv/installed-dev
 loop: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples redis-server
 	$(BIN)/python -m tests.benchmarks.loop
+
+sweeps: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.sweeps
 
 pastes: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.pastes

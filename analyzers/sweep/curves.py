@@ -21,7 +21,7 @@ from ...core.units import parse_size
 
 FEWEST_POINTS = 3
 # A smaller step is not worth the name, and caches and the clock frequency cause as much.
-_SMALLEST_STEP = 0.2
+_STEP_FACTOR = 1.2
 # The spread that is assumed for runs which were not repeated, as a share of their time.
 _ASSUMED_SPREAD = 0.1
 # A trend grows at most with this power of the parameter, as the product of two matrices does.
@@ -71,9 +71,17 @@ class Bend:
 
     def _growth_s(self, *, before_s: float, after_s: float) -> float:
         """Returns by how much a part of the time grew, beyond what the parameter's step explains."""
-        step = self.first.position / self.last.position if self.last.position > 0 else 1
-        trend = self.trend_s / self.last.median_s
-        return after_s - before_s * max(trend, min(step, trend**2))
+        return after_s - before_s * max(self.trend_s / self.last.median_s, self._step)
+
+    @property
+    def _step(self) -> float:
+        return self.first.position / self.last.position if self.last.position > 0 else 1
+
+    @property
+    def is_only_scaling(self) -> bool:
+        """Says whether the time merely falls in proportion up to here, as more threads make it."""
+        is_proportional = min(self.first.runs_s) <= self.last.median_s * self._step * _STEP_FACTOR
+        return self.side == "below" and is_proportional and not self.cause
 
     @property
     def cause(self) -> str | None:
@@ -130,17 +138,21 @@ def _bends_along(
         # The first point after a knee may be only part of the way up, so it sets no trend alone.
         if len(so_far) == 1 and (earlier or so_far[0].position <= 0):
             continue
+        following = points[index + 1 : index + 2]
         highest_s = _trend_s(so_far, position=point.position, spread=spread)
+        if len(so_far) == 1 and following:  # Only the next step can show that this one is usual.
+            growth = math.pow(point.position / so_far[0].position, _power(point, following[0]))
+            highest_s = max(highest_s, so_far[0].median_s * (1 + spread) * growth)
         # Other work on the machine only adds time, so the fastest run must be above the trend.
-        if min(point.runs_s) <= highest_s * (1 + _SMALLEST_STEP):
+        if min(point.runs_s) <= highest_s * _STEP_FACTOR:
             continue
         # One slow point between two that follow the trend is no knee.
-        following = points[index + 1 : index + 2]
         if following and following[0].median_s <= highest_s:
             continue
         trend_s = _trend_s(so_far, position=point.position, spread=0)
         bend = Bend(last=so_far[-1], first=point, side=side, trend_s=trend_s)
-        if not earlier or bend.cause not in (None, earlier.cause):
+        is_new = not earlier or bend.cause not in (None, earlier.cause)
+        if is_new and not bend.is_only_scaling:
             yield bend
             earlier = bend
         start = index
@@ -157,8 +169,11 @@ def _trend_s(so_far: Sequence[CurvePoint], *, position: float, spread: float) ->
     along_line_s = last_s + max(slope, 0) * (position - last.position)
     if previous.position <= 0:
         return along_line_s
-    power = math.log(last.median_s / previous.median_s) / math.log(
-        last.position / previous.position
-    )
-    along_power_s = last_s * math.pow(position / last.position, min(power, _HIGHEST_POWER))
+    along_power_s = last_s * math.pow(position / last.position, _power(previous, last))
     return max(along_line_s, along_power_s)
+
+
+def _power(start: CurvePoint, end: CurvePoint) -> float:
+    """Returns the power of the parameter with which the time grows between two points."""
+    power = math.log(end.median_s / start.median_s) / math.log(end.position / start.position)
+    return min(power, _HIGHEST_POWER)

@@ -117,6 +117,9 @@ class Recorder:
                 plan.passes = [name for name in plan.passes if name not in refused]
             if not self._cannot_get_further() and (first := self._run_first_pass()):
                 self._schedule_after(first)
+                self._cancel_refused_runs()
+                if self._experiment.next_round not in (None, 1):  # The first run was a whole round.
+                    yield
             yield from self._experiment.rounds(
                 is_settled=self._times_are_settled, before_each_run=self._cancel_refused_runs
             )

@@ -72,6 +72,11 @@ class Experiment:
         """Lists the arm of each run that is still to be made, in order."""
         return [scheduled.arm for scheduled in self._queue]
 
+    @property
+    def next_round(self) -> int | None:
+        """The number of the earliest round that still has a run to be made."""
+        return next(filter(None, (scheduled.round_number for scheduled in self._queue)), None)
+
     def schedule_rounds(self, arms: Sequence[Arm], *, rounds: int) -> None:
         """Adds up to this many rounds. Fewer are run if the experiment is settled sooner."""
         for number, order in enumerate(rotating_rounds(arms, rounds), start=1):

@@ -50,9 +50,12 @@ def in_shell_line(line: str, values: Mapping[str, str], *, option: str) -> str:
         if match[1] not in values:
             return match[0]
         value, before = values[match[1]], line[: match.start()]
-        if shlex.quote(value) == value:
-            return value
         open_quote = _open_quote(before)
+        if shlex.quote(value) == value:
+            # Empty quotes keep a value from lengthening a variable's name, or naming a descriptor.
+            joins_name = open_quote != "'" and re.search(r"\$\w+$", before)
+            is_redirected = not open_quote and line.startswith(("<", ">"), match.end())
+            return f'""{value}' if joins_name or is_redirected else value
         if open_quote == "\\" or _OTHER_QUOTING.search(before):
             raise UsageError(
                 f"A value of {match[0]} has characters that are special to the shell, and cannot be "
