@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -9,7 +10,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from ...core.recording import Recording
-from ...core.statistics import average, mean
+from ...core.statistics import average, difference, mean
 from ...core.units import format_time
 from .. import explanation
 from ..observations import outcome
@@ -74,7 +75,8 @@ def of_recording(
         overhead_s = point.wall_s - average(plain_s)
         runs_s = [seconds + overhead_s for seconds in plain_s]
     point = _with_interval(point, result, runs_s=runs_s)
-    return MeasuredPoint(point=_with_slowdown(point, result), runs_s=runs_s)
+    point = _with_slowdown(point, result, timed_s=timed_s, native_s=native_s)
+    return MeasuredPoint(point=point, runs_s=runs_s)
 
 
 def _failure(recording: Recording, result: Explanation) -> tuple[int | None, str] | None:
@@ -112,20 +114,26 @@ def _with_interval(
     )
 
 
-def _with_slowdown(point: SweepPoint, result: Explanation) -> SweepPoint:
-    """The interval is the overhead's, so that it agrees with what `explain` says of the point."""
-    native_s = point.native_s
-    if not native_s or point.wall_s is None:
+def _with_slowdown(
+    point: SweepPoint, result: Explanation, *, timed_s: Sequence[float], native_s: Sequence[float]
+) -> SweepPoint:
+    wall_s, baseline_s = point.wall_s, point.native_s
+    if not baseline_s or wall_s is None:
         return point
-    point = replace(point, slowdown=point.wall_s / native_s)
-    if result.overhead_low_s is None or result.overhead_high_s is None:
+    slowdown = wall_s / baseline_s
+    point = replace(point, slowdown=slowdown)
+    least_s, most_s = result.overhead_low_s, result.overhead_high_s
+    if least_s is None or most_s is None:
         return point
-    native = result.intervals.get("native")
-    least_s = native.low_s if native and native.low_s else native_s
-    most_s = native.high_s if native and native.high_s else native_s
-    ends = [
-        1 + overhead_s / baseline_s
-        for overhead_s in (result.overhead_low_s, result.overhead_high_s)
-        for baseline_s in (least_s, most_s)
-    ]
-    return replace(point, slowdown_low=max(min(ends), 0), slowdown_high=max(ends))
+    if point.is_forecast:
+        low, high = 1 + least_s / baseline_s, 1 + most_s / baseline_s
+    elif point.baseline == "native":
+        # On logarithms, the interval has an end even where that of the native time reaches zero.
+        logs = difference(list(map(math.log, timed_s)), list(map(math.log, native_s)))
+        low = slowdown * math.exp(logs.low - logs.value)
+        high = slowdown * math.exp(logs.high - logs.value)
+    elif point.low_s is not None and point.high_s is not None and most_s < wall_s:
+        low, high = point.low_s / (wall_s - least_s), point.high_s / (wall_s - most_s)
+    else:
+        return point
+    return replace(point, slowdown_low=low, slowdown_high=high)
