@@ -4,7 +4,7 @@ import pytest
 
 from ..enclaves import newest
 
-SLOW = {"ROUND_TRIP_NS": 20_000}
+SLOW = {"ROUND_TRIP_NS": 8000}
 
 
 def proved(release, example, count):
@@ -16,7 +16,7 @@ def proved(release, example, count):
 
 
 def test_each_chosen_ocall_gets_the_delay_and_no_other_does(release):
-    facts, result = proved(release, "small_writes", "4000")
+    facts, result = proved(release, "small_writes", "16000")
     series = next(series for series in facts.delays if series.target.kinds == ("pwrite",))
     writes = facts.runs[0].probe.whole.calls["pwrite"].count
     assert len(series.rounds) >= 3
