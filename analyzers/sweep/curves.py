@@ -50,6 +50,7 @@ class CurvePoint:
     runs_s: Sequence[float]
     native_s: float | None
     causes_s: Mapping[str, float]
+    has_stacks: bool  # Without them, the time of some causes is charged to others.
 
     @property
     def median_s(self) -> float:
@@ -85,6 +86,8 @@ class Bend:
 
     @property
     def cause(self) -> str | None:
+        if self.first.has_stacks != self.last.has_stacks:
+            return None
         growth_s = {
             cause: self._growth_s(before_s=self.last.causes_s.get(cause, 0), after_s=seconds)
             for cause, seconds in self.first.causes_s.items()

@@ -28,6 +28,7 @@ class MeasuredPoint:
 
     point: SweepPoint
     runs_s: Sequence[float] = ()
+    has_stacks: bool = False
 
 
 def not_run() -> MeasuredPoint:
@@ -76,7 +77,7 @@ def of_recording(
         runs_s = [seconds + overhead_s for seconds in plain_s]
     point = _with_interval(point, result, runs_s=runs_s)
     point = _with_slowdown(point, result, timed_s=timed_s, native_s=native_s)
-    return MeasuredPoint(point=point, runs_s=runs_s)
+    return MeasuredPoint(point=point, runs_s=runs_s, has_stacks=bool(recording.names_of("time")))
 
 
 def _failure(recording: Recording, result: Explanation) -> tuple[int | None, str] | None:

@@ -5,6 +5,7 @@ A sweep over several parameters has a curve along each, for every choice of the 
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +19,11 @@ from .result import Knee, Sweep, SweepPoint
 # A *choice* has, for each parameter in order, the index of the point's value in its list.
 Choice = tuple[int, ...]
 
+_WITHOUT_STACKS = (
+    "The run for its stacks is missing, so its causes cannot be compared with the other points'. "
+    "`sgxprof explain` of the point says why."
+)
+
 
 def summarise(
     measured: Sequence[MeasuredPoint],
@@ -26,8 +32,9 @@ def summarise(
     parameters: Sequence[dict[str, str]],
 ) -> Sweep:
     """The three sequences have an item for each point."""
+    has_stacks = any(item.has_stacks for item in measured)
     named = [
-        MeasuredPoint(point=replace(item.point, parameters=values), runs_s=item.runs_s)
+        dataclasses.replace(item, point=_named(item, values, others_have_stacks=has_stacks))
         for item, values in zip(measured, parameters, strict=True)
     ]
     timed = {choice: item for choice, item in zip(choices, named, strict=True) if item.runs_s}
@@ -48,6 +55,13 @@ def summarise(
         best=min((item.point for item in timed.values()), key=cost_s, default=None),
         knees=knees,
     )
+
+
+def _named(item: MeasuredPoint, values: dict[str, str], *, others_have_stacks: bool) -> SweepPoint:
+    point = replace(item.point, parameters=values)
+    if item.runs_s and others_have_stacks and not item.has_stacks:
+        return replace(point, warnings=[_WITHOUT_STACKS, *point.warnings])
+    return point
 
 
 def _requests(point: SweepPoint, side: str = "sgx") -> float:
@@ -82,6 +96,7 @@ def _knees(line: list[MeasuredPoint], *, name: str, per_request: bool) -> Iterat
                 runs_s=[seconds / requests for seconds in item.runs_s],
                 native_s=native_s if point.baseline == "native" else None,
                 causes_s={cause.id: cause.seconds / requests for cause in point.causes},
+                has_stacks=item.has_stacks,
             )
         )
     where = {

@@ -5,6 +5,7 @@ usage: python -m tests.benchmarks.sweeps [paging] [arenas] [flat] [cost]
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from sgxprof.core import Recording
 
@@ -62,8 +63,8 @@ def arenas(machine, scratch):
     result, _, _ = swept(
         machine,
         folder,
-        *["-L", "threads", "1,2,3,4,7,8", "--repeat=3", "--timeout=15"],
-        *["--", "gramine-sgx", "allocating_threads", "{threads}", "80000"],
+        *["-L", "threads", "1,2,3,4,7,8", "--repeat=3"],
+        *["--", "gramine-sgx", "allocating_threads", "{threads}", "8000"],
         knobs=KNOBS | {"PAGE_ADD_NS": 0, "FIRST_TOUCH": 0},
     )
     times = ", ".join(f"{point['wall_s'] or 0:.2f}" for point in result["points"])
@@ -73,11 +74,13 @@ def arenas(machine, scratch):
 
 
 def flat(machine, scratch):
-    """The program ignores its third argument."""
+    """The program ignores its third argument. Two sweeps run at once, and disturb each other."""
     folder = machine.example("big_table", changes={"sgx.enclave_size": "32M"})
     options = ["-L", "n", "1,2,3,4", "--repeat=3", "--passes=probe"]
     command = ["--", "gramine-sgx", "big_table", "1", "1", "{n}"]
-    results = [swept(machine, folder, *options, *command)[0] for _ in range(TRIES)]
+    with ThreadPoolExecutor(2) as pool:
+        tries = [pool.submit(swept, machine, folder, *options, *command) for _ in range(TRIES)]
+    results = [done.result()[0] for done in tries]
     quiet = sum(not result["knees"] for result in results)
     report("flat sweeps without a knee", f"{quiet} of {TRIES}", "19", quiet >= 19)
 

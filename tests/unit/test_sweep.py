@@ -1,6 +1,7 @@
 """The parts of `sweep` that run no program: its grid, its knees and its formats."""
 
 import csv
+import dataclasses
 import io
 import random
 import subprocess
@@ -99,6 +100,17 @@ def test_a_bend_of_the_programs_own_names_no_cause():
     (knee,) = along(STEPS, measure).knees
     assert (knee.first, knee.cause, knee.is_native_too) == ("5", None, True)
     assert knee.excess_s == pytest.approx(4)
+
+
+def test_a_point_that_lost_its_stacks_names_no_cause():
+    def measure(n):
+        if n > 7:
+            return measured([5, 5], {"transitions": 4})
+        return dataclasses.replace(measured([1, 1]), has_stacks=True)
+
+    result = along(STEPS, measure)
+    assert knees_of(result) == [("above", "7", "8", None)]
+    assert "Point 8: The run for its stacks" in sweep_text.render(result, False).decode()
 
 
 def test_neither_one_slow_point_nor_slow_runs_make_a_knee():

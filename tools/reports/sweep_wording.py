@@ -33,7 +33,7 @@ def knee_sentence(knee: Knee) -> str:
     elif knee.is_native_too:
         why = "the native time bends too, so it is the program's own work"
     else:
-        why = "no cause in the budget grows enough to account for the bend"
+        why = "the budgets do not show which cause grows"
     return (
         f"{place}, {why}. At {knee.first} the time is {knee.factor:,.1f}x what its trend gives, "
         f"or {format_time(knee.excess_s)} more."
