@@ -91,7 +91,10 @@ def _failure(recording: Recording, result: Explanation) -> tuple[int | None, str
     if result.failed.kind == "cut_short":
         return None, "The sweep ended before this point had been traced."
     status = next((run.status for run in runs if run.status), _FAILED_STATUS)
-    return status, f"{result.failed.reason} {result.failed.remedy}".strip()
+    remedy = result.failed.remedy
+    if result.failed.set or result.failed.add:
+        remedy = "`sgxprof explain` of the point gives the manifest's lines that mend it."
+    return status, f"{result.failed.reason} {remedy}".strip()
 
 
 def _medians(sides: Mapping[str, Sequence[float]]) -> PrintedFigure:

@@ -74,7 +74,7 @@ def _native(point: SweepPoint) -> str:
 
 
 def _factor(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 20 else f"{value:.2f}"
 
 
 def _slowdown(point: SweepPoint) -> str:
@@ -119,7 +119,7 @@ def _throughput(side: str) -> _Cell:
 def _latency(side: str) -> _Cell:
     def cell(point: SweepPoint) -> str:
         served = point.load.get(side)
-        return format_time(served.latency_s) if served and served.latency_s else ""
+        return f"{served.latency_s * 1e3:,.2f} ms" if served and served.latency_s else ""
 
     return cell
 

@@ -19,22 +19,24 @@ _FIRST_LINE_S = 10.0
 _MOST_BETWEEN_LINES_S = 60.0
 
 
-# Within `without_repeats`, this holds the lines that have been said.
+# Within `without_repeats`, this holds the messages that have been said.
 _SAID: ContextVar[set[str] | None] = ContextVar("said", default=None)
 
 
 def say(*lines: str) -> None:
     said = _SAID.get()
+    if said is not None:
+        message = "\n".join(lines)
+        if message in said:
+            return
+        said.add(message)
     for line in lines:
-        if said is None or line not in said:
-            print(printable(line), file=sys.stderr, flush=True)
-        if said is not None:
-            said.add(line)
+        print(printable(line), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
 def without_repeats(said: set[str]) -> Iterator[None]:
-    """Keeps `say` from printing the lines in this set, and has it add those that it prints."""
+    """Keeps `say` from printing the messages in this set, and has it add those that it prints."""
     token = _SAID.set(said)
     try:
         yield

@@ -171,9 +171,8 @@ class RecordingWriter:
             say(f"Without {skip.pass_name}: {skip.reason}. {skip.remedy}")
         lines = [line for line in last_output.splitlines() if line.strip()]
         if lines:
-            say("  Its last words, which are not stored:")
-        for line in lines[-_SHOWN_LINES:]:
-            say(f"  | {line}")
+            quoted = [f"  | {line}" for line in lines[-_SHOWN_LINES:]]
+            say("  Its last words, which are not stored:", *quoted)
 
     def warn(self, text: Note | str) -> None:
         """Stores a warning, and shows it unless it has been shown."""

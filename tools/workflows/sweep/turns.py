@@ -24,6 +24,8 @@ from .plans import PointPlanner
 from .point_recorder import PointRecorder
 
 _SHOWN_LINES = 3  # from the end of a failed point's standard error
+# Gramine lists a manifest's insecure settings between two rows of dashes.
+_END_OF_BANNER = "-" * 100 + "\n"
 
 
 def reason_of(error: SgxprofError) -> str:
@@ -111,7 +113,8 @@ class Turns:
     @staticmethod
     def _say_failure(item: PointInTurn, reason: str) -> None:
         say(f"{item.point.title} failed. {reason}")
-        lines = [line for line in item.recorder.first_errors.splitlines() if line.strip()]
+        after_banner = item.recorder.first_errors.rpartition(_END_OF_BANNER)[2]
+        lines = [line for line in after_banner.splitlines() if line.strip()]
         if lines:
             say("  Its last words, which are not stored:")
             say(*(f"  | {line}" for line in lines[-_SHOWN_LINES:]))
