@@ -22,6 +22,8 @@ from ...core.units import parse_size
 FEWEST_POINTS = 3
 # A smaller step is not worth the name, and caches and the clock frequency cause as much.
 _STEP_FACTOR = 1.2
+# A point vouches for the one before it only if it is this far above a trend, which reaches further.
+_CLEAR_FACTOR = 2
 # The spread that is assumed for runs which were not repeated, as a share of their time.
 _ASSUMED_SPREAD = 0.1
 # A trend grows at most with this power of the parameter, as the product of two matrices does.
@@ -146,8 +148,17 @@ def _bends_along(
         if len(so_far) == 1 and following:  # Only the next step can show that this one is usual.
             growth = math.pow(point.position / so_far[0].position, _power(point, following[0]))
             highest_s = max(highest_s, so_far[0].median_s * (1 + spread) * growth)
-        # Other work on the machine only adds time, so the fastest run must be above the trend.
-        if min(point.runs_s) <= highest_s * _STEP_FACTOR:
+        if point.median_s <= highest_s * _STEP_FACTOR:
+            continue
+        # Other work on the machine only adds time, so a fastest run must be above the trend too.
+        # At the very limit some runs still fit, and then the next point has to show it.
+        is_confirmed = min(point.runs_s) > highest_s * _STEP_FACTOR or any(
+            min(later.runs_s)
+            > _trend_s(so_far, position=later.position, spread=spread) * _CLEAR_FACTOR
+            for later in following
+            if len(so_far) > 1
+        )
+        if not is_confirmed:
             continue
         # One slow point between two that follow the trend is no knee.
         if following and following[0].median_s <= highest_s:

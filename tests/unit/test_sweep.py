@@ -113,6 +113,12 @@ def test_a_point_that_lost_its_stacks_names_no_cause():
     assert "Point 8: The run for its stacks" in sweep_text.render(result, False).decode()
 
 
+def test_a_point_at_which_some_runs_still_fit_is_the_knee():
+    runs_s = {1: [1, 1, 1], 2: [1, 1, 1], 3: [1, 1, 1], 4: [1, 20, 20], 7: [9, 9, 9], 8: [9, 9, 9]}
+    result = along(list(runs_s), lambda n: measured(runs_s[n]))
+    assert knees_of(result) == [("above", "3", "4", None)]
+
+
 def test_neither_one_slow_point_nor_slow_runs_make_a_knee():
     assert along(STEPS, lambda n: measured([3 if n == 4 else 1] * 3)).knees == []
     assert along(STEPS, lambda n: measured([1, 3, 3] if n == 8 else [1] * 3)).knees == []
