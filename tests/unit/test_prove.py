@@ -100,7 +100,8 @@ def test_a_noisy_result_says_so_and_ranks_nothing():
     result = explained(lambda spent_s: 2, noise_s=0.5)
     assert result.experiment_details[0].noisy
     assert result.advice[0].id == "batch_io" and not result.advice[0].measured_saving_s
-    assert b"too noisy" in text.render(result, False)
+    (row,) = [line for line in text.render(result, False).splitlines() if b"too noisy" in line]
+    assert b"unknown" in row and b"%" not in row
 
 
 def test_a_load_of_fixed_length_is_judged_by_its_requests():

@@ -17,7 +17,7 @@ def rows(result: Explanation) -> list[list[str]]:
                 saving.target,
                 format_time(details.computed_s),
                 "too noisy" if details.noisy else format_time(saving.saving_s),
-                f"{details.critical_share:.0%}",
+                "unknown" if details.noisy else f"{details.critical_share:.0%}",
                 format_range(saving.low_s, saving.high_s),
             ]
         )
