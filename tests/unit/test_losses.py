@@ -124,3 +124,18 @@ def test_bad_input_gets_a_plain_message(cli, arguments):
     assert outcome.status in (1, 2)
     assert "sgxprof" in outcome.err
     assert "\x1b" not in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        ("Enclave size not a power of two", "sgx.enclave_size must be a power of two"),
+        ("'sgx.max_threads' not found in the manifest", "sgx.max_threads is missing or zero"),
+        ("'sgx.max_threads' must be a positive number", "sgx.max_threads is missing or zero"),
+        ("Too large 'sgx.max_threads'", "sgx.max_threads is above"),
+        ("Too large 'sgx.insecure__rpc_thread_num'", "sgx.insecure__rpc_thread_num is above"),
+    ],
+)
+def test_a_size_or_count_that_gramine_refuses_is_named(error, reason):
+    log = f"error: {error}\nerror: Parsing manifest failed\n"
+    assert refusals.diagnose(log, 234).startswith(reason)

@@ -89,6 +89,24 @@ _REFUSALS = (
         "loader.insecure__use_cmdline_argv = true, and sign it again.",
     ),
     (
+        ("Enclave size not a power of two",),
+        "sgx.enclave_size must be a power of two, such as 256M, 512M or 1G. Change it, and sign "
+        "the manifest again.",
+    ),
+    (
+        (r"'sgx\.max_threads' (not found|must be a positive number)",),
+        "sgx.max_threads is missing or zero. Set it to 4 or more, and sign the manifest again.",
+    ),
+    (
+        (r"Too large 'sgx\.max_threads'",),
+        "sgx.max_threads is above Gramine's limit. Lower it, and sign the manifest again.",
+    ),
+    (
+        (r"Too large 'sgx\.insecure__rpc_thread_num'",),
+        "sgx.insecure__rpc_thread_num is above Gramine's limit. Lower it, and sign the manifest "
+        "again.",
+    ),
+    (
         ("EDMM feature was requested",),
         "The manifest sets sgx.edmm_enable, which needs SGX2 and Linux 6.0. Remove it and sign "
         "the manifest again.",
