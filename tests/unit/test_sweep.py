@@ -134,6 +134,13 @@ def test_a_failed_point_is_passed_over():
     assert "n=4: No room." in sweep_text.render(result, False).decode()
 
 
+@pytest.mark.parametrize("is_forecast", [False, True])
+def test_the_range_of_a_forecast_is_not_called_an_interval(is_forecast):
+    result = along([1, 2], lambda n: measured([2, 2], low_s=1, high_s=3, is_forecast=is_forecast))
+    table = sweep_text.render(result, False).decode()
+    assert ("Range" in table, "95%" in table) == (is_forecast, not is_forecast)
+
+
 def test_each_curve_of_a_grid_has_its_own_knees():
     choices = [(mode, index) for mode in (0, 1) for index in range(5)]
     result = summarise(

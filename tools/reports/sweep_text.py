@@ -20,11 +20,12 @@ _Cell = Callable[[SweepPoint], str]
 def render(result: Sweep, to_terminal: bool) -> bytes:
     names = varying_names(result)
     items: list[RenderableType] = []
-    if any(point.is_forecast for point in result.points):
+    is_forecast = any(point.is_forecast for point in result.points)
+    if is_forecast:
         items += [plain("These times are a forecast, made without SGX.", "yellow"), ""]
     times: dict[str, _Cell] = {
         "Time": _time,
-        "95% interval": _interval,
+        "Range" if is_forecast else "95% interval": _interval,
         "Native": _native,
         "Slowdown": _slowdown,
         "Largest cause": _largest_cause,
