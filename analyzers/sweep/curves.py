@@ -119,8 +119,8 @@ def bends(points: Sequence[CurvePoint]) -> list[Bend]:
         if point.position > 0
     ]
     return [
-        *_bends_along(falling, side="below", spread=spread),
-        *_bends_along(rising, side="above", spread=spread),
+        *_bends_along(falling, side="below", overall_spread=spread),
+        *_bends_along(rising, side="above", overall_spread=spread),
     ]
 
 
@@ -135,7 +135,7 @@ def _spread(points: Sequence[CurvePoint]) -> float:
 
 
 def _bends_along(
-    points: Sequence[CurvePoint], *, side: Literal["above", "below"], spread: float
+    points: Sequence[CurvePoint], *, side: Literal["above", "below"], overall_spread: float
 ) -> Iterator[Bend]:
     start, earlier = 0, None
     for index in range(1, len(points)):
@@ -143,6 +143,8 @@ def _bends_along(
         # The first point after a knee may be only part of the way up, so it sets no trend alone.
         if len(so_far) == 1 and (earlier or so_far[0].position <= 0):
             continue
+        # The runs past a knee can vary far more than those before it, which make the trend.
+        spread = min(overall_spread, max(_spread(so_far), _ASSUMED_SPREAD))
         following = points[index + 1 : index + 2]
         highest_s = _trend_s(so_far, position=point.position, spread=spread)
         if len(so_far) == 1 and following:  # Only the next step can show that this one is usual.
