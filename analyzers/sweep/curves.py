@@ -152,26 +152,37 @@ def _bends_along(
             highest_s = max(highest_s, so_far[0].median_s * (1 + spread) * growth)
         if point.median_s <= highest_s * _STEP_FACTOR:
             continue
+        trend_s = _trend_s(so_far, position=point.position, spread=0)
+        bend = Bend(last=so_far[-1], first=point, side=side, trend_s=trend_s)
         # Other work on the machine only adds time, so a fastest run must be above the trend too.
-        # At the very limit some runs still fit, and then the next point has to show it.
-        is_confirmed = min(point.runs_s) > highest_s * _STEP_FACTOR or any(
-            min(later.runs_s)
-            > _trend_s(so_far, position=later.position, spread=spread) * _CLEAR_FACTOR
-            for later in following
-            if len(so_far) > 1
-        )
+        is_confirmed = min(point.runs_s) > highest_s * _STEP_FACTOR
+        if following and len(so_far) > 1:
+            later_trend_s = _trend_s(so_far, position=following[0].position, spread=spread)
+            is_confirmed |= _vouches_for(bend, later=following[0], later_trend_s=later_trend_s)
         if not is_confirmed:
             continue
         # One slow point between two that follow the trend is no knee.
         if following and following[0].median_s <= highest_s:
             continue
-        trend_s = _trend_s(so_far, position=point.position, spread=0)
-        bend = Bend(last=so_far[-1], first=point, side=side, trend_s=trend_s)
         is_new = not earlier or bend.cause not in (None, earlier.cause)
         if is_new and not bend.is_only_scaling:
             yield bend
             earlier = bend
         start = index
+
+
+def _vouches_for(bend: Bend, *, later: CurvePoint, later_trend_s: float) -> bool:
+    """Says whether the next point shows that a bend is real, although some of its runs were fast.
+
+    At the very limit some runs still fit. With address randomisation a few fit well beyond it too.
+    The typical runs then have to do, provided that a cause accounts for their time at both points.
+    """
+    clear_s = later_trend_s * _CLEAR_FACTOR
+    if min(later.runs_s) > clear_s:
+        return True
+    later_bend = replace(bend, first=later, trend_s=later_trend_s)
+    has_one_cause = bend.cause is not None and bend.cause == later_bend.cause
+    return has_one_cause and later.median_s > clear_s
 
 
 def _trend_s(so_far: Sequence[CurvePoint], *, position: float, spread: float) -> float:

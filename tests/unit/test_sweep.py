@@ -119,6 +119,18 @@ def test_a_point_at_which_some_runs_still_fit_is_the_knee():
     assert knees_of(result) == [("above", "3", "4", None)]
 
 
+@pytest.mark.parametrize("is_explained", [True, False])
+def test_lucky_runs_hide_no_knee_that_a_cause_explains(is_explained):
+    runs_s = {1: [1] * 3, 2: [1] * 3, 3: [1] * 3, 4: [1, 20, 20], 7: [1, 9, 9], 8: [2, 2, 9]}
+
+    def measure(n):
+        added_s = sorted(runs_s[n])[1] - 1
+        return measured(runs_s[n], {"malloc_arena": added_s} if is_explained else {})
+
+    expected = [("above", "3", "4", "malloc_arena")] if is_explained else []
+    assert knees_of(along(list(runs_s), measure)) == expected
+
+
 def test_neither_one_slow_point_nor_slow_runs_make_a_knee():
     assert along(STEPS, lambda n: measured([3 if n == 4 else 1] * 3)).knees == []
     assert along(STEPS, lambda n: measured([1, 3, 3] if n == 8 else [1] * 3)).knees == []
