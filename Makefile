@@ -9,6 +9,7 @@
 # make languages  the frames of Python, Java and JavaScript (needs Gramine, a JDK, Maven and Node)
 # make advice     what following the advice really saves (needs Gramine, and each language)
 # make proofs     the savings of record --prove against planted delays (needs Gramine)
+# make bypass     store bypass against loops that suffer from it (needs Gramine)
 # make timeline   phases, stalls, and the cost of long runs (needs Gramine)
 # make memory     what fills an enclave, beside heaptrack and memray (needs Gramine, and each language)
 # make sdk        what recording a program of Intel's SDK costs (needs the SDK)

@@ -141,9 +141,10 @@ class Prover:
 
         def measure(level: float) -> Measurement:
             delay = Delay(target=series.target, seconds=level * max(delay_s, _SHORTEST_DELAY_S))
+            added = f"+ {format_time(delay.seconds)}" if level else "without a delay"
             title = (
                 f"[prove {experiment.round_number}/{self._most_rounds}] "
-                f"{targets.describe(series.target)} + {format_time(delay.seconds)}"
+                f"{targets.describe(series.target)} {added}"
             )
             if run := self._run(delay, title=title):
                 this_round[level] = _delayed_run(run, with_threads=not level)
