@@ -16,7 +16,8 @@ SERVER = r"""
 #include <string.h>
 #include <unistd.h>
 int main(int argc, char **argv) {
-    struct sockaddr_in address = {AF_INET, htons(atoi(argv[1])), {htonl(INADDR_LOOPBACK)}};
+    if (argc < 2) return 2;
+    struct sockaddr_in address = {AF_INET, htons(atoi(argv[1])), {htonl(INADDR_LOOPBACK)}, {0}};
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     if (bind(listener, (void *)&address, sizeof address) || listen(listener, 1)) return 1;
     accept(listener, NULL, NULL);
