@@ -81,7 +81,8 @@ def test_redis(release):
 @pytest.mark.packages("lighttpd", "apache2-utils")
 def test_lighttpd_rehashes_what_it_serves(release):
     folder = release.example("lighttpd")
-    load = ("--port", "18080", "--load", "ab -q -k -n 4000 -c 4 http://127.0.0.1:18080/page.txt")
+    # The calls have to cost well over a quarter of a second, or no advice mentions them.
+    load = ("--port", "18080", "--load", "ab -q -k -n 16000 -c 4 http://127.0.0.1:18080/page.txt")
     release.record(
         folder,
         *SERVING,
@@ -94,7 +95,7 @@ def test_lighttpd_rehashes_what_it_serves(release):
         knobs=DELAYS,
     )
     result = release.explain(folder)
-    assert result["load"]["sgx"]["requests"] == 4000
+    assert result["load"]["sgx"]["requests"] == 16000
     assert "crypto" in [cause["id"] for cause in result["causes"]]
     # Only a change to lighttpd's source would keep the file in memory.
     assert [piece["id"] for piece in result["advice"]] == ["no_setting"]
