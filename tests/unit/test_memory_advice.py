@@ -38,14 +38,8 @@ def test_empty_arenas_are_given_up_unless_their_number_was_chosen():
     assert advice(*arenas, refused=(64, "main;c:malloc")) == {}
 
 
-def test_stacks_shrink_only_if_the_key_sized_them_and_leave_room_for_every_process():
-    keys = {"sys.stack.size": "8M"}
-    found = advice(*stacks(8, touched=0.1), keys=keys)
-    assert found["stack_size"].set == {"sys.stack.size": "512K"}
-    child = process(region("stack", 8, touched=1, name="main"), pid=2)
-    found = advice(*stacks(8, touched=0.1), keys=keys, others=[child])
-    assert found["stack_size"].set == {"sys.stack.size": "4M"}
-    assert advice(*stacks(16, touched=0.1), keys=keys) == {}
+def test_no_smaller_stack_is_advised_since_a_thread_that_has_ended_looks_shallow():
+    assert "stack_size" not in advice(*stacks(8, touched=0.1), keys={"sys.stack.size": "8M"})
 
 
 def test_the_jvms_heap_is_sized_by_what_it_committed_and_never_by_its_pages():

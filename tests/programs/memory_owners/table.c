@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { THREADS = 8, RECORD_BYTES = 3072, RECORDS = 102400, NAMES = 20480 };
 
@@ -30,6 +31,7 @@ static void *work(void *is_deep) {
         use_stack();
     kept = malloc(100);
     pthread_barrier_wait(&all_started);
+    pause(); /* glibc clears the stack of a thread that ends. */
     return NULL;
 }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from .....core.units import KIB, MIB, format_size, manifest_size, power_of_two_above
+from .....core.units import MIB, format_size, power_of_two_above
 from ....advice import ranking
 from ....budget.culprits import describe
 from ....causes import malloc_arena
@@ -24,10 +24,6 @@ _MIN_FREED_BYTES = 32 * MIB
 _MIN_FREED_SHARE = 0.1
 # An advised size leaves room for this many times what was seen in use.
 _MARGIN = 4
-# No stack is advised that is smaller than Gramine's default.
-_MIN_STACK_BYTES = 256 * KIB
-# A stack's mapping exceeds the size that was asked for by a guard page and the thread's variables.
-_MAX_STACK_EXCESS_BYTES = 64 * KIB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,31 +116,6 @@ def _arenas(context: GramineAdviceContext) -> Iterator[_Cut]:
         price="threads contend for one lock.",
     )
     yield _Cut(advice=advice, freed_bytes=arenas.bytes - needed_bytes)
-
-
-def _stacks(context: GramineAdviceContext) -> Iterator[_Cut]:
-    owners = _owners(context, "thread_stacks")
-    if not owners or not context.knows_setting("sys.stack.size"):
-        return
-    size_bytes = context.manifest.stack_bytes
-    # A stack of another size was chosen by the program, and the key does not change it.
-    sizes = range(size_bytes, size_bytes + _MAX_STACK_EXCESS_BYTES + 1)
-    stacks = [part for owner in owners for part in owner.parts if part.bytes in sizes]
-    if not stacks or any(part.touched_bytes is None for part in stacks):
-        return
-    deepest_bytes = max(part.touched_bytes or 0 for part in stacks)
-    advised_bytes = max(power_of_two_above(_MARGIN * deepest_bytes), _MIN_STACK_BYTES)
-    count = sum(part.bytes in sizes for part in owners[0].parts)
-    advice = Advice(
-        id="stack_size",
-        cause="startup",
-        text=f"Give threads smaller stacks: each has {format_size(size_bytes)}, and none used more "
-        f"than {format_size(deepest_bytes)}.",
-        set={"sys.stack.size": manifest_size(advised_bytes)},
-        evidence=_evidence(owners[0]),
-        price="deeper recursion, or a large array that held only zeros, overflows the stack.",
-    )
-    yield _Cut(advice=advice, freed_bytes=count * (size_bytes - advised_bytes))
 
 
 def _committed_heap_bytes(context: GramineAdviceContext) -> int:
@@ -250,7 +221,6 @@ def _own_requests(context: GramineAdviceContext) -> Iterator[_Cut]:
 
 _RULES: tuple[Callable[[GramineAdviceContext], Iterator[_Cut]], ...] = (
     _arenas,
-    _stacks,
     _jvm,
     _jvm_heap_of_unknown_need,
     _openblas,
