@@ -54,7 +54,10 @@ def _best_known_saving_s(advice: Advice) -> float:
 
 
 def in_order(pieces: Iterable[Advice], *, hinted_causes: Container[str]) -> list[Advice]:
-    """Sorts advice as `rank` describes. A saving that was measured replaces the computed one."""
+    """Returns errors first, then the rest by saving, which is the measured one if there is one.
+
+    Advice that weakens security never comes first, and is not given if there is no other.
+    """
     # Among advice without a saving, that on a cause which the evidence hints at comes first.
     kept = sorted(
         pieces,

@@ -39,7 +39,7 @@ _MIN_SHARE_OF_A_SHORT_RISE = 0.1
 
 
 def judge(points: Sequence[Point], *, was_refused: bool = False) -> Growth | None:
-    """Returns the shape of the curve, or None if there are too few points to have one."""
+    """Returns how a process's memory grew over time, or None if there are too few points to tell."""
     points = [point for point in points if point.total_bytes]
     if len(points) < 2 or points[-1].at_s <= points[0].at_s:
         return None

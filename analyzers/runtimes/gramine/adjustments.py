@@ -23,7 +23,8 @@ class Adjustments:
         """Returns these with one more change. A library replaces an earlier one of its role."""
         preloads = self.preloads
         if new := candidate.preload:
-            preloads = (*(old for old in preloads if old.role != new.role), new)
+            of_other_roles = [old for old in preloads if old.role != new.role]
+            preloads = (*of_other_roles, new)
         cpus = candidate.cpus or self.cpus
         if candidate.changes.get(EXITLESS) and not self.changes.get(EXITLESS):
             cpus = ()  # They were chosen without room for the workers.
