@@ -16,6 +16,7 @@ from . import (
     import_,
     lint,
     record,
+    serve,
     sweep,
     timeline,
     top,
@@ -35,6 +36,7 @@ COMMANDS: dict[str, ModuleType] = {
     "calibrate": calibrate,
     "bench": bench,
     "top": top,
+    "serve": serve,
     "doctor": doctor,
     "guide": guide,
 }
