@@ -64,6 +64,11 @@ def format_time(seconds: float) -> str:
     return f"{_rounded(seconds * 1e9)} ns"
 
 
+def format_latency(seconds: float) -> str:
+    """Formats a request's time. Two decimals of a second would make 11 ms and 14 ms look alike."""
+    return f"{seconds * 1e3:.3g} ms" if 1e-3 <= seconds < 0.9 else format_time(seconds)
+
+
 def counted(count: float, noun: str, plural: str = "") -> str:
     """Formats a count with its noun in the right number, as in `1 OCALL` or `312,400 OCALLs`."""
     if round(count) != 1:

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import EvidenceKind
 from ...core.recording import Recording
-from ...core.timeline import FINEST_S, NONE, RUNNING, Timeline, TimeRange, Track
+from ...core.timeline import FINEST_S, NONE, RUNNING, TICKS, Timeline, TimeRange, Track
 from ...core.units import format_time
 from ..observations.samples import Samples
 
@@ -74,9 +74,13 @@ class AlignedTimeline:
         sources = facts.profiles.values()
         sampled = [s.run for kind in ("time", "calls") for s in sources if s.kind == kind]
         for index in (*sampled, *facts.timelines):
-            if index is not None and index in facts.timelines and facts.runs[index].probe:
-                stored = recording.timeline_of(index)
-                return cls(recording, index, stored) if stored and stored.seconds > 0 else None
+            if index is None or index not in facts.timelines:
+                continue
+            stored = recording.timeline_of(index)
+            # What lies outside a server's load can be explained only with the probe's figures.
+            if not stored or stored.seconds <= 0 or (stored.load and not facts.runs[index].probe):
+                return None
+            return cls(recording, index, stored)
         return None
 
     @classmethod
@@ -87,13 +91,18 @@ class AlignedTimeline:
         subject = "A forecast" if recording.facts.forecast else "This recording"
         raise SgxprofError(
             f"{subject} has no timeline. The passes probe and stacks of `sgxprof record` make one, "
-            "on SGX."
+            "on SGX, and so does --pid for an enclave of Gramine."
         )
 
     @property
     def length_s(self) -> float:
         """The length of the run on the reported clock."""
         return self._reported_points[-1]
+
+    @cached_property
+    def has_ticks(self) -> bool:
+        """Whether timer ticks say where the running threads were. Only Gramine's probe has them."""
+        return bool(self.stored.named(*TICKS))
 
     def to_reported(self, sampled_s: float) -> float:
         import numpy as np
@@ -161,6 +170,20 @@ class AlignedTimeline:
     def amounts(self, edges: Amounts, *names: str) -> Amounts:
         """Return the sum of the tracks with these names, from each edge to the next."""
         return self.stored.summed(self.stored.named(*names), edges)
+
+    def idle_seconds(self, edges: Amounts) -> Amounts:
+        """Return the length of each cell in which an enclave that was running already had no work.
+
+        Such an enclave is observed whether or not it has any. The waits of a program that sgxprof
+        started, with a probe in it, belong to the work around them.
+        """
+        import numpy as np
+
+        lengths = np.diff(edges)
+        if self.run.probe or self.run.enclaves:
+            return np.zeros(len(lengths))
+        is_idle = self.amounts(edges, *RUNNING, "runnable") < IDLE_SHARE * lengths
+        return np.where(is_idle, lengths, 0)
 
     def amount_within(self, track: Track, period: tuple[float, float]) -> float:
         start_s, end_s = period

@@ -49,6 +49,9 @@ class FunctionActivity:
 
     def __init__(self, timeline: AlignedTimeline, observations: Observations) -> None:
         self.timeline = timeline
+        self.costs = observations.costs
+        # One sample of time stands for this long.
+        self.sample_s = observations.stacks.period_s if timeline.has_stacks("time") else 0
         self.all_tracks: list[TimedTrack] = []
         self.startup_tracks: list[TimedTrack] = []
         self.shutdown_tracks: list[TimedTrack] = []
@@ -76,15 +79,16 @@ class FunctionActivity:
         """Yield each stack with its tracks.
 
         The time in OCALLs comes from their count, which shows a short burst better than ticks do.
+        An enclave that was running already gives no stacks of OCALLs, so there the ticks stand in.
         """
         timeline = self.timeline
+        has_calls = timeline.has_stacks("calls") and bool(observations.stacks.calls)
         if timeline.has_stacks("time"):
-            period_s = observations.stacks.period_s
             for row in observations.stacks.time:
-                if not row.crossing:
+                if not (row.crossing and has_calls):
                     ticks = timeline.tracks_of("time", row)
-                    yield row, [TimedTrack(track, period_s) for track in ticks]
-        if timeline.has_stacks("calls"):
+                    yield row, [TimedTrack(track, self.sample_s) for track in ticks]
+        if has_calls:
             ocall_s = observations.costs["ocall"].seconds.value
             for row in observations.stacks.calls:
                 tracks = [TimedTrack(track, ocall_s) for track in timeline.tracks_of("calls", row)]

@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...core.stacks import short_name
-from ...core.timeline import OCALL_PREFIX, RUNNING
+from ...core.timeline import OCALL_PREFIX
 from ..result import Stage
 from ..runtimes.aligned_timeline import AlignedTimeline
-from . import change_points
+from . import change_points, work_kinds
 from .activity import FunctionActivity, total_s
 from .stalls import StallingFunction
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _BUILDING = "building the enclave"
 _LOADING = "loading"
 _SHUTTING_DOWN = "shutting down"
+_WAITING = "waiting"
 # This names a phase in which no function has most of the time.
 _MIXED_WORK = "work"
 
@@ -41,6 +42,8 @@ _MOST_FUNCTIONS = 60
 # A phase of the work lasts at least this long, and at least this share of the work.
 _SHORTEST_WORK_S = 0.1
 _SMALLEST_SHARE = 0.04
+# It also has this many samples, since the shares among fewer vary too much by chance.
+_FEWEST_SAMPLES = 20
 # A phase of the start-up that is shorter than this is joined to the next.
 _SHORTEST_S = 1e-3
 # Two phases differ at least this much in the share of some function, or else of some state.
@@ -54,11 +57,8 @@ _REPEATS_IN_A_CYCLE = 3
 _STALLED_SHARE = 0.3
 # The search for a stall among a function's callers ends at this depth, in case they recurse.
 _MOST_CALLER_DEPTH = 8
-_TICKS_OF_STATE = {
-    "computing": ("ticks inside",),
-    "trapping": ("ticks trapping",),
-    "making OCALLs": ("ticks crossing", "ticks host"),
-}
+# A phase is named for its waiting if it has less work than this for each second of that.
+_BUSY_PER_IDLE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,25 +131,38 @@ def _split_work(
         amounts[is_stalled] = 0
         totals[is_stalled] = 0
     else:
-        columns = _ticks_by_state(timeline, edges)
+        columns = work_kinds.by_cell(timeline, edges, costs=activity.costs)
         amounts = np.column_stack(list(columns.values()))
-        totals = np.where(timeline.amounts(edges, *RUNNING) > 0, amounts.sum(axis=1), 0)
+        totals = amounts.sum(axis=1)
+    idle = timeline.idle_seconds(edges)
+    amounts = np.column_stack([amounts, idle])
+    totals = totals + idle
 
-    shortest_s = max(_SHORTEST_WORK_S, _SMALLEST_SHARE * (end_s - start_s))
+    shortest_s = max(
+        _SHORTEST_WORK_S, _SMALLEST_SHARE * (end_s - start_s), _FEWEST_SAMPLES * activity.sample_s
+    )
     cuts = change_points.find(
         amounts,
         totals=totals,
         fewest_cells=int(shortest_s / (edges[1] - edges[0])) + 1,
         least_difference=_FUNCTION_DIFFERENCE if has_functions else _STATE_DIFFERENCE,
     )
-    periods = []
+    periods: list[NamedPeriod] = []
     for first, last in itertools.pairwise(cuts):
-        column_shares = amounts[first:last].sum(axis=0) / (totals[first:last].sum() or 1)
-        shares = dict(zip(columns, column_shares.tolist(), strict=True))
-        name = _main_function(activity, shares) if has_functions else _main_state(shares)
-        periods.append(
-            NamedPeriod(name=name, start_s=float(edges[first]), end_s=float(edges[last]))
-        )
+        *seconds, idle_s = amounts[first:last].sum(axis=0).tolist()
+        busy_s = float(totals[first:last].sum()) - idle_s
+        shares = {name: part / (busy_s or 1) for name, part in zip(columns, seconds, strict=True)}
+        if busy_s < _BUSY_PER_IDLE * idle_s:
+            name = _WAITING
+        elif has_functions:
+            name = _main_function(activity, shares)
+        else:
+            name = _main_state(shares)
+        period = NamedPeriod(name=name, start_s=float(edges[first]), end_s=float(edges[last]))
+        # More or less idleness between the same work makes no new phase.
+        if idle.any() and periods and periods[-1].name == name:
+            period = replace(period, start_s=periods.pop().start_s)
+        periods.append(period)
     return periods
 
 
@@ -174,10 +187,6 @@ def _seconds_by_function(
     }
 
 
-def _ticks_by_state(timeline: AlignedTimeline, edges: Amounts) -> dict[str, Amounts]:
-    return {state: timeline.amounts(edges, *tracks) for state, tracks in _TICKS_OF_STATE.items()}
-
-
 def _main_function(activity: FunctionActivity, shares: dict[str, float]) -> str:
     """Return the name of the innermost function that has most of a phase's time."""
     least_share = max(_FUNCTION_DIFFERENCE, _NEARLY_LARGEST * max(shares.values()))
@@ -200,12 +209,13 @@ def _main_state(shares: dict[str, float]) -> str:
 
     The way back into the enclave counts as computing, so a third outside means most of the time.
     """
-    outside = max(("trapping", "making OCALLs"), key=lambda state: shares[state])
+    others = [state for state in shares if state != work_kinds.COMPUTING]
+    outside = max(others, key=lambda state: shares[state])
     if shares[outside] >= _STATE_DIFFERENCE:
         return outside
     if any(shares.values()):
-        return "computing"
-    return "waiting"
+        return work_kinds.COMPUTING
+    return _WAITING
 
 
 def _merge_cycles(periods: list[NamedPeriod]) -> Iterator[NamedPeriod]:

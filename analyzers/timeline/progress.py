@@ -101,7 +101,8 @@ class Progress:
         names = [f"{OCALL_PREFIX}{kind} {name}", f"{_SWITCHLESS_PREFIX}{kind} {name}"]
         if kind == "ocall":
             names.append(f"{OCALL_PREFIX}{name}")
-        return self.of_counters(names)
+        # The timeline of an enclave that was running already does not tell the kinds apart.
+        return self.of_tracks(self._tracks_named(names), otherwise=self.of_ocalls)
 
     @cached_property
     def of_ocalls(self) -> Amounts:

@@ -22,6 +22,8 @@ from ..runtimes.aligned_timeline import AlignedTimeline
 from .activity import FunctionActivity, TimedTrack, total_s
 
 _SHORTEST_EPISODE_S = 0.02
+# Where stacks are read seldom, a few samples in a row could fall on one function by chance.
+_FEWEST_SAMPLES_OF_EPISODE = 4
 # An episode that does not recur must last this long to be a stall.
 _SHORTEST_SINGLE_EPISODE_S = 0.1
 # A tick or two may be missed within an episode, so a gap up to this length does not end it.
@@ -75,7 +77,8 @@ class _TimeWithoutCore:
         self._edges = timeline.edges(0, timeline.stored.seconds)
         wanted = timeline.amounts(self._edges, *RUNNING, "runnable")
         wanted = np.minimum(wanted, np.diff(self._edges))
-        lost = np.where(timeline.amounts(self._edges, *TICKS) == 0, wanted, 0)
+        signs_of_running = TICKS if timeline.has_ticks else RUNNING
+        lost = np.where(timeline.amounts(self._edges, *signs_of_running) == 0, wanted, 0)
         self._lost_so_far = np.concatenate([[0], lost.cumsum()])
 
     def between(self, start_s: float, end_s: float) -> float:
@@ -101,15 +104,18 @@ def find(activity: FunctionActivity, work: tuple[float, float]) -> list[Stalling
     A function that is called only by other stalls is left out, since it is part of them.
     """
     start_s, end_s = work
-    without_core = _TimeWithoutCore(activity.timeline)
+    timeline = activity.timeline
+    work_s = end_s - start_s - float(timeline.idle_seconds(timeline.edges(start_s, end_s)).sum())
+    without_core = _TimeWithoutCore(timeline)
     seconds = {name: total_s(tracks) for name, tracks in activity.functions.items()}
+    shortest_s = max(_SHORTEST_EPISODE_S, _FEWEST_SAMPLES_OF_EPISODE * activity.sample_s)
 
     stalls: dict[str, StallingFunction] = {}
     # The shortest come first, so that they are known when the work that they interrupt is judged.
     for name in sorted(seconds, key=lambda name: seconds[name]):
-        if not _SHORTEST_EPISODE_S <= seconds[name] <= _LARGEST_SHARE * (end_s - start_s):
+        if not shortest_s <= seconds[name] <= _LARGEST_SHARE * work_s:
             continue
-        episodes = _episodes(activity.functions[name], without_core)
+        episodes = _episodes(activity.functions[name], without_core, shortest_s=shortest_s)
         candidate = StallingFunction(function=name, episodes=episodes).between(start_s, end_s)
         in_episodes_s = sum(episode.length_s for episode in candidate.episodes)
         if in_episodes_s < _SHARE_IN_EPISODES * seconds[name]:
@@ -127,11 +133,13 @@ def find(activity: FunctionActivity, work: tuple[float, float]) -> list[Stalling
     return sorted(outermost, key=lambda stall: -stall.length_s * len(stall.episodes))
 
 
-def _episodes(tracks: list[TimedTrack], without_core: _TimeWithoutCore) -> list[Episode]:
+def _episodes(
+    tracks: list[TimedTrack], without_core: _TimeWithoutCore, *, shortest_s: float
+) -> list[Episode]:
     """Return the periods in which the function with these tracks held a thread."""
     episodes = []
     for burst in _bursts(tracks, without_core):
-        if burst.seconds < _SHORTEST_EPISODE_S:
+        if burst.seconds < shortest_s:
             continue
         length_s = burst.end_s - burst.start_s
         lost_s = without_core.between(burst.start_s, burst.end_s)

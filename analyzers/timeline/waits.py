@@ -85,7 +85,7 @@ def find(
     timeline: AlignedTimeline, observations: Observations, period: tuple[float, float]
 ) -> list[Wait]:
     """Return the waits in the period, in seconds of all threads together, with the longest first."""
-    if timeline.has_stacks("calls"):
+    if timeline.has_stacks("calls") and observations.stacks.calls:
         waits = _from_stacks(timeline, observations.stacks.calls, period)
     else:
         waits = _from_states(timeline, period)

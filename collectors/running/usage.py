@@ -45,6 +45,14 @@ def is_running(pid: int, tid: int) -> bool:
     return False
 
 
+def system_ns(pid: int, tid: int) -> int:
+    """Returns for how long a thread has run in the kernel, or 0 if it has ended."""
+    with contextlib.suppress(OSError, IndexError):
+        fields = Path(f"/proc/{pid}/task/{tid}/stat").read_bytes().rpartition(b")")[2].split()
+        return int(fields[12]) * 10**9 // os.sysconf("SC_CLK_TCK")
+    return 0
+
+
 def blocked_in(pid: int, tid: int) -> int | None:
     """Returns the number of the system call in which a thread is blocked, if it is."""
     try:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sgxprof.collectors.probing.timeline import StateTracker, ThreadReading
 from sgxprof.core import Recording, SgxprofError
 from sgxprof.core.timeline import NONE, Thread, Timeline, Tracks
 
@@ -66,3 +67,24 @@ def test_a_recording_keeps_one_for_each_run_and_offers_it_as_a_table():
     (loaded.path / "timelines/2.json.gz").write_bytes(b"junk")
     with pytest.raises(SgxprofError, match="damaged"):
         Recording.load("run").timeline_of(2)
+
+
+def tracked(*readings):
+    """Each reading has the time, the time on a core and that without one, all in ms, and a wait."""
+    tracks = Tracks()
+    tracker = StateTracker(tracks, row=0, first=ThreadReading(0, 0, 0, 0, None))
+    for time_ms, running_ms, runnable_ms, wait in readings:
+        running_ns = running_ms * 10**6
+        tracker.add(ThreadReading(time_ms / 1e3, running_ns, running_ns, runnable_ms * 10**6, wait))
+    return {track.name: round(1e3 * track.total) for track in tracks.build()}
+
+
+def test_the_lag_of_the_schedulers_totals_is_no_wait():
+    assert tracked((10, 8, 0, None), (20, 20, 0, None), (30, 28, 0, None)) == {"inside": 28}
+    without_core = [(10, 0, 0, None), (20, 0, 0, None), (30, 5, 25, None), (40, 5, 25, "io")]
+    assert tracked(*without_core) == {"inside": 5, "runnable": 25, "io": 10}
+
+
+def test_short_waits_count_once_the_thread_is_seen_in_one():
+    readings = [(10, 6, 0, None), (20, 12, 0, None), (30, 18, 0, "lock")]
+    assert tracked(*readings) == {"inside": 18, "lock": 12}

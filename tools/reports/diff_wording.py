@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from ...analyzers.comparison.result import CHANGED, Change, Comparison
-from ...core.units import counted, format_time
+from ...core.units import counted, format_latency, format_time
 
 # A reader would wonder about a difference of this share, so the verdict says why it is none.
 _NOTICEABLE_SHARE = 0.05
@@ -125,7 +125,7 @@ def _totals_table(result: Comparison) -> ChangeTable:
         )
         rows.append(["time, mean", before, after, "", ""])
     for figure in result.load:
-        rows += _rows([figure], _format_rate if figure.name == "throughput" else _format_latency)
+        rows += _rows([figure], _format_rate if figure.name == "throughput" else format_latency)
     rows += _rows(result.counts, "{:,.0f}".format)
     return ChangeTable(rows=rows, alignments="<>><<")
 
@@ -196,11 +196,6 @@ def _verdict(figure: Change) -> str:
 
 def _format_rate(per_s: float) -> str:
     return f"{per_s:,.0f}/s" if per_s >= 100 else f"{per_s:.3g}/s"
-
-
-def _format_latency(seconds: float) -> str:
-    """Writes milliseconds, since two decimals of a second would make 11 ms and 14 ms look alike."""
-    return f"{seconds * 1e3:.3g} ms" if 1e-3 <= seconds < 0.9 else format_time(seconds)
 
 
 def _format_setting(value: object) -> str:

@@ -1,8 +1,8 @@
 """`record --pid`: records an enclave that is already running, for a given time.
 
 The enclave is never signalled, and nothing is restarted. Its CPU time and page faults come from
-/proc. For Gramine, a session also reads the loader's counters and a debug enclave's stacks. Where
-there can be no session, the host's system calls are counted in place of OCALLs.
+/proc. For Gramine, a session also reads the loader's counters and a debug enclave's stacks, and keeps
+a timeline. Where there can be no session, the host's system calls are counted in place of OCALLs.
 """
 
 import contextlib
@@ -150,6 +150,7 @@ def _open_session(process: psutil.Process, facts: Facts) -> AttachedSession | No
         remedy = "The host's system calls stand in."
         facts.skipped.append(Skipped(pass_name=PROBE.name, reason=session_or_reason, remedy=remedy))
         return None
+    session_or_reason.keep_timeline()
     return session_or_reason
 
 
@@ -224,6 +225,8 @@ def _save(facts: Facts, result: RunResult, *, output: Path | None) -> None:
     recording = Recording(facts, claim_folder(output, program_name(facts.command)))
     for kind, profile in result.profiles.items():
         recording.add_profile(f"{STACKS.name}-{kind}", profile, Source(kind=kind, run=0))
+    if result.timeline:
+        recording.add_timeline(result.timeline, 0)
     for warning in result.warnings:
         recording.warn(warning)
     recording.save()

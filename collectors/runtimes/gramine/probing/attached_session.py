@@ -30,6 +30,7 @@ from ....running.execution import RunResult
 from ..layout import Layout
 from ..loader import origin
 from . import processes
+from .attached_timeline import AttachedTimelineRecorder
 from .memory import AEXS, ASYNC_SIGNALS, EENTERS, EEXITS, OTHER_LAYOUT, SYNC_SIGNALS, TICK
 from .profiles import ProfileAssembler
 from .running_loader import HostThread, RunningLoader
@@ -97,10 +98,15 @@ class AttachedSession(ProbeSession):
         # The unwinder checks a process's mappings again whenever this number changes.
         self._listings = 0
         self._stacks_asked = Counter[tuple[int, int]]()  # The key is a pid and TICK.
+        self._timeline: AttachedTimelineRecorder | None = None
         # `note_thread_states` fills in the next three.
         self._ending: Ending | None = None
         self._running_stacks: list[int] = []
         self._blocked_stacks: list[int] = []
+
+    def keep_timeline(self) -> None:
+        """Also record what the threads do over time. Call it before `start`."""
+        self._timeline = AttachedTimelineRecorder()
 
     def _start(self) -> None:
         with self._lock:
@@ -108,6 +114,8 @@ class AttachedSession(ProbeSession):
             # This first reading gives the values that the counts start from.
             self._read_counters()
             self._is_counting = True
+        if self._timeline:
+            self._timeline.start()
         self._repeat(self._find_children, first_pause_s=_LISTING_S)
         self._repeat(self._sample, first_pause_s=0)
 
@@ -168,13 +176,19 @@ class AttachedSession(ProbeSession):
     def _sample(self) -> float:
         """Read the counters and the stacks of running threads, and return how long to pause."""
         self._read_counters()
+        if self._timeline:
+            total = _live_counts_of(sum(self._gains.values(), Counter[int]()))
+            self._timeline.note_counts(total, threads=self._threads)
         longest_stop_s = 0.0
         for (pid, thread), watched in self._threads.items():
             started_s = time.monotonic()
             if self._unwinder and usage.is_running(pid, thread.tid):
                 watched.last_stack = self._take_stack(pid, thread, is_running=True)
                 self._stacks_asked[pid, TICK] += 1
-                longest_stop_s = max(time.monotonic() - started_s, longest_stop_s)
+                stop_s = time.monotonic() - started_s
+                longest_stop_s = max(stop_s, longest_stop_s)
+                if self._timeline:
+                    self._timeline.note_stack(pid, thread, stack=watched.last_stack, held_s=stop_s)
         pause_s = min(max(_PAUSE_PER_STOP * longest_stop_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
         # A fixed pause could keep step with a loop of the program.
         return pause_s * random.uniform(0.5, 1.5)
@@ -197,6 +211,8 @@ class AttachedSession(ProbeSession):
 
     def note_thread_states(self) -> None:
         self._stop_tasks()
+        if self._timeline:
+            self._timeline.stop()
         with self._lock:
             self._read_counters()
             threads = [self._note_thread_state(pid, thread) for pid, thread in self._threads]
@@ -228,6 +244,8 @@ class AttachedSession(ProbeSession):
         return thread_end
 
     def _detach(self) -> None:
+        if self._timeline:
+            self._timeline.stop()
         if self._is_counting:
             self._read_counters()
         self._is_counting = False
@@ -250,15 +268,19 @@ class AttachedSession(ProbeSession):
         ]
         if self._has_lost_threads:
             result.warnings.append(_ENDED_THREADS)
+        stack_indexes: dict[int, int] = {}
         if self._unwinder:
             run.peak_bytes = {pid: peak for pid, peak, _ in self._unwinder.peaks() if peak}
             processes.store(self._unwinder, run, forking_pids=())
-            self._store_profiles(self._unwinder, result)
+            stack_indexes = self._store_profiles(self._unwinder, result)
+        if self._timeline:
+            result.timeline = self._timeline.build(stack_indexes)
 
-    def _store_profiles(self, unwinder: Unwinder, result: RunResult) -> None:
+    def _store_profiles(self, unwinder: Unwinder, result: RunResult) -> dict[int, int]:
+        """Store the profiles, and return where each stack is in its profile."""
         assembler = ProfileAssembler(unwinder, paths={})
         if not assembler.has_stacks:
-            return
+            return {}
         result.warnings += assembler.layout_warnings(asked=self._stacks_asked)
         assembler.match_counts(exact={}, asked=self._stacks_asked, ocall_kinds=[], in_load=True)
         result.profiles |= assembler.build(
@@ -269,6 +291,7 @@ class AttachedSession(ProbeSession):
         if profile and profile.samples:
             profile.period_s = max(result.run.cpu_s or 0, _SHORTEST_PAUSE_S) / profile.samples
             profile.sample_s = Estimate.exact(profile.period_s)
+        return assembler.stack_indexes
 
     def _close(self) -> None:
         for loader in self._loaders.values():

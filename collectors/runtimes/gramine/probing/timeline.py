@@ -12,18 +12,15 @@ from __future__ import annotations
 
 import random
 import struct
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from .....core.probed import Ticks
-from .....core.timeline import FINEST_S, NONE, Ending, Thread, ThreadEnd, Timeline, Tracks
+from .....core.timeline import NONE, Ending, Thread, ThreadEnd, Timeline
 from ...._native import Unwinder
-from ....probing.background import timeline_task
+from ....probing.timeline import SHORTEST_WAIT_S, TimelineRecorder
 from ....running import usage
 from . import thread_states
 from .memory import (
@@ -39,11 +36,9 @@ from .memory import (
 from .profiles import profile_kind_of
 
 # The timeline has at most this many threads and builds. Further threads share the last row.
-_MOST_THREADS = 256
+MOST_THREADS = 256
 # Recent rates and shares of CPU time are means over about this long.
 _RECENT_S = 1.0
-# An OCALL that is quicker than this did not give up its core, so it is no wait.
-_SHORTEST_WAIT_S = 50e-6
 # This is `struct sgxprof_event`, which the unwinder writes for each stack that it reads.
 _STACK_EVENT = struct.Struct("3Q2I")
 # This picks the count of each kind out of a slot's `calls`.
@@ -95,61 +90,41 @@ def _recent_rate(previous: float, *, amount: float, seconds: float) -> float:
     return kept * previous + (1 - kept) * amount / seconds
 
 
-class GramineTimelineRecorder:
+class GramineTimelineRecorder(TimelineRecorder):
     """Reads the probe's totals from `start` until `stop`, and then builds the timeline."""
 
     def __init__(
         self, memory: GramineProbeMemory, *, unwinder: Unwinder | None, built_bytes: int | None
     ) -> None:
         """`built_bytes` is the size that the enclave is built with, if that is known."""
+        super().__init__()
         # This has the recent "ocall", "traps", "faults" and "ticks" per second.
         self.recent_rates = Counter[str]()
         self._memory = memory
         self._unwinder = unwinder
         self._built_bytes = built_bytes
-        self._tracks = Tracks()
         self._threads: list[Thread] = []
         self._histories: dict[int, _SlotHistory] = {}  # The key is the slot's index.
         self._faults_by_pid: dict[int, int] = {}
         self._builds: dict[int, tuple[float, float]] = {}  # Each pid has a start and an end.
-        self._load_marks_s: list[float] = []
         self._updated_ns = 0
-        self._clock_s = 0.0
-        self._lock = threading.Lock()
-        self._task = timeline_task(self._update, shortest_pause_s=FINEST_S)
 
-    def start(self) -> None:
-        self._updated_ns = time.monotonic_ns()
-        self._task.start()
-
-    def stop(self) -> None:
-        if self._task.is_running:
-            self._task.stop()
-            self._update()
-
-    def mark_load(self) -> None:
-        """Note that the load on a server begins or ends now."""
-        self._update()
-        self._load_marks_s.append(self._clock_s)
-
-    def _update(self) -> None:
-        """Add all that has happened since the previous update to the tracks."""
-        with self._lock:
-            now_ns = time.monotonic_ns()
-            processes = self._memory.processes()
-            slots = self._enclave_slots(processes)
-            interval = self._advance_clock(slots, now_ns=now_ns)
-            counts = Counter[str]()
-            for slot, history in slots:
-                self._update_slot(slot, history, interval=interval, counts=counts)
-            self._note_builds(processes.values(), interval)
-            counts["faults"] = self._new_faults(processes.values())
-            for name, count in counts.items():
-                if count > 0:
-                    self._tracks.add((name, NONE, NONE), interval.start_s, interval.end_s, count)
-            if self._unwinder:
-                self._note_stacks(self._unwinder.events(), interval)
-            self._note_rates(counts, seconds=(interval.end_ns - interval.start_ns) / 1e9)
+    def _add_gains(self) -> None:
+        now_ns = time.monotonic_ns()
+        processes = self._memory.processes()
+        slots = self._enclave_slots(processes)
+        interval = self._advance_clock(slots, now_ns=now_ns)
+        counts = Counter[str]()
+        for slot, history in slots:
+            self._update_slot(slot, history, interval=interval, counts=counts)
+        self._note_builds(processes.values(), interval)
+        counts["faults"] = self._new_faults(processes.values())
+        for name, count in counts.items():
+            if count > 0:
+                self._tracks.add((name, NONE, NONE), interval.start_s, interval.end_s, count)
+        if self._unwinder:
+            self._note_stacks(self._unwinder.events(), interval)
+        self._note_rates(counts, seconds=(interval.end_ns - interval.start_ns) / 1e9)
 
     def _enclave_slots(
         self, processes: Mapping[int, ProcessRecord]
@@ -162,7 +137,7 @@ class GramineTimelineRecorder:
             if not (slot.tcs and pid):
                 continue
             if index not in self._histories or self._histories[index].pid != pid:
-                if len(self._threads) < _MOST_THREADS:
+                if len(self._threads) < MOST_THREADS:
                     self._threads.append(Thread(pid=pid, slot=slot.number))
                 self._histories[index] = _SlotHistory(pid=pid, row=len(self._threads) - 1)
             slots.append((slot, self._histories[index]))
@@ -183,10 +158,11 @@ class GramineTimelineRecorder:
                 active_threads += 1
             newly_held_ns += max(held_ns - history.held_ns, 0)
             history.held_ns = max(held_ns, history.held_ns)
+        updated_ns = self._updated_ns or self._started_ns
         # Threads that run side by side also wait side by side, so their mean wait is taken off.
-        free_ns = max(now_ns - self._updated_ns - newly_held_ns / max(active_threads, 1), 0)
+        free_ns = max(now_ns - updated_ns - newly_held_ns / max(active_threads, 1), 0)
         interval = _Interval(
-            start_ns=self._updated_ns,
+            start_ns=updated_ns,
             end_ns=now_ns,
             start_s=self._clock_s,
             end_s=self._clock_s + free_ns / 1e9,
@@ -286,7 +262,7 @@ class GramineTimelineRecorder:
     def _note_builds(self, processes: Iterable[ProcessRecord], interval: _Interval) -> None:
         for process in processes:
             is_new = process.built_ns and process.pid not in self._builds
-            if is_new and len(self._builds) < _MOST_THREADS:
+            if is_new and len(self._builds) < MOST_THREADS:
                 end_s = interval.clock_s(process.built_ns)
                 build_s = (process.built_ns - process.started_ns) / 1e9
                 self._builds[process.pid] = (end_s - build_s, end_s)
@@ -313,7 +289,7 @@ class GramineTimelineRecorder:
             # A thread is labelled with the stack of one tick, and each tick is as likely to be it.
             if event == TICK and random.random() * history.ticks.total <= weight:
                 self._threads[history.row].stack = stack
-            elif kind == "calls" and duration_s >= _SHORTEST_WAIT_S:
+            elif kind == "calls" and duration_s >= SHORTEST_WAIT_S:
                 key = ("waiting", history.row, stack)
                 self._tracks.add(key, start_s, end_s, weight * duration_s)
 
@@ -358,19 +334,9 @@ class GramineTimelineRecorder:
 
     def build(self, stack_indexes: Mapping[int, int]) -> Timeline:
         """Return the timeline. `stack_indexes` maps the unwinder's stacks to those in profiles."""
-        tracks = [
-            replace(track, stack=stack_indexes.get(track.stack, NONE))
-            for track in self._tracks.build()
-            if track.stack == NONE or track.stack in stack_indexes
-        ]
-        threads = [
-            replace(thread, stack=stack_indexes.get(thread.stack, NONE)) for thread in self._threads
-        ]
-        marks_s = self._load_marks_s
-        return Timeline(
-            seconds=self._clock_s,
-            threads=threads,
-            tracks=tracks,
-            builds=list(self._builds.values()),
-            load=(marks_s[0], marks_s[-1]) if marks_s else None,
+        return self._timeline_of(
+            self._tracks.build(),
+            threads=self._threads,
+            builds=self._builds.values(),
+            stack_indexes=stack_indexes,
         )
