@@ -48,6 +48,7 @@ IS_INSTALLED = {
     "libtcmalloc-minimal4": lambda: "libtcmalloc_minimal.so.4" in libraries.installed(),
     "lighttpd": lambda: _has_program("lighttpd"),
     "memcached": lambda: _has_program("memcached"),
+    "prometheus": lambda: _has_program("prometheus") and _has_program("promtool"),
     "redis-server": lambda: _has_program("redis-server") and _has_program("redis-benchmark"),
     "time": Path("/usr/bin/time").exists,
 }

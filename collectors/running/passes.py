@@ -28,6 +28,7 @@ from .enclave import RunningEnclave
 from .execution import Instrument, Job, Prepare, RunResult
 from .lines import ParsedLog, read_plain
 from .options import Options
+from .outside_counters import OpenedEnclave
 from .process import Workspace
 from .server import ServerDriver
 
@@ -147,6 +148,11 @@ class Launcher:
     @staticmethod
     def inspect(process: psutil.Process) -> RunningEnclave | None:
         """Describes the process's enclave, if it runs one of this runtime."""
+        return None
+
+    @staticmethod
+    def open_enclave(process: psutil.Process) -> OpenedEnclave | None:
+        """Opens the process's enclave for monitoring, if this runtime runs it and has counters."""
         return None
 
     @staticmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ class Usage(NamedTuple):
     faults: int = 0
     catches_sigcont: bool = False
     threads: int = 0
+    started_s: float = 0  # The process began so long after the boot.
+    virtual_bytes: int = 0
 
 
 def read(pids: Iterable[int]) -> dict[int, Usage]:
@@ -33,8 +36,19 @@ def read(pids: Iterable[int]) -> dict[int, Usage]:
                 faults=minor_faults + major_faults,
                 catches_sigcont=bool(int(fields[31]) >> (signal.SIGCONT - 1) & 1),
                 threads=int(fields[17]),
+                started_s=int(fields[19]) * tick_s,
+                virtual_bytes=int(fields[20]),
             )
     return usages
+
+
+def process_cpu_ns(pid: int) -> int:
+    """Returns the CPU time of all the threads that a process has or had, finer than `read` does.
+
+    Raises OSError if the process has ended.
+    """
+    # This is the id that clock_getcpuclockid(3) gives, which Python does not offer.
+    return time.clock_gettime_ns((~pid << 3) | 2)
 
 
 def is_running(pid: int, tid: int) -> bool:

@@ -6,6 +6,7 @@ are the ways in which `record` can run the program.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import psutil
 
@@ -14,6 +15,7 @@ from ..host import enclaves
 from ..running.enclave import RunningEnclave
 from ..running.execution import RunResult
 from ..running.lines import ParsedLog, read_plain
+from ..running.outside_counters import OpenedEnclave
 from ..running.passes import Launcher, Pass, Plan
 from .gramine.launcher import GramineLauncher
 from .occlum import OcclumLauncher
@@ -92,6 +94,26 @@ def recognise(command: list[str]) -> Launcher:
     if isinstance(followed, str):
         return Unknown(command, unknown.runtime, why_unfollowed=followed)
     return followed or unknown
+
+
+def open_enclave(process: psutil.Process) -> OpenedEnclave | None:
+    """Opens a process's enclave for monitoring, or returns None if it has none.
+
+    Raises psutil.Error or OSError if the process has ended.
+    """
+    for launcher in LAUNCHERS:
+        if opened := launcher.open_enclave(process):
+            return opened
+    enclave = Unknown.inspect(process)
+    if enclave is None:
+        return None
+    return OpenedEnclave(
+        runtime=enclave.runtime,
+        # This is the kernel's name for it. A program may write anything into its first argument.
+        program=Path(f"/proc/{process.pid}/comm").read_text(errors="replace").removesuffix("\n"),
+        size_bytes=enclave.size_bytes,
+        counters="runtime",
+    )
 
 
 def mentioned_in(command: str) -> str | None:

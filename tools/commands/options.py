@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ...core.costs import Costs
     from ...core.recording import Recording
     from ...core.timeline import TimeRange
+    from ..workflows.metrics import Pricing
 
 # Counts and seconds must be under this, since the kernel takes no more for a pid or a wait.
 _LARGEST = 1 << 31
@@ -73,10 +74,34 @@ def add_trust_binaries(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_costs(parser: argparse.ArgumentParser) -> None:
+def _add_calibration(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calibration", type=Path, metavar="FILE", help="unit costs from `sgxprof calibrate -o`"
     )
+
+
+def add_pricing(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of the commands that give metrics to Prometheus."""
+    add_epc(parser)
+    _add_calibration(parser)
+    parser.add_argument(
+        "--platform", metavar="NAME", help="use the published costs of skylake or icelake"
+    )
+
+
+def chosen_pricing(options: argparse.Namespace) -> Pricing:
+    from ..workflows.metrics import choose_pricing
+
+    pricing = choose_pricing(
+        calibration_path=options.calibration, platform=options.platform, epc_bytes=options.epc
+    )
+    for warning in pricing.warnings:
+        print("sgxprof:", printable(warning), file=sys.stderr)
+    return pricing
+
+
+def add_costs(parser: argparse.ArgumentParser) -> None:
+    _add_calibration(parser)
     parser.add_argument(
         "--platform",
         action="append",

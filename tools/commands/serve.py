@@ -4,6 +4,8 @@
 
 import argparse
 
+from . import options as shared
+
 _DEFAULT_ADDRESS = "127.0.0.1:9464"
 
 
@@ -14,14 +16,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help=f"default: {_DEFAULT_ADDRESS}, which only this machine can reach",
     )
+    shared.add_pricing(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     from prometheus_client import CollectorRegistry, ProcessCollector
 
+    from ..reports.prometheus import MetricsCollector
+    from ..workflows import metrics
     from ..workflows.serve.service import serve
 
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    serve(registry, address=options.listen)
+    with metrics.following(shared.chosen_pricing(options)) as monitor:
+        registry.register(MetricsCollector(monitor.read))
+        serve(registry, address=options.listen)
     return 0

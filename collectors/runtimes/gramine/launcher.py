@@ -10,7 +10,7 @@ from dataclasses import replace
 from ...host.passes import NATIVE, NATIVE_PROFILE, SSBD, SSBD_PROFILE, SYSCALLS, TIMING
 from ...running.options import Options
 from ...running.passes import Overhead, Pass, Plan
-from . import copies, gramine_log, loader, probe_passes
+from . import copies, gramine_log, loader, outside_counters, probe_passes
 from .command import GramineCommand, command_of
 from .landmarks import MODULES
 from .passes import (
@@ -83,6 +83,7 @@ class GramineLauncher(GramineCommand):
     unset = copies.UNSET
     keeps_log = True
     inspect = staticmethod(loader.inspect)
+    open_enclave = staticmethod(outside_counters.open_enclave)
     read_log = staticmethod(gramine_log.read)
 
     def passes(self, options: Options) -> Sequence[Pass]:

@@ -1,5 +1,6 @@
 """Recognises a running process as Gramine's loader, the untrusted program that hosts an enclave."""
 
+import contextlib
 import functools
 from pathlib import Path
 
@@ -23,22 +24,28 @@ def is_loader(command: list[str]) -> bool:
     )
 
 
-def origin(process: psutil.Process) -> tuple[list[str], Manifest | None]:
-    """Returns the gramine-sgx command that started a loader, and its manifest if that can be read.
+def first_loader(process: psutil.Process) -> tuple[int, list[str]]:
+    """Returns the pid of the loader that gramine-sgx started, and the words that it was given.
 
-    The loader of a child enclave names neither, so they come from its first ancestor.
+    That is the process itself, or an ancestor if it hosts a child enclave. There are no words if
+    that ancestor has ended.
     """
-    command = ["gramine-sgx"]
-    try:
+    with contextlib.suppress(psutil.Error):
         for ancestor in (process, *process.parents()):
             words = ancestor.cmdline()
             if is_loader(words) and words[2] == "init":
-                command += words[3:]
-                path = namespaces.locate_file(ancestor.pid, Path(f"{words[3]}.manifest.sgx"))
-                return command, Manifest.load(path)
-    except (psutil.Error, OSError, SgxprofError):
-        pass
-    return command, None
+                return ancestor.pid, words[3:]
+    return process.pid, []
+
+
+def origin(process: psutil.Process) -> tuple[list[str], Manifest | None]:
+    """Returns the gramine-sgx command that started a loader, and its manifest if that can be read."""
+    pid, words = first_loader(process)
+    manifest = None
+    if words:
+        with contextlib.suppress(OSError, SgxprofError):
+            manifest = Manifest.load(namespaces.locate_file(pid, Path(f"{words[0]}.manifest.sgx")))
+    return ["gramine-sgx", *words], manifest
 
 
 def inspect(process: psutil.Process) -> RunningEnclave | None:

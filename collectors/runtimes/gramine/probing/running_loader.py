@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ...._native import Unwinder
 from ....running import namespaces
 from ..layout import INFO_ADDRESS, INFO_THREADS, Layout
-from .memory import OTHER_LAYOUT
+from .memory import EEXITS, OTHER_LAYOUT
 
 # This key of the auxiliary vector has the address of the program's entry point.
 _AT_ENTRY = 9
@@ -37,6 +37,10 @@ def are_plausible(counters: tuple[int, ...]) -> bool:
     return min(eenters, eexits) > 0 and -_UNPAIRED_CROSSINGS <= eenters - eexits <= most_unpaired
 
 
+class StillBuilding(OSError):
+    """The loader has not yet begun to run its enclave."""
+
+
 class HostThread(NamedTuple):
     """A thread of the loader. Its two ids differ if the loader is in a container."""
 
@@ -48,8 +52,9 @@ class HostThread(NamedTuple):
 class RunningLoader:
     """Raises OSError if the process may not be read, has ended, or is not laid out as expected."""
 
-    def __init__(self, pid: int, *, layout: Layout, stopper: Unwinder) -> None:
-        """`stopper` is used only to stop a thread briefly, which Gramine before 1.8 requires."""
+    def __init__(self, pid: int, *, layout: Layout, stopper: Unwinder | None) -> None:
+        """`stopper` is used only to stop a thread briefly, which Gramine before 1.8 requires.
+        Without one, such a Gramine is refused."""
         self._pid = pid
         self._layout = layout
         self._offsets = dict(layout.offsets)
@@ -61,6 +66,7 @@ class RunningLoader:
         self._memory = Path(f"/proc/{pid}/mem").open("rb", buffering=0)  # noqa: SIM115
         try:
             self._check_layout()
+            self.enclave_bytes = self._read_word(INFO_ADDRESS + self._offsets["info_size"])
         except OSError:
             self.close()
             raise
@@ -71,16 +77,29 @@ class RunningLoader:
     def _check_layout(self) -> None:
         """The block for debuggers must hold the address of a function that the symbols also give,
         and lead to a thread whose TCB has counters where they are expected."""
-        listed = self._read_word(INFO_ADDRESS + self._offsets["info_aep"])
+        listed = 0
+        with contextlib.suppress(OSError):  # The block is mapped once the enclave is built.
+            listed = self._read_word(INFO_ADDRESS + self._offsets["info_aep"])
+        if not listed:
+            raise StillBuilding
         if listed != self._address_of("async_exit_pointer"):
             raise OSError(OTHER_LAYOUT)
         threads = self.threads()
+        if self._is_before_first_ocall(threads):
+            raise StillBuilding
         if not any(map(self.counters, threads)):
             # The map of threads has no TCBs in this build, so their registers must give them.
             self._offsets.pop("thread_map_tcb", None)
         readings = (self.counters(thread) for _ in range(_READINGS) for thread in threads)
         if not any(counters and are_plausible(counters) for counters in readings):
             raise OSError(OTHER_LAYOUT)
+
+    def _is_before_first_ocall(self, threads: list[HostThread]) -> bool:
+        """Gramine starts a second thread before the program runs, so there is at most one."""
+        if len(threads) != 1:
+            return not threads
+        counters = self.counters(threads[0])
+        return counters is None or counters[EEXITS] == 0
 
     def _read(self, address: int, size: int) -> bytes:
         # A garbage address must fail as a read, and not overflow the signed offset.
@@ -129,6 +148,8 @@ class RunningLoader:
         offset = self._offsets.get("thread_map_tcb")
         if offset is None:
             # Before Gramine 1.8, only the thread's GS register has the address.
+            if self._stopper is None:
+                return 0
             *_, gs_base = self._stopper.stop_thread(self._pid, thread.tid)
             self._stopper.resume_thread()
             return gs_base
