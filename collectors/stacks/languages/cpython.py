@@ -8,7 +8,6 @@ which call of the loop is running each of them. cpython.toml has the offsets for
 from __future__ import annotations
 
 import bisect
-import struct
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -63,13 +62,25 @@ class CPythonRuntime:
         return CPythonFrameReader(self, memory, base=base, id_of=id_of)
 
 
-class NativeFrame(NamedTuple):
-    """A frame of CPython's own C code: `struct sgxprof_host_frame` in native/unwind/languages.h."""
+class _NativeFrames:
+    """The frames of CPython's own C code in one stack, innermost first, as a column for each member.
 
-    position: int  # This is its index in the stack, from the innermost frame.
-    address: int
-    sp: int
-    callers_sp: int
+    They come as an array of `struct sgxprof_host_frame`, from native/unwind/languages.h.
+    """
+
+    def __init__(self, packed: bytes) -> None:
+        words = memoryview(packed).cast("Q").tolist()
+        self.positions = words[0::4]  # These are their indexes in the whole stack.
+        self.addresses = words[1::4]
+        self.sps = words[2::4]
+        self.callers_sps = words[3::4]
+
+    def position_holding(self, address: int) -> int | None:
+        """Returns the position of the frame whose part of the stack contains an address."""
+        index = bisect.bisect(self.sps, address) - 1
+        if index >= 0 and self.sps[index] <= address < self.callers_sps[index]:
+            return self.positions[index]
+        return None
 
 
 class _LoopCall(NamedTuple):
@@ -77,14 +88,6 @@ class _LoopCall(NamedTuple):
 
     anchor: int  # This is an address inside that call's native frame, or 0 if none is known.
     frames: list[tuple[int, int]]  # Each is a code object and a position in it, innermost first.
-
-
-def _frame_holding(native_frames: list[NativeFrame], address: int) -> NativeFrame | None:
-    """Returns the native frame whose part of the stack contains an address."""
-    index = bisect.bisect(native_frames, address, key=lambda frame: frame.sp) - 1
-    if index >= 0 and native_frames[index].sp <= address < native_frames[index].callers_sp:
-        return native_frames[index]
-    return None
 
 
 class CPythonFrameReader:
@@ -122,42 +125,42 @@ class CPythonFrameReader:
         `ids` are the stack's frames, innermost first, and `packed_frames` describes those of
         CPython's own code. Such frames between two of Python's say nothing, and are left out.
         """
-        native_frames = list(map(NativeFrame._make, struct.iter_unpack("4Q", packed_frames)))
-        state = self._thread_state(native_frames)
-        if not state:
-            return None
-        calls = [call for call in self._loop_calls(state) if call.frames]
+        native_frames = _NativeFrames(packed_frames)
+        calls = [call for call in self._calls_of_thread(native_frames) if call.frames]
         holders = self._holders(calls, native_frames)
-        innermost = next(filter(None, holders), None)
-        if not innermost:
+        known_holders = [holder for holder in holders if holder is not None]
+        if not known_holders:
             return None
 
-        interpreter_positions = {frame.position for frame in native_frames}
+        interpreter_positions = set(native_frames.positions)
         # Nested imports repeat a few frames many times, and each is read only once.
-        distinct_frames = dict.fromkeys(frame for call in calls for frame in call.frames)
-        id_by_frame = {frame: self._code_objects.frame_id(*frame) for frame in distinct_frames}
-        position = innermost.position
+        id_by_frame: dict[tuple[int, int], int] = {}
+        position = known_holders[0]
         spliced = ids[:position]
         for call, holder in zip(calls, holders, strict=True):
-            end = max(holder.position, position) if holder else position
+            end = position if holder is None else max(holder, position)
             for index in range(position, end):
                 if index not in interpreter_positions:
                     spliced.append(ids[index])
-            spliced += [id_by_frame[frame] for frame in call.frames]
+            for frame in call.frames:
+                if frame not in id_by_frame:
+                    id_by_frame[frame] = self._code_objects.frame_id(*frame)
+                spliced.append(id_by_frame[frame])
             position = end
         return spliced + ids[position + 1 :]
 
-    def _holders(
-        self, calls: list[_LoopCall], native_frames: list[NativeFrame]
-    ) -> list[NativeFrame | None]:
-        """Returns the native frame of each call of the loop, where that can be found."""
+    def _holders(self, calls: list[_LoopCall], native_frames: _NativeFrames) -> list[int | None]:
+        """Returns the position of the native frame of each call of the loop, where it is found."""
         if self._minor >= 10 or not calls:
-            return [_frame_holding(native_frames, call.anchor) for call in calls]
+            return [native_frames.position_holding(call.anchor) for call in calls]
         # In 3.9 each Python frame has a call of the loop, though not all have the loop's symbol.
-        loops = [frame for frame in native_frames if frame.address in self._loop_addresses]
-        loops = loops[-len(calls) :]
+        loops = self._loop_positions(native_frames)[-len(calls) :]
         unmatched = [None for _ in range(len(calls) - len(loops))]
         return [*unmatched, *loops]
+
+    def _loop_positions(self, native_frames: _NativeFrames) -> list[int]:
+        frames = zip(native_frames.positions, native_frames.addresses, strict=True)
+        return [position for position, address in frames if address in self._loop_addresses]
 
     def _thread_states(self) -> Iterator[int]:
         """Yields the address of every `PyThreadState`. A stale list may be a cycle, so it is cut."""
@@ -210,34 +213,42 @@ class CPythonFrameReader:
         if frames:
             yield _LoopCall(anchor=cframe if self._minor == 11 else 0, frames=frames)
 
-    def _belongs_to(self, state: int, native_frames: list[NativeFrame]) -> bool:
-        """Says whether a thread state is that of the thread with these native frames."""
+    def _calls_if_own(self, state: int, native_frames: _NativeFrames) -> list[_LoopCall] | None:
+        """Returns the calls of the loop in a thread state, or None if it is not that of the thread
+        with these native frames."""
+        calls = self._loop_calls(state)
+        first_calls = []
         try:
             if self._minor >= 10:
                 # At its very start or end, the innermost call is in no native frame.
-                calls = islice(self._loop_calls(state), 2)
-                return any(_frame_holding(native_frames, call.anchor) for call in calls)
-            descriptor = self._memory.word(state + self._offsets["thread_id"])
+                first_calls = list(islice(calls, 2))
+                holders = self._holders(first_calls, native_frames)
+                is_own = holders.count(None) < len(holders)
+            else:
+                descriptor = self._memory.word(state + self._offsets["thread_id"])
+                is_own = 0 < descriptor - native_frames.sps[-1] < _BELOW_DESCRIPTOR_BYTES
         except GARBAGE:  # It is the state of another thread, which has run on meanwhile.
-            return False
-        return 0 < descriptor - native_frames[-1].sp < _BELOW_DESCRIPTOR_BYTES
+            return None
+        return [*first_calls, *calls] if is_own else None
 
-    def _thread_state(self, native_frames: list[NativeFrame]) -> int | None:
-        """Returns the address of the `PyThreadState` of the thread with these native frames."""
-        stack_end = native_frames[-1].callers_sp
+    def _calls_of_thread(self, native_frames: _NativeFrames) -> list[_LoopCall]:
+        """Finds the `PyThreadState` of the thread with these native frames, and returns its calls
+        of the loop."""
+        stack_end = native_frames.callers_sps[-1]
         cached = self._states_by_stack.get(stack_end)
-        if cached and self._belongs_to(cached, native_frames):
-            return cached
+        if cached and (calls := self._calls_if_own(cached, native_frames)) is not None:
+            return calls
         states = list(self._thread_states())
         for state in states:
-            if self._belongs_to(state, native_frames):
+            if (calls := self._calls_if_own(state, native_frames)) is not None:
                 if len(self._states_by_stack) > _MOST_THREADS:
                     self._states_by_stack.clear()
                 self._states_by_stack[stack_end] = state
-                return state
+                return calls
         if self._minor != 9:
-            return None
+            return []
         # In 3.9 the main thread, which is the oldest, is known only by being none of the others.
-        is_in_loop = any(frame.address in self._loop_addresses for frame in native_frames)
-        is_whole = len(native_frames) < MAX_DEPTH // 2 or len(states) == 1
-        return states[-1] if is_in_loop and is_whole else None
+        is_whole = len(native_frames.positions) < MAX_DEPTH // 2 or len(states) == 1
+        if is_whole and self._loop_positions(native_frames):
+            return list(self._loop_calls(states[-1]))
+        return []

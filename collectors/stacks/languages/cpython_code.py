@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from . import cpython_lines
 from .reading import Fields, Place, PlaceIds, RemoteMemory, bounded
@@ -17,11 +18,21 @@ _BYTES_DATA = 32
 _ENCODINGS_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 
+class _Text(NamedTuple):
+    """A string, and its characters as they lie in memory, with the zero that ends them."""
+
+    value: str
+    address: int
+    data: bytes
+
+
 @dataclass(kw_only=True)
 class _CodeObject:
-    pointers: list[int]  # These are the addresses of its name, its file and its table of lines.
-    name: str
-    file: str
+    pointers: tuple[
+        int, ...
+    ]  # These are the addresses of its name, its file and its table of lines.
+    name: _Text
+    file: _Text
     first_line: int
     line_table: bytes
     is_function: bool
@@ -63,11 +74,13 @@ class CodeObjects:
         code = self._code_at(address)
         if position not in code.ids_by_position:
             line = self._line(code, address=address, position=position)
-            place = Place(language="python", function=code.name, file=code.file, line=line)
+            place = Place(
+                language="python", function=code.name.value, file=code.file.value, line=line
+            )
             code.ids_by_position[position] = self._id_of(place)
         return code.ids_by_position[position]
 
-    def _string(self, address: int) -> str:
+    def _text(self, address: int) -> _Text:
         length, state = self._memory.fields(address, self._string_header)
         width = state >> 2 & 7
         is_compact = state >> 5 & 1
@@ -75,8 +88,12 @@ class CodeObjects:
         if not is_compact or width not in _ENCODINGS_BY_WIDTH:
             raise ValueError("no string")
         start = address + self._offsets["text_ascii" if is_ascii else "text_compact"]
-        data = self._memory.read(start, bounded(length) * width)
-        return data.decode(_ENCODINGS_BY_WIDTH[width], errors="backslashreplace")
+        data = self._memory.read(start, (bounded(length) + 1) * width)
+        value = data[:-width].decode(_ENCODINGS_BY_WIDTH[width], errors="backslashreplace")
+        return _Text(value=value, address=start, data=data)
+
+    def _is_unchanged(self, text: _Text) -> bool:
+        return self._memory.read(text.address, len(text.data)) == text.data
 
     def _code_at(self, address: int) -> _CodeObject:
         memory = self._memory
@@ -86,22 +103,19 @@ class CodeObjects:
             cached = None
         if cached and cached.is_function:
             return cached
-
         # A module's code is freed once it has run, and the next may get all of its addresses.
-        name_address, file_address, table_address = pointers
-        name = self._string(name_address)
-        file = self._string(file_address)
-        if cached and cached.name == name and cached.file == file:
+        if cached and self._is_unchanged(cached.file) and self._is_unchanged(cached.name):
             return cached
 
+        name_address, file_address, table_address = pointers
         object_type, flags, first_line = memory.fields(address, self._header)
         if object_type != self._code_type:
             raise ValueError("no code object")
         table_bytes = bounded(memory.word(table_address + _OB_SIZE), _MOST_LINE_TABLE_BYTES)
         self._cache[address] = _CodeObject(
             pointers=pointers,
-            name=name,
-            file=file,
+            name=self._text(name_address),
+            file=self._text(file_address),
             first_line=first_line,
             line_table=memory.read(table_address + _BYTES_DATA, table_bytes),
             is_function=bool(flags & _CO_OPTIMIZED),

@@ -9,11 +9,12 @@ unwinder's number for an ELF file.
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from array import array
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, get_args
 
 from ....core.notes import Note
 from ....core.stacks import STANDARD
@@ -78,6 +79,12 @@ class Languages:
     def _id_of(self, place: Place) -> int:
         return self.places.setdefault(place, NAMED | len(self.places))
 
+    @staticmethod
+    def prepare() -> None:
+        """Imports the readers now, so that no thread is held while they load."""
+        for name in get_args(RuntimeName):
+            importlib.import_module(f".{name}", __package__)
+
     def recognise(self, module: int, path: bytes) -> int:
         """Returns the kind of help that a file needs, which is none unless it holds a runtime."""
         try:
@@ -92,7 +99,7 @@ class Languages:
         return _NO_HELP
 
     def _load_runtime(self, name: RuntimeName, *, module: int, binary: Binary) -> int:
-        # Most programs have no such runtime, so they do not pay for these imports.
+        # Commands that read no stacks do not pay for these imports.
         from . import cpython, go, hotspot, v8
 
         if name == "go":

@@ -6,6 +6,7 @@ The memory is read while the thread whose stack is wanted waits. Other threads k
 from __future__ import annotations
 
 import mmap
+import operator
 import os
 import struct
 import weakref
@@ -21,6 +22,7 @@ GARBAGE = (OSError, ValueError, IndexError, OverflowError, struct.error)
 MOST_NAME_BYTES = 4096
 # A string is read in aligned pieces of this size, which never cross into an absent page.
 _STRING_PIECE_BYTES = 32
+_WORD = struct.Struct("<Q")
 
 
 class Place(NamedTuple):
@@ -109,7 +111,8 @@ class Binary:
 class Fields:
     """Members of a C structure that are fetched with a single read.
 
-    Each member is given as its offset and its format for the `struct` module, in any order.
+    Each of two or more members is given as its offset and its format for the `struct` module, in
+    any order.
     """
 
     def __init__(self, *members: tuple[int, str]) -> None:
@@ -121,7 +124,7 @@ class Fields:
             formats += f"{offset - end}x{member_format}"
             end = offset + struct.calcsize(f"<{member_format}")
         self.layout = struct.Struct(formats)
-        self.order = [by_offset.index(member) for member in members]
+        self.in_given_order = operator.itemgetter(*(by_offset.index(member) for member in members))
 
 
 class RemoteMemory:
@@ -137,16 +140,18 @@ class RemoteMemory:
         return data
 
     def word(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little")
+        word: int = _WORD.unpack(os.pread(self._fd, _WORD.size, address))[0]
+        return word
 
     def value(self, address: int, kind: str) -> int:
         """Returns one integer. `kind` is its format for the `struct` module."""
         return int(struct.unpack(kind, self.read(address, struct.calcsize(kind)))[0])
 
-    def fields(self, address: int, wanted: Fields) -> list[int]:
+    def fields(self, address: int, wanted: Fields) -> tuple[int, ...]:
         """Returns members of the structure at an address, in the order in which they were given."""
-        values = wanted.layout.unpack(self.read(address + wanted.start, wanted.layout.size))
-        return [values[index] for index in wanted.order]
+        data = os.pread(self._fd, wanted.layout.size, address + wanted.start)
+        values: tuple[int, ...] = wanted.in_given_order(wanted.layout.unpack(data))
+        return values
 
     def string(self, address: int) -> str:
         """Returns the C string at an address."""

@@ -114,6 +114,8 @@ class GramineSession(LaunchedSession):
     def _read_stacks(self) -> None:
         """Answer the probe's requests for stacks until `_stop_sampling` is called."""
         assert self._unwinder
+        # There is time for this while the enclave is built.
+        self._unwinder.languages().prepare()
         try:
             self._unwinder.answer(self._memory.mapping, _PEAKS_MS)
         except (OSError, MemoryError) as error:
