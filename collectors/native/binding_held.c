@@ -48,6 +48,7 @@ PyObject *Unwinder_answer(PyObject *object, PyObject *args)
     self->live.listener = listener;
     if (is_usable(self, &shared)) {
         Py_BEGIN_ALLOW_THREADS
+        sgxprof_held_answer_promptly();
         do
             error = sgxprof_held_serve(&self->live, &self->gramine.base, &self->profile, shared.buf,
                                        duration_ms, &self->stops_answering);

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/syscall.h>
@@ -11,6 +12,8 @@
 
 /* Code can also be replaced without an open, by a JIT compiler that gets a library's old place. */
 #define GENERATION_MS 100
+/* This is long enough for a stack, and shorter than the kernel's own time slice of 0.7 ms or more. */
+#define SLICE_NS 300000
 
 static struct sgxprof_live_process *find_process(struct sgxprof_live *live,
                                                  const struct sgxprof_reader *reader, uint32_t pid)
@@ -288,6 +291,23 @@ int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *r
     sgxprof_live_read_peaks(live, profile);
     forget_killed_processes(live);
     return 0;
+}
+
+void sgxprof_held_answer_promptly(void)
+{
+    /* This is the first version of `struct sched_attr`, which glibc declares only since 2.41. */
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t slice_ns, deadline_ns, period_ns;
+    } attributes = {0};
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
+        attributes.policy != SCHED_OTHER)
+        return;
+    attributes.slice_ns = SLICE_NS;
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 void sgxprof_held_ring(struct probe_shared *shared)

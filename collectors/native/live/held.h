@@ -37,6 +37,9 @@ int sgxprof_held_take_running(struct sgxprof_live *live, const struct sgxprof_re
 int sgxprof_held_serve(struct sgxprof_live *live, const struct sgxprof_reader *reader,
                        struct sgxprof_profile *profile, struct probe_shared *shared,
                        int duration_ms, const volatile bool *stop);
+/* Asks for a short time slice for the calling thread. Since Linux 6.12 such a thread gets a busy core
+ * as soon as it is woken, and no more of it than before. Older kernels ignore the request. */
+void sgxprof_held_answer_promptly(void);
 /* Rings the doorbell, the futex on which sgxprof_held_serve waits. */
 void sgxprof_held_ring(struct probe_shared *shared);
 /* Releases every thread that waits, and tells the probe not to ask again. */
