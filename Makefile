@@ -3,7 +3,7 @@
 # make lint       ruff, mypy and the rules for imports
 # make wheel      wheels that need no compiler, in dist/ (needs micromamba)
 # make benchmark  the speed of reading profiles, beside perf (needs Gramine)
-# make probe      what recording costs the program (needs Gramine)
+# make probe      what recording costs the program; CASES=go runs one case (needs Gramine, and each language)
 # make hangs      whether a program outlasts a stopped or killed sgxprof (needs Gramine and the SDK)
 # make accuracy   the budget against planted delays (needs Gramine)
 # make languages  the frames of Python, Java and JavaScript (needs Gramine, a JDK, Maven and Node)
@@ -71,7 +71,8 @@ benchmark: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.speed
 
 probe: .venv/installed-dev
-	$(BIN)/python -m tests.benchmarks.probe
+	@.ci/packages redis-server apache2-utils
+	$(BIN)/python -m tests.benchmarks.probe $(CASES)
 
 hangs: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.hangs

@@ -1,12 +1,10 @@
 """`make languages`: the frames of each language, in a release build.
 
-usage: python -m tests.benchmarks.languages [examples] [against_py_spy] [scikit_learn] [h2]
+usage: python -m tests.benchmarks.languages [against_py_spy] [scikit_learn] [h2]
 """
 
-import statistics
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,16 +16,7 @@ from .accuracy import SETTINGS
 from .targets import main, report
 
 DELAYS = SETTINGS["middle"]
-ONE_ARENA = {"loader.env.MALLOC_ARENA_MAX": "1"}
 SMALL_JVM = ["-Xmx128m", "-XX:CompressedClassSpaceSize=32m", "-XX:ReservedCodeCacheSize=48m"]
-EXAMPLES = {
-    "python_scoring": (["score.py", "30000"], {}),
-    "java_ledger": (
-        [*SMALL_JVM, "-cp", "classes", "Ledger", "400000"],
-        ONE_ARENA | {"sgx.enclave_size": "1G"},
-    ),
-    "node_etl": (["etl.js", "60000"], ONE_ARENA),
-}
 # Everything is allowed and nothing hashed, so that one manifest suits any runtime.
 ANYTHING = """libos.entrypoint = "{program}"
 loader.env.LD_LIBRARY_PATH = "/gramine:{libraries}:/usr/lib/x86_64-linux-gnu"
@@ -75,19 +64,6 @@ def own_time(recording):
         if users and frames[-1].owner not in GRAMINE_OWNERS:
             found[users[-1]] += stack.samples
     return found
-
-
-def examples(machine, _):
-    for name, (arguments, changes) in EXAMPLES.items():
-        folder, bare, sampled = machine.example(name, changes=changes), [], []
-        for _ in range(3):
-            started = time.monotonic()
-            machine.run(["gramine-sgx", name, *arguments], folder, knobs=DELAYS, check=True)
-            bare.append(time.monotonic() - started)
-            sampled.append(stacks(machine, folder, name, *arguments).facts.runs[0].wall_s)
-        slower = statistics.median(sampled) / statistics.median(bare) - 1
-        figure = f"{slower:+.0%} on {statistics.median(bare):.1f} s"
-        report(f"`stacks` of `{name}`", figure, "under 25%", slower < 0.25)
 
 
 SHARES = """import zlib
@@ -211,4 +187,4 @@ def h2(machine, scratch):
 
 
 if __name__ == "__main__":
-    main("release", examples, against_py_spy, scikit_learn, h2)
+    main("release", against_py_spy, scikit_learn, h2)

@@ -1,19 +1,28 @@
-"""`make probe`: what the passes `probe` and `stacks` cost, on a release build.
+"""`make probe`: what counting and stacks cost, beside bare runs and Gramine's own profiler.
 
-usage: python -m tests.benchmarks.probe [each_ocall] [whole_run] [default_plan] [long_runs]
+usage: python -m tests.benchmarks.probe [CASE]...
+
+The cases of counting are each_ocall and server. Those of stacks are c, python, java, node, go, relay
+and crowd, and the last two have 300 threads. The others are default_plan and long_runs.
 """
 
 import functools
-import re
 import statistics
 import time
 
 from sgxprof.core import Recording
-from sgxprof.core.statistics import ratio
 
 from .. import rig
-from ..arms import interleave
+from ..builders import PROGRAMS
+from ..commands import free_port
+from .languages import SMALL_JVM
+from .overhead import DELAYS, Loop, Program, Server, Way, compare, measure
 from .targets import main, report
+
+STACKS = Way("stacks", most=0.1)
+# No figure is published for the time that hardware takes to read a word, so this one is a guess.
+SLOW_WORDS = Way("stacks", word_ns=1000)
+ONE_ARENA = {"loader.env.MALLOC_ARENA_MAX": "1"}
 
 # Prints the seconds of each 10,000 OCALLs. With a round trip of 8 µs it makes 100,000 OCALLs a second.
 LOOP = """#include <fcntl.h>
@@ -35,51 +44,102 @@ int main(int argc, char **argv) {
     for (int block = 0; block < count; block++) printf("block %f\\n", blocks[block]);
 }
 """
-DELAYS = {"ROUND_TRIP_NS": 8000, "AEX_NS": 5000}
+
+
+def _allowing_out(template):
+    return template + 'sgx.allowed_files = ["file:out"]'
 
 
 @functools.cache
 def looping(machine):
-    return machine.example(
-        "loop", source=LOOP, template=lambda t: t + 'sgx.allowed_files = ["file:out"]'
-    )
-
-
-def loop(machine, passes, calls, knobs):
-    """The seconds of an OCALL in the median block, which a spell of the machine does not move."""
-    folder, command = looping(machine), ["gramine-sgx", "loop", calls]
-    debug = ["--debug-gramine", rig.PREFIXES["debug"]] if passes == "ocall_inner" else []
-    options = (
-        [rig.SGXPROF, "record", *debug, "--repeat=1", "--passes", passes, "--"] if passes else []
-    )
-    done = machine.run([*options, *command], folder, knobs=knobs, check=True)
-    blocks = [float(text) / 10_000 for text in re.findall(r"block (\S+)", done.stdout)]
-    return statistics.median(blocks)
+    return machine.example("loop", source=LOOP, template=_allowing_out)
 
 
 def each_ocall(machine, _):
-    times = {"": [], "probe": []}
-    for passes in interleave(list(times), 15):
-        times[passes].append(loop(machine, passes, 200_000, {}))
-    added_us = (statistics.median(times["probe"]) - statistics.median(times[""])) * 1e6
+    loop = Loop(title="C", folder=looping(machine), arguments=["loop", 200_000], knobs={})
+    bare, counted = measure(machine, loop, [Way("probe")], rounds=15).values()
+    added_us = (statistics.median(counted) - statistics.median(bare)) / 10_000 * 1e6
     report("`probe` adds to an OCALL", f"{added_us:.2f} µs", "under 0.2 µs", added_us < 0.2)
 
 
-def whole_run(machine, _):
-    slow_words = DELAYS | {"WORD_READ_NS": 1000}
-    cases = [("", DELAYS, 0), ("probe", DELAYS, 0.02), ("stacks", DELAYS, 0.15)]
-    cases += [("stacks", slow_words, 0.15)]
-    times = [[] for _ in cases]
-    for index in interleave(range(len(cases)), 7):
-        times[index].append(loop(machine, cases[index][0], 200_000, cases[index][1]))
-    report("The loop's OCALLs a second", f"{1 / statistics.median(times[0]):,.0f}")
-    for (passes, knobs, most), own in zip(cases[1:], times[1:], strict=True):
-        found, words = ratio(own, times[0]), ", 1 µs a word" if knobs is slow_words else ""
-        figure = f"{found.value - 1:+.1%} ({found.low - 1:+.1%} to {found.high - 1:+.1%})"
-        report(f"`{passes}`{words}", figure, f"under {most:.0%}", found.value - 1 < most)
-    if not rig.missing("debug"):
-        slower = loop(machine, "ocall_inner", 200_000, DELAYS) / statistics.median(times[0]) - 1
-        report("`ocall_inner`", f"{slower:+.0%}")
+def server(machine, _):
+    port = free_port()
+    argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    redis = Server(
+        title="Redis",
+        folder=machine.example("redis", changes={"loader.argv": argv}),
+        arguments=["redis"],
+        port=port,
+        block=f"redis-benchmark -h 127.0.0.1 -p {port} -t set -n 5000 --csv",
+        blocks=9,
+        rate_pattern=r'"SET","([\d.]+)"',
+    )
+    compare(machine, redis, [Way("probe", most=0.01)], rounds=11)
+
+
+def c(machine, _):
+    loop = Loop(title="C", folder=looping(machine), arguments=["loop", 100_000])
+    compare(machine, loop, [Way("probe"), STACKS, SLOW_WORDS], rounds=7)
+
+
+def python(machine, _):
+    folder = machine.example("python_scoring")
+    arguments = ["python_scoring", "score.py", "20000"]
+    program = Program(title="Python", folder=folder, arguments=arguments)
+    compare(machine, program, [STACKS], rounds=7)
+
+
+def java(machine, _):
+    folder = machine.example("java_ledger", changes=ONE_ARENA | {"sgx.enclave_size": "1G"})
+    arguments = ["java_ledger", *SMALL_JVM, "-cp", "classes", "Ledger", "100000"]
+    program = Program(title="Java", folder=folder, arguments=arguments)
+    compare(machine, program, [STACKS], rounds=7)
+
+
+def node(machine, _):
+    folder = machine.example("node_etl", changes=ONE_ARENA)
+    program = Program(title="Node", folder=folder, arguments=["node_etl", "etl.js", "15000"])
+    compare(machine, program, [STACKS], rounds=7)
+
+
+def go(machine, _):
+    port = free_port()
+    quotes = Server(
+        title="Go",
+        folder=machine.example("go_quotes"),
+        arguments=["go_quotes", port],
+        port=port,
+        block=f"ab -q -k -n 500 -c 2 http://127.0.0.1:{port}/",
+        blocks=7,
+        rate_pattern=r"Requests per second: +(\S+)",
+    )
+    compare(machine, quotes, [STACKS], rounds=5)
+
+
+@functools.cache
+def many_threads(machine):
+    return machine.example(
+        "many_threads",
+        source=(PROGRAMS / "many_threads.c").read_text(),
+        template=_allowing_out,
+        changes={"sgx.max_threads": 310},
+    )
+
+
+def relay(machine, _):
+    arguments = ["many_threads", "50", "relay"]
+    program = Program(
+        title="300 threads in turn", folder=many_threads(machine), arguments=arguments
+    )
+    compare(machine, program, [STACKS], rounds=7)
+
+
+def crowd(machine, _):
+    arguments = ["many_threads", "200", "together"]
+    program = Program(
+        title="300 threads at once", folder=many_threads(machine), arguments=arguments
+    )
+    compare(machine, program, [STACKS], rounds=7)
 
 
 def default_plan(machine, _):
@@ -118,4 +178,5 @@ def long_runs(machine, scratch):
 
 
 if __name__ == "__main__":
-    main("release", each_ocall, whole_run, default_plan, long_runs)
+    stacks = (c, python, java, node, go, relay, crowd)
+    main("release", each_ocall, server, *stacks, default_plan, long_runs)
