@@ -3,15 +3,13 @@
 
 #include "clock.h"
 
-/* Stacks may take one part in so many of a thread's time: once for ticks, and once for events. */
+/* The stacks of ticks may take one part in so many of a thread's time. */
 #define TICK_PARTS 20
-#define EVENT_PARTS 30
 /* A call that took this many times as long as a stack does always gets one. */
 #define SLOW_PARTS 30
 /* The first event of its kind after a pause also gets one. The pause is shorter for a call that
  * was not quick. */
 #define PAUSE_NS 100000000
-#define NOT_QUICK_NS 100000
 #define SHORT_PAUSE_NS 10000000
 /* The mean gap is at most this part of the events so far, so rare kinds keep all their stacks. */
 #define RAMP_PARTS 8
@@ -27,16 +25,18 @@ uint64_t sampler_random(struct sampler *sampler, uint64_t limit)
     return (unsigned __int128)sampler->random * limit >> 64;
 }
 
-static uint64_t mean_cost_ns(const struct sampler *sampler)
-{
-    return sampler->cost_ns ? sampler->cost_ns : FIRST_COST_NS;
-}
+static uint64_t cost_or_guess(uint64_t mean_ns) { return mean_ns ? mean_ns : FIRST_COST_NS; }
 
 /* The first stack in a file pays for opening it, so no single cost may move the mean far. */
+uint64_t sampler_mean_cost(uint64_t mean_ns, uint64_t cost_ns)
+{
+    mean_ns = cost_or_guess(mean_ns);
+    return (7 * mean_ns + MIN(cost_ns, 8 * mean_ns)) / 8;
+}
+
 void sampler_note_cost(struct sampler *sampler, uint64_t cost_ns)
 {
-    uint64_t mean_ns = mean_cost_ns(sampler);
-    sampler->cost_ns = (7 * mean_ns + MIN(cost_ns, 8 * mean_ns)) / 8;
+    sampler->cost_ns = sampler_mean_cost(sampler->cost_ns, cost_ns);
 }
 
 /* Returns the number of events until the next stack of a kind that has had `total` events. */
@@ -53,7 +53,7 @@ static uint64_t next_gap(struct sampler *sampler, uint64_t total, uint64_t time_
     sampler->sampled_ns = time_ns;
     sampler->held_ns = held_ns;
     double rate = sampler->recent_events / (sampler->recent_free_ns + 1);
-    double mean = MIN(rate * sampler->cost_ns * EVENT_PARTS, (double)total / RAMP_PARTS);
+    double mean = MIN(rate * sampler->cost_ns * SAMPLER_EVENT_PARTS, (double)total / RAMP_PARTS);
     /* A fixed gap could keep step with a loop, so it is random. */
     return 1 + sampler_random(sampler, 2 * mean);
 }
@@ -61,8 +61,8 @@ static uint64_t next_gap(struct sampler *sampler, uint64_t total, uint64_t time_
 uint64_t sampler_event(struct sampler *sampler, struct sampler_kind *kind, uint64_t time_ns,
                        uint64_t duration_ns, uint64_t held_ns)
 {
-    uint64_t pause_ns = duration_ns >= NOT_QUICK_NS ? SHORT_PAUSE_NS : PAUSE_NS;
-    bool is_slow = duration_ns >= SLOW_PARTS * mean_cost_ns(sampler);
+    uint64_t pause_ns = duration_ns >= SAMPLER_NOT_QUICK_NS ? SHORT_PAUSE_NS : PAUSE_NS;
+    bool is_slow = duration_ns >= SLOW_PARTS * cost_or_guess(sampler->cost_ns);
     bool is_rare = time_ns - kind->forced_ns >= pause_ns;
     /* Such an event stands for itself alone, and is left out of the gaps. */
     if (is_slow || is_rare) {

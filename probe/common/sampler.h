@@ -8,6 +8,11 @@
 
 #include <stdint.h>
 
+/* The stacks of events may take one part in so many of a thread's time. */
+#define SAMPLER_EVENT_PARTS 30
+/* A call that takes this long is not quick, and has probably waited. */
+#define SAMPLER_NOT_QUICK_NS 100000
+
 /* Each thread has one of these in its private memory. It starts as all zeros. */
 struct sampler {
     uint64_t random;  /* This is the state of the random number generator. */
@@ -36,5 +41,7 @@ uint64_t sampler_event(struct sampler *sampler, struct sampler_kind *kind, uint6
 uint64_t sampler_tick(struct sampler *sampler, uint64_t ticks, uint64_t period_ns);
 /* Tells the sampler how long the thread has just waited for a stack. */
 void sampler_note_cost(struct sampler *sampler, uint64_t cost_ns);
+/* Returns the moving mean of the cost of a stack after one more. The first `mean_ns` is 0. */
+uint64_t sampler_mean_cost(uint64_t mean_ns, uint64_t cost_ns);
 /* Returns a random number below `limit`. */
 uint64_t sampler_random(struct sampler *sampler, uint64_t limit);

@@ -1,6 +1,11 @@
 /* Hands a thread that is outside its enclave to sgxprof, which reads its stack. */
 #include "../common/handshake.h"
+#include "../common/thinning.h"
 #include "probe.h"
+
+_Static_assert(PROBE_KINDS <= THINNING_KINDS, "each kind of event needs its own groups");
+
+static struct thinning thinning;
 
 void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64_t host_ns,
                    uint64_t file)
@@ -18,7 +23,8 @@ void ask_for_stack(struct thread *thread, unsigned kind, uint64_t weight, uint64
     uint64_t asked_ns = handshake_post(&slot->base, kind, weight, host_ns);
     uint64_t index = slot - shared->slots;
     __atomic_fetch_or(&shared->asking[index / 64], UINT64_C(1) << index % 64, __ATOMIC_SEQ_CST);
-    handshake_wait(&shared->doorbell, &slot->base, &thread->sampler, asked_ns);
+    uint64_t held_ns = handshake_wait(&shared->doorbell, &slot->base, &thread->sampler, asked_ns);
+    thinning_note_cost(&thinning, held_ns);
     thread->asking = false;
 }
 
@@ -43,6 +49,8 @@ void ask_if_sampled(struct thread *thread, unsigned kind, uint64_t time_ns, uint
 {
     uint64_t weight = sampler_event(&thread->sampler, &thread->sampler_kinds[kind], time_ns,
                                     host_ns, thread->slot->base.held_ns);
+    if (weight)
+        weight *= thinning_factor(&thinning, &thread->sampler, kind, time_ns, host_ns);
     if (weight)
         ask_for_stack(thread, kind, weight, host_ns, file);
 }

@@ -131,7 +131,8 @@ def test_any_other_program_runs_as_it_would():
 @pytest.fixture(scope="module")
 def waits(tmp_path_factory):
     program = tmp_path_factory.mktemp("probe") / "waits"
-    names = ("gramine/asking.c", "gramine/timer_thread.c", "common/handshake.c", "common/sampler.c")
+    names = ("gramine/asking.c", "gramine/timer_thread.c", "common/handshake.c")
+    names += ("common/sampler.c", "common/thinning.c")
     sources = [PROGRAMS / "probe_waits.c", *(PROBE / name for name in names)]
     output(*SANITIZED, f"-I{PROBE}", "-DPATIENCE_NS=200000000", "-pthread", "-o", program, *sources)
     return program

@@ -7,7 +7,7 @@ import pytest
 from sgxprof.analyzers.budget import culprits
 from sgxprof.analyzers.observations import samples
 from sgxprof.analyzers.runtimes.gramine.symbols import SYMBOLS
-from sgxprof.collectors.stacks.weights import top_up
+from sgxprof.collectors.stacks.weights import top_up, trim
 from sgxprof.core.stacks import Frame, Profile, Stack, Support
 
 from ..builders import PROGRAMS
@@ -58,6 +58,35 @@ def test_a_caller_with_one_ocall_is_never_named(simulated_runs):
 def test_the_interval_holds_the_true_share_in_95_of_100_runs(simulated_runs):
     intervals = [named_in(run, keeps_counts=True)["often"].interval for run in simulated_runs]
     assert sum(interval.low <= 0.8 <= interval.high for interval in intervals) >= 0.95 * RUNS
+
+
+def test_weights_above_the_exact_count_are_trimmed_and_no_stack_is_lost():
+    stacks = [Stack((0,), 901, host_s=9.01), Stack((1,), 301), Stack((2,), 1), Stack((3,), 0)]
+    trim(stacks, 1003)
+    assert [stack.samples for stack in stacks] == [751, 251, 1, 0]
+    assert stacks[0].host_s == pytest.approx(7.51)
+    trim(stacks, 0)  # Ticks have no exact count.
+    assert [stack.samples for stack in stacks] == [751, 251, 1, 0]
+
+
+@pytest.fixture(scope="module")
+def relay(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("relay")
+    return build(folder, "sampled_relay", "common/sampler.c", "common/thinning.c")
+
+
+@pytest.mark.parametrize("stack_ns", [20_000, 500_000])
+def test_many_threads_share_one_budget_and_a_rare_call_keeps_its_stack(relay, stack_ns):
+    held, _, often, seldom, rare = map(float, output(relay, "300", str(stack_ns)).split())
+    assert held < 0.05
+    assert often + seldom == pytest.approx(1, abs=0.05)
+    assert seldom / (often + seldom) == pytest.approx(0.25, abs=0.02)
+    assert rare == 1
+
+
+def test_a_single_thread_loses_no_stack_to_thinning(relay):
+    _, thinned, *_ = map(float, output(relay, "1", "100000").split())
+    assert thinned == 0
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from .....core.stacks import GRAMINE_OWNERS, NOT_JOINED, Frame, Profile, Profile
 from .....core.statistics import Estimate
 from ...._native import Unwinder
 from ....stacks.naming import NamedStack, Namer
-from ....stacks.weights import lost_weight, top_up
+from ....stacks.weights import lost_weight, top_up, trim
 from .. import landmarks
 from .memory import PERIOD_S, TICK, TRAP
 
@@ -106,6 +106,7 @@ class ProfileAssembler:
                 )
                 stacks.append(unknown)
             top_up(stacks, count)
+            trim(stacks, count)
 
     def _unknown_frames(self, event: int, ocall_kinds: list[str]) -> tuple[int, ...]:
         frames = [Frame(function=NOT_JOINED, module="", owner="unknown")]
