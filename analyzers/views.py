@@ -42,6 +42,15 @@ class Style:
     with_lines: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class CpuSampling:
+    """When a graph's samples were taken, and how much CPU time each stands for."""
+
+    start_ns: int  # This counts from the Unix epoch.
+    duration_ns: int
+    period_ns: int
+
+
 @dataclass
 class Graph:
     """All that is needed to draw one flame graph."""
@@ -54,6 +63,8 @@ class Graph:
     paths: dict[tuple[int, ...], float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     inverted: bool = False
+    # A profile that `serve` takes also says when it was taken.
+    sampling: CpuSampling | None = None
     # A differential graph also has the paths of an earlier recording.
     before: dict[tuple[int, ...], float] | None = None
     # The name of a frame's source file, by the frame's index, lets a search find it.

@@ -16,6 +16,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help=f"default: {_DEFAULT_ADDRESS}, which only this machine can reach",
     )
+    parser.add_argument(
+        "--pprof",
+        action="store_true",
+        help="also serve the stacks of debug enclaves, at /debug/pprof/profile",
+    )
     shared.add_pricing(parser)
 
 
@@ -30,5 +35,5 @@ def run(options: argparse.Namespace) -> int:
     ProcessCollector(registry=registry)
     with metrics.following(shared.chosen_pricing(options)) as monitor:
         registry.register(MetricsCollector(monitor.read))
-        serve(registry, address=options.listen)
+        serve(registry, address=options.listen, with_pprof=options.pprof)
     return 0

@@ -26,6 +26,10 @@ _MESSAGES: dict[str, dict[str, tuple[int, str | list[str]]]] = {
         "location": (4, ["Location"]),
         "function": (5, ["Function"]),
         "string_table": (6, ["string"]),
+        "time_nanos": (9, "int64"),
+        "duration_nanos": (10, "int64"),
+        "period_type": (11, "ValueType"),
+        "period": (12, "int64"),
         "comment": (13, ["int64"]),
     },
 }
@@ -56,7 +60,11 @@ def _new_profile() -> Any:
 
 
 def render(graph: Graph) -> bytes:
-    """Returns the profile. Each frame becomes a function and a location with the same id."""
+    """Returns the profile. Each frame becomes a function and a location with the same id.
+
+    A graph with a `sampling` gets the two values and the period of Go's CPU profiles, by which Parca
+    and Pyroscope recognise one.
+    """
     profile = _new_profile()
     strings = {"": 0}
     mapping_ids: dict[str, int] = {}
@@ -70,6 +78,15 @@ def render(graph: Graph) -> bytes:
         profile.sample_type.add(type=string_index("space"), unit=string_index("bytes"))
     else:
         profile.sample_type.add(type=string_index(graph.unit.lower()), unit=string_index("count"))
+    sampling = graph.sampling
+    if sampling:
+        cpu_time = profile.sample_type.add(
+            type=string_index("cpu"), unit=string_index("nanoseconds")
+        )
+        profile.period_type.CopyFrom(cpu_time)
+        profile.period = sampling.period_ns
+        profile.time_nanos = sampling.start_ns
+        profile.duration_nanos = sampling.duration_ns
     for number, frame in enumerate(graph.frames, 1):
         if frame.module not in mapping_ids:
             mapping_ids[frame.module] = len(mapping_ids) + 1
@@ -82,9 +99,11 @@ def render(graph: Graph) -> bytes:
         location = profile.location.add(id=number, mapping_id=mapping_ids[frame.module])
         location.line.add(function_id=number, line=frame.line)
     for path, weight in graph.paths.items():
-        profile.sample.add(
+        sample = profile.sample.add(
             location_id=[frame + 1 for frame in reversed(path)], value=[round(weight)]
         )
+        if sampling:
+            sample.value.append(round(weight * sampling.period_ns))
     profile.comment.extend(map(string_index, (graph.title, *graph.notes)))
     profile.string_table.extend(strings)
     return gzip.compress(profile.SerializeToString(), mtime=0)

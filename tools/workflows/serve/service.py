@@ -12,19 +12,21 @@ from prometheus_client import CollectorRegistry
 from ..progress import say
 from . import listening
 from .http_server import Handler, HttpRequest, HttpResponse, HttpServer
+from .profile_requests import ProfileHandler
 from .scrapes import ScrapeHandler
 
 # This is Python's default. sgxprof's other commands are short, and let far more garbage gather.
 _OBJECTS_BETWEEN_COLLECTIONS = 700
 
 
-def serve(registry: CollectorRegistry, *, address: str) -> None:
+def serve(registry: CollectorRegistry, *, address: str, with_pprof: bool) -> None:
     """Serve the registry's metrics, and return after SIGTERM, SIGHUP or Ctrl-C."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with listening.listen(address) as listener, ThreadPoolExecutor(max_workers=1) as executor:
         routes: dict[str, Handler] = {
             "/": _front_page,
             "/metrics": ScrapeHandler(registry, executor=executor),
+            "/debug/pprof/profile": ProfileHandler(is_enabled=with_pprof),
         }
         asyncio.run(_run_until_signal(HttpServer(routes), listener))
 
