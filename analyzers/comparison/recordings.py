@@ -28,11 +28,11 @@ from ..observations import outcome, same_work
 from ..observations.runs import values
 from ..priced import price
 from ..runtimes import models, span
-from . import servers, stacks, verdicts
-from .result import CHANGED, Change, Comparison, KeyChange
+from . import percentiles, servers, stacks, verdicts
+from .result import CHANGED, Change, Comparison, Gate, KeyChange
 from .verdicts import DRIFT, Limits
 
-METRICS = ("time", "ocalls", "ecalls", "traps", *(cause.id for cause in CAUSES))
+METRICS = ("time", percentiles.P99, "ocalls", "ecalls", "traps", *(cause.id for cause in CAUSES))
 
 
 class _Tolerance(NamedTuple):
@@ -157,6 +157,10 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     result.load = [
         _unless_other_runtime(change, old, new) for change in servers.compare(before, after, DRIFT)
     ]
+    result.load += [
+        _unless_unlike_runs(change, old, new)
+        for change in percentiles.compare(old.result.requests, new.result.requests, limits)
+    ]
     result.counts = [_count(name, old, new, limits) for name in _TOLERANCES]
     if "ecalls" in limits or any(side.result.counts.ecalls is not None for side in (old, new)):
         result.counts.insert(0, _count("ecalls", old, new, limits))
@@ -183,10 +187,16 @@ def compare(before: Recording, after: Recording, costs: Costs, limits: Limits) -
     )
     result.changed |= any(cause.verdict in CHANGED for cause in causes)
     result.stacks = stacks.grown(old.seen, new.seen, scale) if result.changed else []
-    by_name = {change.name: change for change in (time, *result.counts, *causes)}
-    result.gates = [verdicts.gate(name, most, [by_name[name]]) for name, most in limits.items()]
+    by_name = {change.name: change for change in (time, *result.load, *result.counts, *causes)}
+    result.gates = [_gate(by_name[name], percent) for name, percent in limits.items()]
     result.warnings = list(_warnings(old, new, result, scale))
     return result
+
+
+def _gate(change: Change, percent: float) -> Gate:
+    if change.name == percentiles.P99:
+        return percentiles.gate(percent, change)
+    return verdicts.gate(change.name, percent, [change])
 
 
 def _failure(old: _Side, new: _Side) -> str | None:
@@ -220,8 +230,15 @@ def _unless_other_runtime(change: Change, old: _Side, new: _Side) -> Change:
     return change
 
 
-def _why_not_same_work(old: _Side, new: _Side) -> str | None:
-    """Says why the two runs did not do the same work, so that no figure can be judged."""
+def _unless_unlike_runs(change: Change, old: _Side, new: _Side) -> Change:
+    """For a figure of single requests, which does not depend on how many of them there were."""
+    if problem := _why_unlike(old, new):
+        return Change(change.name, change.before, change.after, "unknown", note=problem)
+    return change
+
+
+def _why_unlike(old: _Side, new: _Side) -> str | None:
+    """Says why the two runs did not do the same kind of work, so that no figure can be judged."""
     for label, side in (("first", old), ("second", new)):
         if side.seen.program.unfinished:
             return f"the {label} program was stopped before it had finished"
@@ -239,6 +256,13 @@ def _why_not_same_work(old: _Side, new: _Side) -> str | None:
         return "a larger share of the requests failed under one load than under the other"
     if old.result.window != new.result.window:
         return "one recording covers a server's load, and the other a whole run"
+    return None
+
+
+def _why_not_same_work(old: _Side, new: _Side) -> str | None:
+    """Says why the two runs did not do the same work, so that no total can be judged."""
+    if problem := _why_unlike(old, new):
+        return problem
     if _may_be_other_work(old.model.recording, new.model.recording):
         return (
             "the requests are unknown, and a load of fixed length makes fewer of them against a "
@@ -379,7 +403,7 @@ def _warnings(old: _Side, new: _Side, result: Comparison, scale: float) -> Itera
         yield "The counts come from different kinds of evidence. Record both in the same way."
     if old.model.is_forecast or new.model.is_forecast:
         yield "Times and causes of a forecast are not measurements."
-        if result.load:
+        if any(change.before or change.after for change in result.load):
             yield "The throughput and latency of a forecast were measured without SGX."
     if scale != 1:
         yield "The loads differ in size, so the second is scaled to the first's requests."

@@ -69,4 +69,5 @@ class Comparison(Struct):
     warnings: list[str] = []
     # Why one of the runs did not do its job. Nothing is compared then, and no gate passes.
     failure: str | UnsetType = UNSET
-    load: list[Change] = []  # a server's throughput in requests a second, and latency in seconds
+    # A server's throughput in requests a second, and its latency, p50 and p99 in seconds.
+    load: list[Change] = []

@@ -40,16 +40,23 @@ def of_times(
     if not (before_value and after_value):
         return Change(name, before_value, after_value, "unknown", note=f"one side has no {name}")
     comparison = compare_times(before=before, after=after, confidence=confidence, interleaved=False)
-    if not (ratio := comparison.ratio):
+    return of_ratio(
+        name, before=before_value, after=after_value, ratio=comparison.ratio, smallest=smallest
+    )
+
+
+def of_ratio(
+    name: str, *, before: float, after: float, ratio: Estimate | None, smallest: float
+) -> Change:
+    """Judges a figure by the ratio of its repeated timings, which is None after a single run."""
+    if not ratio:
         note = "a single run has no interval; record with --repeat 10"
-        return Change(
-            name, before_value, after_value, "unknown", after_value / before_value - 1, note=note
-        )
+        return Change(name, before, after, "unknown", after / before - 1, note=note)
     low, change, high = ratio.low - 1, ratio.value - 1, ratio.high - 1
     if low <= 0 and high > _USELESS_GROWTH:
         note = "the runs are too few, or vary too much, to rule out a doubling"
-        return Change(name, before_value, after_value, "unknown", change, note=note)
-    measured = Change(name, before_value, after_value, "same", change, low, high)
+        return Change(name, before, after, "unknown", change, note=note)
+    measured = Change(name, before, after, "same", change, low, high)
     return measured if low <= 0 <= high else _with_verdict(measured, change, smallest)
 
 

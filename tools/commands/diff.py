@@ -29,7 +29,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="METRIC=PERCENT",
-        help="exit with 1 if ocalls, ecalls, traps, time or a cause grew by more; may be repeated",
+        help="exit with 1 if ocalls, ecalls, traps, time, p99 or a cause grew by more; may be repeated",
     )
     parser.add_argument(
         "--format", choices=reports.COMPARISONS, default="text", help="default: text"
