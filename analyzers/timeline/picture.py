@@ -27,7 +27,7 @@ class ThreadRow:
 
 @dataclass(frozen=True, kw_only=True)
 class Rate:
-    """A figure with a value for each cell. Its unit is "/s" for events, and "B" for memory."""
+    """A figure with a value for each cell. Its unit is "/s" for events, "B" for memory, or "s"."""
 
     name: str
     unit: str
@@ -43,6 +43,8 @@ class Picture:
     rates: list[Rate]
     # The number of threads that are left out, because they worked least.
     hidden: int
+    # The name of every thread, by its pid and its slot in the enclave.
+    thread_names: dict[tuple[int, int], str]
 
 
 def draw(timeline: AlignedTimeline, names: list[str], cells: int, most_threads: int) -> Picture:
@@ -69,6 +71,10 @@ def draw(timeline: AlignedTimeline, names: list[str], cells: int, most_threads: 
         lanes=rows,
         rates=_rates(timeline, sampled_edges, cell_lengths=np.diff(reported_edges)),
         hidden=len(state_tracks) - len(rows),
+        thread_names={
+            (thread.pid, thread.slot): name
+            for thread, name in zip(timeline.stored.threads, names, strict=True)
+        },
     )
 
 

@@ -96,7 +96,7 @@ class TimelineRecorder(ABC):
         )
 
 
-class ThreadReading(NamedTuple):
+class SchedulerReading(NamedTuple):
     """How long a thread has been inside an enclave, on a core and waiting for a core, by some time."""
 
     time_s: float  # This is on the timeline's clock.
@@ -115,7 +115,7 @@ class StateTracker:
     what is left over counts only once the thread has been seen to be blocked.
     """
 
-    def __init__(self, tracks: Tracks, *, row: int, first: ThreadReading) -> None:
+    def __init__(self, tracks: Tracks, *, row: int, first: SchedulerReading) -> None:
         """`row` is the thread's index among those of the timeline."""
         self.latest = first
         self._tracks = tracks
@@ -128,7 +128,7 @@ class StateTracker:
         """Note that sgxprof itself has stopped the thread, which is no wait of the program's."""
         self._held_s += seconds
 
-    def add(self, reading: ThreadReading) -> None:
+    def add(self, reading: SchedulerReading) -> None:
         before = self.latest
         self.latest = reading
         start_s = before.time_s

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgxprof.collectors.probing.timeline import StateTracker, ThreadReading
+from sgxprof.collectors.probing.timeline import SchedulerReading, StateTracker
 from sgxprof.core import Recording, SgxprofError
 from sgxprof.core.timeline import NONE, Thread, Timeline, Tracks
 
@@ -72,10 +72,12 @@ def test_a_recording_keeps_one_for_each_run_and_offers_it_as_a_table():
 def tracked(*readings):
     """Each reading has the time, the time on a core and that without one, all in ms, and a wait."""
     tracks = Tracks()
-    tracker = StateTracker(tracks, row=0, first=ThreadReading(0, 0, 0, 0, None))
+    tracker = StateTracker(tracks, row=0, first=SchedulerReading(0, 0, 0, 0, None))
     for time_ms, running_ms, runnable_ms, wait in readings:
         running_ns = running_ms * 10**6
-        tracker.add(ThreadReading(time_ms / 1e3, running_ns, running_ns, runnable_ms * 10**6, wait))
+        tracker.add(
+            SchedulerReading(time_ms / 1e3, running_ns, running_ns, runnable_ms * 10**6, wait)
+        )
     return {track.name: round(1e3 * track.total) for track in tracks.build()}
 
 

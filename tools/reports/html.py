@@ -13,13 +13,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...analyzers.budget.culprits import describe, describe_share
 from ...analyzers.result import Explanation, Slice
 from ...analyzers.tables import MIN_HOTSPOT_SAMPLES
 from ...analyzers.timeline.picture import Picture
 from ...analyzers.views import ALL_TITLES, Graph
 from ...core.secrets import command_text
 from ...core.stacks import short_name
-from ...core.units import format_time, printable
+from ...core.units import counted, format_latency, format_time, printable
 from ...manifests.manifest import Manifest
 from . import (
     advice_wording,
@@ -31,17 +32,20 @@ from . import (
     html_waterfall,
     proof_wording,
     setting_edits,
+    slow_request_wording,
     svg,
     time_wording,
 )
 from .guide import guide
 from .html_memory import MemorySection
 from .html_prose import TermExplainer, prose
+from .html_requests import RequestChart
 from .html_timeline import TimelineChart
 from .templating import load_template, script_json
 
 _MAX_BOXES = 5_000  # This limit on each flame graph keeps the page under 2 MB.
 _MAX_ROWS = 12
+_MAX_SLOW_REQUESTS = 5
 _MAX_NAME_CHARACTERS = 200
 # The text report lists these among its details. The page shows them in places of their own.
 _SHOWN_ELSEWHERE = ("Phases", "OCALLs", "Hotspots", "Note", "Check failed", "Guide", "Not judged")
@@ -71,6 +75,8 @@ def render(
         result=result,
         command=command_text(result.command),
         manifest=manifest,
+        request_chart=RequestChart(result.requests) if result.requests.histogram else None,
+        picture=picture,
         timeline=TimelineChart(picture) if picture else None,
         phases=result.phases if slices else [],
         selection_data=script_json(_selection_data(result, slices)) if slices else None,
@@ -83,7 +89,12 @@ def render(
         max_rows=_MAX_ROWS,
         counter_wording=counter_wording,
         max_name_characters=_MAX_NAME_CHARACTERS,
+        max_slow_requests=_MAX_SLOW_REQUESTS,
+        counted=counted,
+        format_latency=format_latency,
         format_time=format_time,
+        describe=describe,
+        describe_share=describe_share,
         split_off_command=_split_off_command,
         waterfalls=html_waterfall,
         advice_wording=advice_wording,
@@ -92,6 +103,7 @@ def render(
         headline_wording=headline_wording,
         proof_wording=proof_wording,
         setting_edits=setting_edits,
+        slow_request_wording=slow_request_wording,
         time_wording=time_wording,
     )
     return page.encode(errors="backslashreplace")

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections import defaultdict
 
+from ...analyzers.result import SlowRequest
 from ...analyzers.timeline.picture import Picture
 from . import time_wording
 
@@ -28,6 +29,13 @@ class TimelineChart:
     def percent(self, seconds: float) -> float:
         """Returns a time as a percentage of the chart's width."""
         return round(100 * seconds / self.length_s, 2)
+
+    def css_of_request(self, request: SlowRequest, longest_s: float) -> str:
+        """Returns the place of a slow request's mark, which is as tall as the request is long."""
+        left = min(max(self.percent(request.start_s), 0), 100)
+        width = min(self.percent(request.duration_s), 100 - left)
+        height = 100 * request.duration_s / (longest_s or 1)
+        return f"left:{left}%;width:{width:.2f}%;height:{height:.0f}%"
 
     def ticks(self) -> list[tuple[float, str]]:
         """Returns round times for the axis, each as its position in percent and its label."""

@@ -1,8 +1,9 @@
 """Renders the result of `sgxprof timeline` for a terminal, with time running from left to right.
 
 Each character covers an equal slice of the run. There is a row for the number of the phase, one
-for stalls (functions that hold a thread up now and then), one for each thread's state, and one for
-each rate, such as OCALLs a second. If memory was recorded, a second chart shows it.
+for stalls (functions that hold a thread up now and then), one for a server's slow requests, one for
+each thread's state, and one for each rate, such as OCALLs a second. If memory was recorded, a second
+chart shows it.
 """
 
 import bisect
@@ -14,10 +15,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ...analyzers.memory import curves
-from ...analyzers.result import Explanation, Memory
+from ...analyzers.result import Explanation, Memory, SlowRequest
 from ...analyzers.timeline.picture import Picture, Rate
-from ...core.units import counted, format_time
-from . import memory_wording, time_wording
+from ...core.units import counted, format_latency, format_time
+from . import memory_wording, slow_request_wording, time_wording
 from .terminal import capture, grid, plain
 
 # This gives the character and the colour for each state. The empty state means "no thread yet".
@@ -91,6 +92,10 @@ def _chart(result: Explanation, picture: Picture) -> Table:
     table.add_row("phase", plain(_phase_digits(result, edges_s), "bold"), "")
     if result.stalls:
         table.add_row("stalls", plain(_stall_marks(result, edges_s)), "")
+    if result.requests.slow:
+        longest = format_latency(max(request.duration_s for request in result.requests.slow))
+        curve = _longest_requests(result.requests.slow, edges_s)
+        table.add_row(curve.name, plain(_sparkline(curve)), plain(longest))
     for thread in picture.lanes:
         marks = Text.assemble(*(_STATE_MARKS[state] for state in thread.cells))
         table.add_row(plain(thread.name[:_MAX_NAME_CHARACTERS]), marks, "")
@@ -115,6 +120,15 @@ def _stall_marks(result: Explanation, edges_s: list[float]) -> str:
         bisect.bisect(edges_s, start_s) - 1 for stall in result.stalls for start_s in stall.starts_s
     }
     return "".join("!" if index in stalled_slices else " " for index in range(len(edges_s) - 1))
+
+
+def _longest_requests(requests: list[SlowRequest], edges_s: list[float]) -> Rate:
+    """Returns for each slice the length of the slowest request that began in it."""
+    longest_s = [0.0] * (len(edges_s) - 1)
+    for request in requests:
+        index = bisect.bisect(edges_s[1:-1], request.start_s)
+        longest_s[index] = max(longest_s[index], request.duration_s)
+    return Rate(name=slow_request_wording.TITLE, unit="s", values=longest_s)
 
 
 def _sparkline(rate: Rate) -> str:

@@ -1,8 +1,9 @@
 """Renders the result of `sgxprof timeline` in the Trace Event format, which Perfetto opens.
 
 The trace has a track for the run's phases, one for each stall (a function that holds a thread up
-now and then), one for each thread's state, and a counter for each rate. In that format `ph` is an
-event's type: `M` names a track, `X` is a span of time, and `C` is a counter's value.
+now and then), some for a server's slow requests, one for each thread's state, and a counter for each
+rate. In that format `ph` is an event's type: `M` names a track, `X` is a span of time, and `C` is a
+counter's value.
 """
 
 import itertools
@@ -12,10 +13,10 @@ from typing import Any
 import msgspec
 
 from ...analyzers.memory import curves
-from ...analyzers.result import Explanation, MemoryOfProcess
+from ...analyzers.result import Explanation, MemoryOfProcess, SlowRequest
 from ...analyzers.timeline.picture import Picture
 from ...core.secrets import command_text
-from . import memory_wording, time_wording
+from . import memory_wording, slow_request_wording, time_wording
 
 Event = dict[str, Any]
 
@@ -40,9 +41,35 @@ def _span(track: int, name: str, *, start_s: float, end_s: float) -> Event:
     return {"ph": "X", "tid": track, "name": name, "ts": start_us, "dur": duration_us}
 
 
+def _without_overlaps(requests: list[SlowRequest]) -> list[list[SlowRequest]]:
+    """Sorts requests into as few rows as will do. Perfetto drops spans of a track that overlap."""
+    rows: list[list[SlowRequest]] = []
+    for request in sorted(requests, key=lambda request: request.start_s):
+        for row in rows:
+            if row[-1].start_s + row[-1].duration_s <= request.start_s:
+                row.append(request)
+                break
+        else:
+            rows.append([request])
+    return rows
+
+
+def _request_span(track: int, request: SlowRequest, picture: Picture) -> Event:
+    name = slow_request_wording.what_it_did(request) or "request"
+    span = _span(track, name, start_s=request.start_s, end_s=request.start_s + request.duration_s)
+    details = {
+        "thread": slow_request_wording.thread_name(request, picture),
+        "cause": request.cause,
+        "function": request.function,
+    }
+    return span | {"args": {key: value for key, value in details.items() if value}}
+
+
 def _events(result: Explanation, picture: Picture) -> Iterator[Event]:
     track_names = ["phases"]
     track_names += [f"stall: {stall.function}" for stall in result.stalls]
+    request_rows = _without_overlaps(result.requests.slow)
+    track_names += [slow_request_wording.TITLE for _ in request_rows]
     track_names += [thread.name for thread in picture.lanes]
     yield {"ph": "M", "name": "process_name", "args": {"name": command_text(result.command)}}
     for track, name in enumerate(track_names, _PHASE_TRACK):
@@ -56,8 +83,13 @@ def _events(result: Explanation, picture: Picture) -> Iterator[Event]:
         for start_s in stall.starts_s:
             yield _span(track, stall.function, start_s=start_s, end_s=start_s + stall.length_s)
 
+    first_request_track = first_stall_track + len(result.stalls)
+    for track, requests in enumerate(request_rows, first_request_track):
+        for request in requests:
+            yield _request_span(track, request, picture)
+
     edges_s = picture.edges_s
-    for track, thread in enumerate(picture.lanes, first_stall_track + len(result.stalls)):
+    for track, thread in enumerate(picture.lanes, first_request_track + len(request_rows)):
         start = 0
         for state, cells in itertools.groupby(thread.cells):
             end = start + len(list(cells))

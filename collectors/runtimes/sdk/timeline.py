@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from ....core.timeline import NONE, Thread, Timeline
-from ...probing.timeline import SHORTEST_WAIT_S, StateTracker, ThreadReading, TimelineRecorder
+from ...probing.timeline import SHORTEST_WAIT_S, SchedulerReading, StateTracker, TimelineRecorder
 from ...running import usage
 from .memory import INSIDE, OCALL, SdkProbeMemory, SdkSlotRecord
 from .sampler import PERIOD_S, TICK, SampledStack
@@ -83,7 +83,7 @@ class SdkTimelineRecorder(TimelineRecorder):
         if not running_ns:  # The thread has ended.
             return
         syscall = usage.blocked_in(slot.pid, tid)
-        reading = ThreadReading(
+        reading = SchedulerReading(
             time_s=now_s,
             inside_ns=inside_ns,
             running_ns=running_ns,

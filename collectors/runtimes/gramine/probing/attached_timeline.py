@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from .....core.timeline import NONE, OCALL_PREFIX, Thread, Timeline
 from ....probing.snapshot import LiveCounts
-from ....probing.timeline import StateTracker, ThreadReading, TimelineRecorder
+from ....probing.timeline import SchedulerReading, StateTracker, TimelineRecorder
 from ....running import usage
 from .running_loader import HostThread
 from .thread_states import state_of
@@ -106,7 +106,7 @@ class AttachedTimelineRecorder(TimelineRecorder):
                 return history
 
         system_ns = usage.system_ns(pid, thread.tid)
-        reading = ThreadReading(
+        reading = SchedulerReading(
             time_s=now_s,
             inside_ns=0,
             running_ns=running_ns,
