@@ -282,6 +282,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     enclave_bytes: int | None = None  # The observed size of an enclave that has no manifest.
     template: str | None = None  # The file name of a starting manifest in the recording's folder.
     threads: int | None = None  # The number of threads that the user stated.
+    listens: bool = False  # The program that `--pid` observed had a TCP port open for clients.
     calibration: Calibration | None = None
     runs: list[Run] = []
     profiles: dict[str, Source] = {}  # The key is the name of the profile's file in stacks/.

@@ -15,7 +15,7 @@ import psutil
 
 from ...analyzers.observations import busy
 from ...analyzers.runtimes.gramine.tally import host_calls_of_interest
-from ...collectors.host import epc, machine, tracing
+from ...collectors.host import epc, listening, machine, tracing
 from ...collectors.host.passes import SYSCALLS, TIMING
 from ...collectors.running import usage
 from ...collectors.running.contention import ContentionMeter
@@ -71,6 +71,7 @@ def observe(
         if session:
             cleanup.enter_context(session)
         pids = [member.pid for member in process_family(process)]
+        facts.listens = listening.is_server(pids)
         names = host_calls_of_interest(facts.runtime)
         with tracing.counting(workspace, pids, names, may_slow=not session) as syscalls:
             _measure(process, enclave, run=run, session=session, duration_s=duration_s)
