@@ -99,6 +99,11 @@ class AlignedTimeline:
         """The length of the run on the reported clock."""
         return self._reported_points[-1]
 
+    @property
+    def is_attached(self) -> bool:
+        """Whether the enclave was running already, as with `record --pid`, and so had no probe."""
+        return not self.run.probe
+
     @cached_property
     def has_ticks(self) -> bool:
         """Whether timer ticks say where the running threads were. Only Gramine's probe has them."""
@@ -175,12 +180,12 @@ class AlignedTimeline:
         """Return the length of each cell in which an enclave that was running already had no work.
 
         Such an enclave is observed whether or not it has any. The waits of a program that sgxprof
-        started, with a probe in it, belong to the work around them.
+        started belong to the work around them.
         """
         import numpy as np
 
         lengths = np.diff(edges)
-        if self.run.probe or self.run.enclaves:
+        if not self.is_attached:
             return np.zeros(len(lengths))
         is_idle = self.amounts(edges, *RUNNING, "runnable") < IDLE_SHARE * lengths
         return np.where(is_idle, lengths, 0)

@@ -166,13 +166,16 @@ def _from_states(timeline: AlignedTimeline, period: tuple[float, float]) -> list
     edges_in_period = np.clip(edges, start_s, end_s)
     nothing_ran = timeline.amounts(edges, *RUNNING) == 0
     seconds = dict.fromkeys(_WAIT_KINDS, 0.0)
+    if timeline.is_attached:
+        # Its load may be light, and a pool's thread that waits for work looks like one at a lock.
+        del seconds["lock"]
     for thread in timeline.workers:
         tracks = [track for track in stored.tracks if track.thread == thread]
         ran = stored.summed((track for track in tracks if track.name in RUNNING), edges) > 0
-        for kind in _WAIT_KINDS:
+        for kind in seconds:
             blocked = stored.summed((t for t in tracks if t.name == kind), edges_in_period)
             seconds[kind] += float(blocked[ran | nothing_ran].sum())
-    return [Wait(kind=kind, seconds=seconds[kind], culprits=[]) for kind in _WAIT_KINDS]
+    return [Wait(kind=kind, seconds=seconds[kind], culprits=[]) for kind in seconds]
 
 
 def concurrency(
@@ -205,7 +208,7 @@ def concurrency(
         held_back_by = "gil"
     elif "cpu" in long_waits:
         held_back_by = "cores"
-    elif _SERIAL_SHARE <= is_serial.mean() < 1:
+    elif _SERIAL_SHARE <= is_serial.mean() < 1 and not timeline.is_attached:
         held_back_by = "serial"
         blamed = _serial_culprits(timeline, observations, edges=edges, is_serial=is_serial)
     return Concurrency(

@@ -58,6 +58,9 @@ class AttachedTimelineRecorder(TimelineRecorder):
             for name, gain in (counts - self._counts).items():
                 self._tracks.add((name, NONE, NONE), self._counted_before_s, self._counted_s, gain)
             self._counts |= counts
+            if not self._threads:
+                # The first reading gives the totals that the threads' times start from.
+                self._add_gains()
 
     def note_stack(self, pid: int, thread: HostThread, *, stack: int | None, held_s: float) -> None:
         """Note a running thread's stack, which stands for the time between the two latest counts."""
