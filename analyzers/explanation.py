@@ -23,6 +23,7 @@ from .advice.ranking import rank
 from .observations import evidence, outcome
 from .priced import PricedRecording, price
 from .proofs import savings
+from .requests import summary as request_summary
 from .result import (
     Advice,
     Call,
@@ -37,6 +38,7 @@ from .result import (
     OcallKind,
     OnPlatform,
     ProcessRow,
+    RequestTimes,
     Served,
     Slice,
     Times,
@@ -76,6 +78,7 @@ class _Figures:
     load: dict[str, Served] = field(default_factory=dict)
     processes: list[ProcessRow] = field(default_factory=list)
     files: list[File] = field(default_factory=list)
+    requests: RequestTimes = field(default_factory=RequestTimes)
     # These three deal with the overhead that no cause accounts for.
     unexplained: Unexplained | None = None
     overhead_checks: list[Check] = field(default_factory=list)
@@ -240,6 +243,7 @@ def explain(
         runtime=model.name,
         failure=model.failure,
         files=figures.files,
+        requests=figures.requests,
         calls=figures.calls,
         phases=sections.phases(shown_range, with_advice=is_at_work) if sections else [],
         stalls=sections.stalls(shown_range) if sections else [],
@@ -300,6 +304,7 @@ def _figures_of_run(
         load=tables.served(model.recording),
         processes=process_table.processes(priced, whole.causes),
         files=[] if brief else tables.files(priced),
+        requests=request_summary.explain(priced, with_slowest=not brief),
         unexplained=unexplained.diagnose(priced, whole, unjudged),
         overhead_checks=unexplained.checks(priced, whole),
         unjudged_waiting=unexplained.unjudged_waiting(priced, whole),

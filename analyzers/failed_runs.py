@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ..core.facts import Diagnosis, Facts
 from .observations.outcome import Symptom
-from .result import Advice, Caveat, CaveatList, Explanation, Failed, Times, Verdict
+from .result import Advice, Caveat, CaveatList, Explanation, Failed, RequestTimes, Times, Verdict
 
 _SHORTAGES = ("out_of_memory", "out_of_threads", "out_of_descriptors")
 # This advice mends no certain mistake, but it is given against a failure, and not for speed.
@@ -83,6 +83,7 @@ def without_figures(
         negligible=[],
         unjudged=[],
         load={},
+        requests=RequestTimes(),
         start=UNSET,
         experiments=[],
         experiment_details=UNSET,

@@ -20,6 +20,7 @@ from .delays import DelaySeries
 from .memory import Shortage
 from .notes import Warnings
 from .probed import Probed, SdkEnclave
+from .requests import Exchanges
 from .statistics import Estimate
 from .timeline import Ending
 
@@ -215,6 +216,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     teardown: Teardown | None = None
     hardware: HardwareCounts | None = None
     server_failure: ServerFailure | None = None
+    exchanges: Exchanges | None = None  # The times of the requests, if the program is a server.
 
 
 class Source(Struct, kw_only=True, frozen=True):

@@ -25,6 +25,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, Struct
 
 from .probed import Ticks
+from .requests import SlowExchange
 
 if TYPE_CHECKING:
     from numpy import float64
@@ -132,6 +133,8 @@ class Timeline(Struct, kw_only=True, omit_defaults=True):
     builds: list[tuple[float, float]] = []
     # The start and the end of a server's load.
     load: tuple[float, float] | None = None
+    # A server's slowest requests, with the slowest first.
+    slow: list[SlowExchange] = []
 
     def named(self, *names: str) -> list[Track]:
         return [track for track in self.tracks if track.name in names]

@@ -76,7 +76,7 @@ class Budget:
 
 def build_budget(observations: Observations, causes: Sequence[CauseDefinition]) -> Budget:
     """Attribute the observed time to the causes. A stack goes to the first cause that claims it."""
-    claims = _classify(observations, causes)
+    claims = classify(observations, causes)
     uses = list(observations.findings.uses)
     for cause in causes:
         if cause.uses:
@@ -115,7 +115,7 @@ def build_budget(observations: Observations, causes: Sequence[CauseDefinition]) 
     )
 
 
-def _classify(observations: Observations, causes: Sequence[CauseDefinition]) -> Claims:
+def classify(observations: Observations, causes: Sequence[CauseDefinition]) -> Claims:
     """Give each stack its account. One that no cause claims is the application's own time."""
     claim_functions = [cause.claim for cause in causes if cause.claim]
     claims = {}

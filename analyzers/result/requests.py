@@ -37,8 +37,13 @@ class SlowRequest(Struct, frozen=True, kw_only=True):
 class SlowestRequests(Struct, frozen=True, kw_only=True):
     """What the slowest 1% of the requests did that the others did not, with the largest first."""
 
+    # A cause's seconds are its mean over those requests. Its id may also be the kind of a wait,
+    # "application" for the program's own work, or "queueing" for the wait behind other requests.
     causes: list[Cause] = []
+    # The shares are of the time by which those requests exceeded the median.
     culprits: list[Culprit] = []
+    # The number of requests that were examined. It is at most 500.
+    count: int = 0
 
 
 class RequestsOfRun(Struct, frozen=True, kw_only=True):
@@ -60,9 +65,11 @@ class RequestTimes(Struct, frozen=True, kw_only=True):
     slowest: SlowestRequests = SlowestRequests()
     # The buckets that hold a request, with the quickest first. Their counts add up to `count`.
     histogram: list[LatencyBucket] = []
-    # The runs whose requests the figures above take together.
+    # Each timed run. The figures above are those of the one with the middle 99th percentile.
     runs: list[RequestsOfRun] = []
     # Single requests, with the slowest first.
     slow: list[SlowRequest] = []
     # Sentences on why a server's requests were not timed, and on what would time them.
     not_timed: str | None = None
+    # Sentences on exchanges that were left out, such as those of TLS's handshakes.
+    notes: list[str] = []

@@ -18,20 +18,21 @@
 #define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_RELAXED)
 #define SWAP_IF(place, old, new) __sync_bool_compare_and_swap(&(place), old, new)
 
-static inline long raw_syscall(long number, long a, long b, long c, long d)
+static inline long raw_syscall(long number, long a, long b, long c, long d, long e)
 {
     register long r10 __asm__("r10") = d;
+    register long r8 __asm__("r8") = e;
     __asm__ volatile("syscall"
                      : "+a"(number)
-                     : "D"(a), "S"(b), "d"(c), "r"(r10)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8)
                      : "rcx", "r11", "memory");
     return number;
 }
 
-/* SYS makes a system call with up to four arguments. It returns an error as a negative number. */
-#define SYS_(number, a, b, c, d, ...)                                                              \
-    raw_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d))
-#define SYS(...) SYS_(__VA_ARGS__, 0, 0, 0, 0)
+/* SYS makes a system call with up to five arguments. It returns an error as a negative number. */
+#define SYS_(number, a, b, c, d, e, ...)                                                           \
+    raw_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e))
+#define SYS(...) SYS_(__VA_ARGS__, 0, 0, 0, 0, 0)
 
 /* Raises the count of a table's used entries so that it covers `index`. sgxprof reads no further
  * than that count, since reading a page of the shared memory makes it take up memory. */

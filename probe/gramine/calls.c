@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "probe.h"
+#include "requests.h"
 
 typedef long ocall(void *arguments);
 
@@ -120,8 +120,24 @@ static long count_call(const struct entry *entry, struct probe_slot *slot, struc
             slot->has_limit = FIELD(uint64_t, arguments, setup.futex_timeout) != UINT64_MAX;
         STORE(slot->call, entry->kind + 1);
     }
-    long result = call_host(entry, thread, arguments);
-    uint64_t end_ns = now_ns();
+    long result;
+    uint64_t end_ns;
+    if (requests_follow(entry->kind)) {
+        struct served_call call = {.role = entry->role,
+                                   .kind = entry->kind,
+                                   .arguments = arguments,
+                                   .slot = slot,
+                                   .is_exitless = !thread,
+                                   .file = file,
+                                   .start_ns = start_ns};
+        requests_before(&call);
+        result = call_host(entry, thread, arguments);
+        end_ns = call.end_ns = now_ns();
+        requests_after(&call, result);
+    } else {
+        result = call_host(entry, thread, arguments);
+        end_ns = now_ns();
+    }
     uint64_t host_ns = end_ns - start_ns;
 
     STORE(slot->call, 0);

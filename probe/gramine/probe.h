@@ -125,6 +125,10 @@ const char *files_name_of(enum probe_role role, const void *arguments);
 /* Counts a finished OCALL for that file, or for the one that it opened, and returns which. */
 uint64_t files_note(enum probe_role role, const void *arguments, long result, uint64_t file);
 
+/* requests.c, whose other functions are in requests.h */
+/* Returns false if there is no memory for the tables with which requests are timed. */
+bool requests_init(void);
+
 /* delays.c */
 /* Returns whether sgxprof has asked for a delay in this kind of OCALL, or in PROBE_TRAP. */
 bool delays_cover(unsigned kind);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "../common/shared.h"
+#include "requests_shared.h"
 
 /* There is room for this many kinds of event. The last two are traps and ticks of CPU time, and
  * the others are the kinds of OCALL. */
@@ -59,9 +60,11 @@ struct probe_setup {
     /* These are addresses in the loader's file. The AEP is the code that resumes after an AEX. */
     uint64_t entry, table, table_bytes, do_syscall, aep, aep_end, trap_handler, worker, worker_end;
     /* These locate fields of the TCB, of the loader's block of information for debuggers, and of
-     * the arguments of three OCALLs. */
+     * the arguments of four OCALLs. */
     uint64_t tcb_tcs, tcb_counters, info, info_aep, info_tids, info_tcs, info_threads, mmap_fd,
-        futex_timeout, poll_timeout;
+        futex_timeout, poll_timeout, recv_control;
+    /* These are the kinds of the OCALLs with which a server uses its sockets. */
+    uint64_t listen_kind, recv_kind, send_kind;
     /* `record --prove` adds this delay to each event of the kinds whose bits are set. If a file is
      * named, only the OCALLs on that file get it. */
     uint64_t delay_ns, delayed_kinds;
@@ -126,4 +129,5 @@ struct probe_shared {
     struct probe_process processes[PROBE_PROCESSES];
     struct probe_file files[PROBE_FILES];
     struct probe_slot slots[PROBE_SLOTS];
+    struct probe_requests requests __attribute__((aligned(4096)));
 };

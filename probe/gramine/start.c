@@ -49,7 +49,7 @@ __attribute__((constructor)) static void start(int argc, char **argv)
     if (!original || !read_setup(library.dli_fname) || !is_the_described_loader())
         return;
     shared = map_shared(library.dli_fname, sizeof(*shared));
-    if (!shared || !threads_init() || !files_init() || !interruptions_init())
+    if (!shared || !threads_init() || !files_init() || !interruptions_init() || !requests_init())
         return;
     if (!(process = claim_process())) {
         STORE(shared->trouble, PROBE_NO_ROOM);

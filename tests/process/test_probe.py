@@ -11,6 +11,7 @@ import pytest
 from sgxprof.collectors.running import preloading, shared_memory
 from sgxprof.collectors.runtimes.gramine.memory import board, patched_libos
 from sgxprof.collectors.runtimes.gramine.probing import memory as probe_memory
+from sgxprof.collectors.runtimes.gramine.probing import request_memory
 from sgxprof.collectors.runtimes.sdk import memory as sdk_memory
 
 from ..builders import PROGRAMS
@@ -41,6 +42,11 @@ TWINS = {
     "probe_slot": probe_memory.GramineSlotRecord,
     "probe_file": probe_memory.FileRecord,
     "probe_shared": probe_memory.GramineSharedRecord,
+    "probe_request": request_memory.RequestRecord,
+    "probe_slow_request": request_memory.SlowRequestRecord,
+    "probe_connection": request_memory.ConnectionRecord,
+    "probe_slice": request_memory.SliceRecord,
+    "probe_requests": request_memory.RequestsRecord,
     "sdk_enclave": sdk_memory.EnclaveRecord,
     "sdk_call": sdk_memory.CallRecord,
     "sdk_slot": sdk_memory.SdkSlotRecord,

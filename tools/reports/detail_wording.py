@@ -15,6 +15,7 @@ from . import (
     counter_wording,
     forecast_wording,
     headline_wording,
+    request_wording,
     start_wording,
     time_wording,
 )
@@ -34,6 +35,8 @@ def details(result: Explanation, *, max_items: int) -> dict[str, list[str]]:
     hotspots = result.hotspots[:max_items]
     sections = {
         "Check failed": headline_wording.failed_checks(result),
+        "Requests": request_wording.figures(result.requests),
+        "Slowest 1%": request_wording.slowest(result.requests),
         "Phases": time_wording.phases_of_work(result),
         "Stalls": time_wording.stalls(result)[:max_items],
         "Threads": [time_wording.concurrency(result)],

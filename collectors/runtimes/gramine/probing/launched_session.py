@@ -25,6 +25,7 @@ from . import effects, processes
 from .counts import CountCollector, WindowTotals
 from .memory import PERIOD_S, GramineProbeMemory
 from .profiles import ProfileAssembler
+from .requests import RequestCollector
 from .timeline import GramineTimelineRecorder
 
 # The records of processes that have ended are freed this often, so that new ones find room.
@@ -69,6 +70,7 @@ class GramineSession(LaunchedSession):
             layout, takes_stacks=stacks_manifest is not None, delay=delay
         )
         self._counts = CountCollector(self._memory)
+        self._requests = RequestCollector(self._memory, keeps_slow=timeline_manifest is not None)
         self._unwinder = layout.unwinder(stacks_manifest) if stacks_manifest else None
         self._stack_reader: threading.Thread | None = None
         self._timeline: GramineTimelineRecorder | None = None
@@ -76,7 +78,10 @@ class GramineSession(LaunchedSession):
             # With EDMM, pages are added on demand, so the size says nothing about the build.
             built_bytes = None if timeline_manifest.edmm else timeline_manifest.enclave_bytes
             self._timeline = GramineTimelineRecorder(
-                self._memory, unwinder=self._unwinder, built_bytes=built_bytes
+                self._memory,
+                unwinder=self._unwinder,
+                built_bytes=built_bytes,
+                recent_stacks=self._requests.recent_stacks,
             )
         self._started_epoch_ns = 0
         self._load_totals: WindowTotals | None = None
@@ -109,6 +114,7 @@ class GramineSession(LaunchedSession):
 
     def _update_counts(self) -> float:
         self._counts.update()
+        self._requests.update()
         return _UPDATE_S
 
     def _read_stacks(self) -> None:
@@ -163,7 +169,9 @@ class GramineSession(LaunchedSession):
             self._counts.update()
             if is_beginning:
                 self._counts.begin_window()
+                self._requests.begin_window()
             else:
+                self._requests.end_window()
                 self._load_totals = self._counts.window_totals()
 
     def note_thread_states(self) -> None:
@@ -224,8 +232,11 @@ class GramineSession(LaunchedSession):
         stack_indexes: dict[int, int] = {}
         if self._unwinder:
             stack_indexes = self._store_stacks(self._unwinder, totals=totals, result=result)
+        run.exchanges = self._requests.totals()
         if self._timeline:
             result.timeline = self._timeline.build(stack_indexes)
+            if run.exchanges:
+                result.timeline.slow = self._requests.slowest(run.exchanges, stack_indexes)
 
     def _store_stacks(
         self, unwinder: Unwinder, *, totals: WindowTotals, result: RunResult

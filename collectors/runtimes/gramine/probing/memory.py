@@ -16,6 +16,7 @@ from ....running import shared_memory
 from ....running.shared_memory import BINS, Doorbell, SlotBase, padded_to_pages, uint64_fields
 from ....stacks.naming import storable
 from ..layout import INFO_ADDRESS, INFO_THREADS, OCALL_PREFIX, Layout
+from .request_memory import RequestsRecord
 
 # The probe numbers the events that can get a stack: the kinds of OCALL, then traps, then ticks.
 EVENT_KINDS = 64
@@ -81,7 +82,7 @@ class SetupRecord(Structure):
         *uint64_fields("period_ns takes_stacks entry table table_bytes do_syscall aep aep_end"),
         *uint64_fields("trap_handler worker worker_end tcb_tcs tcb_counters info info_aep"),
         *uint64_fields("info_tids info_tcs info_threads mmap_fd futex_timeout poll_timeout"),
-        *uint64_fields("delay_ns delayed_kinds"),
+        *uint64_fields("recv_control listen_kind recv_kind send_kind delay_ns delayed_kinds"),
         ("delayed_file", c_char * _NAME_BYTES),
         ("kinds", c_uint64 * 2 * EVENT_KINDS),
         ("loader", c_char * 4096),
@@ -145,6 +146,7 @@ class GramineSharedRecord(Structure):
             ]
         ),
         ("slots", GramineSlotRecord * _SLOTS),
+        *padded_to_pages([("requests", RequestsRecord)]),
     )
 
 
@@ -157,6 +159,7 @@ def _describe_loader(layout: Layout, *, ocall_kinds: list[str], takes_stacks: bo
     symbols = layout.symbols
     table, table_bytes = symbols["ocall_table"]
     worker, worker_bytes = symbols["rpc_thread_loop"]
+    numbers = {kind: number for number, kind in enumerate(ocall_kinds)}
     setup = SetupRecord(
         period_ns=PERIOD_NS,
         takes_stacks=takes_stacks,
@@ -171,6 +174,9 @@ def _describe_loader(layout: Layout, *, ocall_kinds: list[str], takes_stacks: bo
         worker_end=worker + worker_bytes,
         info=INFO_ADDRESS,
         info_threads=INFO_THREADS,
+        listen_kind=numbers.get("listen_simple", EVENT_KINDS),
+        recv_kind=numbers.get("recv", EVENT_KINDS),
+        send_kind=numbers.get("send", EVENT_KINDS),
         loader=os.fsencode(layout.loader),
     )
     for name, *_ in SetupRecord._fields_:
@@ -206,6 +212,7 @@ class GramineProbeMemory:
         self.fd = shared_memory.create(sizeof(GramineSharedRecord))
         self.mapping = mmap.mmap(self.fd, sizeof(GramineSharedRecord))
         self._shared = GramineSharedRecord.from_buffer(self.mapping)
+        self.requests: RequestsRecord = self._shared.requests
         # The position of a name in this list is the number of that event.
         self.ocall_kinds = layout.kinds[:TRAP]
         setup = _describe_loader(layout, ocall_kinds=self.ocall_kinds, takes_stacks=takes_stacks)

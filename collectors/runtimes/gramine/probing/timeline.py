@@ -34,6 +34,7 @@ from .memory import (
     ProcessRecord,
 )
 from .profiles import profile_kind_of
+from .request_history import RecentStacks
 
 # The timeline has at most this many threads and builds. Further threads share the last row.
 MOST_THREADS = 256
@@ -94,15 +95,24 @@ class GramineTimelineRecorder(TimelineRecorder):
     """Reads the probe's totals from `start` until `stop`, and then builds the timeline."""
 
     def __init__(
-        self, memory: GramineProbeMemory, *, unwinder: Unwinder | None, built_bytes: int | None
+        self,
+        memory: GramineProbeMemory,
+        *,
+        unwinder: Unwinder | None,
+        built_bytes: int | None,
+        recent_stacks: RecentStacks,
     ) -> None:
-        """`built_bytes` is the size that the enclave is built with, if that is known."""
+        """`built_bytes` is the size that the enclave is built with, if that is known.
+
+        `recent_stacks` is given each stack that is read, for the histories of slow requests.
+        """
         super().__init__()
         # This has the recent "ocall", "traps", "faults" and "ticks" per second.
         self.recent_rates = Counter[str]()
         self._memory = memory
         self._unwinder = unwinder
         self._built_bytes = built_bytes
+        self._recent_stacks = recent_stacks
         self._threads: list[Thread] = []
         self._histories: dict[int, _SlotHistory] = {}  # The key is the slot's index.
         self._faults_by_pid: dict[int, int] = {}
@@ -122,8 +132,11 @@ class GramineTimelineRecorder(TimelineRecorder):
         for name, count in counts.items():
             if count > 0:
                 self._tracks.add((name, NONE, NONE), interval.start_s, interval.end_s, count)
-        if self._unwinder:
-            self._note_stacks(self._unwinder.events(), interval)
+        events = self._unwinder.events() if self._unwinder else b""
+        self._note_stacks(events, interval)
+        self._recent_stacks.add(
+            _STACK_EVENT.iter_unpack(events), time_ns=interval.end_ns, clock_s=interval.end_s
+        )
         self._note_rates(counts, seconds=(interval.end_ns - interval.start_ns) / 1e9)
 
     def _enclave_slots(

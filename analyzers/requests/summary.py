@@ -1,0 +1,97 @@
+"""Builds the part of an explanation that is about a server's requests.
+
+The percentiles come from the timed runs. What the slowest requests did comes from the run that has
+the timeline, which is the one with stacks if there is such a run.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from ...core.facts import Run
+from ...core.requests import Durations, SlowExchange, bin_start_s
+from ..observations.runs import settled
+from ..priced import PricedRecording
+from ..result import LatencyBucket, RequestsOfRun, RequestTimes
+from ..runtimes.aligned_timeline import AlignedTimeline
+from . import counting
+from .activities import ActivityReader
+from .stalls import DividedRequest, Stalls
+
+# The scheduler's delays are judged by the one that this share of the slowest requests stay within.
+_SCHEDULER_QUANTILE = 0.9
+
+
+def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
+    """Return the times of the requests, which has no figures for a program that served none."""
+    judged = [counting.of_run(run) for run in _runs_to_time(priced)]
+    runs = [requests for requests in judged if requests]
+    if not runs:
+        return RequestTimes()
+    if problem := next((requests.problem for requests in runs if requests.problem), None):
+        return RequestTimes(not_timed=problem)
+    # The figures are those of one run, so that they agree with each other and with its load.
+    runs.sort(key=lambda requests: requests.durations.quantile_s(0.99))
+    middle = runs[(len(runs) - 1) // 2]
+    durations = middle.durations
+    if priced.model.facts.forecast:
+        # An emulator's times are not real.
+        return RequestTimes(count=durations.count, notes=middle.notes)
+    times = RequestTimes(
+        count=durations.count,
+        p50_s=durations.quantile_s(0.5),
+        p99_s=durations.quantile_s(0.99),
+        max_s=durations.longest_s,
+        histogram=[
+            LatencyBucket(low_s=bin_start_s(number), high_s=bin_start_s(number + 1), count=count)
+            for number, count in sorted(durations.bins.items())
+        ],
+        runs=[_of_one_run(requests.durations) for requests in runs],
+        notes=middle.notes,
+    )
+    timeline = priced.model.timeline
+    if with_slowest and timeline and (stalls := _find_stalls(priced, timeline)):
+        return replace(times, slowest=stalls.summary(), slow=stalls.listed(timeline.to_reported))
+    return times
+
+
+def _runs_to_time(priced: PricedRecording) -> list[Run]:
+    """Return the runs that sgxprof disturbed least."""
+    served = [run for run in priced.model.facts.runs if run.exchanges]
+    timed = [run for run in served if run.role in ("timed", "emulated")]
+    never_held = [run for run in timed if not (run.probe and run.probe.whole.held_s)]
+    return settled(never_held or timed) or served[:1]
+
+
+def _of_one_run(durations: Durations) -> RequestsOfRun:
+    return RequestsOfRun(
+        count=durations.count, p50_s=durations.quantile_s(0.5), p99_s=durations.quantile_s(0.99)
+    )
+
+
+def _find_stalls(priced: PricedRecording, timeline: AlignedTimeline) -> Stalls | None:
+    requests = counting.of_run(timeline.run)
+    if not requests or requests.problem:
+        return None
+    count = requests.durations.count
+    median_s = requests.durations.quantile_s(0.5)
+    slowest = [exchange for exchange in timeline.stored.slow if exchange.kind in requests.kinds]
+    del slowest[max(count // 100, 1) :]
+    if not slowest:
+        return None
+    reader = ActivityReader(
+        priced, timeline, count=count, median_s=median_s, scheduler_s=_scheduler_s(slowest)
+    )
+    divided = [
+        DividedRequest(exchange=exchange, activities=reader.read(exchange)) for exchange in slowest
+    ]
+    return Stalls(divided, median_s=median_s)
+
+
+def _scheduler_s(slowest: list[SlowExchange]) -> float:
+    """Return for how long the scheduler often kept a slow request from a core."""
+    delays_s = sorted(
+        sum(pause.seconds for pause in exchange.pauses if pause.state == "queued")
+        for exchange in slowest
+    )
+    return delays_s[int(_SCHEDULER_QUANTILE * len(delays_s))]
