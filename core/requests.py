@@ -92,7 +92,7 @@ class StackShare(Struct, array_like=True):
     amount: _Amount
 
 
-class ThreadWork(Struct, kw_only=True, omit_defaults=True):
+class ExchangeWork(Struct, kw_only=True, omit_defaults=True):
     """What the threads of a slow exchange did while they ran."""
 
     seconds: _Seconds = 0
@@ -127,5 +127,5 @@ class SlowExchange(Struct, kw_only=True, omit_defaults=True):
     # The process and the thread slot that wrote the reply.
     pid: int | None = None
     slot: int | None = None
-    work: ThreadWork = field(default_factory=ThreadWork)
+    work: ExchangeWork = field(default_factory=ExchangeWork)
     pauses: list[Pause] = []

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from ...core.costs import Basis
 from ...core.facts import Run
 from ...core.probed import Calls, Probed
-from ...core.requests import Pause, SlowExchange, StackShare, ThreadWork
+from ...core.requests import ExchangeWork, Pause, SlowExchange, StackShare
 from ..budget import culprits
 from ..budget.files import short_path
 from ..budget.stages import classify
@@ -145,7 +145,7 @@ class ActivityReader:
             if share.profile == profile and (row := self._rows.get((profile, share.stack)))
         ]
 
-    def _of_work(self, work: ThreadWork, *, served: float) -> Iterator[RequestActivity]:
+    def _of_work(self, work: ExchangeWork, *, served: float) -> Iterator[RequestActivity]:
         ticks = self._probe.whole.ticks
         usual_s = self._usual_s((ticks.total - ticks.asking) * self._probe.period_s, served=served)
         if not self._is_unusual(work.seconds, usual_s=usual_s):

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from .....core.requests import Pause, SlowExchange, StackShare, ThreadWork, WaitState
+from .....core.requests import ExchangeWork, Pause, SlowExchange, StackShare, WaitState
 from .memory import EVENT_KINDS, PERIOD_NS, TICK, TRAP, GramineProbeMemory
 from .request_memory import SLICES, TIMED_KINDS, WAIT_STATES, RequestRecord, SliceRecord
 
@@ -186,7 +186,7 @@ class History:
                 self._slices[whole.slot].append(whole)
 
     def explain(self, request: RequestRecord) -> SlowExchange:
-        work = ThreadWork()
+        work = ExchangeWork()
         stacks: _Amounts = defaultdict(float)
         pauses = _Pauses()
         woken_ns = max(request.woken_ns, request.start_ns)
@@ -211,7 +211,9 @@ class History:
             pauses=pauses.longest(),
         )
 
-    def _add_slices(self, slot: int, period: _Period, *, work: ThreadWork, pauses: _Pauses) -> None:
+    def _add_slices(
+        self, slot: int, period: _Period, *, work: ExchangeWork, pauses: _Pauses
+    ) -> None:
         seen_from_ns = period.end_ns
         for piece in self._pieces_in(slot, period):
             whole = piece.whole
