@@ -7,8 +7,8 @@
 #define TICK_PARTS 20
 /* A call that took this many times as long as a stack does always gets one. */
 #define SLOW_PARTS 30
-/* The first event of its kind after a pause also gets one. The pause is shorter for a call that
- * was not quick. */
+/* So does an event whose kind has had no stack for a while. A call that was not quick gets one
+ * after a shorter pause, which the stacks that end gaps do not interrupt. */
 #define PAUSE_NS 100000000
 #define SHORT_PAUSE_NS 10000000
 /* The mean gap is at most this part of the events so far, so rare kinds keep all their stacks. */
@@ -61,12 +61,12 @@ static uint64_t next_gap(struct sampler *sampler, uint64_t total, uint64_t time_
 uint64_t sampler_event(struct sampler *sampler, struct sampler_kind *kind, uint64_t time_ns,
                        uint64_t duration_ns, uint64_t held_ns)
 {
-    uint64_t pause_ns = duration_ns >= SAMPLER_NOT_QUICK_NS ? SHORT_PAUSE_NS : PAUSE_NS;
     bool is_slow = duration_ns >= SLOW_PARTS * cost_or_guess(sampler->cost_ns);
-    bool is_rare = time_ns - kind->forced_ns >= pause_ns;
+    bool is_rare = duration_ns >= SAMPLER_NOT_QUICK_NS ? time_ns - kind->forced_ns >= SHORT_PAUSE_NS
+                                                       : time_ns - kind->stack_ns >= PAUSE_NS;
     /* Such an event stands for itself alone, and is left out of the gaps. */
     if (is_slow || is_rare) {
-        kind->forced_ns = time_ns;
+        kind->forced_ns = kind->stack_ns = time_ns;
         return 1;
     }
     sampler->events++;
@@ -75,6 +75,7 @@ uint64_t sampler_event(struct sampler *sampler, struct sampler_kind *kind, uint6
         return 0;
     uint64_t weight = kind->passed;
     kind->passed = 0;
+    kind->stack_ns = time_ns;
     kind->gap = next_gap(sampler, kind->total, time_ns, held_ns);
     return weight;
 }

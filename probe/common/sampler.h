@@ -30,6 +30,7 @@ struct sampler_kind {
     uint64_t total;     /* This many events have been counted towards gaps. */
     uint64_t gap;       /* The next stack is due after this many events. */
     uint64_t passed;    /* This many of those have happened. */
+    uint64_t stack_ns;  /* An event last got a stack at this time. */
     uint64_t forced_ns; /* An event last got a stack for being rare or slow at this time. */
 };
 
