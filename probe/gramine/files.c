@@ -1,5 +1,6 @@
 /* Keeps track of which file or socket each descriptor is, and counts the OCALLs and bytes of each.
  * A file's number is its index in the shared memory. Of a socket only the port is kept. */
+#include <fcntl.h>
 #include <netinet/in.h>
 
 #include "probe.h"
@@ -124,12 +125,21 @@ const char *files_name_of(enum probe_role role, const void *arguments)
     return shared->files[file].name;
 }
 
+/* After each open of such a file, sgxprof must check again which files the enclave has mapped, and
+ * that takes more reads than a stack. A log that is reopened for each line need not cause that. */
+static bool may_be_mapped(const void *open_arguments)
+{
+    int flags = FIELD(int, open_arguments, sizeof(const char *));
+    return (flags & O_ACCMODE) != O_WRONLY;
+}
+
 /* Returns the file of a descriptor that the OCALL has made or named, or 0. */
 static uint64_t of_new(enum probe_role role, const void *arguments, long result, uint64_t file)
 {
     switch (role) {
     case PROBE_OPENS:
-        ADD(process->opens, 1);
+        if (may_be_mapped(arguments))
+            ADD(process->opens, 1);
         return assign(result, intern(pointer_in(arguments, 0)));
     case PROBE_MAKES_SOCKET: return assign(result, intern("[socket]"));
     case PROBE_MAKES_PIPE: return assign(result, intern("[pipe]"));
