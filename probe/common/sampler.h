@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 /* The stacks of events may take one part in so many of a thread's time. */
-#define SAMPLER_EVENT_PARTS 30
+#define SAMPLER_EVENT_PARTS 50
 /* A call that takes this long is not quick, and has probably waited. */
 #define SAMPLER_NOT_QUICK_NS 100000
 

@@ -7,8 +7,8 @@
 #define GROUPS (2 * THINNING_KINDS)
 #define PERIOD_NS (NS_PER_S / 4)
 /* Thinning begins when the stacks that are due would take one part in so many of the time. That is
- * twice the budget of one thread, which therefore keeps its stacks. */
-#define CROWDED_PARTS (SAMPLER_EVENT_PARTS / 2)
+ * just more than one thread's sampler spends on its quick and its slow calls together. */
+#define CROWDED_PARTS 18
 /* A group keeps all its stacks up to this count, which is about 30 a second. */
 #define FEW_STACKS 16
 
