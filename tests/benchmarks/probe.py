@@ -84,22 +84,22 @@ def c(machine, _):
 
 def python(machine, _):
     folder = machine.example("python_scoring")
-    arguments = ["python_scoring", "score.py", "20000"]
+    arguments = ["python_scoring", "score.py", "30000"]
     program = Program(title="Python", folder=folder, arguments=arguments)
-    compare(machine, program, [STACKS], rounds=7)
+    compare(machine, program, [STACKS], rounds=5)
 
 
 def java(machine, _):
     folder = machine.example("java_ledger", changes=ONE_ARENA | {"sgx.enclave_size": "1G"})
     arguments = ["java_ledger", *SMALL_JVM, "-cp", "classes", "Ledger", "100000"]
     program = Program(title="Java", folder=folder, arguments=arguments)
-    compare(machine, program, [STACKS], rounds=7)
+    compare(machine, program, [STACKS], rounds=5)
 
 
 def node(machine, _):
     folder = machine.example("node_etl", changes=ONE_ARENA)
     program = Program(title="Node", folder=folder, arguments=["node_etl", "etl.js", "15000"])
-    compare(machine, program, [STACKS], rounds=7)
+    compare(machine, program, [STACKS], rounds=5)
 
 
 def go(machine, _):
@@ -107,7 +107,7 @@ def go(machine, _):
     quotes = Server(
         title="Go",
         folder=machine.example("go_quotes"),
-        arguments=["go_quotes", port],
+        arguments=["go_quotes", str(port)],
         port=port,
         block=f"ab -q -k -n 500 -c 2 http://127.0.0.1:{port}/",
         blocks=7,
@@ -131,7 +131,7 @@ def relay(machine, _):
     program = Program(
         title="300 threads in turn", folder=many_threads(machine), arguments=arguments
     )
-    compare(machine, program, [STACKS], rounds=7)
+    compare(machine, program, [STACKS], rounds=5)
 
 
 def crowd(machine, _):
@@ -139,7 +139,7 @@ def crowd(machine, _):
     program = Program(
         title="300 threads at once", folder=many_threads(machine), arguments=arguments
     )
-    compare(machine, program, [STACKS], rounds=7)
+    compare(machine, program, [STACKS], rounds=5)
 
 
 def default_plan(machine, _):
