@@ -11,6 +11,7 @@
 # make proofs     the savings of record --prove against planted delays (needs Gramine)
 # make bypass     store bypass against loops that suffer from it (needs Gramine)
 # make timeline   phases, stalls, and the cost of long runs (needs Gramine)
+# make requests   a server's percentiles against its client's, and planted stalls (needs Gramine, and Go)
 # make memory     what fills an enclave, beside heaptrack and memray (needs Gramine, and each language)
 # make sdk        what recording a program of Intel's SDK costs (needs the SDK)
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
@@ -28,7 +29,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice proofs bypass timeline memory sdk forecasts templates loop sweeps pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice proofs bypass timeline requests memory sdk forecasts templates loop sweeps pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -100,6 +101,9 @@ bypass: .venv/installed-dev
 
 timeline: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.timeline
+
+requests: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.requests
 
 memory: .venv/installed-dev
 	@.ci/packages heaptrack sqlite3 perl jq xz-utils

@@ -5,10 +5,14 @@ import shlex
 import socket
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
+from sgxprof.analyzers import explain
+
 from .builders import PROGRAMS
-from .enclaves import DELAYS
+from .enclaves import DELAYS, newest
+from .rig import ROOT
 
 # Each planted stall of stalling_server.c has this cause and this function.
 STALLS = {
@@ -64,3 +68,40 @@ def record_stalls(machine, stall, *, requests, passes, connections=1, model="pol
     server = ["gramine-sgx", "stalling_server", port, stall, model]
     machine.record(folder, *options, "--load", client, "--", *server, knobs=DELAYS, timeout=120)
     return folder
+
+
+def build_request_parts(program, compiler):
+    names = ("requests", "connections", "exchanges", "tls_sizes", "slices", "holds")
+    sources = [PROGRAMS / "request_parts.c", *(ROOT / f"probe/gramine/{name}.c" for name in names)]
+    subprocess.run([*compiler, f"-I{ROOT / 'probe'}", "-o", program, *sources], check=True)
+    return program
+
+
+@dataclass(frozen=True)
+class Server:
+    """One of the examples, and the request that it is sent."""
+
+    example: str
+    port: int
+    request: str
+    ending: str
+    arguments: tuple = ()
+
+    def record(self, machine, requests, *, passes="probe", connections=1):
+        """Returns the explanation of its requests, and the client's median and 99th percentile."""
+        folder = machine.example(self.example)
+        words = {"connections": connections, "request": self.request, "ending": self.ending}
+        output = machine.folder / "client-times"
+        client = f"{load(machine, self.port, requests, **words)} > {output}"
+        options = ["--repeat", "1", "--passes", passes, "--port", self.port, "--load", client]
+        server = ["gramine-sgx", self.example, *self.arguments]
+        machine.record(folder, *options, "--", *server, knobs=DELAYS, timeout=120)
+        return explain(newest(folder)).requests, list(map(float, output.read_text().split()))
+
+
+GET = "GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n"
+SERVERS = {
+    "Redis": Server("redis", 16379, "SET key value\r\n", "+OK\r\n"),
+    "lighttpd": Server("lighttpd", 18080, GET.format("/page.txt"), "0160\n"),
+    "Go": Server("go_quotes", 18081, GET.format("/"), "\n", ("18081",)),
+}

@@ -38,10 +38,10 @@ _UNUSUAL_SHARE = 0.5
 # quicker, it must have been delayed by more than a kernel's time slice to count as slow.
 _QUICKER = 3
 _TIME_SLICE_S = 0.005
-# Other threads explain a wait if they spend this share of it in functions that are this many times
-# as frequent then as otherwise. It takes this many ticks to tell.
+# Other threads explain a wait if they spend this share of it in functions whose share of the whole
+# run is half as large, or smaller by this lead. It takes this many ticks to tell.
 _COVERED_SHARE = 0.5
-_MORE_FREQUENT = 2
+_CLEAR_LEAD = 0.2
 _FEWEST_TICKS = 2
 
 _WAIT_TITLES = {
@@ -115,11 +115,10 @@ class ActivityReader:
             )
             for row in rows
         }
-        # This has the seconds that each function ran, or waited in a call, in the whole run.
-        self._seconds_by_function: dict[tuple[str, str] | None, float] = defaultdict(float)
-        for row in (*stacks.time, *stacks.calls):
-            seconds = row.stack.host_s if row.is_ocall else row.count * self._probe.period_s
-            self._seconds_by_function[function_of(row)] += seconds / self._scale
+        # This has the seconds that each function ran in the whole run.
+        self._running_s: dict[tuple[str, str] | None, float] = defaultdict(float)
+        for row in stacks.time:
+            self._running_s[function_of(row)] += row.count * self._probe.period_s
 
     def read(self, exchange: SlowExchange) -> list[RequestActivity]:
         served = max(exchange.work.replies, 1)
@@ -181,23 +180,22 @@ class ActivityReader:
     def _cause_of(self, row: Samples | None) -> str:
         return (self._claims[row].cause if row in self._claims else "") or APPLICATION
 
-    def _of_pause(
-        self, pause: Pause, *, served: float, meets_fork: bool
-    ) -> Iterator[RequestActivity]:
+    def _of_pause(self, pause: Pause, *, served: float, meets_fork: bool) -> list[RequestActivity]:
         if pause.state == "queued":
-            yield _without_core(pause.seconds)
-            return
+            return [_without_core(pause.seconds)]
         row = None if pause.stack is None else self._rows.get(("calls", pause.stack))
-        cause, title = _kind_of(pause, row)
-        if row.has(Tag.FORKING) if row else meets_fork and pause.state in ("io", "unseen"):
-            cause, title = fork.ID, _WORK_TITLES[fork.ID]
-        # A thread that waits for another also waits while that lacks a core, or is held by sgxprof.
-        waits_for_thread = (
-            cause != fork.ID and pause.state != "io" and not (row and cause == "sleep")
-        )
-        delayed_s = min(pause.others_delayed_s, pause.seconds) if waits_for_thread else 0
-        yield _without_core(delayed_s)
-        seconds = pause.seconds - delayed_s
+        cause, title = _kind_of(pause, row, meets_fork=meets_fork)
+        is_known_sleep = row is not None and cause == "sleep"
+        waits_for_thread = not (cause == fork.ID or pause.state == "io" or is_known_sleep)
+        others = self._awaited(pause) if waits_for_thread else []
+        if pause.state == "unseen" and waits_for_thread and not others:
+            return []
+        seconds = pause.seconds
+        if others:
+            cause, title = ("lock", _WAIT_TITLES["unseen"]) if cause == "io" else (cause, title)
+        elif waits_for_thread:
+            # A thread also waits for another while that lacks a core, or is held by sgxprof.
+            seconds = max(seconds - pause.others_delayed_s, 0)
 
         calls = self._calls_like(pause, row)
         is_always_slow = calls.count and _QUICKER * calls.host_s / calls.count >= seconds
@@ -207,18 +205,13 @@ class ActivityReader:
         elif is_always_slow and not waits_for_thread:
             least_s = 0
         usual_s = self._usual_s(calls.host_s, served=served)
-        is_unusual = self._is_unusual(seconds, usual_s=usual_s, least_s=least_s)
-        if not is_unusual:
-            yield RequestActivity(cause=cause, title=title, seconds=seconds, is_unusual=False)
-            return
+        if not self._is_unusual(seconds, usual_s=usual_s, least_s=least_s):
+            return [RequestActivity(cause=cause, title=title, seconds=seconds, is_unusual=False)]
         # An event loop waits in one place, whatever it waits for.
         is_blamable = row and row.blamable_frames and pause.state not in ("events", "client")
         waiter = row if is_blamable else None
-        others = self._awaited(pause) if waits_for_thread else []
-        if others and cause == "io":
-            cause, title = "lock", _WAIT_TITLES["unseen"]
-        for other, part_s in _shared_out(seconds - usual_s, others):
-            yield RequestActivity(
+        return [
+            RequestActivity(
                 cause=cause,
                 title=title,
                 seconds=part_s,
@@ -226,6 +219,8 @@ class ActivityReader:
                 row=other or waiter,
                 waiter=waiter if other else None,
             )
+            for other, part_s in _shared_out(seconds - usual_s, others)
+        ]
 
     def _calls_like(self, pause: Pause, row: Samples | None) -> Calls:
         """Return the totals of the run's OCALLs from that stack, or else of that kind."""
@@ -237,22 +232,37 @@ class ActivityReader:
 
     def _awaited(self, pause: Pause) -> list[tuple[Samples, float]]:
         """Return the stacks of other threads that explain a wait, with their seconds, or none."""
-        blocked = [
+        stacks = [
             (row, seconds)
             for row, seconds in self._weighted(pause.meanwhile, "calls")
-            if waits.kind_of(row) in ("io", "sleep") and row.ocall not in ("poll", "accept", "recv")
-            if row.blamable_frames
+            if _is_blocked_at_work(row)
+            and self._is_more_frequent(seconds / pause.seconds, run_s=row.stack.host_s)
         ]
         running = self._weighted(pause.meanwhile, "time")
-        if sum(seconds for _, seconds in running) < _FEWEST_TICKS * self._probe.period_s:
-            running = []
-        stacks = []
-        for row, seconds in (*blocked, *running):
-            usual_share = self._seconds_by_function[function_of(row)] / self._window_s
-            if row.blamed and seconds / pause.seconds >= _MORE_FREQUENT * usual_share:
-                stacks.append((row, seconds))
-        free_s = pause.seconds - pause.others_delayed_s
-        return stacks if sum(seconds for _, seconds in stacks) >= _COVERED_SHARE * free_s else []
+        if sum(seconds for _, seconds in running) >= _FEWEST_TICKS * self._probe.period_s:
+            stacks += [
+                (row, seconds)
+                for row, seconds in running
+                if row.blamed
+                and self._is_more_frequent(
+                    seconds / pause.seconds, run_s=self._running_s[function_of(row)]
+                )
+            ]
+        covered_s = sum(seconds for _, seconds in stacks)
+        return stacks if covered_s >= _COVERED_SHARE * pause.seconds else []
+
+    def _is_more_frequent(self, share: float, *, run_s: float) -> bool:
+        """Tell whether a share of a wait is well above that which these seconds have of the run."""
+        usual_share = run_s / self._scale / self._window_s
+        return min(share, 1) >= min(2 * usual_share, usual_share + _CLEAR_LEAD)
+
+
+def _is_blocked_at_work(row: Samples) -> bool:
+    """Tell whether the user's code sleeps or waits for a file here, and does not wait for work."""
+    waits_for_work = row.ocall in ("poll", "accept", "recv")
+    return (
+        bool(row.blamable_frames) and waits.kind_of(row) in ("io", "sleep") and not waits_for_work
+    )
 
 
 def _probe_of(run: Run) -> Probed:
@@ -272,8 +282,11 @@ def _what_faults_are(priced: PricedRecording) -> tuple[str, str]:
     return first_touch.ID, "first_touch"
 
 
-def _kind_of(pause: Pause, row: Samples | None) -> tuple[str, str]:
-    """Return the cause of a wait, and words for it."""
+def _kind_of(pause: Pause, row: Samples | None, *, meets_fork: bool) -> tuple[str, str]:
+    """Return the cause of a wait, and words for it. A child was being built if it `meets_fork`."""
+    may_be_forking = meets_fork and pause.state in ("io", "unseen")
+    if row.has(Tag.FORKING) if row else may_be_forking:
+        return fork.ID, _WORK_TITLES[fork.ID]
     if pause.state == "io":
         is_file = pause.file and not pause.file.startswith("[")
         place = short_path(pause.file) if is_file else pause.file.strip("[]")

@@ -20,6 +20,9 @@ from .stalls import DividedRequest, Stalls
 
 # The scheduler's delays are judged by the one that this share of the slowest requests stay within.
 _SCHEDULER_QUANTILE = 0.9
+_EXITLESS = (
+    "With exitless OCALLs it is unknown which thread served a request, and so what the slowest did."
+)
 
 
 def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
@@ -50,6 +53,8 @@ def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
         notes=middle.notes,
     )
     timeline = priced.model.timeline
+    if any(run.probe and run.probe.workers.calls for run in priced.model.facts.runs):
+        return replace(times, notes=[*times.notes, _EXITLESS])
     if with_slowest and timeline and (stalls := _find_stalls(priced, timeline)):
         return replace(times, slowest=stalls.summary(), slow=stalls.listed(timeline.to_reported))
     return times

@@ -21,7 +21,7 @@
 static const char *stall;
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static sem_t compaction_wanted, compaction_begun;
-static char table[96 << 20];
+static char table[8 << 20];
 static volatile uint64_t sink;
 
 static void check(long result)
@@ -30,17 +30,15 @@ static void check(long result)
         abort();
 }
 
-static inline __attribute__((always_inline)) void spin(long rounds)
-{
-    uint64_t value = sink;
-    while (rounds--)
-        value = value * 6364136223846793005U + (value >> 33);
-    sink = value;
-}
+#define SPIN(rounds)                                                                               \
+    uint64_t value = sink;                                                                         \
+    for (long round = 0; round < (rounds); round++)                                                \
+        value = value * 6364136223846793005U + (value >> 33);                                      \
+    sink = value
 
-NAMED static void look_up(void) { spin(40000); }
+NAMED static void look_up(void) { SPIN(40000); }
 NAMED static void renew_lease(void) { check(usleep(STALL_US)); }
-NAMED static void collect_garbage(void) { spin(20000000); }
+NAMED static void collect_garbage(void) { SPIN(20000000); }
 
 NAMED static void flush_log(void)
 {
@@ -50,9 +48,8 @@ NAMED static void flush_log(void)
 
 NAMED static void rehash(void)
 {
-    static size_t used;
-    for (size_t end = used + (12 << 20); used < end && used < sizeof(table); used += 4096)
-        ((volatile char *)table)[used] = 1;
+    volatile char *buckets = malloc(16 << 20);
+    check(buckets ? buckets[0] = 1 : -1);
 }
 
 NAMED static void snapshot(void)
@@ -66,7 +63,7 @@ NAMED static void snapshot(void)
 NAMED static void checkpoint(void)
 {
     int fd = open("out/checkpoint", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    check(write(fd, table, 8 << 20));
+    check(write(fd, table, sizeof(table)));
     check(fsync(fd));
     check(close(fd));
 }

@@ -27,7 +27,7 @@ def slowest(requests: RequestTimes) -> list[str]:
     """Returns a line for each main cause of the slowest 1%, or one that says there is none."""
     causes = requests.slowest.causes
     if not causes:
-        return ["no stall stands out"] if requests.slowest.count else []
+        return ["no cause stands out"] if requests.slowest.count else []
     # A cause with a function is never pushed out by those that the user cannot change.
     shown = sorted(causes, key=lambda cause: not cause.culprits)[:_MAX_CAUSES]
     return [_cause_line(cause) for cause in causes if cause in shown]

@@ -84,6 +84,11 @@ class _Piece(NamedTuple):
     whole: SliceRecord
 
 
+def _state_of(whole: SliceRecord) -> WaitState:
+    state: WaitState = WAIT_STATES[whole.wait % len(WAIT_STATES)]
+    return state
+
+
 def _pieces_of(whole: SliceRecord) -> Iterator[_Piece]:
     """Divide a slice's time off the CPU between waits in OCALLs and the lack of a core."""
     head_ns = whole.tail_ns - whole.start_ns
@@ -102,6 +107,8 @@ def _pieces_of(whole: SliceRecord) -> Iterator[_Piece]:
     head_off_ns = off_ns - tail_off_ns
     head_waiting_ns = min(head_off_ns, whole.host_ns) if whole.blocks else 0
     tail_waiting_ns = tail_off_ns if whole.call and whole.blocks else 0
+    # The host's own work in a call, such as writing a file, is time that the enclave waits for.
+    host_work_ns = tail_free_ns - tail_off_ns if _state_of(whole) == "io" else 0
     yield _Piece(
         start_ns=whole.start_ns,
         end_ns=whole.tail_ns,
@@ -117,8 +124,8 @@ def _pieces_of(whole: SliceRecord) -> Iterator[_Piece]:
     yield _Piece(
         start_ns=whole.tail_ns,
         end_ns=whole.end_ns,
-        running_ns=tail_free_ns - tail_off_ns,
-        waiting_ns=tail_waiting_ns,
+        running_ns=tail_free_ns - tail_off_ns - host_work_ns,
+        waiting_ns=tail_waiting_ns + host_work_ns,
         queued_ns=tail_off_ns - tail_waiting_ns,
         held_ns=tail_held_ns,
         ocalls=0,
@@ -235,7 +242,7 @@ class History:
         self._add_wait(pause, slot=slot, period=unseen, pauses=pauses)
 
     def _pause_in_call(self, whole: SliceRecord, *, seconds: float) -> Pause:
-        state: WaitState = WAIT_STATES[whole.wait % len(WAIT_STATES)]
+        state = _state_of(whole)
         if state == "queued":
             return Pause(state=state, seconds=seconds)
         kind = whole.call - 1
@@ -259,24 +266,30 @@ class History:
         if pause.state not in _WAITS_FOR_OTHERS or period.length_ns < _LONG_WAIT_NS:
             pauses.add(pause)
             return
-        for other in self._slices.keys() - {slot}:
+        others = self._neighbours(slot)
+        for other in others:
             delayed_ns = 0.0
             for piece in self._pieces_in(other, period):
                 part = period.cut(piece.start_ns, piece.end_ns)
                 share = part.length_ns / (piece.end_ns - piece.start_ns)
                 delayed_ns += share * (piece.queued_ns + piece.held_ns)
-                if WAIT_STATES[piece.whole.wait % len(WAIT_STATES)] == "queued":
+                if _state_of(piece.whole) == "queued":
                     delayed_ns += share * piece.waiting_ns
             pause.others_delayed_s = max(pause.others_delayed_s, delayed_ns / 1e9)
         meanwhile: _Amounts = defaultdict(float)
         for event in self._events_in(period):
-            if event.slot == slot or event.kind == TRAP:
+            if event.slot not in others or event.kind == TRAP:
                 continue
             length_ns = event.weight * PERIOD_NS if event.kind == TICK else event.host_ns
             if event.kind != TICK:
                 length_ns = period.cut(event.time_ns - length_ns, event.time_ns).length_ns
             meanwhile[event.profile, event.stack] += length_ns / 1e9
         pauses.add(pause, meanwhile)
+
+    def _neighbours(self, slot: int) -> set[int]:
+        """Return the other thread slots of the same process."""
+        pids = {index: slices[-1].pid for index, slices in self._slices.items()}
+        return {index for index, pid in pids.items() if pid == pids.get(slot)} - {slot}
 
     def _pieces_in(self, slot: int, period: _Period) -> Iterator[_Piece]:
         slices: Sequence[SliceRecord] = self._slices.get(slot, ())

@@ -1,0 +1,66 @@
+"""The requests of real servers in production enclaves, and planted stalls."""
+
+import subprocess
+
+import pytest
+
+from sgxprof.analyzers import explain
+
+from ..enclaves import DELAYS, newest
+from ..request_loads import SERVERS, STALLS, free_port, record_stalls
+
+
+@pytest.mark.packages("lighttpd")
+def test_the_count_is_exact_and_no_request_outlasts_its_client(release):
+    requests, (client_p50_s, client_p99_s) = SERVERS["lighttpd"].record(release, 600, connections=4)
+    assert requests.count == sum(bucket.count for bucket in requests.histogram) == 600
+    # A bin of the histogram is up to 6% wide.
+    assert 0 < requests.p50_s < 1.07 * client_p50_s
+    assert requests.p50_s <= requests.p99_s < 1.07 * client_p99_s
+
+
+@pytest.mark.parametrize("stall", ["sleep", "none"])
+def test_a_stall_is_named_also_for_the_requests_that_waited_behind_it(release, stall):
+    folder = record_stalls(release, stall, requests=2200, passes="stacks", connections=4)
+    requests = explain(newest(folder)).requests
+    assert requests.count == 2200
+    named = [culprit.function for culprit in requests.slowest.culprits]
+    if stall == "none":
+        assert named == []
+    else:
+        assert named == [STALLS[stall][1]]
+        # Four requests sleep, and up to twelve others wait meanwhile.
+        assert sum(slow.function in named for slow in requests.slow) > 4
+
+
+@pytest.mark.packages("redis-server")
+def test_tls_is_left_out_and_pipelining_is_not_timed(release):
+    port = str(free_port())
+    keys = release.folder / "keys"
+    keys.mkdir()
+    certificate = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key -out cert"
+    subprocess.run(certificate.split(), cwd=keys, check=True, capture_output=True)
+    arguments = (
+        f"redis-server --bind 127.0.0.1 --port 0 --tls-port {port} --tls-auth-clients no "
+        "--tls-cert-file keys/cert --tls-key-file keys/key"
+    )
+    changes = {
+        "loader.argv": [*arguments.split(), "--save", ""],
+        "sgx.allowed_files": ["file:keys/"],
+    }
+    folder = release.example("redis", changes=changes)
+    keys.rename(folder / "keys")
+
+    def requests_under(options):
+        load = f"redis-benchmark -p {port} --tls --insecure -q -t get -c 20 {options}"
+        recording = ["--repeat=1", "--passes=probe", "--port", port, "--load", load]
+        release.record(folder, *recording, "--", "gramine-sgx", "redis", knobs=DELAYS, timeout=120)
+        return explain(newest(folder)).requests
+
+    requests = requests_under("-n 400")
+    # redis-benchmark first asks for the server's configuration.
+    assert requests.count == 401
+    assert "look like TLS" in requests.notes[0]
+    requests = requests_under("-n 1600 -P 8")
+    assert requests.p50_s is None
+    assert "pipelining" in requests.not_timed

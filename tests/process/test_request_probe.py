@@ -1,0 +1,98 @@
+"""How the probe divides a connection into exchanges, under sanitizers and without a loader."""
+
+import subprocess
+
+import pytest
+
+from ..request_loads import build_request_parts
+from ..rig import SANITIZED
+
+ORDINARY, OPENING, HANDSHAKE, UNCLEAR = range(4)
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    program = build_request_parts(tmp_path_factory.mktemp("requests") / "parts", SANITIZED)
+
+    def run(*arguments):
+        output = subprocess.check_output([program, *arguments], text=True, timeout=60)
+        signs, *lines = output.splitlines()
+        return int(signs), [tuple(map(int, line.split())) for line in lines]
+
+    return run
+
+
+# request_parts.c explains the steps. Each case has its exchanges, with their lengths in µs.
+PLAIN = {
+    "two requests": ("r:9:10:12 w:3:30:35 r:9:50:55 w:3:90:95", [20, 40]),
+    "in parts": ("r:4:10:10 r:-1:0:15 r:5:20:20 w:3:30:31 w:3:70:71", [60]),
+    "a server that speaks first": ("w:20:5:6 r:9:900:900 w:3:930:931", [30]),
+    "no reply": ("r:9:10:10", []),
+    "a reply that fails": ("r:9:10:10 w:-1:20:21", []),
+    "a full buffer": ("r:9:10:10 w:-1:20:21 w:3:50:51 w:-1:80:81", [40]),
+    "a long reply ends with its write": ("r:9:10:10 w:100000:20:510", [500]),
+    "waking is the network's time": ("p:0:1:40 r:9:10:45 w:3:70:71", [30]),
+    "a late waking is not": ("p:0:1:3010 r:9:10:3015 w:3:3030:3031", [2920]),
+    "a wait in the socket": ("p:0:5000:5001 r:9:10:5005 w:3:5010:5011", [5000]),
+    "a stall within the reply": ("r:9:10:10 w:3:20:21 w:3:90010:90011", [90000]),
+    "a hold": ("r:9:10:10 h:4000:11:4020 w:3:4030:4031", [20]),
+    "a hold while it waits": ("h:4000:10:4010 r:9:1010:4020 w:3:4030:4031", [20]),
+}
+
+
+@pytest.mark.parametrize("case", PLAIN)
+def test_a_request_lasts_from_its_first_byte_in_to_its_last_byte_out(parts, case):
+    steps, lengths = PLAIN[case]
+    assert parts("script", *steps.split()) == (0, [(ORDINARY, length) for length in lengths])
+
+
+@pytest.mark.parametrize(
+    ("steps", "count"),
+    [
+        ("r:9:10:10 w:3:30:31 r:9:10:40 w:3:60:61", 2),
+        ("r:9:10:10 w:3:20:21 p:0:25:90000 w:3:90010:90011", 1),
+        ("r:9:10:10 w:3:20:21 r:-1:0:25 w:3:90010:90011", 1),
+    ],
+    ids=["pipelined", "pushed by an event loop", "pushed beside a reader"],
+)
+def test_what_cannot_be_told_apart_is_not_timed(parts, steps, count):
+    _, exchanges = parts("script", *steps.split())
+    assert [kind for kind, _ in exchanges] == [UNCLEAR] * count
+
+
+HELLO = "r:517:10:10 w:1400:900:901"
+HELLO_IN_PARTS = "r:5:10:10 r:512:10:11 w:1400:900:901"
+FINISHED_IN_PARTS = "r:5:2000:2000 r:1:2000:2001 r:5:2000:2002 r:53:2000:2003"
+# In each case, the only request takes 100 µs.
+TLS = {
+    "tickets, which the request overtakes": (
+        f"{HELLO_IN_PARTS} {FINISHED_IN_PARTS} w:255:2050:2051 w:255:2060:2061 "
+        "r:5:2010:2070 r:53:2010:2071 w:40:2110:2111"
+    ),
+    "no tickets, and an idle client": (
+        f"{HELLO_IN_PARTS} {FINISHED_IN_PARTS} r:5:900000:900000 r:69:900000:900001 "
+        "w:40:900100:900101"
+    ),
+    "a server that reads ahead": f"{HELLO} r:80:2000:2000 r:99:70000:70000 w:40:70100:70101",
+    "TLS 1.2": f"{HELLO} r:93:2000:2000 w:258:2500:2501 r:99:3000:3000 w:40:3100:3101",
+    "all in one read, and alerts": (
+        f"{HELLO} r:179:2000:2000 w:40:2100:2101 r:24:5000:5000 w:24:5010:5011"
+    ),
+    "an alert after a timeout": (
+        f"{HELLO} r:179:2000:2000 w:40:2100:2101 p:0:2110:5000000 w:24:5000010:5000011"
+    ),
+}
+
+
+@pytest.mark.parametrize("case", TLS)
+def test_the_exchanges_of_tls_itself_are_kept_apart(parts, case):
+    signs, exchanges = parts("script", *TLS[case].split())
+    assert signs == 1
+    assert exchanges[0] == (OPENING, 890)
+    assert [exchange for exchange in exchanges[1:] if exchange[0] != HANDSHAKE] == [(ORDINARY, 100)]
+
+
+def test_real_sockets_are_followed_through_the_backlog_reuse_and_a_handover(parts):
+    _, ((_, waited_us), (_, handed_over_us)) = parts("sockets")
+    assert waited_us >= 99_000
+    assert handed_over_us >= 199_000
