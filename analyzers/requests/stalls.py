@@ -48,6 +48,8 @@ class Stalls:
     def __init__(self, requests: list[DividedRequest], *, median_s: float) -> None:
         self._requests = requests
         self._excess_s = sum(max(slow.exchange.duration_s - median_s, 0) for slow in requests)
+        # A busy machine must not hide a stall, so what explains the tail is judged without that.
+        self._own_excess_s = self._excess_s - sum(self._amounts(_of_cause(NO_CORE)))
         self._unusual = [
             activity for slow in requests for activity in slow.activities if activity.is_unusual
         ]
@@ -84,7 +86,7 @@ class Stalls:
 
     def _explains(self, is_chosen: _Choice) -> bool:
         amounts = self._amounts(is_chosen)
-        if not amounts or sum(amounts) < _SMALLEST_SHARE * self._excess_s:
+        if not amounts or sum(amounts) < _SMALLEST_SHARE * self._own_excess_s:
             return False
         stalled = [
             slow.exchange
