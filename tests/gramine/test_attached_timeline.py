@@ -81,7 +81,7 @@ def test_a_production_enclave_gets_phases_from_its_counters(release):
 
     trace = release.run([SGXPROF, "timeline", "--format=trace"], folder, check=True)
     spans = {event["name"] for event in json.loads(trace.stdout)["traceEvents"]}
-    assert {"making OCALLs", "inside", "waiting for I/O", "OCALLs"} <= spans
+    assert {"computing", "making OCALLs", "waiting for I/O", "OCALLs"} <= spans
     page = release.run([SGXPROF, "explain", "--format=html", "-o", "-"], folder, check=True)
     assert '<section id="timeline">' in page.stdout
 

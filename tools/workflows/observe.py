@@ -177,11 +177,15 @@ def _measure(
         faults.update()
         return usage.read(pids)
 
+    # Listing processes is slow, so that comes first. The counts and the clock then start together.
+    contention.note_cpus(process.pid)
+    pids = list(read_usage())
     if session:
         session.start()
-    contention.note_cpus(process.pid)
     ksgxd_before_s = epc.cpu_seconds(ksgxd) if ksgxd else 0
-    before = read_usage()
+    before = usage.read(pids)
+    contention.read_threads(pids)
+    faults.update()
     contention.restart()
     faults.restart()
     started_s = time.monotonic()
