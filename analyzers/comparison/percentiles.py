@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from ...core.compare import compare_times
 from ...core.statistics import Estimate
-from ..observations.runs import settled
 from ..result import RequestTimes
 from . import verdicts
 from .result import Change, Gate
@@ -56,7 +55,7 @@ def _change(
         note = f"the {label} recording has no times of requests; `sgxprof explain` says why"
         return replace(unknown, note=note)
 
-    fewest = min(run.count for side in (before, after) for run in settled(side.runs))
+    fewest = min(run.count for side in (before, after) for run in side.runs)
     if fewest < percentile.fewest_requests:
         note = (
             f"a run has only {fewest:,} of the {percentile.fewest_requests} requests that it takes; "
@@ -80,7 +79,7 @@ def _change(
 
 
 def _values(requests: RequestTimes, percentile: _Percentile) -> list[float]:
-    return [value for run in settled(requests.runs) if (value := getattr(run, percentile.field))]
+    return [value for run in requests.runs if (value := getattr(run, percentile.field))]
 
 
 def _bucket_ratio(requests: RequestTimes, time_s: float) -> float:
@@ -108,4 +107,4 @@ def gate(percent: float, p99: Change) -> Gate:
         return Gate(P99, percent, "unjudged", reason)
     if p99.high <= 0:
         return Gate(P99, percent, "passed", "p99 did not grow")
-    return Gate(P99, percent, "passed", f"p99 grew by {p99.high:.1%} at most")
+    return Gate(P99, percent, "passed", f"if p99 grew, it was by {p99.high:.1%} at most")

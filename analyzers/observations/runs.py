@@ -1,7 +1,6 @@
 """Summarises repeated runs of a program: their mean times, idle time and parallelism."""
 
 import math
-from typing import TypeVar
 
 from ...core.facts import Run
 from ...core.statistics import Estimate, mean
@@ -10,10 +9,9 @@ from ...core.statistics import Estimate, mean
 _FEWEST_RUNS_TO_DROP_FIRST = 4
 # If more of a run than this is serial, the rest is too short to show its own parallelism.
 _LARGEST_SERIAL_SHARE = 0.9
-_OfRun = TypeVar("_OfRun")  # This is a run, or some figures of one.
 
 
-def settled(runs: list[_OfRun]) -> list[_OfRun]:
+def settled(runs: list[Run]) -> list[Run]:
     """Drop the first run if enough are left. It alone has cold caches and writes to the terminal."""
     return runs[1:] if len(runs) >= _FEWEST_RUNS_TO_DROP_FIRST else runs
 

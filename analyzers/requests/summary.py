@@ -23,21 +23,27 @@ _SCHEDULER_QUANTILE = 0.9
 _EXITLESS = (
     "With exitless OCALLs it is unknown which thread served a request, and so what the slowest did."
 )
+_NO_PROBE = (
+    "Requests were not timed, since that takes a probe which --pid cannot add to a running server. "
+    "To time them, let sgxprof start it: `sgxprof record --load 'CMD' -- gramine-sgx APP`."
+)
 
 
 def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
     """Return the times of the requests, which has no figures for a program that served none."""
+    facts = priced.model.facts
     judged = [counting.of_run(run) for run in _runs_to_time(priced)]
     runs = [requests for requests in judged if requests]
     if not runs:
-        return RequestTimes()
+        is_observed_server = facts.listens and facts.runtime == "gramine-sgx"
+        return RequestTimes(not_timed=_NO_PROBE if is_observed_server else None)
     if problem := next((requests.problem for requests in runs if requests.problem), None):
         return RequestTimes(not_timed=problem)
     # The figures are those of one run, so that they agree with each other and with its load.
     runs.sort(key=lambda requests: requests.durations.quantile_s(0.99))
     middle = runs[(len(runs) - 1) // 2]
     durations = middle.durations
-    if priced.model.facts.forecast:
+    if facts.forecast:
         # An emulator's times are not real.
         return RequestTimes(count=durations.count, notes=middle.notes)
     times = RequestTimes(

@@ -164,6 +164,8 @@ def test_observing_a_production_enclave(release):
     assert row["cpu"] > 0
     result = release.explain(folder)
     assert (result["window"], result["causes"][0]["id"]) == ("load", "transitions")
+    assert result["requests"]["p99_s"] is None
+    assert "sgxprof record --load" in result["requests"]["not_timed"]
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,8 @@ def server():
             (0.75, 0.005, None),
         ]
     ]
-    slowest = SlowestRequests(culprits=[Culprit(function=MARKUP, module="app", share=1)])
+    culprits = [Culprit(function=MARKUP, module="app", share=1)]
+    slowest = SlowestRequests(causes=[replace(result.causes[0], culprits=culprits)])
     requests = summed(drawn(stalled=0.002), slow=slow, slowest=slowest)
     names = [thread.name for thread in result.threads]
     return replace(result, requests=requests), picture.draw(timeline, names, 72, 12)
@@ -70,7 +71,8 @@ def test_the_page_draws_the_distribution_and_the_slow_requests(open_page, server
 
     text = page.locator("#requests").inner_text()
     assert "Of 25,000 requests" in text
-    assert f"21 ms\t{result.requests.slow[0].start_s:.2f} s\t{result.threads[0].name}" in text
+    start = f"{result.requests.slow[0].start_s:.2f} s"
+    assert f"21 ms\t{start}\tfsync OCALLs, in checkpoint\t{result.threads[0].name}" in text
     assert text.count("<img src=x onerror=alert") == 2
 
     mark = page.locator('.slow-requests [title$="fsync OCALLs, in checkpoint"]').bounding_box()

@@ -1,11 +1,17 @@
 """The percentiles of a server's requests in `diff`, and the gate on the 99th."""
 
+from collections import Counter
+
 import pytest
+from msgspec.structs import replace
 
 from sgxprof.analyzers.comparison import percentiles
 from sgxprof.analyzers.result import RequestTimes
+from sgxprof.core import Recording
+from sgxprof.core.requests import Durations, Exchanges, bin_of
 
 from .. import rig
+from ..builders import saved
 from ..timed_requests import drawn, summed
 
 
@@ -66,3 +72,30 @@ def test_the_gate_on_a_program_that_is_no_server_fails_and_says_why(cli):
     outcome = cli("diff", recording, recording, "--fail-over", "p99=10")
     assert outcome.status == 1
     assert "Gate p99=10 FAILED, as it cannot be judged: the first recording has no" in outcome.out
+
+
+def saved_server(runs, folder):
+    """Saves a server that has a timed run for each list of times."""
+    facts = Recording.load(rig.ROOT / "tests/formats/2/probe_server").facts
+    timed = next(run for run in facts.runs if run.role == "timed")
+    facts.runs, facts.profiles, facts.timelines = [], {}, []
+    for times_s in runs:
+        bins = Counter(bin_of(round(time_s * 1e9)) for time_s in times_s)
+        exchanges = Exchanges(ordinary=Durations(bins=dict(bins), longest_s=max(times_s)))
+        load = replace(timed.load, requests=len(times_s))
+        facts.runs.append(replace(timed, load=load, exchanges=exchanges))
+    return saved(Recording(facts), folder)
+
+
+def test_the_command_shows_the_percentiles_and_exits_by_the_gate(cli):
+    before = saved_server(drawn(), "before")
+    again = saved_server(drawn(seed=1), "again")
+    stalling = saved_server(drawn(stalled=0.02, seed=2), "stalling")
+    assert cli("diff", before, again, "--fail-over", "p99=20").status == 0
+
+    outcome = cli("diff", before, stalling, "--fail-over", "p99=20")
+    assert (outcome.status, outcome.out.startswith("Changed: p99 grew")) == (1, True)
+    rows = cli("diff", before, stalling, "--format=json").json["load"]
+    medians = {row["name"]: (row["before"], row["after"]) for row in rows}
+    assert medians["p50"] == pytest.approx((50e-6, 50e-6), rel=0.05)
+    assert medians["p99"] == pytest.approx((127e-6, 0.02), rel=0.05)

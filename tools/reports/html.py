@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...analyzers.budget.culprits import describe, describe_share
 from ...analyzers.result import Explanation, Slice
 from ...analyzers.tables import MIN_HOTSPOT_SAMPLES
 from ...analyzers.timeline.picture import Picture
@@ -31,6 +30,7 @@ from . import (
     headline_wording,
     html_waterfall,
     proof_wording,
+    request_wording,
     setting_edits,
     slow_request_wording,
     svg,
@@ -48,7 +48,17 @@ _MAX_ROWS = 12
 _MAX_SLOW_REQUESTS = 5
 _MAX_NAME_CHARACTERS = 200
 # The text report lists these among its details. The page shows them in places of their own.
-_SHOWN_ELSEWHERE = ("Phases", "OCALLs", "Hotspots", "Note", "Check failed", "Guide", "Not judged")
+_SHOWN_ELSEWHERE = (
+    "Requests",
+    "Slowest 1%",
+    "Phases",
+    "OCALLs",
+    "Hotspots",
+    "Note",
+    "Check failed",
+    "Guide",
+    "Not judged",
+)
 # A suggested next step may end in a command, after a few words that introduce it.
 _FINAL_COMMAND = re.compile(r"(.*?[:,] |)(sgxprof [a-z]+ .*)", re.DOTALL)
 
@@ -93,8 +103,6 @@ def render(
         counted=counted,
         format_latency=format_latency,
         format_time=format_time,
-        describe=describe,
-        describe_share=describe_share,
         split_off_command=_split_off_command,
         waterfalls=html_waterfall,
         advice_wording=advice_wording,
@@ -102,6 +110,7 @@ def render(
         detail_wording=detail_wording,
         headline_wording=headline_wording,
         proof_wording=proof_wording,
+        request_wording=request_wording,
         setting_edits=setting_edits,
         slow_request_wording=slow_request_wording,
         time_wording=time_wording,

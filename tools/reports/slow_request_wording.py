@@ -37,8 +37,8 @@ def rows(requests: list[SlowRequest], picture: Picture | None) -> list[list[str]
     columns = {
         "Took": [format_latency(request.duration_s) for request in requests],
         "At": [f"{request.start_s:.2f} s" for request in requests],
-        "Thread": [thread_name(request, picture) for request in requests],
         "Most of its time": [what_it_did(request) for request in requests],
+        "Thread": [thread_name(request, picture) for request in requests],
     }
     filled = [[title, *cells] for title, cells in columns.items() if any(cells)]
     return [list(row) for row in zip(*filled, strict=True)]
