@@ -76,6 +76,7 @@ def assert_page_quotes(page, output, block=0):
         ("README.md", "examples/python_scoring/recording"),
         ("docs/walkthrough.md", "examples/python_scoring/recording"),
         ("docs/servers.md", "tests/formats/2/probe_server"),
+        ("docs/requests.md", "tests/formats/2/requests"),
         ("docs/hang.md", "tests/formats/2/probe_hang"),
         ("docs/prove.md", "tests/formats/2/prove"),
         ("docs/no-sgx.md", "tests/formats/2/native"),

@@ -207,13 +207,13 @@ class History:
             for event in self._events_in(period):
                 if event.slot == slot:
                     stacks[event.profile, event.stack] += event.weight
-        last = next(self._pieces_in(request.writer, periods[1][1]), None)
+        served = next(self._pieces_in(request.writer, _Period(woken_ns, request.end_ns)), None)
         return SlowExchange(
             start_s=self._clock_s(request.start_ns),
             duration_s=request.duration_ns / 1e9,
             kind=TIMED_KINDS[request.kind],
-            pid=last.whole.pid if last else None,
-            slot=last.whole.number if last else None,
+            pid=served.whole.pid if served else None,
+            slot=served.whole.number if served else None,
             work=replace(work, stacks=_largest(stacks)),
             pauses=pauses.longest(),
         )

@@ -1,0 +1,154 @@
+"""Which exchanges are requests, and what is said of the slowest, from a stored recording."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from sgxprof.analyzers import explain
+from sgxprof.analyzers.requests import counting
+from sgxprof.core import Recording
+from sgxprof.core.facts import Load, Run
+from sgxprof.core.requests import (
+    Durations,
+    Exchanges,
+    ExchangeWork,
+    Pause,
+    SlowExchange,
+    StackShare,
+    bin_of,
+)
+
+from ..goldens import FORMAT_2
+
+STORED = FORMAT_2 / "requests"
+
+
+def durations(*times_s):
+    total = Durations()
+    for seconds in times_s:
+        total += Durations(bins={bin_of(round(seconds * 1e9)): 1}, longest_s=seconds)
+    return total
+
+
+def alike(count, seconds=1e-4):
+    return Durations(bins={bin_of(round(seconds * 1e9)): count}, longest_s=seconds)
+
+
+def counted(sent=None, **exchanges):
+    load = Load(ready_s=1, requests=sent)
+    return counting.of_run(Run(pass_name="probe", load=load, exchanges=Exchanges(**exchanges)))
+
+
+@pytest.mark.parametrize("share", [0.5, 0.99])
+def test_a_percentile_is_within_a_bin_of_the_true_one(share):
+    generator = random.Random(1)
+    times_s = sorted(generator.lognormvariate(-8, 2) for _ in range(500))
+    true_s = times_s[round(share * 500) - 1]
+    assert durations(*times_s).quantile_s(share) == pytest.approx(true_s, rel=1 / 16)
+
+
+@pytest.mark.parametrize(
+    ("signs", "sent", "count"),
+    [(100, None, 1000), (3, None, 1100), (0, 1000, 1000), (0, 1100, 1100)],
+    ids=["signs of TLS", "a few by chance", "only the load's count shows TLS", "plain"],
+)
+def test_openings_are_requests_unless_the_server_speaks_tls(signs, sent, count):
+    openings = alike(100, 0.01)
+    requests = counted(sent, ordinary=alike(1000), openings=openings, hellos=100, tls_signs=signs)
+    assert (requests.durations.count, requests.problem) == (count, None)
+    assert requests.durations.longest_s == (1e-4 if count == 1000 else 0.01)
+
+
+def test_requests_that_cannot_be_told_apart_get_no_figures():
+    assert "pipelining" in counted(ordinary=alike(1000), unclear=20).problem
+    assert "the load made 16,000" in counted(16_000, ordinary=alike(1000)).problem
+    few = counted(1001, ordinary=alike(1000), unclear=1)
+    assert not few.problem
+    assert "1 exchange that could not be told apart" in few.notes[0]
+    assert "only 250 requests" in counted(250, ordinary=alike(1000)).notes[0]
+
+
+def test_the_stored_stall_is_named_in_every_format(cli):
+    requests = cli("explain", STORED, "--format=json").json["requests"]
+    assert requests["count"] == 2500
+    assert requests["p99_s"] < 0.04 <= requests["max_s"]
+    assert [culprit["function"] for culprit in requests["slowest"]["culprits"]] == ["renew_lease"]
+    assert requests["slowest"]["causes"][0]["id"] == "sleep"
+    for form in ("text", "markdown"):
+        words = " ".join(cli("explain", STORED, f"--format={form}").out.replace("\\", "").split())
+        assert "in 5 of the 25 slowest, from renew_lease" in words
+
+
+class Scene:
+    """The stored recording, in which a test plants other slow requests."""
+
+    def __init__(self):
+        self.recording = Recording.load(STORED)
+
+    def stack(self, kind, function):
+        """Returns the index of the most frequent stack that has the function."""
+        profile = self.recording.profile(self.recording.names_of(kind)[0])
+        return max(
+            (stack.samples, index)
+            for index, stack in enumerate(profile.stacks)
+            if stack.phase == "load"
+            and function in (frame.function for frame in profile.frames_of(stack))
+        )[1]
+
+    def tick(self):
+        return [StackShare("time", self.stack("time", "look_up"), 1)]
+
+    def slowest(self, *, times=10, seconds=0.02, **details):
+        timeline = self.recording.timeline_of(self.recording.facts.timelines[-1])
+        exchange = SlowExchange(start_s=0, duration_s=seconds, **details)
+        timeline.slow = [replace(exchange, start_s=0.1 * number) for number in range(times)]
+        slowest = explain(self.recording).requests.slowest
+        return [cause.id for cause in slowest.causes], [c.function for c in slowest.culprits]
+
+
+@pytest.fixture
+def scene():
+    return Scene()
+
+
+def test_unusual_work_is_named_and_the_same_work_for_many_requests_is_not(scene):
+    work = ExchangeWork(seconds=0.02, replies=1, stacks=scene.tick())
+    assert scene.slowest(work=work) == (["application"], ["look_up"])
+    assert scene.slowest(work=replace(work, replies=400)) == (["queueing"], [])
+
+
+def test_once_is_no_stall_unless_it_is_long(scene):
+    work = ExchangeWork(seconds=0.02, stacks=scene.tick())
+    assert scene.slowest(times=1, work=work) == ([], [])
+    long_work = replace(work, seconds=0.2)
+    assert scene.slowest(times=1, seconds=0.2, work=long_work) == (["application"], ["look_up"])
+
+
+def test_a_tick_in_a_request_that_lacked_a_core_is_not_blamed(scene):
+    work = ExchangeWork(seconds=1e-4, stacks=scene.tick())
+    assert scene.slowest(work=work, pauses=[Pause(state="queued", seconds=0.02)]) == (["cpu"], [])
+
+
+def test_a_quick_call_that_is_late_by_no_more_than_the_scheduler_is_not_blamed(scene):
+    call = Pause(state="io", seconds=0.012, ocall="send", stack=scene.stack("calls", "answer"))
+    assert scene.slowest(pauses=[call]) == (["io"], ["answer"])
+    assert scene.slowest(pauses=[call, Pause(state="queued", seconds=0.008)]) == (["cpu"], [])
+
+
+def test_a_wait_for_a_thread_that_was_held_or_had_no_core_is_not_blamed(scene):
+    wait = Pause(state="lock", seconds=0.02, ocall="futex")
+    assert scene.slowest(pauses=[wait]) == (["lock"], [])
+    assert scene.slowest(pauses=[replace(wait, others_delayed_s=0.019)]) == ([], [])
+
+
+def test_a_request_without_a_history_gets_no_cause(scene):
+    assert scene.slowest(pauses=[Pause(state="unseen", seconds=0.02)]) == ([], [])
+
+
+def test_a_damaged_histogram_is_refused(cli, tmp_path):
+    text = (STORED / "recording.json").read_text()
+    (tmp_path / "recording.json").write_text(text.replace('"longest_s": ', '"longest_s": -'))
+    outcome = cli("explain", tmp_path)
+    assert outcome.status
+    assert "recording.json is damaged" in outcome.err
