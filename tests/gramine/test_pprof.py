@@ -113,6 +113,15 @@ def test_a_production_enclave_is_refused(release, server):
     assert b"is a production enclave" in response.body
 
 
+def test_unreadable_stacks_do_not_pass_for_an_idle_enclave(release, folder, server):
+    debugger = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=reboot", "--output=/dev/null"]
+    with serving.enclave(release, folder, wrapper=debugger) as traced:
+        traced.work()
+        response = server.get(f"{PROFILE}?program={serving.PROGRAM}&seconds=2")
+    assert response.status == 503
+    assert b"A debugger may be attached" in response.body
+
+
 def test_an_enclave_that_ends_gives_what_it_did_until_then(release, folder, server):
     with ThreadPoolExecutor() as pool:
         with serving.enclave(release, folder) as brief:

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 import signal
 import socket
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -167,25 +168,19 @@ def scrape_in_process(read_gauge, scenario):
         return asyncio.run(run())
 
 
-def test_scrapes_share_a_slow_collection_and_only_so_many_wait():
-    may_finish = threading.Event()
-    readings = []
+def test_a_crowd_of_scrapes_shares_a_few_slow_collections():
+    readings = itertools.count(1)
 
     def read_gauge():
-        may_finish.wait(serving.TIMEOUT_S)
-        readings.append(1)
-        return len(readings)
+        time.sleep(0.2)
+        return next(readings)
 
     async def scenario(get):
-        scrapes = [asyncio.create_task(get()) for _ in range(MOST_CONNECTIONS // 2 + 1)]
-        (refused,), waiting = await asyncio.wait(scrapes, return_when=asyncio.FIRST_COMPLETED)
-        may_finish.set()
-        return refused.result(), await asyncio.gather(*waiting), await get()
+        return await asyncio.gather(*(get() for _ in range(2 * MOST_CONNECTIONS)))
 
-    refused, shared, later = scrape_in_process(read_gauge, scenario)
-    assert refused.startswith(b"HTTP/1.1 503 ")
-    assert {answer.split()[-1] for answer in shared} == {b"1.0"}
-    assert later.endswith(b"reading 2.0\n")
+    answers = scrape_in_process(read_gauge, scenario)
+    assert {answer[:12] for answer in answers} == {b"HTTP/1.1 200"}
+    assert 1 < len({answer.split()[-1] for answer in answers}) < MOST_CONNECTIONS
 
 
 def test_a_failed_collection_is_logged_but_not_sent(capsys):

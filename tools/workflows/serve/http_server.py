@@ -28,6 +28,8 @@ _RESPONSE_DEADLINE_S = 10.0
 LARGEST_REQUEST_BYTES = 16 * 1024
 # This leaves most of the usual limit of 1,024 descriptors for reading enclaves.
 MOST_CONNECTIONS = 128
+# The other half of the connections is kept for clients that are still sending or receiving.
+_MOST_WITH_HANDLER = MOST_CONNECTIONS // 2
 _PAUSE_AFTER_FAILED_ACCEPT_S = 0.1
 
 
@@ -155,12 +157,17 @@ class HttpServer:
         # There is a task for each connection, with the oldest first.
         self._tasks: dict[socket.socket, asyncio.Task[None]] = {}
         self._with_handler: set[socket.socket] = set()
+        self._handler_returned = asyncio.Event()
 
     async def run(self, listener: socket.socket) -> None:
         """Serve until cancelled."""
         loop = asyncio.get_running_loop()
         listener.setblocking(False)
         while True:
+            # Meanwhile, further clients wait their turn in the kernel's queue.
+            while len(self._with_handler) >= _MOST_WITH_HANDLER:
+                self._handler_returned.clear()
+                await self._handler_returned.wait()
             try:
                 connection, _ = await loop.sock_accept(listener)
             except OSError:
@@ -209,8 +216,6 @@ class HttpServer:
         handler = self._routes.get(request.path)
         if not handler:
             raise HttpError(HTTPStatus.NOT_FOUND, "There is no such page. Try /metrics.")
-        if len(self._with_handler) >= MOST_CONNECTIONS // 2:
-            raise HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "Too many requests wait. Try again.")
         self._with_handler.add(request.connection)
         try:
             return await handler(request)
@@ -224,3 +229,4 @@ class HttpServer:
             ) from None
         finally:
             self._with_handler.remove(request.connection)
+            self._handler_returned.set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 
 import psutil
 
@@ -28,12 +29,13 @@ class ProfileTarget:
 def _why_no_stacks(process: psutil.Process) -> str | None:
     if not loader.is_loader(process.cmdline()):
         return "is not one of Gramine's. For its stacks, start it with `sgxprof record`"
+    try:
+        Path(f"/proc/{process.pid}/mem").open("rb").close()
+    except PermissionError:
+        return "may not be read. The server needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
     _, manifest = loader.origin(process)
     if not manifest:
-        return (
-            "has a manifest that is gone, or that the server may not read. "
-            "For another user's enclave it needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
-        )
+        return "was started from a manifest that is gone or unreadable. Put that back"
     if not manifest.get("sgx.debug", False):
         return (
             "is a production enclave, whose stacks nobody can read. Its counts are in /metrics. "
@@ -48,7 +50,7 @@ def find_targets(pid: int | None) -> list[ProfileTarget]:
     for process in psutil.process_iter():
         if pid not in (None, process.pid):
             continue
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             if enclave := Unknown.inspect(process):
                 target = ProfileTarget(
                     process=process,

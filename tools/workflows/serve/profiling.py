@@ -26,8 +26,8 @@ from .profile_target import ProfileTarget, choose_target, find_targets
 
 # The CPU time of the enclave's processes is read this often, since any of them may end.
 _READING_INTERVAL_S = 0.25
-# An idle enclave gives an empty profile. This much CPU time should give dozens of stacks.
-_MOST_UNSEEN_CPU_S = 0.2
+# An idle enclave gives an empty profile. This much CPU time should give about twenty stacks.
+_MOST_UNSEEN_CPU_S = 0.1
 
 
 def _wait(process: psutil.Process, *, seconds: int, run: Run) -> None:
