@@ -50,6 +50,7 @@ IS_INSTALLED = {
     "memcached": lambda: _has_program("memcached"),
     "prometheus": lambda: _has_program("prometheus") and _has_program("promtool"),
     "redis-server": lambda: _has_program("redis-server") and _has_program("redis-benchmark"),
+    "systemd": lambda: _has_program("systemd-analyze"),
     "time": Path("/usr/bin/time").exists,
 }
 

@@ -9,6 +9,8 @@ import subprocess
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+import psutil
+
 from sgxprof.tools.reports import pprof
 
 from . import rig
@@ -70,6 +72,10 @@ def serve(*options, listen="127.0.0.1:0", wrapper=()):
                 raise AssertionError("".join(said))
             yield Server(process, said[-1].split()[1].removesuffix("/metrics"))
         finally:
+            # Behind a wrapper, the server is a child of the process.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(process.pid).children() if wrapper else []:
+                    child.kill()
             process.kill()
 
 
@@ -85,9 +91,9 @@ class Enclave(subprocess.Popen):
 
 
 @contextlib.contextmanager
-def enclave(gramine, folder, *arguments):
+def enclave(gramine, folder, *arguments, wrapper=()):
     """Run the program of SOURCE, and check that it comes to its normal end."""
-    command = ["gramine-sgx", PROGRAM, *arguments]
+    command = [*wrapper, "gramine-sgx", PROGRAM, *arguments]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with Enclave(command, cwd=folder, env=gramine.environment(), **pipes) as running:
         try:
