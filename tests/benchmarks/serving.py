@@ -16,7 +16,7 @@ IDLE_CONNECTIONS = 900
 BAD_REQUESTS = {
     "malformed": b"hello\r\n\r\n",
     "oversized": b"GET /" + b"a" * 20_000,
-    "with a body": b"GET / HTTP/1.0\r\nContent-Length: 1000000000\r\n\r\n",
+    "followed by a body": b"GET / HTTP/1.0\r\nContent-Length: 1000000000\r\n\r\n",
 }
 
 
@@ -56,11 +56,11 @@ def measure_idle_connections(server):
         )
 
     report("Alone")
-    for count in range(1, 21):
+    for count in range(1, 61):
         with contextlib.ExitStack() as connections:
             for _ in range(IDLE_CONNECTIONS):
                 connections.enter_context(server.connect()).sendall(b"GET /" + b"a" * 15_000)
-            if count in (1, 20):
+            if count in (1, 30, 60):
                 report(f"After {count * IDLE_CONNECTIONS:,} unfinished requests")
 
 

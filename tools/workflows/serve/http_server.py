@@ -49,16 +49,19 @@ class HttpResponse:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-class HttpError(Exception):
-    """Refuses a request, with a message that tells the client what to do instead."""
+def _refusal(
+    status: HTTPStatus, message: str, *, headers: dict[str, str] | None = None
+) -> HttpResponse:
+    body = f"{printable(message)}\n".encode()
+    return HttpResponse(status=status, body=body, headers=headers or {})
 
-    def __init__(
-        self, status: HTTPStatus, message: str, *, headers: dict[str, str] | None = None
-    ) -> None:
+
+class HttpError(Exception):
+    """A handler's refusal, with a message that tells the client what to do instead."""
+
+    def __init__(self, status: HTTPStatus, message: str) -> None:
         super().__init__(message)
-        self.response = HttpResponse(
-            status=status, body=f"{printable(message)}\n".encode(), headers=headers or {}
-        )
+        self.response = _refusal(status, message)
 
 
 Handler = Callable[[HttpRequest], Awaitable[HttpResponse]]
@@ -73,41 +76,48 @@ async def until_closed(connection: socket.socket) -> None:
             left_bytes -= len(data)
 
 
-async def _receive_head(connection: socket.socket, protocol: h11.Connection) -> h11.Request:
+async def _receive_head(
+    connection: socket.socket, protocol: h11.Connection
+) -> h11.Request | HttpResponse:
+    """Return the request, or the refusal. An exception that passed through `wait_for` would make a
+    cycle of references, and keep the request's bytes until Python next collects garbage."""
     loop = asyncio.get_running_loop()
     left_bytes = LARGEST_REQUEST_BYTES
     while left_bytes > 0:
         data = await loop.sock_recv(connection, left_bytes)
         if not data:
-            raise HttpError(HTTPStatus.BAD_REQUEST, "The request is incomplete.")
+            return _refusal(HTTPStatus.BAD_REQUEST, "The request is incomplete.")
         left_bytes -= len(data)
         protocol.receive_data(data)
-        event = protocol.next_event()
+        try:
+            event = protocol.next_event()
+        except h11.RemoteProtocolError:
+            return _refusal(HTTPStatus.BAD_REQUEST, "Send plain HTTP/1.1, without TLS.")
         if isinstance(event, h11.Request):
             return event
-    raise HttpError(
+    return _refusal(
         HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE,
         f"A request may have at most {LARGEST_REQUEST_BYTES:,} bytes.",
     )
 
 
-async def _receive(connection: socket.socket, protocol: h11.Connection) -> h11.Request:
-    """Return a request that keeps to the limits, or raise HttpError."""
+async def _receive(
+    connection: socket.socket, protocol: h11.Connection
+) -> h11.Request | HttpResponse:
+    """Return a request that keeps to the limits, or the refusal."""
     try:
         head = await asyncio.wait_for(_receive_head(connection, protocol), REQUEST_DEADLINE_S)
     except asyncio.TimeoutError:
-        raise HttpError(
+        return _refusal(
             HTTPStatus.REQUEST_TIMEOUT, f"Send the whole request within {REQUEST_DEADLINE_S:g} s."
-        ) from None
-    except h11.RemoteProtocolError:
-        raise HttpError(
-            HTTPStatus.BAD_REQUEST, "This is not a request in plain HTTP/1.1, without TLS."
-        ) from None
+        )
+    if isinstance(head, HttpResponse):
+        return head
     if head.method not in (b"GET", b"HEAD"):
-        raise HttpError(HTTPStatus.METHOD_NOT_ALLOWED, "Use GET.", headers={"Allow": "GET, HEAD"})
+        return _refusal(HTTPStatus.METHOD_NOT_ALLOWED, "Use GET.", headers={"Allow": "GET, HEAD"})
     headers = dict(head.headers)
     if b"transfer-encoding" in headers or headers.get(b"content-length", b"").strip(b"0"):
-        raise HttpError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A request may have no body.")
+        return _refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "A request may have no body.")
     return head
 
 
@@ -198,13 +208,12 @@ class HttpServer:
 
     async def _exchange(self, connection: socket.socket) -> None:
         protocol = h11.Connection(h11.SERVER, max_incomplete_event_size=LARGEST_REQUEST_BYTES)
-        wants_body = True
-        try:
-            head = await _receive(connection, protocol)
-            wants_body = head.method == b"GET"
-            response = await self._handle(_decode(head, connection))
-        except HttpError as error:
-            response = error.response
+        received = await _receive(connection, protocol)
+        if isinstance(received, HttpResponse):
+            response, wants_body = received, True
+        else:
+            response = await self._answer(received, connection)
+            wants_body = received.method == b"GET"
         sending = _send(
             connection,
             head=_encode_head(response, protocol),
@@ -212,21 +221,19 @@ class HttpServer:
         )
         await asyncio.wait_for(sending, _RESPONSE_DEADLINE_S)
 
-    async def _handle(self, request: HttpRequest) -> HttpResponse:
-        handler = self._routes.get(request.path)
-        if not handler:
-            raise HttpError(HTTPStatus.NOT_FOUND, "There is no such page. Try /metrics.")
-        self._with_handler.add(request.connection)
+    async def _answer(self, head: h11.Request, connection: socket.socket) -> HttpResponse:
+        self._with_handler.add(connection)
         try:
-            return await handler(request)
-        except HttpError:
-            raise
+            request = _decode(head, connection)
+            if request.path not in self._routes:
+                return _refusal(HTTPStatus.NOT_FOUND, "There is no such page. Try /metrics.")
+            return await self._routes[request.path](request)
+        except HttpError as error:
+            return error.response
         except Exception:
             # The error's text might quote anything, so only the server's own log gets it.
             traceback.print_exc()
-            raise HttpError(
-                HTTPStatus.INTERNAL_SERVER_ERROR, "sgxprof has failed. Its log says why."
-            ) from None
+            return _refusal(HTTPStatus.INTERNAL_SERVER_ERROR, "sgxprof has failed. See its log.")
         finally:
-            self._with_handler.remove(request.connection)
+            self._with_handler.remove(connection)
             self._handler_returned.set()
