@@ -21,6 +21,7 @@
 # make pastes     import of long logs, and lint against Gramine's own verdict (needs Gramine)
 # make failures   the reasons and mends for broken set-ups (needs Gramine)
 # make endings    how often an encrypted file survives the end of a run (needs Gramine, and root)
+# make serving    how serve copes with bad clients, and what a profile costs (needs Gramine)
 # make harness    bench against planted delays (needs Gramine)
 
 PYTHON ?= python3
@@ -29,7 +30,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark probe hangs accuracy languages advice proofs bypass timeline requests memory sdk forecasts templates loop sweeps pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark serving probe hangs accuracy languages advice proofs bypass timeline requests memory sdk forecasts templates loop sweeps pastes failures endings harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -142,6 +143,9 @@ endings: .venv/installed-dev
 
 harness: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.harness
+
+serving: .venv/installed-dev
+	$(BIN)/python -m tests.benchmarks.serving
 
 clean:
 	rm -rf .venv build dist *.egg-info collectors/*.so
