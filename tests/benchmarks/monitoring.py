@@ -1,0 +1,166 @@
+"""`make monitoring`: how right the metrics of `sgxprof serve` are, and what they cost.
+
+usage: python -m tests.benchmarks.monitoring [rates] [fifty] [slowdown] [memory]
+"""
+
+import contextlib
+import statistics
+import subprocess
+import time
+
+import psutil
+from scipy import stats
+
+from sgxprof.core.units import MIB
+
+from .. import rig, serving
+from ..arms import interleave
+from ..monitoring import (
+    HANG_S,
+    Scrape,
+    build_monitored,
+    ledger_ocalls,
+    monitored,
+    real_prometheus,
+    take_steps,
+)
+from .targets import main, report
+
+WORK_S = 30
+# For each case, this has how many milliseconds each thread lives, and the number of children.
+PACED = {
+    "one thread": (1000 * WORK_S, 0),
+    "a parent and two children": (1000 * WORK_S, 2),
+    "a new thread each second": (1000, 0),
+    "a new thread each 0.1 s": (100, 0),
+}
+SCRAPES = 100_000
+
+
+def start_paced(machine, folder, *, thread_ms, children, ledger):
+    """Returns the program once all its processes work, with the Unix time of that."""
+    argv = ["gramine-sgx", "paced", str(WORK_S), str(thread_ms), str(children)]
+    variables = machine.environment({"LEDGER": ledger})
+    program = subprocess.Popen(argv, cwd=folder, env=variables, stdout=subprocess.PIPE)
+    for _ in range(1 + children):
+        assert program.stdout.readline()
+    return program, time.time()
+
+
+def report_rate(prometheus, case, *, ledger, began_s):
+    """The window lies within the work, whose true rate is the ledger's count over its length."""
+    ocalls = ledger_ocalls(ledger)
+    series = '{pid=~"' + "|".join(map(str, ocalls)) + '"}'
+
+    def rate(name):
+        query = f"sum(rate(sgxprof_{name}{series}[{WORK_S - 10}s]))"
+        return prometheus.value(query, at_s=began_s + WORK_S - 3)
+
+    error = rate("ocalls_total") / (sum(ocalls.values()) / WORK_S) - 1
+    uncounted = rate("uncounted_cpu_seconds_total") / rate("cpu_seconds_total")
+    figure = f"{error:+.1%}, with {uncounted:.1%} of the CPU time uncounted"
+    report(f"`rate()` of OCALLs against the ledger: {case}", figure, "within 2%", abs(error) < 0.02)
+
+
+def rates(machine, scratch):
+    """The cases overlap, so each is measured while others start, fork or end."""
+    source = (rig.ROOT / "tests/programs/paced.c").read_text()
+    folder = machine.example("paced", source=source, changes={"sgx.enclave_size": "64M"})
+    with contextlib.ExitStack() as cleanup:
+        server = cleanup.enter_context(serving.serve())
+        prometheus = cleanup.enter_context(real_prometheus(server, scratch, interval="1s"))
+        runs = {}
+        for case, (thread_ms, children) in PACED.items():
+            ledger = scratch / f"{case}.jsonl"
+            program, began_s = start_paced(
+                machine, folder, thread_ms=thread_ms, children=children, ledger=ledger
+            )
+            runs[case] = (cleanup.enter_context(program), ledger, began_s)
+            time.sleep(3)
+        for case, (program, ledger, began_s) in runs.items():
+            assert program.wait(WORK_S + HANG_S) == 0
+            report_rate(prometheus, case, ledger=ledger, began_s=began_s)
+        resets = prometheus.value('sum(resets(label_replace({__name__=~"sgxprof_.*_total"}, "name", "$1", "__name__", "(.*)")[2m:500ms]))')
+        report("Counters that went down", f"{resets:.0f}", "none", resets == 0)
+        failed = prometheus.value("count_over_time(up[2m]) - sum_over_time(up[2m])")
+        report("Scrapes that failed", f"{failed:.0f}", "none", failed == 0)
+
+
+def timed_scrape(server):
+    started_s = time.perf_counter()
+    response = server.get("/metrics")
+    assert response.status == 200
+    return time.perf_counter() - started_s
+
+
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
+
+
+def fifty(machine, scratch):
+    folder = build_monitored(machine)
+    with contextlib.ExitStack() as cleanup:
+        server = cleanup.enter_context(serving.serve())
+        programs = [cleanup.enter_context(monitored(machine, folder)) for _ in range(50)]
+        first_s = timed_scrape(server)
+        exporter = psutil.Process(server.process.pid)
+        cpu_before_s = cpu_seconds(exporter)
+        times_s = []
+        for _ in range(20):
+            time.sleep(1)
+            times_s.append(timed_scrape(server))
+        cpu_share = (cpu_seconds(exporter) - cpu_before_s) / (20 + sum(times_s))
+        last = Scrape(server.get("/metrics").body)
+        assert all(last.value("ocalls_total", pid=program.pid) for program in programs)
+        processes = len(psutil.pids())
+    median_s = statistics.median(times_s)
+    figure = f"{median_s * 1e3:.0f} ms, and at most {max(times_s) * 1e3:.0f}"
+    report(f"A scrape of 50 enclaves among {processes} processes", figure, "under 100 ms", median_s < 0.1)
+    report("The scrape that first meets all 50", f"{first_s * 1e3:.0f} ms")
+    report("The exporter's CPU use, scraped each second", f"{cpu_share:.1%} of one CPU")
+
+
+def slowdown(machine, scratch):
+    """Half a percent of a second is lost in the noise of a second. So this times pairs of short
+    spells of OCALLs, one with a scrape and one without, and sets the difference against a second."""
+    steps = 15
+    with serving.serve() as server, monitored(machine, build_monitored(machine)) as program:
+        times_s = {True: [], False: []}
+        for is_scraped in interleave([True, False], 200):
+            started_s = time.perf_counter()
+            program.stdin.write(b"o" * steps)
+            scrape_s = timed_scrape(server) if is_scraped else 0
+            for _ in range(steps):
+                program.stdout.readline()
+            times_s[is_scraped].append(time.perf_counter() - started_s)
+            assert scrape_s < times_s[is_scraped][-1]
+    delays_s = [scraped - bare for scraped, bare in zip(times_s[True], times_s[False], strict=True)]
+    low_s, high_s = stats.quantile_test(delays_s).confidence_interval(0.95)
+    # The exporter also reads the enclave once a second by itself, which is a part of a scrape's work.
+    readings_per_s = 2
+    share, low, high = (readings_per_s * s for s in (statistics.median(delays_s), low_s, high_s))
+    report("A spell of OCALLs", f"{statistics.median(times_s[False]) * 1e3:.0f} ms")
+    figure = f"{share:+.2%} ({low:+.2%} to {high:+.2%})"
+    report("Scraping each second slows an enclave by", figure, "under 0.5%", high < 0.005)
+
+
+def memory(machine, scratch):
+    """For each 1,000 scrapes, a child enclave and a thread come and go."""
+    with serving.serve() as server, monitored(machine, build_monitored(machine)) as program:
+        exporter = psutil.Process(server.process.pid)
+        sizes_mib, descriptors = [], []
+        for _ in range(SCRAPES // 1000):
+            for steps in ("ft", "jq"):
+                take_steps(program, steps)
+                for _ in range(500):
+                    timed_scrape(server)
+            sizes_mib.append(exporter.memory_info().rss / MIB)
+            descriptors.append(exporter.num_fds())
+    growth_mib = sizes_mib[-1] - sizes_mib[9]
+    figure = ", ".join(f"{sizes_mib[thousands - 1]:.1f}" for thousands in (1, 10, 50, 100)) + " MiB"
+    report("Memory after 1,000, 10,000, 50,000 and 100,000 scrapes", figure, "flat", growth_mib < 1)
+    report("Open files after 1,000 and 100,000", f"{descriptors[0]} and {descriptors[-1]}")
+
+
+if __name__ == "__main__":
+    main("release", rates, fifty, slowdown, memory)

@@ -1,0 +1,51 @@
+/* Makes OCALLs at a steady rate, for the benchmark of monitoring.
+ *
+ * usage: paced SECONDS THREAD_MS CHILDREN
+ * Each process works for SECONDS, in one thread after another that each live for THREAD_MS. It
+ * prints a line when it begins. The first one forks CHILDREN times before that.
+ */
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { STEP_MS = 2, OCALLS_PER_STEP = 20 };
+
+static struct timespec due;
+static int thread_ms;
+
+static void *work(void *unused)
+{
+    for (int ms = 0; ms < thread_ms; ms += STEP_MS) {
+        due.tv_nsec += STEP_MS * 1000000;
+        due.tv_sec += due.tv_nsec / 1000000000;
+        due.tv_nsec %= 1000000000;
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+        for (int i = 0; i < OCALLS_PER_STEP; i++)
+            sched_yield();
+    }
+    return unused;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 4)
+        return 2;
+    thread_ms = atoi(argv[2]);
+    for (int i = 0; i < atoi(argv[3]); i++)
+        if (fork() == 0)
+            break;
+    if (write(STDOUT_FILENO, "\n", 1) != 1)
+        return 1;
+    clock_gettime(CLOCK_MONOTONIC, &due);
+    for (int ms = 0; ms < 1000 * atoi(argv[1]); ms += thread_ms) {
+        pthread_t thread;
+        if (pthread_create(&thread, NULL, work, NULL) != 0)
+            return 1;
+        pthread_join(thread, NULL);
+    }
+    while (wait(NULL) > 0)
+        ;
+}
