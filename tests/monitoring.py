@@ -90,7 +90,9 @@ def real_prometheus(server, folder, *, interval):
     """Yields a Prometheus that has begun to scrape `sgxprof serve`, and has no other target."""
     job = {"job_name": "sgxprof", "static_configs": [{"targets": [server.url.split("//")[1]]}]}
     settings = folder / "prometheus.yml"
-    settings.write_text(json.dumps({"global": {"scrape_interval": interval}, "scrape_configs": [job]}))
+    settings.write_text(
+        json.dumps({"global": {"scrape_interval": interval}, "scrape_configs": [job]})
+    )
     options = [f"--config.file={settings}", f"--storage.tsdb.path={folder / 'series'}"]
     with local_server("prometheus", *options) as url:
         running = Prometheus(url)

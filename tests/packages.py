@@ -49,6 +49,7 @@ IS_INSTALLED = {
     "lighttpd": lambda: _has_program("lighttpd"),
     "memcached": lambda: _has_program("memcached"),
     "prometheus": lambda: _has_program("prometheus") and _has_program("promtool"),
+    "prometheus-node-exporter": lambda: _has_program("prometheus-node-exporter"),
     "redis-server": lambda: _has_program("redis-server") and _has_program("redis-benchmark"),
     "systemd": lambda: _has_program("systemd-analyze"),
     "time": Path("/usr/bin/time").exists,

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
+from ..running import proc_files
 from ..running.enclave import RunningEnclave
 from ..running.execution import FAST_POLL_S, Instrument, RunResult
 from ..running.process import ProcessTree
@@ -29,7 +29,7 @@ def mapped_bytes(maps: str) -> int:
 def inspect(process: psutil.Process) -> RunningEnclave | None:
     """Returns a process's enclave, or None if it has none, has ended or is another user's."""
     with contextlib.suppress(psutil.Error, OSError):
-        maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+        maps = proc_files.read(process.pid, "maps").decode(errors="replace")
         if size_bytes := mapped_bytes(maps):
             return RunningEnclave(pid=process.pid, command=process.cmdline(), size_bytes=size_bytes)
     return None

@@ -12,11 +12,10 @@ import random
 import re
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
-from ..running import usage
+from ..running import proc_files, usage
 from ..running.outside_counters import OpenedEnclave, OutsideCounters
 from ..runtimes import launchers
 
@@ -75,9 +74,10 @@ def _look_into(pid: int, used: usage.Usage) -> SeenProcess:
         seen.enclave = launchers.open_enclave(psutil.Process(pid))
         if seen.enclave:
             with contextlib.suppress(OSError):
-                seen.container_id = container_id(Path(f"/proc/{pid}/cgroup").read_bytes())
+                seen.container_id = container_id(proc_files.read(pid, "cgroup"))
         else:
-            Path(f"/proc/{pid}/maps").open("rb").close()
+            # Finding nothing means nothing unless the mappings could be read.
+            proc_files.open_file(pid, "maps").close()
     except (PermissionError, psutil.AccessDenied):
         seen.is_uninspected = True
     except (OSError, psutil.Error):

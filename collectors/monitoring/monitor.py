@@ -8,7 +8,6 @@ something lately, and seldom for the others.
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 
@@ -17,7 +16,7 @@ import psutil
 from ...core.monitoring import MachineReading, MonitoredEnclave
 from ..host import epc
 from ..probing.background import RepeatingTask
-from ..running import usage
+from ..running import proc_files, usage
 from .discovery import ProcessScanner, SeenProcess
 from .odometer import Odometer
 
@@ -33,7 +32,7 @@ _BACKGROUND_CPU_SHARE = 0.05
 
 def _cpu_ns_by_tid(pid: int, *, known_tids: set[int]) -> dict[int, int]:
     """The kernel's list can skip a thread while another ends, so known ones are asked for too."""
-    tids = known_tids | set(map(int, os.listdir(f"/proc/{pid}/task")))  # noqa: PTH208
+    tids = known_tids | set(proc_files.thread_ids(pid))
     return {tid: cpu_ns for tid in tids if (cpu_ns := usage.scheduled_ns(pid, tid)[0])}
 
 
@@ -100,8 +99,14 @@ class EnclaveMonitor:
             return MachineReading(
                 enclaves=enclaves,
                 uninspected_processes=sum(process.is_uninspected for process in processes.values()),
-                ksgxd_cpu_s=epc.cpu_seconds(self._ksgxd) if self._ksgxd else None,
+                ksgxd_cpu_s=self._ksgxd_cpu_s(),
             )
+
+    def _ksgxd_cpu_s(self) -> float | None:
+        """The kernel's thread never ends, but an ordinary process may have borne its name."""
+        if self._ksgxd is None or not self._ksgxd.is_running():
+            return None
+        return epc.cpu_seconds(self._ksgxd)
 
     def _read_enclave(self, pid: int, process: SeenProcess) -> MonitoredEnclave | None:
         """Returns None if the process has just ended."""

@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 from .. import _native
+from . import proc_files
 
 _NAMESPACE_IDS = re.compile(rb"^NSpid:(.*)$", re.MULTILINE)
 
@@ -51,7 +52,7 @@ class ThreadIds:
     """
 
     def __init__(self, pid: int) -> None:
-        self._tasks = Path(f"/proc/{pid}/task")
+        self._pid = pid
         self._own_ids: dict[int, int] = {}  # by sgxprof's id for the thread
 
     def current(self) -> dict[int, int]:
@@ -60,14 +61,13 @@ class ThreadIds:
         Raises OSError if the process has ended.
         """
         known, self._own_ids = self._own_ids, {}
-        for task in self._tasks.iterdir():
-            tid = int(task.name)
+        for tid in proc_files.thread_ids(self._pid):
             with contextlib.suppress(OSError):  # The thread has just ended.
-                self._own_ids[tid] = known.get(tid) or _innermost_id(task)
+                self._own_ids[tid] = known.get(tid) or _innermost_id(self._pid, tid)
         return {own_id: tid for tid, own_id in self._own_ids.items()}
 
 
-def _innermost_id(task: Path) -> int:
+def _innermost_id(pid: int, tid: int) -> int:
     """A kernel that was built without PID namespaces has no NSpid line."""
-    listed = _NAMESPACE_IDS.search((task / "status").read_bytes())
-    return int(listed[1].split()[-1] if listed else task.name)
+    listed = _NAMESPACE_IDS.search(proc_files.read(pid, f"task/{tid}/status"))
+    return int(listed[1].split()[-1]) if listed else tid

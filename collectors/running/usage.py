@@ -7,8 +7,9 @@ import os
 import signal
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
+
+from . import proc_files
 
 
 class Usage(NamedTuple):
@@ -28,7 +29,7 @@ def read(pids: Iterable[int]) -> dict[int, Usage]:
     for pid in pids:
         with contextlib.suppress(OSError):
             # These are the fields of proc_pid_stat(5) from the third on.
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            fields = proc_files.read(pid, "stat").rpartition(b")")[2].split()
             minor_faults, _, major_faults, _, user_ticks, system_ticks = map(int, fields[7:13])
             usages[pid] = Usage(
                 cpu_s=(user_ticks + system_ticks) * tick_s,
@@ -54,7 +55,7 @@ def process_cpu_ns(pid: int) -> int:
 def is_running(pid: int, tid: int) -> bool:
     """Says whether a thread is on a CPU, or is waiting only for one."""
     with contextlib.suppress(OSError):
-        stat = Path(f"/proc/{pid}/task/{tid}/stat").read_bytes()
+        stat = proc_files.read(pid, f"task/{tid}/stat")
         return stat.rpartition(b")")[2].split()[0] == b"R"
     return False
 
@@ -62,7 +63,7 @@ def is_running(pid: int, tid: int) -> bool:
 def system_ns(pid: int, tid: int) -> int:
     """Returns for how long a thread has run in the kernel, or 0 if it has ended."""
     with contextlib.suppress(OSError, IndexError):
-        fields = Path(f"/proc/{pid}/task/{tid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = proc_files.read(pid, f"task/{tid}/stat").rpartition(b")")[2].split()
         return int(fields[12]) * 10**9 // os.sysconf("SC_CLK_TCK")
     return 0
 
@@ -70,7 +71,7 @@ def system_ns(pid: int, tid: int) -> int:
 def blocked_in(pid: int, tid: int) -> int | None:
     """Returns the number of the system call in which a thread is blocked, if it is."""
     try:
-        word = Path(f"/proc/{pid}/task/{tid}/syscall").read_bytes().partition(b" ")[0]
+        word = proc_files.read(pid, f"task/{tid}/syscall").partition(b" ")[0]
     except OSError:
         return None
     return int(word) if word.isdigit() else None
@@ -79,7 +80,7 @@ def blocked_in(pid: int, tid: int) -> int | None:
 def scheduled_ns(pid: int, tid: int) -> tuple[int, int]:
     """Returns for how long a thread has run, and for how long it has waited for a CPU."""
     with contextlib.suppress(OSError, ValueError):
-        ran, queued, *_ = Path(f"/proc/{pid}/task/{tid}/schedstat").read_bytes().split()
+        ran, queued, *_ = proc_files.read(pid, f"task/{tid}/schedstat").split()
         return int(ran), int(queued)
     return 0, 0
 

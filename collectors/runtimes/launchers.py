@@ -6,12 +6,12 @@ are the ways in which `record` can run the program.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import psutil
 
 from ...core.facts import Log
 from ..host import enclaves
+from ..running import proc_files
 from ..running.enclave import RunningEnclave
 from ..running.execution import RunResult
 from ..running.lines import ParsedLog, read_plain
@@ -107,10 +107,11 @@ def open_enclave(process: psutil.Process) -> OpenedEnclave | None:
     enclave = Unknown.inspect(process)
     if enclave is None:
         return None
+    # This is the kernel's name for it. A program may write anything into its first argument.
+    name = proc_files.read(process.pid, "comm").removesuffix(b"\n")
     return OpenedEnclave(
         runtime=enclave.runtime,
-        # This is the kernel's name for it. A program may write anything into its first argument.
-        program=Path(f"/proc/{process.pid}/comm").read_text(errors="replace").removesuffix("\n"),
+        program=name.decode(errors="replace"),
         size_bytes=enclave.size_bytes,
         counters="runtime",
     )

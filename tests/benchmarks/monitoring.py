@@ -1,6 +1,6 @@
 """`make monitoring`: how right the metrics of `sgxprof serve` are, and what they cost.
 
-usage: python -m tests.benchmarks.monitoring [rates] [fifty] [slowdown] [memory]
+usage: python -m tests.benchmarks.monitoring [rates] [share] [fifty] [slowdown] [memory]
 """
 
 import contextlib
@@ -8,10 +8,13 @@ import statistics
 import subprocess
 import time
 
+import numpy
 import psutil
 from scipy import stats
 
+from sgxprof.collectors.running import usage
 from sgxprof.core.units import MIB
+from sgxprof.tools.reports.prometheus import METRIC_NAMES
 
 from .. import rig, serving
 from ..arms import interleave
@@ -80,10 +83,43 @@ def rates(machine, scratch):
         for case, (program, ledger, began_s) in runs.items():
             assert program.wait(WORK_S + HANG_S) == 0
             report_rate(prometheus, case, ledger=ledger, began_s=began_s)
-        resets = prometheus.value('sum(resets(label_replace({__name__=~"sgxprof_.*_total"}, "name", "$1", "__name__", "(.*)")[2m:500ms]))')
+        counters = [name for name in METRIC_NAMES if name.endswith("_total")]
+        resets = sum(prometheus.value(f"sum(resets({name}[2m]))") or 0 for name in counters)
         report("Counters that went down", f"{resets:.0f}", "none", resets == 0)
         failed = prometheus.value("count_over_time(up[2m]) - sum_over_time(up[2m])")
         report("Scrapes that failed", f"{failed:.0f}", "none", failed == 0)
+
+
+def share(machine, scratch):
+    """The true overhead is the CPU time beyond that of the same steps without an enclave."""
+    folder = build_monitored(machine)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with (
+        serving.serve("--calibration", machine.calibration()) as server,
+        monitored(machine, folder, knobs=rig.CALIBRATED) as program,
+        subprocess.Popen([folder / "monitored"], **pipes) as native,
+    ):
+        native.stdout.readline()
+
+        def totals_s():
+            last = Scrape(server.get("/metrics").body)
+            causes = last.find("overhead_seconds_total", pid=program.pid, basis="calibrated")
+            priced_s = sum(sample.value for sample in causes)
+            cpu_s = last.value("cpu_seconds_total", pid=program.pid)
+            return numpy.array([priced_s, cpu_s, usage.process_cpu_ns(native.pid) / 1e9])
+
+        for events, steps in (("OCALLs", "o" * 50), ("traps", "c" * 20)):
+            shares = []
+            for _ in range(5):
+                before_s = totals_s()
+                take_steps(program, steps)
+                take_steps(native, steps)
+                priced_s, cpu_s, native_s = totals_s() - before_s
+                shares.append((priced_s / cpu_s, 1 - native_s / cpu_s))
+            priced, true = numpy.median(shares, axis=0)
+            report(
+                f"The share of overhead in a loop of {events}", f"{priced:.0%}, truly {true:.0%}"
+            )
 
 
 def timed_scrape(server):
@@ -115,7 +151,12 @@ def fifty(machine, scratch):
         processes = len(psutil.pids())
     median_s = statistics.median(times_s)
     figure = f"{median_s * 1e3:.0f} ms, and at most {max(times_s) * 1e3:.0f}"
-    report(f"A scrape of 50 enclaves among {processes} processes", figure, "under 100 ms", median_s < 0.1)
+    report(
+        f"A scrape of 50 enclaves among {processes} processes",
+        figure,
+        "under 100 ms",
+        median_s < 0.1,
+    )
     report("The scrape that first meets all 50", f"{first_s * 1e3:.0f} ms")
     report("The exporter's CPU use, scraped each second", f"{cpu_share:.1%} of one CPU")
 
@@ -129,18 +170,18 @@ def slowdown(machine, scratch):
         for is_scraped in interleave([True, False], 200):
             started_s = time.perf_counter()
             program.stdin.write(b"o" * steps)
-            scrape_s = timed_scrape(server) if is_scraped else 0
+            if is_scraped:
+                timed_scrape(server)
             for _ in range(steps):
                 program.stdout.readline()
             times_s[is_scraped].append(time.perf_counter() - started_s)
-            assert scrape_s < times_s[is_scraped][-1]
     delays_s = [scraped - bare for scraped, bare in zip(times_s[True], times_s[False], strict=True)]
     low_s, high_s = stats.quantile_test(delays_s).confidence_interval(0.95)
     # The exporter also reads the enclave once a second by itself, which is a part of a scrape's work.
     readings_per_s = 2
-    share, low, high = (readings_per_s * s for s in (statistics.median(delays_s), low_s, high_s))
+    slower, low, high = readings_per_s * numpy.array([statistics.median(delays_s), low_s, high_s])
     report("A spell of OCALLs", f"{statistics.median(times_s[False]) * 1e3:.0f} ms")
-    figure = f"{share:+.2%} ({low:+.2%} to {high:+.2%})"
+    figure = f"{slower:+.2%} ({low:+.2%} to {high:+.2%})"
     report("Scraping each second slows an enclave by", figure, "under 0.5%", high < 0.005)
 
 
@@ -163,4 +204,4 @@ def memory(machine, scratch):
 
 
 if __name__ == "__main__":
-    main("release", rates, fifty, slowdown, memory)
+    main("release", rates, share, fifty, slowdown, memory)

@@ -16,13 +16,16 @@ from sgxprof.collectors.runtimes.gramine import layout, outside_counters
 from sgxprof.core.units import MIB
 from sgxprof.tools.workflows import metrics
 
-from .. import containers
+from .. import containers, serving
+from ..commands import wait_for
 from ..monitoring import (
     HANG_S,
     Scrape,
     build_monitored,
+    ledger_ocalls,
     monitored,
     promtool_complaints,
+    real_prometheus,
     take_steps,
 )
 from ..rig import SGXPROF, read_ledger
@@ -151,11 +154,9 @@ def test_a_new_server_counts_from_zero(release, folder):
             assert Scrape.of(monitor.read()).value("ocalls_total", pid=program.pid) == ONE_STEP
 
 
-def test_runs_of_top_go_on_from_each_other(release, folder, tmp_path):
+def test_runs_of_top_go_on_from_each_other(release, folder, cli):
     def top():
-        argv = [SGXPROF, "top", "--format", "prometheus"]
-        variables = os.environ | {"XDG_STATE_HOME": str(tmp_path)}
-        return Scrape(subprocess.check_output(argv, env=variables, timeout=HANG_S))
+        return Scrape(cli("top", "--format", "prometheus").data)
 
     with monitored(release, folder) as program:
         take_steps(program, "t")
@@ -212,3 +213,70 @@ def test_an_enclave_in_a_container(release, folder, scrape, tmp_path, is_strippe
         assert {"cpu_seconds_total", "page_faults_total"} <= after.names_of(first.pid)
     else:
         assert gain("ocalls_total", before, after, pid=first.pid) == ONE_STEP
+
+
+@containers.needed
+def test_an_enclave_that_may_not_be_read_is_listed(release, folder):
+    """From a user namespace of its own, sgxprof has no rights over the processes outside."""
+    argv = ["unshare", "--map-root-user", SGXPROF, "top", "--format", "prometheus"]
+    with monitored(release, folder) as program:
+        last = Scrape(subprocess.check_output(argv, timeout=HANG_S))
+    assert last.value("enclave_counters_readable", pid=program.pid, reason="permission") == 0
+    assert last.value("enclave_info", pid=program.pid, program="monitored") == 1
+    assert last.value("cpu_seconds_total", pid=program.pid) > 0
+    assert last.value("ocalls_total", pid=program.pid) is None
+    assert last.value("uninspected_processes") > 0
+
+
+def test_an_enclave_that_is_being_built_has_no_faults_yet(release, folder, scrape, tmp_path):
+    """The loader waits for its manifest, which is a FIFO, before it builds anything."""
+    os.mkfifo(tmp_path / "waiting.manifest.sgx")
+    (loader,) = release.prefix.glob("lib*/**/gramine/sgx/loader")
+    argv = [loader, loader.with_name("libpal.so"), "init", "waiting"]
+    with subprocess.Popen(argv, cwd=tmp_path, env=release.environment()) as program:
+        try:
+            wait_until_still(program.pid)
+            last = scrape()
+        finally:
+            program.kill()
+    assert last.value("enclave_counters_readable", pid=program.pid, reason="starting") == 0
+    assert not last.names_of(program.pid) & {"page_faults_total", "ocalls_total"}
+
+
+def test_a_server_reads_between_scrapes(release, folder):
+    with metrics.following(PRICING) as monitor, monitored(release, folder) as program:
+        before = Scrape.of(monitor.read())
+        odometer = monitor._monitor._odometers[program.pid]
+        take_steps(program, "t")
+        wait_for(
+            lambda: odometer.read().ocalls > before.value("ocalls_total", pid=program.pid) + 1000
+        )
+        take_steps(program, "j")
+        wait_until_still(program.pid)
+        after = Scrape.of(monitor.read())
+    assert gain("ocalls_total", before, after, pid=program.pid) > 1000
+
+
+@pytest.mark.packages("prometheus")
+def test_prometheus_sees_what_the_ledger_has(release, folder, tmp_path):
+    ledger = tmp_path / "ledger.jsonl"
+
+    def wait_for_scrape():
+        now_s = time.time()
+        wait_for(lambda: (prometheus.value("timestamp(up) and up == 1") or 0) > now_s)
+
+    with serving.serve() as server, real_prometheus(server, tmp_path, interval="1s") as prometheus:
+        with monitored(release, folder, knobs={"LEDGER": ledger}) as program:
+            take_steps(program, "o" * 20 + "f" + "o" * 30)
+            wait_for_scrape()
+            take_steps(program, "q")
+        wait_for_scrape()
+        true = ledger_ocalls(ledger)
+        assert len(true) == 2
+        for pid, ocalls in true.items():
+            series = f'sgxprof_ocalls_total{{pid="{pid}"}}'
+            assert prometheus.value(f"max_over_time({series}[10m])") == pytest.approx(
+                ocalls, rel=0.02
+            )
+            assert prometheus.value(f"resets({series}[10m])") == 0
+        assert prometheus.value(f'sgxprof_ocalls_total{{pid="{program.pid}"}}') is None

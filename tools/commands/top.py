@@ -50,8 +50,9 @@ def _export_metrics(options: argparse.Namespace) -> None:
         text = reports.render("prometheus", reading)
         if options.output:
             storage.write_whole(options.output, text)
-    if not options.output:
-        shared.emit(text, None)
+            return
+    # A reader of the pipe that is slow must not keep other runs waiting.
+    shared.emit(text, None)
 
 
 def _show_activity(options: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ The counters are in the loader, which is the untrusted process around the enclav
 from __future__ import annotations
 
 import functools
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import psutil
 from ....core.monitoring import Unreadable
 from ....manifests.install import Install
 from ...host import enclaves
-from ...running import namespaces
+from ...running import namespaces, proc_files
 from ...running.outside_counters import OpenedEnclave, ThreadReading
 from . import loader
 from .layout import Layout
@@ -78,7 +79,7 @@ def _layout_of(file: _LoaderFile) -> Layout:
 
 def _open_loader(pid: int, path: Path) -> RunningLoader | Unreadable:
     try:
-        status = Path(f"/proc/{pid}/exe").stat()
+        status = os.stat(proc_files.path(pid, "exe"))  # noqa: PTH116
         file = _LoaderFile(
             device=status.st_dev,
             inode=status.st_ino,

@@ -10,12 +10,11 @@ import contextlib
 import shutil
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
 from ...host.passes import NATIVE, SYSCALLS, TIMING, timers
-from ...running import shared_memory
+from ...running import proc_files, shared_memory
 from ...running.enclave import RunningEnclave
 from ...running.execution import Instrument, Job, RunResult
 from ...running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
@@ -104,7 +103,7 @@ class SdkLauncher(Launcher):
     @staticmethod
     def inspect(process: psutil.Process) -> RunningEnclave | None:
         with contextlib.suppress(psutil.Error, OSError):
-            if f"/{_LIBRARY}".encode() in Path(f"/proc/{process.pid}/maps").read_bytes():
+            if f"/{_LIBRARY}".encode() in proc_files.read(process.pid, "maps"):
                 return RunningEnclave(process.pid, process.cmdline(), None, RUNTIME)
         return None
 

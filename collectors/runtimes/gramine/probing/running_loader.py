@@ -10,11 +10,10 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
-from pathlib import Path
 from typing import NamedTuple
 
 from ...._native import Unwinder
-from ....running import namespaces
+from ....running import namespaces, proc_files
 from ..layout import INFO_ADDRESS, INFO_THREADS, Layout
 from .memory import EEXITS, OTHER_LAYOUT
 
@@ -59,11 +58,11 @@ class RunningLoader:
         self._layout = layout
         self._offsets = dict(layout.offsets)
         self._stopper = stopper
-        auxiliary_vector = dict(struct.iter_unpack("2Q", Path(f"/proc/{pid}/auxv").read_bytes()))
+        auxiliary_vector = dict(struct.iter_unpack("2Q", proc_files.read(pid, "auxv")))
         self._load_bias: int = auxiliary_vector.get(_AT_ENTRY, 0) - layout.entry
         self._tcbs: dict[HostThread, int] = {}
         self._thread_ids = namespaces.ThreadIds(pid)
-        self._memory = Path(f"/proc/{pid}/mem").open("rb", buffering=0)  # noqa: SIM115
+        self._memory = proc_files.open_file(pid, "mem")
         try:
             self._check_layout()
             self.enclave_bytes = self._read_word(INFO_ADDRESS + self._offsets["info_size"])
