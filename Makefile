@@ -22,6 +22,7 @@
 # make failures   the reasons and mends for broken set-ups (needs Gramine)
 # make endings    how often an encrypted file survives the end of a run (needs Gramine, and root)
 # make serving    how serve copes with bad clients, and what a profile costs (needs Gramine)
+# make monitoring the metrics against the ledger, and what scraping costs (needs Gramine)
 # make harness    bench against planted delays (needs Gramine)
 
 PYTHON ?= python3
@@ -30,7 +31,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark serving probe hangs accuracy languages advice proofs bypass timeline requests memory sdk forecasts templates loop sweeps pastes failures endings harness clean
+.PHONY: demo test lint wheel benchmark serving probe hangs accuracy languages advice proofs bypass timeline requests memory sdk forecasts templates loop sweeps pastes failures endings monitoring harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -140,6 +141,10 @@ failures: .venv/installed-dev
 
 endings: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.endings
+
+monitoring: .venv/installed-dev
+	@.ci/packages prometheus
+	$(BIN)/python -m tests.benchmarks.monitoring
 
 harness: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.harness

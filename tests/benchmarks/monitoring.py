@@ -1,6 +1,6 @@
 """`make monitoring`: how right the metrics of `sgxprof serve` are, and what they cost.
 
-usage: python -m tests.benchmarks.monitoring [rates] [share] [fifty] [slowdown] [memory]
+usage: python -m tests.benchmarks.monitoring [rates] [share] [fifty] [slowdown] [after_loss] [memory]
 """
 
 import contextlib
@@ -161,28 +161,52 @@ def fifty(machine, scratch):
     report("The exporter's CPU use, scraped each second", f"{cpu_share:.1%} of one CPU")
 
 
+def timed_spell(program, *, steps, meanwhile=lambda: None):
+    started_s = time.perf_counter()
+    program.stdin.write(b"o" * steps)
+    meanwhile()
+    for _ in range(steps):
+        program.stdout.readline()
+    return time.perf_counter() - started_s
+
+
+def report_slowdown(what, shares):
+    low, high = stats.quantile_test(shares).confidence_interval(0.95)
+    figure = f"{statistics.median(shares):+.2%} ({low:+.2%} to {high:+.2%})"
+    report(f"{what} slows an enclave by", figure, "under 0.5%", high < 0.005)
+
+
 def slowdown(machine, scratch):
     """Half a percent of a second is lost in the noise of a second. So this times pairs of short
     spells of OCALLs, one with a scrape and one without, and sets the difference against a second."""
-    steps = 15
     with serving.serve() as server, monitored(machine, build_monitored(machine)) as program:
-        times_s = {True: [], False: []}
-        for is_scraped in interleave([True, False], 200):
-            started_s = time.perf_counter()
-            program.stdin.write(b"o" * steps)
-            if is_scraped:
-                timed_scrape(server)
-            for _ in range(steps):
-                program.stdout.readline()
-            times_s[is_scraped].append(time.perf_counter() - started_s)
-    delays_s = [scraped - bare for scraped, bare in zip(times_s[True], times_s[False], strict=True)]
-    low_s, high_s = stats.quantile_test(delays_s).confidence_interval(0.95)
+        arms = {"scraped": lambda: timed_scrape(server), "bare": lambda: None}
+        times_s = {arm: [] for arm in arms}
+        for arm in interleave(list(arms), 200):
+            times_s[arm].append(timed_spell(program, steps=30, meanwhile=arms[arm]))
     # The exporter also reads the enclave once a second by itself, which is a part of a scrape's work.
     readings_per_s = 2
-    slower, low, high = readings_per_s * numpy.array([statistics.median(delays_s), low_s, high_s])
-    report("A spell of OCALLs", f"{statistics.median(times_s[False]) * 1e3:.0f} ms")
-    figure = f"{slower:+.2%} ({low:+.2%} to {high:+.2%})"
-    report("Scraping each second slows an enclave by", figure, "under 0.5%", high < 0.005)
+    delays_s = numpy.subtract(times_s["scraped"], times_s["bare"])
+    report_slowdown("Scraping each second", delays_s * readings_per_s)
+
+
+def after_loss(machine, scratch):
+    """Threads that end unread make the exporter read often. It is suspended for the bare spells."""
+    with serving.serve() as server, monitored(machine, build_monitored(machine)) as program:
+        exporter = psutil.Process(server.process.pid)
+        for _ in range(2):
+            timed_scrape(server)
+            take_steps(program, "s" * 10)
+        arms = {"read": exporter.resume, "bare": exporter.suspend}
+        times_s = {arm: [] for arm in arms}
+        cpu_before_s = cpu_seconds(exporter)
+        for arm in interleave(list(arms), 150):
+            arms[arm]()
+            times_s[arm].append(timed_spell(program, steps=100))
+        cpu_share = (cpu_seconds(exporter) - cpu_before_s) / sum(times_s["read"])
+    shares = numpy.divide(times_s["read"], times_s["bare"]) - 1
+    report_slowdown("Reading often, after a loss,", shares)
+    report("The exporter's CPU use meanwhile", f"{cpu_share:.1%} of one CPU")
 
 
 def memory(machine, scratch):
@@ -204,4 +228,4 @@ def memory(machine, scratch):
 
 
 if __name__ == "__main__":
-    main("release", rates, share, fifty, slowdown, memory)
+    main("release", rates, share, fifty, slowdown, after_loss, memory)

@@ -18,7 +18,16 @@ PAGES = [
     rig.ROOT / "CHANGELOG.md",
 ]
 EXAMPLE = rig.ROOT / "examples/python_scoring/recording"
-GUIDES = ["walkthrough", "slow-job", "servers", "hang", "out-of-memory", "no-sgx", "ci"]
+GUIDES = [
+    "walkthrough",
+    "slow-job",
+    "servers",
+    "hang",
+    "out-of-memory",
+    "no-sgx",
+    "ci",
+    "monitoring",
+]
 
 
 @pytest.mark.parametrize(
