@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -23,9 +24,9 @@ static void make_ocalls(void)
 
 static void make_traps(void)
 {
-    unsigned eax, ebx, ecx, edx;
+    long id;
     for (int i = 0; i < EVENTS; i++)
-        __asm__ volatile("cpuid" : "=a"(eax), "=b"(ebx), "=c"(ecx), "=d"(edx) : "a"(0), "c"(0));
+        __asm__ volatile("syscall" : "=a"(id) : "a"(SYS_gettid) : "rcx", "r11", "memory");
 }
 
 static void *work_and_stay(void *unused)
