@@ -108,7 +108,7 @@ class Pause(Struct, kw_only=True, omit_defaults=True):
     """The time for which the threads of a slow exchange waited in one way and in one place."""
 
     state: WaitState
-    seconds: _Seconds
+    seconds: Annotated[float, Meta(gt=0, le=1e9)]
     ocall: str = ""
     file: str = ""
     stack: int | None = None  # This is an index into the stacks of the run's profile of calls.

@@ -71,7 +71,7 @@ def record_stalls(machine, stall, *, requests, passes, connections=1, model="pol
 
 
 def build_request_parts(program, compiler):
-    names = ("requests", "connections", "exchanges", "tls_sizes", "slices", "holds")
+    names = ("requests", "connections", "exchanges", "sizes", "slices", "holds")
     sources = [PROGRAMS / "request_parts.c", *(ROOT / f"probe/gramine/{name}.c" for name in names)]
     subprocess.run([*compiler, f"-I{ROOT / 'probe'}", "-o", program, *sources], check=True)
     return program

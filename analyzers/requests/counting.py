@@ -20,7 +20,7 @@ _MOST_UNCLEAR_SHARE = 0.01
 _COUNT_TOLERANCE = 0.05
 _FEW_REQUESTS = 2
 
-_REMEDY = "A load that sends one request at a time on each connection gets them timed."
+_REMEDY = "To time them, send one request at a time on each connection, as HTTP/1.1 does."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +67,8 @@ def _problem(run: Run, *, count: int, unclear: int, sent: int | None) -> str | N
     if unclear > _MOST_UNCLEAR_SHARE * (count + unclear):
         return (
             f"Requests cannot be told apart: in {unclear:,} of {count + unclear:,} exchanges the "
-            "client did not wait for the reply, as with pipelining and HTTP/2, or the server went "
-            f"on writing unasked. {_REMEDY}"
+            "client did not wait for the reply (pipelining), the connection looked like HTTP/2, or "
+            f"the server went on writing unasked. {_REMEDY}"
         )
     if not count:
         return "The connections look like TLS, and had nothing but handshakes."

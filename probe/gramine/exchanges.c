@@ -86,7 +86,7 @@ static void begin_exchange(const struct served_call *call, uint64_t arrival_ns)
         request->kind = EXCHANGE_UNCLEAR;
     if (connection->is_replying)
         count_exchange(connection);
-    request->kind = overlaps ? EXCHANGE_UNCLEAR : EXCHANGE_ORDINARY;
+    request->kind = overlaps || connection->is_http2 ? EXCHANGE_UNCLEAR : EXCHANGE_ORDINARY;
     request->number++;
     connection->bytes_in = connection->bytes_out = connection->idle_ns = 0;
     connection->is_reading = true;
@@ -107,7 +107,7 @@ void exchanges_read(const struct served_call *call, uint64_t bytes, uint64_t arr
     }
     add_holds(call, call->end_ns);
     connection->bytes_in += bytes;
-    tls_sizes_note_read(connection, bytes);
+    sizes_note_read(connection, bytes);
 }
 
 void exchanges_before_write(struct served_call *call)
@@ -143,7 +143,7 @@ void exchanges_after_write(const struct served_call *call, long result)
     bool is_first = !connection->bytes_out;
     if (result > 0) {
         connection->bytes_out += result;
-        tls_sizes_note_write(connection, result);
+        sizes_note_write(connection, result);
     }
     if (result <= 0 && is_first) {
         connection->is_reading = true;
@@ -161,7 +161,7 @@ void exchanges_after_write(const struct served_call *call, long result)
 
 void exchanges_close(struct probe_connection *connection)
 {
-    tls_sizes_note_close(connection);
+    sizes_note_close(connection);
     if (connection->is_replying)
         count_exchange(connection);
 }

@@ -60,11 +60,11 @@ void exchanges_before_write(struct served_call *call);
 void exchanges_after_write(const struct served_call *call, long result);
 void exchanges_close(struct probe_connection *connection);
 
-/* tls_sizes.c */
-/* These look for TLS in the sizes of a read, or a write, that the connection's bytes include. */
-void tls_sizes_note_read(struct probe_connection *connection, uint64_t bytes);
-void tls_sizes_note_write(struct probe_connection *connection, uint64_t bytes);
-void tls_sizes_note_close(const struct probe_connection *connection);
+/* sizes.c */
+/* These look for TLS and HTTP/2 in the sizes of a read, or a write, that the connection's bytes include. */
+void sizes_note_read(struct probe_connection *connection, uint64_t bytes);
+void sizes_note_write(struct probe_connection *connection, uint64_t bytes);
+void sizes_note_close(const struct probe_connection *connection);
 
 /* slices.c */
 struct period {

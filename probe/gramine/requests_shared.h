@@ -19,7 +19,7 @@ enum exchange_kind {
     EXCHANGE_ORDINARY,
     EXCHANGE_OPENING,   /* It is a connection's first, and has the sizes of TLS's hellos. */
     EXCHANGE_HANDSHAKE, /* It has the sizes with which TLS ends a handshake or a connection. */
-    EXCHANGE_UNCLEAR,   /* It overlaps another, or the server went on writing unasked. */
+    EXCHANGE_UNCLEAR,   /* It may overlap another, or the server went on writing unasked. */
     EXCHANGE_KINDS,
 };
 
@@ -46,6 +46,8 @@ struct probe_connection {
     uint64_t idle_ns;   /* The reply has paused for this long while the server waited for input. */
     uint64_t marked_ns; /* `request.held_ns` covers the time until this, */
     uint64_t marker;    /* and this slot's thread used the connection then. */
+    uint64_t writes, written_bytes; /* It has had this many writes, and the last had this size. */
+    uint64_t is_http2;
     uint8_t is_in_read, has_tried_to_read;
     uint8_t has_hello, reads_headers_apart, was_header, has_finished, has_just_finished;
     uint8_t ends_with_alert;

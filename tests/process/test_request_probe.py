@@ -52,8 +52,9 @@ def test_a_request_lasts_from_its_first_byte_in_to_its_last_byte_out(parts, case
         ("r:9:10:10 w:3:30:31 r:9:10:40 w:3:60:61", 2),
         ("r:9:10:10 w:3:20:21 p:0:25:90000 w:3:90010:90011", 1),
         ("r:9:10:10 w:3:20:21 r:-1:0:25 w:3:90010:90011", 1),
+        ("r:99:10:10 w:61:20:21 w:44:22:23 w:200:30:31 r:60:50:50 w:200:70:71", 2),
     ],
-    ids=["pipelined", "pushed by an event loop", "pushed beside a reader"],
+    ids=["pipelined", "pushed by an event loop", "pushed beside a reader", "HTTP/2"],
 )
 def test_what_cannot_be_told_apart_is_not_timed(parts, steps, count):
     _, exchanges = parts("script", *steps.split())

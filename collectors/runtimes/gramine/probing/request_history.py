@@ -180,6 +180,7 @@ class History:
     """A copy of the recent slices and stacks, in which exchanges can be looked up."""
 
     def __init__(self, memory: GramineProbeMemory, recent: RecentStacks) -> None:
+        self.slices_read = 0  # This counts the work of all look-ups so far.
         self._ocall_kinds = memory.ocall_kinds
         self._paths = {number: use.path for number, use in memory.files().items()}
         self._clock_points = list(recent.clock_points.copy())
@@ -297,6 +298,7 @@ class History:
         for index in range(first, len(slices)):
             if slices[index].start_ns >= period.end_ns:
                 return
+            self.slices_read += 1
             for piece in _pieces_of(slices[index]):
                 if period.cut(piece.start_ns, piece.end_ns).length_ns:
                     yield piece

@@ -23,6 +23,9 @@ _MOST_KEPT = 500
 _SETTLING_NS = 200_000_000
 # The histories are looked up at least this often, so that the recent stacks still cover them.
 _LOOK_UP_NS = 20_000_000_000
+# Exchanges that last for seconds have long histories. One look-up reads about a second's work of
+# those, with the slowest first.
+_MOST_SLICES_READ = 100_000
 
 
 @dataclass
@@ -163,4 +166,6 @@ class RequestCollector:
             return
         history = History(self._memory, self.recent_stacks)
         for entry in waiting:
+            if history.slices_read >= _MOST_SLICES_READ:
+                return
             entry.explained = history.explain(entry.request)

@@ -1,4 +1,4 @@
-/* Recognises the exchanges that TLS makes for itself, by the sizes of reads and writes alone.
+/* Recognises TLS's own exchanges, and HTTP/2, by the sizes of reads and writes alone.
  *
  * A connection opens with an exchange of hellos. The client then ends the handshake with a message
  * called Finished, and either side may close with an alert. Those two have fixed sizes, which
@@ -9,6 +9,8 @@
 #define HEADER_BYTES 5
 #define LEAST_CLIENT_HELLO_BYTES 120
 #define LEAST_SERVER_HELLO_BYTES 90
+/* A server of HTTP/2 has opened a connection after this many writes, with those of TLS. */
+#define OPENING_WRITES 8
 
 /* Tells whether this is all that a client without a certificate sends after the hellos. */
 static bool is_last_flight(uint64_t bytes)
@@ -30,7 +32,25 @@ static bool is_finished_body(uint64_t bytes)
 
 static bool is_alert(uint64_t bytes) { return bytes == 24 || bytes == 31 || bytes == 23; }
 
-void tls_sizes_note_read(struct probe_connection *connection, uint64_t bytes)
+/* A server of HTTP/2 first sends its SETTINGS, and then acknowledges the client's. Either may come
+ * with a WINDOW_UPDATE. RFC 9113 gives the sizes, to which a record of TLS adds its own. */
+static bool opens_http2(int64_t first_bytes, int64_t second_bytes)
+{
+    enum { FRAME = 9, SETTING = 6, MOST_SETTINGS = 10, UPDATE = 13 };
+    static const int64_t record_bytes[] = {0, 22, 29};
+    for (size_t i = 0; i < sizeof(record_bytes) / sizeof(*record_bytes); i++) {
+        int64_t settings = first_bytes - record_bytes[i] - FRAME;
+        int64_t answer = second_bytes - record_bytes[i];
+        if (settings % SETTING)
+            settings -= UPDATE;
+        bool is_settings = settings > 0 && settings <= MOST_SETTINGS * SETTING && !(settings % SETTING);
+        if (is_settings && (answer == FRAME || answer == UPDATE || answer == FRAME + UPDATE))
+            return true;
+    }
+    return false;
+}
+
+void sizes_note_read(struct probe_connection *connection, uint64_t bytes)
 {
     bool follows_header = connection->was_header;
     connection->was_header = bytes == HEADER_BYTES;
@@ -51,7 +71,7 @@ void tls_sizes_note_read(struct probe_connection *connection, uint64_t bytes)
     }
 }
 
-void tls_sizes_note_write(struct probe_connection *connection, uint64_t bytes)
+void sizes_note_write(struct probe_connection *connection, uint64_t bytes)
 {
     connection->has_just_finished = false;
     connection->ends_with_alert = connection->has_hello && is_alert(bytes);
@@ -65,11 +85,16 @@ void tls_sizes_note_write(struct probe_connection *connection, uint64_t bytes)
         connection->request.kind = EXCHANGE_OPENING;
         ADD(shared->requests.hellos, 1);
     }
+    if (++connection->writes <= OPENING_WRITES && opens_http2(connection->written_bytes, bytes)) {
+        connection->is_http2 = true;
+        connection->request.kind = EXCHANGE_UNCLEAR;
+    }
+    connection->written_bytes = bytes;
 }
 
 /* A server that reads ahead may get Finished and the first request at once. Only an alert is left
  * to show TLS then. */
-void tls_sizes_note_close(const struct probe_connection *connection)
+void sizes_note_close(const struct probe_connection *connection)
 {
     if (connection->ends_with_alert && !connection->has_finished && connection->request.number > 1)
         ADD(shared->requests.tls_signs, 1);
