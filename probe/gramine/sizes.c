@@ -43,7 +43,8 @@ static bool opens_http2(int64_t first_bytes, int64_t second_bytes)
         int64_t answer = second_bytes - record_bytes[i];
         if (settings % SETTING)
             settings -= UPDATE;
-        bool is_settings = settings > 0 && settings <= MOST_SETTINGS * SETTING && !(settings % SETTING);
+        bool is_settings =
+            settings > 0 && settings <= MOST_SETTINGS * SETTING && !(settings % SETTING);
         if (is_settings && (answer == FRAME || answer == UPDATE || answer == FRAME + UPDATE))
             return true;
     }
