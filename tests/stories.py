@@ -68,6 +68,10 @@ class Story:
         self._count(self.ocalls, "ocall", "futex", span, calls)
         self._count(self.ticks, "ticks", "crossing", span, round(seconds / TICK_S))
 
+    def run_unsampled(self, seconds, thread=0):
+        span = self._pass(thread, "host", seconds)
+        self._count(self.ticks, "ticks", "host", span, round(seconds / TICK_S))
+
     def lose_the_core(self, seconds, thread=0):
         self._pass(thread, "runnable", seconds)
 

@@ -13,13 +13,16 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ...core.timeline import FINEST_S, RUNNING, TICKS
 from ..runtimes.aligned_timeline import AlignedTimeline
 from .activity import FunctionActivity, TimedTrack, total_s
+
+if TYPE_CHECKING:
+    from ..runtimes.aligned_timeline import Amounts
 
 _SHORTEST_EPISODE_S = 0.02
 # Where stacks are read seldom, a few samples in a row could fall on one function by chance.
@@ -79,11 +82,32 @@ class _TimeWithoutCore:
         wanted = np.minimum(wanted, np.diff(self._edges))
         signs_of_running = TICKS if timeline.has_ticks else RUNNING
         lost = np.where(timeline.amounts(self._edges, *signs_of_running) == 0, wanted, 0)
-        self._lost_so_far = np.concatenate([[0], lost.cumsum()])
+        self._lost_so_far = _running_total(lost)
+        running = timeline.amounts(self._edges, *RUNNING)
+        self._denied_so_far = _running_total(np.maximum(wanted - running, 0))
 
     def between(self, start_s: float, end_s: float) -> float:
-        at_start, at_end = np.interp([start_s, end_s], self._edges, self._lost_so_far)
+        return self._gain(self._lost_so_far, start_s=start_s, end_s=end_s)
+
+    def crowds_out(self, episodes: list[Episode]) -> bool:
+        """Tell whether the program waited for a core during most of these episodes.
+
+        A crowded machine runs steady work in slices, which would pass for the episodes of a stall.
+        """
+        denied_s = sum(
+            self._gain(self._denied_so_far, start_s=episode.start_s, end_s=episode.end_s)
+            for episode in episodes
+        )
+        return denied_s > _HELD_SHARE * sum(episode.length_s for episode in episodes)
+
+    def _gain(self, so_far: Amounts, *, start_s: float, end_s: float) -> float:
+        at_start, at_end = np.interp([start_s, end_s], self._edges, so_far)
         return float(at_end - at_start)
+
+
+def _running_total(amounts: Amounts) -> Amounts:
+    """Return the sum of the cells' amounts up to each of their edges."""
+    return np.concatenate([[0], amounts.cumsum()])
 
 
 @dataclass(kw_only=True)
@@ -121,6 +145,8 @@ def find(activity: FunctionActivity, work: tuple[float, float]) -> list[Stalling
         if in_episodes_s < _SHARE_IN_EPISODES * seconds[name]:
             continue
         if len(candidate.episodes) == 1 and not _is_single_stall(candidate.episodes[0], work):
+            continue
+        if without_core.crowds_out(candidate.episodes):
             continue
         if not _is_interrupted_work(candidate, stalls.values()):
             stalls[name] = candidate

@@ -59,6 +59,21 @@ def test_a_short_phase_is_no_stall_for_being_interrupted(without_core_s):
     assert [phase.name for phase in result.phases[1:]] == ["load_index", "parse"]
 
 
+def test_steady_work_that_a_crowded_machine_runs_in_slices_is_no_stall():
+    story = Story()
+    story.write(2, "main;load_index")
+    for _ in range(5):
+        for _ in range(3):
+            story.compute(0.012, "main;warm_cache")
+            story.lose_the_core(0.028)
+        # The thread still gets its slices here, but none of their stacks is read.
+        for _ in range(12):
+            story.run_unsampled(0.004)
+            story.lose_the_core(0.004)
+    story.compute(2, "main;serve")
+    assert explain(story.recording()).stalls == []
+
+
 def test_a_wait_has_its_caller_and_is_no_overhead(phased):
     (wait,) = phased.waits
     assert (wait.kind, wait.culprits[0].function) == ("sleep", "renew_lease")
