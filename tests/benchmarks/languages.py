@@ -17,7 +17,8 @@ from .targets import main, report
 
 DELAYS = SETTINGS["middle"]
 SMALL_JVM = ["-Xmx128m", "-XX:CompressedClassSpaceSize=32m", "-XX:ReservedCodeCacheSize=48m"]
-# Everything is allowed and nothing hashed, so that one manifest suits any runtime.
+# Everything is allowed and nothing hashed, so that one manifest suits any runtime. A copy would need
+# a throwaway copy of all those files, so this is a debug enclave, whose own run gives the stacks.
 ANYTHING = """libos.entrypoint = "{program}"
 loader.env.LD_LIBRARY_PATH = "/gramine:{libraries}:/usr/lib/x86_64-linux-gnu"
 loader.env.MALLOC_ARENA_MAX = "1"
@@ -29,6 +30,7 @@ fs.start_dir = "{folder}"
 fs.mounts = [{{ path = "/gramine", uri = "file:{{{{ gramine.runtimedir() }}}}" }}]
 sys.stack.size = "2M"
 sgx.enclave_size = "{size}"
+sgx.debug = true
 sgx.max_threads = 40
 sgx.use_exinfo = true
 sgx.allowed_files = ["file:/"]
@@ -49,15 +51,13 @@ def enclave_for(machine, folder, program, size="256M"):
 
 
 def stacks(machine, folder, *command):
-    machine.record(
-        folder, "--passes=stacks", "--repeat=1", "--", "gramine-sgx", *command, knobs=DELAYS
-    )
+    machine.record(folder, "--once", "--", "gramine-sgx", *command, knobs=DELAYS)
     return newest(folder)
 
 
 def own_time(recording):
     """Samples outside Gramine, by the innermost function of the user's."""
-    profile, found = recording.profile("stacks-time"), Counter()
+    profile, found = recording.profile("probe-time"), Counter()
     for stack in profile.stacks:
         frames = profile.frames_of(stack)
         users = [frame.function for frame in frames if frame.language and not frame.package]
@@ -106,7 +106,7 @@ def against_py_spy(machine, scratch):
         (folder / "spy").write_text("")
         subprocess.run([*spy, "--", python, "-IS", "shares.py"], cwd=folder, capture_output=True)
         lines = [line.rsplit(" ", 1) for line in (folder / "spy").read_text().splitlines()]
-        profile = stacks(machine, folder, "app", "-IS", "shares.py").profile("stacks-time")
+        profile = stacks(machine, folder, "app", "-IS", "shares.py").profile("probe-time")
         ours = _shares(
             ([f.function for f in profile.frames_of(s)], s.samples) for s in profile.stacks
         )

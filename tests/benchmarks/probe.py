@@ -74,7 +74,8 @@ def server(machine, _):
         blocks=9,
         rate_pattern=r'"SET","([\d.]+)"',
     )
-    compare(machine, redis, [Way("probe", most=0.01)], rounds=11)
+    # `timing` runs the same perf stat and the same watch on the run, without the probe.
+    compare(machine, redis, [Way("timing"), Way("probe", most=0.01)], rounds=9)
 
 
 def c(machine, _):
