@@ -15,7 +15,8 @@ from ..runtimes import JDKS, PYTHONS
 from .accuracy import SETTINGS
 from .targets import main, report
 
-DELAYS = SETTINGS["middle"]
+# py-spy's run is native. Store bypass stays on here too, since its loss slows some functions more.
+DELAYS = SETTINGS["middle"] | {"SSBD": 0}
 SMALL_JVM = ["-Xmx128m", "-XX:CompressedClassSpaceSize=32m", "-XX:ReservedCodeCacheSize=48m"]
 # Everything is allowed and nothing hashed, so that one manifest suits any runtime. A copy would need
 # a throwaway copy of all those files, so this is a debug enclave, whose own run gives the stacks.
