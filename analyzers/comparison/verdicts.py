@@ -48,16 +48,24 @@ def of_times(
 def of_ratio(
     name: str, *, before: float, after: float, ratio: Estimate | None, smallest: float
 ) -> Change:
-    """Judges a figure by the ratio of its repeated timings, which is None after a single run."""
+    """Judges a figure by the ratio of its repeated timings, which is None after a single run.
+
+    The change is always that from `before` to `after`, which a reader sees beside it. The ratio's
+    own value is steadier, so it decides whether a change is small, but it can have the other sign.
+    """
+    change = after / before - 1
     if not ratio:
         note = "a single run has no interval; record with --repeat 10"
-        return Change(name, before, after, "unknown", after / before - 1, note=note)
-    low, change, high = ratio.low - 1, ratio.value - 1, ratio.high - 1
+        return Change(name, before, after, "unknown", change, note=note)
+    low = min(ratio.low - 1, change)
+    high = max(ratio.high - 1, change)
     if low <= 0 and high > _USELESS_GROWTH:
         note = "the runs are too few, or vary too much, to rule out a doubling"
         return Change(name, before, after, "unknown", change, note=note)
     measured = Change(name, before, after, "same", change, low, high)
-    return measured if low <= 0 <= high else _with_verdict(measured, change, smallest)
+    if low <= 0 <= high:
+        return measured
+    return _with_verdict(measured, ratio.value - 1, smallest)
 
 
 def of_ranges(

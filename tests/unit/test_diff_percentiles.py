@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from sgxprof.analyzers.comparison import percentiles
+from sgxprof.analyzers.comparison import percentiles, verdicts
 from sgxprof.analyzers.result import RequestTimes
 from sgxprof.core import Recording
 from sgxprof.core.requests import Durations, Exchanges, bin_of
@@ -99,3 +99,16 @@ def test_the_command_shows_the_percentiles_and_exits_by_the_gate(cli):
     medians = {row["name"]: (row["before"], row["after"]) for row in rows}
     assert medians["p50"] == pytest.approx((50e-6, 50e-6), rel=0.05)
     assert medians["p99"] == pytest.approx((127e-6, 0.02), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [([1, 1.1, 30], [1.9, 2, 2.1]), ([1, 1, 1, 9, 9], [0.5, 0.5, 2, 2, 2]), ([1, 2], [3, 4])],
+)
+def test_a_change_is_that_between_the_two_figures_beside_it(before, after):
+    sides = [summed([[time_ms / 1000] * 300 for time_ms in side]) for side in (before, after)]
+    p50, p99, _ = judged(*sides, 20)
+    for row in (p50, p99, verdicts.of_times("time", before, after, smallest=0.05)):
+        assert row.change == pytest.approx(row.after / row.before - 1)
+        assert row.verdict != "shrank"
+        assert row.low is None or row.low <= row.change <= row.high
