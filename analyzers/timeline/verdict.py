@@ -26,6 +26,9 @@ _WORKING_SHARE = 2 * IDLE_SHARE
 _SPINNING_SHARE = 0.3
 # A program is said to be paging if that takes this share of its time.
 _PAGING_SHARE = 0.5
+# A server has fallen silent after this many of its mean gaps between replies. Of requests that arrive
+# at random, under one in a hundred follows so long a gap.
+_SILENT_GAPS = 5
 _MOST_PLACES = 3
 
 
@@ -51,8 +54,11 @@ def judge(
         if thread.state == "lock" and thread not in working and thread.quiet_s >= quiet_s
     ]
     spinning = _spinning(working, quiet_s, stuck) if working else None
+    lightly_loaded = None
+    if not working and not _is_held_up(ending, locked, stuck):
+        lightly_loaded = _lightly_loaded(observations, ending, quiet_s=quiet_s)
 
-    if spinning or not working:
+    if spinning or not (working or lightly_loaded):
         if logged("out_of_memory"):
             text = "Out of memory: Gramine had no more. Raise sgx.enclave_size."
             return Verdict(state="out_of_memory", text=text)
@@ -72,7 +78,7 @@ def judge(
     if working:
         text = "Working: it is slow, or has much to do, but is not stuck."
         return Verdict(state="working", text=text)
-    return _blocked(ending, locked, stuck)
+    return lightly_loaded or _blocked(ending, locked, stuck)
 
 
 def _best_ending(observations: Observations) -> Ending | None:
@@ -114,6 +120,48 @@ def _spinning(
         text = f"Spinning: {threads} kept running{places}, and no register changed."
         return Verdict(state="spinning", text=text)
     return None
+
+
+def _is_held_up(ending: Ending, locked: list[ThreadEnd], stuck: list[StuckThreads]) -> bool:
+    """Tell whether the threads that wait without a time limit are more than idle workers."""
+    can_take_input = any(thread.state in ("io", "running") for thread in ending.threads)
+    return bool(locked) and (not can_take_input or any(group.is_in_mutex for group in stuck))
+
+
+def _lightly_loaded(
+    observations: Observations, ending: Ending, *, quiet_s: float
+) -> Verdict | None:
+    """Return a verdict if a program that `--pid` observed makes progress with little CPU time.
+
+    OCALLs alone are no progress, since timers wake a stuck program too. It must receive and send.
+    The counts of a program that sgxprof started include its start, so they cannot show that.
+    """
+    was_running = any(run.load and run.load.ready_s is None for run in observations.runs.all)
+    threads = [thread for thread in ending.threads if thread.state != "helper"]
+    if not (was_running and threads and ending.age_s):
+        return None
+
+    by_kind = observations.tally.by_kind
+    if not by_kind:
+        if not any(thread.state == "io" and thread.quiet_s < quiet_s for thread in threads):
+            return None
+        text = (
+            "Working lightly, or only woken by a timer: it keeps making OCALLs between waits for "
+            "input. Their kinds tell which: record as root, with perf installed."
+        )
+        return Verdict(state="working", text=text)
+
+    replies = min(by_kind.get("recv", 0), by_kind.get("send", 0))
+    if not replies:
+        return None
+    silent_s = min(thread.quiet_s for thread in threads)
+    if silent_s >= max(quiet_s, _SILENT_GAPS * ending.age_s / replies):
+        return None
+    text = (
+        f"Working, under a light load: it received and sent data {counted(replies, 'time')}, "
+        "and was mostly idle in between."
+    )
+    return Verdict(state="working", text=text)
 
 
 def _blocked(ending: Ending, locked: list[ThreadEnd], stuck: list[StuckThreads]) -> Verdict:

@@ -96,7 +96,10 @@ def _run_time(result: Explanation, command: str, sgx_s: float) -> str:
         subject = command
     elif is_imported:
         subject = f"{command}, after its start,"
-    elif result.load and all(served.ready_s is None for served in result.load.values()):
+    elif not result.load:
+        # A range of time has no figures of a load, and the program may never have had one.
+        subject = f"This part of the run of {command}"
+    elif all(served.ready_s is None for served in result.load.values()):
         # The enclave was running already, so the time is only how long the user chose to look.
         return f"{command} was observed for {format_time(sgx_s)}"
     else:

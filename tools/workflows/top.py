@@ -7,7 +7,6 @@ OCALLs. perf's tracepoints count all of them, and without those /proc counts rea
 from __future__ import annotations
 
 import contextlib
-import shlex
 import time
 from collections.abc import Generator
 
@@ -18,6 +17,7 @@ from ...collectors.running import usage
 from ...collectors.running.process import Workspace
 from ...collectors.runtimes.launchers import Unknown
 from ...core.activity import Activity, EnclaveActivity
+from ...core.secrets import command_text, public_command
 
 
 def watch(interval_s: float, epc_bytes: int | None) -> Generator[Activity, None, None]:
@@ -66,7 +66,7 @@ def watch(interval_s: float, epc_bytes: int | None) -> Generator[Activity, None,
                 used = usage.since(before, {pid: after[pid]})
                 row = EnclaveActivity(
                     pid=pid,
-                    command=shlex.join(enclave.command),
+                    command=command_text(public_command(enclave.command)),
                     cpu=used.cpu_s / elapsed_s,
                     syscalls_per_s=syscalls_per_s,
                     faults_per_s=used.faults / elapsed_s,
