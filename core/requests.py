@@ -76,12 +76,29 @@ class Exchanges(Struct, kw_only=True, omit_defaults=True):
     ordinary: Durations = field(default_factory=Durations)
     openings: Durations = field(default_factory=Durations)
     handshakes: Durations = field(default_factory=Durations)
-    # These overlapped another on their connection, or the server went on writing unasked.
+    # These overlapped another on their connection, the server went on writing unasked, or the
+    # client paused before any reply. `paused` counts the last of those.
     unclear: _Count = 0
+    paused: _Count = 0
     # This many connections had an opening, and this many of those went on as TLS does.
     hellos: _Count = 0
     tls_signs: _Count = 0
     untimed_connections: _Count = 0  # The probe had no room for these.
+    # A server that was reached on several ports also has the exchanges of each.
+    ports: dict[int, Exchanges] = {}
+
+    def __add__(self, other: Exchanges) -> Exchanges:
+        """The sum does not keep the ports apart."""
+        return Exchanges(
+            ordinary=self.ordinary + other.ordinary,
+            openings=self.openings + other.openings,
+            handshakes=self.handshakes + other.handshakes,
+            unclear=self.unclear + other.unclear,
+            paused=self.paused + other.paused,
+            hellos=self.hellos + other.hellos,
+            tls_signs=self.tls_signs + other.tls_signs,
+            untimed_connections=self.untimed_connections + other.untimed_connections,
+        )
 
 
 class StackShare(Struct, array_like=True):
@@ -124,6 +141,7 @@ class SlowExchange(Struct, kw_only=True, omit_defaults=True):
     start_s: Annotated[float, Meta(ge=-1e9, le=1e9)]  # This is on the timeline's clock.
     duration_s: _Seconds
     kind: ExchangeKind = "ordinary"
+    port: int | None = None  # The server listened on this.
     # The process and the thread slot that wrote the reply.
     pid: int | None = None
     slot: int | None = None

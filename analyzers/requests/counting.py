@@ -1,7 +1,7 @@
 """Decides which of a run's exchanges are requests, or that they cannot be told apart.
 
 An exchange is what a server reads from a connection, and what it writes before it reads more. The
-probe sorts exchanges by their sizes alone, so the judgement is made here, for a run as a whole.
+probe sorts exchanges by their sizes alone, so the judgement is made here, for each listening port.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...core.facts import Run
-from ...core.requests import Durations, ExchangeKind, Exchanges
+from ...core.requests import Durations, Exchanges, SlowExchange
 from ...core.units import counted
 
 # Another protocol has TLS's sizes only by chance, and not in this share of its connections.
@@ -28,9 +28,17 @@ class CountedRequests:
     """The requests of one run. If `problem` is set, the durations are not those of requests."""
 
     durations: Durations
-    kinds: tuple[ExchangeKind, ...]
+    # These ports speak TLS. None stands for a server's only port.
+    tls_ports: frozenset[int | None]
     problem: str | None
     notes: list[str]
+
+    def includes(self, exchange: SlowExchange) -> bool:
+        is_tls = None in self.tls_ports or exchange.port in self.tls_ports
+        return exchange.kind == "ordinary" or not is_tls
+
+
+_Ports = dict[int | None, Exchanges]
 
 
 def of_run(run: Run) -> CountedRequests | None:
@@ -42,13 +50,16 @@ def of_run(run: Run) -> CountedRequests | None:
     if not (every.count or exchanges.unclear):
         return None
     sent = run.load.requests if run.load else None
-    is_tls = _speaks_tls(exchanges, count=every.count, sent=sent)
-    durations = exchanges.ordinary if is_tls else every
+    ports: _Ports = dict(exchanges.ports.items()) if exchanges.ports else {None: exchanges}
+    tls_ports = _find_tls_ports(ports, sent=sent)
+    durations = _requests_of(ports, tls_ports)
+    count = durations.count
     return CountedRequests(
         durations=durations,
-        kinds=("ordinary",) if is_tls else ("ordinary", "opening", "handshake"),
-        problem=_problem(run, count=durations.count, unclear=exchanges.unclear, sent=sent),
-        notes=_notes(exchanges, count=durations.count, is_tls=is_tls, sent=sent),
+        tls_ports=tls_ports,
+        problem=_problem(run, exchanges, count=count, sent=sent),
+        notes=_tls_notes(tls_ports, left_out=every.count - count)
+        + _notes(exchanges, count=count, sent=sent),
     )
 
 
@@ -56,15 +67,45 @@ def _agrees(count: int, sent: int) -> bool:
     return abs(count - sent) <= max(_COUNT_TOLERANCE * sent, _FEW_REQUESTS)
 
 
-def _speaks_tls(exchanges: Exchanges, *, count: int, sent: int | None) -> bool:
-    if exchanges.tls_signs and exchanges.tls_signs >= _TLS_SHARE * exchanges.hellos:
-        return True
-    # A handshake can leave no sign but the number of exchanges, if the server reads ahead.
-    return bool(sent and _agrees(exchanges.ordinary.count, sent) and not _agrees(count, sent))
+def _requests_of(ports: _Ports, tls_ports: frozenset[int | None]) -> Durations:
+    durations = Durations()
+    for port, exchanges in ports.items():
+        durations += exchanges.ordinary
+        if port not in tls_ports:
+            durations += exchanges.openings + exchanges.handshakes
+    return durations
 
 
-def _problem(run: Run, *, count: int, unclear: int, sent: int | None) -> str | None:
+def _find_tls_ports(ports: _Ports, *, sent: int | None) -> frozenset[int | None]:
+    with_signs = frozenset(
+        port
+        for port, exchanges in ports.items()
+        if exchanges.tls_signs and exchanges.tls_signs >= _TLS_SHARE * exchanges.hellos
+    )
+    if not sent or _agrees(_requests_of(ports, with_signs).count, sent):
+        return with_signs
+    # A handshake can leave no sign but the number of exchanges, if the server reads ahead. That
+    # decides only if one choice of ports alone gives the load's count.
+    possible = [
+        port
+        for port, exchanges in ports.items()
+        if port not in with_signs and exchanges.openings.count and exchanges.ordinary.count
+    ]
+    choices = {with_signs | {port} for port in possible} | {with_signs.union(possible)}
+    fitting = [choice for choice in choices if _agrees(_requests_of(ports, choice).count, sent)]
+    return fitting[0] if len(fitting) == 1 else with_signs
+
+
+def _problem(run: Run, exchanges: Exchanges, *, count: int, sent: int | None) -> str | None:
+    unclear = exchanges.unclear
     if unclear > _MOST_UNCLEAR_SHARE * (count + unclear):
+        if exchanges.paused > unclear / 2:
+            return (
+                f"Requests cannot be told apart: in {exchanges.paused:,} of {count + unclear:,} "
+                "exchanges the client paused before any reply. That may be a slow upload, or a "
+                "message that gets no reply. To time them, send each request in one piece, and "
+                "only requests that get a reply."
+            )
         return (
             f"Requests cannot be told apart: in {unclear:,} of {count + unclear:,} exchanges the "
             "client did not wait for the reply (pipelining), the connection looked like HTTP/2, or "
@@ -85,14 +126,19 @@ def _problem(run: Run, *, count: int, unclear: int, sent: int | None) -> str | N
     return None
 
 
-def _notes(exchanges: Exchanges, *, count: int, is_tls: bool, sent: int | None) -> list[str]:
+def _tls_notes(tls_ports: frozenset[int | None], *, left_out: int) -> list[str]:
+    if not left_out:
+        return []
+    numbers = " and ".join(f"port {port}" for port in sorted(filter(None, tls_ports)))
+    connections = f"The connections to {numbers}" if numbers else "The connections"
+    return [
+        f"{connections} look like TLS, so {counted(left_out, 'exchange')} of its handshakes "
+        "and alerts are left out."
+    ]
+
+
+def _notes(exchanges: Exchanges, *, count: int, sent: int | None) -> list[str]:
     notes = []
-    left_out = exchanges.openings.count + exchanges.handshakes.count
-    if is_tls and left_out:
-        notes.append(
-            f"The connections look like TLS, so {counted(left_out, 'exchange')} of its handshakes "
-            "and alerts are left out."
-        )
     if exchanges.unclear:
         notes.append(
             f"Left out: {counted(exchanges.unclear, 'exchange')} that could not be told apart."
@@ -106,5 +152,9 @@ def _notes(exchanges: Exchanges, *, count: int, is_tls: bool, sent: int | None) 
         notes.append(
             f"The load counted only {counted(sent, 'request')}. These figures are for each round "
             "trip between a client and the server."
+        )
+    if not sent:
+        notes.append(
+            "With no count from a load, this assumes one request at a time per connection."
         )
     return notes

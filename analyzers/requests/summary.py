@@ -1,7 +1,8 @@
 """Builds the part of an explanation that is about a server's requests.
 
 The percentiles come from the timed runs. What the slowest requests did comes from the run that has
-the timeline, which is the one with stacks if there is such a run.
+the timeline, which is the one with stacks if there is such a run. If that is another run, it
+explains only the slow requests that both had.
 """
 
 from __future__ import annotations
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 
 from ...core.facts import Run
 from ...core.requests import Durations, SlowExchange, bin_start_s
+from ...core.units import format_latency
 from ..observations.runs import settled
 from ..priced import PricedRecording
 from ..result import LatencyBucket, RequestsOfRun, RequestTimes
 from ..runtimes.aligned_timeline import AlignedTimeline
-from . import counting
+from . import counting, tails
 from .activities import ActivityReader
 from .stalls import DividedRequest, Stalls
 
@@ -61,8 +63,8 @@ def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
     timeline = priced.model.timeline
     if any(run.probe and run.probe.workers.calls for run in priced.model.facts.runs):
         return replace(times, notes=[*times.notes, _EXITLESS])
-    if with_slowest and timeline and (stalls := _find_stalls(priced, timeline)):
-        return replace(times, slowest=stalls.summary(), slow=stalls.listed(timeline.to_reported))
+    if with_slowest and timeline:
+        return _with_slowest(times, priced, timeline, reported=durations)
     return times
 
 
@@ -80,23 +82,39 @@ def _of_one_run(durations: Durations) -> RequestsOfRun:
     )
 
 
-def _find_stalls(priced: PricedRecording, timeline: AlignedTimeline) -> Stalls | None:
+def _with_slowest(
+    times: RequestTimes, priced: PricedRecording, timeline: AlignedTimeline, *, reported: Durations
+) -> RequestTimes:
     requests = counting.of_run(timeline.run)
     if not requests or requests.problem:
-        return None
+        return times
     count = requests.durations.count
     median_s = requests.durations.quantile_s(0.5)
-    slowest = [exchange for exchange in timeline.stored.slow if exchange.kind in requests.kinds]
+    slowest = [exchange for exchange in timeline.stored.slow if requests.includes(exchange)]
     del slowest[max(count // 100, 1) :]
     if not slowest:
-        return None
+        return times
     reader = ActivityReader(
         priced, timeline, count=count, median_s=median_s, scheduler_s=_scheduler_s(slowest)
     )
     divided = [
         DividedRequest(exchange=exchange, activities=reader.read(exchange)) for exchange in slowest
     ]
-    return Stalls(divided, median_s=median_s)
+    stalls = Stalls(divided, median_s=median_s)
+    times = replace(times, slow=stalls.listed(timeline.to_reported))
+    if requests.durations == reported:
+        return replace(times, slowest=stalls.summary())
+    other_run = (
+        f"another run (99% within {format_latency(requests.durations.quantile_s(0.99))}, "
+        f"longest {format_latency(requests.durations.longest_s)})"
+    )
+    common = tails.in_common(slowest, reported)
+    if not common:
+        note = f"No cause is given: the slowest were examined in {other_run}, whose tail differs."
+        return replace(times, notes=[*times.notes, note])
+    stalls = Stalls([slow for slow in divided if slow.exchange in common], median_s=median_s)
+    note = f"The slowest 1% are from {other_run}."
+    return replace(times, slowest=stalls.summary(), notes=[*times.notes, note])
 
 
 def _scheduler_s(slowest: list[SlowExchange]) -> float:

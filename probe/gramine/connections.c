@@ -4,6 +4,8 @@
  * tells each read when its bytes arrived, so the wait in the socket is known. The option also marks
  * the sockets that a forked child is sent. The program cannot see it, since Gramine answers
  * getsockopt() itself, and drops what a read of a TCP socket gives besides its bytes. */
+#include <netinet/in.h>
+
 #include "requests.h"
 
 /* Older kernel headers lack this one. */
@@ -38,14 +40,33 @@ static uint64_t place_of(uint64_t cookie, uint64_t tries)
     return ((cookie * UINT64_C(0x9e3779b97f4a7c15) >> 40) + tries) % PROBE_CONNECTIONS;
 }
 
-static uint16_t add_connection(uint64_t cookie)
+/* Returns the index of the record for a socket's own port, or PROBE_PORTS if there is no room. */
+static uint64_t find_port(int fd)
 {
-    for (uint64_t tries = 0; tries < MOST_TRIES; tries++) {
+    /* An address of IPv4 has its port in the same place. */
+    struct sockaddr_in6 address = {0};
+    socklen_t size = sizeof(address);
+    SYS(SYS_getsockname, fd, &address, &size);
+    uint64_t number = __builtin_bswap16(address.sin6_port);
+    for (uint64_t index = 0; number && index < PROBE_PORTS; index++) {
+        struct probe_port *port = &shared->requests.ports[index];
+        if (!LOAD(port->number))
+            SWAP_IF(port->number, 0, number);
+        if (LOAD(port->number) == number)
+            return index;
+    }
+    return PROBE_PORTS;
+}
+
+static uint16_t add_connection(int fd, uint64_t cookie)
+{
+    uint64_t port = find_port(fd);
+    for (uint64_t tries = 0; port < PROBE_PORTS && tries < MOST_TRIES; tries++) {
         uint64_t index = place_of(cookie, tries);
         struct probe_connection *connection = &shared->requests.connections[index];
         if (!SWAP_IF(connection->users, 0, 1))
             continue;
-        *connection = (struct probe_connection){.cookie = cookie, .users = 1};
+        *connection = (struct probe_connection){.cookie = cookie, .users = 1, .request.port = port};
         return FIRST_CONNECTION + index;
     }
     ADD(shared->requests.untimed_connections, 1);
@@ -53,7 +74,7 @@ static uint16_t add_connection(uint64_t cookie)
 }
 
 /* The parent may have closed the connection by now, but its record stays until another needs it. */
-static uint16_t join_connection(uint64_t cookie)
+static uint16_t join_connection(int fd, uint64_t cookie)
 {
     for (uint64_t tries = 0; cookie && tries < MOST_TRIES; tries++) {
         uint64_t index = place_of(cookie, tries);
@@ -63,7 +84,7 @@ static uint16_t join_connection(uint64_t cookie)
             return FIRST_CONNECTION + index;
         }
     }
-    return add_connection(cookie);
+    return add_connection(fd, cookie);
 }
 
 /* Examines a descriptor that this process has not made, and so may have got from its parent. */
@@ -73,7 +94,7 @@ static uint16_t examine(int fd)
         return OTHER;
     if (option_of(fd, SO_ACCEPTCONN))
         return LISTENER;
-    return join_connection(option_of(fd, SO_COOKIE));
+    return join_connection(fd, option_of(fd, SO_COOKIE));
 }
 
 static uint16_t value_of(int fd)
@@ -107,7 +128,7 @@ void connections_accept(int listener, long fd)
     if (!is_followed(fd))
         return;
     bool is_tcp = value_of(listener) == LISTENER;
-    STORE(by_fd[fd], is_tcp ? add_connection(option_of(fd, SO_COOKIE)) : OTHER);
+    STORE(by_fd[fd], is_tcp ? add_connection(fd, option_of(fd, SO_COOKIE)) : OTHER);
 }
 
 void connections_rule_out(long fd)

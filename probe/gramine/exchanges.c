@@ -8,6 +8,8 @@
 #define BUFFERED_BYTES 65536
 /* What a server writes after it has waited this long for input may be no part of its reply. */
 #define UNASKED_NS 50000000
+/* Bytes that arrive this much later may be a new request after a message that gets no reply. */
+#define PAUSE_NS 1000000
 
 static unsigned request_bin_of(uint64_t duration_ns)
 {
@@ -36,10 +38,13 @@ static void count_exchange(struct probe_connection *connection)
     uint64_t free_start_ns = request->start_ns + request->held_ns;
     uint64_t duration_ns = MAX(request->end_ns, free_start_ns) - free_start_ns;
     uint64_t kind = request->kind % EXCHANGE_KINDS;
-    ADD(totals->bins[kind][request_bin_of(duration_ns)], 1);
-    for (uint64_t longest_ns; (longest_ns = LOAD(totals->longest_ns[kind])) < duration_ns;)
-        SWAP_IF(totals->longest_ns[kind], longest_ns, duration_ns);
-    if (totals->keeps_slow && duration_ns >= LOAD(totals->slow_ns[kind]))
+    struct probe_port *port = port_of(connection);
+    if (request->is_paused)
+        ADD(port->paused, 1);
+    ADD(port->bins[kind][request_bin_of(duration_ns)], 1);
+    for (uint64_t longest_ns; (longest_ns = LOAD(port->longest_ns[kind])) < duration_ns;)
+        SWAP_IF(port->longest_ns[kind], longest_ns, duration_ns);
+    if (totals->keeps_slow && duration_ns >= LOAD(port->slow_ns[kind]))
         list_as_slow(request);
 }
 
@@ -71,6 +76,8 @@ static void set_start(const struct served_call *call, uint64_t arrival_ns)
     request->read_ns = call->end_ns;
     request->reader = index_of(call->slot);
     request->held_ns = 0;
+    request->is_paused = false;
+    connection->paused_ns = 0;
     connection->marked_ns = request->start_ns;
     connection->marker = request->reader;
 }
@@ -104,9 +111,13 @@ void exchanges_read(const struct served_call *call, uint64_t bytes, uint64_t arr
         /* The end of the handshake got no answer, and the first request begins only here. */
         connection->request.kind = EXCHANGE_ORDINARY;
         set_start(call, arrival_ns);
+    } else {
+        connection->paused_ns += arrival_ns - MIN(connection->heard_ns, arrival_ns);
     }
     add_holds(call, call->end_ns);
     connection->bytes_in += bytes;
+    /* The rest of a long request may be unable to arrive until the server has made room for it. */
+    connection->heard_ns = connection->bytes_in < BUFFERED_BYTES ? arrival_ns : call->end_ns;
     sizes_note_read(connection, bytes);
 }
 
@@ -144,6 +155,10 @@ void exchanges_after_write(const struct served_call *call, long result)
     if (result > 0) {
         connection->bytes_out += result;
         sizes_note_write(connection, result);
+        request->is_paused =
+            connection->paused_ns >= PAUSE_NS && request->kind != EXCHANGE_HANDSHAKE;
+        if (request->is_paused)
+            request->kind = EXCHANGE_UNCLEAR;
     }
     if (result <= 0 && is_first) {
         connection->is_reading = true;

@@ -26,6 +26,11 @@ struct served_call {
 
 static inline uint64_t index_of(const struct probe_slot *slot) { return slot - shared->slots; }
 
+static inline struct probe_port *port_of(const struct probe_connection *connection)
+{
+    return &shared->requests.ports[connection->request.port % PROBE_PORTS];
+}
+
 /* requests.c */
 /* Returns whether the two functions below must be called around an OCALL of this kind. */
 static inline bool requests_follow(unsigned kind)

@@ -11,15 +11,16 @@
 #define REQUEST_BINS_PER_DOUBLING 16
 #define REQUEST_BINS (40 * REQUEST_BINS_PER_DOUBLING)
 #define PROBE_CONNECTIONS 32768
+#define PROBE_PORTS 64
 #define PROBE_SLOW_REQUESTS 16384
 #define PROBE_SLICES 65536
 
-/* Only the whole run shows whether the server speaks TLS, so these are counted apart. */
+/* Only the whole run shows whether a port speaks TLS, so these are counted apart. */
 enum exchange_kind {
     EXCHANGE_ORDINARY,
     EXCHANGE_OPENING,   /* It is a connection's first, and has the sizes of TLS's hellos. */
     EXCHANGE_HANDSHAKE, /* It has the sizes with which TLS ends a handshake or a connection. */
-    EXCHANGE_UNCLEAR,   /* It may overlap another, or the server went on writing unasked. */
+    EXCHANGE_UNCLEAR,   /* It may overlap another, its client paused, or it went on unasked. */
     EXCHANGE_KINDS,
 };
 
@@ -31,6 +32,8 @@ struct probe_request {
     uint64_t reader, writer; /* These are the indexes of thread slots. */
     uint64_t kind;
     uint64_t number; /* A connection's first exchange has the number 1. */
+    uint64_t port;   /* This is an index into `ports`. */
+    uint64_t is_paused; /* It is unclear, since its client paused before any reply. */
 };
 
 /* A reply may always go on, so an exchange is counted only at the next one or at the close. sgxprof
@@ -42,6 +45,10 @@ struct probe_connection {
     uint64_t is_replying; /* It has had one, and has not been counted. */
     struct probe_request request;
     uint64_t bytes_in, bytes_out;
+    uint64_t read_bytes; /* The latest read had this size. */
+    /* The client has paused for `paused_ns` within this exchange. A further pause counts from
+     * `heard_ns`. */
+    uint64_t paused_ns, heard_ns;
     uint64_t write_ns;  /* The latest write began at this time. */
     uint64_t idle_ns;   /* The reply has paused for this long while the server waited for input. */
     uint64_t marked_ns; /* `request.held_ns` covers the time until this, */
@@ -79,17 +86,26 @@ struct probe_slice {
     uint8_t wait;
 };
 
-struct probe_requests {
-    uint64_t is_serving; /* Some process has listened on a TCP port. */
-    /* sgxprof writes these. Only exchanges that start in the window count, which has no end while
-     * `until_ns` is 0. With `keeps_slow`, there are slices, and those of `slow_ns` are listed. */
-    uint64_t since_ns, until_ns, keeps_slow, slow_ns[EXCHANGE_KINDS];
+/* The exchanges on one listening port. */
+struct probe_port {
+    uint64_t number; /* The record is free while this is 0. */
+    /* sgxprof writes these. An exchange that takes this long is listed as slow. */
+    uint64_t slow_ns[EXCHANGE_KINDS];
     /* This many connections opened with the sizes of hellos, and this many of those went on as TLS
      * does. Both cover the whole run. */
     uint64_t hellos, tls_signs;
-    uint64_t untimed_connections; /* These found no room. */
+    uint64_t paused; /* This many of the unclear exchanges had a pause of the client. */
     uint64_t longest_ns[EXCHANGE_KINDS];
     uint64_t bins[EXCHANGE_KINDS][REQUEST_BINS];
+};
+
+struct probe_requests {
+    uint64_t is_serving; /* Some process has listened on a TCP port. */
+    /* sgxprof writes these. Only exchanges that start in the window count, which has no end while
+     * `until_ns` is 0. With `keeps_slow`, there are slices, and slow exchanges are listed. */
+    uint64_t since_ns, until_ns, keeps_slow;
+    uint64_t untimed_connections; /* These found no room. */
+    struct probe_port ports[PROBE_PORTS];
     /* These count all the entries that the two rings have ever been given. */
     uint64_t slow_count, slice_count;
     struct probe_slow_request {

@@ -31,7 +31,7 @@ struct arguments {
 
 static void print_exchanges(void)
 {
-    printf("%" PRIu64 "\n", shared->requests.tls_signs);
+    printf("%" PRIu64 "\n", shared->requests.ports->tls_signs);
     for (uint64_t index = 0; index < shared->requests.slow_count; index++) {
         const struct probe_request *request = &shared->requests.slow[index].request;
         printf("%" PRIu64 " %" PRIu64 "\n", request->kind,
@@ -199,8 +199,8 @@ static void cost(void)
 {
     struct sockaddr_in address;
     int clients[2], fds[2];
-    shared->requests.slow_ns[EXCHANGE_ORDINARY] = UINT64_MAX;
     for (int side = 0; side < 2; side++) {
+        shared->requests.ports[side].slow_ns[EXCHANGE_ORDINARY] = UINT64_MAX;
         is_timing = side;
         int listener = listening(&address);
         clients[side] = connected(&address);

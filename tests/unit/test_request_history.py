@@ -26,6 +26,7 @@ class Probe:
     def __init__(self):
         self.shared = RequestsRecord(is_serving=True)
         memory = SimpleNamespace(requests=self.shared, ocall_kinds=["fsync", "futex"], files=dict)
+        memory.requests.ports[0].number = 80
         self.collector = RequestCollector(memory, keeps_slow=True)
         self.collector.recent_stacks.add([], time_ns=1000 * MS, clock_s=1)
 
@@ -53,7 +54,7 @@ class Probe:
         entry = self.shared.slow[self.shared.slow_count % SLOW_REQUESTS]
         self.shared.slow_count += 1
         entry.request, entry.serial = request, self.shared.slow_count
-        self.shared.bins[0][300] += 1
+        self.shared.ports[0].bins[0][300] += 1
 
     def slowest(self):
         return self.collector.slowest(self.collector.totals(), SAME_INDEXES)
@@ -101,7 +102,7 @@ def test_only_a_bounded_number_of_the_slowest_is_kept(probe):
         probe.request(1, 1 + length)
         if length % 10_000 == 0:
             probe.collector.update()
-    assert probe.shared.slow_ns[0] == 59_501 * MS
+    assert probe.shared.ports[0].slow_ns[0] == 59_501 * MS
     slowest = probe.slowest()
     assert (len(slowest), slowest[0].duration_s) == (500, 60)
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
-from sgxprof.analyzers.requests import counting
+from sgxprof.analyzers.requests import counting, tails
 from sgxprof.core import Recording
 from sgxprof.core.facts import Load, Run
 from sgxprof.core.requests import (
@@ -69,6 +69,57 @@ def test_requests_that_cannot_be_told_apart_get_no_figures():
     assert "only 250 requests" in counted(250, ordinary=alike(1000)).notes[0]
 
 
+def test_a_pause_before_any_reply_gets_no_figures():
+    assert (
+        "in 30 of 600 exchanges the client paused"
+        in counted(600, ordinary=alike(570), unclear=30, paused=30).problem
+    )
+
+
+def test_figures_that_no_count_confirms_say_what_they_assume():
+    assert "one request at a time" in counted(ordinary=alike(100)).notes[0]
+    assert counted(100, ordinary=alike(100)).notes == []
+
+
+@pytest.mark.parametrize(("signs", "sent"), [(300, None), (300, 600), (0, 600)])
+def test_tls_is_judged_for_each_port(signs, sent):
+    plain = Exchanges(openings=alike(300), hellos=300)
+    tls = Exchanges(ordinary=alike(300), openings=alike(300, 0.01), hellos=300, tls_signs=signs)
+    exchanges = replace(plain + tls, ports={80: plain, 443: tls})
+    load = Load(ready_s=1, requests=sent)
+    requests = counting.of_run(Run(pass_name="probe", load=load, exchanges=exchanges))
+    assert (requests.durations, requests.problem) == (alike(600), None)
+    assert "to port 443 look like TLS" in requests.notes[0]
+    opening = SlowExchange(start_s=0, duration_s=1, kind="opening", port=80)
+    assert requests.includes(opening)
+    assert not requests.includes(replace(opening, port=443))
+
+
+@pytest.mark.parametrize(
+    ("examined_ms", "reported_ms", "common_ms"),
+    [
+        ([555, 0.6], [186], []),
+        ([417, 86, 79, 68], [129], []),
+        ([0.5, 0.4], [40, 40], []),
+        ([100, 40, 40, 40, 0.5], [42, 42, 42], [40, 40, 40, 0.5]),
+    ],
+)
+def test_another_run_explains_only_the_tail_that_both_had(examined_ms, reported_ms, common_ms):
+    slowest = [SlowExchange(start_s=0, duration_s=ms / 1000) for ms in examined_ms]
+    reported = alike(600) + durations(*(ms / 1000 for ms in reported_ms))
+    common = tails.in_common(slowest, reported)
+    assert [1000 * exchange.duration_s for exchange in common] == pytest.approx(common_ms)
+
+
+def test_a_stall_that_only_the_run_with_stacks_had_is_no_cause():
+    recording = Recording.load(STORED)
+    assert "from another run" in explain(recording).requests.notes[-1]
+    recording.facts.runs[0].exchanges.ordinary = alike(2500)
+    requests = explain(recording).requests
+    assert requests.slowest.causes == []
+    assert "whose tail differs" in requests.notes[-1]
+
+
 def test_the_stored_stall_is_named_in_every_format(cli):
     requests = cli("explain", STORED, "--format=json").json["requests"]
     assert requests["count"] == 2500
@@ -103,6 +154,9 @@ class Scene:
         timeline = self.recording.timeline_of(self.recording.facts.timelines[-1])
         exchange = SlowExchange(start_s=0, duration_s=seconds, **details)
         timeline.slow = [replace(exchange, start_s=0.1 * number) for number in range(times)]
+        for run in self.recording.facts.runs:
+            if run.exchanges:
+                run.exchanges.ordinary = alike(2500 - times, 7e-5) + alike(times, seconds)
         slowest = explain(self.recording).requests.slowest
         return [cause.id for cause in slowest.causes], [c.function for c in slowest.culprits]
 

@@ -20,12 +20,15 @@ WAIT_STATES: tuple[WaitState, ...] = ("queued", "events", "client", "lock", "sle
 SLOW_REQUESTS = 16384
 SLICES = 65536
 _CONNECTIONS = 32768
+PORTS = 64
 
 
 class RequestRecord(Structure):
     """`struct probe_request`, which describes one exchange."""
 
-    _fields_ = uint64_fields("start_ns read_ns end_ns woken_ns held_ns reader writer kind number")
+    _fields_ = uint64_fields(
+        "start_ns read_ns end_ns woken_ns held_ns reader writer kind number port is_paused"
+    )
 
     @property
     def duration_ns(self) -> int:
@@ -44,7 +47,8 @@ class ConnectionRecord(Structure):
     _fields_ = (
         *uint64_fields("cookie users is_reading is_replying"),
         ("request", RequestRecord),
-        *uint64_fields("bytes_in bytes_out write_ns idle_ns marked_ns marker"),
+        *uint64_fields("bytes_in bytes_out read_bytes paused_ns heard_ns"),
+        *uint64_fields("write_ns idle_ns marked_ns marker"),
         *uint64_fields("writes written_bytes is_http2"),
         ("padding", c_uint8 * 8),  # These are flags that only the probe reads.
     )
@@ -63,15 +67,24 @@ class SliceRecord(Structure):
     )
 
 
+class PortRecord(Structure):
+    """`struct probe_port`, which counts the exchanges on one listening port."""
+
+    _fields_ = (
+        ("number", c_uint64),
+        ("slow_ns", c_uint64 * KINDS),
+        *uint64_fields("hellos tls_signs paused"),
+        ("longest_ns", c_uint64 * KINDS),
+        ("bins", c_uint64 * BINS * KINDS),
+    )
+
+
 class RequestsRecord(Structure):
     """`struct probe_requests`, which is the whole of this part."""
 
     _fields_ = (
-        *uint64_fields("is_serving since_ns until_ns keeps_slow"),
-        ("slow_ns", c_uint64 * KINDS),
-        *uint64_fields("hellos tls_signs untimed_connections"),
-        ("longest_ns", c_uint64 * KINDS),
-        ("bins", c_uint64 * BINS * KINDS),
+        *uint64_fields("is_serving since_ns until_ns keeps_slow untimed_connections"),
+        ("ports", PortRecord * PORTS),
         *uint64_fields("slow_count slice_count"),
         ("slow", SlowRequestRecord * SLOW_REQUESTS),
         ("slices", SliceRecord * SLICES),

@@ -7,16 +7,18 @@ those that are slower than a bound, which this module raises as it collects slow
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from .....core.requests import Durations, Exchanges, SlowExchange, bin_of
 from .memory import GramineProbeMemory
 from .request_history import History, RecentStacks, renumbered
-from .request_memory import KINDS, SLICES, SLOW_REQUESTS, TIMED_KINDS, UNCLEAR, RequestRecord
+from .request_memory import KINDS, PORTS, SLICES, SLOW_REQUESTS, UNCLEAR, PortRecord, RequestRecord
 
-# This many of the slowest exchanges of each kind are kept, which is 1% of 50,000.
+# This many of the slowest exchanges of each port and kind are kept, which is 1% of 50,000.
 _MOST_KEPT = 500
 # The history of an exchange is complete when its threads have ended their slices, and its stacks
 # have been passed on.
@@ -44,8 +46,10 @@ class RequestCollector:
         self._memory = memory
         self._shared = memory.requests
         self._shared.keeps_slow = keeps_slow
-        self._shared.slow_ns[UNCLEAR] = (1 << 64) - 1
-        self._kept: list[list[_Kept]] = [[] for _ in TIMED_KINDS]
+        for port in self._shared.ports:
+            port.slow_ns[UNCLEAR] = (1 << 64) - 1
+        # The keys are the index of a port, and a kind.
+        self._kept: dict[tuple[int, int], list[_Kept]] = defaultdict(list)
         self._taken = 0  # This many entries of the ring of slow exchanges have been read.
         # The histories were last looked up at this time, and at this count of slices.
         self._looked_up_ns = time.monotonic_ns()
@@ -56,12 +60,13 @@ class RequestCollector:
         shared = self._shared
         shared.since_ns = time.monotonic_ns()
         shared.untimed_connections = 0
-        for kind in range(KINDS):
-            shared.bins[kind][:] = [0] * len(shared.bins[kind])
-            shared.longest_ns[kind] = 0
-        for kind, kept in enumerate(self._kept):
-            kept.clear()
-            shared.slow_ns[kind] = 0
+        for port in self._used_ports():
+            port.paused = 0
+            port.slow_ns[:UNCLEAR] = [0] * UNCLEAR
+            for kind in range(KINDS):
+                port.bins[kind][:] = [0] * len(port.bins[kind])
+                port.longest_ns[kind] = 0
+        self._kept.clear()
         self._taken = shared.slow_count
 
     def end_window(self) -> None:
@@ -83,43 +88,41 @@ class RequestCollector:
         shared = self._shared
         if not shared.is_serving:
             return None
-        bins = [
-            Counter({number: count for number, count in enumerate(counts) if count})
-            for counts in shared.bins
-        ]
-        longest_ns = list(shared.longest_ns)
+        uncounted = defaultdict(list)
         for request in self._uncounted():
-            kind = request.kind % KINDS
-            bins[kind][bin_of(request.duration_ns)] += 1
-            longest_ns[kind] = max(longest_ns[kind], request.duration_ns)
-        ordinary, openings, handshakes, unclear = (
-            Durations(bins=dict(sorted(bins[kind].items())), longest_s=longest_ns[kind] / 1e9)
-            for kind in range(KINDS)
-        )
-        return Exchanges(
-            ordinary=ordinary,
-            openings=openings,
-            handshakes=handshakes,
-            unclear=unclear.count,
-            hellos=shared.hellos,
-            tls_signs=shared.tls_signs,
+            uncounted[self._port_of(request).number].append(request)
+        ports = {
+            port.number: _exchanges_of(port, uncounted[port.number]) for port in self._used_ports()
+        }
+        return replace(
+            sum(ports.values(), Exchanges()),
             untimed_connections=shared.untimed_connections,
+            ports=ports if len(ports) > 1 else {},
         )
 
     def slowest(self, totals: Exchanges, stack_indexes: Mapping[int, int]) -> list[SlowExchange]:
-        """Return the slowest 1% of each kind, as far as they are kept, once the server has ended.
+        """Return the slowest 1% of each port and kind that are kept, once the server has ended.
 
         `stack_indexes` maps the unwinder's stacks to those in the profiles.
         """
         self._keep(self._newly_listed(may_wait=False))
         self._keep(self._uncounted())
         count = totals.ordinary.count + totals.openings.count + totals.handshakes.count
-        for kept in self._kept:
+        for kept in self._kept.values():
             del kept[count // 100 + 1 :]
         self._look_up_histories(before_ns=time.monotonic_ns())
-        explained = [entry.explained for kept in self._kept for entry in kept if entry.explained]
+        explained = [
+            entry.explained for kept in self._kept.values() for entry in kept if entry.explained
+        ]
         explained.sort(key=lambda exchange: -exchange.duration_s)
         return [renumbered(exchange, stack_indexes) for exchange in explained]
+
+    def _used_ports(self) -> list[PortRecord]:
+        return [port for port in self._shared.ports if port.number]
+
+    def _port_of(self, request: RequestRecord) -> PortRecord:
+        port: PortRecord = self._shared.ports[request.port % PORTS]
+        return port
 
     def _is_in_window(self, request: RequestRecord) -> bool:
         has_ended = self._shared.until_ns and request.start_ns >= self._shared.until_ns
@@ -146,19 +149,21 @@ class RequestCollector:
         for request in requests:
             if request.kind < UNCLEAR:
                 copy = RequestRecord.from_buffer_copy(request)
-                self._kept[copy.kind % UNCLEAR].append(_Kept(copy, copy.duration_ns))
-        for kind, kept in enumerate(self._kept):
+                self._kept[copy.port % PORTS, copy.kind % UNCLEAR].append(
+                    _Kept(copy, copy.duration_ns)
+                )
+        for (port, kind), kept in self._kept.items():
             kept.sort(key=lambda entry: -entry.duration_ns)
             del kept[_MOST_KEPT:]
             if len(kept) == _MOST_KEPT:
-                self._shared.slow_ns[kind] = kept[-1].duration_ns
+                self._shared.ports[port].slow_ns[kind] = kept[-1].duration_ns
 
     def _look_up_histories(self, *, before_ns: int) -> None:
         self._looked_up_ns = time.monotonic_ns()
         self._looked_up_slices = self._shared.slice_count
         waiting = [
             entry
-            for kept in self._kept
+            for kept in self._kept.values()
             for entry in kept
             if not entry.explained and entry.request.end_ns < before_ns
         ]
@@ -168,4 +173,30 @@ class RequestCollector:
         for entry in waiting:
             if history.slices_read >= _MOST_SLICES_READ:
                 return
-            entry.explained = history.explain(entry.request)
+            port = self._port_of(entry.request).number
+            entry.explained = replace(history.explain(entry.request), port=port)
+
+
+def _exchanges_of(port: PortRecord, uncounted: list[RequestRecord]) -> Exchanges:
+    bins = [
+        Counter({number: count for number, count in enumerate(counts) if count})
+        for counts in port.bins
+    ]
+    longest_ns = list(port.longest_ns)
+    for request in uncounted:
+        kind = request.kind % KINDS
+        bins[kind][bin_of(request.duration_ns)] += 1
+        longest_ns[kind] = max(longest_ns[kind], request.duration_ns)
+    ordinary, openings, handshakes, unclear = (
+        Durations(bins=dict(sorted(bins[kind].items())), longest_s=longest_ns[kind] / 1e9)
+        for kind in range(KINDS)
+    )
+    return Exchanges(
+        ordinary=ordinary,
+        openings=openings,
+        handshakes=handshakes,
+        unclear=unclear.count,
+        paused=port.paused + sum(bool(request.is_paused) for request in uncounted),
+        hellos=port.hellos,
+        tls_signs=port.tls_signs,
+    )
