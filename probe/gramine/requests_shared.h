@@ -45,7 +45,6 @@ struct probe_connection {
     uint64_t is_replying; /* It has had one, and has not been counted. */
     struct probe_request request;
     uint64_t bytes_in, bytes_out;
-    uint64_t read_bytes; /* The latest read had this size. */
     /* The client has paused for `paused_ns` within this exchange. A further pause counts from
      * `heard_ns`. */
     uint64_t paused_ns, heard_ns;

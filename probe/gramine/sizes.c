@@ -11,6 +11,8 @@
 #define LEAST_SERVER_HELLO_BYTES 90
 /* A server of HTTP/2 has opened a connection after this many writes, with those of TLS. */
 #define OPENING_WRITES 8
+/* Its client has acknowledged that by this exchange. */
+#define OPENING_EXCHANGES 4
 
 /* Tells whether this is all that a client without a certificate sends after the hellos. */
 static bool is_last_flight(uint64_t bytes)
@@ -32,67 +34,43 @@ static bool is_finished_body(uint64_t bytes)
 
 static bool is_alert(uint64_t bytes) { return bytes == 24 || bytes == 31 || bytes == 23; }
 
-/* RFC 9113 gives these sizes of HTTP/2, to which a record of TLS adds its own. */
-enum { PREFACE = 24, FRAME = 9, SETTING = 6, MOST_SETTINGS = 10, UPDATE = 13 };
-static const int64_t record_bytes[] = {0, 22, 29};
-#define RECORD_SIZES (sizeof(record_bytes) / sizeof(*record_bytes))
-
-/* Returns the number of settings in a SETTINGS frame of this size, which may come with a
- * WINDOW_UPDATE, or -1 if it is none. */
-static int64_t count_settings(int64_t bytes)
+/* A server of HTTP/2 first sends its SETTINGS, and then acknowledges the client's. Either may come
+ * with a WINDOW_UPDATE. RFC 9113 gives the sizes, to which a record of TLS adds its own. */
+static bool opens_http2(int64_t first_bytes, int64_t second_bytes)
 {
-    int64_t settings = bytes - FRAME;
-    if (settings % SETTING)
-        settings -= UPDATE;
-    if (settings < 0 || settings > MOST_SETTINGS * SETTING || settings % SETTING)
-        return -1;
-    return settings / SETTING;
-}
-
-/* Most servers first send their SETTINGS, and then acknowledge the client's. */
-static bool opens_http2_in_two_writes(int64_t first_bytes, int64_t second_bytes)
-{
-    for (size_t i = 0; i < RECORD_SIZES; i++) {
+    enum { FRAME = 9, SETTING = 6, MOST_SETTINGS = 10, UPDATE = 13 };
+    static const int64_t record_bytes[] = {0, 22, 29};
+    for (size_t i = 0; i < sizeof(record_bytes) / sizeof(*record_bytes); i++) {
+        int64_t settings = first_bytes - record_bytes[i] - FRAME;
         int64_t answer = second_bytes - record_bytes[i];
-        bool is_answer = answer == FRAME || answer == UPDATE || answer == FRAME + UPDATE;
-        if (is_answer && count_settings(first_bytes - record_bytes[i]) > 0)
+        if (settings % SETTING)
+            settings -= UPDATE;
+        bool is_settings =
+            settings > 0 && settings <= MOST_SETTINGS * SETTING && !(settings % SETTING);
+        if (is_settings && (answer == FRAME || answer == UPDATE || answer == FRAME + UPDATE))
             return true;
     }
     return false;
 }
 
-/* nginx sends three settings, a WINDOW_UPDATE and the acknowledgement in one write. A reply can have
- * that size too, so the write must answer a client's preface, or be followed by another. Any number
- * of settings would match a third of all short replies. */
-static bool opens_http2_in_one_write(const struct probe_connection *connection, int64_t bytes)
+/* nginx writes its SETTINGS together with its first reply, and a client may send its preface with
+ * its first request, so neither has a fixed size. The client's acknowledgement has one, in TLS 1.3
+ * and 1.2. It gets no answer, and unlike an alert of that size it is followed by more. */
+static bool follows_http2_acknowledgement(const struct probe_connection *connection, uint64_t bytes)
 {
-    for (size_t i = 0; i < RECORD_SIZES; i++) {
-        int64_t record = record_bytes[i];
-        bool is_at_start = record ? connection->has_hello && connection->request.number <= 3
-                                  : connection->request.number == 1;
-        if (!is_at_start)
-            continue;
-        int64_t opening = record + FRAME + 3 * SETTING + UPDATE + FRAME;
-        int64_t after_preface = (int64_t)connection->read_bytes - record - PREFACE;
-        if (bytes == opening && count_settings(after_preface) >= 0)
-            return true;
-        bool continues_reply = (int64_t)connection->bytes_out > bytes;
-        if (continues_reply && (int64_t)connection->written_bytes == opening)
-            return true;
-    }
-    return false;
-}
-
-static bool opens_http2(const struct probe_connection *connection, uint64_t bytes)
-{
-    return opens_http2_in_two_writes(connection->written_bytes, bytes) ||
-           opens_http2_in_one_write(connection, bytes);
+    uint64_t number = connection->request.number;
+    uint64_t earlier_bytes = connection->bytes_in - bytes;
+    bool is_early = connection->has_hello && number > 2 && number <= OPENING_EXCHANGES;
+    return is_early && (earlier_bytes == 31 || earlier_bytes == 38);
 }
 
 void sizes_note_read(struct probe_connection *connection, uint64_t bytes)
 {
+    if (follows_http2_acknowledgement(connection, bytes)) {
+        connection->is_http2 = true;
+        connection->request.kind = EXCHANGE_UNCLEAR;
+    }
     bool follows_header = connection->was_header;
-    connection->read_bytes = bytes;
     connection->was_header = bytes == HEADER_BYTES;
     connection->has_just_finished = false;
     connection->ends_with_alert = connection->has_hello && is_alert(connection->bytes_in);
@@ -125,7 +103,7 @@ void sizes_note_write(struct probe_connection *connection, uint64_t bytes)
         connection->request.kind = EXCHANGE_OPENING;
         ADD(port_of(connection)->hellos, 1);
     }
-    if (++connection->writes <= OPENING_WRITES && opens_http2(connection, bytes)) {
+    if (++connection->writes <= OPENING_WRITES && opens_http2(connection->written_bytes, bytes)) {
         connection->is_http2 = true;
         connection->request.kind = EXCHANGE_UNCLEAR;
     }

@@ -29,7 +29,6 @@ PLAIN = {
     "a server that speaks first": ("w:20:5:6 r:9:900:900 w:3:930:931", [30]),
     "parts that the server reads late": ("r:4:10:10 r:5:20:9000 w:3:9010:9011", [9000]),
     "an upload that waits for room": ("r:99999:10:9000 r:5:9005:9005 w:3:9010:9011", [9000]),
-    "a reply of the size of nginx's settings": ("r:9:10:10 w:49:30:31", [20]),
     "no reply": ("r:9:10:10", []),
     "a reply that fails": ("r:9:10:10 w:-1:20:21", []),
     "a full buffer": ("r:9:10:10 w:-1:20:21 w:3:50:51 w:-1:80:81", [40]),
@@ -56,8 +55,6 @@ def test_a_request_lasts_from_its_first_byte_in_to_its_last_byte_out(parts, case
         ("r:9:10:10 w:3:20:21 p:0:25:90000 w:3:90010:90011", 1),
         ("r:9:10:10 w:3:20:21 r:-1:0:25 w:3:90010:90011", 1),
         ("r:99:10:10 w:61:20:21 w:44:22:23 w:200:30:31 r:60:50:50 w:200:70:71", 2),
-        ("r:33:10:10 w:49:20:21 r:60:50:50 w:200:70:71", 2),
-        ("r:110:10:10 w:49:20:21 w:30:22:23 r:60:50:50 w:200:70:71", 2),
         ("r:24:10:10 r:7:30010:30010 w:5:30020:30021", 1),
         ("r:200:10:10 r:7:30010:30010 w:500:30020:30021", 1),
         ("r:24:10:10 r:24:610:610 r:7:1210:1210 w:5:1220:1221", 1),
@@ -67,8 +64,6 @@ def test_a_request_lasts_from_its_first_byte_in_to_its_last_byte_out(parts, case
         "pushed by an event loop",
         "pushed beside a reader",
         "HTTP/2",
-        "nginx answers a preface",
-        "nginx answers a preface and requests",
         "after a message without a reply",
         "the same with the sizes of hellos",
         "after several such messages",
@@ -109,6 +104,15 @@ def test_the_exchanges_of_tls_itself_are_kept_apart(parts, case):
     assert signs == 1
     assert exchanges[0] == (OPENING, 890)
     assert [exchange for exchange in exchanges[1:] if exchange[0] != HANDSHAKE] == [(ORDINARY, 100)]
+
+
+def test_http2_is_recognised_by_the_clients_acknowledgement(parts):
+    opening = f"{HELLO} r:212:2000:2000 w:271:2010:2011 w:129:2020:2021 w:48:2030:2031"
+    later = "r:31:3000:3000 r:87:3100:3100 w:106:3200:3201 r:87:4000:4000 w:106:4100:4101"
+    _, exchanges = parts("script", *opening.split(), *later.split())
+    assert [kind for kind, _ in exchanges[2:]] == [UNCLEAR, UNCLEAR]
+    _, exchanges = parts("script", *opening.split(), "r:31:3000:3000", "w:31:3010:3011")
+    assert [kind for kind, _ in exchanges[2:]] == [HANDSHAKE]
 
 
 def test_real_sockets_are_followed_through_the_backlog_reuse_and_a_handover(parts):

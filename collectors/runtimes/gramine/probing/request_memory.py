@@ -47,7 +47,7 @@ class ConnectionRecord(Structure):
     _fields_ = (
         *uint64_fields("cookie users is_reading is_replying"),
         ("request", RequestRecord),
-        *uint64_fields("bytes_in bytes_out read_bytes paused_ns heard_ns"),
+        *uint64_fields("bytes_in bytes_out paused_ns heard_ns"),
         *uint64_fields("write_ns idle_ns marked_ns marker"),
         *uint64_fields("writes written_bytes is_http2"),
         ("padding", c_uint8 * 8),  # These are flags that only the probe reads.
