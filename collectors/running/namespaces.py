@@ -16,7 +16,7 @@ _NAMESPACE_IDS = re.compile(rb"^NSpid:(.*)$", re.MULTILINE)
 
 def _has_our_mounts(pid: int) -> bool:
     """Tell whether the process has sgxprof's root and mounts, which takes no rights over it."""
-    return Path(f"/proc/{pid}/mountinfo").read_bytes() == Path("/proc/self/mountinfo").read_bytes()
+    return proc_files.read(pid, "mountinfo") == Path("/proc/self/mountinfo").read_bytes()
 
 
 def locate_file(pid: int, path: Path) -> Path:

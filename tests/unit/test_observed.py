@@ -1,13 +1,16 @@
-"""What is said of a program that was running already, by `record --pid` and by `top`."""
+"""What is said of a program that was running already, by `record --pid`, `top` and `serve`."""
 
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
 from sgxprof.collectors.running.enclave import RunningEnclave
+from sgxprof.collectors.runtimes.gramine import outside_counters
+from sgxprof.collectors.runtimes.gramine.layout import Layout
 from sgxprof.core.facts import Counters, Load, Log, Run
 from sgxprof.core.timeline import Ending, ThreadEnd
 from sgxprof.tools.reports import advice_wording, headline_wording
@@ -95,3 +98,12 @@ def test_top_shows_no_arguments(monkeypatch):
     with contextlib.closing(top.watch(0.01, None)) as activities:
         (row,) = next(activities).enclaves
     assert row.command == "gramine-sgx app (redacted)"
+
+
+def test_the_exporter_keeps_only_the_symbols_that_it_reads(monkeypatch):
+    symbols = {"async_exit_pointer": (16, 8), "sgx_ocall_read": (32, 8)}
+    whole = Layout(loader=Path("loader"), entry=0, symbols=symbols, offsets={})
+    monkeypatch.setattr(outside_counters.Install, "of_loader", lambda *_: True)
+    monkeypatch.setattr(Layout, "of", lambda *_: whole)
+    file = outside_counters._LoaderFile(device=0, inode=0, changed_ns=0, pid=1, path=whole.loader)
+    assert outside_counters._layout_of(file).symbols == {"async_exit_pointer": (16, 8)}

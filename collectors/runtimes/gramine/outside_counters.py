@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -20,7 +20,7 @@ from ...running.outside_counters import OpenedEnclave, ThreadReading
 from . import loader
 from .layout import Layout
 from .probing.memory import AEXS, EEXITS, SYNC_SIGNALS
-from .probing.running_loader import RunningLoader, StillBuilding
+from .probing.running_loader import USED_SYMBOLS, RunningLoader, StillBuilding
 
 _RUNTIME = "gramine-sgx"
 # The layouts of this many builds of Gramine are kept, since reading one takes long.
@@ -74,7 +74,9 @@ def _layout_of(file: _LoaderFile) -> Layout:
     layout = Layout.of(install, file.locate)
     if isinstance(layout, str):
         raise OSError(layout)
-    return layout
+    # The hundreds of other symbols would stay in memory for each build that was ever seen.
+    symbols = {name: layout.symbols[name] for name in USED_SYMBOLS if name in layout.symbols}
+    return replace(layout, symbols=symbols)
 
 
 def _open_loader(pid: int, path: Path) -> RunningLoader | Unreadable:

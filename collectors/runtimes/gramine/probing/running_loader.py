@@ -24,6 +24,8 @@ _COUNTERS = struct.Struct("5Q")
 # A thread's first entry has no exit before it, and a few crossings may pass while it is read.
 _UNPAIRED_CROSSINGS = 4
 _READINGS = 3
+# Of the loader's symbols, `RunningLoader` looks up only these.
+USED_SYMBOLS = ("async_exit_pointer", "g_enclave_thread_num", "g_enclave_thread_map")
 
 
 def are_plausible(counters: tuple[int, ...]) -> bool:
