@@ -14,7 +14,7 @@ from ..enclaves import newest
 from ..request_loads import SERVERS, STALLS, build_request_parts, load, record_stalls
 from .targets import main, report
 
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
 REQUESTS = {"Redis": 5000, "lighttpd": 3000, "Go": 1000}
 
 
@@ -25,6 +25,17 @@ def _loopback_s(machine, request):
 
 
 def percentiles(machine, _):
+    """A round trip between two cores takes several times as long as one within a core, and varies
+    much more. So the client, the server and the echo server all get the same core."""
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        _compare_percentiles(machine)
+    finally:
+        os.sched_setaffinity(0, cpus)
+
+
+def _compare_percentiles(machine):
     for name, server in SERVERS.items():
         counts, rows = [], []
         for _ in range(ROUNDS):
