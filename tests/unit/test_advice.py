@@ -3,6 +3,8 @@
 import pytest
 
 from sgxprof.analyzers import explain
+from sgxprof.core.facts import Load
+from sgxprof.core.timeline import Ending, ThreadEnd
 from sgxprof.core.units import MIB
 
 from ..builders import (
@@ -257,6 +259,18 @@ def test_a_functions_kinds_are_one_piece_which_start_up_does_not_hide():
 @pytest.mark.parametrize(("clones", "advised"), [(6, False), (10, True)])
 def test_arenas_are_not_advised_for_a_program_that_starts_no_thread(clones, advised):
     made = recording(1, native_s=0.5, load_s=(), syscalls={"clone": clones})
+    assert ("malloc_arena_max" in advice(made)) == advised
+
+
+@pytest.mark.parametrize(("threads", "advised"), [(1, False), (2, True)])
+def test_arenas_are_not_advised_for_a_running_server_with_one_thread(threads, advised):
+    states = ["io"] * threads + ["helper"] * 2
+    ends = [ThreadEnd(pid=7, state=state, quiet_s=0, cpu_share=0) for state in states]
+    made = recording(1, load_s=())
+    made.facts.window = "load"
+    for run in made.facts.runs:
+        run.load = Load(ready_s=None)
+        run.ending = Ending(age_s=1, threads=ends)
     assert ("malloc_arena_max" in advice(made)) == advised
 
 

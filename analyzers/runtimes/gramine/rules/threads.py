@@ -6,6 +6,7 @@ arena is the 64 MiB heap that glibc's malloc reserves for each thread. In a piec
 has the manifest keys to change, and `price` is what the user gives up by that.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 
 from .....core.units import counted, format_size, manifest_size, power_of_two_above
@@ -29,11 +30,25 @@ def _thread_count(context: GramineAdviceContext) -> int:
     return context.observations.program.threads or context.manifest.max_threads - HELPER_THREADS
 
 
+def _had_one_thread_at_the_end(context: GramineAdviceContext) -> bool:
+    """Says whether no process of a server had a second thread of its own when it was last seen."""
+    threads_by_pid = Counter(
+        thread.pid
+        for run in context.facts.runs
+        if run.ending
+        for thread in run.ending.threads
+        if thread.state != "helper"
+    )
+    return set(threads_by_pid.values()) == {1}
+
+
 def _runs_show_no_threads(context: GramineAdviceContext) -> bool:
     """Says whether there were runs, and nothing in them suggests that the program starts threads."""
     program = context.observations.program
-    if not context.facts.runs or program.in_load or program.threads:
+    if not context.facts.runs or program.threads:
         return False
+    if program.in_load:
+        return _had_one_thread_at_the_end(context)
     clone_counts = [run.syscalls.get("clone", 0) for run in context.facts.runs if run.syscalls]
     if clone_counts:
         return max(clone_counts) <= _CLONES_OF_AN_EMPTY_PROGRAM
