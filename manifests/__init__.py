@@ -1,5 +1,5 @@
 """Reads, checks, edits and signs Gramine manifests, the TOML files that configure an enclave.
 
-The settings files of Intel's SGX SDK and of Occlum are read here too. No name in this package is
+The settings files of the other runtimes are read here too. No name in this package is
 part of sgxprof's public interface.
 """

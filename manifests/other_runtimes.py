@@ -1,41 +1,75 @@
-"""Recognises and reads the settings file of an enclave runtime other than Gramine.
-
-There are two: Enclave.config.xml of Intel's SGX SDK, and Occlum.json of Occlum.
-"""
+"""Lists the settings files of the enclave runtimes other than Gramine, and reads a text as one."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.costs import SDK
 from ..core.errors import SgxprofError
 from ..core.units import MIB, printable
 from . import enclave_config, occlum_json
+from .settings_file import Settings, SettingsFile, as_json_member, as_xml_element
 
 # Both limits are far above any real file.
 MAX_CHARACTERS = 16 * MIB
 MAX_KEYS = 1000
-_READER_BY_RUNTIME = {SDK: enclave_config, "occlum": occlum_json}
+
+# A text is read as the first of these that it contains.
+SETTINGS_FILES = (
+    SettingsFile(
+        name="Enclave.config.xml",
+        runtime=SDK,
+        checked_for="Intel's SGX SDK 2.26",
+        is_recognised=enclave_config.is_recognised,
+        parse=enclave_config.parse,
+        format_setting=as_xml_element,
+    ),
+    SettingsFile(
+        name=occlum_json.NAME,
+        runtime="occlum",
+        checked_for="Occlum 0.31",
+        is_recognised=occlum_json.is_recognised,
+        parse=occlum_json.parse,
+        format_setting=as_json_member,
+        public=occlum_json.public,
+    ),
+)
 
 
 class RuntimeSettings(NamedTuple):
-    """The name of a runtime, and the settings that were read from its file."""
+    """A kind of file, and the settings that were read from one."""
 
-    runtime: str
-    settings: dict[str, Any]
+    file: SettingsFile
+    settings: Settings
 
 
-def read(text: str, path: Path) -> RuntimeSettings | None:
-    """Returns the settings in a text, or None if it has neither file. `path` is for errors."""
-    for runtime, reader in _READER_BY_RUNTIME.items():
-        if not reader.is_recognised(text):
+def named(name: str) -> SettingsFile:
+    """Returns the kind of file that a piece of advice names."""
+    return next(file for file in SETTINGS_FILES if file.name == name)
+
+
+def read(
+    text: str, path: Path, files: Iterable[SettingsFile] = SETTINGS_FILES
+) -> RuntimeSettings | None:
+    """Returns the settings in a text, or None if it has none of the files. `path` is for errors."""
+    for file in files:
+        if not file.is_recognised(text):
             continue
         if len(text) <= MAX_CHARACTERS:
-            settings = reader.parse(text, path)
+            settings = file.parse(text, path)
             if len(settings) <= MAX_KEYS:
-                return RuntimeSettings(runtime=runtime, settings=settings)
+                return RuntimeSettings(file=file, settings=settings)
         raise SgxprofError(
             f"{printable(str(path))} has over 16 MiB or {MAX_KEYS:,} settings. Give them alone."
         )
+    return None
+
+
+def read_public(text: str, path: Path) -> RuntimeSettings | None:
+    """Returns those settings in a text that a recording may store, or None if it has no such file."""
+    for file in SETTINGS_FILES:
+        if file.public and (found := read(text, path, files=[file])):
+            return RuntimeSettings(file=file, settings=file.public(found.settings))
     return None

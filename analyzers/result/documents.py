@@ -121,6 +121,8 @@ class Lint(Struct, kw_only=True):
     # The keys whose values depend on a template's variables.
     unresolved: list[str]
     runtime: Runtime = "gramine"
+    # The runtime and the version against which the file was checked. It is absent for Gramine.
+    checked_for: str | UnsetType = UNSET
     # The file is only part of a manifest, so it was not checked for missing keys.
     excerpt: bool = False
     # The mistakes among the advice are mended in the file that --fix wrote.

@@ -1,4 +1,4 @@
-"""give the advice that needs no run, for a manifest, Enclave.config.xml or Occlum.json"""
+"""give the advice that needs no run, for a manifest or another runtime's settings"""
 
 # This module declares the options of `sgxprof lint`, and runs it. The docstring above is its line
 # in --help. The work is imported only in `run`, so that --help stays quick.

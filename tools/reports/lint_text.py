@@ -6,12 +6,10 @@ from ...analyzers.result import Lint
 from .terminal import capture, plain
 from .text import advice_table
 
-_RUNTIME_TITLES = {"sgx-sdk": "Intel's SGX SDK 2.26", "occlum": "Occlum 0.31"}
-
 
 def render(result: Lint, to_terminal: bool) -> bytes:
     """Returns the advice as text for a terminal, and says what could not be checked."""
-    runtime = _RUNTIME_TITLES.get(result.runtime, f"Gramine {result.gramine}")
+    runtime = result.checked_for or f"Gramine {result.gramine}"
     items: list[RenderableType] = [plain(f"Checked for {runtime}.", "bold")]
     if result.advice:
         items.append(advice_table(result.advice, with_evidence=True))

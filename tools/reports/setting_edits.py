@@ -4,12 +4,12 @@ That file is the template of Gramine's manifest, unless the advice names another
 TOML, which refuses a key that is set twice, so an edit says whether it adds or replaces a line.
 """
 
-import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...analyzers.result import Advice, Explanation
 from ...core.shell_words import REDACTED
+from ...manifests import other_runtimes
 from ...manifests.formatting import toml_value
 from ...manifests.manifest import Manifest
 from ...manifests.redaction import depends_on_template
@@ -27,9 +27,10 @@ class SettingEdit:
 
 def edits_for(advice: Advice, manifest: Manifest | None) -> list[SettingEdit]:
     """Returns the edits that carry out the advice. `manifest` is the one that the program ran with."""
-    if advice.file:
+    if advice.file and advice.set:
+        file = other_runtimes.named(advice.file)
         return [
-            SettingEdit(action="set", key=key, new_line=_line_in(advice.file, key, value))
+            SettingEdit(action="set", key=key, new_line=file.format_setting(key, value))
             for key, value in advice.set.items()
         ]
     edits = [
@@ -39,14 +40,6 @@ def edits_for(advice: Advice, manifest: Manifest | None) -> list[SettingEdit]:
     ]
     removed_keys = [key for key, value in advice.set.items() if value is None] + advice.remove
     return edits + [SettingEdit(action="remove", key=key) for key in dict.fromkeys(removed_keys)]
-
-
-def _line_in(file_name: str, key: str, value: Any) -> str:
-    """Writes a setting for the XML file of Intel's SDK, or for Occlum's JSON file."""
-    if file_name.endswith(".xml"):
-        return f"<{key}>{value}</{key}>"
-    table, _, name = key.partition(".")
-    return f'"{table}": {{"{name}": {json.dumps(value)}}}'
 
 
 def _manifest_edit(key: str, value: Any, manifest: Manifest | None) -> SettingEdit:

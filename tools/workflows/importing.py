@@ -25,7 +25,7 @@ from ...core.secrets import public_title
 from ...core.stacks import GRAMINE_OWNERS, Profile
 from ...core.text_files import read_chunks
 from ...core.units import MIB, counted, printable
-from ...manifests import line_filter, occlum_json, other_runtimes, template
+from ...manifests import line_filter, other_runtimes, template
 from .progress import say
 
 MAX_TEXT_BYTES = 256 * MIB
@@ -64,6 +64,7 @@ class _Importer:
         self._profiles: dict[str, tuple[Profile, Source]] = {}
         self._raw_texts: dict[str, str] = {}
         self._pasted_runs: list[PastedRun] = []
+        self._configured_runtimes: set[str] = set()  # Those whose settings files were read.
         self._mentioned_runtime: str | None = None  # The first that any of the texts names.
 
     def read_text(self, path: Path) -> bool:
@@ -106,10 +107,11 @@ class _Importer:
         return bool(runs or other_formats)
 
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
-        """Stores Occlum's settings or Gramine's manifest, and returns the formats that it found."""
-        if occlum_json.is_recognised(text) and (occlum := other_runtimes.read(text, path)):
-            self._facts.settings = occlum_json.public(occlum.settings)
-            return [occlum_json.NAME]
+        """Stores a settings file or Gramine's manifest, and returns the formats that it found."""
+        if found := other_runtimes.read_public(text, path):
+            self._facts.settings = found.settings
+            self._configured_runtimes.add(found.file.runtime)
+            return [found.file.name]
         if not paste.manifest_lines:
             return []
         if self._facts.manifest is not None:
@@ -185,7 +187,8 @@ class _Importer:
             fingerprints.add_to_facts(facts, "command", sgx_command.split(), stored=facts.command)
 
         runtimes = {runtime for runtime in map(mentioned_in, commands) if runtime}
-        if facts.settings is not None or any(run.app_syscalls for run in facts.runs):
+        runtimes |= self._configured_runtimes
+        if any(run.app_syscalls for run in facts.runs):
             runtimes.add("occlum")
         if len(runtimes) > 1:
             names = " and ".join(sorted(runtimes))

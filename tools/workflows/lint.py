@@ -1,6 +1,6 @@
 """The work of `sgxprof lint`: gives advice on an enclave's configuration file without running it.
 
-The file is a Gramine manifest, or the settings of Occlum or of Intel's SDK. It is put into a
+The file is a Gramine manifest, or the settings file of another runtime. It is put into a
 recording that has no runs and is never stored, so that the advice rules of `explain` apply to it.
 """
 
@@ -41,7 +41,7 @@ def lint(
     if other_configuration := other_runtimes.read(text, path):
         if fix:
             raise UsageError(f"--fix mends only Gramine's manifests. Lint {name} without it.")
-        facts.runtime = other_configuration.runtime
+        facts.runtime = other_configuration.file.runtime
         facts.settings = other_configuration.settings
         explanation = explain(Recording(facts))
         result = Lint(
@@ -50,6 +50,7 @@ def lint(
             advice=explanation.advice,
             unresolved=[],
             runtime=explanation.runtime,
+            checked_for=other_configuration.file.checked_for,
         )
         return result, None
 
