@@ -1,4 +1,4 @@
-"""Lists the packages, and builds the C extension and the four libraries that sgxprof preloads.
+"""Lists the packages, and builds the C extension and the libraries that sgxprof preloads.
 
 Everything else about the distribution is in pyproject.toml.
 """
@@ -14,10 +14,24 @@ FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden"]
 # Buffers are in Python's stable interface since 3.11, so one build serves every later version.
 IS_STABLE = sys.version_info >= (3, 11)
 STABLE_FLAGS = ["-DPy_LIMITED_API=0x030B0000"] if IS_STABLE else []
+# Each of these folders in probe/ has a probe that counts the calls of one runtime by name.
+CALL_PROBES = ("sdk",)
 
 
 def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+def call_probe(runtime: str) -> Extension:
+    folders = ("probe/common", "probe/calls", f"probe/{runtime}")
+    return Extension(
+        f"sgxprof.collectors._{runtime}_probe",
+        sources=files(*(f"{folder}/*.c" for folder in folders)),
+        depends=files(*(f"{folder}/*.h" for folder in folders)),
+        libraries=["dl", "pthread", "rt"],
+        extra_compile_args=FLAGS,
+        extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
+    )
 
 
 class WithAssembly(build_ext):
@@ -58,14 +72,7 @@ setup(
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
         ),
-        Extension(
-            "sgxprof.collectors._sdk_probe",
-            sources=files("probe/common/*.c", "probe/sdk/*.c"),
-            depends=files("probe/common/*.h", "probe/sdk/*.h"),
-            libraries=["dl", "pthread", "rt"],
-            extra_compile_args=FLAGS,
-            extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
-        ),
+        *map(call_probe, CALL_PROBES),
         # This one is preloaded into the program itself, whichever C library that has.
         Extension(
             "sgxprof.collectors._heap",

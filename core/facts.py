@@ -19,7 +19,7 @@ from msgspec import Struct, field
 from .delays import DelaySeries
 from .memory import Shortage
 from .notes import Warnings
-from .probed import Probed, SdkEnclave
+from .probed import CountedEnclave, Probed
 from .requests import Exchanges
 from .statistics import Estimate
 from .timeline import Ending
@@ -208,7 +208,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     log: Log = field(default_factory=Log)
     role: Role = "instrumented"
     probe: Probed | None = None  # The counts of the probe, the library that sgxprof preloads.
-    enclaves: list[SdkEnclave] = []  # The enclaves that were made with Intel's SDK.
+    enclaves: list[CountedEnclave] = []  # The enclaves whose calls were counted by name.
     app_syscalls: dict[str, int] | None = None  # The program's system calls, as Occlum counted.
     # The state of the threads when the run was stopped, or when sgxprof stopped observing it.
     ending: Ending | None = None

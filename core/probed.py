@@ -160,14 +160,14 @@ class FileUse(Struct, array_like=True):
 
 
 class StackPeak(Struct, kw_only=True):
-    """The most that was used of one stack in an enclave of Intel's SDK."""
+    """The most that was used of one stack in a debug enclave."""
 
     bytes: int
     is_exact: bool  # False for a lower bound, where the stack could not be read in full at its end.
 
 
-class SdkEnclave(Struct, kw_only=True, omit_defaults=True):
-    """All the enclaves that a program of Intel's SDK made from one file.
+class CountedEnclave(Struct, kw_only=True, omit_defaults=True):
+    """All the enclaves that a host program made from one file.
 
     Their calls are in the run's thread slots, under names such as `ecall add`.
     """

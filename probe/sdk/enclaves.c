@@ -16,7 +16,7 @@ struct switchless_config {
 
 /* A callback is not told its enclave, so each that is switchless has a function of its own. */
 static struct switchless {
-    struct sdk_enclave *enclave;
+    struct enclave_record *enclave;
     struct switchless_config users, ours;
     uint64_t id;
     uint64_t reported[2][2]; /* The runtime's totals were these at the last callback. */
@@ -45,7 +45,7 @@ CALLBACK(3)
 
 /* Makes a copy of the user's configuration whose callbacks count. Returns NULL if there is no room.
  */
-static struct switchless *listen_to_workers(struct sdk_enclave *enclave, const void *config)
+static struct switchless *listen_to_workers(struct enclave_record *enclave, const void *config)
 {
     static worker_callback *const callbacks[] = {on_worker_0, on_worker_1, on_worker_2,
                                                  on_worker_3};
@@ -62,7 +62,7 @@ static struct switchless *listen_to_workers(struct sdk_enclave *enclave, const v
 }
 
 struct creation {
-    struct sdk_enclave *enclave;
+    struct enclave_record *enclave;
     struct switchless *workers;
     const void *features[FEATURES];
     uint64_t start_ns;
@@ -76,8 +76,11 @@ static const void **begin(struct creation *creation, const void *function, const
     struct loaded_file runtime;
     if (!file || !join() || !loaded_file_of(function, &runtime))
         return features;
-    if ((creation->enclave = registry_enclave(realpath(file, path) ?: file)))
-        snprintf(creation->enclave->runtime, SDK_PATH_BYTES, "%s", runtime.name);
+    if ((creation->enclave = registry_enclave(realpath(file, path) ?: file))) {
+        snprintf(creation->enclave->runtime, RECORD_PATH_BYTES, "%s", runtime.name);
+        /* Simulation mode has a runtime of its own. */
+        creation->enclave->is_simulated = strstr(basename(runtime.name), "_sim") != NULL;
+    }
     creation->start_ns = now_ns();
     if (!creation->enclave || !(wanted >> SWITCHLESS & 1) || !features || !features[SWITCHLESS] ||
         !(creation->workers = listen_to_workers(creation->enclave, features[SWITCHLESS])))
@@ -90,7 +93,7 @@ static const void **begin(struct creation *creation, const void *function, const
 /* Notes how the creation ended, and returns its status. */
 static int end(struct creation *creation, int status, int debug, const uint64_t *id)
 {
-    struct sdk_enclave *enclave = creation->enclave;
+    struct enclave_record *enclave = creation->enclave;
     if (creation->workers && status)
         STORE(creation->workers->enclave, NULL);
     if (!status)

@@ -16,27 +16,27 @@ static struct ocall {
     uint64_t key;
     /* This points into the user's table, which the runtime too would read at each call. */
     bridge *const *entry;
-    struct sdk_call call;
+    struct call_record call;
     uint32_t id;
     /* This caches the id + 1 of the switchless call, which comes on a thread that is in no ECALL.
      */
     uint32_t by_worker;
-} ocalls[SDK_CALLS];
+} ocalls[MOST_CALLS];
 
 /* Each enclave file has one. The runtime keeps the first table that it gets, so none is freed. */
 static struct replacement {
     const struct table *users;
     struct table *ours;
-} *replacements[SDK_ENCLAVES];
+} *replacements[MOST_ENCLAVES];
 
 __attribute__((used)) static int serve_entry(void *arguments, uint32_t number)
 {
     struct ocall *ocall = &ocalls[number];
-    struct sdk_slot *slot = threads_own_slot();
+    struct call_slot *slot = threads_own_slot();
     uint32_t id = ocall->id;
-    if (slot && slot->place != SDK_INSIDE) {
-        struct sdk_call switchless = ocall->call;
-        switchless.kind = SDK_SWITCHLESS_OCALL;
+    if (slot && slot->place != PLACE_INSIDE) {
+        struct call_record switchless = ocall->call;
+        switchless.kind = KIND_SWITCHLESS_OCALL;
         id = registry_cached_call(&ocall->by_worker, switchless);
     }
     return crossing_serve(slot ? id : NO_CALL, *ocall->entry, arguments);
@@ -48,20 +48,20 @@ __attribute__((used)) static int serve_entry(void *arguments, uint32_t number)
 #define TEXT(value) TEXT_(value)
 extern const char stand_ins[] __attribute__((visibility("hidden")));
 __asm__(".text; .balign 16; .hidden stand_ins; stand_ins: .set call, 0;"
-        ".rept " TEXT(SDK_CALLS) "; endbr64; mov $call, %esi; jmp serve_entry; .balign 16;"
-                                 ".set call, call + 1; .endr");
+        ".rept " TEXT(MOST_CALLS) "; endbr64; mov $call, %esi; jmp serve_entry; .balign 16;"
+                                  ".set call, call + 1; .endr");
 
 static struct ocall *claim_stand_in(uint64_t key)
 {
-    for (struct ocall *ocall = ocalls; ocall < ocalls + SDK_CALLS; ocall++)
+    for (struct ocall *ocall = ocalls; ocall < ocalls + MOST_CALLS; ocall++)
         if (SWAP_IF(ocall->key, 0, key) || LOAD(ocall->key) == key)
             return ocall;
-    STORE(sdk->overflowed, true);
+    STORE(shared->overflowed, true);
     return NULL;
 }
 
 /* Returns the user's own function if the OCALL cannot be counted. */
-static bridge *stand_in(struct sdk_enclave *enclave, const struct table *users, size_t index)
+static bridge *stand_in(struct enclave_record *enclave, const struct table *users, size_t index)
 {
     bridge *const *entry = &users->entries[index];
     struct loaded_file file;
@@ -69,9 +69,9 @@ static bridge *stand_in(struct sdk_enclave *enclave, const struct table *users, 
         return *entry;
     char path[PATH_MAX];
     if (realpath(*file.name ? file.name : "/proc/self/exe", path))
-        snprintf(enclave->host, SDK_PATH_BYTES, "%.*s", SDK_PATH_BYTES - 1, path);
-    uint64_t number = enclave - sdk->enclaves;
-    struct sdk_call call = {number, SDK_OCALL, index, (uint64_t)*entry - file.bias};
+        snprintf(enclave->host, RECORD_PATH_BYTES, "%.*s", RECORD_PATH_BYTES - 1, path);
+    uint64_t number = enclave - shared->enclaves;
+    struct call_record call = {number, KIND_OCALL, index, (uint64_t)*entry - file.bias};
     uint32_t id = registry_call(call);
     struct ocall *ocall =
         id == NO_CALL ? NULL : claim_stand_in((uint64_t)entry | number << ENCLAVE_SHIFT);
@@ -83,7 +83,7 @@ static bridge *stand_in(struct sdk_enclave *enclave, const struct table *users, 
     return (bridge *)(stand_ins + ENTRY_BYTES * (ocall - ocalls));
 }
 
-static void replace(struct sdk_enclave *enclave, const struct table *users)
+static void replace(struct enclave_record *enclave, const struct table *users)
 {
     int saved_errno = errno;
     struct replacement *made = malloc(sizeof(*made));
@@ -94,7 +94,7 @@ static void replace(struct sdk_enclave *enclave, const struct table *users)
         for (size_t i = 0; i < users->count; i++)
             ours->entries[i] = stand_in(enclave, users, i);
     }
-    if (!made || !ours || !SWAP_IF(replacements[enclave - sdk->enclaves], NULL, made)) {
+    if (!made || !ours || !SWAP_IF(replacements[enclave - shared->enclaves], NULL, made)) {
         free(made);
         free(ours);
     }
@@ -102,9 +102,9 @@ static void replace(struct sdk_enclave *enclave, const struct table *users)
 }
 
 /* The runtime's own ECALLs come with no table or the same. Any other is passed on as it is. */
-const struct table *tables_for(struct sdk_enclave *enclave, const struct table *users)
+const struct table *tables_for(struct enclave_record *enclave, const struct table *users)
 {
-    size_t number = enclave - sdk->enclaves;
+    size_t number = enclave - shared->enclaves;
     if (users && !LOAD(replacements[number]))
         replace(enclave, users);
     const struct replacement *replacement = LOAD(replacements[number]);

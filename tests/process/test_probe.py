@@ -8,11 +8,11 @@ from ctypes import sizeof
 
 import pytest
 
+from sgxprof.collectors.probing.calls import memory as call_memory
 from sgxprof.collectors.running import preloading, shared_memory
 from sgxprof.collectors.runtimes.gramine.memory import board, patched_libos
 from sgxprof.collectors.runtimes.gramine.probing import memory as probe_memory
 from sgxprof.collectors.runtimes.gramine.probing import request_memory
-from sgxprof.collectors.runtimes.sdk import memory as sdk_memory
 
 from ..builders import PROGRAMS
 from ..rig import ROOT, SANITIZED
@@ -47,15 +47,15 @@ TWINS = {
     "probe_connection": request_memory.ConnectionRecord,
     "probe_slice": request_memory.SliceRecord,
     "probe_requests": request_memory.RequestsRecord,
-    "sdk_enclave": sdk_memory.EnclaveRecord,
-    "sdk_call": sdk_memory.CallRecord,
-    "sdk_slot": sdk_memory.SdkSlotRecord,
-    "sdk_shared": sdk_memory.SdkSharedRecord,
+    "enclave_record": call_memory.EnclaveRecord,
+    "call_record": call_memory.CallRecord,
+    "call_slot": call_memory.CallSlotRecord,
+    "calls_shared": call_memory.CallsSharedRecord,
 }
 
 
 def test_python_lays_the_shared_memory_out_as_c_does():
-    lines = ["#include <stddef.h>", '#include "gramine/shared.h"', '#include "sdk/shared.h"']
+    lines = ["#include <stddef.h>", '#include "gramine/shared.h"', '#include "calls/shared.h"']
     for name, twin in TWINS.items():
         lines.append(f'_Static_assert(sizeof(struct {name}) == {sizeof(twin)}, "{name}");')
         lines += [

@@ -124,7 +124,8 @@ def test_nesting_threads_and_two_enclaves(record, mixed):
 @pytest.mark.parametrize("mode", ["nested", "switchless"])
 def test_the_probe_under_sanitizers(cli, mixed, tmp_path, monkeypatch, mode):
     library = tmp_path / "sanitized.so"
-    sources = [*rig.ROOT.glob("probe/common/*.c"), *rig.ROOT.glob("probe/sdk/*.c")]
+    sources = [*rig.ROOT.glob("probe/common/*.c"), *rig.ROOT.glob("probe/calls/*.c")]
+    sources += rig.ROOT.glob("probe/sdk/*.c")
     flags = ["-shared", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer"]
     subprocess.run([*rig.SANITIZED, *flags, "-o", library, *sources], check=True)
     monkeypatch.setattr(preloading, "library", lambda _: library)

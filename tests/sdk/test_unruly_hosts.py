@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from sgxprof.collectors.probing.calls import memory
+from sgxprof.collectors.probing.calls.session import CallSession
 from sgxprof.collectors.running import preloading
-from sgxprof.collectors.runtimes.sdk import memory
-from sgxprof.collectors.runtimes.sdk.session import SdkSession
+from sgxprof.collectors.runtimes.sdk.runtime import SdkRuntime
 from sgxprof.core.recording import Recording
 
 from .. import containers, rig, sdk_rig
@@ -28,7 +29,7 @@ def folder(tmp_path_factory):
 @contextlib.contextmanager
 def probed(folder, *arguments, takes_stacks=False):
     """Starts the host with the probe and its memory, and with no sgxprof that answers."""
-    shared, link = memory.SdkProbeMemory(takes_stacks=takes_stacks), Path("probe.so").absolute()
+    shared, link = memory.CallMemory(takes_stacks=takes_stacks), Path("probe.so").absolute()
     link.symlink_to(preloading.library("_sdk_probe"))
     Path(f"{link}.shared").symlink_to(f"/proc/{os.getpid()}/fd/{shared.fd}")
     with subprocess.Popen(
@@ -64,7 +65,9 @@ def test_a_first_ecall_does_not_wait_for_another_threads_dlopen(folder, case, ec
 def test_a_snapshot_gives_the_calls_so_far_while_the_host_runs(folder, tmp_path, takes_stacks):
     variables = os.environ | sdk_rig.ENVIRONMENT
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with SdkSession(link=tmp_path / "probe.so", takes_stacks=takes_stacks) as session:
+    with CallSession(
+        SdkRuntime(), link=tmp_path / "probe.so", takes_stacks=takes_stacks
+    ) as session:
         session.prepare_environment(variables)
         session.start()
         assert session.snapshot().total.ecalls == 0
@@ -87,7 +90,7 @@ def test_processes_that_are_killed_anywhere_hold_up_no_other(folder):
 
 @pytest.mark.parametrize("filling", ["zeros", "ones", "random"])
 def test_nothing_in_the_shared_memory_can_harm_the_host(folder, filling):
-    size = memory.SdkSharedRecord.slots.offset + mmap.PAGESIZE
+    size = memory.CallsSharedRecord.slots.offset + mmap.PAGESIZE
     content = {
         "zeros": bytes(size),
         "ones": b"\xff" * size,

@@ -8,7 +8,7 @@ import pytest
 from sgxprof.analyzers import explain, explanation
 from sgxprof.core.costs import Costs
 from sgxprof.core.facts import FORMAT, Calibration, Facts, Gramine, Machine, Run, Source
-from sgxprof.core.probed import Calls, Probed, SdkEnclave, ThreadSlot
+from sgxprof.core.probed import Calls, CountedEnclave, Probed, ThreadSlot
 from sgxprof.core.recording import Recording
 from sgxprof.core.stacks import Frame, ProfileBuilder, Stack
 from sgxprof.core.statistics import Estimate
@@ -25,7 +25,7 @@ def calls(count, each_s=6e-6, number=ABOUT_6_US):
 
 def sdk(made, wall_s=3.0, simulated=False, callers=None, **enclave):
     sizes = {"built_bytes": 66 * MIB, "heap_bytes": 64 * MIB, "stack_bytes": MIB, "slots": 1}
-    own = SdkEnclave(
+    own = CountedEnclave(
         name="e.so", simulated=simulated, debug=True, created=1, creating_s=0.5, **sizes | enclave
     )
     probe = Probed(period_s=0.005, thread_slots=[ThreadSlot(pid=1, slot=1, calls=made)])

@@ -17,8 +17,10 @@ from ....core.units import GIB, PAGE_BYTES, format_size
 from ....manifests.enclave_config import DEFAULTS, KEYS
 from ...causes import epc_paging, interrupts, startup
 from ...result import Advice
+from ..calls.size_rules import more_slots
+from .terms import TERMS
 
-FILE = "Enclave.config.xml"
+FILE = TERMS.settings_file
 # In each group, no setting may be larger than those after it.
 _ASCENDING_GROUPS = (
     ("HeapMinSize", "HeapInitSize", "HeapMaxSize"),
@@ -45,7 +47,7 @@ def check(
     if _can_grow(values):
         slots = values.get("TCSMaxNum", slots)
     if threads and threads > slots:
-        yield more_slots(threads, reason=f"there are {slots} for {threads} threads")
+        yield more_slots(threads, TERMS, reason=f"there are {slots} for {threads} threads")
     yield from _size_at_start(values, epc_bytes)
     if values.get("EnableAEXNotify"):
         yield Advice(
@@ -58,25 +60,12 @@ def check(
         )
 
 
-def more_slots(needed: int, *, reason: str) -> Advice:
-    """Returns the advice to give an enclave this many TCSs."""
-    return _error(
-        "more_tcs",
-        f"Add TCSs: {reason}.",
-        changes={"TCSNum": needed},
-        price="each has a stack, and lets the host run one more thread inside at a time.",
-    )
-
-
-def _error(
-    advice_id: str, text: str, *, changes: dict[str, Any] | None = None, price: str = ""
-) -> Advice:
+def _error(advice_id: str, text: str, *, changes: dict[str, Any] | None = None) -> Advice:
     return Advice(
         id=advice_id,
         cause=startup.ID,
         text=text,
         set=changes or {},
-        price=price,
         error=True,
         file=FILE,
     )

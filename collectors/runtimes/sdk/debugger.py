@@ -11,11 +11,13 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ....core.probed import StackPeak
 from ....core.units import PAGE_BYTES
+from ...probing.calls.memory import CallSlotRecord
+from ...probing.calls.runtime import DebugEnclave, DebugEnclaveList, FrameRegisters
 from ...stacks.languages.reading import GARBAGE, Binary, Fields, RemoteMemory
 from . import stack_peaks
 
@@ -61,27 +63,73 @@ _BSS_BYTES = 1 << 16
 _LOWEST_ADDRESS = 1 << 16
 
 
-class FrameRegisters(NamedTuple):
-    """The program counter, stack pointer and frame pointer from which a stack is unwound."""
+@dataclass(frozen=True, kw_only=True)
+class SdkDebugEnclave(DebugEnclave):
+    """One enclave in a process. The numbers are addresses in that process."""
 
-    pc: int
-    sp: int
-    fp: int
-
-
-class LoadedEnclave(NamedTuple):
-    """One enclave in a process. All but the path are addresses in that process."""
-
-    base: int
+    memory: RemoteMemory
     # A TCS's offsets count from here. On hardware, ELRangeStartAddress can put this below the base.
     range_start: int
     first_thread: int
-    path: bytes
     peak_heap_address: int
 
+    def peak_heap_bytes(self) -> int | None:
+        if not self.peak_heap_address:
+            return None
+        return self.memory.word(self.peak_heap_address)
 
-class DebugEnclaveReader:
-    """Reads one process. Its methods raise an error in GARBAGE if a list changes under them."""
+    def _thread_data(self, tcs: int) -> int:
+        return self.range_start + self.memory.word(tcs + _TCS_DATA_OFFSET)
+
+    def _stack_peak(self, tcs: int, deadline_s: float) -> StackPeak | None:
+        data = self._thread_data(tcs)
+        own_address, base, limit, lowest_page = self.memory.fields(data, _DATA_STACK)
+        if not own_address:  # The data is filled in when a thread first enters.
+            return StackPeak(bytes=0, is_exact=True)
+        # The runtime keeps a part of the top page for itself.
+        top = -(-base // PAGE_BYTES) * PAGE_BYTES
+        if own_address != data or not self.base < limit <= lowest_page <= top <= tcs:
+            return None  # This SDK lays the thread's data out in another way.
+        bounds = stack_peaks.StackBounds(top=top, limit=limit, lowest_page=lowest_page)
+        return stack_peaks.find(self.memory, bounds, deadline_s=deadline_s)
+
+    def stack_peaks(self, *, deadline_s: float) -> dict[int, StackPeak | None]:
+        """Return each stack's peak, or None if it cannot be read, by the offset of its TCS."""
+        peaks: dict[int, StackPeak | None] = {}
+        entry = self.first_thread
+        for _ in range(_MOST_ENTRIES):
+            if not entry:
+                break
+            entry, tcs, _, _ = self.memory.fields(entry, _THREAD_ENTRY)
+            peaks[tcs - self.base] = None
+            with contextlib.suppress(*GARBAGE):
+                peaks[tcs - self.base] = self._stack_peak(tcs, deadline_s)
+        return peaks
+
+    def ocall_caller(self, slot: CallSlotRecord) -> FrameRegisters | None:
+        """Return the registers of the code that made a thread's OCALL, or None if it is in none."""
+        entry = self.first_thread
+        for _ in range(_MOST_ENTRIES):
+            if not entry:
+                break
+            entry, tcs, ocall_frame, entry_tid = self.memory.fields(entry, _THREAD_ENTRY)
+            if ocall_frame and entry_tid == slot.base.tid:
+                context = self.memory.word(self._thread_data(tcs) + _DATA_OCALL_CONTEXT)
+                frame = self.memory.word(context + _CONTEXT_FRAME_POINTER)
+                callers_fp, return_address = self.memory.fields(frame, _FRAME)
+                # One byte before the return address lies within the call instruction.
+                return FrameRegisters(pc=return_address - 1, sp=frame + _FRAME_BYTES, fp=callers_fp)
+        return None
+
+    def saved_by_aex(self, *, tcs: int) -> FrameRegisters:
+        """Return the registers that the CPU saved when an interrupt took a thread out."""
+        saved = self.memory.word(self._thread_data(tcs) + _DATA_SAVED_REGISTERS)
+        pc, sp, fp = self.memory.fields(saved, _SAVED_REGISTERS)
+        return FrameRegisters(pc=pc, sp=sp, fp=fp)
+
+
+class SdkEnclaveList(DebugEnclaveList):
+    """The runtime's list of the enclaves in one process."""
 
     def __init__(self, pid: int, *, runtime_path: bytes) -> None:
         self._pid = pid
@@ -119,7 +167,7 @@ class DebugEnclaveReader:
                 return address
         return None
 
-    def enclaves(self) -> Iterator[LoadedEnclave]:
+    def enclaves(self) -> Iterator[DebugEnclave]:
         """Yield the process's debug enclaves."""
         if not self._list_head:
             self._list_head = self._find_list_head()
@@ -132,66 +180,11 @@ class DebugEnclaveReader:
             range_start, version = fields[6:]
             if version == _VERSION and flags & _IS_DEBUG and name_address:
                 path = Path(f"/proc/{self._pid}/cwd", self._memory.string(name_address)).resolve()
-                yield LoadedEnclave(
+                yield SdkDebugEnclave(
+                    memory=self._memory,
                     base=base,
                     range_start=base if flags & _IS_SIMULATED else range_start,
                     first_thread=first_thread,
                     path=os.fsencode(path),
                     peak_heap_address=peak_heap_address,
                 )
-
-    def peak_heap_bytes(self, enclave: LoadedEnclave) -> int | None:
-        if not enclave.peak_heap_address:
-            return None
-        return self._memory.word(enclave.peak_heap_address)
-
-    def _thread_data(self, enclave: LoadedEnclave, tcs: int) -> int:
-        return enclave.range_start + self._memory.word(tcs + _TCS_DATA_OFFSET)
-
-    def _stack_peak(self, enclave: LoadedEnclave, tcs: int, deadline_s: float) -> StackPeak | None:
-        data = self._thread_data(enclave, tcs)
-        own_address, base, limit, lowest_page = self._memory.fields(data, _DATA_STACK)
-        if not own_address:  # The data is filled in when a thread first enters.
-            return StackPeak(bytes=0, is_exact=True)
-        # The runtime keeps a part of the top page for itself.
-        top = -(-base // PAGE_BYTES) * PAGE_BYTES
-        if own_address != data or not enclave.base < limit <= lowest_page <= top <= tcs:
-            return None  # This SDK lays the thread's data out in another way.
-        bounds = stack_peaks.StackBounds(top=top, limit=limit, lowest_page=lowest_page)
-        return stack_peaks.find(self._memory, bounds, deadline_s=deadline_s)
-
-    def stack_peaks(
-        self, enclave: LoadedEnclave, *, deadline_s: float
-    ) -> dict[int, StackPeak | None]:
-        """Return each stack's peak, or None if it cannot be read, by the offset of its TCS."""
-        peaks: dict[int, StackPeak | None] = {}
-        entry = enclave.first_thread
-        for _ in range(_MOST_ENTRIES):
-            if not entry:
-                break
-            entry, tcs, _, _ = self._memory.fields(entry, _THREAD_ENTRY)
-            peaks[tcs - enclave.base] = None
-            with contextlib.suppress(*GARBAGE):
-                peaks[tcs - enclave.base] = self._stack_peak(enclave, tcs, deadline_s)
-        return peaks
-
-    def ocall_caller(self, enclave: LoadedEnclave, *, tid: int) -> FrameRegisters | None:
-        """Return the registers of the code that made a thread's OCALL, or None if it is in none."""
-        entry = enclave.first_thread
-        for _ in range(_MOST_ENTRIES):
-            if not entry:
-                break
-            entry, tcs, ocall_frame, entry_tid = self._memory.fields(entry, _THREAD_ENTRY)
-            if ocall_frame and entry_tid == tid:
-                context = self._memory.word(self._thread_data(enclave, tcs) + _DATA_OCALL_CONTEXT)
-                frame = self._memory.word(context + _CONTEXT_FRAME_POINTER)
-                callers_fp, return_address = self._memory.fields(frame, _FRAME)
-                # One byte before the return address lies within the call instruction.
-                return FrameRegisters(pc=return_address - 1, sp=frame + _FRAME_BYTES, fp=callers_fp)
-        return None
-
-    def saved_by_aex(self, enclave: LoadedEnclave, *, tcs: int) -> FrameRegisters:
-        """Return the registers that the CPU saved when an interrupt took a thread out."""
-        saved = self._memory.word(self._thread_data(enclave, tcs) + _DATA_SAVED_REGISTERS)
-        pc, sp, fp = self._memory.fields(saved, _SAVED_REGISTERS)
-        return FrameRegisters(pc=pc, sp=sp, fp=fp)

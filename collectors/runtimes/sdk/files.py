@@ -7,15 +7,13 @@ The names are recovered from the symbols of that code.
 from __future__ import annotations
 
 import contextlib
-import os
 import struct
-from functools import cache, cached_property
-from pathlib import PurePath
+from functools import cached_property
 from typing import NamedTuple
 
 from ....core.units import PAGE_BYTES
-from ...stacks.languages.reading import GARBAGE, Binary
-from ...stacks.naming import storable
+from ...probing.calls.elf_files import ElfFile
+from ...stacks.languages.reading import GARBAGE
 
 _R_X86_64_RELATIVE = 8
 _RELOCATION = struct.Struct("<QQq")
@@ -45,23 +43,8 @@ class EnclaveSizes(NamedTuple):
     tcs_count: int
 
 
-def _without_suffix(symbol: str) -> str:
-    """Remove the suffix that a compiler gives to a copy of a function, such as `.part.0`."""
-    return symbol.partition(".")[0]
-
-
-class ElfFile:
-    """An enclave or a host program. If the file cannot be read, its methods find nothing."""
-
-    def __init__(self, path: str) -> None:
-        self._binary: Binary | None = None
-        with contextlib.suppress(*GARBAGE):
-            self._binary = Binary(path)
-
-    @cached_property
-    def _symbols_by_address(self) -> dict[int, str]:
-        symbols = self._binary.symbols("") if self._binary else {}
-        return {address: name for name, (address, size) in symbols.items() if size}
+class SdkFile(ElfFile):
+    """An enclave or a host program that was built with the SDK."""
 
     @cached_property
     def _bridge_prefixes(self) -> list[str]:
@@ -74,7 +57,7 @@ class ElfFile:
 
     def ocall_name(self, bridge_address: int) -> str | None:
         """Name an OCALL by its bridge, the generated function `EDL_NAME` that calls the user's."""
-        symbol = _without_suffix(self._symbols_by_address.get(bridge_address, ""))
+        symbol = self.function_at(bridge_address)
         matching = [prefix for prefix in self._bridge_prefixes if symbol.startswith(prefix)]
         return symbol.removeprefix(max(matching, key=len, default="")) or None
 
@@ -102,15 +85,8 @@ class ElfFile:
         with contextlib.suppress(*GARBAGE):
             # The table has a count of 8 bytes, and then 16 bytes for each ECALL.
             function = self._pointers_by_address.get(self._ecall_table + 8 + 16 * index, 0)
-            symbol = _without_suffix(self._symbols_by_address.get(function, ""))
-            return symbol.removeprefix("sgx_") or None
+            return self.function_at(function).removeprefix("sgx_") or None
         return None
-
-    @cached_property
-    def image_bytes(self) -> int:
-        """The size of the file's code and data in memory."""
-        sections = self._binary.sections.values() if self._binary else ()
-        return int(max((address + size for address, _, size in sections if address), default=0))
 
     def _layout_entries(self) -> list[tuple[int, int]]:
         """Return the id and amount of each entry that lays out a signed enclave."""
@@ -148,22 +124,3 @@ class ElfFile:
             stack_bytes=stack_bytes,
             tcs_count=tcs_count,
         )
-
-
-@cache
-def _open_version(path: bytes, modified_ns: int) -> ElfFile:
-    """The time is only part of the cache's key, so that a file that was rebuilt is read again."""
-    return ElfFile(os.fsdecode(path))
-
-
-def open_elf(path: bytes) -> ElfFile:
-    """Return the file at a path, which is read only once unless it changes."""
-    modified_ns = 0
-    with contextlib.suppress(OSError):
-        modified_ns = os.stat(path).st_mtime_ns  # noqa: PTH116
-    return _open_version(path, modified_ns)
-
-
-def base_name(path: bytes) -> str:
-    """Return the last part of a path, as text that a recording can store."""
-    return storable(PurePath(os.fsdecode(path)).name)

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "sdk.h"
+#include "calls.h"
 
 #include "../common/handshake.h"
 
@@ -44,7 +44,7 @@ static bool create_exit_key(void)
     return true;
 }
 
-struct sdk_slot *threads_own_slot(void)
+struct call_slot *threads_own_slot(void)
 {
     if (this_thread.slot || now_ns() < this_thread.retry_ns)
         return this_thread.slot;
@@ -56,27 +56,27 @@ struct sdk_slot *threads_own_slot(void)
     if (this_thread.sampling)
         this_thread.slot = registry_slot();
     if (!this_thread.slot) {
-        STORE(sdk->overflowed, true);
+        STORE(shared->overflowed, true);
         this_thread.retry_ns = now_ns() + RETRY_NS;
     }
     errno = saved_errno;
     return this_thread.slot;
 }
 
-void threads_ask_for_stack(struct sdk_slot *slot, uint32_t call, uint64_t weight, uint64_t self_ns)
+void threads_ask_for_stack(struct call_slot *slot, uint32_t call, uint64_t weight, uint64_t self_ns)
 {
     slot->asked[call] += weight;
-    if (LOAD(sdk->doorbell.unanswered) || has_foreign_ids)
+    if (LOAD(shared->doorbell.unanswered) || has_foreign_ids)
         return;
     uint64_t asked_ns = handshake_post(&slot->base, call, weight, self_ns);
     /* The wait is no part of the own time of the call that this one was made in. */
     this_thread.inner_ns +=
-        handshake_wait(&sdk->doorbell, &slot->base, &this_thread.sampling->sampler, asked_ns);
+        handshake_wait(&shared->doorbell, &slot->base, &this_thread.sampling->sampler, asked_ns);
 }
 
 void threads_ask_for_peaks(void)
 {
-    if (sdk && sdk->takes_stacks && threads_own_slot())
+    if (shared && shared->takes_stacks && threads_own_slot())
         threads_ask_for_stack(this_thread.slot, 0, 0, 0);
 }
 

@@ -1,4 +1,4 @@
-"""The C of the SDK's probe, under sanitizers and without the SDK."""
+"""The C of the probes that count calls by name, under sanitizers and without a runtime."""
 
 import subprocess
 
@@ -15,7 +15,11 @@ PROBE = ROOT / "probe"
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
     program = tmp_path_factory.mktemp("probe") / "parts"
-    sources = [PROGRAMS / "sdk_probe_parts.c", PROBE / "sdk/registry.c", PROBE / "sdk/loaded.c"]
+    sources = [
+        PROGRAMS / "call_probe_parts.c",
+        PROBE / "calls/registry.c",
+        PROBE / "calls/loaded.c",
+    ]
     subprocess.run([*SANITIZED, f"-I{PROBE}", "-o", program, *sources, "-ldl"], check=True)
     return program
 

@@ -1,4 +1,4 @@
-"""Reads the stacks of an SDK program: the host's up to an ECALL, and the enclave's within it.
+"""Reads the stacks of a host program: the host's up to an ECALL, and the enclave's within it.
 
 There are two sources. The probe, sgxprof's library in the program, holds a thread after some of its
 calls and asks for its stack. For samples of time, which are called ticks, this module itself stops
@@ -20,9 +20,9 @@ from ..._native import Unwinder
 from ...running import usage
 from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE
-from . import files
-from .debugger import DebugEnclaveReader, FrameRegisters, LoadedEnclave
-from .memory import INSIDE, MOST_CALLS, OCALL, SdkProbeMemory, SdkSlotRecord
+from .elf_files import ElfFile
+from .memory import INSIDE, MOST_CALLS, OCALL, CallMemory, CallSlotRecord
+from .runtime import DebugEnclave, DebugEnclaveList, FrameRegisters, ProbedRuntime
 
 # A stack's event is the id of a call, or this number for a tick.
 TICK = MOST_CALLS
@@ -48,7 +48,7 @@ class SampledStack(NamedTuple):
     duration_ns: int  # This is the call's own time, or 0 for a tick.
 
 
-class SdkStackSampler:
+class CallStackSampler:
     """Reads stacks on a thread of its own, from `start` until `stop`.
 
     The program changes as it is read, so any read may raise one of the errors in GARBAGE. That
@@ -57,7 +57,8 @@ class SdkStackSampler:
 
     def __init__(
         self,
-        memory: SdkProbeMemory,
+        memory: CallMemory,
+        runtime: ProbedRuntime,
         *,
         on_stack: Callable[[SampledStack], None] | None,
         finds_stack_peaks: bool = False,
@@ -68,10 +69,11 @@ class SdkStackSampler:
         self.stack_peaks: dict[bytes, dict[int, StackPeak | None]] = {}
         self.ticks_asked = 0  # This sums the weights of the ticks that found a thread inside.
         self._memory = memory
+        self._runtime = runtime
         self._on_stack = on_stack
         self._finds_stack_peaks = finds_stack_peaks
-        self._readers_by_pid: dict[int, DebugEnclaveReader] = {}
-        self._enclaves_by_pid: dict[int, list[LoadedEnclave]] = {}
+        self._lists_by_pid: dict[int, DebugEnclaveList] = {}
+        self._enclaves_by_pid: dict[int, list[DebugEnclave]] = {}
         self._created_at_last_scan = 0
         self._should_stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -117,7 +119,7 @@ class SdkStackSampler:
                 began_s = time.monotonic()
                 self._forget_ended_processes()
                 # A process that is killed gives no warning, so these may be its last figures.
-                for pid in list(self._readers_by_pid):
+                for pid in list(self._lists_by_pid):
                     with contextlib.suppress(*GARBAGE):
                         self._read_peaks(pid, is_last=False)
                 took_s = time.monotonic() - began_s
@@ -133,8 +135,8 @@ class SdkStackSampler:
 
     def _forget_ended_processes(self) -> None:
         """Close their descriptors, since a program may start processes without end."""
-        for pid in self._readers_by_pid.keys() - usage.read(self._readers_by_pid).keys():
-            del self._readers_by_pid[pid]
+        for pid in self._lists_by_pid.keys() - usage.read(self._lists_by_pid).keys():
+            del self._lists_by_pid[pid]
             self._enclaves_by_pid.pop(pid, None)
             self.unwinder.forget_process(pid)
 
@@ -143,21 +145,20 @@ class SdkStackSampler:
 
     def _scan_process(self, pid: int) -> None:
         """Find a process's files and debug enclaves, and tell the unwinder of the new ones."""
-        if pid not in self._readers_by_pid:
+        if pid not in self._lists_by_pid:
             self._forget_ended_processes()
-            runtime_path = self._memory.enclaves[0].runtime
-            self._readers_by_pid[pid] = DebugEnclaveReader(pid, runtime_path=runtime_path)
+            self._lists_by_pid[pid] = self._runtime.debug_enclaves(pid, self._memory.enclaves)
         self.unwinder.find_code(pid)
         earlier = {(enclave.base, enclave.path) for enclave in self._enclaves_by_pid.get(pid, [])}
         debug_paths = {record.path for record in self._memory.enclaves if record.is_debug}
-        listed = self._readers_by_pid[pid].enclaves()
+        listed = self._lists_by_pid[pid].enclaves()
         self._enclaves_by_pid[pid] = [enclave for enclave in listed if enclave.path in debug_paths]
         for enclave in self._enclaves_by_pid[pid]:
             if (enclave.base, enclave.path) not in earlier:
                 self.unwinder.find_code(pid, enclave.path, enclave.base)
         self._created_at_last_scan = self._enclaves_created()
 
-    def _debug_enclaves(self, pid: int) -> list[LoadedEnclave]:
+    def _debug_enclaves(self, pid: int) -> list[DebugEnclave]:
         has_new_enclaves = self._created_at_last_scan != self._enclaves_created()
         if pid not in self._enclaves_by_pid or has_new_enclaves:
             self._scan_process(pid)
@@ -167,12 +168,12 @@ class SdkStackSampler:
         deadline_s = time.monotonic() + (_STACK_SEARCH_S if is_last else 0)
         self._scan_process(pid)
         for enclave in self._enclaves_by_pid[pid]:
-            peak_bytes = self._readers_by_pid[pid].peak_heap_bytes(enclave)
+            peak_bytes = enclave.peak_heap_bytes()
             if peak_bytes is not None:
                 so_far_bytes = self.peak_heap_bytes.get(enclave.path, 0)
                 self.peak_heap_bytes[enclave.path] = max(so_far_bytes, peak_bytes)
             if self._finds_stack_peaks:
-                found = self._readers_by_pid[pid].stack_peaks(enclave, deadline_s=deadline_s)
+                found = enclave.stack_peaks(deadline_s=deadline_s)
                 self._keep_deepest(enclave.path, found, is_last=is_last)
 
     def _keep_deepest(
@@ -187,7 +188,7 @@ class SdkStackSampler:
             if not so_far or (peak.bytes, peak.is_exact) > (so_far.bytes, so_far.is_exact):
                 kept[tcs] = peak
 
-    def _walk(self, slot: SdkSlotRecord, inside: FrameRegisters | None) -> bytes:
+    def _walk(self, slot: CallSlotRecord, inside: FrameRegisters | None) -> bytes:
         """Return the locations on a held thread's stack, in the enclave first and then outside."""
         pid = slot.pid
         locations = b""
@@ -227,7 +228,7 @@ class SdkStackSampler:
             )
             self._on_stack(sampled)
 
-    def _answer(self, slot_index: int, slot: SdkSlotRecord) -> None:
+    def _answer(self, slot_index: int, slot: CallSlotRecord) -> None:
         """Serve the request of a thread that the probe holds."""
         pid = slot.pid
         request = slot.base.request
@@ -245,7 +246,7 @@ class SdkStackSampler:
             path = self._memory.enclaves[call.enclave].path
             for enclave in enclaves:
                 if enclave.path == path and not inside:
-                    inside = self._readers_by_pid[pid].ocall_caller(enclave, tid=slot.base.tid)
+                    inside = enclave.ocall_caller(slot)
         locations = self._walk(slot, inside)
         # A thread that has given up waiting has gone on, so what was read may not be its stack.
         if request.state:
@@ -258,7 +259,7 @@ class SdkStackSampler:
                 duration_ns=duration_ns,
             )
 
-    def _take_tick(self, slot_index: int, slot: SdkSlotRecord, *, weight: int) -> None:
+    def _take_tick(self, slot_index: int, slot: CallSlotRecord, *, weight: int) -> None:
         """Stop a thread and read its stack, if it is running in a debug enclave."""
         pid = slot.pid
         tid = slot.base.tid
@@ -273,7 +274,6 @@ class SdkStackSampler:
             if slot.place == INSIDE:
                 self.ticks_asked += weight
                 inside = self._registers_inside(
-                    pid,
                     enclaves,
                     stopped=FrameRegisters(pc=pc, sp=sp, fp=fp),
                     tcs=rbx if rax == _ERESUME else 0,
@@ -287,7 +287,7 @@ class SdkStackSampler:
             )
 
     def _registers_inside(
-        self, pid: int, enclaves: list[LoadedEnclave], *, stopped: FrameRegisters, tcs: int
+        self, enclaves: list[DebugEnclave], *, stopped: FrameRegisters, tcs: int
     ) -> FrameRegisters | None:
         """Return the registers that a stopped thread had in its enclave, or None.
 
@@ -301,7 +301,7 @@ class SdkStackSampler:
             return None
         enclave = max(below, key=lambda candidate: candidate.base)
         if not is_simulated:
-            return self._readers_by_pid[pid].saved_by_aex(enclave, tcs=tcs)
-        if stopped.pc - enclave.base < files.open_elf(enclave.path).image_bytes:
+            return enclave.saved_by_aex(tcs=tcs)
+        if stopped.pc - enclave.base < ElfFile.at(enclave.path).image_bytes:
             return stopped
         return None

@@ -1,6 +1,6 @@
-"""Describes the memory of the SDK's enclaves as a memory profile, for the report's table.
+"""Describes the memory of a host program's enclaves as a memory profile, for the report's table.
 
-Such an enclave has a fixed layout: its file, a heap of HeapMaxSize, and a stack of StackMaxSize for
+Such an enclave has a fixed layout: its file, a heap, and a stack for
 each TCS, the slot that one thread needs to run in it. What was touched of them is their peak use.
 Each enclave file takes the place of a process.
 """
@@ -8,10 +8,10 @@ Each enclave file takes the place of a process.
 from __future__ import annotations
 
 from ....core.memory import MemoryProfile, ProcessMemory, Region, Snapshot
-from ....core.probed import SdkEnclave
+from ....core.probed import CountedEnclave
 
 
-def _regions(enclave: SdkEnclave) -> list[Region]:
+def _regions(enclave: CountedEnclave) -> list[Region]:
     assert enclave.built_bytes and enclave.stack_bytes and enclave.heap_bytes is not None
     slots = enclave.slots or 0
     file_bytes = enclave.built_bytes - enclave.heap_bytes - slots * enclave.stack_bytes
@@ -38,7 +38,7 @@ def _regions(enclave: SdkEnclave) -> list[Region]:
     return regions
 
 
-def of_enclaves(enclaves: list[SdkEnclave]) -> MemoryProfile | None:
+def of_enclaves(enclaves: list[CountedEnclave]) -> MemoryProfile | None:
     """Returns the profile of the enclaves whose stacks were read, or None if there are none."""
     processes = []
     for enclave in enclaves:

@@ -1,4 +1,4 @@
-"""Turns the stacks that were read from an SDK program into a profile of time and one of calls.
+"""Turns the stacks that were read from a host program into a profile of time and one of calls.
 
 Each stack was read for an event, which is the id of an ECALL or OCALL, or TICK for a sample of
 time. Only some events get a stack, so each has a weight (`samples`), the events that it stands for.
@@ -6,6 +6,7 @@ time. Only some events get a stack, so each has a weight (`samples`), the events
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -17,31 +18,19 @@ from ....core.statistics import Estimate
 from ..._native import Unwinder
 from ...stacks.naming import NamedStack, Namer
 from ...stacks.weights import lost_weight, top_up
+from .runtime import RuntimeCode
 from .sampler import PERIOD_S, TICK
 
-# The functions of the SDK's trusted runtime, which is linked into the enclave, begin with these.
-_RUNTIME_FUNCTIONS = (
-    "sgx_",
-    "do_ecall",
-    "do_ocall",
-    "do_egetkey",
-    "trts_",
-    "enter_enclave",
-    "enclave_entry",
-    "__morestack",
-    "sl_",
-    "random_stack_",
-)
-# The SDK generates source files with these endings from the enclave's interface file (EDL).
+# A runtime generates source files with these endings from the enclave's interface file (EDL).
 _GENERATED_FILES = ("_t.c", "_u.c")
-_UNTRUSTED_RUNTIME = "libsgx_urts"
 # Frames in sgxprof's own preloaded library are left out of the profiles.
-_PROBE_MODULES = ("libsgxprof", "_sdk_probe")
+_PROBE_MODULE = re.compile(r"libsgxprof|_\w+_probe\.")
 
 
 def build_profiles(
     unwinder: Unwinder,
     *,
+    code: RuntimeCode,
     call_names: list[str],
     enclave_files: set[str],
     exact: Mapping[int, int],
@@ -68,6 +57,7 @@ def build_profiles(
     for index, named in enumerate(stacks):
         frames = _assign_owners(
             [all_frames[number] for number in named.stack.frames],
+            code=code,
             call_functions=call_functions,
             enclave_files=enclave_files,
         )
@@ -122,23 +112,23 @@ def _match_counts(
 
 
 def _assign_owners(
-    frames: list[Frame], *, call_functions: set[str], enclave_files: set[str]
+    frames: list[Frame], *, code: RuntimeCode, call_functions: set[str], enclave_files: set[str]
 ) -> list[Frame]:
-    """Mark each frame of a stack, from the outermost, as the user's code or as the SDK's.
+    """Mark each frame of a stack, from the outermost, as the user's code or as the runtime's.
 
-    The SDK generates a proxy for each call, which has the name of the user's function and sits on
-    the side that makes the call. On the other side, `sgx_NAME` calls the user's real function.
+    Each call has a generated proxy, which has the name of the user's function and sits on
+    the side that makes the call. On the other side, a bridge calls the user's real function.
     Enclave code without source information is the user's only within such a function.
     """
     marked = []
     is_in_users_ecall = False
     caller = ""
     for frame in frames:
-        is_real_function = caller == f"sgx_{frame.function}"
+        is_real_function = caller == code.ecall_bridge_prefix + frame.function
         caller = frame.function
         is_in_enclave = frame.module in enclave_files
         is_in_users_ecall = is_in_enclave and (is_in_users_ecall or is_real_function)
-        if frame.module.startswith(_PROBE_MODULES):
+        if _PROBE_MODULE.match(frame.module):
             continue
         is_proxy = frame.function in call_functions and not frame.file and not is_real_function
         is_trusted_runtime = is_in_enclave and frame.named and not (is_in_users_ecall or frame.file)
@@ -146,8 +136,8 @@ def _assign_owners(
             is_proxy
             or is_trusted_runtime
             or frame.file.endswith(_GENERATED_FILES)
-            or frame.function.startswith(_RUNTIME_FUNCTIONS)
-            or frame.module.startswith(_UNTRUSTED_RUNTIME)
+            or frame.function.startswith(code.function_prefixes)
+            or frame.module.startswith(code.library_prefixes)
         ):
             marked.append(replace(frame, owner="library", package=STANDARD))
         elif is_in_enclave:

@@ -1,4 +1,4 @@
-"""Collects the calls that a run of an SDK program made into and out of its enclaves, by name.
+"""Collects the calls that a run of a host program made into and out of its enclaves, by name.
 
 An ECALL is a call from the host into an enclave, and an OCALL is a call out of one. Their names are
 those in the enclave's interface file (EDL). A "switchless" call is handed to a worker thread on the
@@ -16,13 +16,12 @@ from ....core.probed import Calls
 from ...budget import culprits
 from ...observations.samples import Samples
 from ...result import Call
+from .terms import RuntimeTerms
 
 CallKind = Literal["ecall", "ocall"]
 
 # A run's calls are recorded under labels such as "ocall log" and "switchless ecall add".
 _SWITCHLESS_PREFIX = "switchless "
-_MUTEX_OCALL_PREFIX = "sgx_thread_"
-_WORKER_ECALLS = ("sl_init_switchless", "sl_run_switchless_tworker")
 
 
 @dataclass(kw_only=True)
@@ -35,6 +34,10 @@ class NamedCall:
     # This has the number of the calls and their durations.
     calls: Calls = field(default_factory=Calls)
     is_switchless: bool = False
+    # The runtime's locks make this call, to put a thread to sleep or to wake it.
+    is_mutex_call: bool = False
+    # This call sets up or runs a switchless worker, whose time is spent waiting.
+    is_worker_loop: bool = False
     # This many of the calls were served by a worker, and so did not cross the boundary.
     served_by_workers: float = 0
     # These are the call stacks from which the function was called, each with its count.
@@ -45,25 +48,11 @@ class NamedCall:
         """The number of the calls that crossed the enclave's boundary."""
         return self.calls.count - self.served_by_workers
 
-    @property
-    def _function(self) -> str:
-        return self.name.rpartition(":")[2]
-
-    @property
-    def is_mutex_call(self) -> bool:
-        """Whether the SDK's locks make this call, to put a thread to sleep or to wake it."""
-        return self._function.startswith(_MUTEX_OCALL_PREFIX)
-
-    @property
-    def is_worker_loop(self) -> bool:
-        """Whether this call sets up or runs a switchless worker, whose time is spent waiting."""
-        return self._function in _WORKER_ECALLS
-
 
 def _share_of_ecalls_served(run: Run, calls_by_label: dict[str, Calls]) -> float:
     """Returns the share of the switchless ECALLs that a worker served.
 
-    The SDK counts only how many fell back in all, so every function is given the same share.
+    The runtime counts only how many fell back in all, so every function is given the same share.
     """
     served = 0
     fallen_back = 0
@@ -81,7 +70,17 @@ def _share_of_ecalls_served(run: Run, calls_by_label: dict[str, Calls]) -> float
     return max(1 - fallen_back / requested, 0)
 
 
-def named_calls(run: Run, rows: list[Samples]) -> list[NamedCall]:
+def _new_call(kind: CallKind, name: str, terms: RuntimeTerms) -> NamedCall:
+    function = name.rpartition(":")[2]
+    return NamedCall(
+        kind=kind,
+        name=name,
+        is_mutex_call=function.startswith(terms.lock_ocall_prefixes),
+        is_worker_loop=function in terms.worker_ecalls,
+    )
+
+
+def of_run(run: Run, rows: list[Samples], terms: RuntimeTerms) -> list[NamedCall]:
     """Returns the functions that a run called, the most frequent first.
 
     `rows` are the stacks of the calls. The innermost frame of each is the label of its call.
@@ -99,7 +98,7 @@ def named_calls(run: Run, rows: list[Samples]) -> list[NamedCall]:
     for label, calls in calls_by_label.items():
         direction, _, name = label.removeprefix(_SWITCHLESS_PREFIX).partition(" ")
         kind: CallKind = "ecall" if direction == "ecall" else "ocall"
-        function = functions.setdefault((kind, name), NamedCall(kind=kind, name=name))
+        function = functions.setdefault((kind, name), _new_call(kind, name, terms))
         function.calls = function.calls + calls
         function.rows += rows_by_label[label]
         if label.startswith(_SWITCHLESS_PREFIX) and (kind == "ecall" or has_ocall_workers):

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "sdk.h"
+#include "calls.h"
 
 bool has_foreign_ids;
 
@@ -26,31 +26,31 @@ static size_t claim(uint64_t *keys, size_t count, uint64_t key)
         if (!existing || existing == key)
             return i;
     }
-    STORE(sdk->overflowed, true);
+    STORE(shared->overflowed, true);
     return count;
 }
 
-struct sdk_enclave *registry_enclave(const char *path)
+struct enclave_record *registry_enclave(const char *path)
 {
-    size_t index = claim(sdk->enclave_keys, SDK_ENCLAVES, key_of(path, strlen(path)));
-    if (index == SDK_ENCLAVES)
+    size_t index = claim(shared->enclave_keys, MOST_ENCLAVES, key_of(path, strlen(path)));
+    if (index == MOST_ENCLAVES)
         return NULL;
-    snprintf(sdk->enclaves[index].path, SDK_PATH_BYTES, "%.*s", SDK_PATH_BYTES - 1, path);
-    mark_used(&sdk->enclaves_used, index);
-    return &sdk->enclaves[index];
+    snprintf(shared->enclaves[index].path, RECORD_PATH_BYTES, "%.*s", RECORD_PATH_BYTES - 1, path);
+    mark_used(&shared->enclaves_used, index);
+    return &shared->enclaves[index];
 }
 
-uint32_t registry_call(struct sdk_call call)
+uint32_t registry_call(struct call_record call)
 {
-    size_t index = claim(sdk->call_keys, SDK_CALLS, key_of(&call, sizeof(call)));
-    if (index == SDK_CALLS)
+    size_t index = claim(shared->call_keys, MOST_CALLS, key_of(&call, sizeof(call)));
+    if (index == MOST_CALLS)
         return NO_CALL;
-    sdk->calls[index] = call;
-    mark_used(&sdk->calls_used, index);
+    shared->calls[index] = call;
+    mark_used(&shared->calls_used, index);
     return index;
 }
 
-uint32_t registry_cached_call(uint32_t *cache, struct sdk_call call)
+uint32_t registry_cached_call(uint32_t *cache, struct call_record call)
 {
     uint32_t id_plus_one = LOAD(*cache);
     if (!id_plus_one) {
@@ -60,17 +60,17 @@ uint32_t registry_cached_call(uint32_t *cache, struct sdk_call call)
     return id_plus_one - 1;
 }
 
-static struct sdk_slot *take_slot(size_t index, uint64_t last_tid, uint64_t own_tid)
+static struct call_slot *take_slot(size_t index, uint64_t last_tid, uint64_t own_tid)
 {
-    struct sdk_slot *slot = &sdk->slots[index];
+    struct call_slot *slot = &shared->slots[index];
     if (!SWAP_IF(slot->base.tid, last_tid, own_tid))
         return NULL;
     slot->pid = has_foreign_ids ? 0 : SYS(SYS_getpid);
-    slot->place = SDK_OUTSIDE;
+    slot->place = PLACE_OUTSIDE;
     slot->base.request.state = PROBE_IDLE;
-    memset(slot->site, 0, sizeof(slot->site));
+    slot->site = (struct call_site){0};
     slot->base.threads++;
-    mark_used(&sdk->slots_used, index);
+    mark_used(&shared->slots_used, index);
     return slot;
 }
 
@@ -81,34 +81,34 @@ static bool is_abandoned(uint64_t tid, uint64_t own_tid)
 {
     if (!tid)
         return true;
-    if (LOAD(sdk->saw_foreign_ids))
+    if (LOAD(shared->saw_foreign_ids))
         return false;
     return tid == own_tid || SYS(SYS_sched_getscheduler, tid) == -ESRCH;
 }
 
-static struct sdk_slot *take_free_slot(size_t count, uint64_t own_tid)
+static struct call_slot *take_free_slot(size_t count, uint64_t own_tid)
 {
-    struct sdk_slot *slot = NULL;
+    struct call_slot *slot = NULL;
     for (size_t i = 0; !slot && i < count; i++)
-        if (!LOAD(sdk->slots[i].base.tid))
+        if (!LOAD(shared->slots[i].base.tid))
             slot = take_slot(i, 0, own_tid);
     return slot;
 }
 
 /* Finding abandoned slots takes a system call for each, so it comes after the free ones. A slot
  * that was never used comes last, since it takes up memory. */
-struct sdk_slot *registry_slot(void)
+struct call_slot *registry_slot(void)
 {
-    uint64_t own_tid = SYS(SYS_gettid), used = LOAD(sdk->slots_used);
+    uint64_t own_tid = SYS(SYS_gettid), used = LOAD(shared->slots_used);
     if (has_foreign_ids)
-        STORE(sdk->saw_foreign_ids, true);
-    struct sdk_slot *slot = take_free_slot(MIN(used, SDK_SLOTS), own_tid);
-    for (size_t i = 0; !slot && i < SDK_SLOTS; i++) {
-        uint64_t tid = LOAD(sdk->slots[i].base.tid);
+        STORE(shared->saw_foreign_ids, true);
+    struct call_slot *slot = take_free_slot(MIN(used, MOST_SLOTS), own_tid);
+    for (size_t i = 0; !slot && i < MOST_SLOTS; i++) {
+        uint64_t tid = LOAD(shared->slots[i].base.tid);
         if (is_abandoned(tid, own_tid))
             slot = take_slot(i, tid, own_tid);
     }
     if (!slot)
-        STORE(sdk->overflowed, true);
+        STORE(shared->overflowed, true);
     return slot;
 }

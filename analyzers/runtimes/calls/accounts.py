@@ -1,4 +1,4 @@
-"""Names the accounts to which the cost of entering and leaving an SDK enclave is booked.
+"""Names the accounts to which the cost of entering and leaving an enclave is booked.
 
 An account is one part of a cause of overhead, and here the cause is transitions. An ECALL is a call
 from the host into the enclave, and an OCALL is a call out of it.
@@ -6,12 +6,12 @@ from the host into the enclave, and an OCALL is a call out of it.
 
 from ...causes import transitions
 from ...observations.uses import Account
-from .calls import NamedCall
+from .named_calls import NamedCall
 
 ECALLS = Account(cause=transitions.ID, part="ecalls")
 # These are calls that a worker thread on the other side serves, so that no transition is needed.
 SWITCHLESS = Account(cause=transitions.ID, part="switchless")
-# These are the OCALLs with which the SDK's locks put threads to sleep and wake them.
+# These are the OCALLs with which the runtime's locks put threads to sleep and wake them.
 MUTEXES = Account(cause=transitions.ID, part="mutexes")
 
 

@@ -1,4 +1,4 @@
-"""Gives advice on crossing the boundary of an enclave of Intel's SGX SDK less often.
+"""Gives advice on crossing the boundary of an enclave less often.
 
 An ECALL is a call from the host into the enclave, and an OCALL is a call out of it. Each takes a
 round trip of microseconds, unless it is "switchless", which means that a worker thread on the other
@@ -18,8 +18,8 @@ from ...budget import culprits
 from ...causes import transitions
 from ...result import Advice, Culprit
 from . import accounts
-from .calls import NamedCall
-from .symbols import WAIT_OCALL
+from .named_calls import NamedCall
+from .terms import RuntimeTerms
 
 # The saving from batching is worked out for this many calls at a time.
 _BATCH_SIZE = 64
@@ -40,16 +40,16 @@ _PRICE_OF_BATCHING = {
 }
 
 
-def advise(context: AdviceContext, calls: list[NamedCall]) -> Iterator[Advice]:
+def advise(context: AdviceContext, calls: list[NamedCall], terms: RuntimeTerms) -> Iterator[Advice]:
     """Yields the advice on all the functions of the enclaves' interfaces that a run called."""
     short_calls = [call for call in calls if _is_frequent_and_short(context, call)]
     short_calls.sort(key=lambda call: -call.crossings)
     yield from _merge_or_batch(context, short_calls)
     if not_switchless := [call for call in short_calls if not call.is_switchless]:
-        yield from _make_switchless(context, not_switchless[0])
+        yield from _make_switchless(context, not_switchless[0], terms)
     for call in calls:
-        if call.name.endswith(WAIT_OCALL):
-            yield _spin_before_sleeping(context, call)
+        if call.name.endswith(terms.wait_ocall):
+            yield _spin_before_sleeping(context, call, terms)
 
 
 def _is_frequent_and_short(context: AdviceContext, call: NamedCall) -> bool:
@@ -136,7 +136,9 @@ def _batch(context: AdviceContext, call: NamedCall) -> Advice:
     )
 
 
-def _make_switchless(context: AdviceContext, call: NamedCall) -> Iterator[Advice]:
+def _make_switchless(
+    context: AdviceContext, call: NamedCall, terms: RuntimeTerms
+) -> Iterator[Advice]:
     """Advises making a call switchless, if the machine has a spare core for its worker.
 
     A worker without a core of its own would make each call wait for the scheduler.
@@ -150,7 +152,7 @@ def _make_switchless(context: AdviceContext, call: NamedCall) -> Iterator[Advice
         id="switchless",
         cause=transitions.ID,
         text=f"If {call.name} cannot be batched, mark it transition_using_threads in the EDL, and "
-        "create the enclave with one worker for it.",
+        f"{terms.adding_a_worker[call.kind]}.",
         saving_s=call.crossings * _seconds_per_crossing(context, call) * (1 - remaining_share),
         evidence=_evidence(call),
         price="a core spins, and requests pass through memory that the host can watch and change.",
@@ -158,7 +160,9 @@ def _make_switchless(context: AdviceContext, call: NamedCall) -> Iterator[Advice
     )
 
 
-def _spin_before_sleeping(context: AdviceContext, wait_call: NamedCall) -> Advice:
+def _spin_before_sleeping(
+    context: AdviceContext, wait_call: NamedCall, terms: RuntimeTerms
+) -> Advice:
     """Advises spinning on a lock, which would replace the waits that are short."""
     # The histogram of durations may cover only some of the waits, so its share is scaled up.
     histogram = wait_call.calls.bins
@@ -172,7 +176,7 @@ def _spin_before_sleeping(context: AdviceContext, wait_call: NamedCall) -> Advic
         id="spin_first",
         cause=transitions.ID,
         text=f"Try the lock{location_of(caller)} for up to {format_time(_MAX_SPIN_S)} before "
-        "sleeping on it, with sgx_thread_mutex_trylock: each sleep and each wake-up is an OCALL.",
+        f"sleeping on it, with {terms.try_lock_function}: each sleep and each wake-up is an OCALL.",
         saving_s=min(saving_s, context.seconds(accounts.MUTEXES)),
         evidence=f"{short_waits:,} of {wait_call.calls.count:,} waits were that short",
         price="none in security; a core spins meanwhile.",

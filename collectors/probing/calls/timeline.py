@@ -1,4 +1,4 @@
-"""Records what the threads of an SDK program do over time.
+"""Records what the threads of a host program do over time.
 
 The probe (sgxprof's library in the program) and the kernel keep only running totals. So a
 background thread reads them many times a second, and adds what they have gained to the tracks of a
@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from ....core.timeline import NONE, Thread, Timeline
-from ...probing.timeline import SHORTEST_WAIT_S, SchedulerReading, StateTracker, TimelineRecorder
 from ...running import usage
-from .memory import INSIDE, OCALL, SdkProbeMemory, SdkSlotRecord
+from ..timeline import SHORTEST_WAIT_S, SchedulerReading, StateTracker, TimelineRecorder
+from .memory import INSIDE, OCALL, CallMemory, CallSlotRecord
 from .sampler import PERIOD_S, TICK, SampledStack
 
 # A thread that is blocked in futex, nanosleep or clock_nanosleep has this state, and otherwise "io".
@@ -25,10 +25,10 @@ _STATES_BY_SYSCALL = {202: "lock", 35: "sleep", 230: "sleep"}
 _UNNAMED_CALL = "call"
 
 
-class SdkTimelineRecorder(TimelineRecorder):
+class CallTimelineRecorder(TimelineRecorder):
     """Reads the totals from `start` until `stop`, and then builds the timeline."""
 
-    def __init__(self, memory: SdkProbeMemory) -> None:
+    def __init__(self, memory: CallMemory) -> None:
         super().__init__()
         self._memory = memory
         self._new_stacks = deque[tuple[float, SampledStack]]()  # Each comes with its time.
@@ -71,7 +71,7 @@ class SdkTimelineRecorder(TimelineRecorder):
             key = ("waiting", sampled.slot_index, sampled.stack)
             self._tracks.add(key, start_s, end_s, sampled.weight * duration_s)
 
-    def _add_states(self, index: int, slot: SdkSlotRecord, *, now_s: float) -> None:
+    def _add_states(self, index: int, slot: CallSlotRecord, *, now_s: float) -> None:
         """Divide the time since the previous update among the states of a slot's thread."""
         tid = slot.base.tid
         if not tid:

@@ -1,6 +1,6 @@
-"""The memory that sgxprof shares with the probe, its library in a program of Intel's SDK.
+"""The memory that sgxprof shares with the probe, its library in a host program.
 
-The structures mirror those in probe/sdk/shared.h, which explains each field. A thread slot holds
+The structures mirror those in probe/calls/shared.h, which explains each field. A thread slot holds
 the counts of one thread, and is passed on to another when that ends. A call's id is the index of
 its record.
 """
@@ -33,30 +33,25 @@ _libc = ctypes.CDLL(None)
 
 
 class EnclaveRecord(Structure):
-    """`struct sdk_enclave`, which stands for all enclaves that were made from one file."""
+    """`struct enclave_record`, which stands for all enclaves that were made from one file."""
 
     _fields_ = (
-        *uint64_fields("is_debug created creating_ns first_ns out_of_tcs"),
+        *uint64_fields("is_debug is_simulated created creating_ns first_ns out_of_tcs"),
         ("switchless", c_uint64 * 2 * 2),
         ("path", c_char * _PATH_BYTES),
         ("runtime", c_char * _PATH_BYTES),
         ("host", c_char * _PATH_BYTES),
     )
 
-    @property
-    def is_simulated(self) -> bool:
-        """Whether the enclave runs in the SDK's simulation mode, which has its own runtime."""
-        return b"_sim" in self.runtime.rpartition(b"/")[2]
-
 
 class CallRecord(Structure):
-    """`struct sdk_call`, which describes one ECALL or OCALL of an enclave."""
+    """`struct call_record`, which describes one ECALL or OCALL of an enclave."""
 
     _fields_ = uint64_fields("enclave kind index bridge")
 
 
-class SdkSlotRecord(Structure):
-    """`struct sdk_slot`, which has the counts of one thread slot."""
+class CallSlotRecord(Structure):
+    """`struct call_slot`, which has the counts of one thread slot."""
 
     _fields_ = padded_to_pages(
         [
@@ -71,8 +66,8 @@ class SdkSlotRecord(Structure):
     )
 
 
-class SdkSharedRecord(Structure):
-    """`struct sdk_shared`, which is the whole of the shared memory."""
+class CallsSharedRecord(Structure):
+    """`struct calls_shared`, which is the whole of the shared memory."""
 
     _fields_ = (
         *padded_to_pages(
@@ -86,25 +81,25 @@ class SdkSharedRecord(Structure):
                 ("calls", CallRecord * MOST_CALLS),
             ]
         ),
-        ("slots", SdkSlotRecord * _SLOTS),
+        ("slots", CallSlotRecord * _SLOTS),
     )
 
 
 def limit_problem() -> str | None:
     """Say which resource limit rules the probe out, if any does."""
-    return shared_memory.limit_problem(sizeof(SdkSharedRecord))
+    return shared_memory.limit_problem(sizeof(CallsSharedRecord))
 
 
-class SdkProbeMemory:
+class CallMemory:
     """Creates the shared memory, reads it, and answers the threads that wait in it.
 
     The properties return views of the records that are in use, which the probe goes on changing.
     """
 
     def __init__(self, *, takes_stacks: bool) -> None:
-        self.fd = shared_memory.create(sizeof(SdkSharedRecord))
-        self._mapping = mmap.mmap(self.fd, sizeof(SdkSharedRecord))
-        self.shared = SdkSharedRecord.from_buffer(self._mapping)
+        self.fd = shared_memory.create(sizeof(CallsSharedRecord))
+        self._mapping = mmap.mmap(self.fd, sizeof(CallsSharedRecord))
+        self.shared = CallsSharedRecord.from_buffer(self._mapping)
         self.shared.takes_stacks = takes_stacks
 
     @property
@@ -116,7 +111,7 @@ class SdkProbeMemory:
         return list(self.shared.calls[: min(self.shared.calls_used, MOST_CALLS)])
 
     @property
-    def slots(self) -> list[SdkSlotRecord]:
+    def slots(self) -> list[CallSlotRecord]:
         return list(self.shared.slots[: min(self.shared.slots_used, _SLOTS)])
 
     def read_calls(self) -> list[dict[int, Calls]]:
@@ -147,7 +142,7 @@ class SdkProbeMemory:
         _libc.syscall(_SYS_FUTEX, ctypes.byref(self.shared.doorbell), _FUTEX_WAIT, rings, timespec)
 
     @staticmethod
-    def release(slot: SdkSlotRecord) -> None:
+    def release(slot: CallSlotRecord) -> None:
         """Let a thread that waits for its stack to be read go on."""
         request = slot.base.request
         request.state = 0

@@ -1,6 +1,6 @@
-"""The session for a program of Intel's SGX SDK that is launched with the probe.
+"""The session for a host program that is launched with the probe for its runtime.
 
-The probe is sgxprof's library in front of the SDK's untrusted runtime. It counts each ECALL and
+The probe is sgxprof's library between the program and that runtime. It counts each ECALL and
 OCALL into shared memory, under an id for the function and in a slot for the calling thread. This
 module ties together the parts that read those counts, the stacks and the timeline.
 """
@@ -12,22 +12,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....core.probed import Calls, Probed, SdkEnclave, ThreadSlot
-from ...probing.session import LaunchedSession
-from ...probing.snapshot import LiveCounts
+from ....core.probed import Calls, CountedEnclave, Probed, ThreadSlot
 from ...running import shared_memory
 from ...running.execution import RunResult
-from . import files
+from ..session import LaunchedSession
+from ..snapshot import LiveCounts
 from .call_names import CallNames, name_calls
-from .memory import ECALL, LIMITS, OCALL, EnclaveRecord, SdkProbeMemory
+from .elf_files import base_name
+from .memory import ECALL, LIMITS, OCALL, CallMemory, EnclaveRecord
 from .profiles import build_profiles
-from .sampler import PERIOD_S, TICK, SdkStackSampler
-from .timeline import SdkTimelineRecorder
-
-_NO_ENCLAVE = (
-    "the probe saw no enclave being created, as when the SDK's runtime is linked statically, or a "
-    "wrapper clears LD_PRELOAD"
-)
+from .runtime import ProbedRuntime
+from .sampler import PERIOD_S, TICK, CallStackSampler
+from .timeline import CallTimelineRecorder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,25 +55,27 @@ class _Totals:
         return dict(sums)
 
 
-class SdkSession(LaunchedSession):
+class CallSession(LaunchedSession):
     """Follows all the processes of one command that create an enclave."""
 
     def __init__(
         self,
+        runtime: ProbedRuntime,
         *,
         link: Path,
         takes_stacks: bool = False,
         keeps_timeline: bool = False,
         finds_stack_peaks: bool = False,
     ) -> None:
-        super().__init__(library_name="_sdk_probe", link=link)
-        self._memory = SdkProbeMemory(takes_stacks=takes_stacks)
-        self._timeline = SdkTimelineRecorder(self._memory) if keeps_timeline else None
-        self._sampler: SdkStackSampler | None = None
+        super().__init__(library_name=runtime.library_name, link=link)
+        self._runtime = runtime
+        self._memory = CallMemory(takes_stacks=takes_stacks)
+        self._timeline = CallTimelineRecorder(self._memory) if keeps_timeline else None
+        self._sampler: CallStackSampler | None = None
         if takes_stacks:
             on_stack = self._timeline.note_stack if self._timeline else None
-            self._sampler = SdkStackSampler(
-                self._memory, on_stack=on_stack, finds_stack_peaks=finds_stack_peaks
+            self._sampler = CallStackSampler(
+                self._memory, runtime, on_stack=on_stack, finds_stack_peaks=finds_stack_peaks
             )
         self._at_load_start: _Totals | None = None
         self._at_load_end: _Totals | None = None
@@ -87,7 +85,7 @@ class SdkSession(LaunchedSession):
         super().prepare_environment(variables)
         shared_memory.offer(self._memory.fd, library=self._link, suffix=".shared")
         if self._sampler:
-            # The probe lets this process stop its threads, as probe/sdk/joining.c explains.
+            # The probe lets this process stop its threads, as probe/calls/joining.c explains.
             Path(f"{self._link}.tracer").write_text(str(os.getpid()))
         # Otherwise a program that is built with AddressSanitizer refuses any preloaded library.
         options = variables.get("ASAN_OPTIONS", "")
@@ -117,7 +115,9 @@ class SdkSession(LaunchedSession):
         total = LiveCounts(
             ocalls=counts_by_kind[OCALL],
             ecalls=counts_by_kind[ECALL],
-            calls=name_calls(self._memory, made=calls_by_id.keys()).by_name(calls_by_id),
+            calls=name_calls(self._memory, self._runtime, made=calls_by_id.keys()).by_name(
+                calls_by_id
+            ),
         )
         return total, {}
 
@@ -164,11 +164,11 @@ class SdkSession(LaunchedSession):
             return
         enclaves = [record for record in self._memory.enclaves if record.created]
         if not enclaves:
-            result.blind = _NO_ENCLAVE
+            result.blind = self._runtime.why_no_enclave(trouble=self._memory.shared.trouble)
             return
         totals = self._totals_to_store()
         calls_by_id = totals.over_all_slots()
-        names = name_calls(self._memory, made=calls_by_id.keys())
+        names = name_calls(self._memory, self._runtime, made=calls_by_id.keys())
         result.warnings += self._warnings(names)
         run = result.run
         run.probe = Probed(period_s=PERIOD_S, thread_slots=self._thread_slots(totals, names))
@@ -178,8 +178,9 @@ class SdkSession(LaunchedSession):
         if self._sampler:
             profiles, stack_indexes = build_profiles(
                 self._sampler.unwinder,
+                code=self._runtime.code,
                 call_names=names.by_id,
-                enclave_files={files.base_name(record.path) for record in self._memory.enclaves},
+                enclave_files={base_name(record.path) for record in self._memory.enclaves},
                 exact={call: calls.count for call, calls in calls_by_id.items()},
                 asked=totals.asked_weights,
                 in_load=self._at_load_start is not None,
@@ -221,10 +222,10 @@ class SdkSession(LaunchedSession):
             for number, (record, calls_by_id) in enumerate(pairs, start=1)
         ]
 
-    def _describe_enclave(self, record: EnclaveRecord) -> SdkEnclave:
-        enclave = SdkEnclave(
-            name=files.base_name(record.path),
-            simulated=record.is_simulated,
+    def _describe_enclave(self, record: EnclaveRecord) -> CountedEnclave:
+        enclave = CountedEnclave(
+            name=base_name(record.path),
+            simulated=bool(record.is_simulated),
             debug=bool(record.is_debug),
             created=record.created,
             creating_s=record.creating_ns / 1e9,
@@ -236,12 +237,7 @@ class SdkSession(LaunchedSession):
             enclave.peak_heap_bytes = self._sampler.peak_heap_bytes.get(record.path)
             peaks_by_tcs = self._sampler.stack_peaks.get(record.path, {})
             enclave.stack_peaks = [peaks_by_tcs[tcs] for tcs in sorted(peaks_by_tcs)]
-        if sizes := files.open_elf(record.path).enclave_sizes():
-            enclave.built_bytes = sizes.built_bytes
-            enclave.heap_bytes = sizes.heap_bytes
-            enclave.most_heap_bytes = sizes.most_heap_bytes
-            enclave.stack_bytes = sizes.stack_bytes
-            enclave.slots = sizes.tcs_count
+        self._runtime.add_sizes(enclave, record)
         return enclave
 
     def _close(self) -> None:

@@ -1,4 +1,4 @@
-"""Tells from the names in a call stack what a thread of a program of Intel's SGX SDK is doing.
+"""Tells from the names in a call stack what a thread of a host program is doing.
 
 sgxprof ends the stack of each call into or out of an enclave with a made-up frame, such as
 `ocall log`. An OCALL is a call from the enclave to the host.
@@ -6,22 +6,18 @@ sgxprof ends the stack of each call into or out of an enclave with a made-up fra
 
 from ....core.stacks import Frame
 from ...observations.tags import Symbols, Tag
-
-# With these OCALLs a thread goes to sleep. The second also wakes another thread first.
-WAIT_OCALL = "sgx_thread_wait_untrusted_event_ocall"
-_WAKE_AND_WAIT_OCALL = "sgx_thread_setwait_untrusted_events_ocall"
-_LOCKING_FUNCTIONS = (
-    "sgx_thread_mutex_lock",
-    "sgx_thread_rwlock_rdlock",
-    "sgx_thread_rwlock_wrlock",
-)
+from .terms import RuntimeTerms
 
 
-class _SdkSymbols(Symbols):
+class CallSymbols(Symbols):
+    def __init__(self, terms: RuntimeTerms) -> None:
+        super().__init__()
+        self._terms = terms
+
     def tags(self, frame: Frame) -> int:
         """Returns a frame's tags as a bit mask. A function that takes a lock gets `Tag.EVENT`."""
         tags = super().tags(frame)
-        if frame.function in _LOCKING_FUNCTIONS:
+        if frame.function in self._terms.locking_functions:
             tags |= Tag.EVENT
         return tags
 
@@ -33,8 +29,5 @@ class _SdkSymbols(Symbols):
         # The made-up frames have the owner that Gramine's layer next to the host has.
         if frame.owner != "pal":
             return None
-        is_wait = frame.function.endswith((WAIT_OCALL, _WAKE_AND_WAIT_OCALL))
+        is_wait = frame.function.endswith((self._terms.wait_ocall, self._terms.wake_and_wait_ocall))
         return "futex" if is_wait else frame.function
-
-
-SYMBOLS = _SdkSymbols()

@@ -1,8 +1,8 @@
-"""Gives advice on the heap, the stacks and the TCSs of an SDK enclave, from what a run used of them.
+"""Gives advice on the heap, the stacks and the TCSs of an enclave, from what a run used of them.
 
 A TCS (thread control structure) is the slot that one thread needs to run in the enclave, and each
 has its own stack. All this memory is built each time the enclave is created, so what is never used
-only makes the start slower. In a piece of advice, `set` has the settings of Enclave.config.xml to
+only makes the start slower. In a piece of advice, `set` has the enclave's settings to
 change, and `price` is what the user gives up by that.
 """
 
@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from ....core.probed import SdkEnclave
+from ....core.probed import CountedEnclave
 from ....core.units import KIB, MIB, counted, format_size, power_of_two_above
 from ...advice.context import AdviceContext
 from ...advice.ranking import saves_enough
 from ...causes import startup
 from ...result import Advice
-from .config_rules import FILE, more_slots
+from .terms import RuntimeTerms
 
 # An advised size is at least this many times the peak, since the next input may be larger.
 _HEADROOM = 1.5
@@ -34,7 +34,10 @@ _PRICE_OF_ANY_CHANGE = "MRENCLAVE changes, so what is sealed to it cannot be rea
 
 
 def advise(
-    context: AdviceContext, enclaves: list[SdkEnclave], refused: Mapping[str, int]
+    context: AdviceContext,
+    enclaves: list[CountedEnclave],
+    refused: Mapping[str, int],
+    terms: RuntimeTerms,
 ) -> Iterator[Advice]:
     """Advises more TCSs for an enclave that ran out of them, and less memory for any other.
 
@@ -42,28 +45,41 @@ def advise(
     """
     wall_s = context.observations.wall.value if context.observations.wall else None
     for enclave in enclaves:
-        yield from _enlarge(enclave)
+        yield from _enlarge(enclave, terms)
         if refused_calls := refused.get(enclave.name):
             needed = max(context.observations.program.threads or 0, (enclave.slots or 0) + 1)
             ecalls = counted(refused_calls, "ECALL")
-            reason = f"{ecalls} to {enclave.name} failed with SGX_ERROR_OUT_OF_TCS"
-            yield more_slots(needed, reason=reason)
+            reason = f"{ecalls} to {enclave.name} failed with {terms.out_of_tcs_error}"
+            yield more_slots(needed, terms, reason=reason)
         elif built_bytes := context.observations.enclave.size_bytes:
-            for advice in _shrink(context, enclave, built_bytes=built_bytes):
+            for advice in _shrink(context, enclave, terms, built_bytes=built_bytes):
                 # A user who has asked about memory wants the size, even if it saves little time.
                 if enclave.stack_peaks and not saves_enough(advice, context, wall_s):
                     advice = replace(advice, saving_s=None)
                 yield advice
 
 
-def _deepest_stack_bytes(enclave: SdkEnclave) -> int:
+def more_slots(needed: int, terms: RuntimeTerms, *, reason: str) -> Advice:
+    """Returns the advice to give an enclave this many TCSs."""
+    return Advice(
+        id="more_tcs",
+        cause=startup.ID,
+        text=f"Add TCSs: {reason}.",
+        set={terms.tcs_key: needed},
+        price="each has a stack, and lets the host run one more thread inside at a time.",
+        error=True,
+        file=terms.settings_file,
+    )
+
+
+def _deepest_stack_bytes(enclave: CountedEnclave) -> int:
     return max((peak.bytes for peak in enclave.stack_peaks if peak), default=0)
 
 
-def _enlarge(enclave: SdkEnclave) -> Iterator[Advice]:
+def _enlarge(enclave: CountedEnclave, terms: RuntimeTerms) -> Iterator[Advice]:
     """Advises more room for a heap or a stack that was nearly full."""
     price = f"the enclave takes longer to create. {_PRICE_OF_ANY_CHANGE}"
-    # Simulation has no EDMM, without which the heap stays at HeapInitSize.
+    # Simulation has no EDMM, without which the heap stays at its first size.
     heap_bytes = enclave.heap_bytes
     if not enclave.simulated:
         heap_bytes = enclave.most_heap_bytes or heap_bytes
@@ -71,11 +87,11 @@ def _enlarge(enclave: SdkEnclave) -> Iterator[Advice]:
     if heap_bytes and peak_bytes and peak_bytes >= _NEARLY_FULL_SHARE * heap_bytes:
         enough_bytes = power_of_two_above(round(_HEADROOM * peak_bytes))
         most_bytes = enclave.most_heap_bytes or heap_bytes
-        settings: dict[str, str] = {}
+        settings: dict[str, str | int] = {}
         if enough_bytes > most_bytes:
-            settings["HeapMaxSize"] = hex(enough_bytes)
-        if heap_bytes < most_bytes:
-            settings["HeapInitSize"] = hex(enough_bytes)
+            settings |= terms.heap.of(enough_bytes)
+        if terms.initial_heap and heap_bytes < most_bytes:
+            settings |= terms.initial_heap.of(enough_bytes)
         yield Advice(
             id="larger_heap",
             cause=startup.ID,
@@ -83,7 +99,7 @@ def _enlarge(enclave: SdkEnclave) -> Iterator[Advice]:
             f"{format_size(heap_bytes)} was in use, and malloc fails beyond that.",
             set=settings,
             price=price,
-            file=FILE,
+            file=terms.settings_file,
         )
     deepest_bytes = _deepest_stack_bytes(enclave)
     if enclave.stack_bytes and deepest_bytes >= _NEARLY_FULL_SHARE * enclave.stack_bytes:
@@ -93,9 +109,9 @@ def _enlarge(enclave: SdkEnclave) -> Iterator[Advice]:
             text=f"Enlarge the stacks of {enclave.name}: a thread used "
             f"{format_size(deepest_bytes)} of its {format_size(enclave.stack_bytes)}, and an "
             "overflow ends the enclave.",
-            set={"StackMaxSize": hex(_enough_stack_bytes(deepest_bytes))},
+            set=terms.stack.of(_enough_stack_bytes(deepest_bytes)),
             price=price,
-            file=FILE,
+            file=terms.settings_file,
         )
 
 
@@ -103,7 +119,9 @@ def _enough_stack_bytes(deepest_bytes: int) -> int:
     return power_of_two_above(round(_HEADROOM * deepest_bytes) + _EXCEPTION_BYTES)
 
 
-def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) -> Iterator[Advice]:
+def _shrink(
+    context: AdviceContext, enclave: CountedEnclave, terms: RuntimeTerms, *, built_bytes: int
+) -> Iterator[Advice]:
     """Advises a smaller heap, fewer TCSs or smaller stacks.
 
     `built_bytes` is the size of all the enclaves that the run created, taken together.
@@ -122,10 +140,10 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
             cause=startup.ID,
             text=f"Shrink the heap of {enclave.name}: {used} of its "
             f"{format_size(heap_bytes)} was in use.",
-            set={"HeapMaxSize": hex(enough_bytes)},
+            set=terms.heap.of(enough_bytes),
             saving_s=saving_s(heap_bytes - enough_bytes),
             price=f"a larger input may not fit. {_PRICE_OF_ANY_CHANGE}",
-            file=FILE,
+            file=terms.settings_file,
         )
 
     slots = enclave.slots or 0
@@ -137,10 +155,10 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
             cause=startup.ID,
             text=f"Give {enclave.name} fewer TCSs: it has {slots}, each with a stack of "
             f"{format_size(stack_bytes)}, and {counted(threads, 'thread')} called it.",
-            set={"TCSNum": threads},
+            set={terms.tcs_key: threads},
             saving_s=saving_s((slots - threads) * stack_bytes),
             price=f"more threads than that are refused. {_PRICE_OF_ANY_CHANGE}",
-            file=FILE,
+            file=terms.settings_file,
         )
 
     stacks_kept = min(slots, threads)
@@ -156,10 +174,10 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
                 cause=startup.ID,
                 text=f"Shrink the stacks of {enclave.name}: no thread used more than "
                 f"{format_size(deepest_bytes)} of its {format_size(stack_bytes)}.",
-                set={"StackMaxSize": hex(enough_bytes)},
+                set=terms.stack.of(enough_bytes),
                 saving_s=saving_s(stacks_kept * (stack_bytes - enough_bytes)),
                 price=price,
-                file=FILE,
+                file=terms.settings_file,
             )
         return
     are_stacks_large = used_stacks_bytes * enclave.created >= _MIN_SHARE_OF_STACKS * built_bytes
@@ -169,8 +187,8 @@ def _shrink(context: AdviceContext, enclave: SdkEnclave, *, built_bytes: int) ->
             cause=startup.ID,
             text=f"If its deepest call allows, halve the stacks of {enclave.name}: they take "
             f"{format_size(used_stacks_bytes)}. `sgxprof record --memory` shows how deep they get.",
-            set={"StackMaxSize": hex(stack_bytes // 2)},
+            set=terms.stack.of(stack_bytes // 2),
             saving_s=saving_s(used_stacks_bytes // 2),
             price=price,
-            file=FILE,
+            file=terms.settings_file,
         )

@@ -1,4 +1,4 @@
-"""Names the ECALLs and OCALLs of an SDK program, which the probe knows only by numbers.
+"""Names the ECALLs and OCALLs of a host program, which the probe knows only by numbers.
 
 A name is the kind of call and its function, such as `ecall add`. A function without a symbol is
 named by its index in the enclave's interface file (EDL), as in `ocall #3`. If two enclaves have a
@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....core.probed import Calls
-from . import files
-from .memory import ECALL, SWITCHLESS_ECALL, SdkProbeMemory
+from .elf_files import base_name
+from .memory import CallMemory
+from .runtime import ProbedRuntime
 
-# These are in the order of `enum sdk_kind`.
+# These are in the order of `enum call_kind`.
 _KIND_NAMES = ("ecall", "ocall", "switchless ecall", "switchless ocall")
 
 
@@ -39,7 +40,7 @@ class CallNames:
         return named
 
 
-def name_calls(memory: SdkProbeMemory, *, made: Collection[int]) -> CallNames:
+def name_calls(memory: CallMemory, runtime: ProbedRuntime, *, made: Collection[int]) -> CallNames:
     """Name every call that the probe knows. `made` has the ids of those that the program made."""
     calls = memory.calls
     # A running program registers an enclave before its calls, so the enclaves are read second.
@@ -48,18 +49,13 @@ def name_calls(memory: SdkProbeMemory, *, made: Collection[int]) -> CallNames:
     stripped_files = []
     for call_id, call in enumerate(calls):
         enclave = enclaves[call.enclave]
-        if call.kind in (ECALL, SWITCHLESS_ECALL):
-            path = enclave.path
-            name = files.open_elf(path).ecall_name(call.index)
-        else:
-            path = enclave.host
-            name = files.open_elf(path).ocall_name(call.bridge)
-        if not name and call_id in made and files.base_name(path) not in stripped_files:
-            stripped_files.append(files.base_name(path))
+        name, path = runtime.name_call(call, enclave)
+        if not name and call_id in made and base_name(path) not in stripped_files:
+            stripped_files.append(base_name(path))
         function = _Function(
             kind=_KIND_NAMES[call.kind],
             name=name or f"#{call.index}",
-            enclave_file=files.base_name(enclave.path),
+            enclave_file=base_name(enclave.path),
         )
         functions.append(function)
 

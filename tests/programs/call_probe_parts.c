@@ -1,5 +1,5 @@
-/* The parts of the SDK's probe that need no SDK. usage: sdk_probe_parts records | slots | functions
- */
+/* The parts of probe/calls that need no runtime.
+ * usage: call_probe_parts records | slots | functions */
 #include <assert.h>
 #include <dlfcn.h>
 #include <signal.h>
@@ -8,18 +8,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "sdk/sdk.h"
+#include "calls/calls.h"
 
 enum { CALLS = 200, PROCESSES = 300 };
 
-struct sdk_shared *sdk;
+struct calls_shared *shared;
 
 static void register_all(void)
 {
     registry_enclave("/first.so");
     registry_enclave("/second.so");
     for (uint64_t index = 0; index < CALLS; index++)
-        registry_call((struct sdk_call){.index = index});
+        registry_call((struct call_record){.index = index});
 }
 
 /* Processes race for the same records, and are stopped or killed in the middle of it. */
@@ -38,21 +38,21 @@ static void race_for_records(void)
         kill(children[i], SIGKILL);
         waitpid(children[i], NULL, 0);
     }
-    assert(sdk->enclaves_used == 2 && sdk->calls_used == CALLS && !sdk->overflowed);
+    assert(shared->enclaves_used == 2 && shared->calls_used == CALLS && !shared->overflowed);
     for (uint64_t index = 0; index < CALLS; index++)
-        assert(sdk->calls[registry_call((struct sdk_call){.index = index})].index == index);
+        assert(shared->calls[registry_call((struct call_record){.index = index})].index == index);
 }
 
 /* Each process ends without freeing its slot, while this one keeps its own. */
 static void abandon_slots(void)
 {
-    struct sdk_slot *kept = registry_slot();
+    struct call_slot *kept = registry_slot();
     for (int i = 0, status; i < PROCESSES; i++) {
         if (!fork())
             _exit(registry_slot() == NULL);
         assert(wait(&status) > 0 && !status);
     }
-    assert(sdk->slots_used == 2 && sdk->slots[1].base.threads == PROCESSES);
+    assert(shared->slots_used == 2 && shared->slots[1].base.threads == PROCESSES);
     assert(kept->base.tid == (uint64_t)getpid() && kept->base.threads == 1);
 }
 
@@ -70,9 +70,9 @@ static void find_functions(void)
 
 int main(int argc, char **argv)
 {
-    sdk = mmap(NULL, sizeof(*sdk), PROT_READ | PROT_WRITE,
-               MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    assert(argc == 2 && sdk != MAP_FAILED);
+    shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
+                  MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    assert(argc == 2 && shared != MAP_FAILED);
     if (!strcmp(argv[1], "records"))
         race_for_records();
     else if (!strcmp(argv[1], "slots"))

@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-#include "sdk.h"
+#include "calls.h"
 
 #include "../common/joining.h"
 
-struct sdk_shared *sdk;
+struct calls_shared *shared;
 static unsigned long tracer_pid;
 
 /* A parent in another PID namespace has no id in its child's. */
@@ -20,18 +20,18 @@ static void notice_new_pid_namespace(void)
 bool join(void)
 {
     struct loaded_file library;
-    if (!LOAD(sdk) && loaded_file_of(&sdk, &library)) {
-        struct sdk_shared *memory = map_shared(library.name, sizeof(*sdk));
+    if (!LOAD(shared) && loaded_file_of(&shared, &library)) {
+        struct calls_shared *memory = map_shared(library.name, sizeof(*shared));
         if (!memory)
-            return LOAD(sdk) != NULL;
+            return LOAD(shared) != NULL;
         if (!is_in_sgxprofs_pid_namespace())
             STORE(has_foreign_ids, true);
-        if (SWAP_IF(sdk, NULL, memory))
+        if (SWAP_IF(shared, NULL, memory))
             pthread_atfork(NULL, NULL, notice_new_pid_namespace);
         else
-            munmap(memory, sizeof(*sdk));
+            munmap(memory, sizeof(*shared));
     }
-    return LOAD(sdk) != NULL;
+    return LOAD(shared) != NULL;
 }
 
 static void allow_tracer(void) { prctl(PR_SET_PTRACER, tracer_pid, 0, 0, 0); }
@@ -44,7 +44,8 @@ __attribute__((constructor)) static void consent_to_stacks(void)
     struct loaded_file library;
     char digits[16] = "";
     int saved_errno = errno;
-    int fd = loaded_file_of(&sdk, &library) ? open_beside(library.name, ".tracer", O_RDONLY) : -1;
+    int fd =
+        loaded_file_of(&shared, &library) ? open_beside(library.name, ".tracer", O_RDONLY) : -1;
     if (fd >= 0 && read(fd, digits, sizeof(digits) - 1) > 0) {
         tracer_pid = strtoul(digits, NULL, 10);
         allow_tracer();

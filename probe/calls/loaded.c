@@ -6,7 +6,7 @@
  */
 #include <link.h>
 
-#include "sdk.h"
+#include "calls.h"
 
 static bool contains(const struct dl_phdr_info *file, const void *address)
 {

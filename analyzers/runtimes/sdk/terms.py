@@ -1,0 +1,26 @@
+"""The names that Intel's SGX SDK has for its own calls and for the settings of an enclave."""
+
+from ..calls.terms import RuntimeTerms, SizeSetting
+
+_ADDING_A_WORKER = "create the enclave with one worker for it"
+
+TERMS = RuntimeTerms(
+    lock_ocall_prefixes=("sgx_thread_",),
+    wait_ocall="sgx_thread_wait_untrusted_event_ocall",
+    wake_and_wait_ocall="sgx_thread_setwait_untrusted_events_ocall",
+    locking_functions=(
+        "sgx_thread_mutex_lock",
+        "sgx_thread_rwlock_rdlock",
+        "sgx_thread_rwlock_wrlock",
+    ),
+    try_lock_function="sgx_thread_mutex_trylock",
+    worker_ecalls=("sl_init_switchless", "sl_run_switchless_tworker"),
+    adding_a_worker={"ecall": _ADDING_A_WORKER, "ocall": _ADDING_A_WORKER},
+    settings_file="Enclave.config.xml",
+    heap=SizeSetting("HeapMaxSize"),
+    initial_heap=SizeSetting("HeapInitSize"),
+    stack=SizeSetting("StackMaxSize"),
+    tcs_key="TCSNum",
+    out_of_tcs_error="SGX_ERROR_OUT_OF_TCS",
+    running_on_hardware="build it with SGX_MODE=HW, and record it on a machine with SGX",
+)
