@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..core.costs import SDK
 from ..core.errors import SgxprofError
 from ..core.units import MIB, printable
-from . import enclave_config, occlum_json
+from . import enclave_config, occlum_json, open_enclave
 from .settings_file import Settings, SettingsFile, as_json_member, as_xml_element
 
 # Both limits are far above any real file.
@@ -35,6 +35,8 @@ SETTINGS_FILES = (
         format_setting=as_json_member,
         public=occlum_json.public,
     ),
+    open_enclave.EGO_JSON,
+    open_enclave.CONF,
 )
 
 

@@ -37,7 +37,7 @@ from .tables import (
 )
 from .timeline import Concurrency, Phase, Stall, ThreadTimes, Wait
 
-Runtime = Literal["gramine", "sgx-sdk", "occlum", "other"]
+Runtime = Literal["gramine", "sgx-sdk", "occlum", "open-enclave", "other"]
 
 
 _SENTENCES = Meta(extra_json_schema={"type": "array", "items": {"type": "string"}})

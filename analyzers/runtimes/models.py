@@ -11,6 +11,7 @@ from .gramine.forecast.model import ForecastModel, TraceForecastModel
 from .gramine.model import GramineModel
 from .model import RuntimeModel
 from .occlum.model import OcclumModel
+from .open_enclave.model import OpenEnclaveModel
 from .sdk.model import SdkModel
 
 # The first model that recognises a recording reads it. The last one recognises all.
@@ -20,6 +21,7 @@ MODELS: tuple[type[RuntimeModel], ...] = (
     GramineModel,
     SdkModel,
     OcclumModel,
+    OpenEnclaveModel,
     RuntimeModel,
 )
 
