@@ -54,14 +54,17 @@ class Program:
         self._run_bare(machine)
         return time.monotonic() - started
 
+    @property
+    def _command(self):
+        return ["gramine-sgx", *self.arguments]
+
     def _run_bare(self, machine):
-        argv = ["gramine-sgx", *self.arguments]
-        return machine.run(argv, self.folder, knobs=self.knobs, check=True)
+        return machine.run(self._command, self.folder, knobs=self.knobs, check=True)
 
     def _record(self, machine, way, *options):
-        argv = [f"--passes={way.passes}", "--repeat=1", *options, "--", "gramine-sgx"]
+        argv = [f"--passes={way.passes}", "--repeat=1", *options, "--", *self._command]
         knobs = self.knobs | {"WORD_READ_NS": way.word_ns}
-        return machine.record(self.folder, *argv, *self.arguments, knobs=knobs)
+        return machine.record(self.folder, *argv, knobs=knobs)
 
 
 class Loop(Program):
@@ -73,6 +76,10 @@ class Loop(Program):
         return statistics.median(map(float, re.findall(r"block (\S+)", done.stdout)))
 
 
+def _pinning(cpu):
+    return [] if cpu is None else ["taskset", "-c", str(cpu)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Server(Program):
     """Its load comes in blocks, and its figure is the time of a request in the median block."""
@@ -81,9 +88,18 @@ class Server(Program):
     block: str  # This shell command makes one block of requests.
     blocks: int
     rate_pattern: str  # This finds the requests a second in what that command prints.
+    # Left to itself, Linux keeps a server and its client on one core in some runs and on two in
+    # others, which changes the time by more than any pass does. These fix their places.
+    server_cpu: int | None = None
+    client_cpu: int | None = None
+
+    @property
+    def _command(self):
+        return [*_pinning(self.server_cpu), *super()._command]
 
     def seconds(self, machine, way):
-        load = f"for _ in $(seq {self.blocks}); do {self.block}; done > {LOAD_OUTPUT}"
+        block = " ".join([*_pinning(self.client_cpu), self.block])
+        load = f"for _ in $(seq {self.blocks}); do {block}; done > {LOAD_OUTPUT}"
         if way.passes:
             self._record(machine, way, "--port", str(self.port), "--load", load)
         else:
@@ -92,7 +108,7 @@ class Server(Program):
         return 1 / statistics.median(map(float, rates))
 
     def _serve_bare(self, machine, load):
-        argv = ["gramine-sgx", *self.arguments]
+        argv = self._command
         environment = machine.environment(self.knobs)
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(argv, cwd=self.folder, env=environment, **quiet) as server:

@@ -7,6 +7,7 @@ and crowd, and the last two have 300 threads. The others are default_plan and lo
 """
 
 import functools
+import os
 import statistics
 import time
 
@@ -65,6 +66,7 @@ def each_ocall(machine, _):
 def server(machine, _):
     port = free_port()
     argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    server_cpu, client_cpu, *_ = sorted(os.sched_getaffinity(0))
     redis = Server(
         title="Redis",
         folder=machine.example("redis", changes={"loader.argv": argv}),
@@ -73,6 +75,8 @@ def server(machine, _):
         block=f"redis-benchmark -h 127.0.0.1 -p {port} -t set -n 5000 --csv",
         blocks=9,
         rate_pattern=r'"SET","([\d.]+)"',
+        server_cpu=server_cpu,
+        client_cpu=client_cpu,
     )
     # `timing` runs the same perf stat and the same watch on the run, without the probe.
     compare(machine, redis, [Way("timing"), Way("probe", most=0.01)], rounds=9)
