@@ -15,7 +15,7 @@ def new_link_path(workspace: Workspace) -> Path:
 class SessionInstrument(Instrument):
     """Passes each step of a run on to a session, which does all of the work."""
 
-    # A server's measurement begins when `is_building` turns false, so that is asked more often.
+    # A server's measurement begins when `is_building` turns false, so until then it is asked often.
     poll_s = POLL_S / 2
 
     _has_thread_states = False
@@ -41,6 +41,8 @@ class SessionInstrument(Instrument):
 
     def poll(self, process: ProcessTree) -> None:
         self.session.raise_if_failed()
+        if not self.is_building:
+            self.poll_s = POLL_S
 
     def window(self, process: ProcessTree, is_open: bool) -> None:
         self.session.mark_load(is_beginning=is_open)

@@ -22,6 +22,8 @@ from .background import RepeatingTask
 SHORTEST_WAIT_S = 50e-6
 # Recording a timeline may use this share of one CPU, so that it does not disturb the program.
 _CPU_SHARE = 0.02
+# A server and its load may fill every core, and then lose all the time that the updates take.
+_SHORTEST_PAUSE_IN_LOAD_S = 0.05
 
 
 class TimelineRecorder(ABC):
@@ -65,6 +67,9 @@ class TimelineRecorder(ABC):
         affordable_s = (time.thread_time() - cpu_before_s) / _CPU_SHARE
         # A moving mean keeps one slow update from leaving a long gap.
         self._pause_s = max((3 * self._pause_s + affordable_s) / 4, FINEST_S)
+        is_in_load = len(self._load_marks_s) == 1
+        if is_in_load:
+            return max(self._pause_s, _SHORTEST_PAUSE_IN_LOAD_S)
         return self._pause_s
 
     @abstractmethod

@@ -42,6 +42,9 @@ FAST_POLL_S = 0.01
 _STATUS_S = 1.0  # between updates of the status line
 # Listing a run's processes reads all of /proc, so it gets no more than this share of one CPU.
 _READING_SHARE = 0.01
+# A server and its load may fill every core, and then lose all the time that sgxprof takes. So they
+# are listed only this often, and in between the threads of the known processes are read.
+_LISTING_IN_WINDOW_S = 1.0
 # Child enclaves finish a little after their parent, and print their statistics last.
 _STRAGGLERS_S = 5.0
 # A run that is seen to end this soon after sgxprof was resumed may have ended long before.
@@ -206,6 +209,9 @@ class RunMonitor:
         self._job, self._logs = job, logs
         self._echo = logs[0].open("rb") if echoes else None
         self._meter, self._next_reading = ContentionMeter(), 0.0
+        self._pids: list[int] = []
+        self._next_listing = 0.0
+        self._is_window_open = False
         self._next_status = time.monotonic() + _STATUS_S
         self._in_window: Contention | None = None
         process.at_exit.append(lambda: self._read_threads([process.pid]))
@@ -220,7 +226,10 @@ class RunMonitor:
 
     def _read_all_threads(self) -> None:
         spent_s = time.thread_time()
-        self._read_threads([member.pid for member in self.process.members()])
+        if not self._is_window_open or time.monotonic() > self._next_listing:
+            self._pids = [member.pid for member in self.process.members()]
+            self._next_listing = time.monotonic() + _LISTING_IN_WINDOW_S
+        self._read_threads(self._pids)
         pause_s = (time.thread_time() - spent_s) / _READING_SHARE
         self._next_reading = time.monotonic() + max(pause_s, POLL_S / 2)
 
@@ -285,10 +294,13 @@ class RunMonitor:
     def window(self, is_open: bool) -> None:
         for instrument in self._job.instruments:
             instrument.window(self.process, is_open)
-        self._read_all_threads()
         if is_open:
+            self._read_all_threads()
+            self._is_window_open = True
             self._meter.restart()
         else:
+            self._is_window_open = False
+            self._read_all_threads()
             self._in_window = self._meter.read()
         self.window_offsets.append([_size(path) for path in self._logs])
 

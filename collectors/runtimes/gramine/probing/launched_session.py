@@ -30,6 +30,8 @@ from .timeline import GramineTimelineRecorder
 
 # The records of processes that have ended are freed this often, so that new ones find room.
 _UPDATE_S = 0.05
+# A server's load may leave no core free for that, and its counts are read at both its ends anyway.
+_UPDATE_IN_LOAD_S = 0.25
 # The thread that reads stacks also reads each enclave's peak memory this often.
 _PEAKS_MS = 250
 # The progress line calls a program that uses less CPU than this "waiting".
@@ -84,6 +86,8 @@ class GramineSession(LaunchedSession):
                 recent_stacks=self._requests.recent_stacks,
             )
         self._started_epoch_ns = 0
+        self._next_update_s = 0.0
+        self._is_in_load = False
         self._load_totals: WindowTotals | None = None
         # `note_thread_states` fills in the next three. The numbers are the unwinder's indexes of
         # stacks. A running thread has two: that of its last tick, and its last one with a caller.
@@ -113,7 +117,9 @@ class GramineSession(LaunchedSession):
             self._stack_reader.start()
 
     def _update_counts(self) -> float:
-        self._counts.update()
+        if not self._is_in_load or time.monotonic() > self._next_update_s:
+            self._counts.update()
+            self._next_update_s = time.monotonic() + _UPDATE_IN_LOAD_S
         self._requests.update()
         return _UPDATE_S
 
@@ -167,6 +173,7 @@ class GramineSession(LaunchedSession):
             self._unwinder.set_in_load(is_beginning)
         with self._lock:
             self._counts.update()
+            self._is_in_load = is_beginning
             if is_beginning:
                 self._counts.begin_window()
                 self._requests.begin_window()
