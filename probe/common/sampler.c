@@ -3,8 +3,9 @@
 
 #include "clock.h"
 
-/* The stacks of ticks may take one part in so many of a thread's time. */
-#define TICK_PARTS 20
+/* The stacks of ticks may hold a thread for one part in so many of its time. It loses about as much
+ * again in CPU time, since each hold also takes it off its core. */
+#define TICK_PARTS 40
 /* A call that took this many times as long as a stack does always gets one. */
 #define SLOW_PARTS 30
 /* So does an event whose kind has had no stack for a while. A call that was not quick gets one
