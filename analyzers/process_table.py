@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from ..core.facts import EvidenceKind, Run
+from ..core.runtimes import names_calls
 from ..core.stacks import Profile
 from .causes import fork, startup, teardown
 from .observations.observed import sum_of
@@ -201,11 +202,11 @@ def _uncounted_calls_by_pid(model: RuntimeModel, kind: EvidenceKind) -> Counter[
     """Count the calls in a profile that are no OCALLs of the timed program.
 
     A profiled debug build of Gramine makes OCALLs that the timed release build does not. A profile
-    of Intel's SDK also has the calls into the enclave, and those that cross no boundary.
+    of named calls also has the calls into the enclave, and those that cross no boundary.
     """
     is_release = model.facts.gramine.build == "release"
     counts: Counter[int] = Counter()
-    if not is_release and model.name != "sgx-sdk":
+    if not is_release and not names_calls(model.name):
         return counts
     for row in model.span.rows(kind, model.symbols):
         # A profile of the host's side has only the function that serves each OCALL.

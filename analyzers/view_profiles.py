@@ -6,10 +6,10 @@ sampled stacks. Each comes from a pass, which is one run of the program under `s
 
 from __future__ import annotations
 
-from ..core.costs import SDK
 from ..core.errors import SgxprofError
 from ..core.facts import EvidenceKind, Facts
 from ..core.recording import Recording
+from ..core.runtimes import RUNTIMES, names_calls
 from ..core.stacks import Profile
 from .runtimes.span import Span
 from .views import KINDS
@@ -53,21 +53,21 @@ def _why_missing(recording: Recording, view: str, kinds: list[EvidenceKind]) -> 
         return NO_WAITS_IN_A_FORECAST
 
     passes = [name for kind in kinds for name in _PASSES[kind]]
-    if facts.runtime in ("gramine-sgx", SDK):
+    if facts.runtime == "gramine-sgx" or names_calls(facts.runtime):
         passes.insert(0, "stacks")
     for skipped in facts.skipped:
         if skipped.pass_name in passes:
             return f"The {skipped.pass_name} pass was left out: {skipped.reason}. {skipped.remedy}"
 
-    if facts.runtime == SDK:
+    if names_calls(facts.runtime):
         if view == "traps":
-            return "Traps raise no signal in Intel's SDK, so none is seen."
+            return f"Traps raise no signal in {RUNTIMES[facts.runtime].title}, so none is seen."
         if recording.runs_of("stacks"):
             return (
                 "No sample fell in a debug enclave. Give the program more work, or the debug flag."
             )
         return "Record again, with the stacks pass."
-    if facts.runtime in ("occlum", "sgx"):
+    if facts.runtime in (*RUNTIMES, "sgx"):
         return "sgxprof sees this runtime only from the host."
     if recording.runs_of("stacks"):
         return "The stacks pass ran, but took no such sample. Give the program more work."

@@ -263,7 +263,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
 
     format: int
     created: str
-    # One of gramine-sgx, gramine-direct, native, occlum and sgx-sdk, or sgx for any other runtime.
+    # gramine-sgx, gramine-direct, native, a name in core/runtimes.py, or sgx for any other runtime.
     runtime: str
     imported: bool = False  # It was made from the user's own files, and sgxprof ran nothing.
     # "load" means that the figures leave out start-up, as those of a server under load do.

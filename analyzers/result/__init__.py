@@ -8,6 +8,7 @@ An OCALL is a call from the enclave to the host, an ECALL one into the enclave, 
 an interrupt or an exception forces, and the EPC the processor's protected memory.
 """
 
+from ...core.runtimes import Runtime
 from .budget import (
     Advice,
     Cause,
@@ -19,7 +20,7 @@ from .budget import (
     Unexplained,
     Unjudged,
 )
-from .documents import Explanation, Lint, Runtime
+from .documents import Explanation, Lint
 from .forecast import Forecast, OnPlatform, Port, Unsupported
 from .memory import (
     Growth,

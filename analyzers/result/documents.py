@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from ...core.facts import Gramine, Machine
+from ...core.runtimes import Runtime
 from .budget import (
     Advice,
     Cause,
@@ -36,9 +37,6 @@ from .tables import (
     Times,
 )
 from .timeline import Concurrency, Phase, Stall, ThreadTimes, Wait
-
-Runtime = Literal["gramine", "sgx-sdk", "occlum", "open-enclave", "other"]
-
 
 _SENTENCES = Meta(extra_json_schema={"type": "array", "items": {"type": "string"}})
 

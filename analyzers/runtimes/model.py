@@ -24,6 +24,7 @@ from ...core.facts import Facts, Machine, Role, Run
 from ...core.memory import MemoryProfile, RegionKind
 from ...core.probed import FileUse, summed
 from ...core.recording import Recording
+from ...core.runtimes import RUNTIMES
 from ...core.statistics import ZERO, Estimate, poisson
 from ...core.units import format_time
 from ..advice import batching, fewer_calls, hardware
@@ -85,7 +86,8 @@ class RuntimeModel:
 
     @property
     def name(self) -> Runtime:
-        return "sgx-sdk" if self.facts.runtime == SDK else "other"
+        known = RUNTIMES.get(self.facts.runtime)
+        return known.name if known else "other"
 
     @cached_property
     def span(self) -> Span:

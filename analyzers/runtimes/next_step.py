@@ -8,6 +8,7 @@ is one run of the program that collects some kind of evidence.
 import shlex
 
 from ...core.facts import Facts
+from ...core.runtimes import RUNTIMES
 from ...core.secrets import REDACTED, command_text
 from ..observations import evidence
 
@@ -17,7 +18,9 @@ _NATIVE_PASSES = ("native", "native_profile")
 # These values stand for something that the user has to fill in.
 _PLACEHOLDERS = ("CMD", "SIZE")
 _FEWEST_REPEATS = 10
-_USUAL_COMMANDS = {"occlum": "occlum run APP", "sgx-sdk": "./APP", "sgx": "COMMAND"}
+_USUAL_COMMANDS = {"sgx": "COMMAND"} | {
+    name: known.usual_command for name, known in RUNTIMES.items()
+}
 # These options keep passes from running.
 _LIMITING_OPTIONS = ("--passes", "--once", "--manifest", "--pid")
 

@@ -66,6 +66,7 @@ STACKS = Pass(
 class CallLauncher(Launcher):
     """A subclass says which commands are its runtime's, in `recognise`."""
 
+    runtime_name: ClassVar[str]
     probed: ClassVar[ProbedRuntime]
     # This tells the user what to do if the probe cannot count the program's calls.
     probe_remedy: ClassVar[str]

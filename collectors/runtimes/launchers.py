@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import psutil
 
 from ...core.facts import Log
+from ...core.runtimes import RUNTIMES
 from ..host import enclaves
 from ..running import proc_files
 from ..running.enclave import RunningEnclave
@@ -17,13 +18,17 @@ from ..running.execution import RunResult
 from ..running.lines import ParsedLog, read_plain
 from ..running.outside_counters import OpenedEnclave
 from ..running.passes import Launcher, Pass, Plan
+from .call_launcher import CallLauncher
 from .gramine.launcher import GramineLauncher
 from .occlum import OcclumLauncher
 from .plain import STARTS_GRAMINE, Plain, keep_only_counts
-from .sdk.launcher import RUNTIME, SdkLauncher
+from .sdk.launcher import SdkLauncher
 
 # A command belongs to the first of these that recognises it.
 LAUNCHERS: tuple[type[Launcher], ...] = (GramineLauncher, OcclumLauncher, SdkLauncher)
+_CALL_LAUNCHERS = {
+    launcher.runtime_name: launcher for launcher in LAUNCHERS if issubclass(launcher, CallLauncher)
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Unknown(Plain):
         return mapped
 
     def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
-        """Hands the plan to the SDK's launcher if the first run loaded the SDK's runtime."""
+        """Hands the plan to a runtime's launcher if the first run loaded one that has a probe."""
         if self.why_unfollowed and first.in_enclave:
             note = (
                 "Only the host's evidence is recorded, since sgxprof cannot follow the script to "
@@ -58,11 +63,12 @@ class Unknown(Plain):
             )
             others = super().adjust_plan(plan, first)
             return [note, *(warning for warning in others if warning != STARTS_GRAMINE)]
-        if first.runtime != RUNTIME or plan.options.once:
+        launcher = _CALL_LAUNCHERS.get(first.runtime or "")
+        if not launcher or plan.options.once:
             return super().adjust_plan(plan, first)
         keep_only_counts(first)
         first_pass = plan.offered[first.run.pass_name]
-        plan.target = SdkLauncher(self.command, RUNTIME)
+        plan.target = launcher(self.command, launcher.runtime_name)
         plan.assumed_manifest = None
         plan.offered = {pass_.name: pass_ for pass_ in plan.target.passes(plan.options)}
         plan.passes = [name for name, pass_ in plan.offered.items() if plan.wants(pass_)]
@@ -71,9 +77,8 @@ class Unknown(Plain):
         first.run.role = "instrumented"
         plan.offered[first_pass.name] = replace(first_pass, role="instrumented")
         plan.skipped = []
-        return [
-            "The program loads the runtime of Intel's SDK, which its first run did not look into."
-        ]
+        title = RUNTIMES[launcher.runtime_name].title
+        return [f"The program loads the runtime of {title}, which its first run did not look into."]
 
     @staticmethod
     def read_log(lines: Iterable[str]) -> ParsedLog:

@@ -8,6 +8,7 @@ from ...analyzers.budget.culprits import describe
 from ...analyzers.budget.files import short_path
 from ...analyzers.result import Call, Explanation, File, Hotspot, ProcessRow
 from ...core.facts import CpuSetup
+from ...core.runtimes import names_calls
 from ...core.stacks import short_name
 from ...core.units import counted, format_size, format_time
 from . import (
@@ -29,8 +30,8 @@ _PROCESS_TITLES = ("Process", "OCALLs", "AEXs", "Traps", "CPU", "Peak", "Overhea
 
 def details(result: Explanation, *, max_items: int) -> dict[str, list[str]]:
     """Returns lines of text by their title. Titles that have nothing to say are left out."""
-    # The calls of Intel's SDK have the names that the user gave them, so each gets a line.
-    named_calls = result.calls[:max_items] if result.runtime == "sgx-sdk" else []
+    # Where calls have the names that the user gave them, each gets a line.
+    named_calls = result.calls[:max_items] if names_calls(result.runtime) else []
     ocall_kinds = [] if named_calls else result.ocalls_by_kind[:max_items]
     hotspots = result.hotspots[:max_items]
     sections = {

@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 import tomli
 
-from ...core.costs import SDK
+from ...core.runtimes import RUNTIMES
 
-_RUNTIME_TITLES = {"gramine": "With Gramine", SDK: "With Intel's SDK"}
+_RUNTIME_TITLES = {"gramine": "Gramine"} | {name: known.title for name, known in RUNTIMES.items()}
 _MANIFEST_KEY_OR_FUNCTION = re.compile(r'\b(?:sgx|loader)\.[\w.]*\w(?: = "\w+")?|\blibos_\.\.\.')
 
 
@@ -38,7 +38,7 @@ class CauseEntry(msgspec.Struct, kw_only=True):
         }
         for name, text in self.by_runtime.items():
             if runtime in (None, name):
-                paragraphs[_RUNTIME_TITLES[name]] = text
+                paragraphs[f"With {_RUNTIME_TITLES[name]}"] = text
         return paragraphs
 
 

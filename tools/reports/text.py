@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...analyzers.result import Advice, Cause, Explanation
+from ...core.runtimes import names_calls
 from ...core.units import format_time
 from ...manifests.manifest import Manifest
 from . import (
@@ -74,8 +75,8 @@ def render(result: Explanation, to_terminal: bool, manifest: Manifest | None = N
 
 
 def _is_about_memory(result: Explanation) -> bool:
-    """Says whether the report has a table that the user asked for. That of the SDK comes unasked."""
-    return bool(result.memory.owners) and result.runtime != "sgx-sdk"
+    """Says whether the user asked for the table of memory. With named calls it comes unasked."""
+    return bool(result.memory.owners) and not names_calls(result.runtime)
 
 
 def _indented(item: RenderableType) -> Padding:

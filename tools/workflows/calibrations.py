@@ -13,6 +13,7 @@ from ...core import storage
 from ...core.costs import SDK, differences, identity
 from ...core.errors import SgxprofError
 from ...core.facts import Calibration, Facts, Gramine, Machine
+from ...core.runtimes import RUNTIMES
 
 
 def _folder() -> Path:
@@ -29,8 +30,8 @@ def path_for(machine: Machine, gramine: Gramine, runtime: str = "gramine") -> Pa
 
 def for_recording(facts: Facts) -> Calibration | None:
     """Returns the stored calibration that best fits a recording's machine and runtime."""
-    # Occlum makes its calls through Intel's SDK, so the SDK's costs apply to it.
-    runtime = SDK if facts.runtime in (SDK, "occlum") else "gramine"
+    # The SDK's costs are the nearest to those of every runtime but Gramine.
+    runtime = SDK if facts.runtime in RUNTIMES else "gramine"
     return find(facts.machine, facts.gramine, runtime)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ....core.costs import SDK
 from ....core.facts import Facts
 from ...advice.context import AdviceContext
-from ...result import Advice, Runtime
+from ...result import Advice
 from ..calls.model import CallModel
 from . import config_rules
 from .terms import TERMS
@@ -24,10 +24,6 @@ class SdkModel(CallModel):
         """Tell whether the SDK's calls or settings were seen. Static linking hides the calls."""
         has_evidence = any(run.enclaves for run in facts.runs) or facts.settings is not None
         return facts.runtime == SDK and has_evidence
-
-    @property
-    def name(self) -> Runtime:
-        return "sgx-sdk"
 
     def advise(self, context: AdviceContext) -> Iterator[Advice]:
         if self.facts.settings is not None:

@@ -44,6 +44,7 @@ def _linking(program: str) -> str | None:
 class SdkLauncher(CallLauncher):
     is_static: bool = False
 
+    runtime_name = RUNTIME
     probed = SdkRuntime()
     probe_remedy = "Link it to libsgx_urts.so."
 
