@@ -45,6 +45,8 @@ struct call_slot {
     uint64_t place, since_ns; /* The thread has been in this place since this time. */
     uint64_t inside_ns;       /* The threads had spent this long in enclaves by that time. */
     struct call_site site;    /* The innermost ECALL was made from here. */
+    /* If the runtime tells its probe, the innermost OCALL was made from here, in the enclave. */
+    struct call_site ocall_site;
     /* A call's own time leaves out the further calls that were made within it. */
     struct {
         uint64_t count, self_ns;

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from sgxprof.collectors.runtimes.sdk.stack_peaks import StackBounds, find
+from sgxprof.collectors.probing.calls.stack_peaks import StackBounds, find
 from sgxprof.core.probed import StackPeak
 from sgxprof.core.units import KIB, MIB, PAGE_BYTES
 

@@ -22,7 +22,7 @@ from .named_calls import NamedCall
 from .terms import RuntimeTerms
 
 # The saving from batching is worked out for this many calls at a time.
-_BATCH_SIZE = 64
+BATCH_SIZE = 64
 # A call that lasts longer than this many round trips gains little by being batched, and would hold
 # up a switchless worker.
 _MAX_SHORT_CALL_ROUND_TRIPS = 3
@@ -42,7 +42,7 @@ _PRICE_OF_BATCHING = {
 
 def advise(context: AdviceContext, calls: list[NamedCall], terms: RuntimeTerms) -> Iterator[Advice]:
     """Yields the advice on all the functions of the enclaves' interfaces that a run called."""
-    short_calls = [call for call in calls if _is_frequent_and_short(context, call)]
+    short_calls = [call for call in calls if is_frequent_and_short(context, call)]
     short_calls.sort(key=lambda call: -call.crossings)
     yield from _merge_or_batch(context, short_calls)
     if not_switchless := [call for call in short_calls if not call.is_switchless]:
@@ -52,27 +52,27 @@ def advise(context: AdviceContext, calls: list[NamedCall], terms: RuntimeTerms) 
             yield _spin_before_sleeping(context, call, terms)
 
 
-def _is_frequent_and_short(context: AdviceContext, call: NamedCall) -> bool:
+def is_frequent_and_short(context: AdviceContext, call: NamedCall) -> bool:
     """Says whether a function is the program's own, and spends much of its time in transitions."""
-    if call.is_mutex_call or call.is_worker_loop or call.crossings < _BATCH_SIZE:
+    if call.is_mutex_call or call.is_worker_loop or call.crossings < BATCH_SIZE:
         return False
     round_trip_s = context.observations.costs[call.kind].seconds.high
     median_s = call.calls.quantile_s(0.5) or 0
     return median_s <= _MAX_SHORT_CALL_ROUND_TRIPS * round_trip_s
 
 
-def _main_caller(call: NamedCall) -> Culprit | None:
+def main_caller(call: NamedCall) -> Culprit | None:
     callers = culprits.among(call.rows)
     return next((caller for caller in callers if caller.share >= _MIN_CALLER_SHARE), None)
 
 
-def _seconds_per_crossing(context: AdviceContext, call: NamedCall) -> float:
+def seconds_per_crossing(context: AdviceContext, call: NamedCall) -> float:
     """Returns the wall time that the run lost for each call of this kind."""
     account = accounts.account_of(call)
     return context.seconds(account) / (context.event_count(account) or 1)
 
 
-def _evidence(call: NamedCall) -> str:
+def describe_calls(call: NamedCall) -> str:
     text = f"{round(call.crossings):,} {call.kind.upper()}s of {call.name}"
     if median_s := call.calls.quantile_s(0.5):
         text += f", half of them under {format_time(median_s)}"
@@ -86,13 +86,13 @@ def _merge_or_batch(context: AdviceContext, short_calls: list[NamedCall]) -> Ite
     """
     calls_by_caller: dict[tuple[str, str], list[NamedCall]] = defaultdict(list)
     for call in short_calls:
-        caller = _main_caller(call)
+        caller = main_caller(call)
         calls_by_caller[call.kind, caller.function if caller else ""].append(call)
     for calls in calls_by_caller.values():
         most_frequent = calls[0]
         min_crossings = _MIN_PAIRED_RATIO * most_frequent.crossings
         paired = [call for call in calls if call.crossings >= min_crossings]
-        caller = _main_caller(most_frequent)
+        caller = main_caller(most_frequent)
         if caller and caller.function and len(paired) > 1:
             yield _merge(context, paired, caller)
             calls = calls[len(paired) :]
@@ -108,8 +108,8 @@ def _merge(context: AdviceContext, calls: list[NamedCall], caller: Culprit) -> A
         cause=transitions.ID,
         text=f"Merge {names} into one {calls[0].kind.upper()}{location_of(caller)}: they are made "
         f"equally often, and that makes {saved_calls:,} fewer.",
-        saving_s=saved_calls * _seconds_per_crossing(context, calls[0]),
-        evidence="; ".join(map(_evidence, calls)),
+        saving_s=saved_calls * seconds_per_crossing(context, calls[0]),
+        evidence="; ".join(map(describe_calls, calls)),
         price="the enclave must check the arguments or results of all of them at once.",
         function=caller.function,
         transitions=saved_calls,
@@ -117,8 +117,8 @@ def _merge(context: AdviceContext, calls: list[NamedCall], caller: Culprit) -> A
 
 
 def _batch(context: AdviceContext, call: NamedCall) -> Advice:
-    caller = _main_caller(call)
-    saved_calls = round(call.crossings * (1 - 1 / _BATCH_SIZE))
+    caller = main_caller(call)
+    saved_calls = round(call.crossings * (1 - 1 / BATCH_SIZE))
     if call.kind == "ecall":
         alternative = "move the loop that calls it into the enclave"
     else:
@@ -126,10 +126,10 @@ def _batch(context: AdviceContext, call: NamedCall) -> Advice:
     return Advice(
         id="batch_calls",
         cause=transitions.ID,
-        text=f"Batch the {call.kind.upper()} {call.name}{location_of(caller)}: {_BATCH_SIZE} at a "
+        text=f"Batch the {call.kind.upper()} {call.name}{location_of(caller)}: {BATCH_SIZE} at a "
         f"time make {saved_calls:,} fewer. Or {alternative}.",
-        saving_s=saved_calls * _seconds_per_crossing(context, call),
-        evidence=_evidence(call),
+        saving_s=saved_calls * seconds_per_crossing(context, call),
+        evidence=describe_calls(call),
         price=_PRICE_OF_BATCHING[call.kind],
         function=caller.function if caller else None,
         transitions=saved_calls,
@@ -153,8 +153,8 @@ def _make_switchless(
         cause=transitions.ID,
         text=f"If {call.name} cannot be batched, mark it transition_using_threads in the EDL, and "
         f"{terms.adding_a_worker[call.kind]}.",
-        saving_s=call.crossings * _seconds_per_crossing(context, call) * (1 - remaining_share),
-        evidence=_evidence(call),
+        saving_s=call.crossings * seconds_per_crossing(context, call) * (1 - remaining_share),
+        evidence=describe_calls(call),
         price="a core spins, and requests pass through memory that the host can watch and change.",
         transitions=round(call.crossings),
     )
@@ -170,8 +170,8 @@ def _spin_before_sleeping(
     short_waits = round(wait_call.calls.count * timed_short / (sum(histogram.values()) or 1))
     # A thread that gets the lock without sleeping also needs no OCALL to wake it.
     saved_calls = 2 * short_waits
-    saving_s = saved_calls * _seconds_per_crossing(context, wait_call)
-    caller = _main_caller(wait_call)
+    saving_s = saved_calls * seconds_per_crossing(context, wait_call)
+    caller = main_caller(wait_call)
     return Advice(
         id="spin_first",
         cause=transitions.ID,

@@ -291,8 +291,8 @@ class CallModel(RuntimeModel):
         return Estimate.exact(min(max(running_threads, 1), calling_threads))
 
     def advise(self, context: AdviceContext) -> Iterator[Advice]:
-        yield from call_rules.advise(context, self.named_calls, self.terms)
-        yield from size_rules.advise(context, self.enclaves, self._most_refused(), self.terms)
+        yield from self.advise_on_calls(context, self.named_calls)
+        yield from self.advise_on_sizes(context)
         yield from hardware.working_set(context)
 
     def advise_on_period(
@@ -315,9 +315,17 @@ class CallModel(RuntimeModel):
                     ],
                 )
             )
-        yield from call_rules.advise(context, calls_of_period, self.terms)
-        yield from size_rules.advise(context, self.enclaves, self._most_refused(), self.terms)
+        yield from self.advise_on_calls(context, calls_of_period)
+        yield from self.advise_on_sizes(context)
         yield from hardware.working_set(context)
+
+    def advise_on_calls(self, context: AdviceContext, calls: list[NamedCall]) -> Iterator[Advice]:
+        """Yield the advice on these calls, which are those of the run or of one period of it."""
+        return call_rules.advise(context, calls, self.terms)
+
+    def advise_on_sizes(self, context: AdviceContext) -> Iterator[Advice]:
+        """Yield the advice on the heap, the stacks and the number of thread slots."""
+        return size_rules.advise(context, self.enclaves, self._most_refused(), self.terms)
 
     def _most_refused(self) -> dict[str, int]:
         """Return, by enclave, the most ECALLs that one run refused for lack of a thread slot (TCS)."""

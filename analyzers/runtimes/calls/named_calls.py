@@ -89,7 +89,9 @@ def of_run(run: Run, rows: list[Samples], terms: RuntimeTerms) -> list[NamedCall
     rows_by_label = defaultdict(list)
     for row in rows:
         rows_by_label[row.leaf.function].append(row)
-    share_of_ecalls_served = _share_of_ecalls_served(run, calls_by_label)
+    share_of_ecalls_served = 1.0
+    if not terms.counts_fallbacks_apart:
+        share_of_ecalls_served = _share_of_ecalls_served(run, calls_by_label)
     # An OCALL is labelled switchless if it is made outside any ECALL. Where there are no workers,
     # such a call comes from a thread that the enclave started, and is an ordinary one.
     has_ocall_workers = any(sum(enclave.switchless_ocalls) for enclave in run.enclaves)

@@ -32,6 +32,8 @@ class RuntimeTerms:
     try_lock_function: str
     # These ECALLs set up or run a switchless worker.
     worker_ecalls: tuple[str, ...]
+    # Whether the probe counts a switchless ECALL that falls back as an ordinary one of that name.
+    counts_fallbacks_apart: bool = False
     # For "ecall" and for "ocall", this says how to get a worker that serves such calls.
     adding_a_worker: dict[str, str]
 

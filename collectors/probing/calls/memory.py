@@ -59,6 +59,7 @@ class CallSlotRecord(Structure):
             ("base", SlotBase),
             *uint64_fields("place since_ns inside_ns"),
             ("site", c_uint64 * 3),
+            ("ocall_site", c_uint64 * 3),
             ("calls", c_uint64 * 2 * MOST_CALLS),
             ("asked", c_uint64 * MOST_CALLS),
             ("bins", c_uint64 * BINS * MOST_CALLS),

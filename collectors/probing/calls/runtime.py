@@ -81,7 +81,7 @@ class ProbedRuntime(ABC):
 
     @abstractmethod
     def why_no_enclave(self, *, trouble: int) -> str:
-        """Say why the probe may have seen no enclave. `trouble` is what it reported, or 0."""
+        """Say why the probe may have missed an enclave. `trouble` is what it reported, or 0."""
 
     @abstractmethod
     def name_call(self, call: CallRecord, enclave: EnclaveRecord) -> CallName:

@@ -193,6 +193,9 @@ class CallSession(LaunchedSession):
 
     def _warnings(self, names: CallNames) -> list[str]:
         warnings = []
+        if trouble := self._memory.shared.trouble:
+            reason = self._runtime.why_no_enclave(trouble=trouble)
+            warnings.append(f"The calls of some enclaves were not counted: {reason}.")
         if self._memory.shared.overflowed:
             warnings.append(f"The program has over {LIMITS}, so not all of its calls were counted.")
         if self._sampler and self._memory.shared.saw_foreign_ids:

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from ....core.probed import StackPeak
 from ....core.units import PAGE_BYTES
+from ...probing.calls import stack_peaks
 from ...probing.calls.memory import CallSlotRecord
 from ...probing.calls.runtime import DebugEnclave, DebugEnclaveList, FrameRegisters
 from ...stacks.languages.reading import GARBAGE, Binary, Fields, RemoteMemory
-from . import stack_peaks
 
 # The offsets and formats below are those of the SDK's headers se_debugger_lib.h, arch.h,
 # thread_data.h and rts.h.

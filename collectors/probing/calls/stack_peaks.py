@@ -1,6 +1,6 @@
 """Finds how deep the stack of each thread of a debug enclave has been.
 
-The SDK fills a stack with the byte 0xcc when it builds the enclave, so the lowest word that differs
+The runtime fills a stack with the byte 0xcc when it builds the enclave, so the lowest word that differs
 marks the deepest call. With EDMM, a feature of newer CPUs, some stacks instead get their pages as
 they grow. Those pages start as zeros, and the ones below them cannot be read, but the thread's data
 says where they begin.
