@@ -32,14 +32,12 @@ def _thread_count(context: GramineAdviceContext) -> int:
 
 def _had_one_thread_at_the_end(context: GramineAdviceContext) -> bool:
     """Says whether no process of a server had a second thread of its own when it was last seen."""
-    threads_by_pid = Counter(
-        thread.pid
-        for run in context.facts.runs
-        if run.ending
-        for thread in run.ending.threads
-        if thread.state != "helper"
-    )
-    return set(threads_by_pid.values()) == {1}
+    thread_counts: set[int] = set()
+    for run in context.facts.runs:
+        if run.ending:
+            pids = [thread.pid for thread in run.ending.threads if thread.state != "helper"]
+            thread_counts.update(Counter(pids).values())
+    return thread_counts == {1}
 
 
 def _runs_show_no_threads(context: GramineAdviceContext) -> bool:
