@@ -18,7 +18,6 @@ from ...core.errors import SgxprofError
 from ...core.units import KIB, printable
 from ..line_filter import ELISION
 from ..settings_file import Settings
-from ..syntax import SECTION_PATTERN
 from . import conf_values, findings, pasted
 from .conf_values import KEYS
 from .findings import SettingsFinding
@@ -44,7 +43,6 @@ _TELLING_LINE = re2.compile(
     f"(?im)^{pasted.LINE_PREFIX}{_SPACE}*Num(?:HeapPages|StackPages|TCS)"
     f"(?:{_SPACE}*=|(?::|{_SPACE})+[0-9]+{_SPACE}*\r?$)"
 )
-_GRAMINE_SETTING = re2.compile(rf"(?m)^[ \t]*(?:{SECTION_PATTERN}\.[\w.]+ *=|\[{SECTION_PATTERN})")
 _KEY_AND_VALUE = re.compile(r"([^ \t=]+)[ \t=]+([^ \t=].*)", re.DOTALL)
 _LIKE_A_SETTING = re.compile(r"(\w+)(?:[ \t]*=.*|[ \t:]+[0-9]+)")
 # CMake or a shell replaces such a value before oesign sees it.
@@ -58,7 +56,7 @@ def format_setting(key: str, value: Any) -> str:
 def is_recognised(text: str) -> bool:
     """Says whether the text contains such a file, or is one that sets only keys such as Debug."""
     if _TELLING_LINE.search(text):
-        return not _GRAMINE_SETTING.search(text)
+        return not pasted.has_a_manifest(text)
     if len(text) > _MAX_CHARACTERS:
         return False
     keys = [line.partition("=")[0].strip() for _, line in _setting_lines(text.split("\n"))]
@@ -173,7 +171,9 @@ class _Reader:
         if value is not None:
             self.values[key] = value
         elif self._is_file or not _PLACEHOLDER.fullmatch(text):
-            self.found.append(conf_values.refusal(key, text))
+            refusal = conf_values.refusal(key, text)
+            self.found.append(refusal)
+            self.values.update(refusal.set)  # The other checks go on with the value that is meant.
         else:
             words = f"A template sets {key}, so its value was not checked."
             self.found.append(SettingsFinding(id="not_checked", text=words))

@@ -56,7 +56,7 @@ _HEAP_SIZE = _key_pattern("heapSize")
 _EXE = _key_pattern("exe")
 _IDENTITY = _key_pattern("productID", "securityVersion")
 _PEM_KEY = re2.compile(r'"key"\s*:\s*"[^"]*\.pem"')
-_BESIDE_HEAP_SIZE = _key_pattern("exe", "debug", "productID", "securityVersion", "mounts")
+_BESIDE_HEAP_SIZE = _key_pattern("exe", "productID", "securityVersion", "executableHeap")
 _OBJECT_START = re.compile(r'\{\s*["/#]')
 
 
@@ -67,8 +67,14 @@ class _Members(list[tuple[str, Any]]):
 def is_recognised(text: str) -> bool:
     """Says whether the text contains such a file. Other programs' JSON can have any one key."""
     if _HEAP_SIZE.search(text):
-        return bool(_BESIDE_HEAP_SIZE.search(text) or _PEM_KEY.search(text))
-    return bool(_EXE.search(text) and (_IDENTITY.search(text) or _PEM_KEY.search(text)))
+        second_key = _BESIDE_HEAP_SIZE
+    elif _EXE.search(text):
+        second_key = _IDENTITY
+    else:
+        return False
+    return bool(second_key.search(text) or _PEM_KEY.search(text)) and not pasted.has_a_manifest(
+        text
+    )
 
 
 def read(text: str, path: Path) -> tuple[dict[str, Any], list[SettingsFinding]]:

@@ -12,6 +12,9 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+import re2
+
+from ..syntax import SECTION_PATTERN
 from . import findings
 from .findings import SettingsFinding
 
@@ -21,6 +24,12 @@ _PREFIXES = re.compile(f"(?m)^{LINE_PREFIX}")
 _PLAIN_CHARACTERS = str.maketrans("\u201c\u201d", '""', "\u00ad\u200b\u200c\u200d\u2060\ufeff")
 # Only a paste has a fence of Markdown's, or a shell's prompt.
 _SIGN_OF_A_PASTE = re.compile(r"(?m)^[ \t>]{0,16}(?:```|~~~|\$ |[\w.-]{1,64}@\S{1,200}[$#] )")
+_GRAMINE_SETTING = re2.compile(rf"(?m)^[ \t]*(?:{SECTION_PATTERN}\.[\w.]+ *=|\[{SECTION_PATTERN})")
+
+
+def has_a_manifest(text: str) -> bool:
+    """Says whether a text sets a key of Gramine's. A manifest's values may hold any other file."""
+    return _GRAMINE_SETTING.search(text) is not None
 
 
 def is_the_file_itself(text: str, path: Path, suffix: str) -> bool:

@@ -69,6 +69,11 @@ def test_too_few_tcs_get_a_line_to_paste_and_a_price(cli):
     assert lint(cli, "app.conf", conf(), "--threads", "2000")[0]["set"] == {}
 
 
+def test_the_other_checks_take_the_value_that_is_meant(cli):
+    advice = lint(cli, "app.conf", conf(NumTCS="2 # Two."), "--threads", "3")
+    assert ids(advice) == ["bad_value", "more_tcs"]
+
+
 def test_a_file_may_set_debug_alone(cli):
     assert ids(lint(cli, "release.conf", "# For release.\nDebug=0\n")) == ["missing_key"]
 

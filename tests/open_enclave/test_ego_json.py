@@ -148,7 +148,9 @@ def test_the_content_tells_it_from_other_json(cli):
     assert cli("lint", "Occlum.json").out.startswith("Checked for EGo")
     Path("enclave.json").write_text(json.dumps({"resource_limits": {}, "env": {}, "debug": True}))
     assert cli("lint", "enclave.json").out.startswith("Checked for Occlum")
-    Path("log").write_text('{"heapSize": 5}\n{"SecurityLevel": 1}\nreal 0m2.0s\n')
+    Path("app.manifest").write_text(f"loader.env.CONFIG = '''{ego()}'''\n")
+    assert cli("lint", "app.manifest").out.startswith("Checked for Gramine")
+    Path("log").write_text('{"heapSize": 5, "debug": true}\nreal 0m2.0s\n')
     assert "enclave.json" not in cli("import", "-o", "out", "log").err
 
 
