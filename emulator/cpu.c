@@ -1,6 +1,5 @@
 /* Enclave mode: the C half of the transitions in transition.S, and the asynchronous exit (AEX). */
 #include <string.h>
-#include <sys/mman.h>
 #include <x86intrin.h>
 
 #include "softsgx.h"
@@ -10,14 +9,11 @@
 #define XFEATURE_PKRU 0x200
 #define EXITINFO_HARDWARE 0x80000300
 #define RFLAGS_INITIAL 0x202
-/* Gramine puts its information for debuggers right above an enclave of 1024G, EDMM's default. */
-#define GAP_ABOVE_ENCLAVE (1 << 20)
+#define USER_GIGABYTES (1UL << (47 - GIGABYTE_SHIFT))
 
 uint64_t eresume_site;
-struct tcs **tcs_by_gs_page;
-
-/* Holds the address of eexit(), within reach of the enclave's RIP-relative jumps. */
-static const void **eexit_pointer;
+/* For each gigabyte that holds a GS base, a table by page. eexit() reads it too. */
+struct tcs **tcs_tables[USER_GIGABYTES];
 
 static const int context_index[16] = {
     REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI,
@@ -34,68 +30,100 @@ static struct gprsgx *ssa_gprs(const struct tcs *tcs, unsigned index)
     return (struct gprsgx *)ssa_frame(tcs, index + 1) - 1;
 }
 
-void cpu_init(void)
+static struct tcs *tcs_by_gs(uint64_t gs)
 {
-    uint64_t end = enclave.secs.base + enclave.secs.size;
-    tcs_by_gs_page = allocate(end / PAGE * sizeof *tcs_by_gs_page);
-    uint64_t above = end + GAP_ABOVE_ENCLAVE;
-    if (sys(mmap, above, PAGE, PROT_READ | PROT_WRITE,
-            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) < 0)
-        fatal("the page above the enclave is taken");
-    eexit_pointer = (const void **)above;
-    *eexit_pointer = eexit;
+    if (!enclave_at(gs) || !tcs_tables[gs >> GIGABYTE_SHIFT])
+        return NULL;
+    return tcs_tables[gs >> GIGABYTE_SHIFT][gs / PAGE % PAGES_PER_GIGABYTE];
 }
 
-void cpu_init_tcs(struct tcs *tcs)
+static void register_tcs(struct tcs *tcs, uint64_t gs)
 {
-    uint64_t base = enclave.secs.base;
+    static bool busy;
+    struct tcs ***table = &tcs_tables[gs >> GIGABYTE_SHIFT];
+    lock(&busy);
+    if (!*table)
+        *table = allocate(PAGES_PER_GIGABYTE * sizeof **table);
+    (*table)[gs / PAGE % PAGES_PER_GIGABYTE] = tcs;
+    unlock(&busy);
+}
+
+void cpu_init_tcs(const struct enclave *enclave, struct tcs *tcs)
+{
+    uint64_t base = enclave->secs.base;
     tcs->eenter = eenter;
     tcs->eresume = eresume;
     tcs->entry = base + tcs->oentry;
     tcs->entry_fs = base + tcs->ofsbase;
+    tcs->entry_gs = base + tcs->ogsbase;
     tcs->ssa = base + tcs->ossa;
-    tcs->frame_size = enclave.secs.ssa_frame_pages * PAGE;
-    tcs_by_gs_page[(base + tcs->ogsbase) / PAGE] = tcs;
+    tcs->frame_size = enclave->secs.ssa_frame_pages * PAGE;
+    tcs->has_exinfo = enclave->secs.miscselect & MISC_EXINFO;
+    register_tcs(tcs, tcs->entry_gs);
     memory_pin(tcs->ssa, tcs->nssa * tcs->frame_size);
 }
 
-/* Turns each "mov $EEXIT, %rax; enclu" into a jump to eexit(). */
-void cpu_redirect_eexit(uint8_t *code, size_t size)
+/*
+ * A CPU in enclave mode never lets a load overtake a store whose address is unknown. Switching that
+ * at every entry and exit would cost two system calls, so the thread's other code runs so too. A
+ * kernel refuses if it has settled the matter for all processes, and the enclave then runs as they do.
+ */
+void cpu_disable_store_bypass(void)
 {
-    static const uint8_t pattern[] = {0x48, 0xc7, 0xc0, EEXIT, 0, 0, 0, 0x0f, 0x01, 0xd7};
-    uint8_t *end = code + size;
-    while ((code = memmem(code, end - code, pattern, sizeof pattern))) {
-        int64_t distance = (uint8_t *)eexit_pointer - (code + 6);
-        if (distance > INT32_MAX)
-            fatal("the enclave's entry code is too far from its end");
-        memcpy(code, "\xff\x25", 2);
-        memcpy(code + 2, &distance, 4);
-        code[6] = 0x90;
+    if (knobs.ssbd)
+        sys(prctl, PR_SET_SPECULATION_CTRL, PR_SPEC_STORE_BYPASS, PR_SPEC_DISABLE);
+}
+
+/* A call's whole round trip is paid for as it begins. */
+static void begin_call(enum cause cause)
+{
+    if (cause == CAUSES)
+        return;
+    ledger_count(cause, 1);
+    ledger_wait(cause, knobs.round_trip_ns);
+}
+
+/* The entry into an exception handler belongs to its AEX. */
+static void enter_from_host_program(const struct tcs *tcs, uint64_t rdi)
+{
+    host_program_prepare_thread();
+    if (!tcs->cssa) {
+        begin_call(calls_cause_of_entry(rdi));
+        return;
     }
+    if (tcs->aex_cause == TRAP_CPUID || tcs->aex_cause == TRAP_RDTSC) {
+        struct gprsgx *trapped = ssa_gprs(tcs, 0);
+        trapped->rip = shadow_of(trapped->rip);
+    }
+    ledger_wait(tcs->aex_cause, knobs.round_trip_ns);
 }
 
 /* Called by eenter(). Returns the enclave's GS base. */
-uint64_t cpu_before_eenter(struct tcs *tcs, uint64_t rsp, uint64_t rbp)
+uint64_t cpu_before_eenter(struct tcs *tcs, uint64_t rsp, uint64_t rbp, uint64_t rdi)
 {
     if (tcs->cssa >= tcs->nssa)
         fatal("EENTER without a free SSA frame");
+    if (in_host_program)
+        enter_from_host_program(tcs, rdi);
     struct gprsgx *gprs = ssa_gprs(tcs, tcs->cssa);
     gprs->ursp = rsp;
     gprs->urbp = rbp;
     tcs->host_fs = _readfsbase_u64();
     tcs->host_gs = _readgsbase_u64();
     ledger_total(EENTERS);
-    return enclave.secs.base + tcs->ogsbase;
+    return tcs->entry_gs;
 }
 
 /* Called by eexit(). Returns the AEP. An exit from an exception handler belongs to its AEX. */
-uint64_t cpu_after_eexit(struct tcs *tcs)
+uint64_t cpu_after_eexit(struct tcs *tcs, uint64_t rdi)
 {
-    enum cause cause = tcs->cssa ? tcs->aex_cause : OCALL;
-    if (cause == OCALL)
-        ledger_count(OCALL, 1);
     ledger_total(EEXITS);
-    ledger_wait(cause, knobs.round_trip_ns);
+    if (in_host_program)
+        begin_call(calls_cause_of_exit(rdi));
+    else if (tcs->cssa)
+        ledger_wait(tcs->aex_cause, knobs.round_trip_ns);
+    else
+        begin_call(OCALL);
     return tcs->aep;
 }
 
@@ -137,7 +165,7 @@ bool cpu_suspend(ucontext_t *context, struct thread *thread)
 {
     greg_t *regs = context->uc_mcontext.gregs;
     uint64_t fs = _readfsbase_u64(), gs = _readgsbase_u64();
-    struct tcs *tcs = in_enclave(gs) ? tcs_by_gs_page[gs / PAGE] : NULL;
+    struct tcs *tcs = tcs_by_gs(gs);
 
     if (between(regs[REG_RIP], eresume, eresume_end)) { /* undo */
         if (between(regs[REG_RIP], eresume, eresume_popped))
@@ -145,7 +173,7 @@ bool cpu_suspend(ucontext_t *context, struct thread *thread)
         else
             tcs->cssa++;
         use_host_segments(tcs);
-        load_synthetic_state(context, tcs, eresume_site);
+        load_synthetic_state(context, tcs, eresume_site ?: tcs->aep);
         return false;
     }
     if (!tcs)
@@ -191,7 +219,7 @@ void cpu_aex(const struct thread *thread, enum cause cause, int vector)
     gprs->gsbase = thread->gs;
 
     if (vector == VEC_GP || vector == VEC_PF) {
-        if (enclave.secs.miscselect & MISC_EXINFO)
+        if (tcs->has_exinfo)
             ((struct exinfo *)gprs)[-1] =
                 (struct exinfo){vector == VEC_PF ? regs[REG_CR2] : 0, regs[REG_ERR], 0};
         else

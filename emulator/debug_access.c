@@ -1,7 +1,8 @@
 /*
  * Reads of an enclave through /proc/PID/mem, which on hardware the driver serves with EDBGRD.
  *
- * The reader is usually another process, so the loader describes its enclave at a fixed address.
+ * The reader is usually another process, so each enclave is described in an array at a fixed
+ * address. The array ends at the first description that was never used.
  */
 #include <errno.h>
 #include <time.h>
@@ -15,15 +16,20 @@ static struct description *own;
 
 void debug_access_publish(void)
 {
-    long address = sys(mmap, DESCRIPTION_ADDRESS, PAGE, PROT_READ | PROT_WRITE,
+    size_t size = (MAX_ENCLAVES + 1) * sizeof *own;
+    long address = sys(mmap, DESCRIPTION_ADDRESS, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
     /* If the address is taken, only the loader's own reads follow the rules. */
-    own = address == DESCRIPTION_ADDRESS ? (void *)address : allocate(PAGE);
-    own->word_ns = knobs.word_read_ns;
-    own->magic = DESCRIPTION_MAGIC;
+    own = address == DESCRIPTION_ADDRESS ? (void *)address : allocate(size);
+    debug_access_slot(0);
 }
 
-struct description *debug_access_own(void) { return own; }
+/* Returns an empty description, which readers now see. */
+struct description *debug_access_slot(size_t index)
+{
+    own[index] = (struct description){.magic = DESCRIPTION_MAGIC, .word_ns = knobs.word_read_ns};
+    return &own[index];
+}
 
 bool debug_access_is_description(const struct description *description)
 {
@@ -55,7 +61,7 @@ static bool is_readable(const struct description *target, int fd, uint64_t addre
     return true;
 }
 
-/* ledger_wait() is only for the loader, which has measured the TSC. */
+/* ledger_wait() is only for a process with enclaves, which has measured the TSC. */
 static void spin(uint64_t ns)
 {
     struct timespec start, now;

@@ -112,9 +112,7 @@ uint64_t elf_first_address(const struct elf *elf)
 }
 
 /* Visits each function in .text that has unwind information, which survives stripping. */
-void elf_functions(const struct elf *elf,
-                   void (*visit)(const uint8_t *code, size_t size, uint64_t address, void *data),
-                   void *data)
+void elf_functions(const struct elf *elf, code_visitor *visit, void *data)
 {
     const Elf64_Shdr *frames = elf_section(elf, ".eh_frame"), *text = elf_section(elf, ".text");
     if (!frames || !text)

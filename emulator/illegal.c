@@ -1,7 +1,8 @@
 /*
  * CPUID, RDTSC and RDTSCP raise #UD in an enclave. To get that here, their first byte is replaced
  * with MARK. Gramine's handler reads the faulting instruction, so it is made to take MARK for the
- * original byte. Nothing is edited during a trap, and the saved RIP is the instruction's own.
+ * original byte. Other handlers are shown a copy (shadows.c).
+ * Nothing is edited during a trap, and the saved RIP is the instruction's own.
  */
 #include <string.h>
 #include <x86intrin.h>
@@ -20,9 +21,8 @@ static const struct instruction {
 #define INSTRUCTIONS_END (instructions + sizeof instructions / sizeof *instructions)
 
 struct search {
-    const struct instruction *instruction;
     uint64_t bias;
-    bool in_loader;
+    bool in_host; /* where only CPUID is marked, and the code must be writable */
 };
 
 struct handler_edit {
@@ -39,38 +39,70 @@ static bool decodes_cleanly(const uint8_t *code, size_t size)
     return true;
 }
 
+static bool is_wanted(const struct search *search, const struct instruction *instruction)
+{
+    if (instruction->cause == TRAP_CPUID)
+        return search->in_host || knobs.trap_cpuid;
+    return !search->in_host && knobs.trap_rdtsc;
+}
+
+static bool may_hold_any(const struct search *search, const uint8_t *code, size_t size)
+{
+    for (const struct instruction *i = instructions; i < INSTRUCTIONS_END; i++)
+        if (is_wanted(search, i) && memmem(code, size, i->bytes, i->length))
+            return true;
+    return false;
+}
+
+static bool is_one_wanted(const struct search *search, const uint8_t *code, size_t length)
+{
+    for (const struct instruction *i = instructions; i < INSTRUCTIONS_END; i++)
+        if (is_wanted(search, i) && length == i->length && !memcmp(code, i->bytes, length))
+            return true;
+    return false;
+}
+
 static void mark_function(const uint8_t *code, size_t size, uint64_t address, void *data)
 {
     const struct search *search = data;
-    const struct instruction *wanted = search->instruction;
-    if (!memmem(code, size, wanted->bytes, wanted->length) || !decodes_cleanly(code, size))
+    if (!may_hold_any(search, code, size) || !decodes_cleanly(code, size))
         return;
 
     for (size_t at = 0, length; at < size; at += length) {
         length = sgxprof_instruction_length(code + at, size - at);
-        if (length != wanted->length || memcmp(code + at, wanted->bytes, length))
+        if (!is_one_wanted(search, code + at, length))
             continue;
         uint64_t site = search->bias + address + at;
-        if (search->in_loader)
+        if (search->in_host)
             *(uint8_t *)site = MARK;
         else
-            memory_replace_byte(site, wanted->bytes[0], MARK);
+            memory_replace_byte(site, code[at], MARK);
     }
 }
 
-/* Sends the loader's own CPUIDs to emulate_cpuid(). Its code must be writable. */
+/* Sends the loader's own CPUIDs to emulate_cpuid(). */
 void illegal_mark_loader(const struct elf *elf, uint64_t bias)
 {
-    elf_functions(elf, mark_function, &(struct search){&instructions[0], bias, true});
+    elf_functions(elf, mark_function, &(struct search){.bias = bias, .in_host = true});
+}
+
+/* Does the same for the file of a host program that holds the runtime. */
+void illegal_mark_runtime(const struct dl_phdr_info *image)
+{
+    image_functions(image, mark_function, &(struct search){.in_host = true});
+}
+
+/* Marks the instructions of a host program's enclave. */
+void illegal_mark_image(const struct dl_phdr_info *image)
+{
+    image_functions(image, mark_function, &(struct search){0});
 }
 
 static bool trapping(void) { return knobs.trap_cpuid || knobs.trap_rdtsc; }
 
 void illegal_mark_file(const struct elf *elf, uint64_t bias)
 {
-    for (const struct instruction *i = instructions; i < INSTRUCTIONS_END; i++)
-        if (i->cause == TRAP_CPUID ? knobs.trap_cpuid : knobs.trap_rdtsc)
-            elf_functions(elf, mark_function, &(struct search){i, bias, false});
+    elf_functions(elf, mark_function, &(struct search){.bias = bias});
 }
 
 /* Marks the instructions of an ELF file that has been loaded into the enclave. */
@@ -78,7 +110,7 @@ void illegal_mark_enclave(const char *path, uint64_t bias)
 {
     uint64_t start = __rdtsc();
     struct elf elf;
-    if (!trapping() || !in_enclave(bias) || !elf_open(&elf, path))
+    if (!trapping() || !enclave_at(bias) || !elf_open(&elf, path))
         return;
     illegal_mark_file(&elf, bias);
     elf_close(&elf);
@@ -118,7 +150,7 @@ static void edit_handler(const uint8_t *code, size_t size, uint64_t address, voi
 }
 
 /* Prepares Gramine's PAL, which holds the #UD handler, before the enclave is first entered. */
-void illegal_mark_pal(const char *path, bool is_child)
+void illegal_mark_pal(const char *path, uint64_t entry, bool is_child)
 {
     uint64_t start = __rdtsc();
     struct elf elf;
@@ -129,7 +161,7 @@ void illegal_mark_pal(const char *path, bool is_child)
 
     struct handler_edit edit = {
         .function = elf_symbol(&elf, "handle_ud") ?: elf_symbol(&elf, "_PalExceptionHandler"),
-        .bias = enclave.entry - ((const Elf64_Ehdr *)elf.image)->e_entry,
+        .bias = entry - ((const Elf64_Ehdr *)elf.image)->e_entry,
     };
     elf_functions(&elf, edit_handler, &edit);
     if (!edit.count)
@@ -140,12 +172,27 @@ void illegal_mark_pal(const char *path, bool is_child)
     ledger_charge(OVERHEAD, 1, start);
 }
 
-/* Tells which instruction raised a #UD. */
-enum cause illegal_cause(const uint8_t *code)
+static const struct instruction *marked_at(const uint8_t *code)
 {
     if (code[0] == MARK)
         for (const struct instruction *i = instructions; i < INSTRUCTIONS_END; i++)
             if (!memcmp(code + 1, i->bytes + 1, i->length - 1))
-                return i->cause;
-    return TRAP_OTHER;
+                return i;
+    return NULL;
+}
+
+/* Tells which instruction raised a #UD. */
+enum cause illegal_cause(const uint8_t *code)
+{
+    const struct instruction *marked = marked_at(code);
+    return marked ? marked->cause : TRAP_OTHER;
+}
+
+size_t illegal_original(const uint8_t *code, const uint8_t **bytes_ret)
+{
+    const struct instruction *marked = marked_at(code);
+    if (!marked)
+        return 0;
+    *bytes_ret = marked->bytes;
+    return marked->length;
 }

@@ -25,36 +25,38 @@ static void report_key(const uint8_t mrenclave[32], struct attributes attributes
     aes_cmac(root_key, &inputs, sizeof inputs, key);
 }
 
-static void seal_key(const struct keyrequest *request, uint8_t key[16])
+static void seal_key(const struct enclave *enclave, const struct keyrequest *request,
+                     uint8_t key[16])
 {
     struct key_inputs inputs = {
         .name = SEAL_KEY,
         .policy = request->policy,
-        .isvprodid = enclave.isvprodid,
+        .isvprodid = enclave->isvprodid,
         .isvsvn = request->isvsvn,
-        .miscselect = enclave.secs.miscselect & request->miscmask,
+        .miscselect = enclave->secs.miscselect & request->miscmask,
         /* INIT and DEBUG always count. */
-        .attributes.flags = enclave.secs.attributes.flags & (request->attribute_mask.flags | 3),
-        .attributes.xfrm = enclave.secs.attributes.xfrm & request->attribute_mask.xfrm,
+        .attributes.flags = enclave->secs.attributes.flags & (request->attribute_mask.flags | 3),
+        .attributes.xfrm = enclave->secs.attributes.xfrm & request->attribute_mask.xfrm,
     };
     if (request->policy & POLICY_MRENCLAVE)
-        memcpy(inputs.mrenclave, enclave.mrenclave, 32);
+        memcpy(inputs.mrenclave, enclave->mrenclave, 32);
     if (request->policy & POLICY_MRSIGNER)
-        memcpy(inputs.mrsigner, enclave.mrsigner, 32);
+        memcpy(inputs.mrsigner, enclave->mrsigner, 32);
     memcpy(inputs.keyid, request->keyid, 32);
     aes_cmac(root_key, &inputs, sizeof inputs, key);
 }
 
-void ereport(const struct targetinfo *target, const uint8_t data[64], struct report *out)
+void ereport(const struct enclave *enclave, const struct targetinfo *target, const uint8_t data[64],
+             struct report *out)
 {
     struct report report = {
-        .miscselect = enclave.secs.miscselect,
-        .attributes = enclave.secs.attributes,
-        .isvprodid = enclave.isvprodid,
-        .isvsvn = enclave.isvsvn,
+        .miscselect = enclave->secs.miscselect,
+        .attributes = enclave->secs.attributes,
+        .isvprodid = enclave->isvprodid,
+        .isvsvn = enclave->isvsvn,
     };
-    memcpy(report.mrenclave, enclave.mrenclave, 32);
-    memcpy(report.mrsigner, enclave.mrsigner, 32);
+    memcpy(report.mrenclave, enclave->mrenclave, 32);
+    memcpy(report.mrsigner, enclave->mrsigner, 32);
     memcpy(report.data, data, 64);
 
     uint8_t key[16];
@@ -64,15 +66,15 @@ void ereport(const struct targetinfo *target, const uint8_t data[64], struct rep
 }
 
 /* Returns 0 or an SGX error code. */
-unsigned egetkey(const struct keyrequest *request, uint8_t key[16])
+unsigned egetkey(const struct enclave *enclave, const struct keyrequest *request, uint8_t key[16])
 {
     if (request->name == REPORT_KEY)
-        report_key(enclave.mrenclave, enclave.secs.attributes, request->keyid, key);
+        report_key(enclave->mrenclave, enclave->secs.attributes, request->keyid, key);
     else if (request->name != SEAL_KEY)
         return SGX_INVALID_KEYNAME;
-    else if (request->isvsvn > enclave.isvsvn)
+    else if (request->isvsvn > enclave->isvsvn)
         return SGX_INVALID_ISVSVN;
     else
-        seal_key(request, key);
+        seal_key(enclave, request, key);
     return 0;
 }

@@ -42,6 +42,8 @@ void knobs_init(void)
         .trap_cpuid = number("SOFTSGX_TRAP_CPUID", 1, 1),
         .trap_rdtsc = number("SOFTSGX_TRAP_RDTSC", 0, 1),
         .ssbd = number("SOFTSGX_SSBD", 1, 1),
+        .vdso = number("SOFTSGX_VDSO", 1, 1),
+        .edmm = number("SOFTSGX_EDMM", 1, 1),
         .ledger = ledger && *ledger ? ledger : NULL,
     };
 }

@@ -1,6 +1,7 @@
 /* Injected delays, and the record of what the emulator did and how long it took. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 #include <x86intrin.h>
 
@@ -15,6 +16,7 @@ static const char *const cause_names[CAUSES] = {
     "build",      "ocall",      "timer",      "async_signal", "trap_syscall",
     "trap_cpuid", "trap_rdtsc", "trap_other", "first_touch",  "epc_fault",
     "edmm_add",   "edmm_other", "teardown",   "overhead",
+    "ecall",      "runtime_ecall", "runtime_ocall", "edmm_ocall", "edmm_fault",
 };
 
 static struct {
@@ -104,6 +106,15 @@ void ledger_init(void)
     ledger_charge(OVERHEAD, 0, start_tsc);
 }
 
+/* A host program's child goes on without exec, and writes a line of its own. */
+void ledger_restart_in_child(void)
+{
+    memset(accounts, 0, sizeof accounts);
+    memset(totals, 0, sizeof totals);
+    start_tsc = __rdtsc();
+    pid = sys(getpid);
+}
+
 void ledger_count(enum cause cause, uint64_t count) { ADD(accounts[cause].count, count); }
 
 /* Records `count` events and the time since `start`, which must not span a ledger_wait(). */
@@ -154,7 +165,8 @@ void ledger_write(void)
                              "\"aex\":%lu,\"evictions\":%lu,\"causes\":{",
                              pid, to_ns(__rdtsc() - start_tsc), totals[EENTERS], totals[EEXITS],
                              totals[AEXS], totals[EVICTIONS]);
-    for (int i = 0; i < CAUSES; i++) {
+    int causes = in_host_program ? CAUSES : OVERHEAD + 1;
+    for (int i = 0; i < causes; i++) {
         uint64_t wait_ns = to_ns(accounts[i].wait_ticks);
         uint64_t signal_ns = to_ns(accounts[i].signal_ticks);
         uint64_t ns = wait_ns + signal_ns + to_ns(accounts[i].work_ticks);
@@ -162,7 +174,7 @@ void ledger_write(void)
                            "\"%s\":{\"count\":%lu,\"ns\":%lu,\"wait_ns\":%lu,"
                            "\"signals\":%lu,\"signal_ns\":%lu}%s",
                            cause_names[i], accounts[i].count, ns, wait_ns, accounts[i].signals,
-                           signal_ns, i + 1 < CAUSES ? "," : "}}\n");
+                           signal_ns, i + 1 < causes ? "," : "}}\n");
     }
 
     long fd = sys(open, knobs.ledger, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);

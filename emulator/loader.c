@@ -13,20 +13,38 @@
 
 static const char *pal_path;
 static bool is_child;
+static struct enclave *enclave;
 static long device_fd = -1, memory_fd = -1;
 static int (*loader_debug_map_add)(const char *path, uint64_t bias);
 
+/* The first mapping reserves the address range. Later ones repeat what the driver has set up. */
+static long device_mmap(uint64_t address, size_t size)
+{
+    if (enclave->secs.size)
+        return enclave_at(address) ? (long)address : -EINVAL;
+    return driver_reserve(enclave, address, size, MAP_FIXED_NOREPLACE);
+}
+
 static long device_ioctl(unsigned request, void *argument)
 {
-    long result = driver_ioctl(request, argument);
+    long result = driver_ioctl(enclave, request, argument);
     if (request == SGX_IOC_ENCLAVE_INIT && result == 0)
-        illegal_mark_pal(pal_path, is_child);
+        illegal_mark_pal(pal_path, enclave->entry, is_child);
     return result;
 }
 
 static bool is_production_enclave(void)
 {
-    return enclave.secs.size && !(enclave.secs.attributes.flags & ATTR_DEBUG);
+    return enclave->secs.size && !(enclave->secs.attributes.flags & ATTR_DEBUG);
+}
+
+/* Makes SYSCALL inside the enclave raise SIGSYS, and starts this thread's timer interrupt. */
+static void start_thread(void)
+{
+    uint64_t end = enclave->secs.base + enclave->secs.size;
+    if (sys(prctl, PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, end, INT64_MAX - end, 0) < 0)
+        fatal("this kernel lacks syscall user dispatch (Linux 5.11)");
+    ticks_start();
 }
 
 /* Replaces do_syscall(), through which the loader makes all the calls that concern us. */
@@ -45,16 +63,16 @@ static long syscall_hook(long nr, long a, long b, long c, long d, long e, long f
         break;
     case SYS_pread64:
         if (memory_fd >= 0 && (int)a == memory_fd)
-            return debug_access_read(debug_access_own(), a, (void *)b, c, d);
+            return debug_access_read(enclave->description, a, (void *)b, c, d);
         break;
     case SYS_pwrite64:
         /* The driver refuses, and the kernel reports a transfer of no bytes as EIO. */
-        if (memory_fd >= 0 && (int)a == memory_fd && is_production_enclave() && in_enclave(d))
+        if (memory_fd >= 0 && (int)a == memory_fd && is_production_enclave() && enclave_at(d))
             return -EIO;
         break;
     case SYS_mmap:
         if (!(d & MAP_ANONYMOUS) && (int)e == device_fd)
-            return driver_mmap(a, b);
+            return device_mmap(a, b);
         break;
     case SYS_ioctl:
         if ((int)a == device_fd)
@@ -64,13 +82,13 @@ static long syscall_hook(long nr, long a, long b, long c, long d, long e, long f
     case SYS_sigaltstack:
         /* A thread has a signal stack for as long as it may enter the enclave. */
         if (a && ((const stack_t *)a)->ss_flags & SS_DISABLE)
-            signals_thread_stop();
+            ticks_stop();
         else if (a)
-            signals_thread_start();
+            start_thread();
         break;
     case SYS_execve: return environment_execve((const char *)a, (char **)b, (char **)c);
     case SYS_exit_group:
-        memory_tear_down();
+        memory_tear_down(enclave);
         ledger_write();
         break;
     }
@@ -106,7 +124,7 @@ static void redirect_calls(uint8_t *code, size_t size, const uint8_t *from, cons
 /* ENCLU has three bytes: enough for an indirect call or jump through the TCS, which is in RBX. */
 static uint8_t *replace_enclu(uint8_t *function, const uint8_t replacement[3])
 {
-    uint8_t *site = memmem(function, 128, "\x0f\x01\xd7", 3);
+    uint8_t *site = memmem(function, 128, ENCLU, ENCLU_BYTES);
     if (!site)
         fatal("unsupported version of Gramine: ENCLU is not where it should be");
     return memcpy(site, replacement, 3);
@@ -148,16 +166,6 @@ static void patch(const struct elf *elf)
     sys(mprotect, first_page, span, PROT_READ | PROT_EXEC);
 }
 
-/*
- * A CPU in enclave mode never lets a load overtake a store whose address is unknown. Switching that
- * at every entry and exit would cost two system calls, so the loader's own code runs so too. A
- * kernel refuses if it has settled the matter for all processes, and the enclave then runs as they do.
- */
-static void disable_store_bypass(void)
-{
-    sys(prctl, PR_SET_SPECULATION_CTRL, PR_SPEC_STORE_BYPASS, PR_SPEC_DISABLE);
-}
-
 /* Checked first so that other programs see no system call from us. */
 static bool has_loader_arguments(int argc, char **argv)
 {
@@ -172,8 +180,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
         return;
     if (elf_symbol(&elf, "sgx_ecall")) {
         knobs_init();
-        if (knobs.ssbd)
-            disable_store_bypass();
+        cpu_disable_store_bypass();
         signals_init();
         ledger_init();
         uint64_t start = __rdtsc();
@@ -181,6 +188,8 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **env
         is_child = !strcmp(argv[2], "child");
         environment_hide_emulator(envp);
         debug_access_publish();
+        enclave = enclave_create();
+        enclave->description->is_only = true;
         patch(&elf);
         ledger_charge(OVERHEAD, 0, start);
     }

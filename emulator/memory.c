@@ -11,93 +11,115 @@
 
 static bool busy;
 static bool paging;
-static uint16_t *states;
-static size_t first_page, page_count, valid_count, pinned_count, pageable_count;
-
-/* Resident pageable pages, oldest first. An entry goes stale when its page is pinned or removed. */
-static uint32_t *queue;
-static size_t queue_head, queue_tail;
+/* All enclaves of the process share the EPC. */
+static size_t pinned_count, pageable_count;
 
 static void *scratch_page;
 
-static size_t page_of(uint64_t address) { return (address - enclave.secs.base) / PAGE; }
+static size_t page_of(const struct enclave *enclave, uint64_t address)
+{
+    return (address - enclave->secs.base) / PAGE;
+}
 
-static uint64_t address_of(size_t page) { return enclave.secs.base + page * PAGE; }
+static uint64_t address_of(const struct enclave *enclave, size_t page)
+{
+    return enclave->secs.base + page * PAGE;
+}
+
+static size_t first_page(const struct enclave *enclave)
+{
+    return page_of(enclave, enclave->lowest_mapped);
+}
+
+static size_t page_count(const struct enclave *enclave) { return enclave->secs.size / PAGE; }
+
+static struct enclave *owner_of(uint64_t address)
+{
+    struct enclave *enclave = enclave_at(address);
+    if (!enclave)
+        fatal("a page that must lie in an enclave does not");
+    return enclave;
+}
 
 static bool is_pageable(unsigned state)
 {
     return (state & (PAGE_RESIDENT | PAGE_PINNED)) == PAGE_RESIDENT;
 }
 
-static void set_state(size_t page, unsigned state)
+static void set_state(struct enclave *enclave, size_t page, unsigned state)
 {
-    unsigned old = states[page];
-    valid_count += !!(state & PAGE_VALID) - !!(old & PAGE_VALID);
+    unsigned old = enclave->states[page];
+    enclave->valid_pages += !!(state & PAGE_VALID) - !!(old & PAGE_VALID);
     pinned_count += !!(state & PAGE_PINNED) - !!(old & PAGE_PINNED);
     pageable_count += is_pageable(state) - is_pageable(old);
-    states[page] = (state & ~PAGE_QUEUED) | (old & PAGE_QUEUED);
+    enclave->states[page] = (state & ~PAGE_QUEUED) | (old & PAGE_QUEUED);
     if (paging && is_pageable(state) && !(old & PAGE_QUEUED)) {
-        states[page] |= PAGE_QUEUED;
-        queue[queue_tail++ % page_count] = page;
+        enclave->states[page] |= PAGE_QUEUED;
+        eviction_push(address_of(enclave, page));
     }
 }
 
-static int protection(size_t page)
+static int protection(struct enclave *enclave, size_t page)
 {
-    unsigned state = states[page];
+    unsigned state = enclave->states[page];
     if ((state & (PAGE_VALID | PAGE_PENDING | PAGE_RESIDENT)) != (PAGE_VALID | PAGE_RESIDENT) ||
         !(state & PAGE_PERMS))
         return PROT_NONE;
     return (state & PAGE_PERMS) | PROT_READ;
 }
 
-static bool try_protect(size_t page, size_t end)
+static bool try_protect(struct enclave *enclave, size_t page, size_t end)
 {
     while (page < end) {
         size_t run = page;
-        while (page < end && protection(page) == protection(run))
+        while (page < end && protection(enclave, page) == protection(enclave, run))
             page++;
-        if (sys(mprotect, address_of(run), (page - run) * PAGE, protection(run)) < 0)
+        if (sys(mprotect, address_of(enclave, run), (page - run) * PAGE, protection(enclave, run)) < 0)
             return false;
     }
     return true;
 }
 
-/* Returns the page that it evicted, or page_count if the entry was stale. */
-static size_t evict_oldest(void)
+/* Returns the address of the page that it evicted, or 0 if the entry was stale. */
+static uint64_t evict_oldest(void)
 {
-    size_t page = queue[queue_head++ % page_count];
-    states[page] &= ~PAGE_QUEUED;
-    if (!is_pageable(states[page]))
-        return page_count;
-    set_state(page, states[page] & ~PAGE_RESIDENT);
+    uint64_t address = eviction_pop();
+    struct enclave *enclave = owner_of(address);
+    size_t page = page_of(enclave, address);
+    enclave->states[page] &= ~PAGE_QUEUED;
+    if (!is_pageable(enclave->states[page]))
+        return 0;
+    set_state(enclave, page, enclave->states[page] & ~PAGE_RESIDENT);
     ledger_total(EVICTIONS);
-    return page;
+    return address;
 }
 
 /* Makes the host's protection of these pages match their state. */
-static void protect(size_t page, size_t end)
+static void protect(struct enclave *enclave, size_t page, size_t end)
 {
-    if (try_protect(page, end))
+    if (try_protect(enclave, page, end))
         return;
     /* Scattered resident pages have used up vm.max_map_count. Start over with none. */
-    while (queue_head != queue_tail)
+    while (!eviction_is_empty())
         evict_oldest();
-    if (!try_protect(first_page, page_count))
-        fatal("mprotect failed; is vm.max_map_count too low?");
+    for (struct enclave *each = enclaves; each < enclaves + MAX_ENCLAVES; each++)
+        if (each->secs.size && !try_protect(each, first_page(each), page_count(each)))
+            fatal("mprotect failed; is vm.max_map_count too low?");
 }
 
-static void make_resident(size_t page)
+static void make_resident(struct enclave *enclave, size_t page)
 {
     size_t epc_pages = (knobs.epc_mib << 20) / PAGE;
     while (epc_pages && pageable_count >= MIN_PAGEABLE &&
            pageable_count + pinned_count >= epc_pages) {
-        size_t victim = evict_oldest();
-        if (victim < page_count)
-            protect(victim, victim + 1);
+        uint64_t victim = evict_oldest();
+        if (!victim)
+            continue;
+        struct enclave *loser = owner_of(victim);
+        protect(loser, page_of(loser, victim), page_of(loser, victim) + 1);
     }
-    set_state(page, states[page] | PAGE_RESIDENT | PAGE_TOUCHED);
-    protect(page, page + 1);
+    set_state(enclave, page, enclave->states[page] | PAGE_RESIDENT | PAGE_TOUCHED);
+    protect(enclave, page, page + 1);
 }
 
 /*
@@ -113,30 +135,55 @@ static void populate_scratch(void)
     sys(madvise, scratch_page, PAGE, MADV_POPULATE_READ);
 }
 
-void memory_init(uint64_t lowest_mapped)
+void memory_init(struct enclave *enclave, const struct secs *secs)
 {
+    /* The size comes last, since with it other threads find the enclave. */
+    struct secs without_size = *secs;
+    without_size.size = 0;
+    lock(&busy);
+    enclave->secs = without_size;
+    enclave->states = allocate(secs->size / PAGE * sizeof *enclave->states);
+    __atomic_store_n(&enclave->secs.size, secs->size, __ATOMIC_RELEASE);
     paging = knobs.epc_mib || knobs.first_touch;
-    first_page = page_of(lowest_mapped);
-    page_count = enclave.secs.size / PAGE;
-    states = allocate(page_count * sizeof *states);
     if (paging) {
-        queue = allocate(page_count * sizeof *queue);
-        scratch_page = allocate(PAGE);
+        eviction_fit_enclaves();
+        scratch_page = scratch_page ?: allocate(PAGE);
     }
+    unlock(&busy);
 }
+
+/* Gives the enclave's share of the EPC back. */
+void memory_deinit(struct enclave *enclave)
+{
+    size_t pages = page_count(enclave);
+    __atomic_store_n(&enclave->description->end, 0, __ATOMIC_RELEASE);
+    lock(&busy);
+    for (size_t page = 0; page < pages; page++)
+        if (enclave->states[page])
+            set_state(enclave, page, 0);
+    __atomic_store_n(&enclave->secs.size, 0, __ATOMIC_RELEASE);
+    if (paging)
+        eviction_fit_enclaves();
+    unlock(&busy);
+    sys(munmap, enclave->states, pages * sizeof *enclave->states);
+}
+
+/* The thread that held the lock at a fork is not in the child. */
+void memory_unlock_in_child(void) { unlock(&busy); }
 
 static void update(uint64_t address, size_t size, unsigned keep, unsigned add)
 {
-    size_t first = page_of(address), end = page_of(address + size);
+    struct enclave *enclave = owner_of(address);
+    size_t first = page_of(enclave, address), end = page_of(enclave, address + size);
     bool changed = false;
     lock(&busy);
     for (size_t page = first; page < end; page++) {
-        int before = protection(page);
-        set_state(page, (states[page] & keep) | add);
-        changed |= protection(page) != before;
+        int before = protection(enclave, page);
+        set_state(enclave, page, (enclave->states[page] & keep) | add);
+        changed |= protection(enclave, page) != before;
     }
     if (changed)
-        protect(first, end);
+        protect(enclave, first, end);
     unlock(&busy);
 }
 
@@ -148,7 +195,7 @@ void memory_add(uint64_t address, size_t size, unsigned perms, bool pinned)
 
 void memory_add_tcs(uint64_t address, size_t size)
 {
-    struct description *description = debug_access_own();
+    struct description *description = owner_of(address)->description;
     update(address, size, 0,
            PAGE_VALID | PROT_READ | PROT_WRITE | PAGE_PINNED | PAGE_RESIDENT | PAGE_TCS);
     description->first_tcs = MIN(description->first_tcs ?: address, address);
@@ -156,16 +203,17 @@ void memory_add_tcs(uint64_t address, size_t size)
 }
 
 /* Completes the description for readers, once the enclave is built. */
-void memory_describe(void)
+void memory_describe(const struct enclave *enclave)
 {
-    struct description *description = debug_access_own();
-    for (size_t page = first_page; page < page_count && !description->sparse; page++)
-        description->sparse = !(states[page] & PAGE_VALID);
-    description->debug = enclave.secs.attributes.flags & ATTR_DEBUG;
-    description->states = (uint64_t)states;
-    description->base = enclave.secs.base;
-    description->start = address_of(first_page);
-    __atomic_store_n(&description->end, address_of(page_count), __ATOMIC_RELEASE);
+    struct description *description = enclave->description;
+    size_t end = page_count(enclave);
+    for (size_t page = first_page(enclave); page < end && !description->sparse; page++)
+        description->sparse = !(enclave->states[page] & PAGE_VALID);
+    description->debug = enclave->secs.attributes.flags & ATTR_DEBUG;
+    description->states = (uint64_t)enclave->states;
+    description->base = enclave->secs.base;
+    description->start = enclave->lowest_mapped;
+    __atomic_store_n(&description->end, address_of(enclave, end), __ATOMIC_RELEASE);
 }
 
 void memory_pin(uint64_t address, size_t size)
@@ -184,10 +232,10 @@ void memory_remove(uint64_t address, size_t size)
     sys(madvise, address, size, MADV_DONTNEED);
 }
 
-/* As the process ends, the driver removes each page that the enclave still has. */
-void memory_tear_down(void)
+/* As the enclave or its process ends, the driver removes each page that the enclave still has. */
+void memory_tear_down(struct enclave *enclave)
 {
-    size_t pages = __atomic_exchange_n(&valid_count, 0, __ATOMIC_RELAXED);
+    size_t pages = __atomic_exchange_n(&enclave->valid_pages, 0, __ATOMIC_RELAXED);
     ledger_count(TEARDOWN, pages);
     ledger_wait(TEARDOWN, pages * knobs.page_remove_ns);
 }
@@ -195,12 +243,13 @@ void memory_tear_down(void)
 /* EACCEPT of a new page. Returns whether it had to be added first, which takes a page fault. */
 bool memory_accept(uint64_t address)
 {
-    size_t page = page_of(address);
+    struct enclave *enclave = owner_of(address);
+    size_t page = page_of(enclave, address);
     lock(&busy);
-    bool added = !(states[page] & PAGE_VALID);
-    set_state(page, PAGE_VALID | PROT_READ | PROT_WRITE);
-    make_resident(page);
-    if (added && protection(page) & PROT_WRITE)
+    bool added = !(enclave->states[page] & PAGE_VALID);
+    set_state(enclave, page, PAGE_VALID | PROT_READ | PROT_WRITE);
+    make_resident(enclave, page);
+    if (added && protection(enclave, page) & PROT_WRITE)
         __atomic_fetch_or((volatile char *)address, 0, __ATOMIC_RELAXED); /* a real page fault */
     else
         populate(address);
@@ -208,37 +257,38 @@ bool memory_accept(uint64_t address)
     return added;
 }
 
-static enum fault resolve(size_t page, unsigned error)
+static enum fault resolve(struct enclave *enclave, size_t page, unsigned error)
 {
-    unsigned state = states[page];
+    unsigned state = enclave->states[page];
     if (!(state & PAGE_VALID)) {
-        set_state(page, PAGE_VALID | PAGE_PENDING);
+        set_state(enclave, page, PAGE_VALID | PAGE_PENDING);
         return FAULT_AUGMENTED;
     }
     unsigned needed = error & PF_WRITE ? PROT_WRITE : error & PF_FETCH ? PROT_EXEC : PROT_READ;
     if (!(state & needed))
-        return FAULT_REAL;
+        return state & PAGE_PENDING ? FAULT_UNACCEPTED : FAULT_REAL;
     if (state & PAGE_RESIDENT) {
         /* Another thread got here first. */
-        protect(page, page + 1);
+        protect(enclave, page, page + 1);
         return FAULT_RETRY;
     }
-    make_resident(page);
+    make_resident(enclave, page);
     if (state & PAGE_TOUCHED) {
         populate_scratch();
         return FAULT_RELOADED;
     }
-    populate(address_of(page));
+    populate(address_of(enclave, page));
     return FAULT_FIRST_TOUCH;
 }
 
-/* Does what the driver's page-fault handler would. Only FAULT_REAL becomes a signal. */
+/* Does what the driver's page-fault handler would. Only the first two kinds are exceptions. */
 enum fault memory_fault(uint64_t address, unsigned error)
 {
-    if (!in_enclave(address) || page_of(address) < first_page)
+    struct enclave *enclave = enclave_at(address);
+    if (!enclave || address < enclave->lowest_mapped)
         return FAULT_REAL;
     lock(&busy);
-    enum fault fault = resolve(page_of(address), error);
+    enum fault fault = resolve(enclave, page_of(enclave, address), error);
     unlock(&busy);
     return fault;
 }
@@ -246,17 +296,18 @@ enum fault memory_fault(uint64_t address, unsigned error)
 /* Edits enclave code whatever its permissions, without counting as an access. */
 void memory_replace_byte(uint64_t address, uint8_t expected, uint8_t replacement)
 {
-    if (!in_enclave(address))
+    struct enclave *enclave = enclave_at(address);
+    if (!enclave)
         return;
-    size_t page = page_of(address);
+    size_t page = page_of(enclave, address);
     lock(&busy);
-    bool locked = !(protection(page) & PROT_WRITE);
-    if (states[page] & PAGE_VALID &&
-        (!locked || sys(mprotect, address_of(page), PAGE, PAGE_PERMS) == 0)) {
+    bool locked = !(protection(enclave, page) & PROT_WRITE);
+    if (enclave->states[page] & PAGE_VALID &&
+        (!locked || sys(mprotect, address_of(enclave, page), PAGE, PAGE_PERMS) == 0)) {
         if (*(uint8_t *)address == expected)
             *(uint8_t *)address = replacement;
         if (locked)
-            protect(page, page + 1);
+            protect(enclave, page, page + 1);
     }
     unlock(&busy);
 }
@@ -264,17 +315,18 @@ void memory_replace_byte(uint64_t address, uint8_t expected, uint8_t replacement
 /* Compares part of one page, likewise. */
 bool memory_equals(uint64_t address, const void *bytes, size_t size)
 {
-    if (!in_enclave(address) || address % PAGE + size > PAGE)
+    struct enclave *enclave = enclave_at(address);
+    if (!enclave || address % PAGE + size > PAGE)
         return false;
-    size_t page = page_of(address);
+    size_t page = page_of(enclave, address);
     bool equal = false;
     lock(&busy);
-    bool locked = protection(page) == PROT_NONE;
-    if (states[page] & PAGE_VALID &&
-        (!locked || sys(mprotect, address_of(page), PAGE, PROT_READ) == 0)) {
+    bool locked = protection(enclave, page) == PROT_NONE;
+    if (enclave->states[page] & PAGE_VALID &&
+        (!locked || sys(mprotect, address_of(enclave, page), PAGE, PROT_READ) == 0)) {
         equal = !memcmp((const void *)address, bytes, size);
         if (locked)
-            protect(page, page + 1);
+            protect(enclave, page, page + 1);
     }
     unlock(&busy);
     return equal;

@@ -22,15 +22,22 @@
 #define GPR_GSBASE 176
 #define GPR_SIZE 184
 
+/* The TCSs are found by their GS base: first its gigabyte, then its page within that. */
+#define GIGABYTE_SHIFT 30
+#define PAGES_PER_GIGABYTE (1 << 18)
+
 #ifndef __ASSEMBLER__
 
 #include <assert.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define PAGE 4096UL
+#define ENCLU "\x0f\x01\xd7"
+#define ENCLU_BYTES 3
 
-enum leaf { EREPORT, EGETKEY, EENTER, ERESUME, EEXIT, EACCEPT, EMODPE };
+enum leaf { EREPORT, EGETKEY, EENTER, ERESUME, EEXIT, EACCEPT, EMODPE, EACCEPTCOPY };
 enum page_type { PT_TCS = 1, PT_REG = 2, PT_TRIM = 4 };
 enum vector { VEC_NONE = -1, VEC_UD = 6, VEC_GP = 13, VEC_PF = 14 };
 
@@ -40,6 +47,7 @@ enum vector { VEC_NONE = -1, VEC_UD = 6, VEC_GP = 13, VEC_PF = 14 };
 
 #define ATTR_INIT 1
 #define ATTR_DEBUG 2
+#define ATTR_MODE64 4
 #define MISC_EXINFO 1
 
 /* Page-fault error code. */
@@ -71,6 +79,8 @@ struct tcs {
     uint64_t host_fs, host_gs, host_return;
     uint64_t scratch[5]; /* the frame that IRETQ pops at the end of ERESUME */
     int aex_cause;
+    bool has_exinfo;
+    uint64_t entry_gs;
 };
 
 /* The last bytes of an SSA frame; the frame starts with an XSAVE area. */
