@@ -57,7 +57,8 @@ static void end_process(int status, void *unused)
 {
     (void)status, (void)unused;
     for (size_t i = 0; i < MAX_ENCLAVES; i++)
-        memory_tear_down(&enclaves[i]);
+        if (enclaves[i].secs.size)
+            memory_tear_down(&enclaves[i]);
     ledger_write();
 }
 

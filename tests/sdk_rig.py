@@ -1,15 +1,20 @@
-"""Builds programs with Intel's SDK, for its simulation mode."""
+"""Builds programs with Intel's SDK: for its simulation mode, or for hardware, which is emulated."""
 
+import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
+
+from sgxprof.collectors.runtimes.gramine import emulator
 
 from .rig import ROOT
 
 PREFIX = Path(os.environ.get("SGX_SDK") or "/opt/sgxsdk")
 ENVIRONMENT = {"SGX_SDK": str(PREFIX), "LD_LIBRARY_PATH": str(PREFIX / "lib64")}
 SIGNER = PREFIX / "bin/x64/sgx_sign"
+HARDWARE = "SGX_MODE=HW"  # for the `variables` of the functions that build
+_HARDWARE_LIBRARIES = ("libsgx_trts.a", "libsgx_urts.so.2", "libsgx_enclave_common.so.1")
 _EXAMPLE = ROOT / "examples/sdk_tally"
 _SMALL_ENCLAVE = """<EnclaveConfiguration>
   <StackMaxSize>0x8000</StackMaxSize>
@@ -22,6 +27,27 @@ _SMALL_ENCLAVE = """<EnclaveConfiguration>
 
 def missing():
     return None if SIGNER.is_file() else f"needs Intel's SDK in {PREFIX}, or in SGX_SDK"
+
+
+def missing_hardware():
+    """Why programs in hardware mode cannot be run here, or None."""
+    for name in _HARDWARE_LIBRARIES:
+        if not (PREFIX / "lib64" / name).is_file():
+            return f"needs the SDK's {name} for hardware mode in {PREFIX / 'lib64'}"
+    return missing() or emulator.problem()
+
+
+def hardware_environment(**knobs):
+    """The variables that put a command on the emulator. The knobs lack their prefix, SOFTSGX_."""
+    variables = ENVIRONMENT | {f"SOFTSGX_{name}": str(value) for name, value in knobs.items()}
+    emulator.preload(variables, emulator.library())
+    return variables
+
+
+def read_ledger(path):
+    """The emulator's count for each cause, summed over the processes."""
+    lines = [json.loads(line)["causes"] for line in Path(path).read_text().splitlines()]
+    return {cause: sum(line[cause]["count"] for line in lines) for cause in lines[0]}
 
 
 def make(folder, *variables):
@@ -38,7 +64,7 @@ def example(folder, *variables):
     return make(shutil.copytree(_EXAMPLE, folder, ignore=built), *variables)
 
 
-def mixed(folder):
+def mixed(folder, *variables):
     shutil.copytree(ROOT / "tests/programs/sdk_mixed", folder)
     for name in ("Makefile", "Enclave.config.xml"):
         shutil.copy(_EXAMPLE / name, folder)
@@ -46,13 +72,14 @@ def mixed(folder):
         folder,
         "HOST_LIBS=-Wl,--whole-archive -lsgx_uswitchless -Wl,--no-whole-archive",
         "ENCLAVE_LIBS=-lsgx_tswitchless",
+        *variables,
     )
     shutil.copy(folder / "enclave.signed.so", folder / "second.signed.so")
     return folder
 
 
-def sample(name, folder):
-    return make(shutil.copytree(PREFIX / "SampleCode" / name, folder))
+def sample(name, folder, *variables):
+    return make(shutil.copytree(PREFIX / "SampleCode" / name, folder), *variables)
 
 
 def unruly(folder):
@@ -76,3 +103,10 @@ def deep(folder):
     shutil.copytree(ROOT / "tests/programs/sdk_deep", folder)
     shutil.copy(_EXAMPLE / "Makefile", folder)
     return make(folder)
+
+
+def hardware(folder):
+    """Builds programs/sdk_hardware, which traps, pages and grows."""
+    shutil.copytree(ROOT / "tests/programs/sdk_hardware", folder)
+    shutil.copy(_EXAMPLE / "Makefile", folder)
+    return make(folder, HARDWARE, "CFLAGS=-Wextra -Werror")
