@@ -10,7 +10,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ..settings_file import Settings
@@ -34,6 +34,8 @@ _NAME_OF_A_SECRET = re.compile(
     r"(?:^|_)(?:PASSWORD|PASSWD|PASSPHRASE|SECRET|TOKEN|(?:API|PRIVATE|SECRET)_?KEY)$",
     re.IGNORECASE,
 )
+# A mount below this many folders is not looked for, so that no path takes long to check.
+_DEEPEST_MOUNT = 32
 
 _Object = dict[str, Any]
 
@@ -146,7 +148,8 @@ def _check_variables(document: _Object) -> Iterator[SettingsFinding]:
 def _check_files(document: _Object) -> Iterator[SettingsFinding]:
     signing_key = _text(document, "key")
     kind_by_mount_point = {
-        _text(mount, "target"): _text(mount, "type") for _, mount in _entries(document, "mounts")
+        _text(mount, "target").rstrip("/"): _text(mount, "type")
+        for _, mount in _entries(document, "mounts")
     }
     for place, file in _entries(document, "files"):
         source = _text(file, "source")
@@ -173,9 +176,8 @@ def _check_files(document: _Object) -> Iterator[SettingsFinding]:
 
 def _kind_of_mount(path: str, kind_by_mount_point: dict[str, str]) -> str | None:
     """Returns the type of the innermost mount that holds a path, or None if none does."""
-    # Linux opens no longer path, and a long one has many parents.
-    for folder in PurePosixPath(posixpath.normpath(path[:4096])).parents:
-        for mount_point in (str(folder), f"{folder}/"):
-            if mount_point in kind_by_mount_point:
-                return kind_by_mount_point[mount_point]
+    names = posixpath.normpath(path).split("/", _DEEPEST_MOUNT + 1)[:-1]
+    for depth in range(len(names), 0, -1):
+        if kind := kind_by_mount_point.get("/".join(names[:depth])):
+            return kind
     return None

@@ -12,10 +12,12 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from ...core.errors import SgxprofError
+from ...core.units import counted
 from .. import key_names
 from ..settings_file import Settings
 
 _KEY = "findings"
+_MAX_FINDINGS = 50
 # This is a ratio of difflib's. It lets a key of four letters have one wrong.
 _MIN_SIMILARITY = 0.75
 _LONGEST_KEY = 32
@@ -40,8 +42,13 @@ def error(finding_id: str, text: str) -> SettingsFinding:
 def as_settings(file_name: str, values: Settings, found: Iterable[SettingsFinding]) -> Settings:
     """Returns all that is kept of a file. A finding that was made several times is kept once."""
     settings = {"file": file_name, **values}
-    if distinct := {finding.text: finding for finding in found}:
-        settings[_KEY] = msgspec.to_builtins(list(distinct.values()))
+    distinct = {finding.text: finding for finding in found}.values()
+    kept = sorted(distinct, key=lambda finding: not finding.error)[:_MAX_FINDINGS]
+    if left_out := len(distinct) - len(kept):
+        text = f"Mend these and check again, for {counted(left_out, 'more finding')}."
+        kept.append(SettingsFinding(id="more_findings", text=text))
+    if kept:
+        settings[_KEY] = msgspec.to_builtins(kept)
     return settings
 
 

@@ -75,6 +75,11 @@ def test_a_mistake_is_one_error(cli, changes, advice_id, words):
         ({"env": [{"name": "EGOMAXTHREADS", "value": "64"}]}, ["too_many_threads"]),
         ({"env": [{"name": "DB_PASSWORD", "value": "x"}]}, ["secret_in_binary"]),
         ({"env": [{"name": "TOKEN_URL", "value": "x"}, LANG | {"name": "TOKEN"}]}, []),
+        ({"env": [{"name": f"V{n}"} for n in range(60)]}, ["no_effect"] * 50 + ["more_findings"]),
+        (
+            {"files": [{"source": "a", "target": "/a/b"}], "mounts": [HOST | {"target": "/"}]},
+            ["host_root", "embedded_on_host"],
+        ),
         ({"files": [{"source": "./signer.pem", "target": "/k"}]}, ["secret_in_binary"]),
         ({"files": [{"source": "a", "target": "/data/a"}], "mounts": [HOST]}, ["embedded_on_host"]),
     ],
