@@ -15,7 +15,7 @@ FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden"]
 IS_STABLE = sys.version_info >= (3, 11)
 STABLE_FLAGS = ["-DPy_LIMITED_API=0x030B0000"] if IS_STABLE else []
 # Each of these folders in probe/ has a probe that counts the calls of one runtime by name.
-CALL_PROBES = ("sdk",)
+CALL_PROBES = ("occlum", "sdk")
 
 
 def files(*patterns: str) -> list[str]:

@@ -59,6 +59,8 @@ def _why_missing(recording: Recording, view: str, kinds: list[EvidenceKind]) -> 
         if skipped.pass_name in passes:
             return f"The {skipped.pass_name} pass was left out: {skipped.reason}. {skipped.remedy}"
 
+    if facts.runtime == "occlum":
+        return "sgxprof counts Occlum's OCALLs, but reads no stacks in its enclave."
     if names_calls(facts.runtime):
         if view == "traps":
             return f"Traps raise no signal in {RUNTIMES[facts.runtime].title}, so none is seen."

@@ -25,7 +25,7 @@ RUNTIMES: dict[str, KnownRuntime] = {
     for runtime in (
         KnownRuntime(name="sgx-sdk", title="Intel's SDK", usual_command="./APP", names_calls=True),
         KnownRuntime(
-            name="occlum", title="Occlum", usual_command="occlum run APP", names_calls=False
+            name="occlum", title="Occlum", usual_command="occlum run APP", names_calls=True
         ),
         KnownRuntime(
             name="open-enclave",

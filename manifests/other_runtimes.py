@@ -33,6 +33,8 @@ SETTINGS_FILES = (
         is_recognised=occlum_json.is_recognised,
         parse=occlum_json.parse,
         format_setting=as_json_member,
+        after_editing="Then run `occlum build`, but first save what the program has stored in "
+        "the instance: building deletes run/.",
         public=occlum_json.public,
     ),
     open_enclave.EGO_JSON,

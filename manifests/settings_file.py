@@ -25,6 +25,8 @@ class SettingsFile:
     parse: Callable[[str, Path], Settings]
     # This writes a key and its value as the file would have them.
     format_setting: Callable[[str, Any], str]
+    # This tells the user what makes an edit of the file take effect.
+    after_editing: str = "Then build the enclave again."
     # This returns the settings that a recording may store. If it is None, `import` reads none.
     public: Callable[[Settings], Settings] | None = None
 

@@ -104,6 +104,11 @@ class AlignedTimeline:
         """Whether the enclave was running already, as with `record --pid`, and so had no probe."""
         return not self.run.probe
 
+    @property
+    def has_ecalls(self) -> bool:
+        """Whether calls into an enclave were counted, which have names such as `ecall add`."""
+        return any("ecall " in track.name for track in self.stored.tracks)
+
     @cached_property
     def has_ticks(self) -> bool:
         """Whether timer ticks say where the running threads were. Only Gramine's probe has them."""

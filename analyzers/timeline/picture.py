@@ -90,8 +90,7 @@ def _rates(timeline: AlignedTimeline, edges: Amounts, *, cell_lengths: Amounts) 
     import numpy as np
 
     calls = {track.name for track in timeline.stored.tracks if track.name.startswith(OCALL_PREFIX)}
-    # Only a program of Intel's SDK lists its enclaves, and it also makes calls into them.
-    title_of_calls = "ECALLs, OCALLs" if timeline.run.enclaves else "OCALLs"
+    title_of_calls = "ECALLs, OCALLs" if timeline.has_ecalls else "OCALLs"
     faults = timeline.amounts(edges, "faults")
     counts = {
         title_of_calls: timeline.amounts(edges, *calls),

@@ -55,8 +55,8 @@ def _from_counts(timeline: AlignedTimeline, edges: Amounts, costs: Costs) -> dic
     outside = np.clip(priced, timeline.amounts(edges, "host"), running)
     scale = outside / np.maximum(priced, _TINY_S)
 
-    # A program of Intel's SDK, which lists its enclaves, also has code of its own in the host.
-    name_of_calling = _OUTSIDE if timeline.run.enclaves else _CALLING
+    # A program that makes ECALLs, the calls into an enclave, also has code of its own in the host.
+    name_of_calling = _OUTSIDE if timeline.has_ecalls else _CALLING
     return {
         COMPUTING: np.maximum(running - scale * (calling + trapping), 0),
         _TRAPPING: scale * trapping,

@@ -6,6 +6,7 @@ sees each call into and out of the enclave. Where it cannot, the host's evidence
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from ..host.passes import NATIVE, SYSCALLS, TIMING, timers
@@ -71,7 +72,7 @@ class CallLauncher(Launcher):
     # This tells the user what to do if the probe cannot count the program's calls.
     probe_remedy: ClassVar[str]
 
-    all_passes = (
+    all_passes: ClassVar[Sequence[Pass]] = (
         PROBE,
         TIMING.selected(is_default=lambda plan: bool(plan.probe_problem)),
         NATIVE.selected(is_default=lambda plan: bool(plan.native)),

@@ -20,7 +20,7 @@ from ..running.outside_counters import OpenedEnclave
 from ..running.passes import Launcher, Pass, Plan
 from .call_launcher import CallLauncher
 from .gramine.launcher import GramineLauncher
-from .occlum import OcclumLauncher
+from .occlum.launcher import OcclumLauncher
 from .plain import STARTS_GRAMINE, Plain, keep_only_counts
 from .sdk.launcher import SdkLauncher
 

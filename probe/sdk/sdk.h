@@ -2,17 +2,11 @@
  * stands in for its exported functions. probe/calls/calls.h has the rules that its code keeps. */
 #pragma once
 
-#include "../calls/calls.h"
+#include "../calls/stand_ins.h"
 
 #define ERROR_UNEXPECTED 1
 
 /* tables.c */
-/* A bridge is the generated function through which the runtime calls one of the user's OCALLs. */
-typedef int bridge(void *arguments);
-struct table {
-    size_t count;
-    bridge *entries[];
-};
 /* Returns the table of OCALLs to give the runtime in place of the user's. */
 const struct table *tables_for(struct enclave_record *enclave, const struct table *users);
 

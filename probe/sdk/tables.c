@@ -42,14 +42,7 @@ __attribute__((used)) static int serve_entry(void *arguments, uint32_t number)
     return crossing_serve(slot ? id : NO_CALL, *ocall->entry, arguments);
 }
 
-/* An entry is told nothing but its arguments, so each needs code of its own. */
-#define ENTRY_BYTES 16
-#define TEXT_(value) #value
-#define TEXT(value) TEXT_(value)
-extern const char stand_ins[] __attribute__((visibility("hidden")));
-__asm__(".text; .balign 16; .hidden stand_ins; stand_ins: .set call, 0;"
-        ".rept " TEXT(MOST_CALLS) "; endbr64; mov $call, %esi; jmp serve_entry; .balign 16;"
-                                  ".set call, call + 1; .endr");
+DEFINE_STAND_INS(serve_entry);
 
 static struct ocall *claim_stand_in(uint64_t key)
 {
@@ -80,7 +73,7 @@ static bridge *stand_in(struct enclave_record *enclave, const struct table *user
     ocall->entry = entry;
     ocall->call = call;
     ocall->id = id;
-    return (bridge *)(stand_ins + ENTRY_BYTES * (ocall - ocalls));
+    return numbered_stand_in(ocall - ocalls);
 }
 
 static void replace(struct enclave_record *enclave, const struct table *users)

@@ -30,8 +30,9 @@ def test_records_need_no_lock_slots_are_used_again_and_functions_are_found(parts
     assert (done.stdout, done.stderr) == ("as expected\n", "")
 
 
-def test_the_probe_imports_nothing_that_waits_for_another_thread():
-    listing = ["nm", "--dynamic", "--undefined-only", preloading.library("_sdk_probe")]
+@pytest.mark.parametrize("probe", ["_sdk_probe", "_occlum_probe"])
+def test_the_probe_imports_nothing_that_waits_for_another_thread(probe):
+    listing = ["nm", "--dynamic", "--undefined-only", preloading.library(probe)]
     words = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
     imported = {word.partition("@")[0] for word in words}
     waiting = {"dlopen", "dlsym", "dladdr", "dladdr1", "pthread_once", "pthread_mutex_lock"}

@@ -84,7 +84,7 @@ def where_to_edit(result: Explanation, advice_list: list[Advice]) -> str:
     # gramine-manifest fills in defaults, so a key of the manifest need not be in its template.
     rule = "(add a line only if its key has none)"
     if file_name := with_edits[0].file:
-        return f"Edit {file_name} {rule}. Then build the enclave again."
+        return f"Edit {file_name} {rule}. {other_runtimes.named(file_name).after_editing}"
     return f"Edit {_template_name(result.command)} {rule}. Then make and sign it again."
 
 

@@ -1,13 +1,15 @@
 """Reads a recording of a program that ran in Occlum, a library operating system for SGX enclaves.
 
-sgxprof cannot see into Occlum. Its calls out of the enclave (OCALLs) and its traps, the instructions
-that it must emulate, are inferred from the system calls that the host saw. Failing that, they come
-from Occlum's own count of the program's system calls. In simulation mode Occlum runs without SGX, so
-the counts are priced as a forecast. `RuntimeModel` says what each overridden method is for.
+Its calls out of the enclave (OCALLs) are counted by name, by the probe that sgxprof preloads. Without
+the probe they are inferred from the system calls that the host saw, and failing that from Occlum's
+own count of the program's system calls. Those two also show the traps, the instructions that Occlum
+must emulate. In simulation mode Occlum runs without SGX, so the counts are priced as a forecast.
+`RuntimeModel` says what each overridden method is for.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,15 +17,19 @@ from typing import Any
 from ....core.costs import Costs
 from ....core.facts import Facts, Run
 from ....core.recording import Recording
-from ....core.statistics import Estimate
-from ....core.units import MIB, PAGE_BYTES
+from ....core.statistics import Estimate, mean
+from ....core.units import MIB, PAGE_BYTES, format_time
+from ...advice import hardware
 from ...advice.context import AdviceContext
 from ...causes import interrupts
 from ...observations.observed import EnclaveFacts, Tally
 from ...observations.uses import Account, Use
-from ...result import Advice, Runtime
+from ...result import Advice, Call, Check, Runtime
+from ..calls import named_calls
+from ..calls.named_calls import NamedCall
 from ..model import RuntimeModel
-from . import rules
+from ..sdk.terms import TERMS
+from . import call_rules, rules
 
 # The part of the overhead that is due to the signals with which Occlum interrupts its threads.
 SIGNALS = Account(interrupts.ID, "signals")
@@ -45,15 +51,19 @@ class OcclumModel(RuntimeModel):
 
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
         super().__init__(recording, costs, beyond_load=beyond_load)
-        self.is_forecast = self.facts.simulated or self._shows_simulation()
+        self.is_forecast = self._shows_simulation()
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()
 
     def _shows_simulation(self) -> bool:
-        """Tell whether the host's system calls of a whole run show simulation mode.
+        """Tell whether the probe, the instance or the host's system calls show simulation mode.
 
         That mode loads each page with mprotect, where hardware takes an ioctl.
         """
+        if self._counted_run:
+            return any(enclave.simulated for enclave in self._counted_run.enclaves)
+        if self.facts.simulated:
+            return True
         calls = self._host_calls
         if "execve" not in calls or self.enclave.edmm:
             return False
@@ -77,6 +87,25 @@ class OcclumModel(RuntimeModel):
         return self.timed_runs if self.is_forecast else []
 
     @cached_property
+    def _counted_run(self) -> Run | None:
+        """The run whose OCALLs the probe counted."""
+        return next((run for run in (*self.timed_runs, *self.span.runs) if run.enclaves), None)
+
+    @cached_property
+    def _named_calls(self) -> list[NamedCall]:
+        if not self._counted_run:
+            return []
+        return named_calls.of_run(self._counted_run, rows=[], terms=TERMS)
+
+    @cached_property
+    def _counted_calls(self) -> Counter[str]:
+        """The OCALLs that the probe counted, by what they do, such as "sendmsg"."""
+        counts = Counter[str]()
+        for call in self._named_calls:
+            counts[call_rules.short_name(call.name)] += call.calls.count
+        return counts
+
+    @cached_property
     def _host_calls(self) -> dict[str, int]:
         """The system calls that the host saw, by name."""
         return next((run.syscalls for run in self.span.runs if run.syscalls), {})
@@ -89,30 +118,76 @@ class OcclumModel(RuntimeModel):
     @property
     def _interrupts(self) -> int:
         """How often Occlum sent a host signal to a thread, to make it check its pending signals."""
+        if self._counted_run:
+            return sum(self._counted_calls[name] for name in call_rules.INTERRUPTS)
         if self._host_calls:
-            return sum(self._host_calls.get(name, 0) for name in ("tkill", "tgkill"))
+            return self._signals_sent_on_host
         return self._program_calls.get("handle_interrupt", 0)
+
+    @property
+    def _signals_sent_on_host(self) -> int:
+        return sum(self._host_calls.get(name, 0) for name in ("tkill", "tgkill"))
 
     @cached_property
     def enclave(self) -> EnclaveFacts:
         settings = self.facts.settings or {}
         size_bytes = rules.built_bytes(settings) or self.facts.enclave_bytes
-        return EnclaveFacts(size_bytes=size_bytes, edmm=settings.get("feature.enable_edmm") is True)
+        building_times_s = [
+            sum(enclave.creating_s for enclave in run.enclaves)
+            for run in self.sgx_runs
+            if run.enclaves
+        ]
+        return EnclaveFacts(
+            size_bytes=size_bytes,
+            edmm=settings.get("feature.enable_edmm") is True,
+            building=mean(building_times_s).clipped() if building_times_s else None,
+        )
 
     @cached_property
     def tally(self) -> Tally:
-        if self._host_calls:
-            tally = self.count_host_calls(self._host_calls)
-            # Each interrupt also ends in a return from a signal, and so was taken for a trap.
-            tally.traps = max((tally.traps or 0) - self._interrupts, 0)
+        if self._counted_run:
+            by_name = {call.name: call.calls.count for call in self._named_calls}
+            ocalls = Estimate.exact(sum(by_name.values()))
+            tally = Tally(source="runtime", ocalls=ocalls, by_kind=by_name)
+        elif self._host_calls:
+            tally = self._from_host_calls()
         elif self._program_calls:
             tally = self._from_program_calls()
         else:
             return Tally()
+        traps_by_kind = self._traps_by_kind()
+        tally.traps = None if traps_by_kind is None else sum(traps_by_kind.values())
+        tally.traps_by_kind = {kind: n for kind, n in (traps_by_kind or {}).items() if n}
+        return tally
+
+    def _traps_by_kind(self) -> dict[str, int] | None:
+        """Return the traps by their instruction, or None if nothing shows them."""
         if self.is_forecast:
             # In simulation mode CPUID and RDTSC run natively, so the traps of hardware are unknown.
-            tally.traps = None
-        tally.traps_by_kind = {"unknown": tally.traps} if tally.traps else {}
+            return None
+        # Occlum emulates RDTSC with an OCALL, and the other instructions without one.
+        rdtsc = self._counted_calls[call_rules.RDTSC]
+        if self._host_calls:
+            # A trap ends in a return from a signal, but so does each interrupt.
+            traps = self._host_calls.get("rt_sigreturn", 0) - self._signals_sent_on_host
+        elif self._program_calls:
+            traps = self._program_calls.get("handle_exception", 0)
+        elif rdtsc:
+            traps = rdtsc
+        else:
+            return None
+        return {"rdtsc": rdtsc, "unknown": max(traps - rdtsc, 0)}
+
+    def _from_host_calls(self) -> Tally:
+        """Estimate the OCALLs from the system calls that the host saw."""
+        # The OCALL that reads or writes a node of an encrypted file seeks first.
+        calls = {name: count for name, count in self._host_calls.items() if name != "lseek"}
+        tally = self.count_host_calls(calls)
+        if tally.ocalls and "execve" in calls:
+            # The script `occlum` opens, reads and closes a file of each process on the machine.
+            opened = calls.get("openat", 0)
+            of_script = min(opened, calls.get("read", 0)) + min(opened, calls.get("close", 0))
+            tally.ocalls = (tally.ocalls - Estimate(low=0, value=0, high=of_script)).clipped()
         return tally
 
     def _from_program_calls(self) -> Tally:
@@ -126,15 +201,25 @@ class OcclumModel(RuntimeModel):
         most = sum(by_kind.values())
         warning = (
             "The OCALLs are estimated from the program's system calls, some of which Occlum serves "
-            "inside. Its trace and its table slow a run down, so take times from a run without them."
+            "inside. There may be many more: it makes one for each 4 KiB of an encrypted file, and "
+            "hundreds as it starts. `sgxprof record` counts them all. Occlum's trace and its table "
+            "slow a run down, so take times from a run without them."
         )
-        return Tally(
-            source="application",
-            ocalls=Estimate(fewest, most, most),
-            by_kind=by_kind,
-            traps=self._program_calls.get("handle_exception", 0),
-            warnings=[warning],
-        )
+        ocalls = Estimate(fewest, most, most)
+        return Tally(source="application", ocalls=ocalls, by_kind=by_kind, warnings=[warning])
+
+    def calls(self) -> list[Call]:
+        return named_calls.call_table(self._named_calls)
+
+    @cached_property
+    def own_costs(self) -> tuple[Costs, list[Check]]:
+        """No cost is measured in the run, since this probe takes no ticks of CPU time."""
+        return self.costs, []
+
+    @property
+    def host_cpu(self) -> Estimate | None:
+        """This is unknown, since the time of an OCALL includes its waiting."""
+        return None
 
     def uses(self) -> Sequence[Use]:
         """Return the OCALLs to price, and Occlum's interrupts, each of which costs as a trap does."""
@@ -145,12 +230,15 @@ class OcclumModel(RuntimeModel):
         return uses
 
     def advise(self, context: AdviceContext) -> Iterator[Advice]:
-        yield from super().advise(context)
+        if self._counted_run:
+            yield from hardware.working_set(context)
+            yield from call_rules.advise(context, self._named_calls)
+        else:
+            yield from super().advise(context)
         if (settings := self.facts.settings) is not None:
             yield from rules.check(settings, self.threads, self.machine.epc_bytes)
-        yield from rules.from_a_run(
-            context, settings or {}, self._host_calls or self._program_calls
-        )
+        calls = self._counted_calls or self._host_calls or self._program_calls
+        yield from rules.from_a_run(context, settings or {}, calls)
 
     def record_command(self, wanted: dict[str, str]) -> str:
         return _ON_HARDWARE if self.is_forecast else super().record_command(wanted)
@@ -163,6 +251,10 @@ class OcclumModel(RuntimeModel):
             )
             if not self.native_runs:
                 text += " The simulation's own time is in the total too."
+                enclaves = self._counted_run.enclaves if self._counted_run else []
+                if enclaves and not self.span.in_load:
+                    building_s = sum(enclave.creating_s for enclave in enclaves)
+                    text += f" It took {format_time(building_s)} to imitate building the enclave."
             yield text
         yield from super().about_costs(published)
 

@@ -61,6 +61,11 @@ def is_gramine(pid: int) -> bool:
     return len(arguments) > 1 and arguments[1].endswith(b"libpal.so")
 
 
+def is_occlum(pid: int) -> bool:
+    """Says whether the process is the one in which `occlum run` has its enclave."""
+    return read(pid, "comm") == b"occlum-run\n"
+
+
 def gramine_takes_sigterm(pid: int) -> bool:
     """Gramine swallows SIGTERM unless its manifest lets it in. Only a first loader names that."""
     arguments = [os.fsdecode(word) for word in read(pid, "cmdline").split(b"\0")]

@@ -37,6 +37,8 @@ def ask(living_pids: ListPids, *, after_ctrl_c: bool = False) -> bool:
     loaders = [pid for pid in pids if procfs.is_gramine(pid)]
     if loaders and not any(map(procfs.gramine_takes_sigterm, loaders)):
         return False  # a wrapper that was asked in its place might kill it in a write
+    if any(map(procfs.is_occlum, pids)):
+        return False  # Occlum passes no signal on, and would die at once, even in a write
     for pid in pids:
         if after_ctrl_c and procfs.catches(pid, signal.SIGINT):
             _send([pid], signal.SIGINT)

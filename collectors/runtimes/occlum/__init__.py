@@ -1,0 +1,1 @@
+"""Records programs under Occlum, a library OS for SGX enclaves."""
