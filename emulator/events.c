@@ -73,6 +73,15 @@ static struct event illegal_instruction(greg_t *regs)
     return trap(illegal_cause((const uint8_t *)regs[REG_RIP]), VEC_UD, SIGILL);
 }
 
+/* The page is mapped, but the EPCM refuses the access. Gramine's ledger counts that as a trap. */
+static struct event unaccepted_page(greg_t *regs)
+{
+    if (!in_host_program)
+        return trap(TRAP_OTHER, VEC_PF, SIGSEGV);
+    regs[REG_ERR] |= PF_PRESENT | PF_SGX;
+    return trap(EDMM_FAULT, VEC_PF, SIGSEGV);
+}
+
 static struct event page_fault(greg_t *regs)
 {
     uint64_t site = shadow_site(regs[REG_RIP]);
@@ -85,7 +94,7 @@ static struct event page_fault(greg_t *regs)
     case FAULT_FIRST_TOUCH: return silent_aex(FIRST_TOUCH, 0);
     case FAULT_RELOADED: return silent_aex(EPC_FAULT, knobs.epc_fault_ns);
     case FAULT_AUGMENTED: return silent_aex(EDMM_ADD, knobs.page_add_ns);
-    case FAULT_UNACCEPTED: return trap(in_host_program ? EDMM_FAULT : TRAP_OTHER, VEC_PF, SIGSEGV);
+    case FAULT_UNACCEPTED: return unaccepted_page(regs);
     default: return trap(TRAP_OTHER, VEC_PF, SIGSEGV);
     }
 }

@@ -95,7 +95,7 @@ EXPORT int open64(const char *, int, ...) ALIAS("open");
 EXPORT ssize_t pread64(int, void *, size_t, off64_t) ALIAS("pread");
 EXPORT ssize_t __pread64_chk(int, void *, size_t, off64_t, size_t) ALIAS("__pread_chk");
 
-static bool copy_description(pid_t pid, size_t index, struct description *found_ret)
+bool readers_copy_description(pid_t pid, size_t index, struct description *found_ret)
 {
     struct iovec here = {found_ret, sizeof *found_ret};
     struct iovec there = {(struct description *)DESCRIPTION_ADDRESS + index, sizeof *found_ret};
@@ -110,7 +110,8 @@ EXPORT ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned l
 {
     struct description target = {0};
     unsigned long allowed = remote_count;
-    for (size_t index = 0; !target.is_only && copy_description(pid, index, &target); index++)
+    for (size_t index = 0; !target.is_only && readers_copy_description(pid, index, &target);
+         index++)
         for (unsigned long i = allowed; i--;)
             if (debug_access_overlaps(&target, (uint64_t)remote[i].iov_base, remote[i].iov_len))
                 allowed = i;

@@ -62,7 +62,7 @@ static void apply_flags_and_mask(int signal, const ucontext_t *context)
         mask |= SIGNAL_BIT(signal);
     if (actions[signal].flags & SA_RESETHAND)
         actions[signal].handler = NULL;
-    mask &= ~EXCEPTIONS;
+    mask &= ~OWN_SIGNALS;
     sys(rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
 }
 

@@ -199,6 +199,11 @@ bool debug_access_overlaps(const struct description *target, uint64_t address, s
 long debug_access_read(const struct description *target, int fd, void *buffer, size_t size,
                        uint64_t address);
 
+/* readers.c */
+
+/* Reads one of the descriptions of another process. Returns false past the last. */
+bool readers_copy_description(pid_t pid, size_t index, struct description *found_ret);
+
 /* transition.S */
 
 extern const char eenter[], eenter_switched[], eexit[], eexit_switched[];

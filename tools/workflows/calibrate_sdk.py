@@ -26,6 +26,11 @@ from .sdk_kernels import TRUSTED, SdkInstall
 
 _ROUNDS = 5
 _WINDOW_OPTION = "-w30"  # Each kernel is timed for 30 ms.
+_TRY_SAMPLES = "Check that the SDK's own samples run here."
+_NO_DEVICE = (
+    "This machine has no SGX device. Calibrate on the target machine; `--sdk simulated` shows "
+    "what the simulation costs."
+)
 
 
 def _measure_costs(sdk: SdkInstall, runs: CalibrationRuns, *, folder: Path) -> dict[str, Estimate]:
@@ -51,16 +56,11 @@ def calibrate(*, output: Path | None, epc_bytes: int | None, simulated: bool) ->
         )
     sdk = SdkInstall.find(simulated=simulated)
     this_machine = machine.describe(epc_bytes)
-    if not (simulated or this_machine.sgx_device):
-        raise SgxprofError(
-            "This machine has no SGX device. Calibrate on the target machine; `--sdk simulated` shows "
-            "what the simulation costs."
-        )
     path = output.resolve() if output else calibrations.path_for(this_machine, Gramine(), SDK)
     if not simulated:
         storage.require_writable(path)
     with Workspace() as workspace, step("ECALLs, OCALLs and cache misses"):
-        remedy = "Check that the SDK's own samples run here."
+        remedy = _TRY_SAMPLES if simulated or this_machine.sgx_device else _NO_DEVICE
         runs = CalibrationRuns(Runner(workspace), folder=workspace.folder, remedy=remedy)
         costs = _measure_costs(sdk, runs, folder=workspace.folder)
     calibration = Calibration(
