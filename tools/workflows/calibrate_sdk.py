@@ -13,7 +13,7 @@ from ...collectors.host import machine
 from ...collectors.running.process import Workspace
 from ...core import storage
 from ...core.costs import SDK
-from ...core.errors import SgxprofError, UsageError
+from ...core.errors import UsageError
 from ...core.facts import CALIBRATION_FORMAT, Calibration, Gramine
 from ...core.statistics import Estimate
 from . import calibrations, kernel_programs

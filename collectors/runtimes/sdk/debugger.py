@@ -54,6 +54,16 @@ _FRAME = Fields((0, "Q"), (8, "Q"))
 _FRAME_BYTES = 16
 # These are rip, rsp and rbp among the registers that an asynchronous exit (AEX) saves.
 _SAVED_REGISTERS = Fields((136, "Q"), (32, "Q"), (40, "Q"))
+# The SDK's wrappers of ENCLU, such as do_eaccept, push three registers, and their unwind rules do
+# not say so. This is such a wrapper's code, from the pushes to just before or after its ENCLU.
+_ENCLU_WRAPPER = re.compile(
+    rb"\x53\x51\x52"  # push %rbx, %rcx and %rdx
+    rb"\x48\x89\xfb\x48\x89\xf1"  # move the arguments to %rbx and %rcx
+    rb"(\xb8|\x48\xc7\xc0).\0\0\0"  # move the leaf's number to %eax or %rax
+    rb"\xf8?(\x0f\x01\xd7)?\Z"  # clc, enclu
+)
+_ENCLU_WRAPPER_BYTES = 20
+_ENCLU_WRAPPER_PUSHES_BYTES = 3 * 8
 
 # A list that changes as it is read could seem endless, so no more entries than this are followed.
 _MOST_ENTRIES = 4096
@@ -125,6 +135,9 @@ class SdkDebugEnclave(DebugEnclave):
         """Return the registers that the CPU saved when an interrupt took a thread out."""
         saved = self.memory.word(self._thread_data(tcs) + _DATA_SAVED_REGISTERS)
         pc, sp, fp = self.memory.fields(saved, _SAVED_REGISTERS)
+        code_before = self.memory.read(pc - _ENCLU_WRAPPER_BYTES, _ENCLU_WRAPPER_BYTES)
+        if _ENCLU_WRAPPER.search(code_before):
+            sp += _ENCLU_WRAPPER_PUSHES_BYTES
         return FrameRegisters(pc=pc, sp=sp, fp=fp)
 
 
