@@ -36,6 +36,8 @@ bool join(void);
 
 /* registry.c: these find or claim a record. They return NULL or NO_CALL when there is no room. */
 struct enclave_record *registry_enclave(const char *path);
+/* This fills in `host` too. An enclave file gets a record for each host that loads it. */
+struct enclave_record *registry_hosted_enclave(const char *path, const char *host);
 uint32_t registry_call(struct call_record call);
 /* This is like registry_call, but keeps the id + 1 in `*cache` for the next time. */
 uint32_t registry_cached_call(uint32_t *cache, struct call_record call);

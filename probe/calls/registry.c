@@ -30,14 +30,28 @@ static size_t claim(uint64_t *keys, size_t count, uint64_t key)
     return count;
 }
 
-struct enclave_record *registry_enclave(const char *path)
+static struct enclave_record *claim_enclave(uint64_t key, const char *path)
 {
-    size_t index = claim(shared->enclave_keys, MOST_ENCLAVES, key_of(path, strlen(path)));
+    size_t index = claim(shared->enclave_keys, MOST_ENCLAVES, key);
     if (index == MOST_ENCLAVES)
         return NULL;
     snprintf(shared->enclaves[index].path, RECORD_PATH_BYTES, "%.*s", RECORD_PATH_BYTES - 1, path);
     mark_used(&shared->enclaves_used, index);
     return &shared->enclaves[index];
+}
+
+struct enclave_record *registry_enclave(const char *path)
+{
+    return claim_enclave(key_of(path, strlen(path)), path);
+}
+
+struct enclave_record *registry_hosted_enclave(const char *path, const char *host)
+{
+    uint64_t keys[] = {key_of(path, strlen(path)), key_of(host, strlen(host))};
+    struct enclave_record *enclave = claim_enclave(key_of(keys, sizeof(keys)), path);
+    if (enclave)
+        snprintf(enclave->host, RECORD_PATH_BYTES, "%.*s", RECORD_PATH_BYTES - 1, host);
+    return enclave;
 }
 
 uint32_t registry_call(struct call_record call)

@@ -51,6 +51,7 @@ def build_profiles(
     stacks += _match_counts(namer, stacks, exact=exact, asked=asked, in_load=in_load)
 
     all_frames = namer.builder.build().frames
+    runtime_sources = code.own_sources({frame.file for frame in all_frames})
     call_functions = {name.rpartition(" ")[2].rpartition(":")[2] for name in call_names}
     builders: dict[EvidenceKind, ProfileBuilder] = defaultdict(ProfileBuilder)
     stack_indexes = {}
@@ -58,6 +59,7 @@ def build_profiles(
         frames = _assign_owners(
             [all_frames[number] for number in named.stack.frames],
             code=code,
+            runtime_sources=runtime_sources,
             call_functions=call_functions,
             enclave_files=enclave_files,
         )
@@ -112,7 +114,12 @@ def _match_counts(
 
 
 def _assign_owners(
-    frames: list[Frame], *, code: RuntimeCode, call_functions: set[str], enclave_files: set[str]
+    frames: list[Frame],
+    *,
+    code: RuntimeCode,
+    runtime_sources: set[str],
+    call_functions: set[str],
+    enclave_files: set[str],
 ) -> list[Frame]:
     """Mark each frame of a stack, from the outermost, as the user's code or as the runtime's.
 
@@ -135,6 +142,7 @@ def _assign_owners(
         if (
             is_proxy
             or is_trusted_runtime
+            or frame.file in runtime_sources
             or frame.file.endswith(_GENERATED_FILES)
             or frame.function.startswith(code.function_prefixes)
             or frame.module.startswith(code.library_prefixes)

@@ -7,7 +7,7 @@ A debug enclave is one whose memory a debugger may read. A TCS is an enclave's s
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,6 +71,8 @@ class RuntimeCode:
     library_prefixes: tuple[str, ...] = ()
     # The generated function that calls the user's ECALL has its name, with this in front.
     ecall_bridge_prefix: str
+    # If the runtime has debug information, this finds its source files among those of all frames.
+    own_sources: Callable[[set[str]], set[str]] = lambda files: set()
 
 
 class ProbedRuntime(ABC):
