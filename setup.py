@@ -14,12 +14,17 @@ FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden"]
 # Buffers are in Python's stable interface since 3.11, so one build serves every later version.
 IS_STABLE = sys.version_info >= (3, 11)
 STABLE_FLAGS = ["-DPy_LIMITED_API=0x030B0000"] if IS_STABLE else []
-# Each of these folders in probe/ has a probe that counts the calls of one runtime by name.
-CALL_PROBES = ("occlum", "sdk")
 
 
 def files(*patterns: str) -> list[str]:
     return sorted(str(path) for pattern in patterns for path in Path().glob(pattern))
+
+
+def call_probe_folders() -> list[str]:
+    """Returns the names of the folders in probe/ that count the calls of one runtime by name."""
+    sources = Path("probe").glob("*/*.[ch]")
+    include = '#include "../calls/'
+    return sorted({path.parent.name for path in sources if include in path.read_text()})
 
 
 def call_probe(runtime: str) -> Extension:
@@ -72,7 +77,7 @@ setup(
             extra_compile_args=FLAGS,
             extra_link_args=["-Wl,-z,now", "-Wl,-z,defs"],
         ),
-        *map(call_probe, CALL_PROBES),
+        *map(call_probe, call_probe_folders()),
         # This one is preloaded into the program itself, whichever C library that has.
         Extension(
             "sgxprof.collectors._heap",
