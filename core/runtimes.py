@@ -31,7 +31,7 @@ RUNTIMES: dict[str, KnownRuntime] = {
             name="open-enclave",
             title="Open Enclave",
             usual_command="./HOST ENCLAVE",
-            names_calls=False,
+            names_calls=True,
         ),
     )
 }

@@ -11,6 +11,7 @@ from .gramine.forecast.model import ForecastModel, TraceForecastModel
 from .gramine.model import GramineModel
 from .model import RuntimeModel
 from .occlum.model import OcclumModel
+from .open_enclave.call_model import OpenEnclaveCallModel
 from .open_enclave.model import OpenEnclaveModel
 from .sdk.model import SdkModel
 
@@ -21,6 +22,7 @@ MODELS: tuple[type[RuntimeModel], ...] = (
     GramineModel,
     SdkModel,
     OcclumModel,
+    OpenEnclaveCallModel,
     OpenEnclaveModel,
     RuntimeModel,
 )

@@ -21,11 +21,17 @@ from ..running.passes import Launcher, Pass, Plan
 from .call_launcher import CallLauncher
 from .gramine.launcher import GramineLauncher
 from .occlum.launcher import OcclumLauncher
+from .open_enclave.launcher import OpenEnclaveLauncher
 from .plain import STARTS_GRAMINE, Plain, keep_only_counts
 from .sdk.launcher import SdkLauncher
 
 # A command belongs to the first of these that recognises it.
-LAUNCHERS: tuple[type[Launcher], ...] = (GramineLauncher, OcclumLauncher, SdkLauncher)
+LAUNCHERS: tuple[type[Launcher], ...] = (
+    GramineLauncher,
+    OcclumLauncher,
+    SdkLauncher,
+    OpenEnclaveLauncher,
+)
 _CALL_LAUNCHERS = {
     launcher.runtime_name: launcher for launcher in LAUNCHERS if issubclass(launcher, CallLauncher)
 }

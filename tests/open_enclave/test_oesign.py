@@ -4,18 +4,13 @@ import os
 import random
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from .rig import OESIGN, PREFIX, SAMPLES, needs_open_enclave
 from .settings_files import conf, ids, lint
 
-PREFIX = Path(os.environ.get("SGXPROF_OPEN_ENCLAVE") or "/opt/openenclave")
-OESIGN = PREFIX / "bin/oesign"
-SAMPLES = PREFIX / "share/openenclave/samples"
-pytestmark = pytest.mark.skipif(
-    not OESIGN.is_file(), reason=f"needs Open Enclave in {PREFIX}, or in SGXPROF_OPEN_ENCLAVE"
-)
+pytestmark = needs_open_enclave
 
 UUID = "47183823-2574-4bfd-b411-99ed177d3e43"
 NUMBERS = ["0", "1", "2", "+1", "-0", "-1", "01", "0x1", "1.0", "1 2", "1#", '"1"', "1;", "", "=1"]

@@ -1,5 +1,6 @@
 """The C of the probes that count calls by name, under sanitizers and without a runtime."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -30,7 +31,17 @@ def test_records_need_no_lock_slots_are_used_again_and_functions_are_found(parts
     assert (done.stdout, done.stderr) == ("as expected\n", "")
 
 
-@pytest.mark.parametrize("probe", ["_sdk_probe", "_occlum_probe"])
+def test_functions_are_hooked_all_or_none_and_a_damaged_file_has_no_symbols(tmp_path):
+    program = tmp_path / "parts"
+    sources = [PROBE / "open_enclave/hooks.c", PROBE / "open_enclave/symbols.c"]
+    sources.append(PROGRAMS / "open_enclave_probe_parts.c")
+    subprocess.run([*SANITIZED, f"-I{PROBE}", "-o", program, *sources], check=True)
+    for arguments in (["hook"], ["refuse"], ["symbols", shutil.copy(program, tmp_path / "copy")]):
+        done = subprocess.run([program, *arguments], capture_output=True, text=True, timeout=60)
+        assert (done.stdout, done.stderr) == ("as expected\n", "")
+
+
+@pytest.mark.parametrize("probe", ["_sdk_probe", "_occlum_probe", "_open_enclave_probe"])
 def test_the_probe_imports_nothing_that_waits_for_another_thread(probe):
     listing = ["nm", "--dynamic", "--undefined-only", preloading.library(probe)]
     words = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()

@@ -1,0 +1,1 @@
+"""Records programs that are built with Open Enclave, or with EGo on top of it."""
