@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +19,14 @@ MAX_KEYS = 1000
 # A text is read as the first of these that it contains.
 SETTINGS_FILES = (
     SettingsFile(
-        name="Enclave.config.xml",
+        name=enclave_config.NAME,
         runtime=SDK,
         checked_for="Intel's SGX SDK 2.26",
         is_recognised=enclave_config.is_recognised,
         parse=enclave_config.parse,
         format_setting=as_xml_element,
+        public=enclave_config.public,
+        parse_excerpt=enclave_config.parse_excerpt,
     ),
     SettingsFile(
         name=occlum_json.NAME,
@@ -36,6 +38,7 @@ SETTINGS_FILES = (
         after_editing="Then run `occlum build`, but first save what the program has stored in "
         "the instance: building deletes run/.",
         public=occlum_json.public,
+        parse_excerpt=occlum_json.parse_excerpt,
     ),
     open_enclave.EGO_JSON,
     open_enclave.CONF,
@@ -71,9 +74,19 @@ def read(
     return None
 
 
-def read_public(text: str, path: Path) -> RuntimeSettings | None:
-    """Returns those settings in a text that a recording may store, or None if it has no such file."""
+def read_public(text: str, path: Path) -> Iterator[RuntimeSettings]:
+    """Yields the settings that a recording may store, for each kind of file in a pasted text.
+
+    A file that was damaged in pasting is read as an excerpt, if its kind allows that.
+    """
     for file in SETTINGS_FILES:
-        if file.public and (found := read(text, path, files=[file])):
-            return RuntimeSettings(file=file, settings=file.public(found.settings))
-    return None
+        if not file.public or not file.is_recognised(text):
+            continue
+        try:
+            found = read(text, path, files=[file])
+        except SgxprofError:
+            if not file.parse_excerpt:
+                raise
+            found = RuntimeSettings(file=file, settings=file.parse_excerpt(text))
+        if found:
+            yield RuntimeSettings(file=file, settings=file.public(found.settings))

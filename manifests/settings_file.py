@@ -10,6 +10,10 @@ from typing import Any
 
 # These are the values in a file, by dotted keys.
 Settings = dict[str, Any]
+# The settings have this key if they are from a part of a file, so that a missing one may be set.
+EXCERPT = "(excerpt)"
+# This stands for the value of a key that a file sets more than once.
+REPEATED = "(repeated)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,8 @@ class SettingsFile:
     after_editing: str = "Then build the enclave again."
     # This returns the settings that a recording may store. If it is None, `import` reads none.
     public: Callable[[Settings], Settings] | None = None
+    # This picks the settings out of a pasted text that `parse` refuses.
+    parse_excerpt: Callable[[str], Settings] | None = None
 
 
 def as_xml_element(key: str, value: Any) -> str:

@@ -108,7 +108,7 @@ class _Importer:
 
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
         """Stores a settings file or Gramine's manifest, and returns the formats that it found."""
-        if found := other_runtimes.read_public(text, path):
+        if found := next(other_runtimes.read_public(text, path), None):
             self._facts.settings = found.settings
             self._configured_runtimes.add(found.file.runtime)
             return [found.file.name]

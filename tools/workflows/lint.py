@@ -17,6 +17,7 @@ from ...manifests.check.start import is_whole
 from ...manifests.install import Install
 from ...manifests.keys import version_tuple
 from ...manifests.manifest import read_source
+from ...manifests.settings_file import EXCERPT
 from .progress import say
 
 
@@ -49,6 +50,7 @@ def lint(
             gramine="",
             advice=explanation.advice,
             unresolved=[],
+            excerpt=EXCERPT in other_configuration.settings,
             runtime=explanation.runtime,
             checked_for=other_configuration.file.checked_for,
         )

@@ -29,7 +29,7 @@ from ..calls import named_calls
 from ..calls.named_calls import NamedCall
 from ..model import RuntimeModel
 from ..sdk.terms import TERMS
-from . import call_rules, rules
+from . import call_rules, rules, sizes
 
 # The part of the overhead that is due to the signals with which Occlum interrupts its threads.
 SIGNALS = Account(interrupts.ID, "signals")
@@ -131,7 +131,7 @@ class OcclumModel(RuntimeModel):
     @cached_property
     def enclave(self) -> EnclaveFacts:
         settings = self.facts.settings or {}
-        size_bytes = rules.built_bytes(settings) or self.facts.enclave_bytes
+        size_bytes = sizes.built_bytes(settings) or self.facts.enclave_bytes
         building_times_s = [
             sum(enclave.creating_s for enclave in run.enclaves)
             for run in self.sgx_runs
@@ -139,7 +139,7 @@ class OcclumModel(RuntimeModel):
         ]
         return EnclaveFacts(
             size_bytes=size_bytes,
-            edmm=settings.get("feature.enable_edmm") is True,
+            edmm=sizes.has_edmm(settings),
             building=mean(building_times_s).clipped() if building_times_s else None,
         )
 

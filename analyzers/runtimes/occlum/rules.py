@@ -11,23 +11,22 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....core.units import format_size
+from ....core.units import GIB, format_size
 from ....manifests.occlum_json import KEYS, NAME, size_bytes
+from ....manifests.settings_file import EXCERPT, REPEATED
 from ...advice.context import AdviceContext
 from ...causes import epc_paging, startup, transitions
 from ...result import Advice
+from . import sizes
+from .sizes import KERNEL_HEAP, USER_SPACE
 
 # These are the system calls on sockets. Occlum leaves the enclave for each, unless it has io_uring.
 NETWORK = ("sendto", "recvfrom", "sendmsg", "recvmsg", "accept", "accept4", "connect")
 
-_USER_SPACE_SIZE = "resource_limits.user_space_size"
-_USER_SPACE_MAX_SIZE = "resource_limits.user_space_max_size"
-_KERNEL_HEAP_SIZE = "resource_limits.kernel_space_heap_size"
-_KERNEL_STACK_SIZE = "resource_limits.kernel_space_stack_size"
-_MAX_THREADS = "resource_limits.max_num_of_threads"
-_ENABLE_EDMM = "feature.enable_edmm"
 _IO_URING_COUNT = "feature.io_uring"
-_REQUIRED_KEYS = (_USER_SPACE_SIZE, _KERNEL_HEAP_SIZE, _KERNEL_STACK_SIZE, _MAX_THREADS)
+_REQUIRED_KEYS = (USER_SPACE.key, KERNEL_HEAP.key, sizes.KERNEL_STACK_SIZE, sizes.MAX_THREADS)
+# At the published costs in docs/costs.md, an enclave of this size takes seconds to build.
+_LARGE_ENCLAVE_BYTES = 4 * GIB
 _MAX_IO_URINGS = 16
 # This ratio of difflib's is high, since keys in one section are alike by their prefix alone.
 _MIN_SIMILARITY = 0.85
@@ -41,70 +40,83 @@ def _error(advice_id: str, text: str, changes: dict[str, Any] | None = None) -> 
     )
 
 
-def _size_of(settings: Settings, key: str) -> int:
-    """Returns a size in bytes, or 0 if it is absent or invalid."""
-    return size_bytes(settings.get(key)) or 0
-
-
-def _user_space_bytes(settings: Settings) -> int:
-    return max(_size_of(settings, _USER_SPACE_SIZE), _size_of(settings, _USER_SPACE_MAX_SIZE))
-
-
-def built_bytes(settings: Settings) -> int | None:
-    """Returns the size of the enclave that is built without EDMM, if the settings give it."""
-    user_space_bytes = _user_space_bytes(settings)
-    heap_bytes = _size_of(settings, _KERNEL_HEAP_SIZE)
-    stack_bytes = _size_of(settings, _KERNEL_STACK_SIZE)
-    threads = settings.get(_MAX_THREADS)
-    if not (user_space_bytes and heap_bytes and stack_bytes and isinstance(threads, int)):
-        return None
-    return user_space_bytes + heap_bytes + stack_bytes * threads
+def _invalid_setting(key: str, value: Any) -> Iterator[Advice]:
+    if key not in KEYS:
+        text = f"Occlum ignores {key}."
+        if matches := difflib.get_close_matches(key, KEYS, n=1, cutoff=_MIN_SIMILARITY):
+            text += f" Did you mean {matches[0]}?"
+        yield _error("unknown_key", text)
+    elif value == REPEATED:
+        text = f"{key} is set more than once, so `occlum build` refuses the file. Keep only one."
+        yield _error("repeated_key", text)
+    elif key.endswith("_size") and size_bytes(value) is None:
+        text = f'Write {key} as a whole number with KB, MB or GB, such as "32MB".'
+        yield _error("bad_value", text)
+    elif key.endswith("_threads") and (type(value) is not int or value < 1):
+        yield _error("bad_value", f"Write {key} as a number above 0, without quotes.")
+    elif key.startswith("feature.enable_") and not isinstance(value, bool):
+        yield _error("bad_value", f"Write {key} as true or false, without quotes.")
+    elif key == _IO_URING_COUNT and isinstance(value, int) and value > _MAX_IO_URINGS:
+        text = f"Occlum has at most {_MAX_IO_URINGS} rings."
+        yield _error("bad_value", text, changes={_IO_URING_COUNT: _MAX_IO_URINGS})
 
 
 def _invalid_settings(settings: Settings) -> Iterator[Advice]:
     for key, value in settings.items():
-        if key not in KEYS:
-            text = f"Occlum ignores {key}."
-            if matches := difflib.get_close_matches(key, KEYS, n=1, cutoff=_MIN_SIMILARITY):
-                text += f" Did you mean {matches[0]}?"
-            yield _error("unknown_key", text)
-        elif key.endswith("_size") and size_bytes(value) is None:
-            text = f'Write {key} as a whole number with KB, MB or GB, such as "32MB".'
-            yield _error("bad_value", text)
-        elif key.endswith("_threads") and (type(value) is not int or value < 1):
-            yield _error("bad_value", f"Write {key} as a number above 0, without quotes.")
+        if key != EXCERPT:
+            yield from _invalid_setting(key, value)
     for key in _REQUIRED_KEYS:
-        if key not in settings:
+        if key not in settings and EXCERPT not in settings:
             yield _error("missing_key", f"Occlum needs {key}.")
-    rings = settings.get(_IO_URING_COUNT)
-    if isinstance(rings, int) and rings > _MAX_IO_URINGS:
-        text = f"Occlum has at most {_MAX_IO_URINGS} rings."
-        yield _error("bad_value", text, changes={_IO_URING_COUNT: _MAX_IO_URINGS})
+    # Without EDMM, the maximum of the kernel's heap replaces its size, even if it is smaller.
+    areas = (USER_SPACE, KERNEL_HEAP) if sizes.has_edmm(settings) else (USER_SPACE,)
+    for area in areas:
+        if sizes.size_of(settings, area.key) > area.limit_bytes(settings):
+            yield _error("bad_value", f"{area.key} must not be larger than {area.max_key}.")
+    initial_threads = sizes.count_of(settings, sizes.INITIAL_THREADS)
+    if sizes.has_edmm(settings) and initial_threads > sizes.thread_limit(settings):
+        text = f"{sizes.INITIAL_THREADS} must not be larger than {sizes.MAX_THREADS}."
+        yield _error("bad_value", text)
 
 
 def check(settings: Settings, threads: int | None, epc_bytes: int | None) -> Iterator[Advice]:
     """Yields the advice that needs no run. `threads` is how many the program has, if known."""
     yield from _invalid_settings(settings)
-    process_bytes = _size_of(settings, "process.default_stack_size")
-    process_bytes += _size_of(settings, "process.default_heap_size")
-    if 0 < _user_space_bytes(settings) <= process_bytes:
-        yield _error(
-            "no_room",
-            f"Raise {_USER_SPACE_SIZE}: a process's stack and heap alone take "
-            f"{format_size(process_bytes)}.",
-        )
-    slots = settings.get(_MAX_THREADS)
-    if threads and isinstance(slots, int) and slots < threads:
+    process_bytes = sizes.size_of(settings, "process.default_stack_size")
+    process_bytes += sizes.size_of(settings, "process.default_heap_size")
+    if 0 < USER_SPACE.limit_bytes(settings) <= process_bytes:
+        key = USER_SPACE.max_key if USER_SPACE.max_key in settings else USER_SPACE.key
+        text = f"Raise {key}: a process's stack and heap alone take {format_size(process_bytes)}."
+        yield _error("no_room", text)
+    slots = sizes.thread_limit(settings)
+    if threads and 0 < slots < threads:
         text = f"There are {slots} slots for {threads} threads."
-        yield _error("more_threads", text, changes={_MAX_THREADS: threads})
-    enclave_bytes = built_bytes(settings)
-    if enclave_bytes and epc_bytes and enclave_bytes > epc_bytes and not settings.get(_ENABLE_EDMM):
+        yield _error("more_threads", text, changes={sizes.MAX_THREADS: threads})
+    yield from _size_at_start(settings, epc_bytes)
+
+
+def _size_at_start(settings: Settings, epc_bytes: int | None) -> Iterator[Advice]:
+    """Advises on the memory that is built each time the enclave starts."""
+    enclave_bytes = sizes.built_bytes(settings)
+    if not enclave_bytes:
+        return
+    key = sizes.key_to_lower(settings)
+    if epc_bytes and enclave_bytes > epc_bytes:
         yield Advice(
             id="larger_than_epc",
             cause=epc_paging.ID,
-            text=f"Lower {_USER_SPACE_SIZE} if you can: the enclave takes "
-            f"{format_size(enclave_bytes)}, and the EPC has {format_size(epc_bytes)}.",
+            text=f"Lower {key} if you can: the enclave takes {format_size(enclave_bytes)} at its "
+            f"start, and the EPC has {format_size(epc_bytes)}.",
             evidence="pages are evicted already while the enclave is built",
+            file=NAME,
+        )
+    elif sizes.has_edmm(settings) and enclave_bytes >= _LARGE_ENCLAVE_BYTES:
+        yield Advice(
+            id="initial_size",
+            cause=startup.ID,
+            text=f"Lower {key}: even with EDMM, {format_size(enclave_bytes)} is built at each "
+            "start. The enclave grows beyond that by itself.",
+            price="each page that is added later costs more than one that is built at the start.",
             file=NAME,
         )
 
@@ -116,13 +128,13 @@ def from_a_run(
 
     No saving is promised, since none has ever been measured under Occlum.
     """
-    if context.is_large(context.seconds(startup.BUILDING)) and not settings.get(_ENABLE_EDMM):
+    if context.is_large(context.seconds(startup.BUILDING)) and not sizes.has_edmm(settings):
         yield Advice(
             id="enclave_size",
             cause=startup.ID,
-            text=f"Lower {_USER_SPACE_SIZE} to what the program uses, or on a CPU with SGX2 let "
-            "the enclave grow.",
-            set={_ENABLE_EDMM: True},
+            text=f"Lower {sizes.key_to_lower(settings)} to what the program uses, or on a CPU "
+            "with SGX2 let the enclave grow.",
+            set={sizes.ENABLE_EDMM: True},
             evidence=context.evidence(startup.BUILDING),
             price="each page that is added later costs more than one that is built at the start.",
             file=NAME,
