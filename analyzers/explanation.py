@@ -50,7 +50,7 @@ from .runtimes.aligned_timeline import AlignedTimeline
 from .runtimes.model import RuntimeModel
 from .runtimes.split import Split
 from .slowdown import Slowdown
-from .timeline import failure_diagnosis, stuck, verdict, waits
+from .timeline import failure_diagnosis, shortage_verdicts, stuck, verdict, waits
 
 if TYPE_CHECKING:
     from .periods import Period
@@ -342,9 +342,10 @@ def _diagnose_failure(priced: PricedRecording) -> Verdict | None:
     was_watched = evidence.runs_were_watched(model.facts)
     if was_watched and not (model.failure or outcome.of_recording(model.recording.facts)):
         return None
-    return failure_diagnosis.judge(
-        priced.observations, logged=model.logged, was_watched=was_watched
+    shortage = shortage_verdicts.judge(
+        model.facts, logged=model.logged, is_gramine=model.is_gramine
     )
+    return shortage or failure_diagnosis.judge(priced.observations, was_watched=was_watched)
 
 
 def _totals(result: Explanation) -> OnPlatform:

@@ -265,6 +265,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     created: str
     # gramine-sgx, gramine-direct, native, a name in core/runtimes.py, or sgx for any other runtime.
     runtime: str
+    framework: str | None = None  # "ego" if an imported program is built on Open Enclave with EGo.
     imported: bool = False  # It was made from the user's own files, and sgxprof ran nothing.
     # "load" means that the figures leave out start-up, as those of a server under load do.
     window: Literal["whole", "load"] = "whole"
@@ -282,6 +283,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     manifest: dict[str, Any] | None = None  # Gramine's manifest, without its secrets.
     settings: dict[str, Any] | None = None  # Another runtime's safe settings, by dotted keys.
     enclave_bytes: int | None = None  # The observed size of an enclave that has no manifest.
+    # The most that sgx_emmt saw in use of the "heap", of one "stack" and of "reserved" memory.
+    peak_bytes: dict[str, int] = {}
     template: str | None = None  # The file name of a starting manifest in the recording's folder.
     threads: int | None = None  # The number of threads that the user stated.
     listens: bool = False  # The program that `--pid` observed had a TCP port open for clients.

@@ -298,12 +298,12 @@ class _CommandFilter:
     def _keep_launcher(self, with_folder: bool = True) -> bool:
         """Keeps an enclave's launcher and its application, if they come next."""
         name = base_name(self._unread[0]) if self._unread else ""
-        runs_occlum = name == "occlum" and self._unread[1:2] in (["run"], ["exec"])
-        if name not in GRAMINE_LAUNCHERS and not runs_occlum:
+        has_verb = name in ("occlum", "ego") and self._unread[1:2] in (["run"], ["exec"])
+        if name not in GRAMINE_LAUNCHERS and not has_verb:
             return False
         if not (with_folder and _is_program(self._unread[0])):
             self._unread[0] = name
-        self._keep(2 if runs_occlum else 1)
+        self._keep(2 if has_verb else 1)
         self._keep_program()
         return True
 

@@ -9,7 +9,7 @@ from pathlib import PurePath
 # In a stored command, this takes the place of words that may be secret.
 REDACTED = "(redacted)"
 GRAMINE_LAUNCHERS = ("gramine-sgx", "gramine-direct", "graphene-sgx", "pal_loader")
-LAUNCHERS = (*GRAMINE_LAUNCHERS, "occlum")
+LAUNCHERS = (*GRAMINE_LAUNCHERS, "occlum", "ego", "erthost")
 
 # This matches an escaped character, a text in single quotes, or a text in double quotes.
 _QUOTED = r"""\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""

@@ -5,7 +5,7 @@ import resource
 import sys
 from pathlib import Path
 
-from sgxprof.collectors.host import strace, vtune
+from sgxprof.collectors.host import strace, vtune_report
 from sgxprof.collectors.imports import (
     pastes,
     perf_report,
@@ -56,7 +56,7 @@ READERS = {
         ["{}x real user sys elapsed system % cpu", "real {}", "1s user {}\n% cpu"],
     ),
     "perf report": (perf_report.parse, ["{}%", "1.00% a b [.] f{}x", "1.00% {}"]),
-    "vtune": (vtune.parse, ["Function,CPU Time\nf,{}", "Function,{}\n" + "f\n" * 5000]),
+    "vtune": (vtune_report.parse, ["Function,CPU Time\nf,{}", "Function,{}\n" + "f\n" * 5000]),
     "is-sgx-available": (
         lambda text: sgx_available.read(text, Machine()),
         ["SGX1 (" * 5000 + "{}", "EPC size: 0x{}"],

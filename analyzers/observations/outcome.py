@@ -27,6 +27,7 @@ _SHORTAGE_MESSAGES = frozenset(
     (
         "out_of_memory",
         "refused_memory",
+        "enclave_not_built",
         "full_heap",
         "no_thread_slot",
         "refused_thread",

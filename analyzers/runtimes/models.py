@@ -13,6 +13,7 @@ from .model import RuntimeModel
 from .occlum.model import OcclumModel
 from .open_enclave.call_model import OpenEnclaveCallModel
 from .open_enclave.model import OpenEnclaveModel
+from .sdk.imported_model import ImportedSdkModel
 from .sdk.model import SdkModel
 
 # The first model that recognises a recording reads it. The last one recognises all.
@@ -21,6 +22,7 @@ MODELS: tuple[type[RuntimeModel], ...] = (
     ForecastModel,
     GramineModel,
     SdkModel,
+    ImportedSdkModel,
     OcclumModel,
     OpenEnclaveCallModel,
     OpenEnclaveModel,

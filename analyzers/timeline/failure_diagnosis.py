@@ -1,12 +1,10 @@
-"""Says why a run did not finish, from its log and from how it ended.
+"""Says why a run did not finish, if it did not run out of anything.
 
 This is for a run whose threads sgxprof could not look at in its last moment: one that failed by
 itself, or one whose log and times the user imported.
 """
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from ...core.units import GIB, format_size, format_time
 from ..causes import startup
@@ -22,16 +20,8 @@ _WAYS_TO_BE_STOPPED = {
 _CRASH_OF_STATUS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 139: "a segmentation fault"}
 
 
-def judge(
-    observations: Observations, *, logged: Callable[[str], int], was_watched: bool
-) -> Verdict | None:
-    """Return the reason, if the evidence shows one.
-
-    `logged` counts the log's messages of a kind. `was_watched` tells whether sgxprof ran the program.
-    """
-    if exhausted := _exhausted_resource(logged):
-        return exhausted
-
+def judge(observations: Observations, *, was_watched: bool) -> Verdict | None:
+    """Return the reason, if the evidence shows one. `was_watched` tells whether sgxprof ran it."""
     # A run that has a time and was not stopped did end, so its log only lacks the later lines.
     may_not_have_ended = observations.program.unfinished or not observations.wall
     if may_not_have_ended and any(run.log.is_building for run in observations.runs.all):
@@ -53,29 +43,6 @@ def judge(
             if run.status in _CRASH_OF_STATUS:
                 text = f"The run did not finish: it crashed with {_CRASH_OF_STATUS[run.status]}."
                 return Verdict(state="stopped", text=text)
-    return None
-
-
-def _exhausted_resource(logged: Callable[[str], int]) -> Verdict | None:
-    if logged("out_of_memory"):
-        return Verdict(state="out_of_memory", text="Out of memory: Gramine had no more.")
-    if logged("refused_memory"):
-        return Verdict(state="out_of_memory", text="Out of memory: the program was refused more.")
-    if logged("full_heap"):
-        return Verdict(
-            state="out_of_memory",
-            text="Out of memory: the language's own heap is full. Raise its limit (-Xmx, "
-            "--max-old-space-size), and sgx.enclave_size with it.",
-        )
-    if logged("no_thread_slot"):
-        text = "Out of threads: Gramine had no slot for a new one."
-        return Verdict(state="out_of_threads", text=text)
-    if logged("refused_thread"):
-        text = "Out of threads: the program was refused a new one."
-        return Verdict(state="out_of_threads", text=text)
-    if logged("no_descriptor"):
-        text = "Out of file descriptors: the program could not open another file or socket."
-        return Verdict(state="out_of_descriptors", text=text)
     return None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import re2
 
 from ...core.units import MIB
-from . import endings, hyperfine_table, paste_lines
+from . import endings, hyperfine_table, paste_lines, runtime_signs
 
 # This many characters at the start of a text are read line by line, with or without marks.
 _ALWAYS_READ_CHARACTERS = MIB
@@ -24,7 +24,8 @@ _MARKS = re2.compile(
     r"|\d[.,]\d\d +\d+[.,]\d{6} |\d% .*\[[.k]\] |CPU Time|Gramine is starting|SGX stats|loading time"
     r"|EPC size|Mem(?:Total)?: +\d|PAL failed|\(\) failed in|load_enclave\(\)"
     r"|\b(?:sgx|loader|libos|fs|sys)\.[\w.]+ *=|^\s*\[+(?:sgx|loader|libos|fs|sys)[.\]]"
-    rf"|{endings.MARKS}|{hyperfine_table.MARK}".encode()
+    r'|EPC (?:section|bank) |\[Peak \w|Function[ \t,;"]|<(?:EnclaveConf|Heap|TCS)|"(?:resource_lim|user_sp)'
+    rf"|{runtime_signs.MARKS}|{endings.MARKS}|{hyperfine_table.MARK}".encode()
 )
 
 

@@ -17,7 +17,7 @@ from ...core.stacks import GRAMINE_OWNERS, Profile
 from ..running import shortages
 from ..runtimes.gramine import refusals
 from ..runtimes.launchers import Unknown
-from . import endings, occlum_log, readers
+from . import endings, occlum_log, readers, runtime_signs
 from .pastes import Paste, PasteSection
 from .prompts import PastedCommand
 from .side_labels import Side, side_named
@@ -26,6 +26,7 @@ from .side_labels import Side, side_named
 _ANNOUNCED_CHANGE = re.compile(
     r"^\W{0,8}(?:after|then|now|with|without)\b.{0,200}:\W{0,8}$", re.IGNORECASE | re.MULTILINE
 )
+_VTUNE_REPORT = re.compile(r"(?:vtune|amplxe-cl) (?:.* )?--?(?:report|R)\b")
 _FILE_VIEWERS = {"cat", "tail", "head", "grep", "less"}
 _LOG_VIEWERS = {"logs", "journalctl", "dmesg"}
 
@@ -40,6 +41,7 @@ class PastedRun:
     formats: list[str]  # The names of the kinds of output that were recognised.
     profiles: dict[str, Profile]  # The key is the name under which the profile is stored.
     shows_gramine: bool  # True if the output has Gramine's log, or Gramine's functions.
+    shows_other_runtime: bool = False  # True if it has the messages of another runtime.
     side: Side | None = None  # Whether it is the SGX run or one of its baselines.
     changes_before: int = 0  # The number of builds, edits and announced changes above it.
     left_out_reason: str | None = None  # This is set if the run is not to be imported.
@@ -61,15 +63,15 @@ def read_runs(paste: Paste, *, file_name: str, default_side: Side | None) -> Ite
     Raises if Gramine refused to start the program, and no later command shows that it ran.
     """
     changes = 0
-    perf_command = None
+    profiled_command = None
     refusal_remedy = None
     ran_after_refusal = False
     for section in paste.sections:
         command = section.command
-        if command and command.words[:2] in (["perf", "report"], ["perf", "top"]):
-            command = perf_command  # The report is about the command that perf last ran.
-        elif command and "perf" in command.tools:
-            perf_command = command
+        if command and _shows_profile(command):
+            command = profiled_command  # The report is about the command that was last profiled.
+        elif command and ("perf" in command.tools or " -collect " in command.text):
+            profiled_command = command
         elif command and _shows_earlier_output(command):
             command = None
         if command and command.is_build_step:
@@ -100,6 +102,13 @@ def read_runs(paste: Paste, *, file_name: str, default_side: Side | None) -> Ite
         raise SgxprofError(
             f"{file_name} is the log of a program that did not start. {refusal_remedy}"
         )
+
+
+def _shows_profile(command: PastedCommand) -> bool:
+    """Says whether a command has perf or VTune print a report."""
+    words = command.words
+    is_perf = words[:2] in (["perf", "report"], ["perf", "top"])
+    return is_perf or _VTUNE_REPORT.match(" ".join(words)) is not None
 
 
 def _shows_earlier_output(command: PastedCommand) -> bool:
@@ -153,7 +162,10 @@ def _read_section(
     if command and command.runs_elsewhere:
         run.cpu_s = None
         run.faults = None
-    if shortage_kinds := section.shortages.union(shortages.kinds_in(text)):
+    shortage_kinds = section.shortages.union(shortages.kinds_in(text))
+    if section.trace_end.is_out_of_memory:
+        shortage_kinds.add("refused_memory")
+    if shortage_kinds:
         run.log.messages |= dict.fromkeys(sorted(shortage_kinds), 1)
         formats.append("an error of the program")
     has_launcher = command is not None and command.application != command.words
@@ -173,4 +185,5 @@ def _read_section(
         formats=formats,
         profiles=profiles,
         shows_gramine=shows_gramine,
+        shows_other_runtime=runtime_signs.in_output(text) is not None,
     )

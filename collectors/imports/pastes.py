@@ -18,13 +18,14 @@ from typing import Protocol
 
 from ...core.errors import SgxprofError
 from ...core.units import MIB, format_size
-from ..host import strace, vtune
+from ..host import strace, vtune_report
 from ..running import shortages
 from ..running.lines import LONGEST_LINE
 from ..runtimes.gramine import gramine_log
 from . import hyperfine_table, marks, occlum_log, paste_lines, prompts
 from .prompts import PastedCommand
 from .side_labels import Side, side_named
+from .trace_end import TraceEnd
 
 # These limits bound the time and the memory that one file can take.
 MAX_LINES = 5_000_000  # A Gramine trace of 256 MiB has about half as many lines.
@@ -73,14 +74,16 @@ class PasteSection:
     milestones: set[str] = field(default_factory=set)
     # These are the sections of the services that printed something while this command ran.
     service_sections: list[PasteSection] = field(default_factory=list)
-    # The last three fields also cover the lines that are not kept.
+    # The last four fields also cover the lines that are not kept.
     log_reader: gramine_log.LogReader = field(default_factory=gramine_log.LogReader)
     occlum_calls: Counter[str] = field(default_factory=Counter)
     shortages: set[str] = field(default_factory=set)
+    trace_end: TraceEnd = field(default_factory=TraceEnd)
 
     def count_log_lines(self, text: str) -> None:
         """Adds a text's lines of Gramine's and Occlum's logs to the counts."""
         self.log_reader.read_text(text)
+        self.trace_end.add(text)
         self.occlum_calls += occlum_log.count_traced_calls(text)
 
     @property
@@ -103,6 +106,8 @@ class Paste:
         """`name` is the file's name for messages, and `chunks` its text, in whole lines."""
         self.sections: list[PasteSection] = []
         self.manifest_lines: list[str] = []
+        # These look like a manifest's lines but set no key of Gramine's, so may be another runtime's.
+        self.other_setting_lines: list[str] = []
         self.line_count = 0
         self.overlong_line_count = 0
 
@@ -111,7 +116,7 @@ class Paste:
         self._hyperfine_table = hyperfine_table.HyperfineTable()
         self._kept_characters = 0
         self._run_count = 0
-        self._in_vtune_table = False
+        self._vtune_table: vtune_report.ReportTable | None = None
         self._service = _NO_SERVICE  # The service that printed the current line.
         self._section_by_service: dict[str, PasteSection] = {}
         # Log lines are counted in batches, which is much faster than one at a time.
@@ -119,13 +124,14 @@ class Paste:
 
         for text, may_have_figures in marks.classify_chunks(chunks):
             in_manifest = manifest_filter.is_open and manifest_filter.has_setting
-            if may_have_figures or self._in_vtune_table or in_manifest:
+            if may_have_figures or self._vtune_table or in_manifest:
                 self._read_lines(text.splitlines())
             else:
                 self._skim(text)
             if self.line_count > MAX_LINES:
                 raise SgxprofError(f"{name} has over {MAX_LINES:,} lines. {TOO_LARGE_REMEDY}")
         if not manifest_filter.has_setting:
+            self.other_setting_lines = self.manifest_lines
             self.manifest_lines = []
 
     def _current_section(self) -> PasteSection:
@@ -179,6 +185,9 @@ class Paste:
 
     def _section_for(self, line: str, section: PasteSection) -> PasteSection:
         """Returns the section that a line belongs to: the current `section`, or a new one."""
+        # A row of VTune's, such as `func@0x10  5.0%  app`, can look like a prompt and a command.
+        if self._vtune_table and self._vtune_table.row_of(line):
+            return section
         milestone = _milestone_in(line, section)
         # A script that is being timed may start Gramine several times.
         is_timed_start = milestone == _GRAMINE_START and section.awaits_time
@@ -188,7 +197,7 @@ class Paste:
             # A program that is being timed may have a prompt of its own.
             is_plain = not command.tools and command.application == command.words
             if not (section.awaits_time and is_plain):
-                self._in_vtune_table = False
+                self._vtune_table = None
                 return self._begin_section(command)
         elif milestone in section.milestones and not is_timed_start:
             is_loop = section.command is not None and section.command.is_repeated
@@ -200,8 +209,7 @@ class Paste:
                 section = self._begin_section(None)
             section.heading_side = side
 
-        if vtune.delimiter_of(line):
-            self._in_vtune_table = True
+        self._vtune_table = vtune_report.ReportTable.beginning_at(line) or self._vtune_table
         if milestone:
             section.milestones.add(milestone)
             if milestone != _GRAMINE_START:

@@ -14,7 +14,10 @@ from pathlib import PurePath
 from ...core.shell_words import main_command
 from . import time_output
 
-_LAUNCHER = r"(?:gramine-(?:sgx|direct)|graphene-(?:sgx|direct)|pal_loader|occlum run)(?![\w-])"
+_LAUNCHER = (
+    r"(?:gramine-(?:sgx|direct)|graphene-(?:sgx|direct)|pal_loader|occlum (?:run|exec)"
+    r"|\bego (?:run|marblerun)|erthost)(?![\w-])"
+)
 _ARGUMENT = r"""(?:'[^']{0,500}'|"[^"]{0,500}"|\S{1,500})"""
 _TIME = r"(?:command |\\|/usr/bin/|/bin/)?time"
 # Each pattern matches a wrapper together with its options.
@@ -59,7 +62,7 @@ _TITLE = re.compile(
     r"|^\s*Benchmark #?\d{1,4}: (.*)"
 )
 _BUILD_STEP = re.compile(
-    r"(?:gra[mp]\w+-(?:sgx-\S+|manifest\S*|argv-\S+)|pal-sgx-\S+|sgx_sign|gsc|cmake"
+    r"(?:gra[mp]\w+-(?:sgx-\S+|manifest\S*|argv-\S+)|pal-sgx-\S+|sgx_sign|oesign|ego sign|ego-go|gsc|cmake"
     r"|make(?! (?:run|check|test|start|bench))|ninja|meson"
     r"|configure|g?cc|[gc]\+\+|clang\S*|javac|mvn|gradle|pip3?|apt(?:-get)?|git|sed|vim?|nano"
     r"|(?:cargo|go|docker|podman|npm) (?:build|install|pull)|occlum (?:build|init|new|package))(?: |$)"
@@ -110,7 +113,10 @@ class PastedCommand:
 def _program_index(words: list[str]) -> int:
     """Returns the index of the launcher, or else of the first word that sets no variable."""
     for index, word in enumerate(words):
-        if re.search(rf"{_LAUNCHER}$", word):
+        with_verb = " ".join(words[index : index + 2])
+        if (launcher := re.search(_LAUNCHER, with_verb)) and launcher.start() < len(
+            word
+        ) <= launcher.end():
             return index
     for index, word in enumerate(words):
         if "=" not in word and word != "env":

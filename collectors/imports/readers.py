@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ...core.facts import EvidenceKind, Machine, Run
 from ...core.stacks import Profile
-from ..host import perf_stat, strace, vtune
+from ..host import perf_stat, strace, vtune_report
 from ..stacks.owners import Modules
-from . import free_output, occlum_log, perf_report, sgx_available, time_output
+from . import epc_size, free_output, occlum_log, perf_report, sgx_available, time_output
 
 # Once the padding between its columns is removed, a line of perf stat's is under half this long.
 _LONGEST_PERF_LINE = 512
@@ -67,7 +67,10 @@ READERS: tuple[RunReader | MachineReader | ProfileReader, ...] = (
     RunReader(name="Occlum log", read=occlum_log.read),
     RunReader(name="strace -c", read=strace.read),
     MachineReader(name="is-sgx-available", read=sgx_available.read),
+    MachineReader(name="dmesg", read=epc_size.read_kernel_log),
+    MachineReader(name="oesgx", read=epc_size.read_oesgx),
+    MachineReader(name="sgx-detect", read=epc_size.read_sgx_detect),
     MachineReader(name="free", read=free_output.read),
     ProfileReader(name="perf report", read=perf_report.parse, stored_as="host_profile"),
-    ProfileReader(name="VTune report", read=vtune.parse, stored_as="vtune"),
+    ProfileReader(name="VTune report", read=vtune_report.parse, stored_as="vtune"),
 )

@@ -19,10 +19,10 @@ from pathlib import Path
 import tomli
 
 from ...core.secrets import public_title
-from ..host import strace, syscall_names, vtune
+from ..host import strace, syscall_names, vtune_report
 from ..running import numbers
 from ..running.lines import LONGEST_LINE, NOTE, note
-from . import perf_report, time_output
+from . import emmt_peaks, epc_size, perf_report, time_output
 
 # The first pattern matches a number of any locale, and the second one with a point at most.
 _NUM = rf"(?:{numbers.DECIMAL}|{numbers.COUNT})"
@@ -106,6 +106,8 @@ _SGX_AVAILABLE = (
 
 _DASHES = r"-{5}[- ]*$"
 _SAFE_START_OF_LINE = re.compile("|".join((*_PERF_STAT, *_TIME, *_SGX_AVAILABLE, _DASHES)))
+# The kernel's log has a time and a name in front of its messages.
+_SAFE_ANYWHERE = re.compile("|".join((*epc_size.SAFE_TEXT, emmt_peaks.PEAK.pattern)))
 _TITLE = re.compile(
     r"(Performance counter stats for ')(.*?)('(?: \(\d{1,9} runs\))?:)"
     r'|(Command being timed: ")(.*?)(")(?!\S)'
@@ -130,7 +132,7 @@ def keep(text: str) -> str:
         elif not body:
             if kept and kept[-1]:  # Several blank lines become one.
                 kept.append("")
-        elif len(line) <= LONGEST_LINE and (part := tables.safe_row(body) or _safe_part(body)):
+        elif len(line) <= LONGEST_LINE and (part := tables.safe_row(line) or _safe_part(body)):
             indentation = line[: len(line) - len(line.lstrip(" \t"))]
             kept.append(indentation + part)
             if part != body:
@@ -148,7 +150,7 @@ def _safe_part(line: str) -> str | None:
         return opening + public_title(command) + closing
     if message := _gramine_message(line):
         return message
-    if match := _SAFE_START_OF_LINE.match(line):
+    if match := _SAFE_START_OF_LINE.match(line) or _SAFE_ANYWHERE.search(line):
         return match[0]
     if "% cpu" in line and (match := time_output.ZSH.search(line)):
         return match[0]
@@ -202,11 +204,11 @@ class _TableFilter:
 
     def __init__(self) -> None:
         self._strace_titles: list[str] | None = None
-        self._vtune_titles: list[str] = []
-        self._delimiter = ","
+        self._vtune_table: vtune_report.ReportTable | None = None
 
-    def safe_row(self, line: str) -> str | None:
+    def safe_row(self, indented_line: str) -> str | None:
         """Returns what may be stored of the next line, or None if that is not part of a table."""
+        line = indented_line.lstrip("> \t").strip()
         if titles := strace.titles_of(line):
             self._strace_titles = titles
             has_only_titles = re.sub(r"\s", "", line) == "".join(titles).replace(" ", "")
@@ -215,26 +217,29 @@ class _TableFilter:
             name = row["syscall"]
             safe_name = name if name == "total" else syscall_names.public(name)
             return line if safe_name == name else " ".join((row | {"syscall": safe_name}).values())
-        if delimiter := vtune.delimiter_of(line):
-            self._delimiter = delimiter
-            self._vtune_titles = vtune.cells_of(line, delimiter)
-            return self._csv_line(
-                [title if title in vtune.COLUMNS else "" for title in self._vtune_titles]
-            )
-        return self._safe_vtune_row(line) if self._vtune_titles else None
+        return self._safe_vtune_row(indented_line.lstrip(">"))
 
     def _safe_vtune_row(self, line: str) -> str | None:
-        cells = vtune.cells_of(line, self._delimiter)
-        if len(cells) != len(self._vtune_titles) or not any(map(vtune.is_number, cells)):
-            self._vtune_titles = []  # The table has ended.
+        if table := vtune_report.ReportTable.beginning_at(line):
+            self._vtune_table = table
+            titles = [title if title in vtune_report.COLUMNS else "" for title in table.titles]
+            return _csv_line(titles, table)
+        table = self._vtune_table
+        if not table or table.passes_over(line):
+            return None
+        row = table.row_of(line)
+        if not row:
+            self._vtune_table = None  # The table has ended.
             return None
         safe_cells = []
-        for title, cell in zip(self._vtune_titles, cells, strict=True):
-            is_name = title in vtune.NAME_COLUMNS and cell.isprintable()
-            safe_cells.append(cell if is_name or vtune.is_number(cell) else "")
-        return self._csv_line(safe_cells)
+        for title in table.titles:
+            cell = row.cells[title]
+            is_name = title in vtune_report.NAME_COLUMNS and cell.isprintable()
+            safe_cells.append(cell if is_name or vtune_report.is_number(cell) else "")
+        return _csv_line(safe_cells, table)
 
-    def _csv_line(self, cells: list[str]) -> str:
-        line = io.StringIO()
-        csv.writer(line, delimiter=self._delimiter, lineterminator="").writerow(cells)
-        return line.getvalue()
+
+def _csv_line(cells: list[str], table: vtune_report.ReportTable) -> str:
+    line = io.StringIO()
+    csv.writer(line, delimiter=table.delimiter or ",", lineterminator="").writerow(cells)
+    return line.getvalue()

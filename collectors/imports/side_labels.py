@@ -9,11 +9,12 @@ from typing import Literal
 
 Side = Literal["sgx", "native", "direct"]
 
+_RUNTIME = r"sgx|gramine|occlum|ego|(?:open ?)?enclave"
 # The order matters, since a label such as "without SGX" also matches the last pattern.
 _PATTERN_BY_SIDE: dict[Side, str] = {
     "direct": r"gramine[- ]direct|(?<!out )gramine\W{1,4}(?:but )?(?:no|non|without)[- ]sgx",
-    "native": r"\b(?:nativ|baseline|(?:without|outside|no|non)[- ](?:of )?(?:the )?(?:sgx|gramine|enclave))",
-    "sgx": r"\b(?:sgx|gramine|enclave)\b",
+    "native": rf"\b(?:nativ|baseline|(?:without|outside|no|non)[- ](?:of )?(?:the )?(?:{_RUNTIME}))",
+    "sgx": rf"\b(?:{_RUNTIME})\b",
 }
 _CONJUNCTION = re.compile(r"\b(and|vs|versus)\b")
 

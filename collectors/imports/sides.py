@@ -13,7 +13,7 @@ from ...core.errors import SgxprofError
 from ...core.facts import Log
 from ...core.secrets import is_tuning_setting
 from ...core.units import format_time, printable
-from ..runtimes.launchers import mentioned_in
+from . import runtime_signs
 from .pasted_runs import PastedRun
 from .prompts import PastedCommand
 from .side_labels import Side
@@ -85,12 +85,21 @@ def _assign_by_own_evidence(pasted: PastedRun) -> None:
         pasted.left_out_reason = "it does not run the program"
     elif "gramine-direct" in text or "graphene-direct" in text:
         pasted.side = "direct"
-    elif mentioned_in(text) or (pasted.shows_gramine and pasted.side != "direct"):
+    elif (
+        runtime_signs.in_command(text)
+        or (pasted.shows_gramine and pasted.side != "direct")
+        or (pasted.shows_other_runtime and not pasted.side)
+    ):
         pasted.side = "sgx"
 
 
 def _assign_remaining(runs: list[PastedRun]) -> list[str]:
     """Takes a plain command for the native run if another run is evidently the SGX run."""
+    # An enclave of Intel's SDK or of Open Enclave has no launcher, and may not always print a sign.
+    for group in _group_by_command(runs):
+        if any(pasted.shows_other_runtime and pasted.side == "sgx" for pasted in group):
+            for pasted in group:
+                pasted.side = pasted.side or "sgx"
     undecided = [pasted for pasted in runs if not pasted.side]
     plain_commands = [group[0] for group in _group_by_command(undecided)]
     has_sgx_run = any(pasted.command or pasted.run.wall_s for pasted in _on_side(runs, "sgx"))
@@ -110,7 +119,9 @@ def _assign_remaining(runs: list[PastedRun]) -> list[str]:
 def _keep_one_sgx_command(sgx_runs: list[PastedRun]) -> None:
     """Of several commands under SGX, keeps the timed one, or the one with counts, or the last."""
     groups = _group_by_command(sgx_runs)
-    runtimes = {mentioned_in(group[0].command.text) for group in groups if group[0].command}
+    runtimes = {
+        runtime_signs.in_command(group[0].command.text) for group in groups if group[0].command
+    }
     runtime_names = sorted(runtime for runtime in runtimes if runtime)
     if len(runtime_names) > 1:
         raise SgxprofError(

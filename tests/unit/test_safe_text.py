@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgxprof.collectors.host import perf_stat, strace, vtune
+from sgxprof.collectors.host import perf_stat, strace, vtune_report
 from sgxprof.collectors.imports.safe_text import keep
 from sgxprof.collectors.runtimes.gramine import gramine_log, refusals
 from sgxprof.core.facts import Run
@@ -104,7 +104,7 @@ def test_vtune_keeps_its_names_and_numbers():
     text = f"Function;Note;Ticks;Module\nf;{SECRET};3;app\ng;x;1;app\n\n{SECRET}\n{SECRET};a;1;b\n"
     assert keep(text).startswith("Function;;;Module\nf;;3;app\ng;;1;app\n\n[sgxprof left out 2")
     assert SECRET not in keep(text)
-    assert vtune.parse("Function,CPU Time\nf,1 234\ng,1e999\n") is None
+    assert vtune_report.parse("Function,CPU Time\nf,1 234\ng,1e999\n") is None
 
 
 def test_no_parsed_field_has_the_programs_data():

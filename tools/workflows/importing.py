@@ -11,13 +11,22 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...collectors.imports import pasted_runs, pastes, readers, safe_text, sides
+from ...collectors.imports import (
+    emmt_peaks,
+    pasted_runs,
+    pastes,
+    readers,
+    runtime_signs,
+    safe_text,
+    sides,
+)
 from ...collectors.imports.pasted_runs import PastedRun
+from ...collectors.imports.runtime_choice import RuntimeEvidence
 from ...collectors.imports.side_labels import Side, side_named
 from ...collectors.running.lines import LONGEST_LINE, note
 from ...collectors.runtimes.gramine import profile_file
-from ...collectors.runtimes.launchers import mentioned_in
 from ...core import fingerprints, storage
+from ...core.costs import SDK
 from ...core.errors import SgxprofError, UsageError
 from ...core.facts import FORMAT, Facts, Role, Run, Source
 from ...core.recording import Recording, claim_folder, require_unused
@@ -26,15 +35,16 @@ from ...core.stacks import GRAMINE_OWNERS, Profile
 from ...core.text_files import read_chunks
 from ...core.units import MIB, counted, printable
 from ...manifests import line_filter, other_runtimes, template
+from ...manifests.open_enclave import EGO_JSON
+from ...manifests.settings_file import EXCERPT
 from .progress import say
 
 MAX_TEXT_BYTES = 256 * MIB
 _LONGEST_RAW_FILE_NAME = 100
 _MOST_RUNS_LISTED = 40
-_GRAMINE = "gramine-sgx"
 _SUPPORTED_FORMATS = (
-    "Gramine's logs, profiles and manifests, what hyperfine prints, and these: "
-    + ", ".join(reader.name for reader in readers.READERS)
+    "Gramine's logs, profiles and manifests, other runtimes' settings, what hyperfine and "
+    "sgx_emmt print, and these: " + ", ".join(reader.name for reader in readers.READERS)
 )
 # An imported run is stored with the pass name and the role that `sgxprof record` would give it.
 _PASS_BY_SIDE: dict[Side, str] = {"sgx": "timing", "native": "native", "direct": "direct"}
@@ -58,14 +68,14 @@ class _Importer:
 
     def __init__(self) -> None:
         self._facts = Facts(
-            format=FORMAT, created=storage.timestamp(), runtime=_GRAMINE, imported=True
+            format=FORMAT, created=storage.timestamp(), runtime=runtime_signs.GRAMINE, imported=True
         )
         self.recording = Recording(self._facts)
         self._profiles: dict[str, tuple[Profile, Source]] = {}
         self._raw_texts: dict[str, str] = {}
         self._pasted_runs: list[PastedRun] = []
-        self._configured_runtimes: set[str] = set()  # Those whose settings files were read.
-        self._mentioned_runtime: str | None = None  # The first that any of the texts names.
+        self._settings_files: list[other_runtimes.RuntimeSettings] = []
+        self._runtime_evidence = RuntimeEvidence()
 
     def read_text(self, path: Path) -> bool:
         """Reads all kinds of output in a text file, and says whether it recognised any."""
@@ -93,13 +103,14 @@ class _Importer:
         runs = list(pasted_runs.read_runs(paste, file_name=name, default_side=default_side))
         self._pasted_runs += runs
         machine_formats = self._read_machine(text)
-        self._mentioned_runtime = self._mentioned_runtime or mentioned_in(text)
-        if runs or machine_formats:
+        peak_formats = self._read_peaks(text, name)
+        self._runtime_evidence.add_text(text)
+        if runs or machine_formats or peak_formats:
             dropped_lines = paste.line_count - len(lines) - len(paste.manifest_lines)
             self._keep_raw_text(path, text, dropped_lines=dropped_lines)
 
         # The runs are listed later, once their sides are known.
-        other_formats = settings_formats + machine_formats
+        other_formats = settings_formats + machine_formats + peak_formats
         if other_formats:
             say(f"{name}: {', '.join(other_formats)}")
         elif not runs:
@@ -107,18 +118,33 @@ class _Importer:
         return bool(runs or other_formats)
 
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
-        """Stores a settings file or Gramine's manifest, and returns the formats that it found."""
-        if found := next(other_runtimes.read_public(text, path), None):
-            self._facts.settings = found.settings
-            self._configured_runtimes.add(found.file.runtime)
-            return [found.file.name]
+        """Reads settings files and Gramine's manifest, and returns the formats that it found."""
+        formats = []
+        for found in other_runtimes.read_public(
+            "\n".join([text, *paste.other_setting_lines]), path
+        ):
+            self._settings_files.append(found)
+            runtime = runtime_signs.EGO if found.file is EGO_JSON else found.file.runtime
+            self._runtime_evidence.configured.append(runtime)
+            is_excerpt = EXCERPT in found.settings
+            formats.append(f"a part of {found.file.name}" if is_excerpt else found.file.name)
         if not paste.manifest_lines:
-            return []
+            return formats
         if self._facts.manifest is not None:
             name = printable(str(path))
             raise UsageError(f"{name} is a second manifest. Import only the one that ran.")
         template.parse("\n".join(paste.manifest_lines), path).store_in(self._facts)
-        return ["manifest"]
+        return [*formats, "manifest"]
+
+    def _read_peaks(self, text: str, name: str) -> list[str]:
+        """Stores the peaks of memory that sgx_emmt printed, and returns its name if it found any."""
+        peaks = emmt_peaks.read(text, file_name=name)
+        if not peaks:
+            return []
+        for part, size_bytes in peaks.items():
+            self._facts.peak_bytes[part] = max(self._facts.peak_bytes.get(part, 0), size_bytes)
+        self._runtime_evidence.configured.append(SDK)
+        return ["sgx_emmt"]
 
     def _read_machine(self, text: str) -> list[str]:
         """Stores what a text says about the machine, and returns the formats that it found."""
@@ -182,30 +208,30 @@ class _Importer:
         """
         facts = self._facts
         commands = [pasted.command.text for pasted in self._pasted_runs if pasted.command]
-        if sgx_command := next(filter(mentioned_in, commands), None):
+        if sgx_command := next(filter(runtime_signs.in_command, commands), None):
             facts.command = public_title(sgx_command).split()
             fingerprints.add_to_facts(facts, "command", sgx_command.split(), stored=facts.command)
 
-        runtimes = {runtime for runtime in map(mentioned_in, commands) if runtime}
-        runtimes |= self._configured_runtimes
-        if any(run.app_syscalls for run in facts.runs):
-            runtimes.add("occlum")
-        if len(runtimes) > 1:
-            names = " and ".join(sorted(runtimes))
-            raise SgxprofError(f"There are runs of {names}. Import each by itself.")
-        if runtimes:
-            facts.runtime = runtimes.pop()
-        elif self._shows_gramine():
-            facts.runtime = _GRAMINE
-        elif self._mentioned_runtime:
-            facts.runtime = self._mentioned_runtime
-        elif commands:
-            facts.runtime = "sgx"  # This stands for a runtime that sgxprof does not know.
+        runtime = self._runtime_evidence.choose(
+            self._pasted_runs, shows_gramine=self._shows_gramine()
+        )
+        if runtime:
+            facts.runtime = runtime_signs.recorded_name(runtime)
+            facts.framework = runtime if runtime != facts.runtime else None
         elif any(run.syscalls for run in facts.runs):
             self.recording.warn(
                 "Nothing names a runtime, so the strace table is read as Gramine's. If it is "
                 "another's, put a line such as `$ time occlum run APP` above it."
             )
+
+    def choose_settings(self) -> None:
+        """Stores the settings of the recording's runtime. A whole file is preferred to a part."""
+        facts = self._facts
+        for found in sorted(self._settings_files, key=lambda found: EXCERPT in found.settings):
+            if found.file.runtime != facts.runtime:
+                self.recording.warn(f"{found.file.name} was left out: another runtime ran.")
+            elif facts.settings is None:
+                facts.settings = found.settings
 
     def _shows_gramine(self) -> bool:
         frames = (frame for profile, _ in self._profiles.values() for frame in profile.frames)
@@ -261,6 +287,7 @@ def import_files(paths: list[Path], output: Path | None, overrides: ImportOverri
 
     importer.choose_runs(overrides)
     importer.identify_runtime()
+    importer.choose_settings()
     importer.apply_overrides(overrides)
     if unrecognised_names:
         importer.recording.warn(f"Not recognised, and left out: {', '.join(unrecognised_names)}")

@@ -23,14 +23,14 @@ from .terms import RuntimeTerms
 # An advised size is at least this many times the peak, since the next input may be larger.
 _HEADROOM = 1.5
 # A heap or a stack of which this share was used is nearly full.
-_NEARLY_FULL_SHARE = 0.9
+NEARLY_FULL_SHARE = 0.9
 # A stack must also have room for the handler of an exception, which saves all of the CPU's
 # registers there. With AMX those take 11 KiB.
 _EXCEPTION_BYTES = 16 * KIB
 # Unless it was measured how deep the stacks get, halving them is a risk. It is then advised only if
 # they take this share of all enclave memory.
 _MIN_SHARE_OF_STACKS = 0.25
-_PRICE_OF_ANY_CHANGE = "MRENCLAVE changes, so what is sealed to it cannot be read."
+PRICE_OF_ANY_CHANGE = "MRENCLAVE changes, so what is sealed to it cannot be read."
 
 
 def advise(
@@ -78,13 +78,13 @@ def _deepest_stack_bytes(enclave: CountedEnclave) -> int:
 
 def _enlarge(enclave: CountedEnclave, terms: RuntimeTerms) -> Iterator[Advice]:
     """Advises more room for a heap or a stack that was nearly full."""
-    price = f"the enclave takes longer to create. {_PRICE_OF_ANY_CHANGE}"
+    price = f"the enclave takes longer to create. {PRICE_OF_ANY_CHANGE}"
     # Simulation has no EDMM, without which the heap stays at its first size.
     heap_bytes = enclave.heap_bytes
     if not enclave.simulated:
         heap_bytes = enclave.most_heap_bytes or heap_bytes
     peak_bytes = enclave.peak_heap_bytes
-    if heap_bytes and peak_bytes and peak_bytes >= _NEARLY_FULL_SHARE * heap_bytes:
+    if heap_bytes and peak_bytes and peak_bytes >= NEARLY_FULL_SHARE * heap_bytes:
         enough_bytes = power_of_two_above(round(_HEADROOM * peak_bytes))
         most_bytes = enclave.most_heap_bytes or heap_bytes
         settings: dict[str, str | int] = {}
@@ -102,20 +102,24 @@ def _enlarge(enclave: CountedEnclave, terms: RuntimeTerms) -> Iterator[Advice]:
             file=terms.settings_file,
         )
     deepest_bytes = _deepest_stack_bytes(enclave)
-    if enclave.stack_bytes and deepest_bytes >= _NEARLY_FULL_SHARE * enclave.stack_bytes:
+    if enclave.stack_bytes and deepest_bytes >= NEARLY_FULL_SHARE * enclave.stack_bytes:
         yield Advice(
             id="larger_stack",
             cause=startup.ID,
             text=f"Enlarge the stacks of {enclave.name}: a thread used "
             f"{format_size(deepest_bytes)} of its {format_size(enclave.stack_bytes)}, and an "
             "overflow ends the enclave.",
-            set=terms.stack.of(_enough_stack_bytes(deepest_bytes)),
+            set=terms.stack.of(enough_stack_bytes(deepest_bytes)),
             price=price,
             file=terms.settings_file,
         )
 
 
-def _enough_stack_bytes(deepest_bytes: int) -> int:
+def enough_heap_bytes(peak_bytes: int) -> int:
+    return power_of_two_above(max(round(_HEADROOM * peak_bytes), MIB))
+
+
+def enough_stack_bytes(deepest_bytes: int) -> int:
     return power_of_two_above(round(_HEADROOM * deepest_bytes) + _EXCEPTION_BYTES)
 
 
@@ -132,7 +136,7 @@ def _shrink(
 
     heap_bytes = enclave.heap_bytes
     peak_bytes = enclave.peak_heap_bytes
-    enough_bytes = max(power_of_two_above(round(_HEADROOM * (peak_bytes or 1))), MIB)
+    enough_bytes = enough_heap_bytes(peak_bytes or 0)
     if heap_bytes and peak_bytes is not None and enough_bytes < heap_bytes:
         used = f"at most {format_size(peak_bytes)}" if peak_bytes else "none"
         yield Advice(
@@ -142,7 +146,7 @@ def _shrink(
             f"{format_size(heap_bytes)} was in use.",
             set=terms.heap.of(enough_bytes),
             saving_s=saving_s(heap_bytes - enough_bytes),
-            price=f"a larger input may not fit. {_PRICE_OF_ANY_CHANGE}",
+            price=f"a larger input may not fit. {PRICE_OF_ANY_CHANGE}",
             file=terms.settings_file,
         )
 
@@ -157,16 +161,16 @@ def _shrink(
             f"{format_size(stack_bytes)}, and {counted(threads, 'thread')} called it.",
             set={terms.tcs_key: threads},
             saving_s=saving_s((slots - threads) * stack_bytes),
-            price=f"more threads than that are refused. {_PRICE_OF_ANY_CHANGE}",
+            price=f"more threads than that are refused. {PRICE_OF_ANY_CHANGE}",
             file=terms.settings_file,
         )
 
     stacks_kept = min(slots, threads)
     used_stacks_bytes = stacks_kept * stack_bytes
-    price = f"a stack that overflows ends the enclave. {_PRICE_OF_ANY_CHANGE}"
+    price = f"a stack that overflows ends the enclave. {PRICE_OF_ANY_CHANGE}"
     if enclave.stack_peaks:
         deepest_bytes = _deepest_stack_bytes(enclave)
-        enough_bytes = _enough_stack_bytes(deepest_bytes)
+        enough_bytes = enough_stack_bytes(deepest_bytes)
         is_known = all(peak and peak.is_exact for peak in enclave.stack_peaks)
         if is_known and enough_bytes < stack_bytes:
             yield Advice(

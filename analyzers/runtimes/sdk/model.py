@@ -9,10 +9,7 @@ from collections.abc import Iterator
 
 from ....core.costs import SDK
 from ....core.facts import Facts
-from ...advice.context import AdviceContext
-from ...result import Advice
 from ..calls.model import CallModel
-from . import config_rules
 from .terms import TERMS
 
 
@@ -21,14 +18,8 @@ class SdkModel(CallModel):
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
-        """Tell whether the SDK's calls or settings were seen. Static linking hides the calls."""
-        has_evidence = any(run.enclaves for run in facts.runs) or facts.settings is not None
-        return facts.runtime == SDK and has_evidence
-
-    def advise(self, context: AdviceContext) -> Iterator[Advice]:
-        if self.facts.settings is not None:
-            yield from config_rules.check(self.facts.settings, self.threads, self.machine.epc_bytes)
-        yield from super().advise(context)
+        """Tell whether the SDK's calls were seen. Static linking hides them."""
+        return facts.runtime == SDK and any(run.enclaves for run in facts.runs)
 
     def remarks(self) -> Iterator[str]:
         yield from super().remarks()

@@ -1,0 +1,57 @@
+"""Decides which enclave runtime the imported files are about, from all the signs in them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ...core.costs import SDK
+from ...core.errors import SgxprofError
+from . import runtime_signs
+from .pasted_runs import PastedRun
+from .runtime_signs import EGO, GRAMINE, OPEN_ENCLAVE
+
+# A recording has this name for a runtime that sgxprof does not know.
+UNKNOWN = "sgx"
+
+
+@dataclass(kw_only=True)
+class RuntimeEvidence:
+    """The signs of runtimes that are outside the runs, each as a runtime's name."""
+
+    configured: list[str] = field(default_factory=list)  # Their settings or peaks were read.
+    in_output: str | None = None
+    in_prose: str | None = None
+
+    def add_text(self, text: str) -> None:
+        self.in_output = self.in_output or runtime_signs.in_output(text)
+        self.in_prose = self.in_prose or runtime_signs.in_prose(text)
+
+    def choose(self, runs: list[PastedRun], *, shows_gramine: bool) -> str | None:
+        """Returns the runtime, or None if nothing shows one. Raises if runs of several are there.
+
+        `shows_gramine` says whether the files have Gramine's manifest, log or functions.
+        """
+        commands = [pasted.command.text for pasted in runs if pasted.command]
+        started = {runtime for runtime in map(runtime_signs.in_command, commands) if runtime}
+        if any(pasted.run.app_syscalls for pasted in runs):
+            started.add("occlum")
+        if len(started) > 1:
+            names = " and ".join(sorted(started))
+            raise SgxprofError(f"There are runs of {names}. Import each by itself.")
+        # `occlum build` prints the SDK's settings that it made, so those come last.
+        configured = sorted(self.configured, key=lambda runtime: runtime == SDK)
+        own_output = self.in_output if self.in_output != SDK else None
+        candidates = [
+            *started,
+            GRAMINE if shows_gramine else None,
+            own_output,
+            *configured,
+            self.in_prose if self.in_prose == "occlum" else None,
+            self.in_output,
+            self.in_prose,
+            UNKNOWN if commands else None,
+        ]
+        runtime = next(filter(None, candidates), None)
+        if runtime == OPEN_ENCLAVE and EGO in candidates:
+            return EGO
+        return runtime
