@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,19 +74,22 @@ def read(
     return None
 
 
-def read_public(text: str, path: Path) -> Iterator[RuntimeSettings]:
+def read_public(
+    text: str, path: Path, *, warn: Callable[[str], object]
+) -> Iterator[RuntimeSettings]:
     """Yields the settings that a recording may store, for each kind of file in a pasted text.
 
-    A file that was damaged in pasting is read as an excerpt, if its kind allows that.
+    A file that was damaged in pasting is read as an excerpt, or else left out with a warning.
     """
     for file in SETTINGS_FILES:
-        if not file.public or not file.is_recognised(text):
+        if not file.public:
             continue
         try:
             found = read(text, path, files=[file])
         except SgxprofError:
             if not file.parse_excerpt:
-                raise
+                warn(f"{file.name} could not be read, and was left out. `sgxprof lint` says why.")
+                continue
             found = RuntimeSettings(file=file, settings=file.parse_excerpt(text))
         if found:
             yield RuntimeSettings(file=file, settings=file.public(found.settings))

@@ -49,6 +49,8 @@ _NUMBER = re.compile(
     rf"({numbers.DIGITS}(?:[.,]{numbers.DIGITS})?(?:[eE][-+]?\d\d?)?)(s|ms|usec|%|)"
 )
 _COUNT = re.compile(numbers.COUNT)
+# A row with a damaged number is still a row, since leaving it out would inflate the others' shares.
+_FIGURE = re.compile(rf"\d[\w.,%+-]{{0,60}}|{numbers.COUNT}")
 # A report has no counts of samples, so this many are shared out in proportion to the time.
 _TOTAL_SAMPLES = 100_000
 # This frame gets the time of the functions that a report does not list.
@@ -130,14 +132,12 @@ class ReportTable:
         return True
 
     def _cells(self, line: str) -> list[str]:
-        cells = _split(line, self.delimiter)
-        if len(cells) == len(self.titles) or not self._spans:
-            return cells
-        # A cell is empty, or has two spaces in it.
+        """Cuts a line by the columns if it keeps to them, since a cell may be empty or have gaps."""
         gaps = (line[end:start] for (_, end), (start, _) in itertools.pairwise(self._spans))
-        if "".join(gaps).strip():
-            return []
-        return [line[start:end] for start, end in self._spans]
+        if not self._spans or "".join(gaps).strip():
+            return _split(line, self.delimiter)
+        edges = [0, *(start for start, _ in self._spans[1:]), len(line)]
+        return [line[start:end] for start, end in itertools.pairwise(edges)]
 
     def row_of(self, line: str) -> ReportRow | None:
         """Returns the cells of a line, or None if it is no row of this table."""
@@ -146,7 +146,9 @@ class ReportTable:
             return None
         by_title = dict(zip(self.titles, (cell.strip() for cell in cells), strict=True))
         measures = [cell for title, cell in by_title.items() if title in _MEASURES and cell]
-        if not all(map(is_number, measures)) or not any(map(is_number, by_title.values())):
+        if not all(map(_FIGURE.fullmatch, measures)):
+            return None
+        if not measures and not any(map(is_number, by_title.values())):
             return None
         # In CSV, a name's indentation may stand before its quotes or within them.
         indentation = len(line) - len(line.lstrip(' "|')) - line.lstrip(" ").startswith('"')

@@ -25,13 +25,14 @@ _OUTPUT_BY_RUNTIME = {
     OPEN_ENCLAVE: r"\[erthost\] |oe_result_t=|\bOE_OUT_OF_(?:MEMORY|THREADS)\b",
     "occlum": r"occlum-pal: |failed to boot up LibOS|Error = E[A-Z]{2,12} \(#\d|ENOMEM \(#12, "
     r"|SGX protected file I/O error|occlum_libos",
-    SDK: r"\bSGX_ERROR_(?:OUT_OF|STACK)_|Intel SGX SDK Developer Reference|Error: Out of EPC memory",
+    SDK: r"\bSGX_ERROR_(?:OUT_OF|STACK)_|Intel SGX SDK Developer Reference|Error: Out of EPC memory"
+    r"|Enter a character before exit",
 }
 _OUTPUT_SEARCHES = {name: re2.compile(pattern) for name, pattern in _OUTPUT_BY_RUNTIME.items()}
 _NAME_BY_RUNTIME = {
     GRAMINE: re2.compile(r"(?i)\bgra(?:mi|phe)ne\b"),
     "occlum": re2.compile(r"(?i)\bocclum\b"),
-    EGO: re2.compile(r"\bEGo\b|\bego(?:-go| sign| run)\b"),
+    EGO: re2.compile(r"\bEGo\b|\bego(?:-go| sign| run)\b|\"heapSize\" *:"),
     OPEN_ENCLAVE: re2.compile(r"(?i)\bopen ?enclave\b"),
 }
 _SDK_NAME = re2.compile(r"(?i)\bsgx[ _-]?sdk\b|\bEnclave\.config\.xml\b")

@@ -85,19 +85,15 @@ def _assign_by_own_evidence(pasted: PastedRun) -> None:
         pasted.left_out_reason = "it does not run the program"
     elif "gramine-direct" in text or "graphene-direct" in text:
         pasted.side = "direct"
-    elif (
-        runtime_signs.in_command(text)
-        or (pasted.shows_gramine and pasted.side != "direct")
-        or (pasted.shows_other_runtime and not pasted.side)
-    ):
+    elif runtime_signs.in_command(text) or (pasted.shows_gramine and pasted.side != "direct"):
         pasted.side = "sgx"
 
 
 def _assign_remaining(runs: list[PastedRun]) -> list[str]:
     """Takes a plain command for the native run if another run is evidently the SGX run."""
-    # An enclave of Intel's SDK or of Open Enclave has no launcher, and may not always print a sign.
+    # An enclave of Intel's SDK has no launcher, so only its messages show which command runs it.
     for group in _group_by_command(runs):
-        if any(pasted.shows_other_runtime and pasted.side == "sgx" for pasted in group):
+        if any(pasted.shows_other_runtime and not pasted.side for pasted in group):
             for pasted in group:
                 pasted.side = pasted.side or "sgx"
     undecided = [pasted for pasted in runs if not pasted.side]

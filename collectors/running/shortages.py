@@ -1,5 +1,9 @@
 """Recognises the errors that a program prints when it runs out of memory, threads or descriptors."""
 
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
 import re2
 
 # The name of an error code counts after one of these, and not where it stands in source code.
@@ -9,11 +13,11 @@ _REPORTED = (
 _NO_MEMORY_CODE = r"(?:SGX_ERROR|OE)_OUT_OF_MEMORY\b"
 _NO_MEMORY = r"(?:Cannot allocate|Out of) memory"  # These are glibc's and musl's words for ENOMEM.
 _TRY_AGAIN = r"Resource temporarily unavailable"
-_RUST_ALLOCATION = r"memory allocation of \d{1,20} bytes failed"
+_RUST_ALLOCATION = r"memory allocation of \d+ bytes failed"
 # Occlum is written in Rust. Unlike a program, it panics if its own heap is full.
 _FULL_LIBOS_HEAP = (
     rf"panicked at '{_RUST_ALLOCATION}",
-    r"SGX protected file I/O error: .{0,80}Cannot allocate memory",
+    r"SGX protected file I/O error: .*Cannot allocate memory",
 )
 
 # Each pattern matches only the real messages of a runtime or a library. The bare words "out of
@@ -21,46 +25,46 @@ _FULL_LIBOS_HEAP = (
 # message of Linux's OOM killer, which is about the host's memory.
 _REFUSED_MEMORY = (
     # C, C++ and the dynamic loader. Another error after the loader's words is no shortage.
-    r": Cannot allocate memory\.?\r?$|\w: (?:Out of memory|memory exhausted)\r?$",
-    rf"{_NO_MEMORY}(?: \((?:os error:? |errno[ =:]{{0,2}})?12\)|' \(errno=12\))",
+    r": Cannot allocate memory\.?\r?$|\b[a-z_]+(?:\(\))?: (?:Out of memory|memory exhausted)\r?$",
+    rf"{_NO_MEMORY}(?: \((?:os error:? |errno[ =:]*)?12\)|' \(errno=12\))",
     r"(?:what\(\): +|instance of '|(?i:error|exception): )std::bad_alloc|St9bad_alloc",
     r"failed to map segment from shared object(?:[^:]|$)|cannot map zero-fill pages(?:[^:]|$)",
     r"cannot allocate (?:TLS data structures|memory for thread-local data)",
-    r"x(?:m|re|c)alloc: .{0,80}cannot allocate \d|Out of memory, (?:m|re|c)alloc failed",
+    r"x(?:m|re|c)alloc: .*cannot allocate \d|Out of memory, (?:m|re|c)alloc failed",
     r"\((?:12: Cannot allocate memory|12: Out of memory)\)|\(12\)Cannot allocate memory",
     # Python, and libraries for numbers and machine learning.
     r"Error: Unable to allocate \d|^[ \t]*MemoryError\b|\[Errno 12\]",
     r"Allocator: (?:can't allocate|not enough) memory|ArrowMemoryError: ",
-    r"OOM when allocating tensor|Allocator \(\w{1,40}\) ran out of memory trying to allocate",
-    r"(?:ResourceExhaustedError|RESOURCE_EXHAUSTED|Resource exhausted): .{0,200}"
+    r"OOM when allocating tensor|ran out of memory trying to allocate \S+ \(rounded to",
+    r"(?:ResourceExhaustedError|RESOURCE_EXHAUSTED|Resource exhausted): .*"
     r"(?:OOM|[Ff]ailed to allocate|Out of memory)",
     r"Failed to allocate memory for requested buffer of size \d",
-    r"OpenBLAS(?: error)? ?: .{0,60}(?:Memory allocation (?:still )?failed|too many memory regions)",
+    r"OpenBLAS(?: error)? ?: .*(?:Memory allocation (?:still )?failed|too many memory regions)",
     r"Insufficient memory\) Failed to allocate \d|libgomp: Out of memory allocating \d",
-    r"ggml\w{0,60}: (?:failed to allocate|insufficient memory)",
+    r"ggml\w*: (?:failed to allocate|insufficient memory)",
     # Go, Rust and WebAssembly.
     r"runtime: (?:out of memory|cannot allocate memory)|fatal error: out of memory",
     r"failed to reserve page summary memory|runtime: cannot (?:reserve arena|map pages in arena)",
     _RUST_ALLOCATION,
-    r"Insufficient resources: .{0,200}(?:memory|mmap)|mmap failed to (?:allocate|reserve) 0x",
-    r"WebAssembly\.\w{1,20}\(\): (?:Out of memory|could not allocate memory)",
+    r"Insufficient resources: .*(?:memory|mmap)|mmap failed to (?:allocate|reserve) 0x",
+    r"WebAssembly\.\w+\(\): (?:Out of memory|could not allocate memory)",
     r"allocate (?:linear )?memory failed",
     # Java, .NET and JavaScript.
     r"insufficient memory for the Java Runtime|Could not reserve enough space for",
     r"Could not allocate (?:compressed class space|metaspace)|error='Not enough space' \(errno=12\)",
-    r"Native memory allocation \(\w{1,20}\) failed|OutOfMemoryError: Map failed",
+    r"Native memory allocation \(\w+\) failed|OutOfMemoryError: Map failed",
     r"(?:CoreCLR, HRESULT:|GC heap initialization failed with error) 0x8007000[Ee]",
-    r"System\.OutOfMemoryException[:']|GC: Reserving .{0,120} failed|^Out of memory\.\r?$",
+    r"System\.OutOfMemoryException[:']|GC: Reserving .* failed|^Out of memory\.\r?$",
     r"Fatal (?:process )?(?:OOM in|out of memory:) |Allocation failed - process out of memory",
-    r"RangeError: Array buffer allocation failed|Error: (?:\w{1,20} )?ENOMEM\b",
+    r"RangeError: Array buffer allocation failed|Error: (?:\w+ )?ENOMEM\b",
     # Ruby, Perl, PHP, Lua, R and databases.
     r"\(NoMemoryError\)|\[FATAL\] failed to allocate memory|^Out of memory!",
-    r"Fatal error: +Out of memory \(allocated \d|lua[\w.]{0,8}: not enough memory",
+    r"Fatal error: +Out of memory \(allocated \d|lua[\w.]*: not enough memory",
     r"cannot allocate (?:vector|memory block) of size \d|Out Of Memory allocating \d",
     r"(?:ERROR|FATAL): +out of memory|Out of memory \(Needed \d|Error: out of memory\r?$",
     r"Cannot allocate memory for the buffer pool",
     # Occlum gives ENOMEM for a bad address too, so only some of its reasons count.
-    r"occlum-pal: .{0,120}\bENOMEM\b",
+    r"occlum-pal: .*\bENOMEM\b",
     r"ENOMEM \(#12, Out of memory\): (?:not enough memory|run out of|failed to (?:create|alloc)"
     r"|[Cc]an't (?:allocate|find a free))",
     *_FULL_LIBOS_HEAP,
@@ -74,10 +78,10 @@ _REFUSED_THREAD = (
     r"failed to spawn thread: |OS can't spawn (?:a new )?worker thread|can't create Thread: ",
     r"OMP: Error #34: |ThreadPoolBuildError \{ kind: IOError",
     r"creation via pthread_create\(\) failed|Can't create a new thread \(errno",
-    r"Assertion .{0,40}uv_thread_create.{0,120} failed|Assertion failed: .{0,40}uv_thread_create",
+    r"Assertion .*uv_thread_create.* failed|Assertion failed: .*uv_thread_create",
     # Occlum, Intel's SDK and Open Enclave. A TCS is the slot that a thread needs in an enclave.
-    r"occlum-pal: .{0,200}Out of TCS|(?i:error code(?: is)?:? 0x1003)\b",
-    r"execute a LibOS thread \(host tid = \d{1,10}\): Unknown SGX error",
+    r"occlum-pal: .*Out of TCS|(?i:error code(?: is)?:? 0x1003)\b",
+    r"execute a LibOS thread \(host tid = \d+\): Unknown SGX error",
     rf"{_REPORTED}(?:SGX_ERROR_OUT_OF_TCS|OE_OUT_OF_THREADS)\b",
 )
 _PATTERNS_BY_KIND = {
@@ -88,26 +92,33 @@ _PATTERNS_BY_KIND = {
     # Here the host lacks the memory, so a larger enclave would not help.
     "enclave_not_built": (
         rf"{_REPORTED}SGX_ERROR_OUT_OF_EPC\b|: Out of EPC memory",
-        r"Failed to create enclave.{0,40}: Out of memory",
-        rf"(?:sgx|oe)_create_\w{{0,80}}enclave.{{0,40}}{_REPORTED}{_NO_MEMORY_CODE}",
+        r"Failed to create enclave.*: Out of memory",
+        r"Error: Out of memory\.\r?\nEnter a character before exit",  # The SDK's samples print this.
+        rf"(?:sgx|oe)_create_\w*enclave.*{_REPORTED}{_NO_MEMORY_CODE}",
     ),
     "full_heap": (
         r"JavaScript heap out of memory|Fatal [Jj]ava[Ss]cript (?:OOM|out of memory)",
-        r"OutOfMemoryError: (?:Java heap space|GC overhead limit exceeded)",
-        r"Allowed memory size of \d{1,20} bytes exhausted",
+        r"OutOfMemoryError: (?:Java heap space|GC overhead limit exceeded|Metaspace|Direct buffer)",
+        r"Allowed memory size of \d+ bytes exhausted",
     ),
     "refused_thread": _REFUSED_THREAD,
     "no_descriptor": (r"[:\]] [Tt]oo many open files",),
 }
 # A run stores these kinds as keys of `Log.messages`.
 KINDS = frozenset(_PATTERNS_BY_KIND)
-# Python's own `re` could not look for so many alternatives at the speed of the disk.
-_SEARCH_BY_KIND = {
-    kind: re2.compile(f"(?m){'|'.join(patterns)}".encode())
-    for kind, patterns in _PATTERNS_BY_KIND.items()
-}
+
+
+def _compile(patterns: Iterable[str]) -> Any:
+    """Uses RE2, since Python's `re` could not try so many alternatives at the speed of the disk."""
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.log_errors = False
+    return re2.compile(f"(?m){'|'.join(patterns)}".encode(), options)
+
+
+_SEARCH_BY_KIND = {kind: _compile(patterns) for kind, patterns in _PATTERNS_BY_KIND.items()}
 # Most texts have none of the messages, which one scan shows.
-_ANY_KIND = re2.compile(b"|".join(search.pattern for search in _SEARCH_BY_KIND.values()))
+_ANY_KIND = _compile(itertools.chain(*_PATTERNS_BY_KIND.values()))
 
 
 def kinds_in(text: str) -> list[str]:

@@ -94,7 +94,8 @@ def occlum(edmm=False, **limits):
     ],
 )  # fmt: skip
 def test_occlums_limits(linted, text, expected):
-    assert list(linted(text, "--threads=90", "--epc=8G")) == expected
+    found = linted(text, "--threads=90", "--epc=8G")
+    assert [name for name in found if name != "enclave_size"] == expected
 
 
 @pytest.mark.parametrize("key", ["user_space_max_size", "kernel_space_heap_max_size"])

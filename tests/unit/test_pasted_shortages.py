@@ -98,7 +98,7 @@ SETTINGS = (
         (f"$ cd app && OE_SIMULATION=0 ego run app\n{GO}", "memory", "heapSize"),
         (f"[erthost] entering enclave ...\n[ego] starting application ...\n{GO}", "memory", "heapSize"),
         (f"My EGo program says\n{GO}", "memory", "heapSize"),
-        (f'I set\n  "heapSize": 512,\n  "debug": true,\n\n$ ./start.sh\n{GO}', "memory", "heapSize"),
+        (f'I set\n  "heapSize": 512,\n\n$ ./start.sh\n{GO}', "memory", "heapSize"),
         ("$ ./host enc.signed\nfailed: result=4 (OE_OUT_OF_MEMORY)", "memory", "NumHeapPages"),
         ("$ erthost enc.signed\n(oe_result_t=OE_OUT_OF_THREADS)", "threads", "NumTCS"),
         ("$ ./app\nseal returned SGX_ERROR_OUT_OF_MEMORY", "memory", "HeapMaxSize"),

@@ -120,9 +120,8 @@ class _Importer:
     def _read_settings(self, paste: pastes.Paste, text: str, path: Path) -> list[str]:
         """Reads settings files and Gramine's manifest, and returns the formats that it found."""
         formats = []
-        for found in other_runtimes.read_public(
-            "\n".join([text, *paste.other_setting_lines]), path
-        ):
+        text = "\n".join([text, *paste.other_setting_lines])
+        for found in other_runtimes.read_public(text, path, warn=self.recording.warn):
             self._settings_files.append(found)
             runtime = runtime_signs.EGO if found.file is EGO_JSON else found.file.runtime
             self._runtime_evidence.configured.append(runtime)
