@@ -19,6 +19,7 @@ class _Remedies(NamedTuple):
     more_threads: str
     # By the kind of message, these replace the advice to raise `memory_setting`.
     particular: dict[str, str] = {}  # noqa: RUF012
+    warning: str = ""  # This follows any of the remedies.
 
 
 _GRAMINE = _Remedies(memory_setting="sgx.enclave_size", more_threads="")
@@ -34,7 +35,8 @@ _REMEDIES_BY_RUNTIME = {
     "occlum": _Remedies(
         memory_setting="resource_limits.user_space_size in Occlum.json (and user_space_max_size, "
         "if that is set)",
-        more_threads="Raise resource_limits.max_num_of_threads in Occlum.json, and build again.",
+        more_threads="Raise resource_limits.max_num_of_threads in Occlum.json.",
+        warning="Save the instance's files before `occlum build`, which deletes run/.",
         particular={
             "full_libos_heap": "It is Occlum's own heap that is full. Raise "
             "resource_limits.kernel_space_heap_size in Occlum.json (and kernel_space_heap_max_size, "
@@ -69,7 +71,15 @@ def judge(facts: Facts, *, logged: Callable[[str], int], is_gramine: bool) -> Ve
     remedies = _remedies(facts, is_gramine=is_gramine)
     # A program that ran without an enclave has no runtime's settings to raise.
     has_remedy_in_text = not is_gramine and facts.runtime != "native"
+    verdict = _judge(logged, remedies, has_remedy_in_text=has_remedy_in_text)
+    if verdict and remedies.warning and verdict.state != "out_of_descriptors":
+        return Verdict(state=verdict.state, text=f"{verdict.text} {remedies.warning}")
+    return verdict
 
+
+def _judge(
+    logged: Callable[[str], int], remedies: _Remedies, *, has_remedy_in_text: bool
+) -> Verdict | None:
     if logged("enclave_not_built"):
         text = (
             "Out of memory: the host could not build so large an enclave. Lower "
