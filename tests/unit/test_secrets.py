@@ -84,7 +84,10 @@ def test_a_manifest_keeps_misspelt_names_and_no_others():
 def test_occlums_unknown_keys_stay_out(cli):
     Path("Occlum.json").write_text('{"resource_limits": {"hunter2": 1, "max_num_of_threads": 8}}')
     assert cli("import", "-o", "r", "Occlum.json").status == 0
-    assert Recording.load("r").facts.settings == {"resource_limits.max_num_of_threads": 8}
+    assert Recording.load("r").facts.settings == {
+        "(excerpt)": True,
+        "resource_limits.max_num_of_threads": 8,
+    }
 
 
 @pytest.mark.parametrize(
