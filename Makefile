@@ -31,7 +31,7 @@ PACKAGES := build-essential python3-venv python3-dev libdw-dev libelf-dev strace
 FOLDERS := analyzers collectors core kernels manifests tools
 INPUTS := pyproject.toml setup.py $(wildcard collectors/native/*.[ch] collectors/native/*/* emulator/* probe/*/*)
 
-.PHONY: demo test lint wheel benchmark serving probe hangs accuracy languages advice proofs bypass timeline requests memory sdk forecasts templates loop sweeps pastes failures endings monitoring harness clean
+.PHONY: demo test lint wheel benchmark serving probe hangs accuracy languages advice proofs bypass timeline requests memory sdk occlum forecasts templates loop sweeps pastes failures endings monitoring harness clean
 
 .venv/installed: $(INPUTS)
 	@.ci/packages $(PACKAGES)
@@ -114,6 +114,10 @@ memory: .venv/installed-dev
 
 sdk: .venv/installed-dev
 	$(BIN)/python -m tests.benchmarks.sdk
+
+occlum: .venv/installed-dev
+	@.ci/packages bowtie2 bowtie2-examples
+	$(BIN)/python -m tests.benchmarks.occlum
 
 forecasts: .venv/installed-dev
 	@.ci/packages bowtie2 bowtie2-examples redis-server lighttpd apache2-utils memcached nginx-light libsqlite3-dev dpkg-dev

@@ -7,16 +7,13 @@ import json
 import os
 import statistics
 import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 from sgxprof.core import Recording
 
 from .. import rig, sdk_rig
 from ..arms import interleave
-from .targets import missed, report
+from .targets import main_without_gramine, report
 
 CALLS = 1_000_000
 
@@ -86,11 +83,4 @@ def switchless_sample(scratch):
 
 
 if __name__ == "__main__":
-    if problem := sdk_rig.missing():
-        sys.exit(f"Cannot run the benchmark: it {problem}.")
-    print("| Measure | Figure | Target | |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as temporary:
-        for part in (each_call, ten_million, switchless_sample):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part(Path(temporary))
-    sys.exit(bool(missed))
+    main_without_gramine(sdk_rig.missing(), each_call, ten_million, switchless_sample)
