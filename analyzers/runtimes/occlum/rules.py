@@ -126,7 +126,7 @@ def from_a_run(
 ) -> Iterator[Advice]:
     """Yields the advice that rests on a run, whose system calls are counted by name in `calls`.
 
-    No saving is promised, since none has ever been measured under Occlum.
+    No saving is promised, since both changes have costs that only hardware would show.
     """
     if context.is_large(context.seconds(startup.BUILDING)) and not sizes.has_edmm(settings):
         yield Advice(
@@ -149,7 +149,8 @@ def from_a_run(
         yield Advice(
             id="io_uring",
             cause=transitions.ID,
-            text="Let a ring carry the network's traffic, which then needs no OCALLs.",
+            text="With Occlum 0.31 or later, let a ring carry the network's traffic, which then "
+            "needs no OCALLs. Earlier versions ignore this setting.",
             set={_IO_URING_COUNT: 1},
             evidence=f"{socket_calls:,} calls on sockets",
             price="a thread of the kernel polls, and the host's kernel must allow io_uring.",
