@@ -26,4 +26,5 @@ EGO_JSON = SettingsFile(
     parse=ego.parse,
     format_setting=as_json_member,
     public=dict,
+    parse_excerpt=ego.parse_excerpt,
 )

@@ -13,13 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..settings_file import Settings
-from . import ego_document, findings
+from ...core.errors import SgxprofError
+from ..settings_file import EXCERPT, Settings
+from . import ego_document, findings, pasted
 from .conf_values import MAX_IDENTITY
 from .ego_document import NAME, REFUSED, SIGNER, is_recognised
 from .findings import SettingsFinding
 
-__all__ = ["NAME", "is_recognised", "parse"]
+__all__ = ["NAME", "is_recognised", "parse", "parse_excerpt"]
 
 # The heap's size is in MiB, and must fit a signed number of 64 bits when it is in bytes.
 _MAXIMUM_BY_KEY = {
@@ -36,13 +37,21 @@ _NAME_OF_A_SECRET = re.compile(
 )
 # A mount below this many folders is not looked for, so that no path takes long to check.
 _DEEPEST_MOUNT = 32
+# People mark the place where they left entries out with dots.
+_OMISSION = re.compile(r"[\s\[{,](?:\.\.\.|\u2026)[\s\]},]")
 
 _Object = dict[str, Any]
 
 
 def parse(text: str, path: Path) -> Settings:
     """Returns the safe values in a file or a paste, and the findings. `path` names the file."""
-    document, found = ego_document.read(text, path)
+    try:
+        document, found = ego_document.read(text, path)
+    except SgxprofError:
+        is_part = "{" not in text or _OMISSION.search(text)
+        if is_part and not pasted.is_the_file_itself(text, path, ".json"):
+            return parse_excerpt(text)
+        raise
     values = {key: document[key] for key in _BOOLEAN_KEYS if type(document.get(key)) is bool}
     for key, maximum in _MAXIMUM_BY_KEY.items():
         number = document.get(key)
@@ -66,6 +75,17 @@ def parse(text: str, path: Path) -> Settings:
     found += _check_variables(document)
     found += _check_files(document)
     return findings.as_settings(NAME, values, found)
+
+
+def parse_excerpt(text: str) -> Settings:
+    """Picks the heap's size and the truth values out of a paste that is no whole JSON object."""
+    values: Settings = {EXCERPT: True}
+    if heap_size := re.search(r'"heapSize"\s*:\s*([1-9][0-9]{0,9})(?![\w.])', text):
+        values["heapSize"] = int(heap_size[1])
+    for key in _BOOLEAN_KEYS:
+        if setting := re.search(rf'"{key}"\s*:\s*(true|false)\b', text):
+            values[key] = setting[1] == "true"
+    return findings.as_settings(NAME, values, [])
 
 
 def _entries(document: _Object, key: str) -> Iterator[tuple[str, _Object]]:

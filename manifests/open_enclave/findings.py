@@ -14,7 +14,7 @@ import msgspec
 from ...core.errors import SgxprofError
 from ...core.units import counted
 from .. import key_names
-from ..settings_file import Settings
+from ..settings_file import EXCERPT, Settings
 
 _KEY = "findings"
 _MAX_FINDINGS = 50
@@ -54,7 +54,7 @@ def as_settings(file_name: str, values: Settings, found: Iterable[SettingsFindin
 
 def values_in(settings: Settings) -> Settings:
     """Returns the file's own keys and their values."""
-    return {key: value for key, value in settings.items() if key not in ("file", _KEY)}
+    return {key: value for key, value in settings.items() if key not in ("file", _KEY, EXCERPT)}
 
 
 def stored_in(settings: Settings) -> list[SettingsFinding]:

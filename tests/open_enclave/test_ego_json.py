@@ -148,6 +148,24 @@ def test_what_cannot_be_read_is_refused_with_the_cause(cli, text, words):
     assert outcome.status == 1 and words in outcome.err
 
 
+@pytest.mark.parametrize(
+    "paste",
+    [
+        '"debug": true,\n"heapSize": 8192,\n"productID": 1,\n',
+        '{\n "exe": "app",\n "debug": true,\n "heapSize": 8192,\n "env": [...]\n}\n',
+    ],
+)
+def test_an_excerpt_is_checked_for_what_it_shows(cli, paste):
+    assert ids(lint(cli, "paste.txt", paste)) == ["enclave_size", "debug_enclave"]
+    assert "looks like an excerpt" in cli("lint", "paste.txt").out
+
+
+def test_a_damaged_file_does_not_stop_an_import(cli):
+    Path("paste.txt").write_text(ego(heapSize=8192)[:-9] + "\nreal 0m9.0s\n")
+    assert cli("import", "-o", "out", "paste.txt").status == 0
+    assert "enclave_size" in ids(cli("explain", "out", "--format", "json").json["advice"])
+
+
 def test_the_content_tells_it_from_other_json(cli):
     Path("Occlum.json").write_text(ego(env=[{"name": "A", "value": '"resource_limits": 1'}]))
     assert cli("lint", "Occlum.json").out.startswith("Checked for EGo")
