@@ -22,7 +22,8 @@ _COMMAND_BY_RUNTIME = {
 # A runtime comes before the one that it is built on, whose messages it prints too.
 _OUTPUT_BY_RUNTIME = {
     EGO: r"\[ego\] |\bEGo v\d|\bEGo version=",
-    OPEN_ENCLAVE: r"\[erthost\] |oe_result_t=|\bOE_OUT_OF_(?:MEMORY|THREADS)\b",
+    OPEN_ENCLAVE: r"\[erthost\] |oe_result_t=|\bOE_OUT_OF_(?:MEMORY|THREADS)\b"
+    r"|\[\([HE]\)[A-Z]{4,7}\] tid\(0x",
     "occlum": r"occlum-pal: |failed to boot up LibOS|Error = E[A-Z]{2,12} \(#\d|ENOMEM \(#12, "
     r"|SGX protected file I/O error|occlum_libos",
     SDK: r"\bSGX_ERROR_(?:OUT_OF|STACK)_|Intel SGX SDK Developer Reference|Error: Out of EPC memory"

@@ -83,6 +83,7 @@ _REFUSED_THREAD = (
     r"occlum-pal: .*Out of TCS|(?i:error code(?: is)?:? 0x1003)\b",
     r"execute a LibOS thread \(host tid = \d+\): Unknown SGX error",
     rf"{_REPORTED}(?:SGX_ERROR_OUT_OF_TCS|OE_OUT_OF_THREADS)\b",
+    r"atexit functions failed, please increase the NumTCS",
 )
 _PATTERNS_BY_KIND = {
     "refused_memory": _REFUSED_MEMORY,
@@ -94,7 +95,11 @@ _PATTERNS_BY_KIND = {
         rf"{_REPORTED}SGX_ERROR_OUT_OF_EPC\b|: Out of EPC memory",
         r"Failed to create enclave.*: Out of memory",
         r"Error: Out of memory\.\r?\nEnter a character before exit",  # The SDK's samples print this.
-        rf"(?:sgx|oe)_create_\w*enclave.*{_REPORTED}{_NO_MEMORY_CODE}",
+        rf"sgx_create_\w*enclave.*{_REPORTED}{_NO_MEMORY_CODE}",
+        # These are Open Enclave's, on hardware and in simulation. Its OE_OUT_OF_MEMORY at creation
+        # comes from the first call into an enclave whose heap is too small.
+        r"enclave_(?:load_data|create with \w+ type) failed \(.*err=0x[ab]\)",
+        r"mmap failed mmap_size=\d+ mflags=",
     ),
     "full_heap": (
         r"JavaScript heap out of memory|Fatal [Jj]ava[Ss]cript (?:OOM|out of memory)",

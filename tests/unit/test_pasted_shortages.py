@@ -119,7 +119,7 @@ def test_the_remedy_is_that_of_the_runtime(pasted, text, state, setting):
         "[ERROR] occlum-pal: Failed to create enclave with error code 0x3: Out of memory.",
         "Error: Out of EPC memory.",
         "Error: Out of memory.\nEnter a character before exit ...",
-        "oe_create_demo_enclave(): result=4 (OE_OUT_OF_MEMORY)",
+        "enclave_load_data failed (addr=0x1000, prot=0x3, err=0xa) (oe_result_t=OE_PLATFORM_ERROR)",
     ],
 )
 def test_an_enclave_that_the_host_cannot_build_must_shrink(pasted, line):
