@@ -166,6 +166,35 @@ class StackPeak(Struct, kw_only=True):
     is_exact: bool  # False for a lower bound, where the stack could not be read in full at its end.
 
 
+class HardwareEvents(Struct, kw_only=True, omit_defaults=True):
+    """What happened in an enclave on hardware, after its creation and before its destruction.
+
+    With EDMM, an enclave's pages are added and removed while it runs. Each added page is a fault.
+    """
+
+    faults: int = 0  # Threads had this many page faults inside, on the host's memory too.
+    unplaced_faults: int = 0  # These further ones may have been inside or outside.
+    traps: int = 0  # These are the exceptions that did not ask for a page, such as CPUID's.
+    # Stacks grew at this many exceptions, by this many pages.
+    stack_exceptions: int = 0
+    stack_pages: int = 0
+    # Memory from `sgx_mm_alloc` is added either by an exception for each page, or at once.
+    demanded_pages: int = 0
+    allocated_pages: int = 0
+    removed_pages: int = 0
+    added_threads: int = 0  # This many thread slots were added.
+    # The runtime made this many OCALLs of its own to change pages, and the host took this long.
+    memory_calls: int = 0
+    memory_calls_ns: int = 0
+
+    def since(self, earlier: HardwareEvents) -> HardwareEvents:
+        """Return what has been added since an earlier reading."""
+        names = self.__struct_fields__
+        return HardwareEvents(
+            **{name: getattr(self, name) - getattr(earlier, name) for name in names}
+        )
+
+
 class CountedEnclave(Struct, kw_only=True, omit_defaults=True):
     """All the enclaves that a host program made from one file.
 
@@ -192,6 +221,20 @@ class CountedEnclave(Struct, kw_only=True, omit_defaults=True):
     # ordinary call. The figures are the runtime's own.
     switchless_ocalls: tuple[int, int] = (0, 0)
     switchless_ecalls: tuple[int, int] = (0, 0)
+    events: HardwareEvents | None = None  # This is None where the probe could not see them.
+    uses_edmm: bool = False
+    # These matter only with EDMM: HeapMinSize, to which the heap is cut after the creation, how
+    # far reserved memory can grow, what an added thread slot starts with, and TCSMinPool.
+    least_heap_bytes: int | None = None
+    reserved_growth_bytes: int | None = None
+    added_thread_bytes: int | None = None
+    pooled_slots: int | None = None
+
+    def scaled(self, factor: float) -> CountedEnclave:
+        """Return the enclave with the events that `factor` times the work would give."""
+        if not self.events:
+            return self
+        return replace(self, events=_multiplied(self.events, self.events.__struct_fields__, factor))
 
 
 def _multiplied(record: _Record, names: Sequence[str], factor: float) -> _Record:

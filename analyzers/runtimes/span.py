@@ -222,6 +222,7 @@ def _scaled(run: Run, factor: float) -> Run:
         log=replace(run.log, counters=counters),
         faults_inside=run.faults_inside * factor if run.faults_inside else None,
         probe=run.probe.scaled(factor) if run.probe else None,
+        enclaves=[enclave.scaled(factor) for enclave in run.enclaves],
     )
 
 
@@ -268,5 +269,6 @@ def _summed_from_timeline(timeline: AlignedTimeline) -> Run:
         heap_bytes=run.heap_bytes,
         log=Log(load_times_s=builds_s, counters=blocks),
         probe=Probed(period_s=run.probe.period_s, thread_slots=[all_threads]),
-        enclaves=run.enclaves,
+        # The events on hardware were counted only during the load.
+        enclaves=[replace(enclave, events=None) for enclave in run.enclaves],
     )

@@ -27,6 +27,11 @@ bool loaded_file_of(const void *address, struct loaded_file *file_ret);
 /* Returns the runtime's own function of this name, or NULL. It is found even if a plug-in has
  * loaded the runtime for itself alone. */
 void *loaded_next_function(const char *name);
+struct loaded_words {
+    uint64_t *first, *end;
+};
+/* Returns the variables that start as zero in the file that contains an address, if any does. */
+struct loaded_words loaded_zeroed_variables(const void *address);
 
 /* joining.c */
 /* This is NULL while the program runs without sgxprof. Once it is set, it never changes. */
@@ -51,7 +56,7 @@ extern bool has_foreign_ids;
 /* This is too large for thread-local storage, so it is allocated at a thread's first call. */
 struct thread_sampling {
     struct sampler sampler;
-    struct sampler_kind kinds[MOST_CALLS];
+    struct sampler_kind kinds[MOST_EVENTS];
 };
 struct thread {
     struct call_slot *slot;

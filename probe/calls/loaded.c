@@ -120,3 +120,33 @@ void *loaded_next_function(const char *name)
     dl_iterate_phdr(match_function, &search);
     return search.function;
 }
+
+struct variable_search {
+    const void *address;
+    struct loaded_words words;
+};
+
+static int match_variables(struct dl_phdr_info *file, size_t size, void *data)
+{
+    (void)size;
+    struct variable_search *search = data;
+    if (!contains(file, search->address))
+        return false;
+    for (size_t i = 0; i < file->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &file->dlpi_phdr[i];
+        if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W))
+            continue;
+        /* They are the end of the last writable segment, which the file has no bytes for. */
+        uint64_t start = file->dlpi_addr + segment->p_vaddr;
+        search->words.first = (uint64_t *)roundup(start + segment->p_filesz, 8);
+        search->words.end = (uint64_t *)((start + segment->p_memsz) & ~UINT64_C(7));
+    }
+    return true;
+}
+
+struct loaded_words loaded_zeroed_variables(const void *address)
+{
+    struct variable_search search = {.address = address};
+    dl_iterate_phdr(match_variables, &search);
+    return search.words;
+}

@@ -12,12 +12,26 @@
 #define MOST_SLOTS 1024
 #define RECORD_PATH_BYTES 1024
 
+/* These count what happens only on hardware, between an enclave's creation and its destruction.
+ * `HardwareEvents` in core/probed.py explains each. */
+struct hardware_events {
+    uint64_t faults, unplaced_faults, traps;
+    uint64_t stack_exceptions, stack_pages, demanded_pages, allocated_pages;
+    uint64_t removed_pages, added_threads, memory_calls, memory_calls_ns;
+};
+
+/* A stack is asked for by the id of a call, or as one of these. MOST_CALLS is for sgxprof's ticks.
+ */
+enum exception_kind { EXCEPTION_TRAP = MOST_CALLS + 1, EXCEPTION_NEW_PAGE, MOST_EVENTS };
+
 /* One record stands for all the enclaves that were made from one file. */
 struct enclave_record {
     uint64_t is_debug, is_simulated, created, creating_ns, first_ns, out_of_tcs;
     /* The first row is for untrusted workers and the second for trusted ones. Each has the calls
      * that the workers served, and those that they missed. */
     uint64_t switchless[2][2];
+    uint64_t has_events, uses_edmm;
+    struct hardware_events events;
     /* These are the enclave's file, the untrusted runtime, and the file that implements the OCALLs.
      */
     char path[RECORD_PATH_BYTES], runtime[RECORD_PATH_BYTES], host[RECORD_PATH_BYTES];
@@ -47,11 +61,12 @@ struct call_slot {
     struct call_site site;    /* The innermost ECALL was made from here. */
     /* If the runtime tells its probe, the innermost OCALL was made from here, in the enclave. */
     struct call_site ocall_site;
+    uint64_t exception_tcs;   /* This is the thread's TCS while it is held at an exception. */
     /* A call's own time leaves out the further calls that were made within it. */
     struct {
         uint64_t count, self_ns;
     } calls[MOST_CALLS];
-    uint64_t asked[MOST_CALLS]; /* These sum the weights of all stacks that were due. */
+    uint64_t asked[MOST_EVENTS]; /* These sum the weights of all stacks that were due. */
     uint64_t bins[MOST_CALLS][PROBE_BINS];
 } __attribute__((aligned(4096)));
 

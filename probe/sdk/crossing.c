@@ -1,7 +1,6 @@
 /* Stands in for each ECALL, and counts and times it and the OCALLs within it. */
 #include "sdk.h"
 
-#define MOST_LIVE 256
 #define OUT_OF_TCS 0x1003
 
 typedef int ecall(uint64_t id, int index, const void *table, void *arguments);

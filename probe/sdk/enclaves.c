@@ -66,6 +66,7 @@ struct creation {
     struct switchless *workers;
     const void *features[FEATURES];
     uint64_t start_ns;
+    bool is_watched;
 };
 
 /* Notes that an enclave is about to be created, and returns the features to pass to the runtime. */
@@ -80,6 +81,7 @@ static const void **begin(struct creation *creation, const void *function, const
         snprintf(creation->enclave->runtime, RECORD_PATH_BYTES, "%s", runtime.name);
         /* Simulation mode has a runtime of its own. */
         creation->enclave->is_simulated = strstr(basename(runtime.name), "_sim") != NULL;
+        creation->is_watched = !creation->enclave->is_simulated && entries_watch(function);
     }
     creation->start_ns = now_ns();
     if (!creation->enclave || !(wanted >> SWITCHLESS & 1) || !features || !features[SWITCHLESS] ||
@@ -102,6 +104,7 @@ static int end(struct creation *creation, int status, int debug, const uint64_t 
         return status;
     if (creation->workers)
         creation->workers->id = *id;
+    growth_created(*id, enclave, creation->is_watched);
     enclave->is_debug = debug != 0;
     SWAP_IF(enclave->first_ns, 0, now_ns());
     ADD(enclave->created, 1);
@@ -149,6 +152,7 @@ EXPORTED int sgx_destroy_enclave(uint64_t id)
 {
     NEXT(sgx_destroy_enclave);
     threads_ask_for_peaks();
+    growth_destroying(id);
     int status = next(id);
     crossing_destroyed(id);
     for (size_t i = 0; i < MOST_SWITCHLESS; i++)

@@ -5,6 +5,8 @@
 #include "../calls/stand_ins.h"
 
 #define ERROR_UNEXPECTED 1
+/* A process can have this many counted enclaves at once. */
+#define MOST_LIVE 256
 
 /* tables.c */
 /* Returns the table of OCALLs to give the runtime in place of the user's. */
@@ -16,3 +18,22 @@ void crossing_created(uint64_t id, struct enclave_record *enclave);
 void crossing_destroyed(uint64_t id);
 /* Makes an OCALL, and counts it as `call` unless that is NO_CALL. */
 int crossing_serve(uint32_t call, bridge *function, void *arguments);
+
+/* entries.c */
+/* Makes the runtime that has this function enter its enclaves through the probe. Returns false if
+ * it does not use the vDSO, as with a kernel before 5.11. */
+bool entries_watch(const void *runtime_function);
+
+/* faults.c */
+/* Notes that the thread is entering the enclave with these events, or with NULL that it has left. */
+void faults_cross(struct hardware_events *into);
+/* Returns the kernel's count of all the calling thread's page faults. */
+uint64_t faults_of_thread(void);
+
+/* growth.c */
+/* Notes that the calling thread has created an enclave. Its events count if `is_watched`. */
+void growth_created(uint64_t id, struct enclave_record *enclave, bool is_watched);
+void growth_destroying(uint64_t id);
+/* Returns the events of the enclave that contains an address. That is NULL if there is none, and
+ * while the enclave is being created or destroyed. */
+struct hardware_events *growth_events_at(uint64_t address);

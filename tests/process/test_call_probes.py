@@ -49,3 +49,26 @@ def test_the_probe_imports_nothing_that_waits_for_another_thread(probe):
     waiting = {"dlopen", "dlsym", "dladdr", "dladdr1", "pthread_once", "pthread_mutex_lock"}
     assert "dl_iterate_phdr" in imported
     assert imported & waiting == set()
+
+
+@pytest.fixture(scope="module")
+def fault_counter(tmp_path_factory):
+    """AddressSanitizer is left out, since its shadow memory has page faults of its own."""
+    program = tmp_path_factory.mktemp("probe") / "faults"
+    sources = [PROGRAMS / "sdk_faults.c", PROBE / "sdk/faults.c"]
+    compiler = [word.replace("address,", "") for word in SANITIZED]
+    subprocess.run([*compiler, f"-I{PROBE}", "-o", program, *sources], check=True)
+    return program
+
+
+@pytest.mark.parametrize(
+    ("calls", "outside", "inside"), [(8000, 1, 0), (8000, 0, 1), (8000, 2, 1), (2, 5000, 4000)]
+)
+def test_only_the_faults_inside_are_counted(fault_counter, calls, outside, inside):
+    argv = [fault_counter, str(calls), str(outside), str(inside)]
+    output = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=60).stdout
+    placed, unplaced = map(int, output.split())
+    # The program's own code and variables take a few faults too.
+    assert placed <= calls * inside + 10
+    assert placed + unplaced >= calls * inside
+    assert unplaced < 800

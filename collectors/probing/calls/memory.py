@@ -13,11 +13,13 @@ import os
 from collections import Counter
 from ctypes import Structure, c_char, c_uint64, sizeof
 
-from ....core.probed import Calls
+from ....core.probed import Calls, HardwareEvents
 from ...running import shared_memory
 from ...running.shared_memory import BINS, Doorbell, SlotBase, padded_to_pages, uint64_fields
 
 MOST_CALLS = 1024
+# The probe asks for a stack with the id of a call, or with one of these at an exception.
+TRAP, NEW_PAGE, _MOST_EVENTS = range(MOST_CALLS + 1, MOST_CALLS + 4)
 # These are the kinds of call, and the places where a thread can be.
 ECALL, OCALL, SWITCHLESS_ECALL, SWITCHLESS_OCALL = range(4)
 OUTSIDE, INSIDE, IN_OCALL = range(3)
@@ -32,12 +34,20 @@ _FUTEX_WAKE = 1
 _libc = ctypes.CDLL(None)
 
 
+class EventsRecord(Structure):
+    """`struct hardware_events`, which has the fields of `HardwareEvents` in their order."""
+
+    _fields_ = uint64_fields(" ".join(HardwareEvents.__struct_fields__))
+
+
 class EnclaveRecord(Structure):
     """`struct enclave_record`, which stands for all enclaves that were made from one file."""
 
     _fields_ = (
         *uint64_fields("is_debug is_simulated created creating_ns first_ns out_of_tcs"),
         ("switchless", c_uint64 * 2 * 2),
+        *uint64_fields("has_events uses_edmm"),
+        ("events", EventsRecord),
         ("path", c_char * _PATH_BYTES),
         ("runtime", c_char * _PATH_BYTES),
         ("host", c_char * _PATH_BYTES),
@@ -60,8 +70,9 @@ class CallSlotRecord(Structure):
             *uint64_fields("place since_ns inside_ns"),
             ("site", c_uint64 * 3),
             ("ocall_site", c_uint64 * 3),
+            ("exception_tcs", c_uint64),
             ("calls", c_uint64 * 2 * MOST_CALLS),
-            ("asked", c_uint64 * MOST_CALLS),
+            ("asked", c_uint64 * _MOST_EVENTS),
             ("bins", c_uint64 * BINS * MOST_CALLS),
         ]
     )
@@ -127,6 +138,15 @@ class CallMemory:
                     calls_by_id[call] = Calls(count=count, host_s=self_ns / 1e9, bins=bins)
             calls_by_slot.append(calls_by_id)
         return calls_by_slot
+
+    def read_events(self) -> dict[bytes, HardwareEvents]:
+        """Copy the events on hardware, by the path of each enclave file that has them."""
+        names = HardwareEvents.__struct_fields__
+        return {
+            record.path: HardwareEvents(**{name: getattr(record.events, name) for name in names})
+            for record in self.enclaves
+            if record.has_events
+        }
 
     def read_asked_weights(self) -> Counter[int]:
         """Return, for each call's id, how many calls the stacks that were asked for stand for."""

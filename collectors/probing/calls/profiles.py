@@ -1,7 +1,8 @@
-"""Turns the stacks that were read from a host program into a profile of time and one of calls.
+"""Turns the stacks that were read from a host program into profiles of time, calls and traps.
 
-Each stack was read for an event, which is the id of an ECALL or OCALL, or TICK for a sample of
-time. Only some events get a stack, so each has a weight (`samples`), the events that it stands for.
+Each stack was read for an event, which is the id of an ECALL or OCALL, TICK for a sample of time, or
+a higher number for an exception. Only some events get a stack, so each has a weight (`samples`), the
+events that it stands for.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from ....core.statistics import Estimate
 from ..._native import Unwinder
 from ...stacks.naming import NamedStack, Namer
 from ...stacks.weights import lost_weight, top_up
+from .exceptions import TRAPS_BY_EVENT
 from .runtime import RuntimeCode
 from .sampler import PERIOD_S, TICK
 
@@ -35,13 +37,14 @@ def build_profiles(
     enclave_files: set[str],
     exact: Mapping[int, int],
     asked: Mapping[int, int],
+    traps: int,
     in_load: bool,
 ) -> tuple[dict[EvidenceKind, Profile], dict[int, int]]:
     """Return the profiles, and the index that each of the unwinder's stacks has in its profile.
 
     `call_names` has a name such as `ecall add` for each id. For each event, `exact` has its count
-    and `asked` sums the weights of the stacks that were due. Those two cover the load on a server
-    if `in_load`, and otherwise the whole run.
+    and `asked` sums the weights of the stacks that were due. `traps` counts the traps of all kinds.
+    Those three cover the load on a server if `in_load`, and otherwise the whole run.
     """
     namer = Namer(unwinder, with_lines=True)
     stacks = list(namer.every_stack())
@@ -49,6 +52,8 @@ def build_profiles(
     if not stacks:
         return {}, {}
     stacks += _match_counts(namer, stacks, exact=exact, asked=asked, in_load=in_load)
+    counted = [named for named in stacks if (named.stack.phase == "load") == in_load]
+    top_up([named.stack for named in counted if named.event in TRAPS_BY_EVENT], traps)
 
     all_frames = namer.builder.build().frames
     runtime_sources = code.own_sources({frame.file for frame in all_frames})
@@ -63,14 +68,22 @@ def build_profiles(
             call_functions=call_functions,
             enclave_files=enclave_files,
         )
-        if named.event != TICK:
+        stack = named.stack
+        if named.event < TICK:
+            builder = builders["calls"]
             frames.append(Frame(function=call_names[named.event], module="", owner="pal"))
-        elif frames[-1].module not in enclave_files and frames[-1].function != NOT_JOINED:
-            # The tick found the thread in an ECALL, but on its way into or out of the enclave.
-            frames.append(Frame(function="[transition]", module="", owner="pal"))
-        builder = builders["time" if named.event == TICK else "calls"]
+        elif named.event == TICK:
+            builder = builders["time"]
+            if frames[-1].module not in enclave_files and frames[-1].function != NOT_JOINED:
+                # The tick found the thread in an ECALL, but on its way into or out of the enclave.
+                frames.append(Frame(function="[transition]", module="", owner="pal"))
+        else:
+            # An exception that asks for a page is kept with the traps, but is none.
+            builder = builders["traps"]
+            trap = TRAPS_BY_EVENT.get(named.event, "")
+            stack = replace(stack, by_trap=bool(trap), trap=trap)
         numbers = tuple(builder.frame(frame) for frame in frames)
-        stack_indexes[index] = builder.add(replace(named.stack, frames=numbers, cut=False))
+        stack_indexes[index] = builder.add(replace(stack, frames=numbers, cut=False))
 
     profiles = {}
     for kind, builder in builders.items():
@@ -129,12 +142,14 @@ def _assign_owners(
     """
     marked = []
     is_in_users_ecall = False
+    is_in_c_library = False
     caller = ""
     for frame in frames:
         is_real_function = caller == code.ecall_bridge_prefix + frame.function
         caller = frame.function
         is_in_enclave = frame.module in enclave_files
         is_in_users_ecall = is_in_enclave and (is_in_users_ecall or is_real_function)
+        is_in_c_library = is_in_enclave and (is_in_c_library or frame.function in code.c_library)
         if _PROBE_MODULE.match(frame.module):
             continue
         is_proxy = frame.function in call_functions and not frame.file and not is_real_function
@@ -143,6 +158,7 @@ def _assign_owners(
             is_proxy
             or is_trusted_runtime
             or frame.file in runtime_sources
+            or is_in_c_library
             or frame.file.endswith(_GENERATED_FILES)
             or frame.function.startswith(code.function_prefixes)
             or frame.module.startswith(code.library_prefixes)

@@ -38,6 +38,10 @@ class DebugEnclave(ABC):
     def saved_by_aex(self, *, tcs: int) -> FrameRegisters:
         """Return the registers that the CPU saved when an interrupt took a thread out."""
 
+    def code_at(self, address: int, size: int) -> bytes:
+        """Return bytes of the enclave's code. Only a probe that sees exceptions needs this."""
+        return b""
+
     def peak_heap_bytes(self) -> int | None:
         """Return the most that the heap has held, if the runtime keeps that figure."""
         return None
@@ -69,6 +73,8 @@ class RuntimeCode:
     # The names of the runtime's functions, and of its shared libraries, begin with one of these.
     function_prefixes: tuple[str, ...]
     library_prefixes: tuple[str, ...] = ()
+    # These functions of its C library in the enclave are its own, and so is all that they call.
+    c_library: tuple[str, ...] = ()
     # The generated function that calls the user's ECALL has its name, with this in front.
     ecall_bridge_prefix: str
     # If the runtime has debug information, this finds its source files among those of all frames.

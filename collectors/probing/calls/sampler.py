@@ -20,11 +20,12 @@ from ..._native import Unwinder
 from ...running import usage
 from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE
+from . import exceptions
 from .elf_files import ElfFile
-from .memory import INSIDE, MOST_CALLS, OCALL, CallMemory, CallSlotRecord
+from .memory import INSIDE, MOST_CALLS, NEW_PAGE, OCALL, TRAP, CallMemory, CallSlotRecord
 from .runtime import DebugEnclave, DebugEnclaveList, FrameRegisters, ProbedRuntime
 
-# A stack's event is the id of a call, or this number for a tick.
+# A stack's event is the id of a call, this number for a tick, or a higher one for an exception.
 TICK = MOST_CALLS
 PERIOD_S = 0.005
 # rax has this value while a thread that an interrupt took out of its enclave is about to go back.
@@ -46,6 +47,12 @@ class SampledStack(NamedTuple):
     event: int
     weight: int
     duration_ns: int  # This is the call's own time, or 0 for a tick.
+
+
+def _containing(enclaves: list[DebugEnclave], address: int) -> DebugEnclave | None:
+    """Return the enclave that begins nearest below an address."""
+    below = [enclave for enclave in enclaves if enclave.base <= address]
+    return max(below, key=lambda enclave: enclave.base, default=None)
 
 
 class CallStackSampler:
@@ -75,6 +82,7 @@ class CallStackSampler:
         self._lists_by_pid: dict[int, DebugEnclaveList] = {}
         self._enclaves_by_pid: dict[int, list[DebugEnclave]] = {}
         self._created_at_last_scan = 0
+        self._trapping: set[tuple[int, int]] = set()  # These are pids with instructions' addresses.
         self._should_stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -218,7 +226,7 @@ class CallStackSampler:
         if not locations:
             return
         stack = self.unwinder.count(pid, locations, event, weight, duration_ns)
-        if self._on_stack:
+        if self._on_stack and event <= TICK:
             sampled = SampledStack(
                 slot_index=slot_index,
                 stack=stack,
@@ -238,6 +246,9 @@ class CallStackSampler:
         # A request without a weight comes just before an enclave is destroyed.
         if not weight:
             self._read_peaks(pid, is_last=True)
+            return
+        if call_id in (TRAP, NEW_PAGE):
+            self._answer_exception(slot_index, slot)
             return
         call = self._memory.calls[call_id]
         enclaves = self._debug_enclaves(pid)
@@ -259,6 +270,31 @@ class CallStackSampler:
                 duration_ns=duration_ns,
             )
 
+    def _answer_exception(self, slot_index: int, slot: CallSlotRecord) -> None:
+        """Read the stack of a thread that the probe holds before its enclave handles an exception."""
+        request = slot.base.request
+        event, weight = request.kind, request.weight
+        enclave = _containing(self._debug_enclaves(slot.pid), slot.exception_tcs)
+        if not enclave:
+            return
+        inside = enclave.saved_by_aex(tcs=slot.exception_tcs)
+        if event == TRAP:
+            code = enclave.code_at(inside.pc, exceptions.INSTRUCTION_BYTES)
+            event = exceptions.event_of_trap(code)
+        locations = self._walk(slot, inside)
+        if not request.state:
+            return
+        if event != NEW_PAGE:
+            self._trapping.add((slot.pid, inside.pc))
+        self._count_stack(
+            locations,
+            slot_index=slot_index,
+            pid=slot.pid,
+            event=event,
+            weight=weight,
+            duration_ns=0,
+        )
+
     def _take_tick(self, slot_index: int, slot: CallSlotRecord, *, weight: int) -> None:
         """Stop a thread and read its stack, if it is running in a debug enclave."""
         pid = slot.pid
@@ -278,6 +314,9 @@ class CallStackSampler:
                     stopped=FrameRegisters(pc=pc, sp=sp, fp=fp),
                     tcs=rbx if rax == _ERESUME else 0,
                 )
+                # The time at an instruction that traps is that of leaving and entering again.
+                if inside and (pid, inside.pc) in self._trapping:
+                    inside = None
                 locations = self._walk(slot, inside)
         finally:
             was_held_throughout = self.unwinder.resume_thread()
@@ -296,10 +335,9 @@ class CallStackSampler:
         """
         is_simulated = self._memory.enclaves[0].is_simulated
         address = stopped.pc if is_simulated else tcs
-        below = [enclave for enclave in enclaves if enclave.base <= address]
-        if not below:
+        enclave = _containing(enclaves, address)
+        if not enclave:
             return None
-        enclave = max(below, key=lambda candidate: candidate.base)
         if not is_simulated:
             return enclave.saved_by_aex(tcs=tcs)
         if stopped.pc - enclave.base < ElfFile.at(enclave.path).image_bytes:

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....core.probed import Calls, CountedEnclave, Probed, ThreadSlot
+from ....core.probed import Calls, CountedEnclave, HardwareEvents, Probed, ThreadSlot
 from ...running import shared_memory
 from ...running.execution import RunResult
 from ..session import LaunchedSession
@@ -34,6 +34,7 @@ class _Totals:
     calls_by_slot: list[dict[int, Calls]]
     # This sums the weights of the stacks that were due, by the call's id or TICK.
     asked_weights: Counter[int]
+    events_by_path: dict[bytes, HardwareEvents]
 
     def since(self, earlier: _Totals) -> _Totals:
         earlier_by_slot = dict(enumerate(earlier.calls_by_slot))
@@ -44,7 +45,12 @@ class _Totals:
                 {call: calls - before.get(call, Calls()) for call, calls in calls_by_id.items()}
             )
         return _Totals(
-            calls_by_slot=gained, asked_weights=self.asked_weights - earlier.asked_weights
+            calls_by_slot=gained,
+            asked_weights=self.asked_weights - earlier.asked_weights,
+            events_by_path={
+                path: events.since(earlier.events_by_path.get(path, HardwareEvents()))
+                for path, events in self.events_by_path.items()
+            },
         )
 
     def over_all_slots(self) -> dict[int, Calls]:
@@ -104,7 +110,11 @@ class CallSession(LaunchedSession):
         asked_weights = self._memory.read_asked_weights()
         if self._sampler:
             asked_weights[TICK] = self._sampler.ticks_asked
-        return _Totals(calls_by_slot=self._memory.read_calls(), asked_weights=asked_weights)
+        return _Totals(
+            calls_by_slot=self._memory.read_calls(),
+            asked_weights=asked_weights,
+            events_by_path=self._memory.read_events(),
+        )
 
     def _read_counts(self) -> tuple[LiveCounts, dict[int, LiveCounts]]:
         calls_by_id = self._read_totals().over_all_slots()
@@ -156,6 +166,7 @@ class CallSession(LaunchedSession):
         return _Totals(
             calls_by_slot=totals.calls_by_slot,
             asked_weights=totals.since(self._at_load_start).asked_weights,
+            events_by_path=totals.events_by_path,
         )
 
     def store_results(self, result: RunResult) -> None:
@@ -172,7 +183,7 @@ class CallSession(LaunchedSession):
         result.warnings += self._warnings(names)
         run = result.run
         run.probe = Probed(period_s=PERIOD_S, thread_slots=self._thread_slots(totals, names))
-        run.enclaves = [self._describe_enclave(record) for record in enclaves]
+        run.enclaves = [self._describe_enclave(record, totals) for record in enclaves]
         result.in_enclave = not all(enclave.simulated for enclave in run.enclaves)
         stack_indexes: dict[int, int] = {}
         if self._sampler:
@@ -183,6 +194,7 @@ class CallSession(LaunchedSession):
                 enclave_files={base_name(record.path) for record in self._memory.enclaves},
                 exact={call: calls.count for call, calls in calls_by_id.items()},
                 asked=totals.asked_weights,
+                traps=sum(events.traps for events in totals.events_by_path.values()),
                 in_load=self._at_load_start is not None,
             )
             result.profiles |= profiles
@@ -225,7 +237,7 @@ class CallSession(LaunchedSession):
             for number, (record, calls_by_id) in enumerate(pairs, start=1)
         ]
 
-    def _describe_enclave(self, record: EnclaveRecord) -> CountedEnclave:
+    def _describe_enclave(self, record: EnclaveRecord, totals: _Totals) -> CountedEnclave:
         enclave = CountedEnclave(
             name=base_name(record.path),
             simulated=bool(record.is_simulated),
@@ -235,6 +247,8 @@ class CallSession(LaunchedSession):
             out_of_tcs=record.out_of_tcs,
             switchless_ocalls=tuple(record.switchless[0]),
             switchless_ecalls=tuple(record.switchless[1]),
+            events=totals.events_by_path.get(record.path),
+            uses_edmm=bool(record.uses_edmm),
         )
         if self._sampler:
             enclave.peak_heap_bytes = self._sampler.peak_heap_bytes.get(record.path)

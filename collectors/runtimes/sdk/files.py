@@ -23,14 +23,19 @@ _OCALL_TABLE_PREFIX = "ocall_table_"
 # number, and gives the offset and size of a table that lays out the enclave's memory.
 _METADATA_MAGIC = struct.pack("<Q", 0x86A80294635D0E4C)
 _METADATA = struct.Struct("<1880xII")
+_MIN_POOL = struct.Struct("<36xI")
 # An entry of that table has an id and an amount, which is in pages, or in repeats for a group.
 _LAYOUT_ENTRY = struct.Struct("<H2xI")
 _LAYOUT_ENTRY_BYTES = 32
-_HEAP_IDS = (1, 2)
+_LEAST_HEAP_ID = 1
+_HEAP_IDS = (_LEAST_HEAP_ID, 2)
 _HEAP_GROWTH_ID = 3
 _TCS_ID = 4
 _STACK_IDS = (7, 8)
 _THREAD_GROUP_ID = 1 << 12 | 9
+# A thread that EDMM adds starts with these: its TCS, its data, its saved registers, and some stack.
+_ADDED_THREAD_IDS = (14, 15, 16, 18)
+_RESERVED_GROWTH_IDS = (21, 22)
 
 
 class EnclaveSizes(NamedTuple):
@@ -41,6 +46,11 @@ class EnclaveSizes(NamedTuple):
     most_heap_bytes: int  # With EDMM, the heap can grow to this size.
     stack_bytes: int
     tcs_count: int
+    # The rest matter only with EDMM, and `CountedEnclave` explains them.
+    least_heap_bytes: int
+    reserved_growth_bytes: int
+    added_thread_bytes: int
+    pooled_slots: int
 
 
 class SdkFile(ElfFile):
@@ -88,21 +98,23 @@ class SdkFile(ElfFile):
             return self.function_at(function).removeprefix("sgx_") or None
         return None
 
-    def _layout_entries(self) -> list[tuple[int, int]]:
-        """Return the id and amount of each entry that lays out a signed enclave."""
-        if not self._binary:
-            return []
-        metadata = self._binary.find(".note.sgxmeta", _METADATA_MAGIC)
-        if metadata < 0:
-            return []
+    def _layout_entries(self, metadata: int) -> list[tuple[int, int]]:
+        """Return the id and amount of each entry in the layout of the metadata at this offset."""
+        assert self._binary
         offset, size = _METADATA.unpack_from(self._binary.bytes, metadata)
         positions = range(metadata + offset, metadata + offset + size, _LAYOUT_ENTRY_BYTES)
         return [_LAYOUT_ENTRY.unpack_from(self._binary.bytes, position) for position in positions]
 
     def enclave_sizes(self) -> EnclaveSizes | None:
         """Return the sizes from a signed enclave's metadata, or None if it has none."""
+        if not self._binary:
+            return None
         try:
-            entries = self._layout_entries()
+            metadata = self._binary.find(".note.sgxmeta", _METADATA_MAGIC)
+            if metadata < 0:
+                return None
+            entries = self._layout_entries(metadata)
+            (pooled_slots,) = _MIN_POOL.unpack_from(self._binary.bytes, metadata)
         except GARBAGE:
             return None
         if not entries:
@@ -115,12 +127,20 @@ class SdkFile(ElfFile):
                 tcs_count += 1
             elif entry_id == _THREAD_GROUP_ID:
                 tcs_count += amount
-        heap_bytes = PAGE_BYTES * sum(first_amounts.get(entry_id, 0) for entry_id in _HEAP_IDS)
-        stack_bytes = PAGE_BYTES * sum(first_amounts.get(entry_id, 0) for entry_id in _STACK_IDS)
+
+        def bytes_of(*entry_ids: int) -> int:
+            return PAGE_BYTES * sum(first_amounts.get(entry_id, 0) for entry_id in entry_ids)
+
+        heap_bytes = bytes_of(*_HEAP_IDS)
+        stack_bytes = bytes_of(*_STACK_IDS)
         return EnclaveSizes(
             built_bytes=self.image_bytes + heap_bytes + tcs_count * stack_bytes,
             heap_bytes=heap_bytes,
-            most_heap_bytes=heap_bytes + PAGE_BYTES * first_amounts.get(_HEAP_GROWTH_ID, 0),
+            most_heap_bytes=heap_bytes + bytes_of(_HEAP_GROWTH_ID),
             stack_bytes=stack_bytes,
             tcs_count=tcs_count,
+            least_heap_bytes=bytes_of(_LEAST_HEAP_ID),
+            reserved_growth_bytes=bytes_of(*_RESERVED_GROWTH_IDS),
+            added_thread_bytes=bytes_of(*_ADDED_THREAD_IDS),
+            pooled_slots=pooled_slots,
         )

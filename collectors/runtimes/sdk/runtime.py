@@ -19,6 +19,15 @@ _RUNTIME_FUNCTIONS = (
     "__morestack",
     "sl_",
     "random_stack_",
+    "internal_handle_exception",
+    "continue_execution",
+)
+# A page is often added, or first touched, in one of these. The allocator's have two names each.
+_ALLOCATOR = ("malloc", "calloc", "realloc", "memalign", "posix_memalign", "free")
+_C_LIBRARY = (
+    *_ALLOCATOR,
+    *(f"dl{name}" for name in _ALLOCATOR),
+    *("sbrk", "mm_commit", "memset", "memcpy", "memmove"),
 )
 
 
@@ -27,6 +36,7 @@ class SdkRuntime(ProbedRuntime):
     code = RuntimeCode(
         function_prefixes=_RUNTIME_FUNCTIONS,
         library_prefixes=(LIBRARY,),
+        c_library=_C_LIBRARY,
         ecall_bridge_prefix="sgx_",
     )
 
@@ -51,3 +61,8 @@ class SdkRuntime(ProbedRuntime):
             enclave.most_heap_bytes = sizes.most_heap_bytes
             enclave.stack_bytes = sizes.stack_bytes
             enclave.slots = sizes.tcs_count
+            if enclave.uses_edmm:
+                enclave.least_heap_bytes = sizes.least_heap_bytes
+                enclave.reserved_growth_bytes = sizes.reserved_growth_bytes
+                enclave.added_thread_bytes = sizes.added_thread_bytes
+                enclave.pooled_slots = sizes.pooled_slots
