@@ -123,6 +123,18 @@ def enough_stack_bytes(deepest_bytes: int) -> int:
     return power_of_two_above(round(_HEADROOM * deepest_bytes) + _EXCEPTION_BYTES)
 
 
+def _smaller_heap(
+    enclave: CountedEnclave, terms: RuntimeTerms, size_bytes: int
+) -> dict[str, str | int]:
+    """Returns the settings for a heap of this size, which none of its other sizes may exceed."""
+    settings = terms.heap.of(size_bytes)
+    if terms.initial_heap and enclave.uses_edmm:
+        settings |= terms.initial_heap.of(size_bytes)
+    if terms.least_heap and (enclave.least_heap_bytes or 0) > size_bytes:
+        settings |= terms.least_heap.of(size_bytes)
+    return settings
+
+
 def _shrink(
     context: AdviceContext, enclave: CountedEnclave, terms: RuntimeTerms, *, built_bytes: int
 ) -> Iterator[Advice]:
@@ -144,7 +156,7 @@ def _shrink(
             cause=startup.ID,
             text=f"Shrink the heap of {enclave.name}: {used} of its "
             f"{format_size(heap_bytes)} was in use.",
-            set=terms.heap.of(enough_bytes),
+            set=_smaller_heap(enclave, terms, enough_bytes),
             saving_s=saving_s(heap_bytes - enough_bytes),
             price=f"a larger input may not fit. {PRICE_OF_ANY_CHANGE}",
             file=terms.settings_file,
@@ -153,7 +165,8 @@ def _shrink(
     slots = enclave.slots or 0
     stack_bytes = enclave.stack_bytes or 0
     threads = context.observations.program.threads or 0
-    if 0 < threads < slots and not enclave.out_of_tcs:
+    # With EDMM, the runtime keeps one for itself, and removes those beyond its pool.
+    if 0 < threads < slots and not (enclave.out_of_tcs or enclave.uses_edmm):
         yield Advice(
             id="fewer_tcs",
             cause=startup.ID,

@@ -19,6 +19,8 @@ class CallSymbols(Symbols):
         tags = super().tags(frame)
         if frame.function in self._terms.locking_functions:
             tags |= Tag.EVENT
+        if frame.function in self._terms.exception_handlers:
+            tags |= Tag.HANDLER
         return tags
 
     def ocall(self, frame: Frame) -> str | None:

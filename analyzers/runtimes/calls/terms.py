@@ -30,6 +30,8 @@ class RuntimeTerms:
     # These functions take a lock, and the last one tries to without sleeping.
     locking_functions: tuple[str, ...]
     try_lock_function: str
+    # These functions handle an exception in the enclave.
+    exception_handlers: tuple[str, ...] = ()
     # These ECALLs set up or run a switchless worker.
     worker_ecalls: tuple[str, ...]
     # Whether the probe counts a switchless ECALL that falls back as an ordinary one of that name.
@@ -41,6 +43,8 @@ class RuntimeTerms:
     heap: SizeSetting
     # If a heap can grow, this is its size at the start.
     initial_heap: SizeSetting | None = None
+    # If a heap can shrink, this is the least that it keeps.
+    least_heap: SizeSetting | None = None
     stack: SizeSetting
     tcs_key: str
     # An ECALL that finds no free TCS fails with this.
