@@ -46,7 +46,7 @@ _SLOW_START_S = 5
 _SMALLEST_BYTES = 64 * MIB
 _USUAL_BYTES = 256 * MIB
 _LARGE_BYTES = GIB
-_LARGEST_EXCEEDED_EPC_BYTES = 512 * MIB
+LARGEST_EXCEEDED_EPC_BYTES = 512 * MIB
 _CALL_KERNELS = ("getppid", "yield", "syscall", "cpuid", "rdtsc", "clock", "thread")
 # These kernels' sizes depend on the machine, so their timings are kept under their bare names.
 _SIZED_KERNELS = ("map_fresh", "map_again", "scan", "memory_random")
@@ -86,7 +86,7 @@ class _Calibrator:
             self._measure_edmm()
         if not self._epc_bytes:
             self.not_measured["epc_reload"] = "the EPC's size is unknown: add --epc SIZE"
-        elif self._epc_bytes > _LARGEST_EXCEEDED_EPC_BYTES:
+        elif self._epc_bytes > LARGEST_EXCEEDED_EPC_BYTES:
             self.not_measured["epc_reload"] = "the EPC is too large to exceed"
         else:
             with step("[4/4] EPC paging"):

@@ -27,6 +27,10 @@ TRUSTED = {
 }
 _USUAL_PREFIX = "/opt/intel/sgxsdk"
 _STACK_BYTES = MIB
+# With these settings the heap grows where the CPU and the kernel can add pages (EDMM).
+_GROWING = (
+    "<HeapInitSize>0x10000</HeapInitSize><MiscSelect>1</MiscSelect><MiscMask>0xFFFFFFFE</MiscMask>"
+)
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,21 @@ class SdkInstall:
         return cls(prefix, simulated)
 
     def build(
-        self, program: Path, *, trusted: Sequence[str], heap_bytes: int, threads: int
+        self,
+        program: Path,
+        *,
+        trusted: Sequence[str],
+        heap_bytes: int,
+        threads: int,
+        grows: bool = False,
     ) -> Path:
+        """Builds the program and its enclave. If that `grows`, it starts with almost no heap."""
         with tempfile.TemporaryDirectory(dir=program.parent) as scratch:
             heap_bytes += -heap_bytes % PAGE_BYTES
             Path(scratch, "config.xml").write_text(
                 f"<EnclaveConfiguration><HeapMaxSize>{heap_bytes:#x}</HeapMaxSize><StackMaxSize>"
                 f"{_STACK_BYTES:#x}</StackMaxSize><TCSNum>{threads}</TCSNum><TCSPolicy>0</TCSPolicy>"
-                "</EnclaveConfiguration>"
+                f"{_GROWING if grows else ''}</EnclaveConfiguration>"
             )
             for step in self._steps(program, trusted):
                 done = subprocess.run(
