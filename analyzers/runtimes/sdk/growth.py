@@ -28,7 +28,7 @@ REGIONS = Account(edmm.ID, "regions")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Growth:
+class EnclaveGrowth:
     """How one enclave file's enclaves grew."""
 
     enclave: CountedEnclave
@@ -50,13 +50,13 @@ def _thread_pages(enclave: CountedEnclave, events: HardwareEvents) -> float:
 
 def find(
     enclave: CountedEnclave, events: HardwareEvents, *, in_load: bool, may_page: bool
-) -> Growth:
+) -> EnclaveGrowth:
     """Work out the growth. `may_page` says that faults can be reloads of evicted pages too."""
     region_pages = events.demanded_pages + events.allocated_pages
     seen_pages = events.stack_pages + region_pages + _thread_pages(enclave, events)
     faults = max(events.faults - seen_pages, 0)
     if not enclave.uses_edmm:
-        return Growth(
+        return EnclaveGrowth(
             enclave=enclave, events=events, heap_pages=ZERO, doubtful_pages=0, other_faults=faults
         )
 
@@ -74,7 +74,7 @@ def find(
     doubtful = _pages(enclave.reserved_growth_bytes) * enclave.created
     if not did_reach_peak:
         doubtful += most - likely
-    return Growth(
+    return EnclaveGrowth(
         enclave=enclave,
         events=events,
         heap_pages=Estimate(fewest, likely, most),
@@ -88,7 +88,7 @@ def is_growing_heap(row: Samples) -> bool:
     return row.under("sbrk")
 
 
-def uses(growth: Growth, stacks: SampledStacks) -> Iterator[Use]:
+def uses(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
     """Yield the growth as events to price, leaving out the kinds that did not happen."""
     return (use for use in _all_uses(growth, stacks) if use.count.value)
 
@@ -100,7 +100,7 @@ def _account_of_calls(events: HardwareEvents) -> Account:
     return THREADS if events.added_threads else REGIONS
 
 
-def _all_uses(growth: Growth, stacks: SampledStacks) -> Iterator[Use]:
+def _all_uses(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
     events = growth.events
     # In a stripped enclave, any sample may be malloc's.
     in_heap = by_count([row for row in stacks.time if is_growing_heap(row) or not row.leaf.named])

@@ -24,7 +24,7 @@ from ...observations.runs import mean_of
 from ...observations.uses import Charge, Use, by_count
 from ...result import Unjudged
 from . import growth
-from .growth import Growth
+from .growth import EnclaveGrowth
 
 # Faults that may be growth are worth a word if, as growth, they would take this share of the run.
 # It is the share from which a report lists a cause.
@@ -80,7 +80,7 @@ class PageFaults:
         self._enclaves = enclaves
 
     @cached_property
-    def _growths(self) -> list[Growth]:
+    def _growths(self) -> list[EnclaveGrowth]:
         epc_bytes = self._observations.machine.epc_bytes
         may_page = not epc_bytes or sum(map(_used_bytes, self._enclaves)) > epc_bytes
         in_load = self._observations.program.in_load
