@@ -12,8 +12,6 @@
 /* These are the leaves of ENCLU with which a thread enters, and goes on after an exception. */
 enum { EENTER = 2, ERESUME = 3 };
 enum { PAGE_FAULT = 14 };
-/* A page fault has this bit if the page is there, but the enclave has yet to accept it. */
-#define REFUSED_BY_SGX 0x8000
 
 /* This is the start of the kernel's struct sgx_enclave_run. */
 struct run {
@@ -50,7 +48,8 @@ static int on_exception(long rdi, long rsi, long rdx, long rsp, long r8, long r9
     struct hardware_events *events = growth_events_at(run->tcs);
     if (!events)
         return runtimes_handler(rdi, rsi, rdx, rsp, r8, r9, run);
-    if (run->exception_vector != PAGE_FAULT || !(run->exception_error_code & REFUSED_BY_SGX)) {
+    /* A page fault in the enclave comes this far if the enclave has yet to accept the page. */
+    if (run->exception_vector != PAGE_FAULT || !growth_events_at(run->exception_address)) {
         ADD(events->traps, 1);
         sample_exception(EXCEPTION_TRAP, run->tcs);
         return runtimes_handler(rdi, rsi, rdx, rsp, r8, r9, run);
@@ -61,11 +60,13 @@ static int on_exception(long rdi, long rsi, long rdx, long rsp, long r8, long r9
         ADD(events->demanded_pages, 1);
         return runtimes_handler(rdi, rsi, rdx, rsp, r8, r9, run);
     }
-    /* The enclave also adds the pages that its handler needs, each with a fault. */
+    /* The enclave adds all the pages down to those that its handler needs, each with a fault. The
+     * page that raised the exception may have had its own before, so this is a lower bound. */
     uint64_t faults_before = faults_of_thread();
     int next = runtimes_handler(rdi, rsi, rdx, rsp, r8, r9, run);
+    uint64_t faults = faults_of_thread() - faults_before;
     ADD(events->stack_exceptions, 1);
-    ADD(events->stack_pages, 1 + faults_of_thread() - faults_before);
+    ADD(events->stack_pages, MAX(faults, 1));
     return next;
 }
 

@@ -43,6 +43,16 @@ class ElfFile:
         """
         return self._symbols_by_address.get(address, "").partition(".")[0]
 
+    def code_at(self, address: int, size: int) -> bytes:
+        """Return the bytes that the file has at an address, or none if that is outside it."""
+        if not self._binary:
+            return b""
+        for start, offset, section_bytes in self._binary.sections.values():
+            if start and start <= address < start + section_bytes:
+                position = offset + address - start
+                return bytes(self._binary.bytes[position : position + size])
+        return b""
+
     @cached_property
     def image_bytes(self) -> int:
         """The size of the file's code and data in memory."""

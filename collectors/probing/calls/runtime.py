@@ -38,10 +38,6 @@ class DebugEnclave(ABC):
     def saved_by_aex(self, *, tcs: int) -> FrameRegisters:
         """Return the registers that the CPU saved when an interrupt took a thread out."""
 
-    def code_at(self, address: int, size: int) -> bytes:
-        """Return bytes of the enclave's code. Only a probe that sees exceptions needs this."""
-        return b""
-
     def peak_heap_bytes(self) -> int | None:
         """Return the most that the heap has held, if the runtime keeps that figure."""
         return None

@@ -279,7 +279,8 @@ class CallStackSampler:
             return
         inside = enclave.saved_by_aex(tcs=slot.exception_tcs)
         if event == TRAP:
-            code = enclave.code_at(inside.pc, exceptions.INSTRUCTION_BYTES)
+            file = ElfFile.at(enclave.path)
+            code = file.code_at(inside.pc - enclave.base, exceptions.INSTRUCTION_BYTES)
             event = exceptions.event_of_trap(code)
         locations = self._walk(slot, inside)
         if not request.state:

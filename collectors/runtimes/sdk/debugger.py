@@ -88,9 +88,6 @@ class SdkDebugEnclave(DebugEnclave):
             return None
         return self.memory.word(self.peak_heap_address)
 
-    def code_at(self, address: int, size: int) -> bytes:
-        return self.memory.read(address, size)
-
     def _thread_data(self, tcs: int) -> int:
         return self.range_start + self.memory.word(tcs + _TCS_DATA_OFFSET)
 
