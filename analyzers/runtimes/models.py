@@ -13,6 +13,7 @@ from .model import RuntimeModel
 from .occlum.model import OcclumModel
 from .open_enclave.call_model import OpenEnclaveCallModel
 from .open_enclave.model import OpenEnclaveModel
+from .sdk.from_the_host import SdkFromHostModel
 from .sdk.imported_model import ImportedSdkModel
 from .sdk.model import SdkModel
 
@@ -23,6 +24,7 @@ MODELS: tuple[type[RuntimeModel], ...] = (
     GramineModel,
     SdkModel,
     ImportedSdkModel,
+    SdkFromHostModel,
     OcclumModel,
     OpenEnclaveCallModel,
     OpenEnclaveModel,

@@ -1,0 +1,91 @@
+"""Reads a recording of a program of Intel's SDK that sgxprof's library was not preloaded into.
+
+That is one that was running already, or one whose runtime is linked statically. Much of such a
+program runs outside its enclave, so neither its system calls nor its page faults say what the enclave
+did. Its ECALLs make no system call, and its traps raise no signal.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from ....core.costs import SDK
+from ....core.facts import Facts
+from ....core.statistics import Estimate
+from ....core.units import counted
+from ...causes import (
+    edmm,
+    emulation,
+    epc_paging,
+    first_touch,
+    interrupts,
+    memory_encryption,
+    startup,
+    store_bypass,
+    transitions,
+)
+from ...causes.cause import CauseDefinition
+from ...observations import evidence
+from ...observations.observed import Tally
+from ...observations.runs import mean_of
+from ...result import Unjudged
+from ..model import RuntimeModel
+
+_UNSEEN_CAUSES = (transitions.ID, emulation.ID, edmm.ID, first_touch.ID, memory_encryption.ID)
+
+
+class SdkFromHostModel(RuntimeModel):
+    # Paging is left to its own rules, which ask for signs of it beyond the page faults.
+    causes = (
+        startup.CAUSE,
+        epc_paging.CAUSE,
+        interrupts.CAUSE,
+        store_bypass.CAUSE,
+        *(CauseDefinition(id=cause) for cause in _UNSEEN_CAUSES),
+    )
+
+    @staticmethod
+    def recognises(facts: Facts) -> bool:
+        return facts.runtime == SDK and evidence.runs_were_watched(facts)
+
+    @property
+    def _was_running(self) -> bool:
+        return "--pid" in (self.facts.options or {})
+
+    @cached_property
+    def tally(self) -> Tally:
+        """The system calls of a whole run stand for its OCALLs, of which there may have been none.
+
+        Those of a running server are not counted, since its requests usually arrive outside.
+        """
+        tally = super().tally
+        if self._was_running or not tally.ocalls:
+            return Tally()
+        ocalls = Estimate(0, tally.ocalls.value, tally.ocalls.high)
+        return dataclasses.replace(tally, ocalls=ocalls, traps=None, traps_by_kind={})
+
+    def verdicts(self) -> Mapping[str, Unjudged | None]:
+        """Return what would size each cause, with the host's counts as hints."""
+        command = "link it to libsgx_urts.so, and start it with `sgxprof record -- CMD`"
+        if self._was_running:
+            command = "start it with `sgxprof record -- CMD`"
+        hints = {}
+        syscalls = next((run.syscalls for run in self.span.runs if run.syscalls), {})
+        if self._was_running and (calls := sum(syscalls.values())):
+            hints[transitions.ID] = f"{counted(calls, 'system call')}, in OCALLs or outside them"
+        faults = mean_of(self.timed_runs, "faults")
+        if self.span.in_load and faults and faults.value:
+            hints[edmm.ID] = f"{counted(faults.value, 'page fault')}, inside or outside"
+        return {
+            cause: Unjudged(id=cause, command=command, hint=hints.get(cause))
+            for cause in _UNSEEN_CAUSES
+        }
+
+    def about_costs(self, published: bool) -> Iterator[str]:
+        if self.tally.ocalls:
+            yield (
+                "Each system call is taken for an OCALL, though the program may have made it outside "
+                "the enclave. Its ECALLs were not seen."
+            )
