@@ -13,7 +13,7 @@
 # make timeline   phases, stalls, and the cost of long runs (needs Gramine)
 # make requests   a server's percentiles against its client's, and planted stalls (needs Gramine, and Go)
 # make memory     what fills an enclave, beside heaptrack and memray (needs Gramine, and each language)
-# make sdk        what recording a program of Intel's SDK costs (needs the SDK)
+# make sdk        what recording a program of Intel's SDK costs, and how well its causes are sized (needs the SDK)
 # make forecasts  forecasts against real Gramine and published runs (needs Gramine)
 # make templates  whether the forecast's template runs Debian's programs unedited (needs Gramine)
 # make loop       tune, diff and the report against planted delays (needs Gramine)

@@ -1,6 +1,7 @@
-"""`make sdk`: what recording a program of Intel's SDK costs, in simulation mode.
+"""`make sdk`: what recording a program of Intel's SDK costs, and how well its causes are sized.
 
-usage: python -m tests.benchmarks.sdk [each_call] [ten_million] [switchless_sample]
+usage: python -m tests.benchmarks.sdk [each_call] [ten_million] [switchless_sample] [planted]
+                                      [each_crossing] [published_join]
 """
 
 import json
@@ -13,6 +14,7 @@ from sgxprof.core import Recording
 
 from .. import rig, sdk_rig
 from ..arms import interleave
+from .sdk_hardware import each_crossing, planted, published_join
 from .targets import main_without_gramine, report
 
 CALLS = 1_000_000
@@ -83,4 +85,5 @@ def switchless_sample(scratch):
 
 
 if __name__ == "__main__":
-    main_without_gramine(sdk_rig.missing(), each_call, ten_million, switchless_sample)
+    on_hardware = (planted, each_crossing, published_join)
+    main_without_gramine(sdk_rig.missing(), each_call, ten_million, switchless_sample, *on_hardware)
