@@ -81,7 +81,7 @@ def _enlarge(enclave: CountedEnclave, terms: RuntimeTerms) -> Iterator[Advice]:
     price = f"the enclave takes longer to create. {PRICE_OF_ANY_CHANGE}"
     # Simulation has no EDMM, without which the heap stays at its first size.
     heap_bytes = enclave.heap_bytes
-    if not enclave.simulated:
+    if enclave.uses_edmm or not (enclave.simulated or enclave.events):
         heap_bytes = enclave.most_heap_bytes or heap_bytes
     peak_bytes = enclave.peak_heap_bytes
     if heap_bytes and peak_bytes and peak_bytes >= NEARLY_FULL_SHARE * heap_bytes:
