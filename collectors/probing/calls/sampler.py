@@ -108,6 +108,7 @@ class CallStackSampler:
         ticked_until_s = time.monotonic()
         next_tick_s = ticked_until_s + PERIOD_S
         next_upkeep_s = ticked_until_s + _UPKEEP_S
+        earlier_round_s = 0.0
         doorbell = self._memory.shared.doorbell
         while not self._should_stop.is_set():
             rings = doorbell.rings
@@ -120,7 +121,10 @@ class CallStackSampler:
                 for index, slot in enumerate(self._memory.slots):
                     with contextlib.suppress(*GARBAGE):
                         self._take_tick(index, slot, weight=weight)
-                pause_s = max(PERIOD_S, _PAUSE_PER_STOP * (time.monotonic() - now_s))
+                # One slow round, such as the first, which reads the files, says nothing of the next.
+                round_s = time.monotonic() - now_s
+                pause_s = max(PERIOD_S, _PAUSE_PER_STOP * min(round_s, earlier_round_s))
+                earlier_round_s = round_s
                 # A fixed pause could keep step with a loop of the program.
                 next_tick_s = now_s + pause_s * random.uniform(0.7, 1.3)
             if now_s > next_upkeep_s:
