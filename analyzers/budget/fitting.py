@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...core.statistics import Estimate
+from ...core.statistics import Estimate, average
 from ...core.units import format_time
 from ..observations.observed import Observations
 from ..observations.runs import mean_of
@@ -28,6 +28,10 @@ _NOISE_SHARE = 0.05
 
 def _available_cpu(observations: Observations) -> Estimate | None:
     """Return the CPU time that was measured, or else the most that the wall time allows."""
+    if observations.cpu and observations.program.has_host_code:
+        # Its samples and its enclaves' creation go by the clock, and so include waiting for a core.
+        waits_s = [run.contention.queued_s for run in observations.runs.sgx if run.contention]
+        return observations.cpu + Estimate.exact(average(waits_s) if waits_s else 0)
     if observations.cpu:
         return observations.cpu
     if observations.wall:

@@ -84,10 +84,10 @@ def test_a_heap_that_grows_is_found_and_its_advice_ends_that(plants, run):
 
 
 def test_paging_is_told_from_first_touches(run):
-    outcome = run("scan 40 3", enclave="large")
+    outcome = run("scan 40 2", enclave="large")
     assert outcome.ids[0] == "epc_paging"
-    assert outcome.events.faults == pytest.approx(outcome.ledger["epc_fault"], rel=0.15)
-    assert outcome.first_count == pytest.approx(3 * 40 * 256, rel=0.02)
+    assert outcome.events.faults == pytest.approx(outcome.ledger["epc_fault"], rel=0.02)
+    assert outcome.first_count == pytest.approx(2 * 40 * 256, rel=0.02)
     assert outcome.culprit == "sum_rows"
 
 

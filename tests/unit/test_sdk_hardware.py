@@ -4,7 +4,7 @@ import pytest
 
 from sgxprof.analyzers import explanation
 from sgxprof.core.costs import Costs
-from sgxprof.core.facts import FORMAT, Facts, Machine, Run
+from sgxprof.core.facts import FORMAT, Contention, Facts, Machine, Run
 from sgxprof.core.probed import Calls, CountedEnclave, HardwareEvents, Probed, ThreadSlot
 from sgxprof.core.recording import Recording
 from sgxprof.core.units import GIB, KIB, MIB, PAGE_BYTES
@@ -147,6 +147,17 @@ def test_stacks_threads_and_regions_each_get_their_setting():
     threads = advised(added_threads=1000, faults=6000)
     assert threads["tcs_min_pool"].set == {"TCSMinPool": 1001, "TCSNum": 1002}
     assert list(advised(demanded_pages=50_000)) == ["commit_now"]
+
+
+def test_waiting_for_a_core_does_not_squeeze_the_priced_events_out():
+    busy = recording(FIXED, {"traps": 100_000}, wall_s=6.0)
+    (run,) = busy.facts.runs
+    run.cpu_s, run.enclaves[0].creating_s = 3.0, 3.0
+    run.contention = Contention(
+        running_s=3.0, queued_s=3.0, machine_s=24.0, stolen_s=0, throttled_s=0
+    )
+    result = explanation.build(busy, Costs("icelake"))
+    assert seconds(result)["emulation"] == pytest.approx(100_000 * 16.1e-6)
 
 
 def test_without_events_nothing_is_ruled_out():
