@@ -4,7 +4,6 @@ import csv
 import statistics
 
 from sgxprof.analyzers import explanation
-from sgxprof.core import Recording
 from sgxprof.core.costs import Costs
 from sgxprof.core.units import MIB, PAGE_BYTES
 
