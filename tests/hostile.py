@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sgxprof.collectors.host import strace, vtune_report
 from sgxprof.collectors.imports import (
+    epc_size,
     pastes,
     perf_report,
     results_csv,
@@ -20,7 +21,7 @@ from sgxprof.core import secrets
 from sgxprof.core.errors import SgxprofError
 from sgxprof.core.facts import Machine, Run
 from sgxprof.core.units import parse_size
-from sgxprof.manifests import line_filter, patch, template
+from sgxprof.manifests import enclave_config, line_filter, occlum_json, patch, template
 from sgxprof.tools.workflows import importing
 
 # A linear reader needs about a second for all shapes. Just under the longest line that is read,
@@ -57,6 +58,12 @@ READERS = {
     ),
     "perf report": (perf_report.parse, ["{}%", "1.00% a b [.] f{}x", "1.00% {}"]),
     "vtune": (vtune_report.parse, ["Function,CPU Time\nf,{}", "Function,{}\n" + "f\n" * 5000]),
+    "the EPC's size": (
+        lambda text: epc_size.read_sgx_detect(text, Machine()),
+        ["Total EPC size:" * 5000 + "{}", "Total EPC size: 1.0MiB {}"],
+    ),
+    "the SDK's settings": (enclave_config.is_recognised, ["{}", "<TCSNum>" * 5000 + "{}"]),
+    "Occlum's settings": (occlum_json.parse_excerpt, ["{}", '"user_space_size":{}']),
     "is-sgx-available": (
         lambda text: sgx_available.read(text, Machine()),
         ["SGX1 (" * 5000 + "{}", "EPC size: 0x{}"],

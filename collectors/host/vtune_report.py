@@ -40,6 +40,8 @@ _TOTAL_COLUMNS = ("CPU Time:Total", "Precise Clockticks:Total", "Clockticks:Tota
 _MEASURES = (*_TIME_COLUMNS, *_TOTAL_COLUMNS, _SHARE_COLUMN, "Instructions Retired")
 # These titles are known to be VTune's own, and so are safe to store.
 COLUMNS = (*NAME_COLUMNS, *_MEASURES)
+_TITLE_BY_LOWER_CASE = {title.lower(): title for title in COLUMNS}
+_NAME_WORD = re.compile("function|module", re.IGNORECASE)
 
 _DELIMITERS = ("\t", ",", ";", "|")
 _GAP = re.compile(r" {2,}")
@@ -88,8 +90,9 @@ def _split(line: str, delimiter: str | None) -> list[str]:
 
 
 def _title(cell: str) -> str:
-    """The graphical program has a space after the colon, where the command line has none."""
-    return cell.strip().replace(": ", ":")
+    """Spells a title as VTune's command line does. Its windows have a space after the colon."""
+    title = cell.strip().replace(": ", ":")
+    return _TITLE_BY_LOWER_CASE.get(title.lower(), title)
 
 
 class ReportRow(NamedTuple):
@@ -110,11 +113,12 @@ class ReportTable:
     @classmethod
     def beginning_at(cls, line: str) -> ReportTable | None:
         """Returns a table if the line has its titles."""
-        if "Function" not in line and "Module" not in line:
+        if not _NAME_WORD.search(line):
             return None
         for delimiter in (*_DELIMITERS, None):
-            titles = [_title(cell) for cell in _split(line, delimiter)]
-            is_csv_of_functions = delimiter in (",", ";", "\t") and titles[:1] == ["Function"]
+            cells = _split(line, delimiter)
+            titles = [_title(cell) for cell in cells]
+            is_csv_of_functions = delimiter in (",", ";", "\t") and cells[:1] == ["Function"]
             is_known = any(title in titles for title in NAME_COLUMNS) and any(
                 title in titles for title in _MEASURES
             )
@@ -246,6 +250,9 @@ def parse(text: str, modules: Modules | None = None) -> Profile | None:
     if not found:
         return None
     table, rows = found
+    # A spreadsheet may have added a sum below the rows.
+    if len(rows) > 1 and rows[-1].cells[table.name_column].lower() == "total":
+        rows.pop()
     if table.name_column == _BOTTOM_UP_COLUMN:
         rows = [row for row in rows if row.indentation <= rows[0].indentation]
     callers: list[int | None] = [None] * len(rows)

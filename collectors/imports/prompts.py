@@ -113,10 +113,7 @@ class PastedCommand:
 def _program_index(words: list[str]) -> int:
     """Returns the index of the launcher, or else of the first word that sets no variable."""
     for index, word in enumerate(words):
-        with_verb = " ".join(words[index : index + 2])
-        if (launcher := re.search(_LAUNCHER, with_verb)) and launcher.start() < len(
-            word
-        ) <= launcher.end():
+        if re.search(rf"{_LAUNCHER}$", word):
             return index
     for index, word in enumerate(words):
         if "=" not in word and word != "env":

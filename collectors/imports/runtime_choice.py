@@ -8,10 +8,10 @@ from ...core.costs import SDK
 from ...core.errors import SgxprofError
 from . import runtime_signs
 from .pasted_runs import PastedRun
-from .runtime_signs import EGO, GRAMINE, OPEN_ENCLAVE
+from .runtime_signs import EGO, GRAMINE, OPEN_ENCLAVE, UNKNOWN
 
-# A recording has this name for a runtime that sgxprof does not know.
-UNKNOWN = "sgx"
+# For a runtime, this has the one that is built on top of it.
+_BUILT_ON = {SDK: "occlum", OPEN_ENCLAVE: EGO}
 
 
 @dataclass(kw_only=True)
@@ -38,20 +38,12 @@ class RuntimeEvidence:
         if len(started) > 1:
             names = " and ".join(sorted(started))
             raise SgxprofError(f"There are runs of {names}. Import each by itself.")
-        # `occlum build` prints the SDK's settings that it made, so those come last.
-        configured = sorted(self.configured, key=lambda runtime: runtime == SDK)
-        own_output = self.in_output if self.in_output != SDK else None
-        candidates = [
-            *started,
-            GRAMINE if shows_gramine else None,
-            own_output,
-            *configured,
-            self.in_prose if self.in_prose == "occlum" else None,
-            self.in_output,
-            self.in_prose,
-            UNKNOWN if commands else None,
-        ]
-        runtime = next(filter(None, candidates), None)
-        if runtime == OPEN_ENCLAVE and EGO in candidates:
-            return EGO
-        return runtime
+        signs = list(started)
+        if shows_gramine:
+            signs.append(GRAMINE)
+        signs += filter(None, [self.in_output, *self.configured, self.in_prose])
+        if not signs:
+            return UNKNOWN if commands else None
+        # A runtime shows the signs of the one below it too: `occlum build` prints the SDK's settings.
+        built_on_it = _BUILT_ON.get(signs[0])
+        return built_on_it if built_on_it in signs else signs[0]

@@ -14,18 +14,17 @@ from ..runtimes.launchers import mentioned_in
 GRAMINE = "gramine-sgx"
 OPEN_ENCLAVE = "open-enclave"
 EGO = "ego"
+# A recording has this name for a runtime that sgxprof does not know.
+UNKNOWN = "sgx"
 
-_COMMAND_BY_RUNTIME = {
-    EGO: re.compile(r"(?<![\w.-])ego (?:run|marblerun)\b"),
-    OPEN_ENCLAVE: re.compile(r"(?<![\w.-])erthost\b"),
-}
+_EGO_COMMAND = re.compile(r"(?<![\w.-])ego (?:run|marblerun)\b")
 # A runtime comes before the one that it is built on, whose messages it prints too.
 _OUTPUT_BY_RUNTIME = {
     EGO: r"\[ego\] |\bEGo v\d|\bEGo version=",
     OPEN_ENCLAVE: r"\[erthost\] |oe_result_t=|\bOE_OUT_OF_(?:MEMORY|THREADS)\b"
     r"|\[\([HE]\)[A-Z]{4,7}\] tid\(0x",
     "occlum": r"occlum-pal: |failed to boot up LibOS|Error = E[A-Z]{2,12} \(#\d|ENOMEM \(#12, "
-    r"|SGX protected file I/O error|occlum_libos",
+    r"|SGX protected file I/O error|occlum_libos|\[(?:ERROR| WARN| INFO|DEBUG|TRACE)\]\[T\d+\]\[#",
     SDK: r"\bSGX_ERROR_(?:OUT_OF|STACK)_|Intel SGX SDK Developer Reference|Error: Out of EPC memory"
     r"|Enter a character before exit",
 }
@@ -35,6 +34,7 @@ _NAME_BY_RUNTIME = {
     "occlum": re2.compile(r"(?i)\bocclum\b"),
     EGO: re2.compile(r"\bEGo\b|\bego(?:-go| sign| run)\b|\"heapSize\" *:"),
     OPEN_ENCLAVE: re2.compile(r"(?i)\bopen ?enclave\b"),
+    UNKNOWN: re2.compile(r"(?i)\b(?:scone|mystikos|enarx|asylo|sgx-lkl|ftxsgx)\b"),
 }
 _SDK_NAME = re2.compile(r"(?i)\bsgx[ _-]?sdk\b|\bEnclave\.config\.xml\b")
 
@@ -49,10 +49,7 @@ def recorded_name(runtime: str) -> str:
 
 def in_command(command: str) -> str | None:
     """Returns the runtime that a command starts, if it shows one."""
-    for runtime, pattern in _COMMAND_BY_RUNTIME.items():
-        if pattern.search(command):
-            return runtime
-    return mentioned_in(command)
+    return EGO if _EGO_COMMAND.search(command) else mentioned_in(command)
 
 
 def in_output(text: str) -> str | None:

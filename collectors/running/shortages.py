@@ -25,7 +25,7 @@ _FULL_LIBOS_HEAP = (
 # message of Linux's OOM killer, which is about the host's memory.
 _REFUSED_MEMORY = (
     # C, C++ and the dynamic loader. Another error after the loader's words is no shortage.
-    r": Cannot allocate memory\.?\r?$|\b[a-z_]+(?:\(\))?: (?:Out of memory|memory exhausted)\r?$",
+    r": [Cc]annot allocate memory\.?\r?$|\b[a-z_]+(?:\(\))?: (?:Out of memory|memory exhausted)\r?$",
     rf"{_NO_MEMORY}(?: \((?:os error:? |errno[ =:]*)?12\)|' \(errno=12\))",
     r"(?:what\(\): +|instance of '|(?i:error|exception): )std::bad_alloc|St9bad_alloc",
     r"failed to map segment from shared object(?:[^:]|$)|cannot map zero-fill pages(?:[^:]|$)",
@@ -46,6 +46,7 @@ _REFUSED_MEMORY = (
     r"runtime: (?:out of memory|cannot allocate memory)|fatal error: out of memory",
     r"failed to reserve page summary memory|runtime: cannot (?:reserve arena|map pages in arena)",
     _RUST_ALLOCATION,
+    r"Os \{ code: 12, kind: ",
     r"Insufficient resources: .*(?:memory|mmap)|mmap failed to (?:allocate|reserve) 0x",
     r"WebAssembly\.\w+\(\): (?:Out of memory|could not allocate memory)",
     r"allocate (?:linear )?memory failed",
@@ -57,10 +58,11 @@ _REFUSED_MEMORY = (
     r"System\.OutOfMemoryException[:']|GC: Reserving .* failed|^Out of memory\.\r?$",
     r"Fatal (?:process )?(?:OOM in|out of memory:) |Allocation failed - process out of memory",
     r"RangeError: Array buffer allocation failed|Error: (?:\w+ )?ENOMEM\b",
-    # Ruby, Perl, PHP, Lua, R and databases.
+    # Ruby, Perl, PHP, Lua, R, Julia, Erlang and databases.
     r"\(NoMemoryError\)|\[FATAL\] failed to allocate memory|^Out of memory!",
     r"Fatal error: +Out of memory \(allocated \d|lua[\w.]*: not enough memory",
     r"cannot allocate (?:vector|memory block) of size \d|Out Of Memory allocating \d",
+    r"ERROR: (?:LoadError: )?OutOfMemoryError\(\)|Cannot (?:re)?allocate \d+ bytes of memory",
     r"(?:ERROR|FATAL): +out of memory|Out of memory \(Needed \d|Error: out of memory\r?$",
     r"Cannot allocate memory for the buffer pool",
     # Occlum gives ENOMEM for a bad address too, so only some of its reasons count.

@@ -27,6 +27,9 @@ RuntimeError: DefaultCPUAllocator: not enough memory: you tried to allocate 9 by
 OpenBLAS error: Memory allocation still failed after 10 retries, giving up.
 Error: cannot allocate vector of size 1.2 Gb
 nginx: [emerg] mmap(MAP_ANON|MAP_SHARED, 4096) failed (12: Cannot allocate memory)
+fork/exec /bin/sh: cannot allocate memory
+called `unwrap()` on an `Err` value: Os { code: 12, kind: OutOfMemory }
+eheap_alloc: Cannot allocate 4096 bytes of memory (of type "heap").
 sort: memory exhausted
 malloc: Out of memory
 bash: xmalloc: cannot allocate 4096 bytes
@@ -103,7 +106,10 @@ SETTINGS = (
         ("$ erthost enc.signed\n(oe_result_t=OE_OUT_OF_THREADS)", "threads", "NumTCS"),
         ("$ ./app\nseal returned SGX_ERROR_OUT_OF_MEMORY", "memory", "HeapMaxSize"),
         ("$ ./app\nadd failed: SGX_ERROR_OUT_OF_TCS", "threads", "TCSNum"),
+        (f"[ INFO][T1][#0] starting\n{GO}", "memory", "user_space_size"),
         (f"$ ./start.sh\n{GO}", "memory", None),
+        (f"Under SCONE:\n{GO}", "memory", None),
+        (f"It works with Gramine, but not with SCONE.\n$ ./start.sh\n{GO}", "memory", None),
     ],
 )  # fmt: skip
 def test_the_remedy_is_that_of_the_runtime(pasted, text, state, setting):

@@ -70,6 +70,7 @@ warp                                    100,000                                 
 pick                                  9,000,000                                       800,000
 """,
     "bottom-up": "Function / Call Stack\tCPU Time\nwarp\t6s\n main\t6s\npick\t4s\n",
+    "spreadsheet": "FUNCTION;CPU TIME\nwarp;6,0\npick;4,0\nTotal;10,0\n",
     "markdown": "| Function | CPU Time |\n|---|--:|\n| warp | 6.0s |\n| pick | 4.0s |\n",
 }
 
