@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from ..core.errors import SgxprofError
 from ..core.units import counted, printable
@@ -31,6 +32,15 @@ def _has_safe_fix(mistake: check.Mistake) -> bool:
     return bool(mistake.edits) and not mistake.lost_settings
 
 
+def _with_safe_fixes(text: str, mistakes: Iterable[check.Mistake], version: Version) -> str:
+    statements = list(syntax.statements(text))
+    for mistake in filter(_has_safe_fix, mistakes):
+        edited = patch.edit_statements(statements, mistake.edits, version)
+        if edited:
+            statements = edited
+    return "".join(statements)
+
+
 def _instruction_for_user(mistake: check.Mistake) -> str:
     if not mistake.lost_settings:
         return mistake.text
@@ -50,12 +60,10 @@ def fixed(text: str, origin: object, version: Version) -> str:
     if sum(len(mistake.edits) for mistake in mistakes) > MAX_EDITS:
         raise SgxprofError(f"{file_name} needs over {MAX_EDITS} edits. Is it a Gramine manifest?")
 
-    statements = list(syntax.statements(expanded.text))
-    for mistake in filter(_has_safe_fix, mistakes):
-        edited = patch.edit_statements(statements, mistake.edits, version)
-        if edited:
-            statements = edited
-    fixed_text = "".join(statements)
+    fixed_text = _with_safe_fixes(expanded.text, mistakes, version)
+    # Moving all the keys out of a table that Gramine does not know leaves its header to be removed.
+    mistakes = check.mistakes(template.parse(fixed_text, origin, version), version)
+    fixed_text = _with_safe_fixes(fixed_text, mistakes, version)
 
     # A mistake that still has a safe fix is one whose edits could not be made in the text.
     remaining = [

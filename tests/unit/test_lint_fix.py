@@ -85,6 +85,14 @@ def test_a_table_that_moved_to_another_section_is_moved(cli):
     assert f"sys.{layout}" in done.out
 
 
+def test_the_header_of_a_table_that_moved_is_removed(cli):
+    layout = 'reading = [ { name = "count", size = 8 } ]\n'
+    Path("old").write_text(f"{OLD}[sgx.ioctl_structs]\n{layout}")
+    done = cli("lint", "old", "--gramine=1.9", "--fix")
+    assert (done.status, "sgx.ioctl_structs" in done.out) == (0, False)
+    assert f"sys.ioctl_structs.{layout}" in done.out
+
+
 @pytest.mark.parametrize(
     ("lines", "version"),
     [
