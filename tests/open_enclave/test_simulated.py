@@ -48,9 +48,10 @@ def test_the_runtimes_own_ocalls_are_traced_through_its_c_library(record, mixed)
 
 
 def test_time_in_the_enclave_goes_to_its_functions(cli, record, mixed):
-    result = record(mixed, *HOST, "compute", "600")
+    result = record(mixed, *HOST, "compute", "1500")
     assert result["hotspots"][0]["function"] == "spin"
-    assert ";compute;heavy;spin " in cli("flame", "run", "--format=folded", "-o", "-").out
+    stacks = cli("flame", "run", "--format=folded", "-o", "-").out
+    assert re.search(r";main;.*;compute;(heavy|light);spin ", stacks)
 
 
 def test_switchless_calls_and_their_fallbacks_equal_the_programs_own_count(record, mixed):

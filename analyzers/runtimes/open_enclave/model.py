@@ -24,7 +24,7 @@ from . import config_rules
 from .terms import TERMS
 
 _EDGELESS_PROGRAMS = ("ego", "ego-host", "erthost")
-_WITH_THE_PROBE = "record a host that is linked with Open Enclave 0.19, as it was before `strip`"
+_WITH_THE_PROBE = "have `sgxprof record` start a host of Open Enclave 0.19 that is not stripped"
 
 
 class OpenEnclaveModel(RuntimeModel):

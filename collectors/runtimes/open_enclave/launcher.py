@@ -6,7 +6,6 @@ EGo runs Go programs on Edgeless RT, which extends Open Enclave. `ego run` start
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 import shutil
@@ -32,10 +31,12 @@ _EGO_VERBS = ("run", "marblerun")
 # A program behind more words of wrappers than this shows only in the first run.
 _MOST_WRAPPER_WORDS = 16
 
+# Each process of a run or a machine is asked about, so a file is searched only once. The keys are
+# its device, its inode and the time of its last change.
+_searched_files: dict[tuple[int, int, int], bool] = {}
 
-@functools.lru_cache(maxsize=1024)
-def _version_has_runtime(path: str, inode: int, modified_ns: int) -> bool:
-    """The two numbers are only part of the cache's key."""
+
+def _search_for_runtime(path: str) -> bool:
     with contextlib.suppress(*GARBAGE):
         binary = Binary(path)
         has_name = binary.find(".rodata", f"{_FUNCTION}\0".encode()) >= 0
@@ -49,7 +50,10 @@ def _has_runtime(path: str) -> bool:
         status = Path(path).stat()
     except OSError:
         return False
-    return _version_has_runtime(path, status.st_ino, status.st_mtime_ns)
+    key = (status.st_dev, status.st_ino, status.st_mtime_ns)
+    if key not in _searched_files:
+        _searched_files[key] = _search_for_runtime(path)
+    return _searched_files[key]
 
 
 def _libraries(program: str) -> list[str]:
