@@ -118,6 +118,13 @@ def test_on_hardware_the_building_is_measured_and_interrupts_are_no_traps():
     assert explain(made).counts.traps == 27_000
 
 
+def test_the_size_is_that_of_the_signed_enclave_whatever_the_settings_now_say():
+    made = sample()
+    made.facts.settings["resource_limits.user_space_size"] = "30GB"
+    (building,) = [cause for cause in explain(made).causes if cause.id == "startup"]
+    assert "369 MiB" in building.evidence[0]  # sgx_sign had reported 378,228 KiB.
+
+
 def test_the_hosts_evidence_takes_a_seek_and_a_read_for_one_ocall():
     made = sample()
     made.facts.runs[0].probe, made.facts.runs[0].enclaves = None, []

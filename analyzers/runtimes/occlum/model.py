@@ -16,6 +16,7 @@ from typing import Any
 
 from ....core.costs import Costs
 from ....core.facts import Facts, Run
+from ....core.probed import CountedEnclave
 from ....core.recording import Recording
 from ....core.statistics import Estimate, mean
 from ....core.units import MIB, PAGE_BYTES, format_time
@@ -61,7 +62,7 @@ class OcclumModel(RuntimeModel):
         That mode loads each page with mprotect, where hardware takes an ioctl.
         """
         if self._counted_run:
-            return any(enclave.simulated for enclave in self._counted_run.enclaves)
+            return any(enclave.simulated for enclave in self._enclaves)
         if self.facts.simulated:
             return True
         calls = self._host_calls
@@ -90,6 +91,10 @@ class OcclumModel(RuntimeModel):
     def _counted_run(self) -> Run | None:
         """The run whose OCALLs the probe counted."""
         return next((run for run in (*self.timed_runs, *self.span.runs) if run.enclaves), None)
+
+    @property
+    def _enclaves(self) -> list[CountedEnclave]:
+        return self._counted_run.enclaves if self._counted_run else []
 
     @cached_property
     def _named_calls(self) -> list[NamedCall]:
@@ -131,7 +136,9 @@ class OcclumModel(RuntimeModel):
     @cached_property
     def enclave(self) -> EnclaveFacts:
         settings = self.facts.settings or {}
-        size_bytes = sizes.built_bytes(settings) or self.facts.enclave_bytes
+        # The signed file comes first, since Occlum.json may have been edited since it was built.
+        signed_bytes = sum((each.built_bytes or 0) * each.created for each in self._enclaves)
+        size_bytes = signed_bytes or sizes.built_bytes(settings) or self.facts.enclave_bytes
         building_times_s = [
             sum(enclave.creating_s for enclave in run.enclaves)
             for run in self.sgx_runs
@@ -251,9 +258,8 @@ class OcclumModel(RuntimeModel):
             )
             if not self.native_runs:
                 text += " The simulation's own time is in the total too."
-                enclaves = self._counted_run.enclaves if self._counted_run else []
-                if enclaves and not self.span.in_load:
-                    building_s = sum(enclave.creating_s for enclave in enclaves)
+                if self._enclaves and not self.span.in_load:
+                    building_s = sum(enclave.creating_s for enclave in self._enclaves)
                     text += f" It took {format_time(building_s)} to imitate building the enclave."
             yield text
         yield from super().about_costs(published)

@@ -1,7 +1,9 @@
 """Tells the session that counts calls by name what is particular to Occlum."""
 
+from ....core.probed import CountedEnclave
 from ...probing.calls.memory import CallRecord, EnclaveRecord
 from ...probing.calls.runtime import CallName
+from ..sdk.files import SdkFile
 from ..sdk.runtime import SdkRuntime
 from .pal_file import PalFile
 
@@ -29,3 +31,9 @@ class OcclumRuntime(SdkRuntime):
         if not name and (imports := pal.imports_called_by(call.bridge)):
             name = f"#{call.index}({','.join(imports)})"
         return CallName(name, enclave.host)
+
+    def add_sizes(self, enclave: CountedEnclave, record: EnclaveRecord) -> None:
+        """Occlum keeps the memory of its processes in what the SDK calls reserved memory."""
+        super().add_sizes(enclave, record)
+        if sizes := SdkFile.at(record.path).enclave_sizes():
+            enclave.built_bytes = sizes.built_bytes + sizes.least_reserved_bytes

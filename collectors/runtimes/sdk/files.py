@@ -35,6 +35,7 @@ _STACK_IDS = (7, 8)
 _THREAD_GROUP_ID = 1 << 12 | 9
 # A thread that EDMM adds starts with these: its TCS, its data, its saved registers, and some stack.
 _ADDED_THREAD_IDS = (14, 15, 16, 18)
+_LEAST_RESERVED_ID = 20
 _RESERVED_GROWTH_IDS = (21, 22)
 
 
@@ -46,6 +47,7 @@ class EnclaveSizes(NamedTuple):
     most_heap_bytes: int  # With EDMM, the heap can grow to this size.
     stack_bytes: int
     tcs_count: int
+    least_reserved_bytes: int  # This is ReservedMemMinSize, which `built_bytes` leaves out.
     # The rest matter only with EDMM, and `CountedEnclave` explains them.
     least_heap_bytes: int
     reserved_growth_bytes: int
@@ -139,6 +141,7 @@ class SdkFile(ElfFile):
             most_heap_bytes=heap_bytes + bytes_of(_HEAP_GROWTH_ID),
             stack_bytes=stack_bytes,
             tcs_count=tcs_count,
+            least_reserved_bytes=bytes_of(_LEAST_RESERVED_ID),
             least_heap_bytes=bytes_of(_LEAST_HEAP_ID),
             reserved_growth_bytes=bytes_of(*_RESERVED_GROWTH_IDS),
             added_thread_bytes=bytes_of(*_ADDED_THREAD_IDS),
