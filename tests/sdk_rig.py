@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from sgxprof.collectors.runtimes.gramine import emulator
 
 from .rig import ROOT
@@ -35,6 +37,9 @@ def missing_hardware():
         if not (PREFIX / "lib64" / name).is_file():
             return f"needs the SDK's {name} for hardware mode in {PREFIX / 'lib64'}"
     return missing() or emulator.problem()
+
+
+needs_hardware_mode = pytest.mark.skipif(bool(missing_hardware()), reason=str(missing_hardware()))
 
 
 def hardware_environment(**knobs):

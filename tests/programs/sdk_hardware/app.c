@@ -68,10 +68,19 @@ static void count_signal(int number)
         is_done = 1;
 }
 
+static void mask_timer_signal(int how)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGPROF);
+    pthread_sigmask(how, &set, NULL);
+}
+
 static long compute_under_signals(void)
 {
     double error;
     signal(SIGPROF, count_signal);
+    mask_timer_signal(SIG_UNBLOCK);
     setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     check(compute(enclave, &error, &is_done));
     return error != 0 || signals_seen < numbers[0];
@@ -94,6 +103,7 @@ int main(int argc, char **argv)
     long result = 0;
     for (int i = 2; i < argc; i++)
         numbers[i - 2] = atol(argv[i]);
+    mask_timer_signal(SIG_BLOCK); /* The runtime's own threads must not get it. */
     enclave = create();
 
     if (!strcmp(mode, "calls")) {
