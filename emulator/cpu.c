@@ -66,7 +66,8 @@ void cpu_init_tcs(const struct enclave *enclave, struct tcs *tcs)
 /*
  * A CPU in enclave mode never lets a load overtake a store whose address is unknown. Switching that
  * at every entry and exit would cost two system calls, so the thread's other code runs so too. A
- * kernel refuses if it has settled the matter for all processes, and the enclave then runs as they do.
+ * kernel refuses if it has settled the matter for all processes, and the enclave then runs as they
+ * do.
  */
 void cpu_disable_store_bypass(void)
 {

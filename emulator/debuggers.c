@@ -21,7 +21,8 @@
 #define UNBLOCKABLE (SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGSTOP))
 #define JOB_CONTROL (-1)
 
-/* The thread that was interrupted last, and the one that has run on since its tracer saw it stop. */
+/* The thread that was interrupted last, and the one that has run on since its tracer saw it stop.
+ */
 static pid_t interrupted, moved;
 
 /* Whether the thread is in an enclave of a host program, or in the emulator's signal handler. */

@@ -95,7 +95,8 @@ EXPORT void *mmap(void *address, size_t size, int protection, int flags, int fd,
 {
     if (flags & MAP_ANONYMOUS || !is_device(fd))
         return NEXT(mmap)(address, size, protection, flags, fd, offset);
-    bool is_in_its_enclave = devices[fd].enclave && enclave_at((uint64_t)address) == devices[fd].enclave;
+    bool is_in_its_enclave =
+        devices[fd].enclave && enclave_at((uint64_t)address) == devices[fd].enclave;
     return (void *)with_errno(is_in_its_enclave ? (long)address : -EINVAL);
 }
 

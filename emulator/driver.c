@@ -96,7 +96,8 @@ static void fault_in(uint64_t source, size_t size)
 /* Unmeasured pages are a runtime's heap. Their source is all zeros and need not be copied. */
 static long add_pages(struct enclave *enclave, struct sgx_enclave_add_pages *request)
 {
-    if (!valid_range(enclave, request->offset, request->length) || enclave->secs.attributes.flags & ATTR_INIT)
+    if (!valid_range(enclave, request->offset, request->length) ||
+        enclave->secs.attributes.flags & ATTR_INIT)
         return -EINVAL;
     uint64_t address = enclave->secs.base + request->offset;
     uint64_t flags = *(const uint64_t *)request->secinfo;
@@ -140,7 +141,8 @@ static long init(struct enclave *enclave, const struct sigstruct *sigstruct)
     return 0;
 }
 
-static long restrict_permissions(struct enclave *enclave, struct sgx_enclave_restrict_permissions *request)
+static long restrict_permissions(struct enclave *enclave,
+                                 struct sgx_enclave_restrict_permissions *request)
 {
     if (!valid_range(enclave, request->offset, request->length))
         return -EINVAL;
@@ -191,10 +193,11 @@ long driver_ioctl(struct enclave *enclave, unsigned request, void *argument)
         result = init(enclave, (const void *)((struct sgx_enclave_init *)argument)->sigstruct);
         break;
     default:
-        result = request == SGX_IOC_ENCLAVE_RESTRICT_PERMISSIONS ? restrict_permissions(enclave, argument)
-                 : request == SGX_IOC_ENCLAVE_MODIFY_TYPES       ? modify_types(enclave, argument)
-                 : request == SGX_IOC_ENCLAVE_REMOVE_PAGES       ? remove_pages(enclave, argument)
-                                                                 : -ENOTTY;
+        result = request == SGX_IOC_ENCLAVE_RESTRICT_PERMISSIONS
+                     ? restrict_permissions(enclave, argument)
+                 : request == SGX_IOC_ENCLAVE_MODIFY_TYPES ? modify_types(enclave, argument)
+                 : request == SGX_IOC_ENCLAVE_REMOVE_PAGES ? remove_pages(enclave, argument)
+                                                           : -ENOTTY;
         ledger_charge(EDMM_OTHER, result == 0, start);
         return result;
     }

@@ -53,9 +53,7 @@ static struct event enclu(greg_t *regs)
         memory_change_perms(regs[REG_RCX], PAGE, 0, *(uint64_t *)rbx);
         set_status(regs, 0);
         break;
-    case EEXIT: /* one that exits.c did not find */
-        regs[REG_RIP] = (greg_t)eexit;
-        return event;
+    case EEXIT: /* one that exits.c did not find */ regs[REG_RIP] = (greg_t)eexit; return event;
     case EMODPE:
         memory_change_perms(regs[REG_RCX], PAGE, SECINFO_PERMS, *(uint64_t *)rbx);
         event = no_aex(EDMM_OTHER);

@@ -13,10 +13,10 @@
 #define LONGEST_STEP_NS 20000
 
 static const char *const cause_names[CAUSES] = {
-    "build",      "ocall",      "timer",      "async_signal", "trap_syscall",
-    "trap_cpuid", "trap_rdtsc", "trap_other", "first_touch",  "epc_fault",
-    "edmm_add",   "edmm_other", "teardown",   "overhead",
-    "ecall",      "runtime_ecall", "runtime_ocall", "edmm_ocall", "edmm_fault",
+    "build",         "ocall",         "timer",      "async_signal", "trap_syscall",
+    "trap_cpuid",    "trap_rdtsc",    "trap_other", "first_touch",  "epc_fault",
+    "edmm_add",      "edmm_other",    "teardown",   "overhead",     "ecall",
+    "runtime_ecall", "runtime_ocall", "edmm_ocall", "edmm_fault",
 };
 
 static struct {

@@ -74,7 +74,8 @@ static bool try_protect(struct enclave *enclave, size_t page, size_t end)
         size_t run = page;
         while (page < end && protection(enclave, page) == protection(enclave, run))
             page++;
-        if (sys(mprotect, address_of(enclave, run), (page - run) * PAGE, protection(enclave, run)) < 0)
+        if (sys(mprotect, address_of(enclave, run), (page - run) * PAGE, protection(enclave, run)) <
+            0)
             return false;
     }
     return true;

@@ -42,7 +42,8 @@ void unlock(bool *flag);
 /* knobs.c */
 
 extern struct knobs {
-    uint64_t round_trip_ns, aex_ns, trap_ns, page_add_ns, page_remove_ns, epc_fault_ns, word_read_ns;
+    uint64_t round_trip_ns, aex_ns, trap_ns, page_add_ns, page_remove_ns, epc_fault_ns,
+        word_read_ns;
     uint64_t timer_hz, epc_mib, first_touch, trap_cpuid, trap_rdtsc, ssbd;
     uint64_t vdso, edmm; /* only for a host program */
     const char *ledger;

@@ -22,32 +22,35 @@ static struct vdso {
     Elf64_Sym symbols[2];
     char names[sizeof NAMES];
 } vdso = {
-    .header = {
-        .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-        .e_type = ET_DYN,
-        .e_machine = EM_X86_64,
-        .e_version = EV_CURRENT,
-        .e_shoff = offsetof(struct vdso, sections),
-        .e_ehsize = sizeof(Elf64_Ehdr),
-        .e_phentsize = sizeof(Elf64_Phdr),
-        .e_shentsize = sizeof(Elf64_Shdr),
-        .e_shnum = SECTIONS,
-        .e_shstrndx = STRINGS_SECTION,
-    },
-    .sections[SYMBOLS_SECTION] = {
-        .sh_name = SYMBOLS_NAME,
-        .sh_type = SHT_DYNSYM,
-        .sh_offset = offsetof(struct vdso, symbols),
-        .sh_size = sizeof vdso.symbols,
-        .sh_link = STRINGS_SECTION,
-        .sh_entsize = sizeof(Elf64_Sym),
-    },
-    .sections[STRINGS_SECTION] = {
-        .sh_name = STRINGS_NAME,
-        .sh_type = SHT_STRTAB,
-        .sh_offset = offsetof(struct vdso, names),
-        .sh_size = sizeof NAMES,
-    },
+    .header =
+        {
+            .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
+            .e_type = ET_DYN,
+            .e_machine = EM_X86_64,
+            .e_version = EV_CURRENT,
+            .e_shoff = offsetof(struct vdso, sections),
+            .e_ehsize = sizeof(Elf64_Ehdr),
+            .e_phentsize = sizeof(Elf64_Phdr),
+            .e_shentsize = sizeof(Elf64_Shdr),
+            .e_shnum = SECTIONS,
+            .e_shstrndx = STRINGS_SECTION,
+        },
+    .sections[SYMBOLS_SECTION] =
+        {
+            .sh_name = SYMBOLS_NAME,
+            .sh_type = SHT_DYNSYM,
+            .sh_offset = offsetof(struct vdso, symbols),
+            .sh_size = sizeof vdso.symbols,
+            .sh_link = STRINGS_SECTION,
+            .sh_entsize = sizeof(Elf64_Sym),
+        },
+    .sections[STRINGS_SECTION] =
+        {
+            .sh_name = STRINGS_NAME,
+            .sh_type = SHT_STRTAB,
+            .sh_offset = offsetof(struct vdso, names),
+            .sh_size = sizeof NAMES,
+        },
     .names = NAMES,
 };
 
