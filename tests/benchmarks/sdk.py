@@ -1,7 +1,7 @@
 """`make sdk`: what recording a program of Intel's SDK costs, and how well its causes are sized.
 
 usage: python -m tests.benchmarks.sdk [each_call] [ten_million] [switchless_sample] [planted]
-                                      [each_crossing] [published_join]
+                                      [round_trip] [each_crossing] [published_join]
 """
 
 import json
@@ -14,7 +14,7 @@ from sgxprof.core import Recording
 
 from .. import rig, sdk_rig
 from ..arms import interleave
-from .sdk_hardware import each_crossing, planted, published_join
+from .sdk_hardware import each_crossing, planted, published_join, round_trip
 from .targets import main_without_gramine, report
 
 CALLS = 1_000_000
@@ -85,5 +85,5 @@ def switchless_sample(scratch):
 
 
 if __name__ == "__main__":
-    on_hardware = (planted, each_crossing, published_join)
+    on_hardware = (round_trip, planted, each_crossing, published_join)
     main_without_gramine(sdk_rig.missing(), each_call, ten_million, switchless_sample, *on_hardware)

@@ -1,6 +1,7 @@
 """The parts of `make sdk` that are about hardware mode, which is emulated."""
 
 import csv
+import json
 import statistics
 
 from sgxprof.analyzers import explanation
@@ -36,6 +37,24 @@ def is_runnable(what):
     if problem := sdk_rig.missing_hardware():
         report(what, f"not run: it {problem}")
     return not problem
+
+
+def round_trip(scratch):
+    """What `calibrate` finds also holds the runtime's own code, which the planted delay does not."""
+    if not is_runnable("The calibrated round trip"):
+        return
+    planted_ns = DELAYS["ROUND_TRIP_NS"]
+    plants = sdk_plants.Plants(scratch / "round-trip", {"ROUND_TRIP_NS": planted_ns})
+    calibrations = []
+    for number in range(REPEATS):
+        path = scratch / f"round-trip-{number}.json"
+        plants.run(rig.SGXPROF, "calibrate", "--sdk", "-o", path)
+        calibrations.append(json.loads(path.read_text())["costs"])
+    for name in ("ecall", "sdk_ocall"):
+        found_ns = statistics.median(costs[name]["value"] for costs in calibrations) * 1e9
+        error = found_ns / planted_ns - 1
+        figure = f"{found_ns / 1000:.1f} µs ({error:+.0%})"
+        report(f"`{name}`, calibrated", figure, "the planted delay, within 20%", abs(error) <= 0.2)
 
 
 def planted(scratch):

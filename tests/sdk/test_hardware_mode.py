@@ -15,6 +15,7 @@ from ..commands import FAST
 
 pytestmark = sdk_rig.needs_hardware_mode
 
+HAS_SGX = any(map(os.path.exists, machine.DEVICES))
 ROUND_TRIP_NS = 50_000
 ROUND_TRIP_S = ROUND_TRIP_NS / 1e9
 
@@ -41,6 +42,7 @@ def on_the_emulator(*argv, cwd=None, **knobs):
         timeout=200,
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def record(cli, tmp_path):
 )
 def test_the_counts_equal_the_ledgers(record, mixed, mode, vdso):
     result, ledger = record(mixed, mode, VDSO=vdso)
-    assert result["kind"] == "recorded"
+    assert (result["kind"], result["emulated"]) == ("recorded", not HAS_SGX)
     assert ledger["ecall"] >= 3
     counted = result["counts"]["ecalls"], result["counts"]["ocalls"]
     assert counted == (ledger["ecall"], ledger["ocall"])
@@ -92,7 +94,7 @@ def test_calibrate_finds_the_planted_round_trip_and_with_it_the_calls_rank_first
     assert "batch_calls" in {piece["id"] for piece in result["advice"]}
 
 
-@pytest.mark.skipif(any(map(os.path.exists, machine.DEVICES)), reason="needs a machine without SGX")
+@pytest.mark.skipif(HAS_SGX, reason="needs a machine without SGX")
 def test_calibrate_without_a_device_says_so(cli, monkeypatch):
     for name, value in sdk_rig.ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
@@ -103,7 +105,8 @@ def test_calibrate_without_a_device_says_so(cli, monkeypatch):
 
 
 def test_bench_runs_the_calls_and_says_that_the_hardware_is_emulated():
-    on_the_emulator(rig.SGXPROF, "bench", "crossing", "--runner=sdk", "-o", "out", *FAST)
+    report = on_the_emulator(rig.SGXPROF, "bench", "crossing", "--runner=sdk", "-o", "out", *FAST)
+    assert ("Made on emulated hardware" in report) != HAS_SGX
     with Path("out/results.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["runner"] == "sdk"]
     assert {row["module"] for row in rows} == {"ecall", "ocall"}

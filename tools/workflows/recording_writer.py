@@ -77,9 +77,11 @@ class RecordingWriter:
         self._describe_target()  # The first run may have shown another runtime than was thought.
         fingerprints.add_to_facts(facts, "command", plan.target.command, stored=facts.command)
         facts.enclave_bytes = first.enclave_bytes
+        # Whether a program of the SDK or of Open Enclave needs SGX shows only when it runs.
+        has_hardware_enclave = any(each.created and not each.simulated for each in run.enclaves)
         if facts.forecast:
             self.recording.warn(Note(kind="emulator"))
-        elif plan.target.needs_sgx and not facts.machine.sgx_device:
+        elif (plan.target.needs_sgx or has_hardware_enclave) and not facts.machine.sgx_device:
             facts.emulated = True
             self.recording.warn(Note(kind="emulated_hardware"))
         self.recording.path = self.recording.path or claim_folder(output, plan.target.label)

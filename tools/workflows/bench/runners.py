@@ -33,6 +33,10 @@ class BenchmarkRunner:
     def in_enclave(self) -> bool:
         return bool(self.install and self.install.launcher.name == SGX)
 
+    @property
+    def needs_sgx(self) -> bool:
+        return self.in_enclave or bool(self.sdk and not self.sdk.simulated)
+
     def varied(self, variant: str) -> BenchmarkRunner:
         name = variant if self.name == SGX else f"{self.name}-{variant}"
         return replace(self, name=name, variant=variant)

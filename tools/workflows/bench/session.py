@@ -180,7 +180,7 @@ class _Session:
             else:
                 self.rows.append(self._row(group, runner, outcome))
                 seconds[label] = [1 / outcome.ops_per_s]
-        if outcomes and runner.in_enclave and not self._machine.sgx_device:
+        if outcomes and runner.needs_sgx and not self._machine.sgx_device:
             self.emulated = True
             self.warn(str(Note(kind="emulated_hardware")))
         results.write(self._folder, self.rows)
