@@ -39,22 +39,32 @@ def is_runnable(what):
     return not problem
 
 
+def _calibrated_calls_ns(folder, *, planted_ns):
+    """Returns the median cost of each kind of call."""
+    plants = sdk_plants.Plants(folder, {"ROUND_TRIP_NS": planted_ns})
+    calibrations = []
+    for number in range(REPEATS):
+        path = folder / f"calibration-{number}.json"
+        plants.run(rig.SGXPROF, "calibrate", "--sdk", "-o", path)
+        calibrations.append(json.loads(path.read_text())["costs"])
+    return {
+        name: statistics.median(costs[name]["value"] for costs in calibrations) * 1e9
+        for name in ("ecall", "sdk_ocall")
+    }
+
+
 def round_trip(scratch):
-    """What `calibrate` finds also holds the runtime's own code, which the planted delay does not."""
+    """A call also runs the runtime's own code, which a calibration without a delay shows."""
     if not is_runnable("The calibrated round trip"):
         return
     planted_ns = DELAYS["ROUND_TRIP_NS"]
-    plants = sdk_plants.Plants(scratch / "round-trip", {"ROUND_TRIP_NS": planted_ns})
-    calibrations = []
-    for number in range(REPEATS):
-        path = scratch / f"round-trip-{number}.json"
-        plants.run(rig.SGXPROF, "calibrate", "--sdk", "-o", path)
-        calibrations.append(json.loads(path.read_text())["costs"])
-    for name in ("ecall", "sdk_ocall"):
-        found_ns = statistics.median(costs[name]["value"] for costs in calibrations) * 1e9
-        error = found_ns / planted_ns - 1
-        figure = f"{found_ns / 1000:.1f} µs ({error:+.0%})"
-        report(f"`{name}`, calibrated", figure, "the planted delay, within 20%", abs(error) <= 0.2)
+    undelayed = _calibrated_calls_ns(scratch / "undelayed", planted_ns=0)
+    delayed = _calibrated_calls_ns(scratch / "delayed", planted_ns=planted_ns)
+    for name, whole_ns in delayed.items():
+        for what, found_ns in (("calibrated", whole_ns), ("added", whole_ns - undelayed[name])):
+            error = found_ns / planted_ns - 1
+            figure = f"{found_ns / 1000:.1f} µs ({error:+.0%})"
+            report(f"`{name}`, {what}", figure, "the planted delay, within 20%", abs(error) <= 0.2)
 
 
 def planted(scratch):
