@@ -51,6 +51,7 @@ _COSTS_WITHOUT_GRAMINE = (
     "epc_reload",
     "epc_eviction",
     "edmm_page",
+    "edmm_remove",
     "cache_miss",
     "native_miss",
 )

@@ -4,10 +4,13 @@ import pytest
 
 from sgxprof.analyzers import explanation
 from sgxprof.core.costs import Costs
-from sgxprof.core.facts import FORMAT, Contention, Facts, Machine, Run
+from sgxprof.core.facts import FORMAT, Calibration, Contention, Facts, Gramine, Machine, Run
 from sgxprof.core.probed import Calls, CountedEnclave, HardwareEvents, Probed, ThreadSlot
 from sgxprof.core.recording import Recording
+from sgxprof.core.statistics import Estimate
 from sgxprof.core.units import GIB, KIB, MIB, PAGE_BYTES
+
+from ..goldens import FORMAT_2
 
 PAGES_A_MIB = MIB // PAGE_BYTES
 FIXED = {"built_bytes": 257 * MIB, "heap_bytes": 256 * MIB, "most_heap_bytes": 256 * MIB}
@@ -94,6 +97,22 @@ def test_regrowth_promises_all_but_the_cost_of_keeping_the_peak():
     assert 0.98 * seconds(result)["edmm"] < saving_s < seconds(result)["edmm"]
 
 
+def test_removed_pages_have_their_calibrated_cost_or_else_the_hosts_time():
+    events = {"faults": 100_000, "removed_pages": 100_000, "memory_calls_ns": 200_000_000}
+    shrinking = recording(GROWING, events, peak_mib=10)
+    calibration = Calibration(
+        format=1,
+        created="",
+        machine=Machine(),
+        gramine=Gramine(),
+        runtime="sgx-sdk",
+        costs={"edmm_remove": Estimate.exact(5e-6)},
+    )
+    for costs, expected_s in ((Costs("icelake"), 0.2), (Costs("icelake", calibration), 0.5)):
+        growth = explanation.build(shrinking, costs).causes[0]
+        assert growth.parts["shrinking"] == pytest.approx(expected_s)
+
+
 def test_faults_that_may_be_growth_or_the_hosts_memory_are_not_priced():
     result = explained(GROWING, {"faults": 600 * PAGES_A_MIB})
     assert not seconds(result)
@@ -168,3 +187,27 @@ def test_a_quiet_enclave_has_none_of_these_causes():
     result = explained(GROWING, {"faults": 40}, peak_mib=0)
     assert not seconds(result)
     assert {"emulation", "edmm", "epc_paging", "first_touch"} <= set(result.negligible)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "count", "function", "piece"),
+    [
+        ("sdk_traps", "emulation", 20_000, "detect_features", "cache_cpuid"),
+        ("sdk_growth", "edmm", 8 * 8 * PAGES_A_MIB, "allocate_rows", "heap_min_size"),
+        ("sdk_paging", "epc_paging", 3 * 40 * PAGES_A_MIB, "sum_rows", "working_set"),
+    ],
+)
+def test_what_was_planted_in_a_stored_recording_is_found(cli, name, cause, count, function, piece):
+    result = cli("explain", FORMAT_2 / name, "--format=json").json
+    first = next(each for each in result["causes"] if each["id"] != "startup")
+    assert first["id"] == cause
+    assert int(first["evidence"][0].split()[0].replace(",", "")) == pytest.approx(count, rel=0.01)
+    assert first["culprits"][0]["function"] == function
+    assert function in next(each["text"] for each in result["advice"] if each["id"] == piece)
+    assert {each["id"] for each in result["unjudged"]} == {"store_bypass", "memory_encryption"}
+
+
+def test_the_stacks_of_traps_add_up_to_their_count():
+    traps = Recording.load(FORMAT_2 / "sdk_traps").profile("stacks-traps")
+    assert sum(stack.samples for stack in traps.stacks) == 20_000
+    assert {stack.trap for stack in traps.stacks} == {"cpuid"}

@@ -35,8 +35,10 @@ _NO_DEVICE = (
 )
 _HEAP_BYTES = 2 * unit_costs.CACHE_EXCEEDING_BYTES
 _TRAP_KERNEL = "trap:0"
-# In each round, this touches every page of another piece of the heap.
-_FRESH_KERNEL = f"map_fresh:{2 * MIB}"
+# In each round, the first touches every page of another piece of the heap. The second frees its
+# piece again, which is large enough for malloc to shrink the heap.
+_FRESH_KERNEL = f"map_fresh:{4 * MIB}"
+_FREEING_KERNEL = f"map_again:{4 * MIB}"
 
 
 class _SdkCalibrator:
@@ -84,6 +86,8 @@ class _SdkCalibrator:
         try:
             growing = self._build("growing", grows=True)
             self.costs["edmm_page"] = self._extra_cost(growing, _FRESH_KERNEL)
+            adding_and_removing = self._extra_cost(growing, _FREEING_KERNEL)
+            self.costs["edmm_remove"] = (adding_and_removing - self.costs["edmm_page"]).clipped()
         except KernelError as error:
             self.not_measured["edmm_page"] = f"an enclave with EDMM did not run: {error}"
 

@@ -11,11 +11,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ....core.costs import Costs
 from ....core.probed import CountedEnclave, HardwareEvents
 from ....core.statistics import ZERO, Estimate
 from ....core.units import PAGE_BYTES, counted, format_time
 from ...causes import edmm
-from ...observations.observed import SampledStacks
+from ...observations.observed import Observations, SampledStacks
 from ...observations.samples import Samples
 from ...observations.uses import Account, Use, by_count
 
@@ -88,19 +89,33 @@ def is_growing_heap(row: Samples) -> bool:
     return row.under("sbrk")
 
 
-def uses(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
+def uses(growth: EnclaveGrowth, observations: Observations) -> Iterator[Use]:
     """Yield the growth as events to price, leaving out the kinds that did not happen."""
-    return (use for use in _all_uses(growth, stacks) if use.count.value)
+    adding = _adding(growth, observations.stacks)
+    changing = _changing(growth.events, observations.costs)
+    return (use for use in (*adding, *changing) if use.count.value)
 
 
-def _account_of_calls(events: HardwareEvents) -> Account:
-    """The runtime's OCALLs are timed together, so they go to the dearest thing that they did."""
+def _changing(events: HardwareEvents, costs: Costs) -> Iterator[Use]:
+    """Yield the OCALLs with which the runtime removes pages, or changes them."""
+    if events.removed_pages and "edmm_remove" in costs:
+        # A calibrated removal has those calls in it, and also the enclave's own work on each page.
+        pages = Estimate.exact(events.removed_pages)
+        yield Use(account=SHRINKING, cost="edmm_remove", count=pages, serial=True)
+        return
+    host_s = events.memory_calls_ns / 1e9
+    text = f"{format_time(host_s)} on the host to change pages"
+    # The calls are timed together, so they go to the dearest thing that they did.
+    account = THREADS if events.added_threads else REGIONS
     if events.removed_pages:
-        return SHRINKING
-    return THREADS if events.added_threads else REGIONS
+        account = SHRINKING
+        text += f", with {counted(events.removed_pages, 'page')} removed"
+    yield Use(account=account, cost="", count=Estimate.exact(host_s), text=text, serial=True)
+    calls = Estimate.exact(events.memory_calls)
+    yield Use(account=account, cost="ocall", count=calls, noun="built-in OCALL")
 
 
-def _all_uses(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
+def _adding(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
     events = growth.events
     # In a stripped enclave, any sample may be malloc's.
     in_heap = by_count([row for row in stacks.time if is_growing_heap(row) or not row.leaf.named])
@@ -115,20 +130,10 @@ def _all_uses(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
         serial=True,
     )
 
-    calls_s = events.memory_calls_ns / 1e9
-    calls_account = _account_of_calls(events)
-    on_host = f"{format_time(calls_s)} on the host to change pages"
-    if events.removed_pages:
-        on_host += f", with {counted(events.removed_pages, 'page')} removed"
-    yield Use(
-        account=calls_account, cost="", count=Estimate.exact(calls_s), text=on_host, serial=True
-    )
-
     at_exceptions = by_count([row for row in stacks.traps if not row.stack.by_trap])
     thread_pages = _thread_pages(growth.enclave, events)
     region_pages = events.demanded_pages + events.allocated_pages
     for account, cost, count, noun, rows in (
-        (calls_account, "ocall", events.memory_calls, "built-in OCALL", ()),
         (STACKS, "edmm_page", events.stack_pages, "added stack page", at_exceptions),
         (STACKS, "trap", events.stack_exceptions, "exception", at_exceptions),
         (THREADS, "edmm_page", thread_pages, "added thread page", ()),

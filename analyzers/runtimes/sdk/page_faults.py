@@ -152,7 +152,7 @@ class PageFaults:
     def uses(self) -> Iterator[Use]:
         """Yield the growth, the reloads and the first touches as events to price."""
         for grown in self._growths:
-            yield from growth.uses(grown, self._observations.stacks)
+            yield from growth.uses(grown, self._observations)
         yield from self._reloads
         touches = self._not_reloaded - self._doubtful_pages
         unplaced = self._other_faults.high - self._other_faults.value
