@@ -48,7 +48,12 @@ def _measured_s(
     sample_s: float,
 ) -> float:
     """Return the CPU time that measurements account for, if each sample stands for `sample_s`."""
-    weights = inside.unpriced_samples(charges, observations, claims)
+    in_samples = charges
+    if observations.program.has_host_code:
+        # No cause claims such a program's samples, so only those that the priced events cannot have
+        # taken even at their highest cost are known to be its own work.
+        in_samples = [replace(charge, cpu=Estimate.exact(charge.cpu.high)) for charge in charges]
+    weights = inside.unpriced_samples(in_samples, observations, claims)
     own_s = sample_s * sum(weight for row, weight in weights.items() if claims[row] == OWN_TIME)
     native_runs = observations.runs.native
     native = mean_of(native_runs, "cpu_s") or mean_of(native_runs, "wall_s")

@@ -207,6 +207,12 @@ def test_what_was_planted_in_a_stored_recording_is_found(cli, name, cause, count
     assert {each["id"] for each in result["unjudged"]} == {"store_bypass", "memory_encryption"}
 
 
+def test_samples_in_the_heaps_growth_do_not_narrow_its_range(cli):
+    """Nearly all of this run was growth, at three times the published cost."""
+    result = cli("explain", FORMAT_2 / "sdk_growth", "--format=json").json
+    assert result["causes"][0]["high_s"] > 0.8 * result["wall_s"]["sgx"]
+
+
 def test_the_stacks_of_traps_add_up_to_their_count():
     traps = Recording.load(FORMAT_2 / "sdk_traps").profile("stacks-traps")
     assert sum(stack.samples for stack in traps.stacks) == 20_000

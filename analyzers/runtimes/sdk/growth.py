@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ....core.costs import Costs
 from ....core.probed import CountedEnclave, HardwareEvents
 from ....core.statistics import ZERO, Estimate
 from ....core.units import PAGE_BYTES, counted, format_time
@@ -84,24 +83,36 @@ def find(
     )
 
 
-def is_growing_heap(row: Samples) -> bool:
+def is_resizing_heap(row: Samples) -> bool:
     """Tell whether a sample of time found malloc changing the heap's size."""
     return row.under("sbrk")
+
+
+def _is_removing(row: Samples) -> bool:
+    return row.under("ema_do_uncommit_loop")
 
 
 def uses(growth: EnclaveGrowth, observations: Observations) -> Iterator[Use]:
     """Yield the growth as events to price, leaving out the kinds that did not happen."""
     adding = _adding(growth, observations.stacks)
-    changing = _changing(growth.events, observations.costs)
+    changing = _changing(growth.events, observations)
     return (use for use in (*adding, *changing) if use.count.value)
 
 
-def _changing(events: HardwareEvents, costs: Costs) -> Iterator[Use]:
+def _changing(events: HardwareEvents, observations: Observations) -> Iterator[Use]:
     """Yield the OCALLs with which the runtime removes pages, or changes them."""
-    if events.removed_pages and "edmm_remove" in costs:
+    rows = by_count([row for row in observations.stacks.time if _is_removing(row)])
+    if events.removed_pages and "edmm_remove" in observations.costs:
         # A calibrated removal has those calls in it, and also the enclave's own work on each page.
         pages = Estimate.exact(events.removed_pages)
-        yield Use(account=SHRINKING, cost="edmm_remove", count=pages, serial=True)
+        yield Use(
+            account=SHRINKING,
+            cost="edmm_remove",
+            count=pages,
+            rows=rows,
+            was_sampled=True,
+            serial=True,
+        )
         return
     host_s = events.memory_calls_ns / 1e9
     text = f"{format_time(host_s)} on the host to change pages"
@@ -110,7 +121,9 @@ def _changing(events: HardwareEvents, costs: Costs) -> Iterator[Use]:
     if events.removed_pages:
         account = SHRINKING
         text += f", with {counted(events.removed_pages, 'page')} removed"
-    yield Use(account=account, cost="", count=Estimate.exact(host_s), text=text, serial=True)
+    yield Use(
+        account=account, cost="", count=Estimate.exact(host_s), rows=rows, text=text, serial=True
+    )
     calls = Estimate.exact(events.memory_calls)
     yield Use(account=account, cost="ocall", count=calls, noun="built-in OCALL")
 
@@ -118,13 +131,13 @@ def _changing(events: HardwareEvents, costs: Costs) -> Iterator[Use]:
 def _adding(growth: EnclaveGrowth, stacks: SampledStacks) -> Iterator[Use]:
     events = growth.events
     # In a stripped enclave, any sample may be malloc's.
-    in_heap = by_count([row for row in stacks.time if is_growing_heap(row) or not row.leaf.named])
+    in_malloc = [row for row in stacks.time if is_resizing_heap(row) or not row.leaf.named]
     # malloc holds its lock meanwhile, so threads cannot grow the heap side by side.
     yield Use(
         account=HEAP,
         cost="edmm_page",
         count=growth.heap_pages,
-        rows=in_heap,
+        rows=by_count([row for row in in_malloc if not _is_removing(row)]),
         noun="added heap page",
         was_sampled=True,
         serial=True,

@@ -118,7 +118,7 @@ class PageFaults:
         rows = [
             row
             for row in observations.stacks.time
-            if not (row.crossing or growth.is_growing_heap(row))
+            if not (row.crossing or growth.is_resizing_heap(row))
         ]
         return dataclasses.replace(
             observations,
