@@ -1,7 +1,6 @@
 """Recognises the errors that a program prints when it runs out of memory, threads or descriptors."""
 
-import itertools
-from collections.abc import Iterable
+import functools
 from typing import Any
 
 import re2
@@ -115,22 +114,20 @@ _PATTERNS_BY_KIND = {
 KINDS = frozenset(_PATTERNS_BY_KIND)
 
 
-def _compile(patterns: Iterable[str]) -> Any:
+@functools.cache
+def _pattern_for(*kinds: str) -> Any:
     """Uses RE2, since Python's `re` could not try so many alternatives at the speed of the disk."""
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
     options.log_errors = False
-    return re2.compile(f"(?m){'|'.join(patterns)}".encode(), options)
-
-
-_SEARCH_BY_KIND = {kind: _compile(patterns) for kind, patterns in _PATTERNS_BY_KIND.items()}
-# Most texts have none of the messages, which one scan shows.
-_ANY_KIND = _compile(itertools.chain(*_PATTERNS_BY_KIND.values()))
+    alternatives = (pattern for kind in kinds for pattern in _PATTERNS_BY_KIND[kind])
+    return re2.compile(f"(?m){'|'.join(alternatives)}".encode(), options)
 
 
 def kinds_in(text: str) -> list[str]:
     """Returns the kinds of shortage that a text has a message of."""
     data = text.encode(errors="replace")
-    if not _ANY_KIND.search(data):
+    # Most texts have none of the messages, which one scan shows.
+    if not _pattern_for(*_PATTERNS_BY_KIND).search(data):
         return []
-    return [kind for kind, search in _SEARCH_BY_KIND.items() if search.search(data)]
+    return [kind for kind in _PATTERNS_BY_KIND if _pattern_for(kind).search(data)]
