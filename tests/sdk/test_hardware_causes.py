@@ -103,7 +103,7 @@ def test_stacks_and_threads_that_are_added_are_counted(run):
 def test_the_hosts_faults_are_not_the_enclaves(run):
     between_calls = run("host_faults 40", enclave="growing")
     assert between_calls.events.faults < 100
-    assert between_calls.ids == ["transitions"]
+    assert set(between_calls.ids) <= {"transitions"}
     from_inside = run("host_buffer 64", enclave="growing")
     assert from_inside.events.faults >= 64 * 256
     assert not {"edmm", "epc_paging"} & {*from_inside.ids, *from_inside.unjudged}

@@ -167,7 +167,8 @@ def _threads(context: AdviceContext, enclaves: Sequence[CountedEnclave]) -> Iter
         id="tcs_min_pool",
         cause=edmm.ID,
         text=f"Build {enclave.name} with the TCSs that it needs: it added {added:,} while it "
-        "ran, and an ECALL waits if none is free.",
+        "ran, and an ECALL waits if none is free. The runtime will still refill the pool in the "
+        "background, unless TCSMaxNum is no more than TCSNum.",
         set={"TCSMinPool": pool, "TCSNum": max(pool + 1, built)},
         # Building them takes about as long, so this only moves the time into the start.
         saving_s=None,
