@@ -5,6 +5,7 @@
  * the sockets that a forked child is sent. The program cannot see it, since Gramine answers
  * getsockopt() itself, and drops what a read of a TCP socket gives besides its bytes. */
 #include <netinet/in.h>
+#include <stddef.h>
 
 #include "requests.h"
 
@@ -66,7 +67,11 @@ static uint16_t add_connection(int fd, uint64_t cookie)
         struct probe_connection *connection = &shared->requests.connections[index];
         if (!SWAP_IF(connection->users, 0, 1))
             continue;
-        *connection = (struct probe_connection){.cookie = cookie, .users = 1, .request.port = port};
+        /* If `users` were cleared too, even for a moment, another thread could claim the record. */
+        const size_t kept = offsetof(struct probe_connection, is_reading);
+        memset((uint8_t *)connection + kept, 0, sizeof(*connection) - kept);
+        connection->request.port = port;
+        STORE(connection->cookie, cookie);
         return FIRST_CONNECTION + index;
     }
     ADD(shared->requests.untimed_connections, 1);
@@ -148,9 +153,9 @@ struct probe_connection *connections_close(int fd)
     if (!connection)
         return NULL;
     /* The last user keeps the record until it has counted the last exchange. */
-    uint64_t users = LOAD(connection->users);
-    if (users > 1 && SWAP_IF(connection->users, users, users - 1))
-        return NULL;
+    for (uint64_t users; (users = LOAD(connection->users)) > 1;)
+        if (SWAP_IF(connection->users, users, users - 1))
+            return NULL;
     return connection;
 }
 
@@ -188,6 +193,9 @@ static uint64_t on_monotonic_clock(struct timespec stamp, uint64_t read_ns)
     uint64_t time_ns = now_ns();
     uint64_t offset_ns = calendar.tv_sec * NS_PER_S + calendar.tv_nsec - time_ns;
     uint64_t known_ns = LOAD(known_offset_ns);
+    /* A thread that loses its core between the two clocks gets an offset that is too low. */
+    if (offset_ns < known_ns && known_ns - offset_ns <= time_ns - read_ns)
+        offset_ns = known_ns;
     if (MAX(offset_ns, known_ns) - MIN(offset_ns, known_ns) > CLOCK_STEP_NS) {
         STORE(known_offset_ns, offset_ns);
         if (known_ns)

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
+from ..builders import PROGRAMS
 from ..request_loads import build_request_parts
-from ..rig import SANITIZED
+from ..rig import ROOT, SANITIZED
 
 ORDINARY, OPENING, HANDSHAKE, UNCLEAR = range(4)
 
@@ -119,3 +120,18 @@ def test_real_sockets_are_followed_through_the_backlog_reuse_and_a_handover(part
     _, ((_, waited_us), (_, handed_over_us)) = parts("sockets")
     assert waited_us >= 99_000
     assert handed_over_us >= 199_000
+
+
+def test_only_a_real_step_of_the_calendar_cuts_off_the_wait_in_the_socket(tmp_path):
+    program = tmp_path / "clock"
+    source = PROGRAMS / "arrival_clock.c"
+    subprocess.run([*SANITIZED, f"-I{ROOT / 'probe'}", "-o", program, source], check=True)
+    # The calendar is 5 s ahead. The second read loses its core for 20 ms between the two clocks, and
+    # before the fourth the calendar is set forward.
+    reads = ["5090:100:5100:100", "5150:200:5200:220", "5160:230:5230:230", "5170:240:9240:240"]
+    assert subprocess.check_output([program, *reads], text=True).split() == [
+        "90",
+        "150",
+        "160",
+        "240",
+    ]
