@@ -147,11 +147,10 @@ class RequestCollector:
 
     def _keep(self, requests: Iterator[RequestRecord]) -> None:
         for request in requests:
-            if request.kind < UNCLEAR:
-                copy = RequestRecord.from_buffer_copy(request)
-                self._kept[copy.port % PORTS, copy.kind % UNCLEAR].append(
-                    _Kept(copy, copy.duration_ns)
-                )
+            # The probe may overwrite the entry at any time, so it is the copy that is checked.
+            copy = RequestRecord.from_buffer_copy(request)
+            if copy.kind < UNCLEAR:
+                self._kept[copy.port % PORTS, copy.kind].append(_Kept(copy, copy.duration_ns))
         for (port, kind), kept in self._kept.items():
             kept.sort(key=lambda entry: -entry.duration_ns)
             del kept[_MOST_KEPT:]
