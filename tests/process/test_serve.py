@@ -13,7 +13,7 @@ import pytest
 from prometheus_client import CollectorRegistry, Gauge
 
 from sgxprof.tools.main import build_parser
-from sgxprof.tools.workflows.serve import listening
+from sgxprof.tools.workflows.serve import http_server, listening
 from sgxprof.tools.workflows.serve.http_server import MOST_CONNECTIONS, HttpServer
 from sgxprof.tools.workflows.serve.scrapes import ScrapeHandler
 
@@ -194,3 +194,27 @@ def test_a_failed_collection_is_logged_but_not_sent(capsys):
     assert b"s3cret" not in failed
     assert "s3cret" in capsys.readouterr().err
     assert later.endswith(b"reading 7.0\n")
+
+
+def test_a_dropped_connection_that_misses_its_cancellation_is_still_closed(monkeypatch):
+    numbers = itertools.count()
+
+    async def receive_as_wait_for_may(*_):
+        if next(numbers) == 0:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        await asyncio.Event().wait()
+
+    async def read_from_oldest(listener):
+        running = asyncio.create_task(HttpServer({}).run(listener))
+        address = listener.getsockname()
+        with socket.create_connection(address) as oldest, socket.create_connection(address):
+            oldest.setblocking(False)
+            data = await asyncio.wait_for(asyncio.get_running_loop().sock_recv(oldest, 1), 20)
+        running.cancel()
+        return data
+
+    monkeypatch.setattr(http_server, "MOST_CONNECTIONS", 1)
+    monkeypatch.setattr(http_server, "_receive", receive_as_wait_for_may)
+    with listening.listen("127.0.0.1:0") as listener:
+        assert asyncio.run(read_from_oldest(listener)) == b""

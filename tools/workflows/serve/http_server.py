@@ -31,6 +31,7 @@ MOST_CONNECTIONS = 128
 # The other half of the connections is kept for clients that are still sending or receiving.
 _MOST_WITH_HANDLER = MOST_CONNECTIONS // 2
 _PAUSE_AFTER_FAILED_ACCEPT_S = 0.1
+_CANCEL_AGAIN_S = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,8 +196,9 @@ class HttpServer:
         idle connections could lock a scrape out."""
         for connection, task in self._tasks.items():
             if connection not in self._with_handler:
-                task.cancel()
-                await asyncio.wait([task])
+                # Before Python 3.12, `wait_for` ignores a cancellation if its result has just come.
+                while task.cancel():
+                    await asyncio.wait([task], timeout=_CANCEL_AGAIN_S)
                 return
 
     async def _converse(self, connection: socket.socket) -> None:
