@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from ...core.stacks import STANDARD, Frame, short_name
 from ..observations.samples import Samples
@@ -52,6 +53,19 @@ def grouping_key(frame: Frame, caller: Frame | None) -> tuple[str, str]:
     return frame.function, frame.module
 
 
+def at_frame(frame: Frame, *, caller: Frame | None, share: float) -> Culprit:
+    """Return the culprit for a frame. `caller` is the application's, if the frame is a library's."""
+    return Culprit(
+        function=frame.function,
+        module=frame.module,
+        share=share,
+        file=frame.file or None,
+        line=frame.line or None,
+        caller=place(caller) if caller else None,
+        package=frame.package or None,
+    )
+
+
 def _largest(stacks: Weighted, *, is_doubtful: Callable[[Weighted], bool]) -> list[Culprit]:
     """Return the functions with the most seconds, but none whose stacks are too few to trust."""
     by_function: dict[tuple[str, str], list[tuple[Samples, float]]] = defaultdict(list)
@@ -75,18 +89,8 @@ def _largest(stacks: Weighted, *, is_doubtful: Callable[[Weighted], bool]) -> li
             continue
         frame, caller = max(seconds_by_line, key=lambda line: seconds_by_line[line])
         interval = support.interval(function_stacks, share=share, all_stacks=all_stacks)
-        culprits.append(
-            Culprit(
-                function=frame.function,
-                module=frame.module,
-                share=share,
-                file=frame.file or None,
-                line=frame.line or None,
-                caller=place(caller) if caller else None,
-                package=frame.package or None,
-                interval=interval or UNSET,
-            )
-        )
+        culprit = at_frame(frame, caller=caller, share=share)
+        culprits.append(replace(culprit, interval=interval or UNSET))
     return sorted(culprits, key=lambda culprit: -culprit.share)[:_MOST_CULPRITS]
 
 

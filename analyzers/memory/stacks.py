@@ -6,9 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import asdict
+
 from ...core.memory import MemoryProfile
 from ...core.stacks import Frame, Profile, Stack
-from ..budget.culprits import grouping_key, place
+from ..budget.culprits import at_frame, grouping_key
 from ..observations.frames import Frames
 from ..observations.tags import Symbols
 from ..result import MemoryCulprit
@@ -85,17 +87,6 @@ class Stacks:
             if share < _SMALLEST_SHARE:
                 continue
             (frame, caller, through), _ = bytes_by_line.most_common(1)[0]
-            culprits.append(
-                MemoryCulprit(
-                    function=frame.function,
-                    module=frame.module,
-                    share=share,
-                    file=frame.file or None,
-                    line=frame.line or None,
-                    caller=place(caller) if caller else None,
-                    package=frame.package or None,
-                    bytes=bytes_by_line.total(),
-                    through=through,
-                )
-            )
+            fields = asdict(at_frame(frame, caller=caller, share=share))
+            culprits.append(MemoryCulprit(**fields, bytes=bytes_by_line.total(), through=through))
         return sorted(culprits, key=lambda culprit: -culprit.bytes)[:_MOST_CULPRITS]
