@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import psutil
 
 from ...core.facts import Load, ServerFailure, Stop
-from . import load_failures, load_output, usage
+from . import listening, load_failures, load_output, usage
 from .execution import RunMonitor, RunResult
 from .process import ProcessTree, Workspace
 from .stopping import sequence
@@ -45,6 +45,8 @@ class Serving:
 def _ports(processes: list[psutil.Process]) -> set[int]:
     found: set[int] = set()
     for process in processes:
+        if not listening.may_have_port(process.pid):
+            continue
         with contextlib.suppress(psutil.Error):
             sockets = process.net_connections("inet")
             found |= {
@@ -61,15 +63,13 @@ def port_is_taken(port: int) -> bool:
 class _Idleness:
     """Tracks for how long a process tree has used next to no CPU time."""
 
-    def __init__(self, process: ProcessTree) -> None:
-        self._process = process
-        self._since, self._used = time.monotonic(), self._read()
+    def __init__(self, members: list[psutil.Process]) -> None:
+        self._since = time.monotonic()
+        self._used = usage.read(member.pid for member in members)
 
-    def _read(self) -> dict[int, usage.Usage]:
-        return usage.read(member.pid for member in self._process.members())
-
-    def seconds(self) -> float:
-        now, used = time.monotonic(), self._read()
+    def seconds(self, members: list[psutil.Process]) -> float:
+        """The caller lists the tree's members, since that takes a scan of all processes."""
+        now, used = time.monotonic(), usage.read(member.pid for member in members)
         if usage.since(self._used, used).cpu_s > _IDLE_SHARE * max(now - self._since, _IDLE_S):
             self._since, self._used = now, used
         return now - self._since
@@ -111,7 +111,7 @@ class ServerDriver:
         The port is looked for in /proc, since a connection would be a request.
         """
         process, port = monitor.process, self._serving.port
-        idle, built = _Idleness(process), process.started
+        idle, built = _Idleness(process.members()), process.started
 
         def settled(wait_s: float) -> bool:
             nonlocal built
@@ -120,17 +120,16 @@ class ServerDriver:
             if not members or (port and port in _ports(members)):
                 return True
             built = time.monotonic() if monitor.is_building else built
-            if not (port or self._serving.load or idle.seconds() > _IDLE_S):
+            idle_s = idle.seconds(members)
+            if not (port or self._serving.load or idle_s > _IDLE_S):
                 self._is_job = time.monotonic() > built + _JOB_START_S
-            return self._is_job or idle.seconds() > (
-                _GIVE_UP_IDLE_S if port else _UNANNOUNCED_IDLE_S
-            )
+            return self._is_job or idle_s > (_GIVE_UP_IDLE_S if port else _UNANNOUNCED_IDLE_S)
 
         if stopped := monitor.until(settled):
             result.problem = "the server was not ready in time", "Check --port and --timeout."
             return stopped
         members = process.members()
-        ready_s = time.monotonic() - process.started - (0 if port else idle.seconds())
+        ready_s = time.monotonic() - process.started - (0 if port else idle.seconds(members))
         if not members:
             process.wait(_STOP_WAIT_S)
             remedy = "A job that ends so soon needs no --duration."
@@ -140,16 +139,16 @@ class ServerDriver:
             reason = f"the server exited with status {process.status} before it was ready"
             result.problem = reason, remedy
         elif port and port not in (ports := _ports(members)):
-            listening = ", ".join(map(str, sorted(ports))) or "none"
+            opened = ", ".join(map(str, sorted(ports))) or "none"
             result.problem = (
-                f"the server is idle, and has not opened port {port} (it has: {listening})",
+                f"the server is idle, and has not opened port {port} (it has: {opened})",
                 "Check --port.",
             )
         return None if result.problem else ready_s
 
     def _await_idle(self, monitor: RunMonitor, limit_s: float) -> bool:
-        idle, deadline = _Idleness(monitor.process), time.monotonic() + limit_s
-        while idle.seconds() < _IDLE_S:
+        idle, deadline = _Idleness(monitor.process.members()), time.monotonic() + limit_s
+        while idle.seconds(monitor.process.members()) < _IDLE_S:
             if time.monotonic() > deadline:
                 return False
             monitor.poll()

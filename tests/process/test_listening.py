@@ -3,7 +3,9 @@
 import socket
 import subprocess
 
-from sgxprof.collectors.host import listening
+import pytest
+
+from sgxprof.collectors.running import listening
 
 
 def holder_is_server(held):
@@ -23,3 +25,20 @@ def test_a_process_that_has_ended_is_none():
     with subprocess.Popen(["true"]) as ended:
         pass
     assert not listening.is_server([ended.pid])
+
+
+@pytest.mark.parametrize(
+    ("family", "kind", "expected"),
+    [
+        (socket.AF_UNIX, socket.SOCK_STREAM, False),
+        (socket.AF_INET, socket.SOCK_STREAM, True),
+        (socket.AF_INET, socket.SOCK_DGRAM, True),
+    ],
+)
+def test_a_unix_socket_cannot_have_a_port(family, kind, expected):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with (
+        socket.socket(family, kind) as held,
+        subprocess.Popen(["cat"], pass_fds=[held.fileno()], **pipes) as holder,
+    ):
+        assert listening.may_have_port(holder.pid) == expected

@@ -15,9 +15,9 @@ import psutil
 
 from ...analyzers.observations import busy
 from ...analyzers.runtimes.gramine.tally import host_calls_of_interest
-from ...collectors.host import epc, listening, machine, tracing
+from ...collectors.host import epc, machine, tracing
 from ...collectors.host.passes import SYSCALLS, TIMING
-from ...collectors.running import usage
+from ...collectors.running import listening, usage
 from ...collectors.running.contention import ContentionMeter
 from ...collectors.running.enclave import RunningEnclave
 from ...collectors.running.execution import RunResult

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -17,7 +18,22 @@ def is_server(pids: Iterable[int]) -> bool:
 
     psutil cannot say, since it sees no socket in the network namespace of a container.
     """
-    return any(_listening_sockets(pid) & _open_files(pid) for pid in pids)
+    return any(_listening_sockets(pid) & set(_sockets(pid).values()) for pid in pids)
+
+
+def may_have_port(pid: int) -> bool:
+    """Tell whether the process has any socket but Unix ones, which Gramine uses for its pipes.
+
+    This is quick, whereas each reading of /proc/net/tcp takes the kernel milliseconds.
+    """
+    return not all(map(_is_unix_socket, _sockets(pid)))
+
+
+def _is_unix_socket(link: Path) -> bool:
+    try:
+        return os.getxattr(link, "system.sockprotoname").startswith(b"UNIX")
+    except OSError:
+        return False
 
 
 def _listening_sockets(pid: int) -> set[str]:
@@ -32,10 +48,11 @@ def _listening_sockets(pid: int) -> set[str]:
     return sockets
 
 
-def _open_files(pid: int) -> set[str]:
-    files = set()
+def _sockets(pid: int) -> dict[Path, str]:
+    """Return the name of each of the process's sockets, by its descriptor's link."""
+    names = {}
     with contextlib.suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with contextlib.suppress(OSError):  # The descriptor may have been closed meanwhile.
-                files.add(str(link.readlink()))
-    return files
+                names[link] = str(link.readlink())
+    return {link: name for link, name in names.items() if name.startswith("socket:")}
