@@ -71,7 +71,7 @@ def _look_into(pid: int, used: usage.Usage) -> SeenProcess:
         used=used, looked_at_bytes=used.virtual_bytes, next_look_s=time.monotonic() + pause_s
     )
     try:
-        seen.enclave = launchers.open_enclave(psutil.Process(pid))
+        seen.enclave = launchers.open_for_monitoring(psutil.Process(pid))
         if seen.enclave:
             with contextlib.suppress(OSError):
                 seen.container_id = container_id(proc_files.read(pid, "cgroup"))

@@ -151,7 +151,7 @@ class Launcher:
         return None
 
     @staticmethod
-    def open_enclave(process: psutil.Process) -> OpenedEnclave | None:
+    def open_for_monitoring(process: psutil.Process) -> OpenedEnclave | None:
         """Opens the process's enclave for monitoring, if this runtime runs it and has counters."""
         return None
 

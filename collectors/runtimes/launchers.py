@@ -107,13 +107,13 @@ def recognise(command: list[str]) -> Launcher:
     return followed or unknown
 
 
-def open_enclave(process: psutil.Process) -> OpenedEnclave | None:
+def open_for_monitoring(process: psutil.Process) -> OpenedEnclave | None:
     """Opens a process's enclave for monitoring, or returns None if it has none.
 
     Raises psutil.Error or OSError if the process has ended.
     """
     for launcher in LAUNCHERS:
-        if opened := launcher.open_enclave(process):
+        if opened := launcher.open_for_monitoring(process):
             return opened
     enclave = Unknown.inspect(process)
     if enclave is None:

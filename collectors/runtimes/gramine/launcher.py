@@ -83,7 +83,7 @@ class GramineLauncher(GramineCommand):
     unset = copies.UNSET
     keeps_log = True
     inspect = staticmethod(loader.inspect)
-    open_enclave = staticmethod(outside_counters.open_enclave)
+    open_for_monitoring = staticmethod(outside_counters.open_for_monitoring)
     read_log = staticmethod(gramine_log.read)
 
     def passes(self, options: Options) -> Sequence[Pass]:

@@ -108,7 +108,7 @@ def _size_without_counters(process: psutil.Process, reason: Unreadable) -> int |
     return manifest.enclave_bytes if manifest else None
 
 
-def open_enclave(process: psutil.Process) -> OpenedEnclave | None:
+def open_for_monitoring(process: psutil.Process) -> OpenedEnclave | None:
     """Returns None if the process is no loader. Raises psutil.Error or OSError if it has ended."""
     command = process.cmdline()
     if not loader.is_loader(command):
