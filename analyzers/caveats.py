@@ -53,6 +53,8 @@ def find(
     if diagnosis:
         # Scripts that read only the warnings must not miss it.
         yield Caveat(kind="verdict", text=diagnosis.text)
+    for text in model.failed_calls():
+        yield Caveat(kind="failure", text=text)
     if model.disturbance:
         yield Caveat(kind="disturbance", text=model.disturbance)
     if time_range:
@@ -75,6 +77,7 @@ def find(
 
 def about_a_failed_run(model: RuntimeModel) -> Iterator[Caveat]:
     """Yield the warnings that still matter where there are no figures to doubt."""
+    yield from map(_plain, model.failed_calls())
     for caveat in _stored_warnings(model):
         is_about_times = caveat.text in notes.of_kind(model.facts.warnings, *notes.OF_EMULATION)
         if not is_about_times:

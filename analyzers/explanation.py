@@ -341,7 +341,9 @@ def _diagnose_failure(priced: PricedRecording) -> Verdict | None:
     model = priced.model
     was_watched = evidence.runs_were_watched(model.facts)
     if was_watched and not (model.failure or outcome.of_recording(model.recording.facts)):
-        return None
+        if model.span.in_load:  # A server is meant to be stopped.
+            return None
+        return failure_diagnosis.of_stopped_runs(model.timed_runs, wall=priced.observations.wall)
     shortage = shortage_verdicts.judge(
         model.facts, logged=model.logged, is_gramine=model.is_gramine
     )

@@ -271,7 +271,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     window: Literal["whole", "load"] = "whole"
     emulated: bool = False  # The enclaves ran on an emulator of SGX.
     forecast: bool = False  # It was made with --emulate, so its enclaves' times mean nothing.
-    simulated: bool = False  # Occlum's instance was built for simulation mode, and used no SGX.
+    simulated: bool = False  # It ran in its runtime's simulation mode, and used no SGX.
     always_ssbd: bool = False  # Speculative store bypass was disabled in the native runs too.
     command: list[str] = []
     native_command: list[str] = []

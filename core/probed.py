@@ -207,6 +207,8 @@ class CountedEnclave(Struct, kw_only=True, omit_defaults=True):
     created: int  # This many were made, which took `creating_s` in all.
     creating_s: float
     out_of_tcs: int = 0  # This many ECALLs were refused because no thread slot was free.
+    # This counts the ECALLs that failed in any other way, by the runtime's error code.
+    failed_ecalls: dict[int, int] = {}
     # The next four come from the signed file. `stack_bytes` is for each of the thread slots.
     built_bytes: int | None = None
     heap_bytes: int | None = None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ...core.statistics import Estimate
 from ...core.units import GIB, PAGE_BYTES, counted, format_size, format_time
-from ..observations.observed import Observations
+from ..observations.observed import EnclaveFacts, Observations
 from ..observations.samples import Samples
 from ..observations.tags import Tag
 from ..observations.uses import Account, Claims, Use, Weighted
@@ -32,6 +32,17 @@ def is_loading(row: Samples) -> bool:
     return row.in_runtime and row.loads_code
 
 
+def _describe_several(enclave: EnclaveFacts) -> str | None:
+    """Return the number and the size of a host's enclaves, if it created more than one."""
+    count = sum(enclave.counts_by_size.values())
+    if count < 2:
+        return None
+    size, *other_sizes = {format_size(size_bytes) for size_bytes in enclave.counts_by_size}
+    if other_sizes:
+        size = f"{format_size(enclave.size_bytes or 0)} in all"
+    return f"{counted(count, 'enclave')} of {size}"
+
+
 def building_by_size(
     observations: Observations, *, enclaves: int, account: Account, rows: Weighted = ()
 ) -> Iterator[Use]:
@@ -40,7 +51,8 @@ def building_by_size(
     if not enclave.size_bytes or enclave.edmm:
         return
     size = format_size(enclave.size_bytes)
-    text = f"{counted(enclaves, 'enclave')} of {size}, each GiB at {{cost}}"
+    built = _describe_several(enclave) or f"{counted(enclaves, 'enclave')} of {size}"
+    text = f"{built}, each GiB at {{cost}}"
     gib = Estimate.exact(enclaves * enclave.size_bytes / GIB)
     if account == BUILDING and enclave.may_be_untimed:
         gib = Estimate(0, gib.value, gib.value)
@@ -56,7 +68,8 @@ def evicting_by_size(
     epc_bytes = observations.machine.epc_bytes
     if enclave.edmm or not epc_bytes or "epc_eviction" not in costs:
         return
-    excess_bytes = (enclave.size_bytes or 0) - epc_bytes
+    counts_by_size = enclave.counts_by_size or {enclave.size_bytes or 0: 1}
+    excess_bytes = sum(count * max(size - epc_bytes, 0) for size, count in counts_by_size.items())
     # A calibration builds an enclave of 1 GiB, so with a smaller EPC its cost includes evictions.
     if excess_bytes <= 0 or (costs.is_calibrated("build_gib") and epc_bytes < GIB):
         return
@@ -98,7 +111,7 @@ def uses(observations: Observations, claims: Claims) -> Iterator[Use]:
     if enclave.building:
         built = "the enclave"
         if enclave.size_bytes and not enclave.edmm:
-            built = format_size(enclave.size_bytes)
+            built = _describe_several(enclave) or format_size(enclave.size_bytes)
         text = f"{format_time(enclave.building.value)} building {built}"
         if peaks := enclave.needs or enclave.peaks:
             text += f", of which {format_size(peaks[0])} is reserved"

@@ -66,6 +66,8 @@ class EnclaveFacts:
     """The enclave's size and settings, and how long it took to build."""
 
     size_bytes: int | None = None
+    # Where a host creates its enclaves itself, this counts them, and `size_bytes` is their sum.
+    counts_by_size: Mapping[int, int] = field(default_factory=dict)
     # The most bytes of enclave memory that each process used, in the order in which they started.
     peaks: Sequence[int] = ()
     # The same without the buffer for a fork, which is touched, but shrinks to fit the enclave.

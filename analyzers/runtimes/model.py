@@ -63,6 +63,8 @@ class RuntimeModel:
     symbols = Symbols()
     # A forecast is made without SGX, so its time under SGX is worked out and not measured.
     is_forecast = False
+    # The timed runs were in the runtime's simulation mode, which needs no SGX.
+    is_simulated = False
     is_gramine = False
 
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
@@ -134,7 +136,7 @@ class RuntimeModel:
     @property
     def sgx_runs(self) -> list[Run]:
         """The timed runs on SGX. A forecast has none."""
-        return self.timed_runs
+        return [] if self.is_simulated else self.timed_runs
 
     @property
     def native_runs(self) -> list[Run]:
@@ -144,7 +146,7 @@ class RuntimeModel:
     @property
     def direct_runs(self) -> list[Run]:
         """The runs in the runtime, but without SGX."""
-        return self._comparable_runs("direct")
+        return self.timed_runs if self.is_simulated else self._comparable_runs("direct")
 
     @property
     def enclave_runs(self) -> list[Run]:
@@ -456,6 +458,10 @@ class RuntimeModel:
     def settings(self) -> dict[str, Any] | None:
         """Return the runtime's configuration by dotted keys, so that two can be compared."""
         return None
+
+    def failed_calls(self) -> Iterator[str]:
+        """Yield a warning on calls that failed, whatever the program's exit status was."""
+        yield from ()
 
     def remarks(self) -> Iterator[str]:
         """Yield any further warnings that are particular to the runtime."""

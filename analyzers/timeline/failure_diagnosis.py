@@ -6,6 +6,10 @@ itself, or one whose log and times the user imported.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from ...core.facts import Run
+from ...core.statistics import Estimate
 from ...core.units import GIB, format_size, format_time
 from ..causes import startup
 from ..observations.observed import Observations
@@ -27,15 +31,8 @@ def judge(observations: Observations, *, was_watched: bool) -> Verdict | None:
     if may_not_have_ended and any(run.log.is_building for run in observations.runs.all):
         return _still_building(observations)
 
-    for run in observations.runs.sgx:
-        if run.stopped in _WAYS_TO_BE_STOPPED:
-            text = f"The run did not finish: it was {_WAYS_TO_BE_STOPPED[run.stopped]}"
-            if observations.wall:
-                text += f" after {format_time(observations.wall.value)}"
-            text += "."
-            if run.stopped == "killed":
-                text += " Linux does that when memory runs out: see `dmesg`."
-            return Verdict(state="stopped", text=text)
+    if stopped := of_stopped_runs(observations.runs.sgx, wall=observations.wall):
+        return stopped
 
     # For a run that sgxprof watched, a warning already gives the exit status.
     if not was_watched:
@@ -43,6 +40,20 @@ def judge(observations: Observations, *, was_watched: bool) -> Verdict | None:
             if run.status in _CRASH_OF_STATUS:
                 text = f"The run did not finish: it crashed with {_CRASH_OF_STATUS[run.status]}."
                 return Verdict(state="stopped", text=text)
+    return None
+
+
+def of_stopped_runs(runs: Sequence[Run], *, wall: Estimate | None) -> Verdict | None:
+    """Return how one of these runs was stopped, if any was. `wall` is their time."""
+    for run in runs:
+        if run.stopped in _WAYS_TO_BE_STOPPED:
+            text = f"The run did not finish: it was {_WAYS_TO_BE_STOPPED[run.stopped]}"
+            if wall:
+                text += f" after {format_time(wall.value)}"
+            text += "."
+            if run.stopped == "killed":
+                text += " Linux does that when memory runs out: see `dmesg`."
+            return Verdict(state="stopped", text=text)
     return None
 
 

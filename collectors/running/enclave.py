@@ -12,5 +12,6 @@ class RunningEnclave:
     command: list[str]
     size_bytes: int | None
     runtime: str = "sgx"
+    is_simulated: bool = False  # It is in its runtime's simulation mode, which needs no SGX.
     settings: dict[str, Any] | None = None  # the keys of its manifest, without secrets
     install: Gramine = field(default_factory=Gramine)

@@ -46,6 +46,8 @@ struct enclave_record *registry_hosted_enclave(const char *path, const char *hos
 uint32_t registry_call(struct call_record call);
 /* This is like registry_call, but keeps the id + 1 in `*cache` for the next time. */
 uint32_t registry_cached_call(uint32_t *cache, struct call_record call);
+/* Counts an ECALL as failed if the runtime's code for its outcome is not 0. */
+void registry_outcome(struct enclave_record *enclave, uint32_t code);
 /* Claims a thread slot for the calling thread. */
 struct call_slot *registry_slot(void);
 /* This is set if the process is in another PID namespace than sgxprof. Its calls are counted, but

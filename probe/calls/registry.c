@@ -54,6 +54,15 @@ struct enclave_record *registry_hosted_enclave(const char *path, const char *hos
     return enclave;
 }
 
+void registry_outcome(struct enclave_record *enclave, uint32_t code)
+{
+    if (!code)
+        return;
+    size_t index = claim(enclave->error_codes, MOST_ERRORS, code);
+    if (index < MOST_ERRORS)
+        ADD(enclave->error_counts[index], 1);
+}
+
 uint32_t registry_call(struct call_record call)
 {
     size_t index = claim(shared->call_keys, MOST_CALLS, key_of(&call, sizeof(call)));

@@ -10,6 +10,8 @@
 #define MOST_CALLS 1024
 #define MOST_ENCLAVES 64
 #define MOST_SLOTS 1024
+/* An enclave file's failed ECALLs are counted for this many distinct error codes. */
+#define MOST_ERRORS 32
 #define RECORD_PATH_BYTES 1024
 
 /* These count what happens only on hardware, between an enclave's creation and its destruction.
@@ -27,6 +29,8 @@ enum exception_kind { EXCEPTION_TRAP = MOST_CALLS + 1, EXCEPTION_NEW_PAGE, MOST_
 /* One record stands for all the enclaves that were made from one file. */
 struct enclave_record {
     uint64_t is_debug, is_simulated, created, creating_ns, first_ns, out_of_tcs;
+    /* Each pair has a code that the runtime returned for ECALLs, and for how many. 0 is free. */
+    uint64_t error_codes[MOST_ERRORS], error_counts[MOST_ERRORS];
     /* The first row is for untrusted workers and the second for trusted ones. Each has the calls
      * that the workers served, and those that they missed. */
     uint64_t switchless[2][2];

@@ -189,6 +189,20 @@ static struct live *enclave_of_ecall(void *handle, uint16_t function)
     return enclave;
 }
 
+/* This is the argument of ECALL_OF_EDL. */
+struct edl_ecall {
+    uint64_t index, input, input_bytes, output, output_bytes, written_bytes;
+    uint32_t result;
+};
+
+/* An ECALL can fail on its way in, in the enclave's dispatcher, or in the EDL's generated code. */
+static uint32_t outcome_of(int result, uint64_t dispatcher_result, const struct edl_ecall *request)
+{
+    if (result != OE_OK)
+        return result;
+    return dispatcher_result != OE_OK ? dispatcher_result : request->result;
+}
+
 static int ecall(void *handle, uint16_t function, const uint64_t *argument, uint64_t *result_ret)
 {
     struct live *enclave = enclave_of_ecall(handle, function);
@@ -209,6 +223,9 @@ static int ecall(void *handle, uint16_t function, const uint64_t *argument, uint
         timing_cancel(slot, call, &visit);
     } else {
         timing_end(slot, call, &visit);
+        if (function == ECALL_OF_EDL && argument && result_ret)
+            registry_outcome(enclave->record,
+                             outcome_of(result, *result_ret, (const struct edl_ecall *)argument));
     }
     slot->site = outer;
     return result;
@@ -237,8 +254,10 @@ static int switchless_ecall(void *handle, uint64_t *id, const char *name, const 
     own.waiting = &request;
     int result = original(handle, id, name, input, input_bytes, output, output_bytes, written_ret);
     own.waiting = NULL;
-    if (!request.fell_back)
+    if (!request.fell_back) {
         timing_end(slot, call, &request.visit);
+        registry_outcome(enclave->record, result);
+    }
     ADD(enclave->record->switchless[ECALL_ROW][request.fell_back ? MISSED : SERVED], 1);
     slot->site = outer;
     return result;

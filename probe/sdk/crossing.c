@@ -89,6 +89,7 @@ static int cross(bool is_switchless, const uint64_t *frame, uint64_t id, int ind
         timing_cancel(slot, call, &visit);
     } else {
         timing_end(slot, call, &visit);
+        registry_outcome(enclave, status);
     }
     slot->site = outer;
     return status;

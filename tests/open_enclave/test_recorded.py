@@ -83,6 +83,32 @@ def test_on_hardware_an_exceptions_ecall_is_a_trap_and_no_transition():
     assert "emulation" in {cause.id for cause in trapping.causes}
 
 
+@pytest.mark.parametrize("runtime", ["open-enclave", "sgx-sdk"])
+@pytest.mark.parametrize(
+    ("simulated", "headline"), [(True, b"under SGX, the part of ./host"), (False, b" ran for ")]
+)
+def test_a_run_that_was_stopped_says_so_first(runtime, simulated, headline):
+    recording = with_calls({}, simulated=simulated)
+    recording.facts.runtime = runtime
+    recording.facts.runs[0].stopped = "timeout"
+    text = render("text", explain(recording), False)
+    assert text.startswith(b"The run did not finish: it was stopped by its time limit")
+    assert headline in text
+
+
+def test_an_error_without_a_known_name_is_given_by_its_code():
+    result = explain(with_calls({}, failed_ecalls={0x7777: 4}))
+    assert result.warnings[0].startswith("4 ECALLs to enclave.signed failed with error 0x7777.")
+
+
+def test_the_report_of_a_failed_run_has_its_failed_ecalls():
+    recording = with_calls({}, failed_ecalls={20: 1})
+    recording.facts.runs[0].status = 1
+    text = render("text", explain(recording), False)
+    assert text.startswith(b"Failed.")
+    assert b"1 ECALL to enclave.signed failed with OE_ENCLAVE_ABORTED" in text
+
+
 def test_a_program_of_ego_gets_no_advice_on_an_edl_or_a_conf_file():
     result = explain(with_calls({"ecall emain": 1}, out_of_tcs=5))
     assert advice(result).keys() == {"host_buffer", "fewer_time_queries", "buffer_writes"}
@@ -106,6 +132,7 @@ def test_the_hosts_system_calls_stand_for_ocalls_only_with_ego(
     result = explain(Recording(replace(unseen, profiles={}, timelines={})))
     assert (result.kind, result.counts.ocalls is not None) == (kind, has_ocalls)
     assert (result.wall_s.direct is None) == bool(enclave_bytes)
+    assert b"no run time" not in render("text", result, False)
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,24 @@ def test_time_in_the_enclave_goes_to_its_functions(cli, record, mixed):
     assert re.search(r";main;.*;compute;(heavy|light);spin ", stacks)
 
 
+def test_ecalls_that_found_no_memory_come_first_and_get_a_larger_heap(cli, record, mixed):
+    result = record(mixed, *HOST, "overfill", "2")
+    expected = "2 ECALLs to enclave.signed failed with OE_OUT_OF_MEMORY."
+    assert cli("explain", "run").out.startswith(expected)
+    assert [piece["set"] for piece in result["advice"]] == [{"NumHeapPages": 8192}]
+
+
+def test_a_running_host_is_not_taken_for_emulated_hardware(cli, mixed):
+    with subprocess.Popen([*HOST, "compute", "10000000"], cwd=mixed) as host:
+        try:
+            assert cli("record", "-o", "seen", "--pid", host.pid, "--duration", "0.2").status == 0
+        finally:
+            host.kill()
+    result = cli("explain", "seen", "--format=json").json
+    assert (result["emulated"], result["wall_s"]["sgx"]) == (False, None)
+    assert not any("emulated" in warning for warning in result["warnings"])
+
+
 def test_switchless_calls_and_their_fallbacks_equal_the_programs_own_count(record, mixed):
     result = record(mixed, *HOST, "switchless", "60")
     by_workers = int(re.search(r"by workers (\d+)", result["stdout"])[1])

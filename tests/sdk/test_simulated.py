@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -153,6 +154,26 @@ def test_running_out_of_tcss(record, mixed):
     assert counts(result)["linger"] == 4
     assert result["advice"][0]["id"] == "more_tcs"
     assert "2 ECALLs" in result["advice"][0]["text"]
+
+
+def test_failed_ecalls_are_reported_though_the_program_succeeds(record, mixed):
+    result = record(mixed, "./app", "private", options=["--once"])
+    expected = "3 ECALLs to enclave.signed.so failed with SGX_ERROR_ECALL_NOT_ALLOWED."
+    assert result["warnings"][0].startswith(expected)
+
+
+def test_a_running_host_is_not_taken_for_emulated_hardware(cli, mixed):
+    with subprocess.Popen(["./app", "calls", "1000000000"], cwd=mixed) as host:
+        try:
+            while "libsgx_urts" not in Path(f"/proc/{host.pid}/maps").read_text():
+                assert host.poll() is None
+                time.sleep(0.01)
+            assert cli("record", "-o", "seen", "--pid", host.pid, "--duration", "0.2").status == 0
+        finally:
+            host.kill()
+    result = cli("explain", "seen", "--format=json").json
+    assert (result["emulated"], result["wall_s"]["sgx"]) == (False, None)
+    assert not any("emulated" in warning for warning in result["warnings"])
 
 
 def test_switchless_figures_are_the_sdks_own(record, mixed):

@@ -42,7 +42,6 @@ def seen_from_the_host(runtime, syscalls, **facts):
         ("occlum", {"settings": SETTINGS}),
         ("occlum", {"enclave_bytes": 8 * GIB}),
         ("sgx", {"enclave_bytes": 8 * GIB}),
-        ("sgx-sdk", {"enclave_bytes": 8 * GIB}),
         ("occlum", {"imported": True, "window": "load", "settings": SETTINGS}),
         ("sgx", {"imported": True}),
     ],
@@ -53,6 +52,13 @@ def test_the_ioctls_that_build_an_enclave_are_no_ocalls(runtime, facts):
     assert [row.kind for row in result.ocalls_by_kind] == ["write"]
     assert "transitions" not in [cause.id for cause in result.causes]
     assert not [piece for piece in result.advice if "ioctl" in piece.text]
+
+
+def test_the_system_calls_of_a_host_of_the_sdk_are_no_ocalls():
+    result = explain(seen_from_the_host("sgx-sdk", {"write": 500_000}, enclave_bytes=GIB))
+    assert (result.counts.ocalls, result.ocalls_by_kind) == (None, [])
+    assert "transitions" not in [cause.id for cause in result.causes]
+    assert "transitions" in [cause.id for cause in result.unjudged]
 
 
 def test_ioctls_beyond_the_enclaves_pages_are_the_programs():
@@ -68,7 +74,7 @@ def test_ioctls_during_a_load_are_the_programs():
     assert explain(made).counts.ocalls == 50_000
 
 
-@pytest.mark.parametrize("runtime", ["occlum", "sgx", "sgx-sdk"])
+@pytest.mark.parametrize("runtime", ["occlum", "sgx"])
 def test_a_shells_vforks_are_no_enclaves(runtime):
     calls = {"vfork": 12, "wait4": 24, "write": 40}
     result = explain(seen_from_the_host(runtime, calls, enclave_bytes=GIB))

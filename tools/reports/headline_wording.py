@@ -48,12 +48,22 @@ def headline(result: Explanation) -> str:
         return _forecast_headline(result, command)
     sgx_s = result.wall_s.sgx
     if sgx_s is None:
-        outcome = "causes are sized but not added up" if result.causes else "no cause has a size"
-        return f"{command}: the evidence has no run time, so {outcome}."
+        return _headline_without_sgx_time(result, command)
     is_recorded_server = result.window == "load" and result.kind != "imported"
     if is_recorded_server and result.verdict and _is_stuck(result):
         return f"{command} was watched for {format_time(sgx_s)}."
     return _run_time(result, command, sgx_s) + _slowdown(result, sgx_s)
+
+
+def _headline_without_sgx_time(result: Explanation, command: str) -> str:
+    outcome = "causes are sized but not added up" if result.causes else "no cause has a size"
+    without_sgx_s = result.wall_s.direct or result.wall_s.native
+    if not without_sgx_s:
+        return f"{command}: the evidence has no run time, so {outcome}."
+    return (
+        f"{command} ran for {format_time(without_sgx_s)} without SGX. The evidence has no time "
+        f"under SGX, and {outcome}."
+    )
 
 
 def _native_label(result: Explanation) -> str:
@@ -82,6 +92,8 @@ def _forecast_headline(result: Explanation, command: str) -> str:
     sgx_s = result.wall_s.sgx
     if sgx_s is None:
         return f"Forecast, not a measurement, for {command} under SGX. {overhead}"
+    if result.verdict and result.verdict.state == "stopped":
+        command = f"the part of {command} that ran"
     text = f"Forecast, not a measurement: under SGX, {command} would take about "
     text += format_time(sgx_s)
     if native_s := result.wall_s.native:

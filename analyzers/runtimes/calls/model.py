@@ -20,7 +20,7 @@ from ....core.facts import Run
 from ....core.memory import MemoryProfile, RegionKind
 from ....core.probed import CountedEnclave
 from ....core.recording import Recording
-from ....core.statistics import Estimate, mean
+from ....core.statistics import Estimate
 from ....core.units import format_size, format_time
 from ...advice import hardware
 from ...advice.context import AdviceContext
@@ -42,6 +42,7 @@ from ...result import Advice, Call, Check, Counts, Unjudged
 from .. import next_step
 from ..model import RuntimeModel
 from . import accounts, call_rules, memory_table, named_calls, size_rules
+from .enclaves import describe_failures, total, with_failures_of
 from .named_calls import NamedCall
 from .symbols import CallSymbols
 from .terms import RuntimeTerms
@@ -70,7 +71,8 @@ class CallModel(RuntimeModel):
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
         super().__init__(recording, costs, beyond_load=beyond_load)
         self.symbols = CallSymbols(self.terms)
-        self.is_forecast = any(enclave.simulated for enclave in self.enclaves)
+        self.is_simulated = any(enclave.simulated for enclave in self.enclaves)
+        self.is_forecast = self.is_simulated
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()
 
@@ -85,9 +87,11 @@ class CallModel(RuntimeModel):
         """The run whose counts are used. Taking stacks changes how often threads collide."""
         return next((run for run in self.timed_runs if run.enclaves), self._described_run)
 
-    @property
+    @cached_property
     def enclaves(self) -> list[CountedEnclave]:
-        return self._described_run.enclaves if self._described_run else []
+        """The enclaves of the run that describes them, with the failed ECALLs of any run."""
+        described = self._described_run.enclaves if self._described_run else []
+        return [with_failures_of(self.span.runs, enclave) for enclave in described]
 
     @cached_property
     def named_calls(self) -> list[NamedCall]:
@@ -95,14 +99,6 @@ class CallModel(RuntimeModel):
         if not self._counted_run:
             return []
         return named_calls.of_run(self._counted_run, self.call_rows, self.terms)
-
-    @property
-    def sgx_runs(self) -> list[Run]:
-        return [] if self.is_forecast else self.timed_runs
-
-    @property
-    def direct_runs(self) -> list[Run]:
-        return self.timed_runs if self.is_forecast else []
 
     @property
     def threads(self) -> int | None:
@@ -119,16 +115,7 @@ class CallModel(RuntimeModel):
     @cached_property
     def enclave(self) -> EnclaveFacts:
         """The size and the building time of all the enclaves together."""
-        sizes = [(enclave.built_bytes or 0) * enclave.created for enclave in self.enclaves]
-        building_times_s = [
-            sum(enclave.creating_s for enclave in run.enclaves)
-            for run in self.sgx_runs
-            if run.enclaves
-        ]
-        return EnclaveFacts(
-            size_bytes=sum(sizes) if sizes and all(sizes) else None,
-            building=mean(building_times_s).clipped() if building_times_s else None,
-        )
+        return total(self.enclaves, self.sgx_runs)
 
     @property
     def memory_flags(self) -> Mapping[RegionKind, str]:
@@ -258,6 +245,9 @@ class CallModel(RuntimeModel):
             return Unjudged(id=epc_paging.ID, command=command)
         if size_bytes <= epc_bytes:
             return None
+        # Enclaves that each fit may have existed one after the other.
+        if max(self.enclave.counts_by_size) <= epc_bytes:
+            return Unjudged(id=epc_paging.ID, command=command)
         hint = f"it is larger than an EPC of {format_size(epc_bytes)}"
         return Unjudged(id=epc_paging.ID, command=command, hint=hint)
 
@@ -325,15 +315,14 @@ class CallModel(RuntimeModel):
 
     def advise_on_sizes(self, context: AdviceContext) -> Iterator[Advice]:
         """Yield the advice on the heap, the stacks and the number of thread slots."""
-        return size_rules.advise(context, self.enclaves, self._most_refused(), self.terms)
+        return size_rules.advise(context, self.enclaves, self.terms)
 
-    def _most_refused(self) -> dict[str, int]:
-        """Return, by enclave, the most ECALLs that one run refused for lack of a thread slot (TCS)."""
-        refused: dict[str, int] = {}
-        for run in self.span.runs:
-            for enclave in run.enclaves:
-                refused[enclave.name] = max(refused.get(enclave.name, 0), enclave.out_of_tcs)
-        return refused
+    def failed_calls(self) -> Iterator[str]:
+        clauses = [
+            clause for enclave in self.enclaves for clause in describe_failures(enclave, self.terms)
+        ]
+        if clauses:
+            yield f"{'; '.join(clauses)}. The figures lack the work that those calls did not do."
 
     def about_costs(self, published: bool) -> Iterator[str]:
         if self.is_forecast:

@@ -49,6 +49,10 @@ class RuntimeTerms:
     tcs_key: str
     # An ECALL that finds no free TCS fails with this.
     out_of_tcs_error: str
+    # These are the names of the other errors that ECALLs usually fail with, by their codes.
+    error_names: dict[int, str]
+    # An ECALL fails with this code if the enclave's heap has no room for it.
+    out_of_memory_code: int
 
     # This says how to record on hardware what has been recorded in simulation mode.
     running_on_hardware: str

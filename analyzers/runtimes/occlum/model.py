@@ -9,6 +9,7 @@ must emulate. In simulation mode Occlum runs without SGX, so the counts are pric
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -18,15 +19,15 @@ from ....core.costs import Costs
 from ....core.facts import Facts, Run
 from ....core.probed import CountedEnclave
 from ....core.recording import Recording
-from ....core.statistics import Estimate, mean
+from ....core.statistics import Estimate
 from ....core.units import MIB, PAGE_BYTES, format_time
 from ...advice import hardware
 from ...advice.context import AdviceContext
 from ...causes import interrupts
 from ...observations.observed import EnclaveFacts, Tally
 from ...observations.uses import Account, Use
-from ...result import Advice, Call, Check, Runtime
-from ..calls import named_calls
+from ...result import Advice, Call, Check
+from ..calls import enclaves, named_calls
 from ..calls.named_calls import NamedCall
 from ..model import RuntimeModel
 from ..sdk.terms import TERMS
@@ -52,7 +53,8 @@ class OcclumModel(RuntimeModel):
 
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
         super().__init__(recording, costs, beyond_load=beyond_load)
-        self.is_forecast = self._shows_simulation()
+        self.is_simulated = self._shows_simulation()
+        self.is_forecast = self.is_simulated
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()
 
@@ -74,18 +76,6 @@ class OcclumModel(RuntimeModel):
     @staticmethod
     def recognises(facts: Facts) -> bool:
         return facts.runtime == "occlum"
-
-    @property
-    def name(self) -> Runtime:
-        return "occlum"
-
-    @property
-    def sgx_runs(self) -> list[Run]:
-        return [] if self.is_forecast else self.timed_runs
-
-    @property
-    def direct_runs(self) -> list[Run]:
-        return self.timed_runs if self.is_forecast else []
 
     @cached_property
     def _counted_run(self) -> Run | None:
@@ -137,18 +127,9 @@ class OcclumModel(RuntimeModel):
     def enclave(self) -> EnclaveFacts:
         settings = self.facts.settings or {}
         # The signed file comes first, since Occlum.json may have been edited since it was built.
-        signed_bytes = sum((each.built_bytes or 0) * each.created for each in self._enclaves)
-        size_bytes = signed_bytes or sizes.built_bytes(settings) or self.facts.enclave_bytes
-        building_times_s = [
-            sum(enclave.creating_s for enclave in run.enclaves)
-            for run in self.sgx_runs
-            if run.enclaves
-        ]
-        return EnclaveFacts(
-            size_bytes=size_bytes,
-            edmm=sizes.has_edmm(settings),
-            building=mean(building_times_s).clipped() if building_times_s else None,
-        )
+        signed = enclaves.total(self._enclaves, self.sgx_runs)
+        size_bytes = signed.size_bytes or sizes.built_bytes(settings) or self.facts.enclave_bytes
+        return dataclasses.replace(signed, size_bytes=size_bytes, edmm=sizes.has_edmm(settings))
 
     @cached_property
     def tally(self) -> Tally:

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ....core.costs import Costs
-from ....core.facts import Facts, Run
+from ....core.facts import Facts
 from ....core.recording import Recording
 from ....manifests.open_enclave import RUNTIME, findings, sizes
 from ...advice.context import AdviceContext
@@ -33,21 +33,13 @@ class OpenEnclaveModel(RuntimeModel):
     def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
         super().__init__(recording, costs, beyond_load=beyond_load)
         was_watched = bool(self.facts.runs) and not self.facts.imported
-        self._is_simulated = was_watched and not self.facts.enclave_bytes
+        self.is_simulated = was_watched and not self.facts.enclave_bytes
         # Without a count of the OCALLs there is nothing to forecast from.
-        self.is_forecast = self._is_simulated and bool(self.tally.ocalls)
+        self.is_forecast = self.is_simulated and bool(self.tally.ocalls)
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
         return facts.runtime == RUNTIME
-
-    @property
-    def sgx_runs(self) -> list[Run]:
-        return [] if self._is_simulated else self.timed_runs
-
-    @property
-    def direct_runs(self) -> list[Run]:
-        return self.timed_runs if self._is_simulated else []
 
     @cached_property
     def _is_all_in_the_enclave(self) -> bool:
@@ -60,7 +52,7 @@ class OpenEnclaveModel(RuntimeModel):
         if not self._is_all_in_the_enclave:
             return Tally()
         tally = super().tally
-        if self._is_simulated:  # CPUID and RDTSC then run natively.
+        if self.is_simulated:  # CPUID and RDTSC then run natively.
             tally.traps = None
             tally.traps_by_kind = {}
         return tally
@@ -71,10 +63,10 @@ class OpenEnclaveModel(RuntimeModel):
         return {transitions.ID: Unjudged(id=transitions.ID, command=_WITH_THE_PROBE)}
 
     def record_command(self, wanted: dict[str, str]) -> str:
-        return TERMS.running_on_hardware if self._is_simulated else super().record_command(wanted)
+        return TERMS.running_on_hardware if self.is_simulated else super().record_command(wanted)
 
     def about_costs(self, published: bool) -> Iterator[str]:
-        if self._is_simulated:
+        if self.is_simulated:
             yield "No process was seen to map the SGX device, so this is taken for simulation mode."
         if self.tally.ocalls:
             yield from super().about_costs(published)

@@ -29,5 +29,18 @@ TERMS = RuntimeTerms(
     stack=SizeSetting("NumStackPages", unit_bytes=PAGE_BYTES),
     tcs_key="NumTCS",
     out_of_tcs_error="OE_OUT_OF_THREADS",
+    error_names={
+        1: "OE_FAILURE",
+        2: "OE_BUFFER_TOO_SMALL",
+        3: "OE_INVALID_PARAMETER",
+        4: "OE_REENTRANT_ECALL",
+        5: "OE_OUT_OF_MEMORY",
+        7: "OE_UNEXPECTED",
+        9: "OE_NOT_FOUND",
+        10: "OE_INTEGER_OVERFLOW",
+        19: "OE_ENCLAVE_ABORTING",
+        20: "OE_ENCLAVE_ABORTED",
+    },
+    out_of_memory_code=5,
     running_on_hardware="record it on a machine with SGX, without OE_ENCLAVE_FLAG_SIMULATE",
 )

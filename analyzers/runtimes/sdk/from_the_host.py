@@ -7,13 +7,12 @@ did. Its ECALLs make no system call, and its traps raise no signal.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from ....core.costs import SDK
+from ....core.costs import SDK, Costs
 from ....core.facts import Facts
-from ....core.statistics import Estimate
+from ....core.recording import Recording
 from ....core.units import counted
 from ...causes import (
     edmm,
@@ -46,6 +45,10 @@ class SdkFromHostModel(RuntimeModel):
         *(CauseDefinition(id=cause) for cause in _UNSEEN_CAUSES),
     )
 
+    def __init__(self, recording: Recording, costs: Costs, *, beyond_load: bool = False) -> None:
+        super().__init__(recording, costs, beyond_load=beyond_load)
+        self.is_simulated = self.facts.simulated
+
     @staticmethod
     def recognises(facts: Facts) -> bool:
         return facts.runtime == SDK and evidence.runs_were_watched(facts)
@@ -56,15 +59,8 @@ class SdkFromHostModel(RuntimeModel):
 
     @cached_property
     def tally(self) -> Tally:
-        """The system calls of a whole run stand for its OCALLs, of which there may have been none.
-
-        Those of a running server are not counted, since its requests usually arrive outside.
-        """
-        tally = super().tally
-        if self._was_running or not tally.ocalls:
-            return Tally()
-        ocalls = Estimate(0, tally.ocalls.value, tally.ocalls.high)
-        return dataclasses.replace(tally, ocalls=ocalls, traps=None, traps_by_kind={})
+        """Nothing is counted: a host has system calls of its own, and OCALLs that make none."""
+        return Tally()
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
         """Return what would size each cause, with the host's counts as hints."""
@@ -73,7 +69,7 @@ class SdkFromHostModel(RuntimeModel):
             command = "start it with `sgxprof record -- CMD`"
         hints = {}
         syscalls = next((run.syscalls for run in self.span.runs if run.syscalls), {})
-        if self._was_running and (calls := sum(syscalls.values())):
+        if self.span.in_load and (calls := sum(syscalls.values())):
             hints[transitions.ID] = f"{counted(calls, 'system call')}, in OCALLs or outside them"
         faults = mean_of(self.timed_runs, "faults")
         if self.span.in_load and faults and faults.value:
@@ -84,8 +80,5 @@ class SdkFromHostModel(RuntimeModel):
         }
 
     def about_costs(self, published: bool) -> Iterator[str]:
-        if self.tally.ocalls:
-            yield (
-                "Each system call is taken for an OCALL, though the program may have made it outside "
-                "the enclave. Its ECALLs were not seen."
-            )
+        if self.is_simulated:
+            yield "It ran in simulation mode, without SGX."

@@ -24,5 +24,17 @@ TERMS = RuntimeTerms(
     stack=SizeSetting("StackMaxSize"),
     tcs_key="TCSNum",
     out_of_tcs_error="SGX_ERROR_OUT_OF_TCS",
+    error_names={
+        0x1: "SGX_ERROR_UNEXPECTED",
+        0x2: "SGX_ERROR_INVALID_PARAMETER",
+        0x3: "SGX_ERROR_OUT_OF_MEMORY",
+        0x4: "SGX_ERROR_ENCLAVE_LOST",
+        0x5: "SGX_ERROR_INVALID_STATE",
+        0x1001: "SGX_ERROR_INVALID_FUNCTION",
+        0x1006: "SGX_ERROR_ENCLAVE_CRASHED",
+        0x1007: "SGX_ERROR_ECALL_NOT_ALLOWED",
+        0x1009: "SGX_ERROR_STACK_OVERRUN",
+    },
+    out_of_memory_code=0x3,
     running_on_hardware="build it with SGX_MODE=HW, and record it on a machine with SGX",
 )

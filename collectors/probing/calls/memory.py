@@ -26,6 +26,7 @@ OUTSIDE, INSIDE, IN_OCALL = range(3)
 LIMITS = "1,024 distinct calls, 1,024 threads, 64 enclave files or 256 enclaves at once"
 
 _ENCLAVES = 64
+_ERRORS = 32
 _SLOTS = 1024
 _PATH_BYTES = 1024
 _SYS_FUTEX = 202
@@ -45,6 +46,8 @@ class EnclaveRecord(Structure):
 
     _fields_ = (
         *uint64_fields("is_debug is_simulated created creating_ns first_ns out_of_tcs"),
+        ("error_codes", c_uint64 * _ERRORS),
+        ("error_counts", c_uint64 * _ERRORS),
         ("switchless", c_uint64 * 2 * 2),
         *uint64_fields("has_events uses_edmm"),
         ("events", EventsRecord),

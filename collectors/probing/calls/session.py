@@ -238,6 +238,7 @@ class CallSession(LaunchedSession):
         ]
 
     def _describe_enclave(self, record: EnclaveRecord, totals: _Totals) -> CountedEnclave:
+        errors = zip(record.error_codes, record.error_counts, strict=True)
         enclave = CountedEnclave(
             name=base_name(record.path),
             simulated=bool(record.is_simulated),
@@ -245,6 +246,7 @@ class CallSession(LaunchedSession):
             created=record.created,
             creating_s=record.creating_ns / 1e9,
             out_of_tcs=record.out_of_tcs,
+            failed_ecalls={code: count for code, count in errors if count},
             switchless_ocalls=tuple(record.switchless[0]),
             switchless_ecalls=tuple(record.switchless[1]),
             events=totals.events_by_path.get(record.path),

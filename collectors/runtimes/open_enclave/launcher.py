@@ -101,7 +101,11 @@ class OpenEnclaveLauncher(CallLauncher):
     def inspect(process: psutil.Process) -> RunningEnclave | None:
         with contextlib.suppress(psutil.Error, OSError):
             if _has_runtime(f"/proc/{process.pid}/exe"):
-                return RunningEnclave(process.pid, process.cmdline(), None, RUNTIME)
+                # One file serves both modes, and only hardware mode maps the SGX device.
+                is_simulated = enclaves.inspect(process) is None
+                return RunningEnclave(
+                    process.pid, process.cmdline(), None, RUNTIME, is_simulated=is_simulated
+                )
         return None
 
     def probe_problem(self) -> str | None:

@@ -30,9 +30,8 @@ def _linking(program: str) -> str | None:
         binary = Binary(program)
         if binary.find(".dynstr", LIBRARY.encode()) >= 0:
             return "dynamic"
-        if binary.find(".strtab", f"\0{_FUNCTION}\0".encode()) >= 0 and _FUNCTION in binary.symbols(
-            _FUNCTION
-        ):
+        has_its_name = binary.find(".strtab", f"\0{_FUNCTION}\0".encode()) >= 0
+        if has_its_name and _FUNCTION in binary.symbols(_FUNCTION):
             return "static"
         if ".interp" in binary.sections and shutil.which("ldd"):
             listed = subprocess.run(["ldd", program], capture_output=True).stdout
@@ -58,8 +57,12 @@ class SdkLauncher(CallLauncher):
     @staticmethod
     def inspect(process: psutil.Process) -> RunningEnclave | None:
         with contextlib.suppress(psutil.Error, OSError):
-            if f"/{LIBRARY}".encode() in proc_files.read(process.pid, "maps"):
-                return RunningEnclave(process.pid, process.cmdline(), None, RUNTIME)
+            maps = proc_files.read(process.pid, "maps")
+            if f"/{LIBRARY}".encode() in maps:
+                is_simulated = f"/{LIBRARY}_sim".encode() in maps
+                return RunningEnclave(
+                    process.pid, process.cmdline(), None, RUNTIME, is_simulated=is_simulated
+                )
         return None
 
     def probe_problem(self) -> str | None:

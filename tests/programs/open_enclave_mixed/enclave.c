@@ -67,6 +67,8 @@ void ask_the_cpu(int count)
     }
 }
 
+void copy_in(const char *block, size_t size) { (void)block, (void)size; }
+
 void use_memory(void)
 {
     volatile char on_stack[100 << 10];

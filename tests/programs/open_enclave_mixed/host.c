@@ -94,6 +94,14 @@ static void be_refused(void)
         sem_post(&may_leave);
 }
 
+static void overfill_the_heap(void)
+{
+    static char block[20 << 20];
+    for (int i = 0; i < count; i++)
+        if (copy_in(enclave, block, sizeof(block)) != OE_OUT_OF_MEMORY)
+            exit(1);
+}
+
 static void call_switchless(void)
 {
     int sum = 0;
@@ -135,6 +143,8 @@ int main(int argc, char **argv)
         check(use_memory(enclave));
     } else if (!strcmp(mode, "refused")) {
         run_threads(occupy, be_refused);
+    } else if (!strcmp(mode, "overfill")) {
+        overfill_the_heap();
     } else if (!strcmp(mode, "lock")) {
         run_threads(contend, NULL);
     } else if (!strcmp(mode, "switchless") || !strcmp(mode, "no_workers")) {

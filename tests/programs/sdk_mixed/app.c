@@ -1,4 +1,4 @@
-/* usage: app nested | contend | crowd | switchless | production | calls N */
+/* usage: app nested | contend | crowd | private | switchless | production | calls N */
 #include <pthread.h>
 #include <sgx_urts.h>
 #include <sgx_uswitchless.h>
@@ -62,6 +62,9 @@ int main(int argc, char **argv)
     } else if (!strcmp(argv[1], "crowd")) {
         doze_us = 500000;
         in_threads(6, stay);
+    } else if (!strcmp(argv[1], "private")) {
+        for (int i = 0; i < 3; i++)
+            inner(first);
     } else if (argc > 2) {
         for (long i = atol(argv[2]); i--;)
             nothing(first);
