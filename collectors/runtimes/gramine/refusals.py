@@ -127,6 +127,16 @@ _REFUSALS = (
         "libos.entrypoint. Then make and sign the manifest again.",
     ),
     (
+        ("failed in init_exec_handle: (Permission denied|Operation not permitted)",),
+        "Gramine may not run the file that libos.entrypoint names. Add it to sgx.trusted_files, "
+        "check that it is an executable file, then run gramine-manifest and gramine-sgx-sign again.",
+    ),
+    (
+        ("failed in init_exec_handle: Exec format error",),
+        "libos.entrypoint names neither an ELF program nor a script that begins with #!. Name the "
+        "program or its interpreter, and sign the manifest again.",
+    ),
+    (
         ("failed in init_exec_handle",),
         "libos.entrypoint names no file in the enclave. Give it the program's path under one of "
         "fs.mounts, and sign the manifest again.",
