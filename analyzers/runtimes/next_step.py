@@ -5,6 +5,7 @@ is missing. Options are held as a dict from a flag to its value, which is "" for
 is one run of the program that collects some kind of evidence.
 """
 
+import re
 import shlex
 
 from ...core.facts import Facts
@@ -144,7 +145,11 @@ def _command_line(options: dict[str, str], command: str) -> str:
         elif value:
             words.append(shlex.quote(value))
     if "--pid" not in options:
-        words += ["--", command]
+        words.append("--")
+        # `record` starts no shell, so it takes `env` to set a variable of a pasted command.
+        if re.match(r"'?\w+=", command):
+            words.append("env")
+        words.append(command)
     line = " ".join(words)
     if REDACTED in line:
         return f"{line}  # put your own words in place of {REDACTED}"
