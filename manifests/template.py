@@ -32,6 +32,10 @@ _OBSOLETE_TABLES = ("fs.mount.", "sgx.protected_", "sgx.trusted_files.", "sgx.al
 _SCALAR_TYPES = {"bool": bool, "int": int, "string": str, "size": str}
 
 
+class NoManifestError(SgxprofError):
+    """A text sets no key of a Gramine manifest."""
+
+
 class ExpandedTemplate(NamedTuple):
     """The settings of a manifest or template, and what had to be done to read them."""
 
@@ -131,7 +135,7 @@ def _clean(text: str, origin: object) -> _CleanedText:
             lines[index] = _as_comment(line)
             foreign_line_numbers.append(index + 1)
     if not line_filter.has_setting:
-        raise SgxprofError(
+        raise NoManifestError(
             f"{printable(str(origin))} has no key of a Gramine manifest. Name a .manifest, "
             ".manifest.sgx or .manifest.template file, saved as UTF-8."
         )

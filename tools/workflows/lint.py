@@ -59,7 +59,15 @@ def lint(
     if not version and (install := Install.on_path()):
         version = install.version
     version_numbers = version_tuple(version)
-    parsed = template.read(text, path, version_numbers)
+    try:
+        parsed = template.read(text, path, version_numbers)
+    except template.NoManifestError:
+        problem = "has no setting that `lint` knows" if text.strip() else "is empty"
+        other_files = ", ".join(file.name for file in other_runtimes.SETTINGS_FILES)
+        raise SgxprofError(
+            f"{name} {problem}. Name a Gramine manifest (.manifest, .manifest.sgx or "
+            f".manifest.template) or one of {other_files}, saved as UTF-8."
+        ) from None
     if parsed.notes:
         problems = ", and ".join(parsed.notes)
         say(f"Gramine would not read {name} as it is: {problems}. --fix mends that.")
