@@ -110,7 +110,8 @@ def parse(text: str, path: Path) -> Settings:
         raise SgxprofError(f"{name} is not valid XML: {error}. Give the whole file.") from None
 
     leading_text = root.text or ""
-    if _MARK_OF_EXCERPT.search("".join([leading_text, *(child.tail or "" for child in root)])):
+    text_after_elements = "".join(child.tail or "" for child in root)
+    if _MARK_OF_EXCERPT.search(leading_text + text_after_elements):
         return parse_excerpt(element)
     if re.search(r"\w", leading_text):
         raise SgxprofError(

@@ -6,12 +6,13 @@ The tools are Fortanix's `sgx-detect` and Open Enclave's `oesgx`.
 import re
 
 from ...core.facts import Machine
-from ...core.units import PAGE_BYTES
+from ...core.units import GIB, MIB, PAGE_BYTES
 from ..running import numbers
 
 # Linux logs the last address of each section, and the old driver the first after each "bank".
 _SECTION = re.compile(r"\bEPC (?:section|bank) 0x([0-9a-f]{1,16})-0x([0-9a-f]{1,16})\b")
 _SIZE = re.compile(r"(\d{1,9}[.,]\d) ?([MG])iB")
+_BYTES_BY_UNIT = {"M": MIB, "G": GIB}
 # A machine with two kinds of protection has a size for each.
 _DETECTED = re.compile(rf"Total EPC size:(?:[^\d\n]{{0,60}}{_SIZE.pattern}){{1,3}}")
 _SGX2 = re.compile(r"(?:([\u2714\u2713])|[\u2718\u2717])\ufe0f? +SGX2\b")
@@ -47,7 +48,7 @@ def read_sgx_detect(text: str, machine: Machine) -> bool:
     if sgx2 := _SGX2.search(text):
         machine.sgx_level = 2 if sgx2[1] else 1
     sizes = (
-        numbers.decimal(number) * 1024 ** "BKMG".index(unit)
+        numbers.decimal(number) * _BYTES_BY_UNIT[unit]
         for number, unit in _SIZE.findall(detected[0])
     )
     # Old versions print 0.0MiB for a kind of EPC that they do not know.

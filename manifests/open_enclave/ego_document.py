@@ -72,9 +72,8 @@ def is_recognised(text: str) -> bool:
         second_key = _IDENTITY
     else:
         return False
-    return bool(second_key.search(text) or _PEM_KEY.search(text)) and not pasted.has_a_manifest(
-        text
-    )
+    has_second_key = bool(second_key.search(text) or _PEM_KEY.search(text))
+    return has_second_key and not pasted.has_a_manifest(text)
 
 
 def read(text: str, path: Path) -> tuple[dict[str, Any], list[SettingsFinding]]:

@@ -43,7 +43,8 @@ def as_settings(file_name: str, values: Settings, found: Iterable[SettingsFindin
     """Returns all that is kept of a file. A finding that was made several times is kept once."""
     settings = {"file": file_name, **values}
     distinct = {finding.text: finding for finding in found}.values()
-    kept = sorted(distinct, key=lambda finding: not finding.error)[:_MAX_FINDINGS]
+    errors_first = sorted(distinct, key=lambda finding: not finding.error)
+    kept = errors_first[:_MAX_FINDINGS]
     if left_out := len(distinct) - len(kept):
         text = f"Mend these and check again, for {counted(left_out, 'more finding')}."
         kept.append(SettingsFinding(id="more_findings", text=text))
