@@ -43,8 +43,33 @@ _NOT_FOUND_STATUS = 127
 # once. This limit is a judgement: a shell that fails to start a program takes milliseconds.
 _LONGEST_FAILED_START_S = 0.1
 
+# GNU time and hyperfine say so if a command fails, so their figures alone show that it did not.
+_SUCCESS = re.compile(
+    r"(?:exited with (?:status|code)|Exit status:) 0\b|\delapsed |Time \((?:mean|abs)"
+)
+_IGNORED_FAILURE = "Ignoring non-zero exit code"  # This is hyperfine's warning.
+# A program's own word counts only as the last line of its output.
+_LAST_WORD_OF_SUCCESS = re.compile(
+    r"^[^\w\n]{0,8}(?:all )?(?:done|ok|finished|completed?|success)(?: successfully)?"
+    r"(?: in [\d.,]{1,20} ?[a-z]{1,7})?[.!]?\W{0,200}(?:\Z|^[ \t>]{0,16}real\s|Executed in"
+    r"|Performance counter|^.{0,500}% cpu)",
+    re.MULTILINE | re.IGNORECASE,
+)
+
 # In a large file, only the text near a match of this pattern is searched for an ending.
 MARKS = rf"\^[CZ]|KeyboardInterrupt|{_DESCRIPTIONS}|terminated by signal|code=killed|exited with"
+
+
+def shows_success(text: str, run: Run, *, echoed_status: int | None) -> bool:
+    """Says whether a command evidently did its job. `read` must have filled in `run` already.
+
+    `echoed_status` is what `echo $?` printed after the command, if the user asked.
+    """
+    if echoed_status is not None:
+        return echoed_status == 0
+    if run.status or run.stopped or _IGNORED_FAILURE in text:
+        return False
+    return bool(_SUCCESS.search(text) or _LAST_WORD_OF_SUCCESS.search(text))
 
 
 def read(text: str, run: Run, *, timeout_s: int | None) -> None:

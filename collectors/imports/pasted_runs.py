@@ -6,6 +6,7 @@ section in which something is recognised becomes a `PastedRun`.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from ...core.stacks import GRAMINE_OWNERS, Profile
 from ..running import shortages
 from ..runtimes.gramine import refusals
 from ..runtimes.launchers import Unknown
-from . import endings, occlum_log, readers, runtime_signs
+from . import endings, occlum_log, readers, runtime_signs, start_failures
 from .pastes import Paste, PasteSection
 from .prompts import PastedCommand
 from .side_labels import Side, side_named
@@ -29,6 +30,7 @@ _ANNOUNCED_CHANGE = re.compile(
 _VTUNE_REPORT = re.compile(r"(?:vtune|amplxe-cl) (?:.* )?--?(?:report|R)\b")
 _FILE_VIEWERS = {"cat", "tail", "head", "grep", "less"}
 _LOG_VIEWERS = {"logs", "journalctl", "dmesg"}
+_SHORTAGE_KINDS = shortages.KINDS | {"out_of_memory", "no_thread_slot"}  # The two are Gramine's.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -45,6 +47,19 @@ class PastedRun:
     side: Side | None = None  # Whether it is the SGX run or one of its baselines.
     changes_before: int = 0  # The number of builds, edits and announced changes above it.
     left_out_reason: str | None = None  # This is set if the run is not to be imported.
+    start_failure: str | None = None  # Why the program did not start, with the remedy.
+    outlived_shortage: bool = False  # True if it reported a shortage, and then did its job.
+
+    @property
+    def shortage_kinds(self) -> frozenset[str]:
+        """The kinds of message in its log that say what it ran out of."""
+        return _SHORTAGE_KINDS.intersection(self.run.log.messages)
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether it has a time, and no sign of a failure."""
+        run = self.run
+        return bool(run.wall_s) and not (run.status or run.stopped or self.shortage_kinds)
 
     @property
     def title(self) -> str:
@@ -66,7 +81,7 @@ def read_runs(paste: Paste, *, file_name: str, default_side: Side | None) -> Ite
     profiled_command = None
     refusal_remedy = None
     ran_after_refusal = False
-    for section in paste.sections:
+    for section, following in itertools.zip_longest(paste.sections, paste.sections[1:]):
         command = section.command
         if command and _shows_profile(command):
             command = profiled_command  # The report is about the command that was last profiled.
@@ -82,6 +97,7 @@ def read_runs(paste: Paste, *, file_name: str, default_side: Side | None) -> Ite
         if len(paste.sections) > 1:
             location += f", {_line_range(section)}"
         pasted = _read_section(section, text=text, command=command, location=location)
+        _read_outcome(pasted, text=text, echoed_status=_echoed_status(following))
         pasted.changes_before = changes
         pasted.side = section.heading_side or default_side
         if command and command.text.isidentifier():
@@ -102,6 +118,32 @@ def read_runs(paste: Paste, *, file_name: str, default_side: Side | None) -> Ite
         raise SgxprofError(
             f"{file_name} is the log of a program that did not start. {refusal_remedy}"
         )
+
+
+def _echoed_status(section: PasteSection | None) -> int | None:
+    """Returns the exit status that a section shows, if its command is `echo $?`."""
+    if not section or not section.command or not section.command.prints_status:
+        return None
+    output = "\n".join(section.lines[1:])  # The first line has the command.
+    status = re.match(r"\W*(\d{1,3})\b", output)
+    return int(status[1]) if status else None
+
+
+def _read_outcome(pasted: PastedRun, *, text: str, echoed_status: int | None) -> None:
+    """Notes a failure to start, and takes back the shortages of a run that then did its job."""
+    command = pasted.command
+    if command and command.is_piped:
+        echoed_status = None  # It is that of the pipeline's last member.
+    runtime = runtime_signs.in_command(command.text) if command else None
+    if remedy := start_failures.diagnose(text, pasted.run, runtime=runtime):
+        # For a start that ran short, `explain` has the better remedy.
+        if not pasted.shortage_kinds:
+            pasted.start_failure = remedy
+            pasted.formats.append("a failure to start")
+    elif endings.shows_success(text, pasted.run, echoed_status=echoed_status):
+        for kind in pasted.shortage_kinds:
+            del pasted.run.log.messages[kind]
+            pasted.outlived_shortage = True
 
 
 def _shows_profile(command: PastedCommand) -> bool:

@@ -81,6 +81,7 @@ class PastedCommand:
     tools: frozenset[str]  # Those of `time`, `perf` and `strace` that measure it.
     is_repeated: bool  # True if it stands in a loop of the shell.
     is_piped: bool
+    prints_status: bool  # True for `echo $?`.
     timeout_s: int | None  # The limit that `timeout` gave it.
     input_file: str  # The name of the file after `<`, or "".
 
@@ -140,6 +141,7 @@ def _parse_command(line: str) -> PastedCommand:
         tools=frozenset(tools),
         is_repeated=line.startswith(("for ", "while ", "repeat ")),
         is_piped="|" in line,
+        prints_status=line.replace('"', "").split() == ["echo", "$?"],
         timeout_s=timeout_s,
         input_file=PurePath(redirection[1]).name if redirection else "",
     )

@@ -14,6 +14,19 @@ from .runtime_signs import EGO, GRAMINE, OPEN_ENCLAVE, UNKNOWN
 _BUILT_ON = {SDK: "occlum", OPEN_ENCLAVE: EGO}
 
 
+def started_by(runs: list[PastedRun]) -> set[str]:
+    """Returns the runtimes that the commands of some runs start."""
+    commands = [pasted.command.text for pasted in runs if pasted.command]
+    return {runtime for runtime in map(runtime_signs.in_command, commands) if runtime}
+
+
+def require_one(runtimes: set[str]) -> None:
+    """Raises if there are several runtimes, since a recording is of one."""
+    if len(runtimes) > 1:
+        names = " and ".join(sorted(runtimes))
+        raise SgxprofError(f"There are runs of {names}. Import each by itself.")
+
+
 @dataclass(kw_only=True)
 class RuntimeEvidence:
     """The signs of runtimes that are outside the runs, each as a runtime's name."""
@@ -31,19 +44,16 @@ class RuntimeEvidence:
 
         `shows_gramine` says whether the files have Gramine's manifest, log or functions.
         """
-        commands = [pasted.command.text for pasted in runs if pasted.command]
-        started = {runtime for runtime in map(runtime_signs.in_command, commands) if runtime}
+        started = started_by(runs)
         if any(pasted.run.app_syscalls for pasted in runs):
             started.add("occlum")
-        if len(started) > 1:
-            names = " and ".join(sorted(started))
-            raise SgxprofError(f"There are runs of {names}. Import each by itself.")
+        require_one(started)
         signs = list(started)
         if shows_gramine:
             signs.append(GRAMINE)
         signs += filter(None, [self.in_output, *self.configured, self.in_prose])
         if not signs:
-            return UNKNOWN if commands else None
+            return UNKNOWN if any(pasted.command for pasted in runs) else None
         # A runtime shows the signs of the one below it too: `occlum build` prints the SDK's settings.
         built_on_it = _BUILT_ON.get(signs[0])
         return built_on_it if built_on_it in signs else signs[0]

@@ -7,13 +7,15 @@ comparison wrong is left out. Where the text does not decide a question, the imp
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import defaultdict
 
 from ...core.errors import SgxprofError
 from ...core.facts import Log
 from ...core.secrets import is_tuning_setting
 from ...core.units import format_time, printable
-from . import runtime_signs
+from . import failed_attempts, runtime_choice, runtime_signs
 from .pasted_runs import PastedRun
 from .prompts import PastedCommand
 from .side_labels import Side
@@ -30,6 +32,7 @@ _TITLE_BY_SIDE: dict[Side, str] = {
     "direct": "the gramine-direct run",
 }
 _BASELINES: tuple[Side, ...] = ("native", "direct")
+_OPTION_NAME = re.compile(r"--[a-z][a-z-]{1,30}(?==|$)|-[A-Za-z]$")
 
 
 def assign(runs: list[PastedRun], *, stated_sides: set[Side]) -> list[str]:
@@ -39,7 +42,9 @@ def assign(runs: list[PastedRun], *, stated_sides: set[Side]) -> list[str]:
     """
     for pasted in runs:
         _assign_by_own_evidence(pasted)
+    failed_attempts.leave_out_failed_starts(runs)
     warnings = _assign_remaining([pasted for pasted in runs if not pasted.left_out_reason])
+    warnings += failed_attempts.leave_out_cured_shortages(_on_side(runs, "sgx"))
     _keep_one_sgx_command(_on_side(runs, "sgx"))
     sgx_command = next((pasted.command for pasted in _on_side(runs, "sgx") if pasted.command), None)
     for side in _BASELINES:
@@ -78,6 +83,26 @@ def _leave_out(runs: list[PastedRun], reason: str) -> None:
         pasted.left_out_reason = reason
 
 
+def _hidden_difference(first: PastedRun, second: PastedRun) -> str:
+    """Returns a sentence that tells two runs with one title apart, and shows no argument's value."""
+    if first.title != second.title or not (first.command and second.command):
+        return ""
+    first_words = first.command.text.split()
+    second_words = second.command.text.split()
+    for ordinal, words, other_words in (
+        ("first", first_words, second_words),
+        ("second", second_words, first_words),
+    ):
+        for word in words:
+            option = _OPTION_NAME.match(word)
+            if option and not any(other.partition("=")[0] == option[0] for other in other_words):
+                return f"Only the {ordinal} has {option[0]}. "
+    for number, pair in enumerate(itertools.zip_longest(first_words, second_words), start=1):
+        if pair[0] != pair[1]:
+            return f"They first differ in word {number}. "
+    return "They differ in their input. "
+
+
 def _assign_by_own_evidence(pasted: PastedRun) -> None:
     """Goes by a run's command and output, which count for more than a heading above it."""
     text = pasted.command.text if pasted.command else ""
@@ -103,6 +128,7 @@ def _assign_remaining(runs: list[PastedRun]) -> list[str]:
         first, second = plain_commands[:2]
         raise SgxprofError(
             f"Which of {first.full_title} and {second.full_title} ran under SGX? "
+            f"{_hidden_difference(first, second)}"
             "Import only that one, and give the other's time with --native-seconds."
         )
     for pasted in undecided:
@@ -115,14 +141,7 @@ def _assign_remaining(runs: list[PastedRun]) -> list[str]:
 def _keep_one_sgx_command(sgx_runs: list[PastedRun]) -> None:
     """Of several commands under SGX, keeps the timed one, or the one with counts, or the last."""
     groups = _group_by_command(sgx_runs)
-    runtimes = {
-        runtime_signs.in_command(group[0].command.text) for group in groups if group[0].command
-    }
-    runtime_names = sorted(runtime for runtime in runtimes if runtime)
-    if len(runtime_names) > 1:
-        raise SgxprofError(
-            f"There are runs of {' and '.join(runtime_names)}. Import each by itself."
-        )
+    runtime_choice.require_one(runtime_choice.started_by(sgx_runs))
     timed = [group for group in groups if any(pasted.run.wall_s for pasted in group)]
     counted = [
         group
@@ -131,9 +150,11 @@ def _keep_one_sgx_command(sgx_runs: list[PastedRun]) -> None:
     ]
     candidates = timed or counted or groups[-1:]
     if len(candidates) > 1:
+        first, second = candidates[0][0], candidates[1][0]
         raise SgxprofError(
-            f"{candidates[0][0].full_title} and {candidates[1][0].full_title} are different runs "
-            "under SGX. Import each by itself; `sgxprof diff` compares them."
+            f"{first.full_title} and {second.full_title} are different runs under SGX. "
+            f"{_hidden_difference(first, second)}"
+            "Import each by itself; `sgxprof diff` compares them."
         )
     for group in groups:
         if group is not candidates[0]:

@@ -28,6 +28,7 @@ _REFUSED_MEMORY = (
     rf"{_NO_MEMORY}(?: \((?:os error:? |errno[ =:]*)?12\)|' \(errno=12\))",
     r"(?:what\(\): +|instance of '|(?i:error|exception): )std::bad_alloc|St9bad_alloc",
     r"failed to map segment from shared object(?:[^:]|$)|cannot map zero-fill pages(?:[^:]|$)",
+    rf"Error loading shared library \S+: {_NO_MEMORY}",
     r"cannot allocate (?:TLS data structures|memory for thread-local data)",
     r"x(?:m|re|c)alloc: .*cannot allocate \d|Out of memory, (?:m|re|c)alloc failed",
     r"\((?:12: Cannot allocate memory|12: Out of memory)\)|\(12\)Cannot allocate memory",
