@@ -135,7 +135,7 @@ def test_a_pasted_manifest(lint):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "has no key"), ("a = 1\nsgx.debug = tru", "line 2"), ("sgx.debug = {% if %}", "line 1")],
+    [("", "is empty"), ("a = 1\nsgx.debug = tru", "line 2"), ("sgx.debug = {% if %}", "line 1")],
 )
 def test_bad_input(cli, text, message):
     Path("bad").write_text(text)
