@@ -54,8 +54,9 @@ def test_the_ioctls_that_build_an_enclave_are_no_ocalls(runtime, facts):
     assert not [piece for piece in result.advice if "ioctl" in piece.text]
 
 
-def test_the_system_calls_of_a_host_of_the_sdk_are_no_ocalls():
-    result = explain(seen_from_the_host("sgx-sdk", {"write": 500_000}, enclave_bytes=GIB))
+@pytest.mark.parametrize("imported", [False, True])
+def test_the_system_calls_of_a_host_of_the_sdk_are_no_ocalls(imported):
+    result = explain(seen_from_the_host("sgx-sdk", {"write": 500_000}, imported=imported))
     assert (result.counts.ocalls, result.ocalls_by_kind) == (None, [])
     assert "transitions" not in [cause.id for cause in result.causes]
     assert "transitions" in [cause.id for cause in result.unjudged]

@@ -146,7 +146,7 @@ SECRETS = "<!-- hunter2 --><hunter2>1</hunter2><HeapSize>424242</HeapSize><ProdI
 def test_the_sdks_settings_in_a_paste(pasted, part):
     result = pasted(f"{part}\nNative:{times(2)}SGX:{times(30)}{table(9000)}")
     assert (result["runtime"], result["wall_s"]["native"]) == ("sgx-sdk", 2)
-    assert (result["causes"][0]["id"], result["counts"]["ocalls"]) == ("startup", 9000)
+    assert (result["causes"][0]["id"], result["counts"]["ocalls"]) == ("startup", None)
     assert "HeapMaxSize" in by_id(result)["enclave_size"]["text"]
     assert not any(secret in stored_bytes("out") for secret in (b"hunter2", b"424242", b"ProdID"))
 

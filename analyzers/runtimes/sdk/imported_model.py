@@ -1,4 +1,4 @@
-"""Reads a recording that has an Enclave.config.xml of Intel's SGX SDK, or the peaks of sgx_emmt.
+"""Reads a recording of Intel's SGX SDK that may have its Enclave.config.xml, or sgx_emmt's peaks.
 
 Such a recording was imported, or made for `lint`, so no call of the enclave was counted. sgx_emmt is
 the part of the SDK's debugger that measures memory. `RuntimeModel` says what each overridden method
@@ -7,7 +7,7 @@ is for.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +15,10 @@ from ....core.costs import SDK
 from ....core.facts import Facts
 from ....core.units import format_size
 from ...advice.context import AdviceContext
-from ...observations.observed import EnclaveFacts
-from ...result import Advice
+from ...causes import transitions
+from ...observations import evidence
+from ...observations.observed import EnclaveFacts, Tally
+from ...result import Advice, Unjudged
 from ..model import RuntimeModel
 from . import config_errors, config_rules, peak_rules
 
@@ -24,7 +26,7 @@ from . import config_errors, config_rules, peak_rules
 class ImportedSdkModel(RuntimeModel):
     @staticmethod
     def recognises(facts: Facts) -> bool:
-        return facts.runtime == SDK and (facts.settings is not None or bool(facts.peak_bytes))
+        return facts.runtime == SDK and not evidence.runs_were_watched(facts)
 
     @cached_property
     def _values(self) -> dict[str, int]:
@@ -41,6 +43,15 @@ class ImportedSdkModel(RuntimeModel):
             size_bytes=config_rules.built_bytes(self._values) if has_heap else None,
             peaks=[sum(peaks.values())] if "heap" in peaks else [],
         )
+
+    @cached_property
+    def tally(self) -> Tally:
+        """Nothing is counted: a host has system calls of its own, and OCALLs that make none."""
+        return Tally()
+
+    def verdicts(self) -> Mapping[str, Unjudged | None]:
+        command = "start it with `sgxprof record -- CMD`"
+        return {transitions.ID: Unjudged(id=transitions.ID, command=command)}
 
     def advise(self, context: AdviceContext) -> Iterator[Advice]:
         yield from super().advise(context)
