@@ -78,6 +78,24 @@ def upper_limit(*, wall: Estimate | None, overhead: Estimate | None) -> Estimate
     return measured.clipped()
 
 
+def share_that_fits(charges: list[TimedCharge], *, wall: Estimate | None) -> float:
+    """Return the share of the estimated charges for which the run has room beside the building."""
+    building_s = fitted_s(charges, share_that_fits=0)
+    estimated_s = sum_of_walls(charges).value - building_s
+    if not wall or estimated_s <= 0:
+        return 1
+    return min(max(wall.value - building_s, 0) / estimated_s, 1)
+
+
+def fitted_s(charges: Iterable[TimedCharge], *, share_that_fits: float) -> float:
+    """Return the seconds of these charges. A building that was timed keeps all of its own."""
+    seconds = 0.0
+    for timed in charges:
+        was_timed = timed.charge.account == startup.BUILDING and timed.charge.basis == "measured"
+        seconds += timed.wall.value * (1 if was_timed else share_that_fits)
+    return seconds
+
+
 def smallest_listed_s(
     charges: Iterable[TimedCharge],
     *,

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec.structs import replace
 
+from ..core.stacks import effective_share
 from ..core.statistics import Estimate
 from . import cause_list, tables
 from .advice.context import AdviceContext
@@ -307,7 +308,8 @@ class Period:
         return samples
 
     def hotspots(self) -> list[Hotspot]:
-        return tables.rank_hotspots(self._hotspot_samples())
+        profile = self._priced.model.span.profile("time")
+        return tables.rank_hotspots(self._hotspot_samples(), profile) if profile else []
 
     def advice(self, causes: list[Cause]) -> list[Advice]:
         """Return the advice on these causes of the period, with what it saves in the period."""
@@ -334,6 +336,8 @@ class Period:
         return rank(pieces, context, self.wall_s)
 
     def as_slice(self) -> Slice:
+        samples = self._hotspot_samples()
+        stacks = (row.stack for row in self._priced.observations.stacks.time)
         return Slice(
             start_s=self._run.edges_s[self._index],
             end_s=self._run.edges_s[self._index + 1],
@@ -343,7 +347,8 @@ class Period:
                 for cause_id, seconds in self._run.cause_seconds.items()
             },
             ocalls_by_kind=self._ocalls_by_kind,
-            hotspot_samples=dict(self._hotspot_samples()),
+            hotspot_samples=dict(samples),
+            effective_stacks=samples.total() * effective_share(stacks),
         )
 
 

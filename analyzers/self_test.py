@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ..core import statistics
 from ..core.facts import EvidenceKind, Gramine, Machine, Run
 from ..core.probed import Calls, Probed, ThreadSlot
-from ..core.stacks import Profile
+from ..core.stacks import Profile, Stack, effective_share
 from ..core.units import PAGE_BYTES, format_size, format_time
+from .tables import MIN_HOTSPOT_STACKS
 
 # These say how much work the test program is told to do.
 WRITES = 20_000
@@ -81,14 +83,17 @@ class SelfTestRun(NamedTuple):
     def enclave_faults(self) -> float:
         return self.run.faults_inside.value if self.run.faults_inside else 0
 
-    def samples_under(self, kind: EvidenceKind, function: str) -> int:
-        """Counts the samples of one kind whose stacks contain a function."""
+    def stacks_under(self, kind: EvidenceKind, function: str) -> list[Stack]:
+        """Returns the stacks of one kind that contain a function."""
         profile = self.profiles.get(kind, Profile())
-        return sum(
-            stack.samples
+        return [
+            stack
             for stack in profile.stacks
             if any(frame.function == function for frame in profile.frames_of(stack))
-        )
+        ]
+
+    def samples_under(self, kind: EvidenceKind, function: str) -> int:
+        return sum(stack.samples for stack in self.stacks_under(kind, function))
 
 
 class SelfTestCase(NamedTuple):
@@ -205,17 +210,27 @@ def _judge_ticks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     )
 
 
+def judge_time_stacks(trial: SelfTestRun) -> Finding:
+    """Compares the sampled split of the computing with the known one, if enough stacks were read."""
+    larger_samples = trial.samples_under("time", "known_three_parts")
+    computing = trial.stacks_under("time", "known_three_parts")
+    computing += trial.stacks_under("time", "known_one_part")
+    all_samples = sum(stack.samples for stack in computing)
+    share = larger_samples / all_samples if all_samples else 0
+    stacks = all_samples * effective_share(computing)
+    ends = statistics.share(share * stacks, stacks)
+    passed = abs(share - _SHARE_OF_THREE_PARTS) <= _SAMPLING_TOLERANCE
+    may_be_chance = not passed and ends.low <= _SHARE_OF_THREE_PARTS <= ends.high
+    text = f"{share:.0%} in a function that has {_SHARE_OF_THREE_PARTS:.0%} of the work"
+    if all_samples and (stacks < MIN_HOTSPOT_STACKS or may_be_chance):
+        passed = False
+        text = f"too few stacks to judge ({stacks:.0f} in effect); try again on a quiet machine"
+    return Finding(name="Stacks", passed=passed, text=text, at_stake="flame graphs of time")
+
+
 def _judge_stacks(trial: SelfTestRun, idle: SelfTestRun) -> Iterator[Finding]:
     """Checks that time, OCALLs and traps are traced to the right functions, and the peak memory."""
-    larger_samples = trial.samples_under("time", "known_three_parts")
-    all_samples = larger_samples + trial.samples_under("time", "known_one_part")
-    share = larger_samples / all_samples if all_samples else 0
-    yield Finding(
-        name="Stacks",
-        passed=abs(share - _SHARE_OF_THREE_PARTS) <= _SAMPLING_TOLERANCE,
-        text=f"{share:.0%} in a function that has {_SHARE_OF_THREE_PARTS:.0%} of the work",
-        at_stake="flame graphs of time",
-    )
+    yield judge_time_stacks(trial)
     yield _compare_count(
         "OCALLs' callers",
         recorded=trial.samples_under("calls", "known_writer"),

@@ -106,9 +106,10 @@ def _list_causes(
     smallest_s = observations.runs.undisturbed_share * cause_list.smallest_listed_s(
         charges, wall=observations.wall, overhead=overhead, is_forecast=priced.model.is_forecast
     )
+    share_that_fits = cause_list.share_that_fits(charges, wall=observations.wall)
     causes = []
     for group in cause_list.group_by_cause(charges).values():
-        seconds = min(cause_list.sum_of_walls(group).value, limit.value)
+        seconds = min(cause_list.fitted_s(group, share_that_fits=share_that_fits), limit.value)
         if cause_list.is_worth_listing(
             group, seconds=seconds, smallest_s=smallest_s, parallelism=priced.budget.parallelism
         ):

@@ -8,9 +8,10 @@ import of pandas.
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from ..core import statistics
 from ..core.facts import HardwareCounts, Role, Run
 from ..core.recording import Recording
-from ..core.stacks import STANDARD, Profile, Stack
+from ..core.stacks import STANDARD, Profile, Stack, effective_share
 from ..core.statistics import Estimate, average
 from .budget import culprits
 from .budget.files import by_file
@@ -21,7 +22,7 @@ from .runtimes.model import RuntimeModel
 from .runtimes.span import Span, mean_requests
 
 _MOST_HOTSPOTS = 10
-MIN_HOTSPOT_SAMPLES = 5
+MIN_HOTSPOT_STACKS = 5
 _MOST_FILES = 100
 _MICROSECONDS = 1e6
 
@@ -112,7 +113,7 @@ def hotspots(span: Span) -> list[Hotspot]:
     samples: Counter[tuple[str, str]] = Counter()
     for stack in profile.stacks:
         samples[hotspot_of(profile, stack)] += stack.samples
-    return rank_hotspots(samples)
+    return rank_hotspots(samples, profile)
 
 
 def hotspot_of(profile: Profile, stack: Stack) -> tuple[str, str]:
@@ -132,15 +133,30 @@ def hotspot_of(profile: Profile, stack: Stack) -> tuple[str, str]:
     return frame.function, frame.module
 
 
-def rank_hotspots(samples: Counter[tuple[str, str]]) -> list[Hotspot]:
-    """Return the largest hotspots, given the samples of each function and its module."""
+def rank_hotspots(samples: Counter[tuple[str, str]], profile: Profile) -> list[Hotspot]:
+    """Return the largest hotspots, given each function's samples in all or part of a profile.
+
+    One stack that was read may stand for many samples. It is the stacks that are evidence.
+    """
     all_samples = samples.total()
-    if all_samples < MIN_HOTSPOT_SAMPLES:
+    stacks = all_samples * effective_share(profile.stacks)
+    if stacks < MIN_HOTSPOT_STACKS:
         return []
-    return [
-        Hotspot(function=function, module=module, share=count / all_samples)
-        for (function, module), count in samples.most_common(_MOST_HOTSPOTS)
-    ]
+    has_support = any(stack.support for stack in profile.stacks)
+    ranked = []
+    for (function, module), count in samples.most_common(_MOST_HOTSPOTS):
+        share = count / all_samples
+        ends = statistics.share(share * stacks, stacks) if has_support else None
+        ranked.append(
+            Hotspot(
+                function=function,
+                module=module,
+                share=share,
+                low=ends.low if ends else None,
+                high=ends.high if ends else None,
+            )
+        )
+    return ranked
 
 
 def served(recording: Recording) -> dict[str, Served]:

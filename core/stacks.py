@@ -8,6 +8,7 @@ in an enclave and have to be emulated.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -130,6 +131,20 @@ class Stack(Struct, array_like=True, omit_defaults=True, gc=False):
     host_s: float = 0  # The time that the host took for these OCALLs.
     file: str = ""  # The file that the OCALL used, or that the runtime last worked on.
     support: Support | None = None  # None if the samples are unweighted, as in older recordings.
+
+
+def effective_share(stacks: Iterable[Stack]) -> float:
+    """Returns the share of these stacks' samples that counts as evidence of its own.
+
+    It is 1 if each sample had a stack read for it, and small if a few stacks stand for them all.
+    """
+    samples = 0
+    squares = 0.0
+    for stack in stacks:
+        samples += stack.samples
+        mean_weight = stack.samples / stack.support.effective_stacks if stack.support else 1
+        squares += stack.samples * mean_weight
+    return min(samples / squares, 1) if squares else 1
 
 
 class Profile(Struct, kw_only=True):

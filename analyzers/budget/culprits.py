@@ -109,9 +109,16 @@ def place(where: Frame | Culprit) -> str:
 def describe_share(culprit: Culprit) -> str:
     """Return the share as `62%`, or as `62% (48% to 75%)` where its interval is wide."""
     interval = culprit.interval
-    if interval is UNSET or interval.high - interval.low <= _WIDEST_OMITTED_INTERVAL:
+    if interval is UNSET:
         return f"{culprit.share:.0%}"
-    return f"{culprit.share:.0%} ({interval.low:.0%} to {interval.high:.0%})"
+    return share_with_interval(culprit.share, low=interval.low, high=interval.high)
+
+
+def share_with_interval(share: float, *, low: float | None, high: float | None) -> str:
+    """Return a share in percent, with the ends of its interval if they are known and far apart."""
+    if low is None or high is None or high - low <= _WIDEST_OMITTED_INTERVAL:
+        return f"{share:.0%}"
+    return f"{share:.0%} ({low:.0%} to {high:.0%})"
 
 
 def describe(culprit: Culprit) -> str:

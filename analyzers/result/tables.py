@@ -81,6 +81,9 @@ class Hotspot(Struct, frozen=True, kw_only=True):
     function: str
     module: str
     share: float
+    # The ends of the share's 95% interval, where the recording says how many stacks were read.
+    low: float | None = None
+    high: float | None = None
 
 
 class File(Struct, frozen=True, kw_only=True):

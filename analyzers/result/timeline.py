@@ -57,6 +57,8 @@ class Slice(Struct, frozen=True, kw_only=True):
     ocalls_by_kind: dict[str, int]
     # The samples of time, by function and module.
     hotspot_samples: dict[tuple[str, str], int]
+    # So many stacks of equal weight would say as much as those samples do.
+    effective_stacks: float = 0
 
 
 class Stall(Struct, frozen=True, kw_only=True):
@@ -91,6 +93,8 @@ class Wait(Struct, frozen=True, kw_only=True):
     # The length of the run, or of the part of it, in which the waits were measured.
     measured_over_s: float | None = None
     threads: int = 1  # The number of threads whose waits are summed.
+    # Whether they were measured in the only timed run, and so in no other than the one reported.
+    in_timed_run: bool = False
 
 
 class Concurrency(Struct, frozen=True, kw_only=True):

@@ -163,6 +163,22 @@ class Span:
         return replace(stored, stacks=stacks, root_pid=first_pid(stored))
 
 
+def creating_time_s(run: Run) -> float:
+    """Return for how long a host program created its enclaves.
+
+    Threads may create them side by side, so the sum is limited to the length of the run.
+    """
+    summed_s = sum(enclave.creating_s for enclave in run.enclaves)
+    return min(summed_s, run.wall_s) if run.wall_s and not run.load else summed_s
+
+
+def _share_on_a_core(run: Run) -> float:
+    """Return the share of the time in which the program's threads had a core when they needed one."""
+    if not run.contention or not run.contention.running_s:
+        return 1
+    return run.contention.running_s / (run.contention.running_s + run.contention.queued_s)
+
+
 def _without_held_time(run: Run) -> Run:
     """Return a run without the time in which its threads waited for their stacks to be read."""
     if not run.probe or not run.wall_s or not run.cpu_s:
@@ -171,9 +187,13 @@ def _without_held_time(run: Run) -> Run:
     if not all_threads.held_s:
         return run
     asking_s = all_threads.ticks.asking * run.probe.period_s
+    # The time to create enclaves was measured without holds, so they all fall into the rest.
+    creating_s = 0 if run.load else creating_time_s(run)
+    rest_s = run.wall_s - creating_s
+    rest_cpu_s = max(run.cpu_s - asking_s - creating_s * _share_on_a_core(run), 0)
     # Threads that run side by side also wait side by side.
-    wall_per_thread_second = min(run.wall_s / (run.cpu_s + all_threads.held_s - asking_s), 1)
-    wall_s = max(run.wall_s - all_threads.held_s * wall_per_thread_second, 0)
+    wall_per_thread_second = min(rest_s / (rest_cpu_s + all_threads.held_s), 1)
+    wall_s = max(run.wall_s - all_threads.held_s * wall_per_thread_second, creating_s)
     return replace(
         run,
         wall_s=wall_s,

@@ -59,6 +59,8 @@ class FunctionActivity:
         self.functions: dict[str, list[TimedTrack]] = defaultdict(list)
         self.frames: dict[str, Frame] = {}
         self.callers: dict[str, set[str]] = defaultdict(set)
+        # By function, this sums each tick's seconds times the seconds that its stack stood for.
+        self._squares_s2: dict[str, float] = defaultdict(float)
 
         for row, tracks in self._stacks(observations):
             self.all_tracks += tracks
@@ -74,6 +76,17 @@ class FunctionActivity:
                     self.callers[frame.function].add(frames[depth - 1].function)
             for name in {frame.function for frame in frames}:
                 self.functions[name] += tracks
+                if (support := row.stack.support) and not row.is_ocall:
+                    weight = support.weight_squares / support.weight
+                    self._squares_s2[name] += total_s(tracks) * weight * self.sample_s
+
+    def stack_s(self, function: str) -> float:
+        """Return how long one stack that was read stands for, on average over a function's time.
+
+        On a busy machine stacks are read seldom, and each then stands for many samples.
+        """
+        seconds = total_s(self.functions[function])
+        return max(self._squares_s2[function] / seconds if seconds else 0, self.sample_s)
 
     def _stacks(self, observations: Observations) -> Iterator[tuple[Samples, list[TimedTrack]]]:
         """Yield each stack with its tracks.

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _SHORTEST_EPISODE_S = 0.02
 # Where stacks are read seldom, a few samples in a row could fall on one function by chance.
-_FEWEST_SAMPLES_OF_EPISODE = 4
+_FEWEST_STACKS_OF_EPISODE = 4
 # An episode that does not recur must last this long to be a stall.
 _SHORTEST_SINGLE_EPISODE_S = 0.1
 # A tick or two may be missed within an episode, so a gap up to this length does not end it.
@@ -132,11 +132,11 @@ def find(activity: FunctionActivity, work: tuple[float, float]) -> list[Stalling
     work_s = end_s - start_s - float(timeline.idle_seconds(timeline.edges(start_s, end_s)).sum())
     without_core = _TimeWithoutCore(timeline)
     seconds = {name: total_s(tracks) for name, tracks in activity.functions.items()}
-    shortest_s = max(_SHORTEST_EPISODE_S, _FEWEST_SAMPLES_OF_EPISODE * activity.sample_s)
 
     stalls: dict[str, StallingFunction] = {}
     # The shortest come first, so that they are known when the work that they interrupt is judged.
     for name in sorted(seconds, key=lambda name: seconds[name]):
+        shortest_s = max(_SHORTEST_EPISODE_S, _FEWEST_STACKS_OF_EPISODE * activity.stack_s(name))
         if not shortest_s <= seconds[name] <= _LARGEST_SHARE * work_s:
             continue
         episodes = _episodes(activity.functions[name], without_core, shortest_s=shortest_s)

@@ -98,8 +98,17 @@ def find(
     start_s, end_s = period
     # The building of the first enclave belongs to a period that begins when it ends.
     length_s = end_s if start_s == timeline.built_s else end_s - start_s
+    run = timeline.run
+    # A timeline goes on until sgxprof has noticed the end of the run.
+    if run.wall_s and not run.load:
+        length_s = min(length_s, run.wall_s)
     listed = [
-        replace(wait, measured_over_s=length_s, threads=max(len(timeline.workers), 1))
+        replace(
+            wait,
+            measured_over_s=length_s,
+            threads=max(len(timeline.workers), 1),
+            in_timed_run=run.role == "timed" and len(timeline.recording.runs_as("timed")) == 1,
+        )
         for wait in waits
         if wait.seconds >= _SHORTEST_LISTED_S
     ]

@@ -65,8 +65,12 @@ struct thread {
     struct thread_sampling *sampling;
     uint64_t inner_ns; /* The running call has spent this long in further calls. */
     uint64_t retry_ns; /* If all slots were taken, the thread looks again at this time. */
+    uint64_t held_ns; /* The thread has waited this long for its stacks to be read. */
 };
 extern __thread __attribute__((tls_model("initial-exec"))) struct thread this_thread;
+
+/* Reads a clock that stands still while this thread waits for its stack to be read. */
+uint64_t threads_unheld_ns(void);
 /* Returns the calling thread's slot, or NULL if the thread cannot be counted just now. */
 struct call_slot *threads_own_slot(void);
 /* Holds the thread until sgxprof has read its stack, or until the deadline for that. */

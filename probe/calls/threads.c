@@ -69,10 +69,14 @@ void threads_ask_for_stack(struct call_slot *slot, uint32_t call, uint64_t weigh
     if (LOAD(shared->doorbell.unanswered) || has_foreign_ids)
         return;
     uint64_t asked_ns = handshake_post(&slot->base, call, weight, self_ns);
-    /* The wait is no part of the own time of the call that this one was made in. */
-    this_thread.inner_ns +=
+    uint64_t held_ns =
         handshake_wait(&shared->doorbell, &slot->base, &this_thread.sampling->sampler, asked_ns);
+    /* The wait is no part of the own time of the call that this one was made in. */
+    this_thread.inner_ns += held_ns;
+    this_thread.held_ns += held_ns;
 }
+
+uint64_t threads_unheld_ns(void) { return now_ns() - this_thread.held_ns; }
 
 void threads_ask_for_peaks(void)
 {

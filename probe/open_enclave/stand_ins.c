@@ -150,7 +150,7 @@ static int create(const char *path, int type, uint32_t flags, const void *settin
         enclave->record->is_simulated = (flags & FLAG_SIMULATE) != 0;
     }
     own.creating = enclave;
-    uint64_t start_ns = now_ns();
+    uint64_t start_ns = threads_unheld_ns();
     int result =
         ORIGINAL(HOOK_CREATE, create)(path, type, flags, settings, setting_count, ocall_bridges,
                                       ocall_count, ecall_names, ecall_count, handle_ret);
@@ -158,7 +158,7 @@ static int create(const char *path, int type, uint32_t flags, const void *settin
     if (enclave && result == OE_OK) {
         SWAP_IF(enclave->record->first_ns, 0, now_ns());
         ADD(enclave->record->created, 1);
-        ADD(enclave->record->creating_ns, now_ns() - start_ns);
+        ADD(enclave->record->creating_ns, threads_unheld_ns() - start_ns);
     } else if (enclave) {
         forget(enclave, enclave->handle);
     }

@@ -83,7 +83,7 @@ static const void **begin(struct creation *creation, const void *function, const
         creation->enclave->is_simulated = strstr(basename(runtime.name), "_sim") != NULL;
         creation->is_watched = !creation->enclave->is_simulated && entries_watch(function);
     }
-    creation->start_ns = now_ns();
+    creation->start_ns = threads_unheld_ns();
     if (!creation->enclave || !(wanted >> SWITCHLESS & 1) || !features || !features[SWITCHLESS] ||
         !(creation->workers = listen_to_workers(creation->enclave, features[SWITCHLESS])))
         return features;
@@ -108,7 +108,7 @@ static int end(struct creation *creation, int status, int debug, const uint64_t 
     enclave->is_debug = debug != 0;
     SWAP_IF(enclave->first_ns, 0, now_ns());
     ADD(enclave->created, 1);
-    ADD(enclave->creating_ns, now_ns() - creation->start_ns);
+    ADD(enclave->creating_ns, threads_unheld_ns() - creation->start_ns);
     return status;
 }
 

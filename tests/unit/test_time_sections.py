@@ -101,6 +101,8 @@ def test_a_wait_for_another_process_is_no_lock():
 def test_waits_of_a_slower_run_say_so(phased):
     assert "slower run" not in time_wording.waits(phased)[-1]
     faster = replace(phased, wall_s=replace(phased.wall_s, sgx=0.15))
+    assert "slower run" not in time_wording.waits(faster)[-1]
+    faster = replace(faster, waits=[replace(wait, in_timed_run=False) for wait in faster.waits])
     assert time_wording.waits(faster)[-1].endswith("(in a slower run, of 3.37 s)")
 
 

@@ -4,7 +4,7 @@ An OCALL is a call from the enclave to the host, an ECALL is a call into the enc
 an exit that an interrupt or a fault forces. A hotspot is a function with many of the time samples.
 """
 
-from ...analyzers.budget.culprits import describe
+from ...analyzers.budget.culprits import describe, share_with_interval
 from ...analyzers.budget.files import short_path
 from ...analyzers.result import Call, Explanation, File, Hotspot, ProcessRow
 from ...core.facts import CpuSetup
@@ -52,7 +52,7 @@ def details(result: Explanation, *, max_items: int) -> dict[str, list[str]]:
         "Calls": [_call_line(call) for call in named_calls],
         "Files": [", ".join(_file_use(file) for file in _costly_files(result)[:max_items])],
         "Hotspots": [
-            ", ".join(f"{hotspot_name(spot, hotspots)} {spot.share:.0%}" for spot in hotspots)
+            ", ".join(f"{hotspot_name(spot, hotspots)} {hotspot_share(spot)}" for spot in hotspots)
         ],
     }
     if result.forecast:
@@ -131,6 +131,11 @@ def _process_cells(process: ProcessRow) -> dict[str, str]:
         cells["Overhead"] = format_time(process.overhead_s)
         cells["Largest cause"] = max(process.causes, key=process.causes.__getitem__, default="")
     return cells
+
+
+def hotspot_share(hotspot: Hotspot) -> str:
+    """Writes a hotspot's share, with its interval where few stacks leave that wide."""
+    return share_with_interval(hotspot.share, low=hotspot.low, high=hotspot.high)
 
 
 def hotspot_name(hotspot: Hotspot, shown: list[Hotspot]) -> str:

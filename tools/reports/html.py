@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...analyzers.result import Explanation, Slice
-from ...analyzers.tables import MIN_HOTSPOT_SAMPLES
+from ...analyzers.tables import MIN_HOTSPOT_STACKS
 from ...analyzers.timeline.picture import Picture
 from ...analyzers.views import ALL_TITLES, Graph
 from ...core.secrets import command_text
@@ -157,6 +157,7 @@ def _selection_data(result: Explanation, slices: Sequence[Slice]) -> dict[str, o
                 "causes": time_slice.causes,
                 "ocalls": list(time_slice.ocalls_by_kind.items()),
                 "samples": sum(time_slice.hotspot_samples.values()),
+                "stacks": round(time_slice.effective_stacks, 3),
                 "hotspots": [
                     (position, time_slice.hotspot_samples[place])
                     for position, place in enumerate(hotspots)
@@ -178,7 +179,7 @@ def _selection_data(result: Explanation, slices: Sequence[Slice]) -> dict[str, o
             for function, module in hotspots
         ],
         "maxHotspots": len(result.hotspots),
-        "minHotspotSamples": MIN_HOTSPOT_SAMPLES,
+        "minHotspotStacks": MIN_HOTSPOT_STACKS,
         "maxRows": _MAX_ROWS,
         "minCauseShare": html_waterfall.MIN_CAUSE_SHARE,
     }

@@ -92,14 +92,18 @@ def waits(result: Explanation) -> list[str]:
 
 
 def _basis_of_waits(result: Explanation) -> str:
-    """Says why the waits can exceed the run's time: they are a sum, or those of a slower run."""
+    """Says why the waits can exceed the run's time: they are a sum, or cover a longer time."""
     first = result.waits[0]
     wall_s = result.wall_s.sgx or 0
     reasons = []
     if first.threads > 1 and sum(wait.seconds for wait in result.waits) > wall_s:
         reasons.append("summed over the threads")
     if first.measured_over_s and first.measured_over_s > (1 + _MUCH_LONGER) * wall_s:
-        reasons.append(f"in a slower run, of {format_time(first.measured_over_s)}")
+        length = format_time(first.measured_over_s)
+        if first.in_timed_run:
+            reasons.append(f"in the {length} that the run took while it was recorded")
+        else:
+            reasons.append(f"in a slower run, of {length}")
     return ", ".join(reasons)
 
 

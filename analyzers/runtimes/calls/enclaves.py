@@ -15,6 +15,7 @@ from ....core.probed import CountedEnclave, StackPeak
 from ....core.statistics import mean
 from ....core.units import counted
 from ...observations.observed import EnclaveFacts
+from ..span import creating_time_s
 from .terms import RuntimeTerms
 
 
@@ -26,9 +27,7 @@ def total(enclaves: Sequence[CountedEnclave], sgx_runs: Sequence[Run]) -> Enclav
             counts_by_size[enclave.built_bytes or 0] += enclave.created
     if 0 in counts_by_size:  # One unknown size makes the sum unknown.
         counts_by_size.clear()
-    building_times_s = [
-        sum(enclave.creating_s for enclave in run.enclaves) for run in sgx_runs if run.enclaves
-    ]
+    building_times_s = [creating_time_s(run) for run in sgx_runs if run.enclaves]
     return EnclaveFacts(
         size_bytes=sum(size * count for size, count in counts_by_size.items()) or None,
         counts_by_size=counts_by_size,

@@ -36,7 +36,7 @@ from ...causes import (
 )
 from ...causes.cause import CauseDefinition
 from ...observations.observed import EnclaveFacts, Observations, Tally
-from ...observations.runs import mean_of
+from ...observations.runs import mean_of, settled
 from ...observations.uses import Use, by_count
 from ...result import Advice, Call, Check, Counts, Unjudged
 from .. import next_step
@@ -52,6 +52,8 @@ from .terms import RuntimeTerms
 _UNSIZED_CAUSES = (emulation.ID, first_touch.ID, store_bypass.ID, memory_encryption.ID)
 # After this many calls, the mean time of an ECALL is no longer that of its slow first calls.
 _FEWEST_CALLS_FOR_A_MEAN = 1000
+# The report says so if reading stacks made the timed run longer by this factor.
+_NOTABLE_SLOWING = 1.25
 _AS_A_PLAIN_PROGRAM = "build the enclave's loops as a plain program, and record that"
 
 
@@ -340,6 +342,15 @@ class CallModel(RuntimeModel):
             )
 
     def remarks(self) -> Iterator[str]:
+        recorded = mean_of(settled(self.recording.runs_as("timed")), "wall_s")
+        unheld = mean_of(self.timed_runs, "wall_s")
+        was_held = any(run.probe and run.probe.whole.held_s for run in self.timed_runs)
+        if was_held and recorded and unheld and recorded.value > _NOTABLE_SLOWING * unheld.value:
+            yield (
+                f"The run took {format_time(recorded.value)}, since its threads waited while their "
+                f"stacks were read. The {format_time(unheld.value)} without those waits is an "
+                "estimate. To measure it, record with `--passes probe`."
+            )
         if names := [enclave.name for enclave in self.enclaves if not enclave.debug]:
             yield (
                 f"{', '.join(names)} is no debug enclave, so its stacks and its heap were not read. For "

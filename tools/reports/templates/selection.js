@@ -89,7 +89,8 @@ function fillOcalls(slices) {
 
 function fillHotspots(slices) {
   const samples = sum(slices.map((slice) => slice.samples));
-  const limit = samples < run.minHotspotSamples ? 0 : run.maxHotspots;
+  const stacks = sum(slices.map((slice) => slice.stacks));
+  const limit = stacks < run.minHotspotStacks ? 0 : run.maxHotspots;
   const totals = largestTotals(slices.flatMap((slice) => slice.hotspots), limit);
   fillRanking("hotspots", totals.map(([position, count]) => {
     const [name, module] = run.hotspots[position];
