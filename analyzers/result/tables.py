@@ -75,7 +75,7 @@ class CpuCounters(Struct, frozen=True, kw_only=True):
     counted_inside: bool
 
 
-class Hotspot(Struct, frozen=True, kw_only=True):
+class Hotspot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A function, and the share of the samples of time that fell in it."""
 
     function: str
