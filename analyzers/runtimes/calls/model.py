@@ -349,7 +349,8 @@ class CallModel(RuntimeModel):
             yield (
                 f"The run took {format_time(recorded.value)}, since its threads waited while their "
                 f"stacks were read. The {format_time(unheld.value)} without those waits is an "
-                "estimate. To measure it, record with `--passes probe`."
+                "estimate. If the program is safe to run many times, `record --passes probe` "
+                "measures it."
             )
         if names := [enclave.name for enclave in self.enclaves if not enclave.debug]:
             yield (
