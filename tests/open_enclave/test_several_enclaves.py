@@ -60,6 +60,13 @@ def test_enclaves_with_the_same_settings_shrink_only_together(runtime, second, a
     assert sorted(piece.id for piece in shrinking(recorded(runtime, **second))) == sorted(advised)
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_run_that_was_stopped_has_not_shown_what_it_needs(runtime):
+    recording = recorded(runtime)
+    recording.facts.runs[0].stopped = "timeout"
+    assert shrinking(recording) == []
+
+
 @pytest.mark.parametrize(
     ("runtime", "setting"),
     [("open-enclave", {"NumHeapPages": 4096}), ("sgx-sdk", {"HeapMaxSize": "0x1000000"})],

@@ -44,7 +44,7 @@ def advise(
     """Advises more room for an enclave that ran short of it, and less where that is safe.
 
     Enclaves with the same sizes may share their settings file, so they shrink only together. If an
-    ECALL to one of them failed, it did not do all its work, and their peaks say too little.
+    ECALL to one of them failed, or the run was stopped, their peaks say too little.
     """
     wall_s = context.observations.wall.value if context.observations.wall else None
     built_bytes = context.observations.enclave.size_bytes
@@ -53,7 +53,8 @@ def advise(
             yield from _larger_heap(enclave, terms)
             yield from _larger_stacks(enclave, terms)
             yield from _more_slots_if_refused(context, enclave, terms)
-        if not built_bytes or any(each.out_of_tcs or each.failed_ecalls for each in group):
+        has_failed = any(each.out_of_tcs or each.failed_ecalls for each in group)
+        if not built_bytes or has_failed or context.observations.program.unfinished:
             continue
         together = merged(group)
         for advice in _shrink(context, together, terms, built_bytes=built_bytes):
