@@ -237,6 +237,11 @@ def _unless_unlike_runs(change: Change, old: _Side, new: _Side) -> Change:
     return change
 
 
+def _has_failed_ecalls(side: _Side) -> bool:
+    """An ECALL that found no TCS is left out, since programs commonly try it again."""
+    return any(enclave.failed_ecalls for run in side.model.facts.runs for enclave in run.enclaves)
+
+
 def _why_unlike(old: _Side, new: _Side) -> str | None:
     """Says why the two runs did not do the same kind of work, so that no figure can be judged."""
     for label, side in (("first", old), ("second", new)):
@@ -254,6 +259,8 @@ def _why_unlike(old: _Side, new: _Side) -> str | None:
         )
     ):
         return "a larger share of the requests failed under one load than under the other"
+    if _has_failed_ecalls(old) != _has_failed_ecalls(new):
+        return "ECALLs failed in one recording, and not in the other"
     if old.result.window != new.result.window:
         return "one recording covers a server's load, and the other a whole run"
     return None

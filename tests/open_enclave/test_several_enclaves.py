@@ -9,6 +9,7 @@ from sgxprof.core.recording import Recording
 from sgxprof.core.units import GIB, KIB, MIB
 from sgxprof.tools.reports import render
 
+from ..builders import saved
 from .test_recorded import RECORDING
 
 SHRINKING = {"heap_size", "stack_size", "fewer_tcs"}
@@ -101,3 +102,13 @@ def test_only_one_enclave_by_itself_is_said_to_exceed_the_epc(built_bytes, excee
     recording.facts.machine = replace(recording.facts.machine, epc_bytes=GIB)
     [paging] = [cause for cause in explain(recording).unjudged if cause.id == "epc_paging"]
     assert bool(paging.hint) == exceeds
+
+
+@pytest.mark.parametrize(("failed_ecalls", "status"), [({}, 0), ({1: 3}, 1)])
+def test_no_gate_passes_a_change_that_makes_ecalls_fail(cli, failed_ecalls, status):
+    for folder, failed in (("before", {}), ("after", failed_ecalls)):
+        recording = recorded("open-enclave", failed_ecalls=failed)
+        recording.facts.timelines = []
+        saved(recording, folder)
+    done = cli("diff", "before", "after", "--fail-over", "ocalls=5")
+    assert (done.status, b"ECALLs failed in one" in done.data) == (status, status == 1)
