@@ -24,6 +24,7 @@ from . import exceptions
 from .elf_files import ElfFile
 from .memory import INSIDE, MOST_CALLS, NEW_PAGE, OCALL, TRAP, CallMemory, CallSlotRecord
 from .runtime import DebugEnclave, DebugEnclaveList, FrameRegisters, ProbedRuntime
+from .tick_weights import TickWeights
 
 # A stack's event is the id of a call, this number for a tick, or a higher one for an exception.
 TICK = MOST_CALLS
@@ -105,9 +106,10 @@ class CallStackSampler:
             self._memory.stop_answering()
 
     def _sample_until_stopped(self) -> None:
-        ticked_until_s = time.monotonic()
-        next_tick_s = ticked_until_s + PERIOD_S
-        next_upkeep_s = ticked_until_s + _UPKEEP_S
+        start_s = time.monotonic()
+        weights = TickWeights(period_s=PERIOD_S, start_s=start_s)
+        next_tick_s = start_s + PERIOD_S
+        next_upkeep_s = start_s + _UPKEEP_S
         earlier_round_s = 0.0
         doorbell = self._memory.shared.doorbell
         while not self._should_stop.is_set():
@@ -116,8 +118,7 @@ class CallStackSampler:
             self._answer_requests()
             now_s = time.monotonic()
             if now_s >= next_tick_s:
-                weight = max(round((now_s - ticked_until_s) / PERIOD_S), 1)
-                ticked_until_s += weight * PERIOD_S
+                weight = weights.of_round(now_s)
                 for index, slot in enumerate(self._memory.slots):
                     with contextlib.suppress(*GARBAGE):
                         self._take_tick(index, slot, weight=weight)
