@@ -11,14 +11,18 @@ from .execution import Instrument, RunResult
 _FIRST_AFTER_STANDARD_STREAMS = 3
 
 
-def _given_fds() -> list[int]:
-    """Python opens none of its own descriptors as inheritable."""
+def _inheritable_fds() -> list[int]:
     found = []
     for fd in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         with contextlib.suppress(OSError):  # the listing's own descriptor is closed by now
             if fd >= _FIRST_AFTER_STANDARD_STREAMS and os.get_inheritable(fd):
                 found.append(fd)
     return found
+
+
+# Python opens none of its own descriptors as inheritable. But the libraries that read stacks do, and
+# close them whenever an unwinder is collected. So the list is made now, before any stack is read.
+_GIVEN_FDS = _inheritable_fds()
 
 
 def _state(fd: int) -> tuple[int, int] | None:
@@ -36,7 +40,7 @@ class GivenDescriptors(Instrument):
     """
 
     def __init__(self, command: Sequence[str]) -> None:
-        self._states = {fd: _state(fd) for fd in _given_fds()}
+        self._states = {fd: _state(fd) for fd in _inheritable_fds() if fd in _GIVEN_FDS}
         self._named = set(map(int, re.findall(r"(?:/fd/|[<>]&)(\d{1,9})", " ".join(command))))
 
     def inherited_fds(self) -> list[int]:
