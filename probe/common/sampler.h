@@ -6,6 +6,7 @@
  * weights estimate without bias. These functions make no system call, so tests can drive them. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The stacks of events may take one part in so many of a thread's time. */
@@ -23,6 +24,8 @@ struct sampler {
     /* These sums decay with each such stack. Their ratio is the recent rate of events. */
     double recent_events, recent_free_ns;
     uint64_t ticks; /* No stack stands for these ticks yet. */
+    /* thinning.c sets this when it counts the thread. */
+    bool has_wanted_stack;
 };
 
 /* Each thread also has one of these for each kind of event. It starts as all zeros. */

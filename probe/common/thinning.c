@@ -11,6 +11,9 @@
 #define CROWDED_PARTS 18
 /* A group keeps all its stacks up to this count, which is about 30 a second. */
 #define FEW_STACKS 16
+/* Nothing is thinned until more threads than this have wanted a stack. Their own budgets leave so
+ * few threads just enough stacks to tell the callers of a short run apart. */
+#define FEW_THREADS 16
 
 static void forget_earlier_periods(struct thinning *thinning, uint64_t period)
 {
@@ -42,6 +45,12 @@ static uint64_t one_in(const struct thinning *thinning, uint64_t count, uint64_t
 uint64_t thinning_factor(struct thinning *thinning, struct sampler *sampler, unsigned kind,
                          uint64_t time_ns, uint64_t duration_ns)
 {
+    if (!sampler->has_wanted_stack) {
+        sampler->has_wanted_stack = true;
+        ADD(thinning->threads, 1);
+    }
+    if (LOAD(thinning->threads) <= FEW_THREADS)
+        return 1;
     forget_earlier_periods(thinning, time_ns / PERIOD_NS);
     size_t group = 2 * kind + (duration_ns >= SAMPLER_NOT_QUICK_NS);
     uint64_t factor = one_in(thinning, ADD(thinning->due[group], 1), time_ns);

@@ -20,6 +20,8 @@ struct thinning {
     uint64_t cost_ns; /* This is the moving mean of the time that one stack takes. */
     uint64_t period;  /* The counts below are halved in each new period. This is the latest. */
     uint32_t due[2 * THINNING_KINDS]; /* So many stacks were lately due in each group. */
+    /* This many threads have wanted a stack. */
+    uint64_t threads;
 };
 
 /* Notes that a stack is due for an event that ended at `time_ns`. Returns the factor for its weight,

@@ -84,8 +84,9 @@ def test_many_threads_share_one_budget_and_a_rare_call_keeps_its_stack(relay, st
     assert rare == 1
 
 
-def test_a_single_thread_loses_no_stack_to_thinning(relay):
-    _, thinned, *_ = map(float, output(relay, "1", "100000").split())
+@pytest.mark.parametrize("threads", ["1", "8"])
+def test_a_few_threads_lose_no_stack_to_thinning(relay, threads):
+    _, thinned, *_ = map(float, output(relay, threads, "100000").split())
     assert thinned == 0
 
 
