@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/time.h>
+#include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -29,6 +29,22 @@ static void on_tick(int signal, siginfo_t *info, void *argument)
     syscall(SYS_write, 2, where, strlen(where));
 }
 
+/*
+ * The ticks go to this thread alone, which is the one that will run the program. Those of a timer
+ * for the whole process may all go to Gramine's idle threads, and kill one that has already unmapped
+ * its stack in order to end.
+ */
+static void start_ticks(void)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGPROF};
+    event._sigev_un._tid = syscall(SYS_gettid);
+    struct timespec period = {.tv_nsec = 2000000};
+    struct itimerspec schedule = {.it_interval = period, .it_value = period};
+    int timer;
+    if (syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &event, &timer) == 0)
+        syscall(SYS_timer_settime, timer, 0, &schedule, NULL);
+}
+
 __attribute__((constructor)) static void start(void)
 {
     if (strcmp(program_invocation_short_name, "loader"))
@@ -39,5 +55,5 @@ __attribute__((constructor)) static void start(void)
     do_syscall(SYS_rt_sigaction, SIGPROF, action, NULL, 8);
     do_syscall(SYS_rt_sigaction, SIGPROF, NULL, old, 8);
     if (old[0] == action[0] && old[1] == action[1])
-        setitimer(ITIMER_PROF, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
+        start_ticks();
 }
