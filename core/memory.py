@@ -88,6 +88,8 @@ class ProcessMemory(Struct, kw_only=True, omit_defaults=True):
     # The peak leaves out what was given back at once, such as the excess of a reservation that has
     # to be aligned. This is the runtime's own high-water mark, which includes that.
     momentary_peak_bytes: int | None = None
+    # The most that any thread used of its stack, even if the snapshots do not have that stack.
+    deepest_stack_bytes: int | None = None
 
 
 class MemoryProfile(Struct, kw_only=True, omit_defaults=True):

@@ -82,6 +82,7 @@ def _of_process(
         over_time=process.points,
         process=number,
         command=process.command or None,
+        deepest_stack_bytes=process.deepest_stack_bytes,
     )
 
 

@@ -93,6 +93,8 @@ class MemoryOfProcess(Struct, frozen=True, kw_only=True):
     # Processes are numbered from 1, in the order of their start.
     process: int | None = None
     command: str | None = None
+    # The most that any thread used of its stack during the run, if the enclave's were followed.
+    deepest_stack_bytes: int | None = None
 
 
 class Memory(MemoryOfProcess, frozen=True, kw_only=True):

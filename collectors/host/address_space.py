@@ -61,6 +61,10 @@ class AddressSpace:
         self.enclave_bytes += sum(piece.enclave_bytes for piece in pieces)
         self.pieces[indexes] = pieces
 
+    def piece_at(self, address: int) -> Piece | None:
+        """Returns the whole piece that holds an address."""
+        return next(iter(self.pieces[self._overlapping(address, address + 1)]), None)
+
     def within(self, start: int, end: int) -> list[Piece]:
         """Returns what is mapped in a range, cut off at the range's ends."""
         if start >= end:

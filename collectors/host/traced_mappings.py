@@ -15,6 +15,7 @@ import time
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import psutil
 
@@ -27,7 +28,7 @@ from .traced_peak import Peak
 from .traced_points import Points
 
 # These are the numbers of the system calls, and some flags of mmap, on Linux.
-_MMAP, _MPROTECT, _MUNMAP, _BRK, _SCHED_YIELD, _MREMAP = 9, 10, 11, 12, 24, 25
+_MMAP, _MPROTECT, _MUNMAP, _BRK, _SCHED_YIELD, _MREMAP, _MADVISE = 9, 10, 11, 12, 24, 25, 28
 _MAP_NORESERVE = 0x4000
 _MAP_STACK = 0x20000
 # glibc asks for twice an arena's size in order to align it, or for the size at a hinted address.
@@ -122,6 +123,8 @@ class MappedProcess:
         self.peak_bytes = 0
         self.points = Points()
         self.space_at_fork: AddressSpace | None = None
+        # glibc clears the stack of a thread that ends. This has the most that each had used before.
+        self.used_before_clearing = WeakKeyDictionary[Request, int]()
         self._space = space
         self._stacks = stacks
         self._heap = heap
@@ -211,6 +214,9 @@ class MappedProcess:
                     self.pid, request=request, stack=call.stack, mapped_bytes=mapped_bytes
                 )
             return
+        if call.number == _MADVISE:
+            self._note_clearing(address)
+            return
         self._heap.note_peak(self.pid, mapped_bytes=mapped_bytes)
         if call.number == _BRK:
             if address and self._break is not None:
@@ -220,6 +226,15 @@ class MappedProcess:
             if call.number == _MREMAP:
                 touched = touched_pages.measure(self.pid, pieces)
                 self._moves_by_tid[call.tid] = _Move(pieces, sum(touched) if touched else None)
+
+    def _note_clearing(self, address: int) -> None:
+        """Measures a stack as a whole, if the pages that are about to be cleared are in one."""
+        piece = self._space.piece_at(address)
+        if not piece or piece.request.kind != "stack":
+            return
+        if touched := touched_pages.measure(self.pid, [piece]):
+            earlier_bytes = self.used_before_clearing.get(piece.request, 0)
+            self.used_before_clearing[piece.request] = max(earlier_bytes, *touched)
 
     def _finish_move(self, call: MappingCall) -> None:
         """Gramine has no mremap, so there a block that grows is copied, and exists twice."""

@@ -10,7 +10,6 @@ from ..stacks.heap_samples import HeapSamples, without_helper
 from ..stacks.naming import Namer
 from .address_space import Request
 from .traced_mappings import MappedProcess, TracedMappings
-from .traced_peak import Peak
 
 # A script may start processes without end. The first is kept, and those with the highest peaks.
 _MOST_PROCESSES = 64
@@ -48,7 +47,8 @@ class _Stacks:
         return tuple(self.kept.frame(self._all_frames[index]) for index in indexes)
 
 
-def _regions(peak: Peak, stacks: _Stacks) -> list[Region]:
+def _regions(process: MappedProcess, stacks: _Stacks) -> list[Region]:
+    peak = process.peak
     bytes_by_request = Counter[Request]()
     for piece in peak.pieces:
         if piece.enclave_bytes:
@@ -69,6 +69,7 @@ def _regions(peak: Peak, stacks: _Stacks) -> list[Region]:
         if touched_bytes is None or region.touched_bytes is None:
             region.touched_bytes = None
         else:
+            touched_bytes = max(touched_bytes, process.used_before_clearing.get(request, 0))
             region.touched_bytes += min(touched_bytes, size_bytes)
     return sorted(regions.values(), key=lambda region: -region.bytes)
 
@@ -88,7 +89,7 @@ def _describe(process: MappedProcess, stacks: _Stacks, heap: HeapSamples) -> Pro
     peak = Snapshot(
         at_s=process.peak.at_s,
         total_bytes=process.peak_bytes,
-        regions=_regions(process.peak, stacks),
+        regions=_regions(process, stacks),
         allocations=_allocations(process, stacks, heap),
     )
     return ProcessMemory(

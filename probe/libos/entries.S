@@ -27,6 +27,7 @@ sgxprof_\name:
     entry unmap
     entry pal_allocate
     entry sched_yield
+    entry madvise
     entry process_exit
 
     .globl ocall_from
@@ -58,7 +59,7 @@ ocall_from:
     .type sgxprof_links, @object
 sgxprof_links:
 links:
-    .zero 13 * 8
+    .zero 14 * 8
     .size sgxprof_links, . - sgxprof_links
 
     .section .note.GNU-stack, "", @progbits

@@ -20,7 +20,7 @@
 /* patched_libos.py fills this in. */
 extern struct links {
     /* These are the distances from this structure to the LibOS's functions and variables. */
-    int64_t map_in_range, map_fixed, unmap, pal_allocate, sched_yield;
+    int64_t map_in_range, map_fixed, unmap, pal_allocate, sched_yield, madvise;
     int64_t tree, tree_lock, total, high_water;
     int64_t exit_slot; /* This one leads to the LibOS's pointer to PalProcessExit. */
     int64_t exit_to_ocall; /* This is the distance from that function to the PAL's sgx_ocall. */
@@ -55,6 +55,8 @@ uint64_t notify(const struct call *call, enum notice notice, uint64_t value);
 /* These do the same with all mappings on the board. Other threads that need the board wait. */
 void notify_with_list(const struct call *call, enum notice notice);
 void notify_of_refusal(const struct call *call, uint64_t bytes, uint32_t protection, uint32_t flags);
+/* Puts only this mapping on the board. */
+void notify_of_clearing(const struct call *call, const struct listed_mapping *stack);
 /* Returns whether sgxprof has the time for a further stack, and counts that if so. */
 bool may_take_stack(void);
 

@@ -141,6 +141,18 @@ int64_t on_sched_yield(const struct call *call)
     return 0;
 }
 
+/* This is madvise(address, length, advice), with which glibc clears the stack of a thread that
+ * ends. Its range begins with the stack's guard, which is a mapping of its own. */
+int64_t on_madvise(const struct call *call)
+{
+    uint64_t last_address = call->arguments[0] + call->arguments[1] - 1;
+    struct listed_mapping mapping;
+    if (board && (int)call->arguments[2] == MADV_DONTNEED && tree_find(last_address, &mapping) &&
+        mapping.flags & MAP_STACK)
+        notify_of_clearing(call, &mapping);
+    return pass_on(call, LINKED(function *, madvise));
+}
+
 /* This is PalProcessExit(status). */
 int64_t on_process_exit(const struct call *call)
 {

@@ -25,6 +25,7 @@ enum notice {
     NOTICE_REFUSED, /* They left no room for as many bytes as the value says. */
     NOTICE_EXIT,    /* The value is the process's exit status. */
     NOTICE_MARKED,  /* The program has called sched_yield with the mark, and with this value. */
+    NOTICE_CLEARING, /* The first listed mapping is a thread's stack, and is about to be cleared. */
 };
 
 static inline uint64_t notice_word(enum notice notice, uint64_t value)

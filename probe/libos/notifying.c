@@ -41,6 +41,14 @@ void notify_of_refusal(const struct call *call, uint64_t bytes, uint32_t protect
     release_board();
 }
 
+void notify_of_clearing(const struct call *call, const struct listed_mapping *stack)
+{
+    take_board(call);
+    board->mappings[0] = *stack;
+    notify(call, NOTICE_CLEARING, 0);
+    release_board();
+}
+
 bool may_take_stack(void)
 {
     if (board->stacks_taken >= __atomic_load_n(&board->stacks_allowed, __ATOMIC_RELAXED))

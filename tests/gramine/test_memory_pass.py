@@ -75,6 +75,15 @@ def test_arenas_that_are_made_at_once_neither_inflate_the_peak_nor_hide_it(relea
     assert largest_of(profile, peak, "half_used").bytes == 32 * MIB
 
 
+@pytest.mark.parametrize("changes", [LARGE, LARGE | EDMM], ids=["static", "edmm"])
+def test_threads_that_have_ended_keep_the_depth_of_their_stacks(release, changes):
+    _, profile = record(release, "ended", changes=changes)
+    (process,) = profile.processes
+    kept = largest_of(profile, process.peak, "pthread_create")
+    assert (kept.bytes // MIB, kept.touched_bytes) == (2, MIB // 2)
+    assert process.deepest_stack_bytes == 4 * MIB
+
+
 def test_the_refused_request_has_its_size_and_stack(release):
     _, profile = record(release, "refused", changes={"sgx.enclave_size": "128M"})
     refused = profile.processes[0].refused

@@ -68,6 +68,12 @@ def test_the_table_the_forecast_and_the_template_agree_on_a_block_that_is_copied
     assert f'sgx.enclave_size = "{size}"' in Path(summary["template"]).read_text()
 
 
+def test_a_thread_that_has_ended_keeps_what_it_used_of_its_stack(forecast):
+    (stacks,) = of_kind(forecast("ended")["memory"], "stack")
+    used_bytes = {part["name"]: part["touched_bytes"] for part in stacks["parts"]}
+    assert used_bytes["thread 1"] >= 100 * KIB
+
+
 def test_the_template_has_no_arenas(forecast):
     memory = forecast("threads")["memory"]
     assert not of_kind(memory, "arena")

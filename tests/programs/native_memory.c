@@ -47,11 +47,24 @@ static void run_threads(void)
         pthread_join(threads[i], NULL);
 }
 
+PLANTED static void *go_deep(void *unused)
+{
+    char frame[100 << 10];
+    memset(frame, 1, sizeof(frame));
+    __asm__ volatile("" : : "r"(frame) : "memory");
+    return unused;
+}
+
 int main(int argc, char **argv)
 {
     const char *mode = argc > 1 ? argv[1] : "";
     if (!strcmp(mode, "threads")) {
         run_threads();
+    } else if (!strcmp(mode, "ended")) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, go_deep, NULL);
+        pthread_join(thread, NULL);
+        map_scratch();
     } else if (!strcmp(mode, "realloc")) {
         grow_buffer();
     } else if (!strcmp(mode, "fork")) {

@@ -100,6 +100,25 @@ PLANTED static void races_for_arenas(void)
         pthread_join(threads[i], NULL);
 }
 
+PLANTED static void *goes_deep(void *bytes)
+{
+    char frame[(size_t)bytes];
+    memset(frame, 1, sizeof(frame));
+    __asm__ volatile("" : : "r"(frame) : "memory");
+    return NULL;
+}
+
+static void runs_thread(size_t stack_bytes, size_t used_bytes)
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
+    if (pthread_create(&thread, &attributes, goes_deep, (void *)used_bytes))
+        exit(3);
+    pthread_join(thread, NULL);
+}
+
 int main(int argc, char **argv)
 {
     const char *what = argc > 1 ? argv[1] : "";
@@ -112,6 +131,11 @@ int main(int argc, char **argv)
     } else if (!strcmp(what, "races")) {
         races_for_arenas();
         half_used(32 * MIB);
+    } else if (!strcmp(what, "ended")) {
+        /* glibc unmaps a stack of over 40 MiB, and keeps the other. */
+        runs_thread(48 * MIB, 3 * MIB);
+        runs_thread(2 * MIB, 300 << 10);
+        half_used(64 * MIB);
     } else if (!strcmp(what, "refused")) {
         half_used(32 * MIB);
         half_used(100 * MIB);

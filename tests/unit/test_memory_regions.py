@@ -13,6 +13,7 @@ from sgxprof.collectors.runtimes.gramine.memory.assembly import MemoryAssembler
 from sgxprof.collectors.runtimes.gramine.memory.board import BoardHeader, ListedMapping, Notice
 from sgxprof.collectors.runtimes.gramine.memory.patched_libos import UnpatchableLibos, with_helper
 from sgxprof.collectors.runtimes.gramine.memory.process_watch import ProcessWatch
+from sgxprof.collectors.runtimes.gramine.memory.stack_depths import StackDepths
 from sgxprof.collectors.runtimes.gramine.memory.touched import TouchedPages
 from sgxprof.collectors.stacks.heap_samples import HeapSamples
 from sgxprof.core.stacks import Frame, ProfileBuilder, Stack
@@ -206,12 +207,53 @@ def test_touched_pages_are_estimated_and_only_their_own_mapping_can_add_to_them(
         return bytes(size - 1) + bytes([address < used_below and size == PAGE])
 
     held = [mapping(0, 100, tag(TABLE, 1))]
-    touched = TouchedPages(held, pages=1000)
+    touched = TouchedPages(held, pages=1000, depths=StackDepths(lambda _: False))
     assert touched.look(read, held) == 1000
     assert touched.bytes_of(0) == pytest.approx(30 * MIB, rel=0.01)
     used_below = 80 * MIB
     touched.look(read, [mapping(0, 50, tag(TABLE, 1)), mapping(50, 50, tag(TABLE, 2))])
     assert touched.bytes_of(0) == pytest.approx(50 * MIB, rel=0.01)
+
+
+def stack_in(memory, serial):
+    begin = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    return ListedMapping(begin, begin + len(memory), 0, 3, MAP_STACK, tag(THREAD, serial))
+
+
+def end_thread(process, memory, stack, *, used_bytes):
+    memory[-used_bytes:] = b"x" * used_bytes
+    process.send(Notice.CLEARING, [stack])
+    memory[:] = bytes(len(memory))
+
+
+@pytest.mark.parametrize("ends_before_peak", [True, False])
+def test_a_stack_that_was_cleared_keeps_its_depth(ends_before_peak):
+    memory, process = mmap.mmap(-1, 2 * MIB), Process()
+    stack = stack_in(memory, 1)
+    if not ends_before_peak:
+        process.send(Notice.PEAK, [stack])
+    for used_bytes in (300 << 10, PAGE):
+        end_thread(process, memory, stack, used_bytes=used_bytes)
+    if ends_before_peak:
+        process.send(Notice.PEAK, [stack])
+    (region,) = process.profile().processes[0].peak.regions
+    assert region.touched_bytes == 512 << 10
+
+
+def test_a_stack_that_is_gone_counts_for_the_process_and_not_for_its_successor():
+    memory, process = mmap.mmap(-1, 2 * MIB), Process()
+    end_thread(process, memory, stack_in(memory, 1), used_bytes=700 << 10)
+    memory[-1:] = b"x"
+    process.send(Notice.PEAK, [stack_in(memory, 2)])
+    (found,) = process.profile().processes
+    assert (found.peak.regions[0].touched_bytes, found.deepest_stack_bytes) == (PAGE, MIB)
+
+
+def test_an_array_that_was_never_written_does_not_hide_the_frames_below_it():
+    memory, process = mmap.mmap(-1, 2 * MIB), Process()
+    memory[MIB : -400 << 10] = b"x" * (MIB - (400 << 10))
+    process.send(Notice.PEAK, [stack_in(memory, 1)])
+    assert process.profile().processes[0].deepest_stack_bytes == MIB
 
 
 def test_the_helper_needs_no_relocation_and_imports_nothing():

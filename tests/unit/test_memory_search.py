@@ -194,11 +194,26 @@ def test_the_users_own_options_for_the_jvm_are_neither_replaced_nor_stored():
     assert not economies.only_sizes_the_jvm("loader.env.JDK_JAVA_OPTIONS", "-javaagent:x.jar")
 
 
-def test_stacks_keep_room_for_more_than_was_touched():
-    stacks = [region("stack", 8, name=str(number), touched=0.4) for number in range(20)]
-    memory = summary.of_profile(memory_profile(process(*stacks)))
-    (economy,) = economies.proposed([memory], manifest_of("128M", **{"sys.stack.size": "8M"}))
-    assert economy.set == {"sys.stack.size": "2M"}
+def with_stacks(deepest_mib, *, count=20):
+    made = process(*(region("stack", 8, name=str(number), touched=0.01) for number in range(count)))
+    made.deepest_stack_bytes = deepest_mib and round(deepest_mib * MIB)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("processes", "sizes"),
+    [
+        ([with_stacks(0.4)], ["2M"]),
+        ([with_stacks(0.1), with_stacks(1, count=1)], ["4M"]),
+        ([with_stacks(2)], []),
+        ([with_stacks(None)], []),
+    ],
+    ids=["ended thread", "small child", "too deep", "unknown"],
+)
+def test_stacks_keep_room_for_more_than_any_thread_touched(processes, sizes):
+    memory = summary.of_profile(memory_profile(*processes))
+    found = economies.proposed([memory], manifest_of("128M", **{"sys.stack.size": "8M"}))
+    assert [economy.set["sys.stack.size"] for economy in found] == sizes
 
 
 @pytest.mark.parametrize(("arguments", "keys"), [(["Main"], {SIZE: "2G"}), (["-Xmx64m"], {})])

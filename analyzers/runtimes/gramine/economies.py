@@ -78,7 +78,7 @@ def proposed(
             )
         )
     if "thread_stacks" in large:
-        found += _smaller_stacks(owners["thread_stacks"], manifest)
+        found += _smaller_stacks(owners["thread_stacks"], manifest, runs=runs)
     if "openblas_buffers" in large and manifest.env("OPENBLAS_NUM_THREADS") != "1":
         found.append(
             Economy(
@@ -93,10 +93,13 @@ def proposed(
     return [*found, *_smaller_brk(manifest)]
 
 
-def _smaller_stacks(stacks: MemoryOwner, manifest: Manifest) -> Iterator[Economy]:
-    touched = [part.touched_bytes for part in stacks.parts if part.touched_bytes is not None]
-    most_touched_bytes = max(touched, default=stacks.touched_bytes)
-    if most_touched_bytes is None:
+def _smaller_stacks(
+    stacks: MemoryOwner, manifest: Manifest, *, runs: Sequence[Memory]
+) -> Iterator[Economy]:
+    """The setting holds for every thread of every process, so the deepest of all decides."""
+    processes = [process for memory in runs for process in memory.processes or [memory]]
+    most_touched_bytes = max(process.deepest_stack_bytes or 0 for process in processes)
+    if not most_touched_bytes:
         return
     # A stack that overflows can do silent harm, so they stay as large as the enclave can afford.
     affordable_bytes = _SHARE_FOR_STACKS * manifest.enclave_bytes / max(stacks.count, 1)

@@ -157,7 +157,10 @@ static void pause_if_mapping(struct sgxprof_tracer *tracer, const struct stop *s
 {
     const struct sgxprof_pending_call *pending = stop->thread->pending;
     int number = pending->call.number;
-    bool may_give_up = number == SYS_munmap || number == SYS_mremap || number == SYS_brk;
+    /* glibc clears the stack of a thread that ends. */
+    bool may_clear = number == SYS_madvise && (int)pending->arguments[2] == MADV_DONTNEED;
+    bool may_give_up =
+        number == SYS_munmap || number == SYS_mremap || number == SYS_brk || may_clear;
     bool may_gain =
         number == SYS_mmap || number == SYS_mremap || number == SYS_brk || number == SYS_mprotect;
     /* The helper that samples malloc asks for a stack by this call. */

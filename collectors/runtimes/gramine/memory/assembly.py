@@ -100,6 +100,7 @@ class MemoryAssembler:
             points=watch.series.points,
             refused=self._refused(watch) if has_failed else None,
             momentary_peak_bytes=watch.high_water_bytes or None,
+            deepest_stack_bytes=watch.stack_depths.deepest_bytes or None,
         )
         if listing := watch.highest:
             process.command = listing.command

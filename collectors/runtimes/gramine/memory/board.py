@@ -31,6 +31,7 @@ class Notice(IntEnum):
     REFUSED = 5
     EXIT = 6
     MARKED = 7
+    CLEARING = 8
 
 
 def read_notice(word: int) -> tuple[Notice, int]:

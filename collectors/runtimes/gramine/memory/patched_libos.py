@@ -28,7 +28,7 @@ _RELOCATION = struct.Struct("<Q2Iq")
 _SYMBOL = struct.Struct("<I20x")
 _DISPLACEMENT = struct.Struct("<i")
 # This is `struct links` in probe/libos/helper.h.
-LINKS = struct.Struct("<11q2Q")
+LINKS = struct.Struct("<12q2Q")
 _PT_LOAD = 1
 _PT_GNU_STACK = 0x6474E551
 _READ_WRITE_EXECUTE = 7
@@ -47,6 +47,7 @@ _HOOKS = {
     "bkeep_munmap": "sgxprof_unmap",
     "pal_mem_bkeep_alloc": "sgxprof_pal_allocate",
     "libos_syscall_sched_yield": "sgxprof_sched_yield",
+    "libos_syscall_madvise": "sgxprof_madvise",
 }
 _VARIABLES = ("vma_tree", "vma_tree_lock", "g_total_memory_size", "g_peak_total_memory_size")
 # The LibOS puts off a signal that arrives in its own code, which it takes to end at this symbol.

@@ -8,6 +8,7 @@ of one plus 1, and 0 stands for none.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ from ....host.traced_points import Points
 from ....stacks.naming import storable
 from ..probing.memory import plain_path
 from .board import BoardHeader, ListedMapping, LoaderMemory, Notice
-from .touched import TouchedPages
+from .stack_depths import StackDepths, is_thread_stack
+from .touched import TouchedPages, is_touched
 
 # A process may have this many stacks at once that it could do without, and this many a second.
 _STACKS_AT_ONCE = 1000
@@ -66,6 +68,7 @@ class ProcessWatch:
         self.exit_status: int | None = None
         self.high_water_bytes = 0
         self.series = Points()
+        self.stack_depths = StackDepths(functools.partial(is_touched, memory.read))
         self.is_open = True
         self._memory = memory
         self._growth: Listing | None = None
@@ -127,6 +130,9 @@ class ProcessWatch:
             others = [refusal for refusal in self.refusals if refusal.stack != stack]
             refusal = Refusal(bytes=value, stack=stack, listing=listing)
             self.refusals = [*others, refusal][-_MOST_REFUSALS:]
+        elif notice == Notice.CLEARING:
+            (cleared,) = self._memory.mappings(1)
+            self.stack_depths.look(cleared)
         elif notice == Notice.EXIT:
             self.exit_status = value
 
@@ -148,13 +154,14 @@ class ProcessWatch:
     def _with_touched_pages(self, listing: Listing) -> Listing:
         affordable_pages = int(self._looking_left_s / 2 / self._page_s)
         pages = min(max(affordable_pages, _LEAST_PAGES), _MOST_PAGES)
-        listing.touched = TouchedPages(listing.mappings, pages=pages)
+        listing.touched = TouchedPages(listing.mappings, pages=pages, depths=self.stack_depths)
         self._look(listing.touched, listing)
         return listing
 
     def _look(self, touched: TouchedPages, listing: Listing) -> None:
         began_s = time.thread_time()
         pages = touched.look(self._memory.read, listing.mappings)
+        pages += sum(map(self.stack_depths.look, filter(is_thread_stack, listing.mappings)))
         spent_s = time.thread_time() - began_s
         self._looking_left_s = max(self._looking_left_s - spent_s, 0)
         if pages >= _LEAST_PAGES and spent_s:

@@ -19,7 +19,7 @@ from .....core.stacks import Frame
 from .....core.units import MIB
 from .board import VMA_INTERNAL, BoardHeader, ListedMapping
 from .process_watch import Listing
-from .touched import MAP_STACK
+from .stack_depths import MAP_STACK
 
 _SYS_EXECVE = 59
 # glibc gives an arena this many bytes at a time, at an address that is a multiple of the same.

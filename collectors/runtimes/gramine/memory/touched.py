@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from .board import VMA_INTERNAL, ListedMapping
+from .stack_depths import StackDepth, StackDepths, is_thread_stack
 
-MAP_STACK = 0x20000
 # However small a stack's mappings are beside the others, they get this part of the sample.
 _LEAST_PARTS = 64
 # An enclave is slow to read, and most pages that are in use show it within this many bytes.
@@ -39,7 +39,7 @@ def _is_measurable(mapping: ListedMapping) -> bool:
     return not (mapping.file or mapping.flags & VMA_INTERNAL)
 
 
-def _is_touched(read: Read, address: int) -> bool:
+def is_touched(read: Read, address: int) -> bool:
     try:
         if read(address, _FIRST_BYTES) != _ZEROS[:_FIRST_BYTES]:
             return True
@@ -67,42 +67,28 @@ def _spread(
         yield _Sample(address=address, mapping=index, weight_bytes=(end - first) * mmap.PAGESIZE)
 
 
-def _is_thread_stack(mapping: ListedMapping) -> bool:
-    is_named_so = mapping.comment == "stack" or bool(mapping.flags & MAP_STACK)
-    return is_named_so and bool(mapping.protection & mmap.PROT_WRITE)
-
-
-def _from_the_top(mapping: ListedMapping, index: int) -> Iterator[_Sample]:
-    """Yields a page from each run of a thread's stack, where each is as long as all above it.
-
-    A stack is used from its top, and seldom far, so an even sample would miss how deep it went.
-    The first page of a run stands for it, so the estimate is up to twice the depth.
-    """
-    above_bytes = 0
-    while above_bytes < mapping.size:
-        run_bytes = min(max(above_bytes, mmap.PAGESIZE), mapping.size - above_bytes)
-        address = mapping.end - above_bytes - mmap.PAGESIZE
-        yield _Sample(address=address, mapping=index, weight_bytes=run_bytes)
-        above_bytes += run_bytes
-
-
 class TouchedPages:
     """The sample for one list of mappings. A page that has been seen in use stays so."""
 
-    def __init__(self, mappings: Sequence[ListedMapping], *, pages: int) -> None:
-        """About `pages` pages are chosen. None is read until `look` is called."""
+    def __init__(
+        self, mappings: Sequence[ListedMapping], *, pages: int, depths: StackDepths
+    ) -> None:
+        """About `pages` pages are chosen. None is read until `look` is called.
+
+        Threads' stacks are not sampled, but have their depth from `depths`.
+        """
         self._mappings = mappings
+        self._depths: dict[int, StackDepth] = {}
         by_stack: dict[tuple[int | str, int], list[int]] = defaultdict(list)
-        self._untouched: list[_Sample] = []
         for index, mapping in enumerate(mappings):
-            if _is_measurable(mapping) and _is_thread_stack(mapping):
-                self._untouched += _from_the_top(mapping, index)
+            if is_thread_stack(mapping):
+                self._depths[index] = depths.of(mapping)
             elif _is_measurable(mapping):
                 # The part of a reservation that was opened for use may be very small.
                 by_stack[mapping.stack or mapping.comment, mapping.protection].append(index)
         all_pages = sum(mapping.size for mapping in filter(_is_measurable, mappings))
         stride_pages = max(all_pages / mmap.PAGESIZE / pages, 1)
-        self._untouched += [
+        self._untouched = [
             sample
             for indexes in by_stack.values()
             for sample in _spread(
@@ -123,7 +109,7 @@ class TouchedPages:
             if holder.comment != self._mappings[sample.mapping].comment or holder.file:
                 continue
             pages_read += 1
-            if _is_touched(read, sample.address):
+            if is_touched(read, sample.address):
                 self._touched_bytes[sample.mapping] += sample.weight_bytes
             else:
                 still_untouched.append(sample)
@@ -132,4 +118,6 @@ class TouchedPages:
 
     def bytes_of(self, index: int) -> int | None:
         """Returns the estimate for a mapping. That of a small one may exceed its size."""
+        if index in self._depths:
+            return self._depths[index].bytes
         return self._touched_bytes[index] if _is_measurable(self._mappings[index]) else None
