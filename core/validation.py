@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import fields
 
 from .delays import LEVELS, DelaySeries
 from .facts import Facts, Run
@@ -74,6 +75,24 @@ def _check_run(run: Run) -> None:
         for thread_slot in run.probe.thread_slots:
             for calls in thread_slot.calls.values():
                 _check_range("a bin of a histogram", calls.bins, 0, _MOST_BINS)
+
+
+def drop_impossible_figures(run: Run) -> list[str]:
+    """Makes unknown each optional figure for which a recording would be refused, and names them.
+
+    One counter that has gone wrong then costs that figure, and not the whole recording.
+    """
+    dropped = []
+    for field in fields(run):
+        if field.default is None:
+            alone = Run(pass_name=run.pass_name, **{field.name: getattr(run, field.name)})
+            try:
+                _check_magnitudes(alone)
+                _check_run(alone)
+            except Damage:
+                setattr(run, field.name, None)
+                dropped.append(field.name)
+    return dropped
 
 
 def _check_delays(series: DelaySeries) -> None:

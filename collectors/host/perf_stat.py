@@ -84,12 +84,21 @@ _FORMATS = [
 ]
 _ELAPSED = re.compile(rf"({numbers.DECIMAL})(?: \+- \S+)?\s+seconds time elapsed")
 _MODIFIERS = re.compile(r":[ukhGHp]+$")
+_CLOCKS = ("task-clock", "cpu-clock", "duration_time")
 _SWITCHES = ("context-switches", "cs")
 # These match the percentage of the time for which an event was counted, in the same three formats.
 _RUNNING = re.compile(
     r'"pcnt-running" ?: ?(\d+[.,]\d+)|[,;\t]\d+[,;\t](\d+[.,]\d\d)(?:[,;\t]|$)|\((\d+[.,]\d+)%\)'
 )
 _TITLE = "Performance counter stats for"
+# A counter that went backwards gives a difference near 2^64. No real count is near this one.
+_WRAPPED_COUNT = 1 << 62
+# A software counter runs all the time, apart from this share for rounding.
+_RUNNING_TOLERANCE = 0.001
+_SCRAMBLED = (
+    "perf's counts were impossible, as they are under `perf record -s`, so CPU time and page faults "
+    "are the kernel's, which leave out child enclaves. Record without another profiler around it."
+)
 
 
 class EventCount(NamedTuple):
@@ -98,6 +107,7 @@ class EventCount(NamedTuple):
     event: str
     value: float  # A count, or for a clock the time in seconds.
     time_s: float | None  # The end of the row's interval, or None for the total of a whole run.
+    running_share: float  # The counter ran for this share of the time.
 
 
 def _running_share(rest_of_row: str) -> float:
@@ -121,13 +131,31 @@ def readings(text: str) -> Iterator[EventCount]:
             value = numbers.decimal(match["value"]) / 1e3
         else:
             value = numbers.decimal(match["value"]) if is_json else numbers.count(match["value"])
-            if event in ("task-clock", "cpu-clock", "duration_time"):
+            if event in _CLOCKS:
                 value /= 1e9
+        running_share = _running_share(line[match.end("event") :])
         if hardware_counters.is_of_one_kind_of_core(event):
             # perf scales each kind's count up to the whole run, so their sum would be too large.
-            value *= _running_share(line[match.end("event") :])
+            value *= running_share
         time_s = numbers.decimal(match["time"]) if match["time"] else None
-        yield EventCount(event=event, value=value, time_s=time_s)
+        yield EventCount(event=event, value=value, time_s=time_s, running_share=running_share)
+
+
+def _has_wrapped(row: EventCount) -> bool:
+    return row.value * (1e9 if row.event in _CLOCKS else 1) >= _WRAPPED_COUNT
+
+
+def is_scrambled(text: str) -> bool:
+    """Says whether the counts of a perf that sgxprof started cannot be true.
+
+    Under `perf record -s` the kernel swaps the values of unrelated counters, with their running
+    times. Many of the wrong values look plausible, so one sign of that condemns them all.
+    """
+    for row in readings(text):
+        is_software = row.event in _EVENTS.split(",") or "syscalls:" in row.event
+        if _has_wrapped(row) or (is_software and abs(row.running_share - 1) > _RUNNING_TOLERANCE):
+            return True
+    return False
 
 
 def read(text: str, run: Run) -> bool:
@@ -135,7 +163,10 @@ def read(text: str, run: Run) -> bool:
     totals: dict[str, float] = defaultdict(float)
     busy_s = 0.0
     interval_start_s = 0.0
-    for event, value, interval_end_s in readings(text):
+    rows = list(readings(text))
+    if any(map(_has_wrapped, rows)):
+        rows = []
+    for event, value, interval_end_s, _ in rows:
         if not interval_end_s:
             totals[event] = value
             continue
@@ -259,7 +290,10 @@ class PerfStat(Instrument):
             return
         text = self.stop()
         result.raw["perf-stat.txt"] = text
-        read(text, result.run)
+        if is_scrambled(text):
+            result.warnings.append(_SCRAMBLED)
+        else:
+            read(text, result.run)
 
     def stop(self) -> str:
         """Ends perf, and returns what it printed."""

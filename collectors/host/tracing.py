@@ -56,9 +56,9 @@ def with_tracepoints(
         yield counted
         counted.seconds = time.monotonic() - started
         text = perf.stop()
-    if text:
+    if text and not perf_stat.is_scrambled(text):
         counted.calls = {}
-        for event, value, _ in perf_stat.readings(text):
+        for event, value, *_ in perf_stat.readings(text):
             if value:
                 name = name_by_event[event]
                 counted.calls[name] = counted.calls.get(name, 0) + round(value)

@@ -12,6 +12,8 @@ import pytest
 from sgxprof.collectors.host import native_trace, perf_stat
 from sgxprof.collectors.running.execution import Job, execute
 from sgxprof.collectors.running.process import Workspace
+from sgxprof.core import Recording
+from sgxprof.tools.workflows.recording_writer import RecordingWriter
 
 from .. import rig
 from ..builders import SAMPLES
@@ -163,3 +165,17 @@ def test_doctor(cli):
         line.split()[1] for line in cli("doctor").out.splitlines() if line[:2] in ("ok", "no")
     ]
     assert {"SGX", "EPC", "Driver", "Gramine", "perf", "strace", "VTune", "Passes"} <= set(subjects)
+
+
+def test_one_impossible_counter_does_not_cost_the_recording(cli, monkeypatch):
+    add_run = RecordingWriter.add_run
+
+    def add_spoiled_run(writer, result):
+        result.run.faults = 1 << 66
+        add_run(writer, result)
+
+    monkeypatch.setattr(RecordingWriter, "add_run", add_spoiled_run)
+    said = cli("record", "--repeat=1", "--passes=timing", "-o", "out", "--", "true").err
+    assert "impossible faults" in said
+    (run,) = Recording.load("out").facts.runs
+    assert run.faults is None and run.wall_s > 0

@@ -61,6 +61,35 @@ def test_perf_stat_intervals_tell_working_from_waiting():
     assert (run.cpu_s, run.busy_s, run.faults) == (pytest.approx(0.22), pytest.approx(0.12), 10)
 
 
+HEALTHY_INTERVAL = "0.051600291;23.94;msec;task-clock;23938265;100.00;0.479;CPUs utilized\n"
+WRAPPED_ROWS = [
+    "0.403950548;18446744073688840192;;page-faults;18446744073691389952;100.00;63.069;G/sec",
+    "0.403950548;18446744073688.84;msec;task-clock;3231280;100.00;0.479;CPUs utilized",
+]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *WRAPPED_ROWS,
+        "0.051600291;53;;context-switches;23938265;93.00;2.214;K/sec",
+        "0.105001729;41;;context-switches;18446744073701378048;1254406690648.00;3.204;K/sec",
+    ],
+)
+def test_counters_that_an_outer_perf_has_swapped_are_recognised(row):
+    assert perf_stat.is_scrambled(HEALTHY_INTERVAL + row)
+
+
+def test_hardware_counters_may_take_turns():
+    assert not perf_stat.is_scrambled(HEALTHY_INTERVAL + "0.051600291;53;;cycles;23938265;50.00;;")
+
+
+@pytest.mark.parametrize("row", WRAPPED_ROWS)
+def test_a_counter_that_went_backwards_gives_no_figures(row):
+    run = run_of(perf_stat, f"{HEALTHY_INTERVAL}{row}\n 3.25 seconds time elapsed")
+    assert run == Run(pass_name="timing", wall_s=3.25)
+
+
 def test_minor_faults_and_user_time_are_never_read():
     run = run_of(
         perf_stat, "Performance counter stats for 'x':\n 90 minor-faults\n 2.0 seconds user\n"

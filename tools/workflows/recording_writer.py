@@ -16,7 +16,7 @@ from ...collectors.host import machine, ssbd
 from ...collectors.imports import safe_text
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Plan
-from ...core import fingerprints, storage
+from ...core import fingerprints, storage, validation
 from ...core.errors import RunError, remedy_for
 from ...core.facts import FORMAT, Facts, Run, Skipped, Source
 from ...core.notes import Note
@@ -102,6 +102,8 @@ class RecordingWriter:
         index = len(facts.runs)
         if run.probe and earlier_runs:
             run.probe = run.probe.condensed()
+        for name in validation.drop_impossible_figures(run):
+            self.warn(f"A run of {run.pass_name} had an impossible {name}, which is left out.")
         facts.runs.append(run)
         if self._plan.offered[run.pass_name].is_timed:
             self.say_if_busy([*earlier_runs, run])
