@@ -155,6 +155,8 @@ class Contention(Struct, kw_only=True):
     machine_s: float  # Any program ran on the CPUs that this program may use.
     stolen_s: float  # The hypervisor took those CPUs away.
     throttled_s: float  # A cgroup's CPU quota held the program back.
+    # The kernel's own threads may have spent this part of `machine_s` on the program's writes.
+    disk_work_s: float = 0
 
 
 class Teardown(Struct, kw_only=True):

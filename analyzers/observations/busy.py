@@ -37,7 +37,9 @@ def _lost_time(run: Run) -> LostTime:
     if not contention:
         return LostTime()
     program_s = _program_cpu_s(run)
-    others_s = max(contention.machine_s - program_s, 0)
+    # The kernel's threads that write the program's files or evict its pages are no other programs.
+    on_its_behalf_s = contention.disk_work_s + (run.ksgxd_cpu_s or 0)
+    others_s = max(contention.machine_s - program_s - on_its_behalf_s, 0)
     # The hypervisor steals from the whole machine, and the program bears its share of that.
     stolen_s = contention.stolen_s * program_s / (program_s + others_s) if program_s else 0
     return LostTime(

@@ -1,13 +1,17 @@
 """A busy or throttled machine is measured, and said first."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
 from sgxprof.analyzers.observations import busy
 from sgxprof.collectors.running import contention
+from sgxprof.collectors.running.usage import Usage
 from sgxprof.core.facts import Contention
+from sgxprof.core.units import GIB, PAGE_BYTES
 
 from ..builders import run_of, saved, small_writes
 from ..scenes import on_a_busy_machine
@@ -44,11 +48,42 @@ def test_each_way_to_lose_time(lost, words):
         run(10, 0.1, queued_s=0.2, machine_s=20),
         run(0.01, 0.004, queued_s=0.006, machine_s=0.02),
         run(10, 1, machine_s=100, stolen_s=20),
+        run(10, 4, queued_s=9, machine_s=7, disk_work_s=3),
+        replace(run(10, 4, queued_s=9, machine_s=7), ksgxd_cpu_s=3),
     ],
-    ids=["unknown", "own threads", "spare cores", "asleep", "too short", "stolen from others"],
+    ids=[
+        "unknown",
+        "own threads",
+        "spare cores",
+        "asleep",
+        "too short",
+        "stolen from others",
+        "its own fsyncs",
+        "its own paging",
+    ],
 )
 def test_what_is_no_disturbance(quiet):
     assert busy.warning([quiet]) is None
+
+
+@pytest.mark.parametrize(
+    ("written_bytes", "disk_work_s"), [(0, 0), (100 * PAGE_BYTES, 0.01), (GIB, 3)]
+)
+def test_writes_account_for_the_kernels_time_outside_the_program_and_for_no_other(
+    monkeypatch, written_bytes, disk_work_s
+):
+    def pass_time(*, user, system):
+        times = SimpleNamespace(user=user, nice=0, system=system, steal=0)
+        monkeypatch.setattr(contention.psutil, "cpu_times", lambda percpu: [times])
+
+    pass_time(user=0, system=0)
+    meter = contention.ContentionMeter()
+    pass_time(user=9, system=5)
+    io = f"wchar: 99999999\nwrite_bytes: {written_bytes}\ncancelled_write_bytes: 7\n"
+    monkeypatch.setattr(contention.proc_files, "read", lambda *_: io.encode())
+    monkeypatch.setattr(contention.usage, "read", lambda _: {0: Usage(system_s=2)})
+    meter.read_threads([0])
+    assert (meter.read().machine_s, meter.read().disk_work_s) == (14, disk_work_s)
 
 
 @pytest.mark.parametrize(
