@@ -1,6 +1,7 @@
 """`sweep` over plain programs: the order of its runs, failures, and going on."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -18,11 +19,17 @@ def sweep(*options, line):
     )
 
 
+def counters(done):
+    return re.findall(r"^\[(\d+/\d+)\] [^,\n]*(?:, about .*)?$", done.stderr, re.MULTILINE)
+
+
 def test_points_take_turns_and_one_that_fails_is_a_result(cli):
     options = ["-L", "n", "1,2,3", "--repeat=3", "--env", "M=7", "--figure", r"f=got (\d+)"]
     done = sweep(*options, line="echo {n} >> log; echo got $M{n}; test {n} != 2 || exit 9")
     assert done.returncode == 0, done.stderr
     assert Path("log").read_text().split() == ["1", "2", "3", "3", "1", "3", "1"]
+    assert {counter.partition("/")[2] for counter in counters(done)} == {"9"}
+    assert counters(done)[-1] == "9/9"
     result = json.loads(done.stdout)
     assert result == json.loads(Path("out/sweep.json").read_text())
     first, failed, last = result["points"]
@@ -50,5 +57,6 @@ def test_an_interrupted_sweep_goes_on_with_the_runs_that_it_lacks():
         assert (changed.returncode, "another grid" in changed.stderr) == (1, True)
     second = sweep(*options, line=line)
     assert [point["runs"] for point in json.loads(second.stdout)["points"]] == [3, 3]
+    assert counters(second) == ["1/3", "2/3", "3/3"]
     assert sweep(*options, line=line).stdout == second.stdout
     assert sorted(Path("log").read_text().split()) == [*"aaaabbb"]  # One run was cut short.

@@ -257,6 +257,7 @@ HUGE = [word for name in "abcdefghij" for word in ("-L", name, "0,1,2,3,4,5,6,7,
         (["--set", "sgx.max_threads=4"], "gramine-sgx APP"),
         (["-L", "n", "1", "--figure", "score=\\d+"], "has no group"),
         (["-L", "n", "1", "--duration", "1"], "Use --load"),
+        (["-L", "n", "1", "--prove"], "use it with `sgxprof record`"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(cli, tmp_path, options, message):

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 
 from ....collectors.running.execution import RunResult
 from ....collectors.running.passes import Pass, Plan
@@ -46,6 +47,13 @@ class PointRecorder(Recorder):
         else:  # A sweep that was killed may have left a part of the point's first run.
             shutil.rmtree(folder.path_of(number), ignore_errors=True)
         self._earlier_runs = list(self.recording.facts.runs)
+
+    @property
+    def earlier_rounds(self) -> int:
+        """The number of rounds that the point had begun before the sweep was interrupted."""
+        timed = [pass_.name for pass_ in self._plan.chosen if pass_.is_timed]
+        runs_by_pass = Counter(run.pass_name for run in self._earlier_runs)
+        return max((runs_by_pass[name] for name in timed), default=0)
 
     def _schedule_after(self, first: Run) -> None:
         super()._schedule_after(first)
