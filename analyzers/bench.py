@@ -17,7 +17,7 @@ from msgspec import Struct
 from ..core import results
 from ..core.compare import compare_times
 from ..core.results import Row
-from ..core.statistics import typical
+from ..core.statistics import Estimate, typical
 from ..core.units import parse_size
 
 # A level of cache makes the native program this much slower. Paging multiplies the slowdown by
@@ -117,6 +117,7 @@ def swept(ratio: Ratio) -> tuple[str, str, int | None]:
 
 
 _Curve = dict[int, Ratio]  # one module under one runner, by the size of the memory that it uses
+_Times = dict[results.Key, dict[str, list[float]]]  # an operation's seconds, by case and runner
 
 
 def _cache_steps(curve: _Curve) -> Iterator[tuple[int, int]]:
@@ -128,26 +129,54 @@ def _cache_steps(curve: _Curve) -> Iterator[tuple[int, int]]:
             yield steps[index]
 
 
+def _least_paging_slowdown(curve: _Curve) -> float:
+    return _PAGING_STEP * max(curve[min(curve)].slowdown or 1, 1)
+
+
 def _paging_steps(curve: _Curve) -> Iterator[tuple[int, int]]:
     """Yields the first step after which every size is far slower than the smallest was."""
-    smallest_slowdown = max(curve[min(curve)].slowdown or 1, 1)
     for small, large in pairwise(sorted(curve)):
         slowdowns_beyond = [curve[size].slowdown or 0 for size in curve if size >= large]
-        if min(slowdowns_beyond) >= _PAGING_STEP * smallest_slowdown:
+        if min(slowdowns_beyond) >= _least_paging_slowdown(curve):
             yield small, large
             return
 
 
-def _knees(ratios: list[Ratio], baseline: str) -> Iterator[MemoryKnee]:
+def _rise(times: _Times, *, before: Ratio, after: Ratio) -> Estimate | None:
+    """Returns how many times as long an operation takes at another size, unless runs are too few."""
+    before_s, after_s = (
+        times[ratio.suite, ratio.module, ratio.parameters, ratio.threads][ratio.runner]
+        for ratio in (before, after)
+    )
+    return compare_times(before=before_s, after=after_s).ratio
+
+
+def _is_sure(knee: MemoryKnee, curve: _Curve, times: _Times) -> bool:
+    """Says whether the rounds agree on a knee, which a disturbed one could otherwise make alone."""
+    rise = _rise(times, before=curve[knee.below_bytes], after=curve[knee.above_bytes])
+    if not rise or rise.low <= 1:
+        return False
+    if knee.kind == "cache":
+        return True
+    beyond = [ratio for size, ratio in curve.items() if size >= knee.above_bytes]
+    return any((ratio.low or 0) >= _least_paging_slowdown(curve) for ratio in beyond)
+
+
+def _knees(
+    ratios: list[Ratio], times: _Times, baseline: str
+) -> tuple[list[MemoryKnee], list[MemoryKnee]]:
+    """Returns the knees that are sure, and those that only the typical times show."""
     curves: dict[tuple[str, str, int], _Curve] = defaultdict(dict)
     for ratio in ratios:
         if ratio.suite == "memory":
             _, _, size_bytes = swept(ratio)
             curves[ratio.module, ratio.runner, ratio.threads][size_bytes or 0] = ratio
+    sure: list[MemoryKnee] = []
+    doubtful: list[MemoryKnee] = []
     for (module, runner, threads), curve in curves.items():
         is_baseline = runner == baseline
         for small, large in _cache_steps(curve) if is_baseline else _paging_steps(curve):
-            yield MemoryKnee(
+            knee = MemoryKnee(
                 kind="cache" if is_baseline else "epc",
                 module=module,
                 runner=runner,
@@ -155,6 +184,19 @@ def _knees(ratios: list[Ratio], baseline: str) -> Iterator[MemoryKnee]:
                 below_bytes=small,
                 above_bytes=large,
             )
+            (sure if _is_sure(knee, curve, times) else doubtful).append(knee)
+    return sure, doubtful
+
+
+def _doubts(*, sure: list[MemoryKnee], doubtful: list[MemoryKnee]) -> list[str]:
+    """Returns a warning for each runner whose only signs of a knee may be noise."""
+    runners_with_knee = {knee.runner for knee in sure}
+    return [
+        f"The rounds of memory under {runner} are too few or too noisy to tell whether it has a "
+        "knee. Run `sgxprof bench memory` on a quiet machine, with more --rounds."
+        for runner in dict.fromkeys(knee.runner for knee in doubtful)
+        if runner not in runners_with_knee
+    ]
 
 
 def _matches(ratios: list[Ratio], baseline: str) -> Iterator[Match]:
@@ -183,6 +225,7 @@ def summarize(
     rows: list[Row], baseline: str, folder: str, warnings: list[str], emulated: bool = False
 ) -> Summary:
     ratios = list(_ratios(rows, baseline))
+    sure, doubtful = _knees(ratios, results.times(rows), baseline)
     machine = {name: getattr(rows[0], name) for name in ("cpu", "microcode", "kernel")}
     machine["Gramine"] = ", ".join(sorted({row.gramine for row in rows} - {""}))
     return Summary(
@@ -191,8 +234,8 @@ def summarize(
         baseline=baseline,
         machine=machine,
         ratios=ratios,
-        knees=list(_knees(ratios, baseline)),
+        knees=sure,
         matches=list(_matches(ratios, baseline)),
-        warnings=warnings,
+        warnings=[*warnings, *_doubts(sure=sure, doubtful=doubtful)],
         emulated=emulated,
     )

@@ -1,5 +1,7 @@
 """`bench`: its kernels under sanitizers, its analysis on built results, and each suite in Gramine."""
 
+import pytest
+
 from sgxprof.analyzers import bench
 from sgxprof.core.results import Row
 from sgxprof.core.units import MIB
@@ -42,6 +44,20 @@ def test_knees_of_the_cache_and_of_the_epc():
 
 def test_memory_encryption_is_no_epc_knee():
     assert [knee.kind for knee in memory(lambda mib: 5.5 if mib > 8 else 1).knees] == ["cache"]
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 3, 4])
+@pytest.mark.parametrize("runner", ["native", "sgx"])
+def test_one_disturbed_round_makes_no_knee(runner, rounds):
+    rates = {(f"size={mib}M", name, 1): 100 for mib in (1, 4, 32) for name in ("native", "sgx")}
+    rows = [row for index, row in enumerate(built("memory", "random", rates)) if index % 5 < rounds]
+    next(
+        row for row in rows if (row.parameters, row.runner) == ("size=32M", runner)
+    ).ops_per_s = 0.01
+    summary = bench.summarize(rows, "native", "out", [])
+    assert summary.knees == []
+    (warning,) = summary.warnings
+    assert f"under {runner} are too few or too noisy" in warning
 
 
 def test_threads_that_match_native():
