@@ -104,6 +104,23 @@ def test_the_blocks_of_a_sweep_share_one_length_of_file(cli, sweep, endings):
     assert {row["parameters"].partition(" ")[2] for row in rows_in("out")} == endings
 
 
+@pytest.mark.parametrize(
+    ("suite", "sweep", "expected"),
+    [
+        ("cpu", "64,4K", {"sort": ["size=64", "size=4K"], "lu": ["order=64"]}),
+        ("cpu", "8,16", {"sort": ["size=8", "size=16"], "lu": ["order=8", "order=16"]}),
+        ("syscalls", "1K", {"work": ["steps=1024"]}),
+    ],
+)
+def test_sizes_go_only_to_the_modules_that_take_a_size(cli, suite, sweep, expected):
+    outcome = cli("bench", suite, "--runner", "native", "--sweep", sweep, "-o", "out", *FAST)
+    assert outcome.status == 0, outcome.err
+    for module, parameters in expected.items():
+        assert [
+            row["parameters"] for row in rows_in("out") if row["module"] == module
+        ] == parameters
+
+
 def test_without_mbed_tls_only_its_own_suite_says_so(cli, without_gramine, monkeypatch):
     monkeypatch.setattr(kernel_programs, "MBEDTLS_ARCHIVE", "libabsent.a")
     assert "Install libmbedtls-dev" in cli("bench", "mbedtls", *FAST).err

@@ -20,6 +20,12 @@ def _list_of(parse: Callable[[str], int], most: int) -> Callable[[str], list[int
     return read
 
 
+def _sweep(text: str) -> tuple[list[int], bool]:
+    """Returns the values, and whether any has a unit such as K, which makes them sizes."""
+    values = _list_of(shared.any_size, 256 * GIB)(text)
+    return values, any(character.isalpha() for character in text)
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "suites",
@@ -52,9 +58,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--sweep",
-        type=_list_of(shared.any_size, 256 * GIB),
+        type=_sweep,
+        default=(None, False),
         metavar="LIST",
-        help="the values of each module's parameter, such as 4K,1M",
+        help="the values of each module's parameter; with units, as in 4K,1M, only of sizes",
     )
     parser.add_argument(
         "--window",
@@ -78,9 +85,11 @@ def run(options: argparse.Namespace) -> int:
     from ..workflows.bench.folder import Settings
     from ..workflows.bench.session import bench
 
+    sweep, sweeps_sizes = options.sweep
     settings = Settings(
         threads=options.threads,
-        sweep=options.sweep,
+        sweep=sweep,
+        sweeps_sizes=sweeps_sizes,
         window_ms=options.window,
         most_rounds=options.rounds,
         epc_bytes=options.epc,

@@ -40,6 +40,7 @@ class Settings:
 
     threads: list[int] | None = None
     sweep: list[int] | None = None  # the values of each module's parameter
+    sweeps_sizes: bool = False  # Those values are bytes, and no key's bits or matrix's order.
     window_ms: int = 50  # for how long a kernel is timed
     most_rounds: int = 15
     epc_bytes: int | None = None  # the memory that the CPU keeps for enclaves

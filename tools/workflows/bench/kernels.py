@@ -202,8 +202,19 @@ class Kernels(BenchmarkGroup):
             cases = [] if never_began else cases[1:]
 
 
-def _values(module: Module, suite: str, settings: Settings) -> Sequence[int]:
-    if settings.sweep and module.parameter and (module.quick or not settings.quick):
+def _is_swept(module: Module, siblings: Sequence[Module], settings: Settings) -> bool:
+    """Says whether a module takes the values of --sweep. `siblings` are those of its suite."""
+    if not module.parameter or (settings.quick and not module.quick):
+        return False
+    if settings.sweeps_sizes and any(sibling.parameter == "size" for sibling in siblings):
+        return module.parameter == "size"
+    return True
+
+
+def _values(
+    module: Module, *, suite: str, siblings: Sequence[Module], settings: Settings
+) -> Sequence[int]:
+    if settings.sweep and _is_swept(module, siblings, settings):
         return settings.sweep
     if settings.quick:
         return module.quick
@@ -263,7 +274,7 @@ def _groups(
         chosen = [
             (module, value)
             for module in modules
-            for value in _values(module, suite, settings)
+            for value in _values(module, suite=suite, siblings=modules, settings=settings)
             if threads == 1 or module.name != "fork"
         ]
         if not chosen:
