@@ -6,13 +6,13 @@ import gc
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..core.errors import SgxprofError, Terminated, remedy_for
+from ..core.errors import SgxprofError, Terminated
 from ..core.units import printable
+from . import failures
 from .commands import COMMANDS
 
 _EXAMPLE = """\
@@ -84,20 +84,6 @@ def _terminate(*_: object) -> NoReturn:
     raise Terminated
 
 
-def _unforeseen(error: Exception) -> str:
-    """Loading refuses impossible values, but edited values can also contradict each other in more
-    ways than can be listed. Since the cause may be a bug too, the message says where it failed."""
-    package = Path(__file__).parents[1]
-    frames = traceback.extract_tb(error.__traceback__)
-    place = [frame for frame in frames if Path(frame.filename).is_relative_to(package)][-1]
-    return (
-        f"The input could not be analysed ({type(error).__name__}: {error}, in "
-        f"{Path(place.filename).relative_to(package)}, line {place.lineno}). If it was edited or "
-        "is damaged, copy it again or make a new recording. Otherwise this is a bug in sgxprof: "
-        "please report it, and attach the recording."
-    )
-
-
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="sgxprof",
@@ -141,20 +127,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        remedy = remedy_for(
-            error, otherwise="Check the path, its permissions and the free space, and try again."
-        )
-        _complain(f"{where}{error.strerror or error}. {remedy}")
+        if isinstance(error, BrokenPipeError) and failures.has_lost_its_reader():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 128 + signal.SIGPIPE
+        _complain(failures.of_the_system(error))
+        return 1
+    except MemoryError:
+        _complain(failures.OUT_OF_MEMORY)
+        return 1
+    except ImportError as error:
+        _complain(f"A library cannot be loaded ({error}). Install sgxprof again.")
         return 1
     except Exception as error:
         if not options.reads_recordings:
+            _complain(failures.BUG)
             raise
-        _complain(_unforeseen(error))
+        _complain(failures.of_the_analysis(error))
         return 1
 
 
