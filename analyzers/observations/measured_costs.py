@@ -39,8 +39,26 @@ class MeasuredCost:
     seconds: Estimate
     # Whether there were enough ticks to trust the value. Otherwise only the range is used.
     is_precise: bool
-    # Whether the part outside the enclave was measured, if roughly. The part inside is assumed.
-    is_half_measured: bool = False
+    # If only the part outside the enclave was measured, this has the least and the most that the
+    # whole can be by those ticks, apart from their noise.
+    bounds_s: tuple[float, float] | None = None
+
+
+def _of_ocall_without_stacks(
+    timed: ThreadSlot, *, outside: Estimate, period_s: float
+) -> MeasuredCost:
+    """Add an assumed part inside the enclave, which cannot exceed all the time that was spent there."""
+    at_most = poisson(timed.ticks.crossing + timed.ticks.inside) * (period_s / timed.ocalls)
+    assumed = outside * _FACTOR_FOR_ENTERING
+    seconds = Estimate(
+        low=assumed.low,
+        value=min(assumed.value, at_most.value),
+        high=min(assumed.high, at_most.high),
+    )
+    bounds_s = None
+    if timed.ticks.crossing >= _TICKS_TO_OUTWEIGH_PUBLISHED:
+        bounds_s = outside.value, min(outside.value * _FACTOR_FOR_ENTERING.high, at_most.value)
+    return MeasuredCost(name="ocall", seconds=seconds, is_precise=False, bounds_s=bounds_s)
 
 
 def of_ocall(
@@ -53,12 +71,7 @@ def of_ocall(
     """
     outside = poisson(timed.ticks.crossing) * (period_s / timed.ocalls)
     if not (rows and sampled_ocalls):
-        return MeasuredCost(
-            name="ocall",
-            seconds=outside * _FACTOR_FOR_ENTERING,
-            is_precise=False,
-            is_half_measured=timed.ticks.crossing >= _TICKS_TO_OUTWEIGH_PUBLISHED,
-        )
+        return _of_ocall_without_stacks(timed, outside=outside, period_s=period_s)
     ticks_inside = count(row for row in rows if row.crossing and not row.innermost_is(Tag.COPYING))
     return MeasuredCost(
         name="ocall",
@@ -107,11 +120,12 @@ def apply(costs: Costs, measurements: Sequence[MeasuredCost]) -> tuple[Costs, li
         measured = measurement.seconds
         is_contradicted = not measured.low <= given.seconds.value <= measured.high
         # Half a measurement of this machine says more than a figure from another.
-        is_outweighed = measurement.is_half_measured and given.basis == "published"
+        bounds_s = measurement.bounds_s if given.basis == "published" else None
         if measurement.is_precise:
             changes[measurement.name] = Cost(seconds=measured, basis="measured")
-        elif is_contradicted or is_outweighed:
-            nearest_s = bare.clipped(measured.low, measured.high).value
+        elif is_contradicted or bounds_s:
+            least_s, most_s = bounds_s or (measured.low, measured.high)
+            nearest_s = bare.clipped(least_s, most_s).value
             moved = Estimate(measured.low, nearest_s, measured.high)
             changes[measurement.name] = Cost(seconds=moved, basis="measured")
         if given.basis == "calibrated" and measurement.name == "ocall":

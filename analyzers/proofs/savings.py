@@ -26,6 +26,8 @@ _NOISY_SHARE_OF_SAVING = 0.25
 _NOISY_SHARE_OF_RUN = 0.02
 # A limit is mentioned if it takes this share off the saving. CPU times are no more exact than that.
 _NOTABLE_LIMIT = 0.1
+# The cost of an event is called rough if the ends of its range are this many times apart.
+_ROUGH_COST_RATIO = 1.5
 
 _NOISY = (
     "Too noisy to trust, so the advice is not ranked by it. Record on a quieter machine, or with "
@@ -116,6 +118,12 @@ def _prove(
         notes.append(_CLIENT_UNKNOWN)
     if price.basis == "published":
         notes.append(_PUBLISHED)
+    elif price.basis == "measured" and price.cpu.high > _ROUGH_COST_RATIO * price.cpu.low:
+        notes.append(
+            "The delays do not measure the cost of one event, which is known only as "
+            f"{format_time(price.cpu.low)} to {format_time(price.cpu.high)}. `sgxprof calibrate` "
+            "narrows that."
+        )
 
     name = targets.describe(series.target)
     return Proof(

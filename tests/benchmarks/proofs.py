@@ -35,6 +35,9 @@ class Case:
     knobs: dict = field(default_factory=dict)
     port: int = 0
     load: str = ""
+    # With these further arguments the program makes none of the events. The cost that is saved
+    # then includes the emulator's own time for each, as the one that `--prove` prices does.
+    without_events: str = ""
 
 
 def redis():
@@ -52,8 +55,8 @@ CASES = {
     "bowtie2": Case("bowtie2", f"{BOWTIE2} -u 1500", changes=FIVE_ARENAS),
     "thread_pool": Case("thread_pool", "30000"),
     "hot_clock": Case("hot_clock", "20000 clock", knobs=NO_TSC),
-    "hot_cpuid": Case("hot_cpuid", "5000", cause="emulation"),
-    "raw_syscalls": Case("raw_syscalls", "5000", cause="emulation"),
+    "hot_cpuid": Case("hot_cpuid", "5000", cause="emulation", without_events="fixed"),
+    "raw_syscalls": Case("raw_syscalls", "5000", cause="emulation", without_events="fixed"),
     "trusted_reads": Case("trusted_reads", "2500"),
     "encrypted_io": Case("encrypted_io", "500 file"),
     "writer_just_last": Case("two_roles", "130 20000 swapped"),
@@ -69,6 +72,8 @@ def build(machine, case):
 def record(machine, case, folder, *options, is_planted):
     serving = ["--port", case.port, "--load", case.load] if case.load else []
     command = ["gramine-sgx", case.example, *shlex.split(case.arguments)]
+    if not is_planted:
+        command += shlex.split(case.without_events)
     knobs = case.knobs | (PLANTED[case.cause] if is_planted else {})
     if options or serving:
         machine.record(folder, *serving, *(options or ["--once"]), "--", *command, knobs=knobs)
