@@ -80,6 +80,8 @@ class Exchanges(Struct, kw_only=True, omit_defaults=True):
     # client paused before any reply. `paused` counts the last of those.
     unclear: _Count = 0
     paused: _Count = 0
+    # This many of those that were timed are from connections with a weak sign of HTTP/2.
+    like_http2: _Count = 0
     # This many connections had an opening, and this many of those went on as TLS does.
     hellos: _Count = 0
     tls_signs: _Count = 0
@@ -95,6 +97,7 @@ class Exchanges(Struct, kw_only=True, omit_defaults=True):
             handshakes=self.handshakes + other.handshakes,
             unclear=self.unclear + other.unclear,
             paused=self.paused + other.paused,
+            like_http2=self.like_http2 + other.like_http2,
             hellos=self.hellos + other.hellos,
             tls_signs=self.tls_signs + other.tls_signs,
             untimed_connections=self.untimed_connections + other.untimed_connections,

@@ -4,15 +4,13 @@ import functools
 import shlex
 import socket
 import subprocess
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from sgxprof.analyzers import explain
 
 from .builders import PROGRAMS
 from .enclaves import DELAYS, newest
-from .rig import ROOT
+from .rig import ROOT, SGXPROF
 
 # Each planted stall of stalling_server.c has this cause and this function.
 STALLS = {
@@ -32,46 +30,36 @@ def free_port():
 
 
 @functools.cache
-def _client(folder):
-    program = Path(tempfile.mkdtemp(dir=folder)) / "timed_client"
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run(["cc", *flags, "-o", program, PROGRAMS / "timed_client.c"], check=True)
+def client_program(folder, name):
+    """Builds one of the clients in tests/programs, once for each folder."""
+    program = folder / name
+    flags = ["-O2", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["cc", *flags, "-o", program, PROGRAMS / f"{name}.c"], check=True)
     return program
 
 
-def load(machine, port, requests, *, connections=1, request="get\n", ending="ok\n"):
-    """Returns the shell command of a load, which prints its median and its 99th percentile."""
-    words = [_client(machine.folder), port, requests, connections, request, ending]
-    return shlex.join(map(str, words))
-
-
-def stalling_server(machine, changes=None):
+def _build_stalling_server(machine):
     def template(text):
         return text + 'sgx.allowed_files = ["file:out/"]\nsys.enable_sigterm_injection = true\n'
 
     folder = machine.folder / "examples/stalling_server"
-    if changes or not (folder / "stalling_server.manifest.sgx").exists():
+    if not (folder / "stalling_server.manifest.sgx").exists():
         source = (PROGRAMS / "stalling_server.c").read_text()
-        folder = machine.example(
-            "stalling_server", source=source, template=template, changes=changes
-        )
+        machine.example("stalling_server", source=source, template=template)
     (folder / "out").mkdir(exist_ok=True)
-    return folder
 
 
-def record_stalls(machine, stall, *, requests, passes, connections=1, model="poll", changes=None):
-    """Records the stalling server under a load, and returns the folder that it ran in."""
-    folder = stalling_server(machine, changes)
+def record_stalls(machine, stall, *, requests, passes, connections, model="poll"):
+    """Records stalling_server.c under a load, and returns the explanation of its requests."""
+    _build_stalling_server(machine)
     port = free_port()
-    client = load(machine, port, requests, connections=connections)
-    options = ["--repeat", "1", "--passes", passes, "--port", port, "--requests", requests]
-    server = ["gramine-sgx", "stalling_server", port, stall, model]
-    machine.record(folder, *options, "--load", client, "--", *server, knobs=DELAYS, timeout=120)
-    return folder
+    server = Server("stalling_server", port, "get\n", "ok\n", (port, stall, model))
+    load = server.load(machine, requests, connections=connections)
+    return server.record(machine, load, "--requests", requests, passes=passes)[0]
 
 
 def build_request_parts(program, compiler):
-    names = ("requests", "connections", "exchanges", "sizes", "slices", "holds")
+    names = ("requests", "connections", "exchanges", "sizes", "http2", "slices", "holds")
     sources = [PROGRAMS / "request_parts.c", *(ROOT / f"probe/gramine/{name}.c" for name in names)]
     subprocess.run([*compiler, f"-I{ROOT / 'probe'}", "-o", program, *sources], check=True)
     return program
@@ -87,16 +75,22 @@ class Server:
     ending: str
     arguments: tuple = ()
 
-    def record(self, machine, requests, *, passes="probe", connections=1):
-        """Returns the explanation of its requests, and the client's median and 99th percentile."""
+    def load(self, machine, requests, *, connections):
+        """Returns a shell command, which prints the median and the 99th percentile of its requests."""
+        program = client_program(machine.folder, "timed_client")
+        words = [program, self.port, requests, connections, self.request, self.ending]
+        return shlex.join(map(str, words))
+
+    def record(self, machine, load, *options, passes="probe", sgxprof=(SGXPROF,)):
+        """Returns the explanation of the server's requests, and what the load has printed."""
         folder = machine.example(self.example)
-        words = {"connections": connections, "request": self.request, "ending": self.ending}
-        output = machine.folder / "client-times"
-        client = f"{load(machine, self.port, requests, **words)} > {output}"
-        options = ["--repeat", "1", "--passes", passes, "--port", self.port, "--load", client]
+        output = machine.folder / "load-output"
+        recording = ["record", "--repeat=1", "--passes", passes, *options]
+        serving = ["--port", self.port, "--load", f"{load} > {shlex.quote(str(output))}"]
         server = ["gramine-sgx", self.example, *self.arguments]
-        machine.record(folder, *options, "--", *server, knobs=DELAYS, timeout=120)
-        return explain(newest(folder)).requests, list(map(float, output.read_text().split()))
+        argv = [*sgxprof, *recording, *serving, "--", *server]
+        machine.run(argv, folder, knobs=DELAYS, check=True, timeout=120)
+        return explain(newest(folder)).requests, output.read_text()
 
 
 GET = "GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n"

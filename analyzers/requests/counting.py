@@ -31,6 +31,8 @@ class CountedRequests:
     # These ports speak TLS. None stands for a server's only port.
     tls_ports: frozenset[int | None]
     problem: str | None
+    # The load made as many requests. Otherwise an exchange may hold several, or a part of one.
+    is_confirmed: bool
     notes: list[str]
 
     def includes(self, exchange: SlowExchange) -> bool:
@@ -54,12 +56,19 @@ def of_run(run: Run) -> CountedRequests | None:
     tls_ports = _find_tls_ports(ports, sent=sent)
     durations = _requests_of(ports, tls_ports)
     count = durations.count
+    is_confirmed = False
+    if sent:
+        is_confirmed = _agrees(count, sent) or _agrees(count + exchanges.unclear, sent)
     return CountedRequests(
         durations=durations,
         tls_ports=tls_ports,
         problem=_problem(run, exchanges, count=count, sent=sent),
-        notes=_tls_notes(tls_ports, left_out=every.count - count)
-        + _notes(exchanges, count=count, sent=sent),
+        is_confirmed=is_confirmed,
+        notes=[
+            *([] if is_confirmed else [_round_trip_note(sent)]),
+            *_tls_notes(tls_ports, left_out=every.count - count),
+            *_left_out_notes(exchanges),
+        ],
     )
 
 
@@ -118,6 +127,13 @@ def _problem(run: Run, exchanges: Exchanges, *, count: int, sent: int | None) ->
             f"Requests cannot be told apart: the load made {sent:,}, and the server saw "
             f"{counted(count, 'exchange')}, as with pipelining and HTTP/2. {_REMEDY}"
         )
+    # Weak signs can come by chance, but only the very same count shows that they did.
+    if exchanges.like_http2 > _MOST_UNCLEAR_SHARE * count and count != sent:
+        problem = (
+            "Requests cannot be told apart: connections opened or closed with the sizes of "
+            f"HTTP/2's frames. {_REMEDY}"
+        )
+        return problem if sent else f"{problem} If the load does that already, give --requests N."
     if run.probe and run.probe.workers.calls and run.probe.whole.held_s:
         return (
             "Requests were not timed, since sgxprof held threads to read their stacks, and with "
@@ -137,7 +153,7 @@ def _tls_notes(tls_ports: frozenset[int | None], *, left_out: int) -> list[str]:
     ]
 
 
-def _notes(exchanges: Exchanges, *, count: int, sent: int | None) -> list[str]:
+def _left_out_notes(exchanges: Exchanges) -> list[str]:
     notes = []
     if exchanges.unclear:
         notes.append(
@@ -148,13 +164,16 @@ def _notes(exchanges: Exchanges, *, count: int, sent: int | None) -> list[str]:
             f"Left out: {counted(exchanges.untimed_connections, 'connection')} for which the probe "
             "had no room."
         )
-    if sent and count > sent and not _agrees(count, sent):
-        notes.append(
-            f"The load counted only {counted(sent, 'request')}. These figures are for each round "
-            "trip between a client and the server."
-        )
-    if not sent:
-        notes.append(
-            "With no count from a load, this assumes one request at a time per connection."
-        )
     return notes
+
+
+def _round_trip_note(sent: int | None) -> str:
+    if sent:
+        return (
+            f"The load counted only {counted(sent, 'request')}, so some took several round trips "
+            "between a client and the server."
+        )
+    return (
+        "The number of requests is unknown: with pipelining or HTTP/2, one round trip can hold "
+        "many. To check it, record with --load and --requests N."
+    )

@@ -45,11 +45,16 @@ def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
     runs.sort(key=lambda requests: requests.durations.quantile_s(0.99))
     middle = runs[(len(runs) - 1) // 2]
     durations = middle.durations
+    counted = RequestTimes(
+        count=durations.count,
+        unit="request" if middle.is_confirmed else "round trip",
+        notes=middle.notes,
+    )
     if facts.forecast:
         # An emulator's times are not real.
-        return RequestTimes(count=durations.count, notes=middle.notes)
-    times = RequestTimes(
-        count=durations.count,
+        return counted
+    times = replace(
+        counted,
         p50_s=durations.quantile_s(0.5),
         p99_s=durations.quantile_s(0.99),
         max_s=durations.longest_s,
@@ -58,7 +63,6 @@ def explain(priced: PricedRecording, *, with_slowest: bool) -> RequestTimes:
             for number, count in sorted(durations.bins.items())
         ],
         runs=[_of_one_run(requests.durations) for requests in runs],
-        notes=middle.notes,
     )
     timeline = priced.model.timeline
     if any(run.probe and run.probe.workers.calls for run in priced.model.facts.runs):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from typing import Literal
 
-from .budget import (
-    Cause,
-    Culprit,
-)
+from msgspec import UNSET, Struct, UnsetType
+
+from .budget import Cause, Culprit
 
 
 class LatencyBucket(Struct, frozen=True, kw_only=True):
@@ -58,6 +57,9 @@ class RequestTimes(Struct, frozen=True, kw_only=True):
     """How long a server's requests took, each from its first byte in to its last byte out."""
 
     count: int | None = None
+    # What all these figures are of. A round trip is known to be a request only if the load's own
+    # count agrees. Otherwise it may hold several, as with pipelining and HTTP/2, or a part of one.
+    unit: Literal["request", "round trip"] | UnsetType = UNSET
     # The median, the 99th percentile and the maximum.
     p50_s: float | None = None
     p99_s: float | None = None

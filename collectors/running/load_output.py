@@ -1,7 +1,7 @@
 """Reads the number of requests, and their mean latency, from the output of a load generator.
 
-It knows ab, wrk, redis-benchmark and memtier_benchmark. Each has a function here, which takes the
-output, the load's command and its wall time, and returns None if the output is not that tool's.
+It knows ab, wrk, h2load, redis-benchmark and memtier_benchmark. Each has a function here, which takes
+the output, the load's command and its wall time, and returns None if the output is not that tool's.
 """
 
 import re
@@ -42,6 +42,17 @@ def _wrk(text: str, command: str, wall_s: float) -> LoadFigures | None:
     return _combined(done, [float(mean) * _UNITS_S[unit] for mean, unit in means])
 
 
+def _h2load(text: str, command: str, wall_s: float) -> LoadFigures | None:
+    done = re.findall(
+        rf"^requests: {DIGITS} total, {DIGITS} started, ({DIGITS}) done,", text, re.MULTILINE
+    )
+    # The mean follows the least and the most.
+    means = re.findall(
+        rf"^time for request:(?: +\S+){{2}} +({_NUMBER})(us|ms|s)\b", text, re.MULTILINE
+    )
+    return _combined(done, [float(mean) * _UNITS_S[unit] for mean, unit in means])
+
+
 def _redis_benchmark(text: str, command: str, wall_s: float) -> LoadFigures | None:
     if done := re.findall(rf"({DIGITS}) requests completed in", text):
         means = re.findall(rf"^[ \t]+avg[ \t]+min.*\n[ \t]+({_NUMBER})", text, re.MULTILINE)
@@ -77,6 +88,7 @@ def _memtier(text: str, command: str, wall_s: float) -> LoadFigures | None:
 _TOOLS: tuple[Callable[[str, str, float], LoadFigures | None], ...] = (
     _ab,
     _wrk,
+    _h2load,
     _redis_benchmark,
     _memtier,
 )

@@ -41,6 +41,11 @@ static void count_exchange(struct probe_connection *connection)
     struct probe_port *port = port_of(connection);
     if (request->is_paused)
         ADD(port->paused, 1);
+    if (kind != EXCHANGE_UNCLEAR) {
+        connection->timed++;
+        if (connection->may_be_http2)
+            ADD(port->like_http2, 1);
+    }
     ADD(port->bins[kind][request_bin_of(duration_ns)], 1);
     for (uint64_t longest_ns; (longest_ns = LOAD(port->longest_ns[kind])) < duration_ns;)
         SWAP_IF(port->longest_ns[kind], longest_ns, duration_ns);
@@ -119,6 +124,7 @@ void exchanges_read(const struct served_call *call, uint64_t bytes, uint64_t arr
     /* The rest of a long request may be unable to arrive until the server has made room for it. */
     connection->heard_ns = connection->bytes_in < BUFFERED_BYTES ? arrival_ns : call->end_ns;
     sizes_note_read(connection, bytes);
+    http2_note_read(connection, bytes);
 }
 
 void exchanges_before_write(struct served_call *call)
@@ -155,6 +161,7 @@ void exchanges_after_write(const struct served_call *call, long result)
     if (result > 0) {
         connection->bytes_out += result;
         sizes_note_write(connection, result);
+        http2_note_write(connection, result);
         request->is_paused =
             connection->paused_ns >= PAUSE_NS && request->kind != EXCHANGE_HANDSHAKE;
         if (request->is_paused)
@@ -177,6 +184,7 @@ void exchanges_after_write(const struct served_call *call, long result)
 void exchanges_close(struct probe_connection *connection)
 {
     sizes_note_close(connection);
+    http2_note_close(connection);
     if (connection->is_replying)
         count_exchange(connection);
 }

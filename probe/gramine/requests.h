@@ -66,10 +66,16 @@ void exchanges_after_write(const struct served_call *call, long result);
 void exchanges_close(struct probe_connection *connection);
 
 /* sizes.c */
-/* These look for TLS and HTTP/2 in the sizes of a read, or a write, that the connection's bytes include. */
+/* These look for TLS in the sizes of a read, or a write, that the connection's bytes include. */
 void sizes_note_read(struct probe_connection *connection, uint64_t bytes);
 void sizes_note_write(struct probe_connection *connection, uint64_t bytes);
 void sizes_note_close(const struct probe_connection *connection);
+
+/* http2.c */
+/* Each of these looks for HTTP/2, and is called after its like above. */
+void http2_note_read(struct probe_connection *connection, uint64_t bytes);
+void http2_note_write(struct probe_connection *connection, uint64_t bytes);
+void http2_note_close(struct probe_connection *connection);
 
 /* slices.c */
 struct period {

@@ -53,10 +53,11 @@ struct probe_connection {
     uint64_t marked_ns; /* `request.held_ns` covers the time until this, */
     uint64_t marker;    /* and this slot's thread used the connection then. */
     uint64_t writes, written_bytes; /* It has had this many writes, and the last had this size. */
-    uint64_t is_http2;
+    uint64_t timed; /* This many of its exchanges have been counted, and were not unclear. */
+    uint8_t is_http2, may_be_http2; /* It has shown a strong sign of HTTP/2, or a weak one. */
     uint8_t is_in_read, has_tried_to_read;
     uint8_t has_hello, reads_headers_apart, was_header, has_finished, has_just_finished;
-    uint8_t ends_with_alert;
+    uint8_t is_tls_1_3, ends_with_alert;
 };
 
 /* A slice ends with an OCALL that waits in one of these ways. */
@@ -94,6 +95,7 @@ struct probe_port {
      * does. Both cover the whole run. */
     uint64_t hellos, tls_signs;
     uint64_t paused; /* This many of the unclear exchanges had a pause of the client. */
+    uint64_t like_http2; /* This many of the others were on connections that may be HTTP/2. */
     uint64_t longest_ns[EXCHANGE_KINDS];
     uint64_t bins[EXCHANGE_KINDS][REQUEST_BINS];
 };

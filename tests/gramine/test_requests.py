@@ -12,7 +12,9 @@ from ..request_loads import SERVERS, STALLS, free_port, record_stalls
 
 @pytest.mark.packages("lighttpd")
 def test_the_count_is_exact_and_no_request_outlasts_its_client(release):
-    requests, (client_p50_s, client_p99_s) = SERVERS["lighttpd"].record(release, 600, connections=4)
+    server = SERVERS["lighttpd"]
+    requests, output = server.record(release, server.load(release, 600, connections=4))
+    client_p50_s, client_p99_s = map(float, output.split())
     assert requests.count == sum(bucket.count for bucket in requests.histogram) == 600
     # A bin of the histogram is up to 6% wide.
     assert 0 < requests.p50_s < 1.07 * client_p50_s
@@ -21,9 +23,8 @@ def test_the_count_is_exact_and_no_request_outlasts_its_client(release):
 
 @pytest.mark.parametrize("stall", ["sleep", "none"])
 def test_a_stall_is_named_also_for_the_requests_that_waited_behind_it(release, stall):
-    folder = record_stalls(release, stall, requests=2200, passes="stacks", connections=4)
-    requests = explain(newest(folder)).requests
-    assert requests.count == 2200
+    requests = record_stalls(release, stall, requests=2200, passes="stacks", connections=4)
+    assert (requests.count, requests.unit, requests.slowest.count) == (2200, "request", 22)
     named = [culprit.function for culprit in requests.slowest.culprits]
     if stall == "none":
         assert named == []
@@ -31,6 +32,34 @@ def test_a_stall_is_named_also_for_the_requests_that_waited_behind_it(release, s
         assert named == [STALLS[stall][1]]
         # Four requests sleep, and up to twelve others wait meanwhile.
         assert sum(slow.function in named for slow in requests.slow) > 4
+
+
+@pytest.mark.parametrize("model", ["thread", "child"])
+def test_a_connection_is_followed_into_a_thread_or_a_child(release, model):
+    requests = record_stalls(
+        release, "none", requests=200, passes="probe", connections=2, model=model
+    )
+    assert requests.count == 200
+
+
+@pytest.mark.packages("lighttpd", "nghttp2-client")
+def test_streams_of_http2_are_not_timed_even_without_a_count(release):
+    server = SERVERS["lighttpd"]
+    load = f"h2load -n 200 -m 8 http://127.0.0.1:{server.port}/page.txt"
+    # The load's output goes to a file, so sgxprof does not learn its count.
+    requests, output = server.record(release, load)
+    assert "200 succeeded" in output
+    assert requests.count is None
+    assert "HTTP/2" in requests.not_timed
+
+
+@pytest.mark.packages("redis-server")
+def test_batches_without_a_count_are_not_called_requests(release):
+    server = SERVERS["Redis"]
+    load = f"redis-benchmark -p {server.port} -q -t get -c 1 -n 1600 -P 8"
+    requests, _ = server.record(release, load)
+    # redis-benchmark first asks for the server's configuration.
+    assert (requests.count, requests.unit) == (201, "round trip")
 
 
 @pytest.mark.packages("redis-server")

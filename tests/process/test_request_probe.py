@@ -1,6 +1,7 @@
 """How the probe divides a connection into exchanges, under sanitizers and without a loader."""
 
 import subprocess
+from typing import NamedTuple
 
 import pytest
 
@@ -11,14 +12,24 @@ from ..rig import ROOT, SANITIZED
 ORDINARY, OPENING, HANDSHAKE, UNCLEAR = range(4)
 
 
+class Outcome(NamedTuple):
+    tls_signs: int
+    like_http2: int
+    exchanges: list  # Each has its kind, and its length in µs.
+
+    @property
+    def kinds(self):
+        return [kind for kind, _ in self.exchanges]
+
+
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
     program = build_request_parts(tmp_path_factory.mktemp("requests") / "parts", SANITIZED)
 
-    def run(*arguments):
-        output = subprocess.check_output([program, *arguments], text=True, timeout=60)
-        signs, *lines = output.splitlines()
-        return int(signs), [tuple(map(int, line.split())) for line in lines]
+    def run(mode, steps=""):
+        output = subprocess.check_output([program, mode, *steps.split()], text=True, timeout=60)
+        signs, *exchanges = (tuple(map(int, line.split())) for line in output.splitlines())
+        return Outcome(*signs, exchanges)
 
     return run
 
@@ -46,7 +57,7 @@ PLAIN = {
 @pytest.mark.parametrize("case", PLAIN)
 def test_a_request_lasts_from_its_first_byte_in_to_its_last_byte_out(parts, case):
     steps, lengths = PLAIN[case]
-    assert parts("script", *steps.split()) == (0, [(ORDINARY, length) for length in lengths])
+    assert parts("script", steps) == Outcome(0, 0, [(ORDINARY, length) for length in lengths])
 
 
 @pytest.mark.parametrize(
@@ -71,8 +82,7 @@ def test_a_request_lasts_from_its_first_byte_in_to_its_last_byte_out(parts, case
     ],
 )
 def test_what_cannot_be_told_apart_is_not_timed(parts, steps, count):
-    _, exchanges = parts("script", *steps.split())
-    assert [kind for kind, _ in exchanges] == [UNCLEAR] * count
+    assert parts("script", steps).kinds == [UNCLEAR] * count
 
 
 HELLO = "r:517:10:10 w:1400:900:901"
@@ -101,8 +111,8 @@ TLS = {
 
 @pytest.mark.parametrize("case", TLS)
 def test_the_exchanges_of_tls_itself_are_kept_apart(parts, case):
-    signs, exchanges = parts("script", *TLS[case].split())
-    assert signs == 1
+    tls_signs, like_http2, exchanges = parts("script", TLS[case])
+    assert (tls_signs, like_http2) == (1, 0)
     assert exchanges[0] == (OPENING, 890)
     assert [exchange for exchange in exchanges[1:] if exchange[0] != HANDSHAKE] == [(ORDINARY, 100)]
 
@@ -110,14 +120,57 @@ def test_the_exchanges_of_tls_itself_are_kept_apart(parts, case):
 def test_http2_is_recognised_by_the_clients_acknowledgement(parts):
     opening = f"{HELLO} r:212:2000:2000 w:271:2010:2011 w:129:2020:2021 w:48:2030:2031"
     later = "r:31:3000:3000 r:87:3100:3100 w:106:3200:3201 r:87:4000:4000 w:106:4100:4101"
-    _, exchanges = parts("script", *opening.split(), *later.split())
-    assert [kind for kind, _ in exchanges[2:]] == [UNCLEAR, UNCLEAR]
-    _, exchanges = parts("script", *opening.split(), "r:31:3000:3000", "w:31:3010:3011")
-    assert [kind for kind, _ in exchanges[2:]] == [HANDSHAKE]
+    assert parts("script", f"{opening} {later}").kinds[2:] == [UNCLEAR, UNCLEAR]
+    alerts = "r:31:3000:3000 w:31:3010:3011"
+    assert parts("script", f"{opening} {alerts}").kinds[2:] == [HANDSHAKE]
+
+
+def in_turn(sizes):
+    """Returns the steps for sizes such as `r40 w243`, each of which follows the last by 10 µs."""
+    return " ".join(
+        f"{size[0]}:{size[1:]}:{10 * number}:{10 * number}"
+        for number, size in enumerate(sizes.split(), 1)
+    )
+
+
+# These are the sizes that nginx and Go read and wrote for h2load and curl, with fewer requests.
+HTTP2 = {
+    "a GOAWAY": "r230 w160 w110 w111 w110 r153 w111 w110 r17",
+    "a GOAWAY and an alert": "r517 w739 r64 w255 w255 r252 w182 w132 r351 w243 w243 r63",
+    "the same in TLS 1.2": "r517 w598 r93 w258 r259 w194 w139 w255 r414 w255 w255 r46 r31",
+    "a GOAWAY that an alert answers": "r517 w880 r190 w61 w108 r43 w54 r40 w54 r63 w24",
+    "a last acknowledgement": "r109 w160 w110 r9",
+    "unasked settings": "r517 w946 r64 w61 r453 w345 r378 w227",
+    "unasked settings after tickets": "r517 w752 r64 w255 w255 w62 r135 w147 w132 r40 w248",
+    "unasked settings in TLS 1.2": "r517 w690 r158 w51 w69 r167 w149 w139 r349 w250 w250",
+}
+
+
+@pytest.mark.parametrize("case", HTTP2)
+def test_a_weak_sign_of_http2_covers_all_exchanges_of_its_connection(parts, case):
+    outcome = parts("script", in_turn(HTTP2[case]))
+    assert outcome.like_http2 == len(outcome.exchanges) > 0
+
+
+NOT_HTTP2 = {
+    "a last request of a GOAWAY's size that is answered": "r30 w5 r17 w5",
+    "a short ticket": "r517 w752 r80 w79 w79 r99 w40 r24",
+    "TLS 1.2 with ChaCha20": "r517 w598 r85 w43 r99 w40 r23",
+    "TLS 1.2 with CBC": "r517 w598 r118 w75 r99 w69",
+    "an alert of TLS 1.2": "r517 w598 r93 w258 r99 w40 r31",
+    "a short reply to a request that came with Finished": "r517 w752 r179 w61",
+}
+
+
+@pytest.mark.parametrize("case", NOT_HTTP2)
+def test_like_sizes_of_other_protocols_are_no_sign_of_http2(parts, case):
+    outcome = parts("script", in_turn(NOT_HTTP2[case]))
+    assert outcome.like_http2 == 0
+    assert UNCLEAR not in outcome.kinds
 
 
 def test_real_sockets_are_followed_through_the_backlog_reuse_and_a_handover(parts):
-    _, ((_, waited_us), (_, handed_over_us)) = parts("sockets")
+    (_, waited_us), (_, handed_over_us) = parts("sockets").exchanges
     assert waited_us >= 99_000
     assert handed_over_us >= 199_000
 
@@ -129,9 +182,5 @@ def test_only_a_real_step_of_the_calendar_cuts_off_the_wait_in_the_socket(tmp_pa
     # The calendar is 5 s ahead. The second read loses its core for 20 ms between the two clocks, and
     # before the fourth the calendar is set forward.
     reads = ["5090:100:5100:100", "5150:200:5200:220", "5160:230:5230:230", "5170:240:9240:240"]
-    assert subprocess.check_output([program, *reads], text=True).split() == [
-        "90",
-        "150",
-        "160",
-        "240",
-    ]
+    arrivals_ms = subprocess.check_output([program, *reads], text=True).split()
+    assert arrivals_ms == ["90", "150", "160", "240"]

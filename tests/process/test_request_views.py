@@ -67,7 +67,8 @@ def test_the_page_draws_the_distribution_and_the_slow_requests(open_page, server
     )
     tallest = max(bars, key=lambda bar: bar["height"])
     assert abs(tallest["x"] - median["x"]) < (p99["x"] - median["x"]) / 2
-    assert (bars[-1]["x"] > p99["x"], min(bar["height"] for bar in bars) > 10) == (True, True)
+    assert bars[-1]["x"] > p99["x"]
+    assert min(bar["height"] for bar in bars) > 10
 
     text = page.locator("#requests").inner_text()
     assert "Of 25,000 requests" in text

@@ -5,7 +5,8 @@
  *   w:BYTES:TIME:END      a write, which fails if BYTES is negative
  *   p:0:TIME:END          a poll
  *   h:LENGTH:TIME:END     a hold between two OCALLs
- * It closes the connection, and prints the signs of TLS and then each exchange's kind and length.
+ * It closes the connection, and prints the signs of TLS and the exchanges with a weak sign of
+ * HTTP/2. Each further line has an exchange's kind and length.
  *
  * `request_parts sockets` serves real sockets, and prints each exchange's length likewise.
  * `request_parts cost` prints the nanoseconds that a request's OCALLs take without and with timing. */
@@ -31,7 +32,8 @@ struct arguments {
 
 static void print_exchanges(void)
 {
-    printf("%" PRIu64 "\n", shared->requests.ports->tls_signs);
+    const struct probe_port *port = shared->requests.ports;
+    printf("%" PRIu64 " %" PRIu64 "\n", port->tls_signs, port->like_http2);
     for (uint64_t index = 0; index < shared->requests.slow_count; index++) {
         const struct probe_request *request = &shared->requests.slow[index].request;
         printf("%" PRIu64 " %" PRIu64 "\n", request->kind,
@@ -121,8 +123,6 @@ static int listening(struct sockaddr_in *address_ret)
         getsockname(fd, (struct sockaddr *)address_ret, &size))
         abort();
     ocall(PROBE_ON_FD, LISTEN, fd);
-    /* The kernel takes a moment to begin stamping packets. */
-    usleep(50000);
     return fd;
 }
 
@@ -140,6 +140,26 @@ static void ask(int client)
         abort();
 }
 
+/* The kernel takes a moment to begin stamping packets. */
+static void wait_for_stamps(int listener, const struct sockaddr_in *address)
+{
+    int client = connected(address), fd = accept(listener, NULL, NULL);
+    for (bool is_stamped = false; !is_stamped; usleep(1000)) {
+        char byte;
+        uint64_t control[8];
+        struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
+                                 .msg_iovlen = 1,
+                                 .msg_control = control,
+                                 .msg_controllen = sizeof(control)};
+        ask(client);
+        if (recvmsg(fd, &message, 0) != 1)
+            abort();
+        is_stamped = CMSG_FIRSTHDR(&message);
+    }
+    close(fd);
+    close(client);
+}
+
 static void read_and_reply(int fd)
 {
     ocall(PROBE_READS, RECV, fd);
@@ -150,6 +170,7 @@ static void sockets(void)
 {
     struct sockaddr_in address;
     int listener = listening(&address), pair[2];
+    wait_for_stamps(listener, &address);
 
     /* The first request waits in the socket for 100 ms before it is even accepted. */
     ask(connected(&address));
@@ -199,8 +220,8 @@ static void cost(void)
 {
     struct sockaddr_in address;
     int clients[2], fds[2];
+    shared->requests.ports->slow_ns[EXCHANGE_ORDINARY] = UINT64_MAX;
     for (int side = 0; side < 2; side++) {
-        shared->requests.ports[side].slow_ns[EXCHANGE_ORDINARY] = UINT64_MAX;
         is_timing = side;
         int listener = listening(&address);
         clients[side] = connected(&address);
@@ -214,14 +235,17 @@ static void cost(void)
 
 int main(int argc, char **argv)
 {
+    if (argc < 2)
+        return 2;
+    bool is_script = !strcmp(argv[1], "script");
+    setup.takes_stacks = is_script; /* Only a script has holds. */
     setup.recv_control = offsetof(struct arguments, control);
-    setup.takes_stacks = argc > 2;
     if (!(shared = map_private(sizeof(*shared))) || !requests_init())
         return 1;
     process = shared->processes;
     shared->slots->base.tid = 1;
     shared->requests.keeps_slow = true;
-    if (!strcmp(argv[1], "script"))
+    if (is_script)
         script(argv + 2);
     else if (!strcmp(argv[1], "sockets"))
         sockets();

@@ -1,8 +1,7 @@
 /* Sends requests over the loopback, one at a time on each connection, and times them.
  *
  * Usage: timed_client PORT REQUESTS CONNECTIONS REQUEST ENDING. A reply is complete when it ends
- * with ENDING. It prints the median and the 99th percentile in seconds. With the PORT 0 it asks an
- * echo server of its own, which gives the time of the loopback. */
+ * with ENDING. It prints the median and the 99th percentile in seconds. */
 #include <arpa/inet.h>
 #include <poll.h>
 #include <stdio.h>
@@ -36,21 +35,6 @@ static int by_value(const void *left, const void *right)
     return (*(double *)left > *(double *)right) - (*(double *)left < *(double *)right);
 }
 
-static void start_echo(struct sockaddr_in *address)
-{
-    socklen_t size = sizeof(*address);
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    checked(bind(listener, (struct sockaddr *)address, size));
-    checked(getsockname(listener, (struct sockaddr *)address, &size));
-    checked(listen(listener, 1));
-    if (checked(fork()))
-        return;
-    struct pollfd client = {.fd = accept(listener, NULL, NULL), .events = POLLIN};
-    for (long size; poll(&client, 1, -1) > 0 && (size = read(client.fd, reply, sizeof(reply))) > 0;)
-        checked(write(client.fd, reply, size));
-    _exit(0);
-}
-
 int main(int argc, char **argv)
 {
     if (argc != 6 || atoi(argv[3]) > MOST_CONNECTIONS)
@@ -59,10 +43,8 @@ int main(int argc, char **argv)
                                   .sin_port = htons(atoi(argv[1])),
                                   .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     long requests = atol(argv[2]), connections = atol(argv[3]), sent = 0, answered = 0;
-    const char *request = argv[4], *ending = address.sin_port ? argv[5] : request;
+    const char *request = argv[4], *ending = argv[5];
     long ending_size = strlen(ending);
-    if (!address.sin_port)
-        start_echo(&address);
 
     struct pollfd fds[MOST_CONNECTIONS];
     double sent_s[MOST_CONNECTIONS] = {0}, *times_s = calloc(requests, sizeof(*times_s));

@@ -1,6 +1,9 @@
 """Which exchanges are requests, and what is said of the slowest, from a stored recording."""
 
+import json
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -76,9 +79,35 @@ def test_a_pause_before_any_reply_gets_no_figures():
     )
 
 
-def test_figures_that_no_count_confirms_say_what_they_assume():
-    assert "one request at a time" in counted(ordinary=alike(100)).notes[0]
-    assert counted(100, ordinary=alike(100)).notes == []
+@pytest.mark.parametrize(("sent", "is_confirmed"), [(None, False), (100, True), (25, False)])
+def test_only_the_loads_count_confirms_that_exchanges_are_requests(sent, is_confirmed):
+    requests = counted(sent, ordinary=alike(100))
+    assert (requests.is_confirmed, requests.problem) == (is_confirmed, None)
+    assert bool(requests.notes) != is_confirmed
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_without_a_count_the_report_speaks_of_round_trips(cli, form):
+    folder = shutil.copytree(STORED, Path("uncounted"))
+    facts = json.loads((folder / "recording.json").read_text())
+    for run in facts["runs"]:
+        del run["load"]["requests"]
+    (folder / "recording.json").write_text(json.dumps(facts))
+    assert cli("explain", folder, "--format=json").json["requests"]["unit"] == "round trip"
+    assert cli("explain", folder, f"--format={form}", "-o", "report").status == 0
+    words = " ".join(Path("report").read_text().split())
+    assert "2,500 round trips" in words
+    assert "The number of requests is unknown" in words
+
+
+def test_weak_signs_of_http2_give_way_only_to_the_very_same_count():
+    def problem(sent, like_http2):
+        return counted(sent, ordinary=alike(1000), like_http2=like_http2).problem
+
+    assert "give --requests N" in problem(None, like_http2=1000)
+    assert "HTTP/2's frames" in problem(990, like_http2=1000)
+    assert problem(1000, like_http2=1000) is None
+    assert problem(None, like_http2=5) is None
 
 
 @pytest.mark.parametrize(("signs", "sent"), [(300, None), (300, 600), (0, 600)])
@@ -89,7 +118,7 @@ def test_tls_is_judged_for_each_port(signs, sent):
     load = Load(ready_s=1, requests=sent)
     requests = counting.of_run(Run(pass_name="probe", load=load, exchanges=exchanges))
     assert (requests.durations, requests.problem) == (alike(600), None)
-    assert "to port 443 look like TLS" in requests.notes[0]
+    assert "to port 443 look like TLS" in requests.notes[-1]
     opening = SlowExchange(start_s=0, duration_s=1, kind="opening", port=80)
     assert requests.includes(opening)
     assert not requests.includes(replace(opening, port=443))
@@ -122,7 +151,7 @@ def test_a_stall_that_only_the_run_with_stacks_had_is_no_cause():
 
 def test_the_stored_stall_is_named_in_every_format(cli):
     requests = cli("explain", STORED, "--format=json").json["requests"]
-    assert requests["count"] == 2500
+    assert (requests["count"], requests["unit"]) == (2500, "request")
     assert requests["p99_s"] < 0.04 <= requests["max_s"]
     assert [culprit["function"] for culprit in requests["slowest"]["culprits"]] == ["renew_lease"]
     assert requests["slowest"]["causes"][0]["id"] == "sleep"

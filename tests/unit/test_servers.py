@@ -30,6 +30,12 @@ from ..builders import SYSCALL, WRITE, add_profile, compute, profile, recording,
             (22464, 0.00063591),
         ),
         (
+            "requests: 20 total, 20 started, 20 done, 20 succeeded, 0 failed, 0 errored, 0 timeout\n"
+            "time for request:      114us      1.55ms       228us        85us    85.00%\n",
+            "h2load",
+            (20, 0.000228),
+        ),
+        (
             "  100 requests completed in 0.1 seconds\n  latency summary (msec):\n      avg   min\n    0.500  0.1\n"
             * 2,
             "",

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from ...analyzers.result import LatencyBucket, RequestTimes
 from ...core.units import counted, format_latency
+from . import request_wording
 
 _MAX_TIME_TICKS = 6  # More labels would not fit on a phone.
 _MAX_COUNT_TICKS = 5
@@ -53,6 +54,7 @@ class RequestChart:
 
     def bars(self) -> list[BucketBar]:
         p99_s = self._requests.p99_s or math.inf
+        unit = request_wording.unit(self._requests)
         bars = []
         for bucket in self._requests.histogram:
             left = self.percent(_start_of(bucket))
@@ -62,7 +64,7 @@ class RequestChart:
                     left=left,
                     width=round(self.percent(bucket.high_s) - left, 2),
                     height=self._height(bucket.count),
-                    label=f"{times}: {counted(bucket.count, 'request')}",
+                    label=f"{times}: {counted(bucket.count, unit)}",
                     is_slow=bucket.low_s >= p99_s,
                 )
             )

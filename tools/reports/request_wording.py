@@ -2,10 +2,19 @@
 
 from ...analyzers.budget.culprits import describe
 from ...analyzers.result import Cause, RequestTimes
-from ...core.units import format_latency
+from ...core.units import counted, format_latency
 
 # This limit only keeps the reports short. It changes no figure.
 _MAX_CAUSES = 2
+
+
+def unit(requests: RequestTimes) -> str:
+    return requests.unit or "request"
+
+
+def amount(requests: RequestTimes) -> str:
+    """Returns the count with its unit, as in `500 round trips`."""
+    return counted(requests.count or 0, unit(requests))
 
 
 def figures(requests: RequestTimes) -> list[str]:
@@ -14,7 +23,8 @@ def figures(requests: RequestTimes) -> list[str]:
         return [requests.not_timed]
     if requests.count is None:
         return []
-    text = f"{requests.count:,}"
+    # The line's title already says "Requests".
+    text = f"{requests.count:,}" if unit(requests) == "request" else amount(requests)
     if requests.p50_s is not None and requests.p99_s is not None and requests.max_s is not None:
         text += (
             f": median {format_latency(requests.p50_s)}, 99% within "

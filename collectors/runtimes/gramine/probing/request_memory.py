@@ -49,8 +49,8 @@ class ConnectionRecord(Structure):
         ("request", RequestRecord),
         *uint64_fields("bytes_in bytes_out paused_ns heard_ns"),
         *uint64_fields("write_ns idle_ns marked_ns marker"),
-        *uint64_fields("writes written_bytes is_http2"),
-        ("padding", c_uint8 * 8),  # These are flags that only the probe reads.
+        *uint64_fields("writes written_bytes timed"),
+        ("padding", c_uint8 * 16),  # These are flags that only the probe reads.
     )
 
 
@@ -73,7 +73,7 @@ class PortRecord(Structure):
     _fields_ = (
         ("number", c_uint64),
         ("slow_ns", c_uint64 * KINDS),
-        *uint64_fields("hellos tls_signs paused"),
+        *uint64_fields("hellos tls_signs paused like_http2"),
         ("longest_ns", c_uint64 * KINDS),
         ("bins", c_uint64 * BINS * KINDS),
     )

@@ -62,6 +62,7 @@ class RequestCollector:
         shared.untimed_connections = 0
         for port in self._used_ports():
             port.paused = 0
+            port.like_http2 = 0
             port.slow_ns[:UNCLEAR] = [0] * UNCLEAR
             for kind in range(KINDS):
                 port.bins[kind][:] = [0] * len(port.bins[kind])
@@ -196,6 +197,7 @@ def _exchanges_of(port: PortRecord, uncounted: list[RequestRecord]) -> Exchanges
         handshakes=handshakes,
         unclear=unclear.count,
         paused=port.paused + sum(bool(request.is_paused) for request in uncounted),
+        like_http2=port.like_http2,
         hellos=port.hellos,
         tls_signs=port.tls_signs,
     )
