@@ -66,6 +66,7 @@ struct thread {
     uint64_t inner_ns; /* The running call has spent this long in further calls. */
     uint64_t retry_ns; /* If all slots were taken, the thread looks again at this time. */
     uint64_t held_ns; /* The thread has waited this long for its stacks to be read. */
+    uint64_t ecalls;  /* The thread has begun this many. */
 };
 extern __thread __attribute__((tls_model("initial-exec"))) struct thread this_thread;
 
@@ -73,6 +74,9 @@ extern __thread __attribute__((tls_model("initial-exec"))) struct thread this_th
 uint64_t threads_unheld_ns(void);
 /* Returns the calling thread's slot, or NULL if the thread cannot be counted just now. */
 struct call_slot *threads_own_slot(void);
+/* Returns the weight of the stack that a call or an exception gets as it ends, or 0 for none. */
+uint64_t threads_stack_weight(const struct call_slot *slot, uint32_t call, uint64_t end_ns,
+                              uint64_t self_ns);
 /* Holds the thread until sgxprof has read its stack, or until the deadline for that. */
 void threads_ask_for_stack(struct call_slot *slot, uint32_t call, uint64_t weight,
                            uint64_t self_ns);
@@ -92,4 +96,4 @@ void timing_end(struct call_slot *slot, uint32_t call, const struct visit *visit
 void timing_cancel(struct call_slot *slot, uint32_t call, const struct visit *visit);
 /* Notes from where an ECALL is made. `frame` has the caller's frame pointer and the return address.
  * Returns the site of the ECALL that this one is within, which the caller puts back afterwards. */
-struct call_site timing_enter_from(struct call_slot *slot, const uint64_t *frame);
+struct ecall_site timing_enter_from(struct call_slot *slot, const uint64_t *frame);

@@ -91,7 +91,7 @@ static struct call_slot *take_slot(size_t index, uint64_t last_tid, uint64_t own
     slot->pid = has_foreign_ids ? 0 : SYS(SYS_getpid);
     slot->place = PLACE_OUTSIDE;
     slot->base.request.state = PROBE_IDLE;
-    slot->site = (struct call_site){0};
+    slot->site = (struct ecall_site){0};
     slot->base.threads++;
     mark_used(&shared->slots_used, index);
     return slot;

@@ -56,13 +56,19 @@ struct call_site {
     uint64_t rip, rsp, rbp;
 };
 
+/* The host's stack stays the same throughout an ECALL. `serial` tells a thread's ECALLs apart. */
+struct ecall_site {
+    struct call_site registers;
+    uint64_t serial;
+};
+
 /* A slot counts for the threads that have had it, which may belong to different processes. */
 struct call_slot {
     uint64_t pid; /* This is 0 for a process in another PID namespace than sgxprof's. */
     struct slot_base base;
     uint64_t place, since_ns; /* The thread has been in this place since this time. */
     uint64_t inside_ns;       /* The threads had spent this long in enclaves by that time. */
-    struct call_site site;    /* The innermost ECALL was made from here. */
+    struct ecall_site site;   /* The innermost ECALL was made from here. */
     /* If the runtime tells its probe, the innermost OCALL was made from here, in the enclave. */
     struct call_site ocall_site;
     uint64_t exception_tcs;   /* This is the thread's TCS while it is held at an exception. */

@@ -5,6 +5,7 @@
 #include "calls.h"
 
 #include "../common/handshake.h"
+#include "budget.h"
 
 /* Looking through all slots takes a fraction of a millisecond. */
 #define RETRY_NS (NS_PER_S / 10)
@@ -12,6 +13,7 @@
 __thread __attribute__((tls_model("initial-exec"))) struct thread this_thread;
 /* This key's destructor runs as a thread ends. It is stored + 1, so that 0 means none yet. */
 static pthread_key_t exit_key_plus_one;
+static struct budget budget;
 
 static void free_slot(void)
 {
@@ -53,14 +55,28 @@ struct call_slot *threads_own_slot(void)
         this_thread.sampling = calloc(1, sizeof(*this_thread.sampling));
         pthread_setspecific(exit_key_plus_one - 1, this_thread.sampling);
     }
-    if (this_thread.sampling)
+    if (this_thread.sampling) {
+        /* Otherwise all threads would draw the same numbers, and choose the same calls. */
+        this_thread.sampling->sampler.random += now_ns();
         this_thread.slot = registry_slot();
+    }
     if (!this_thread.slot) {
         STORE(shared->overflowed, true);
         this_thread.retry_ns = now_ns() + RETRY_NS;
     }
     errno = saved_errno;
     return this_thread.slot;
+}
+
+uint64_t threads_stack_weight(const struct call_slot *slot, uint32_t call, uint64_t end_ns,
+                              uint64_t self_ns)
+{
+    struct sampler *sampler = &this_thread.sampling->sampler;
+    struct sampler_kind *kind = &this_thread.sampling->kinds[call];
+    uint64_t weight = sampler_event(sampler, kind, end_ns, self_ns, slot->base.held_ns);
+    if (!weight)
+        return 0;
+    return budget_weight(&budget, sampler, (struct due_stack){call, weight, end_ns, self_ns});
 }
 
 void threads_ask_for_stack(struct call_slot *slot, uint32_t call, uint64_t weight, uint64_t self_ns)
@@ -71,6 +87,7 @@ void threads_ask_for_stack(struct call_slot *slot, uint32_t call, uint64_t weigh
     uint64_t asked_ns = handshake_post(&slot->base, call, weight, self_ns);
     uint64_t held_ns =
         handshake_wait(&shared->doorbell, &slot->base, &this_thread.sampling->sampler, asked_ns);
+    budget_note_cost(&budget, held_ns);
     /* The wait is no part of the own time of the call that this one was made in. */
     this_thread.inner_ns += held_ns;
     this_thread.held_ns += held_ns;

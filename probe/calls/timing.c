@@ -32,9 +32,7 @@ void timing_end(struct call_slot *slot, uint32_t call, const struct visit *visit
     /* The slot is the parent's if this process was forked within the call. */
     if (!shared->takes_stacks || slot != this_thread.slot)
         return;
-    struct thread_sampling *sampling = this_thread.sampling;
-    uint64_t weight = sampler_event(&sampling->sampler, &sampling->kinds[call], end_ns, self_ns,
-                                    slot->base.held_ns);
+    uint64_t weight = threads_stack_weight(slot, call, end_ns, self_ns);
     if (weight) {
         move_to(slot, PLACE_OUTSIDE);
         threads_ask_for_stack(slot, call, weight, self_ns);
@@ -49,9 +47,12 @@ void timing_cancel(struct call_slot *slot, uint32_t call, const struct visit *vi
     move_to(slot, visit->outer_place);
 }
 
-struct call_site timing_enter_from(struct call_slot *slot, const uint64_t *frame)
+struct ecall_site timing_enter_from(struct call_slot *slot, const uint64_t *frame)
 {
-    struct call_site outer = slot->site;
-    slot->site = (struct call_site){.rip = frame[1], .rsp = (uint64_t)(frame + 2), .rbp = frame[0]};
+    struct ecall_site outer = slot->site;
+    slot->site = (struct ecall_site){
+        .registers = {.rip = frame[1], .rsp = (uint64_t)(frame + 2), .rbp = frame[0]},
+        .serial = ++this_thread.ecalls,
+    };
     return outer;
 }

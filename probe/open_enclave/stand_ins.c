@@ -215,7 +215,7 @@ static int ecall(void *handle, uint16_t function, const uint64_t *argument, uint
         own.waiting->fell_back = true;
         own.waiting = NULL;
     }
-    struct call_site outer = timing_enter_from(slot, __builtin_frame_address(0));
+    struct ecall_site outer = timing_enter_from(slot, __builtin_frame_address(0));
     struct visit visit = timing_begin(slot, call, PLACE_INSIDE);
     int result = ORIGINAL(HOOK_ECALL, ecall)(handle, function, argument, result_ret);
     if (result == OE_OUT_OF_THREADS) { /* The call never entered the enclave. */
@@ -249,7 +249,7 @@ static int switchless_ecall(void *handle, uint64_t *id, const char *name, const 
     uint32_t call = slot ? switchless_call_named(enclave, name) : NO_CALL;
     if (call == NO_CALL)
         return original(handle, id, name, input, input_bytes, output, output_bytes, written_ret);
-    struct call_site outer = timing_enter_from(slot, __builtin_frame_address(0));
+    struct ecall_site outer = timing_enter_from(slot, __builtin_frame_address(0));
     struct switchless_ecall request = {call, timing_begin(slot, call, PLACE_OUTSIDE), false};
     own.waiting = &request;
     int result = original(handle, id, name, input, input_bytes, output, output_bytes, written_ret);

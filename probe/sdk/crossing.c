@@ -81,7 +81,7 @@ static int cross(bool is_switchless, const uint64_t *frame, uint64_t id, int ind
     if (call == NO_CALL)
         return next(id, index, table, arguments);
 
-    struct call_site outer = timing_enter_from(slot, frame);
+    struct ecall_site outer = timing_enter_from(slot, frame);
     struct visit visit = timing_begin(slot, call, PLACE_INSIDE);
     int status = next(id, index, table, arguments);
     if (status == OUT_OF_TCS) { /* The call never entered the enclave. */

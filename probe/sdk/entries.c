@@ -34,9 +34,7 @@ static void sample_exception(enum exception_kind kind, uint64_t tcs)
     struct call_slot *slot = shared->takes_stacks ? threads_own_slot() : NULL;
     if (!slot)
         return;
-    struct thread_sampling *sampling = this_thread.sampling;
-    uint64_t weight =
-        sampler_event(&sampling->sampler, &sampling->kinds[kind], now_ns(), 0, slot->base.held_ns);
+    uint64_t weight = threads_stack_weight(slot, kind, now_ns(), 0);
     if (weight) {
         slot->exception_tcs = tcs;
         threads_ask_for_stack(slot, kind, weight, 0);

@@ -71,7 +71,7 @@ class CallSlotRecord(Structure):
             ("pid", c_uint64),
             ("base", SlotBase),
             *uint64_fields("place since_ns inside_ns"),
-            ("site", c_uint64 * 3),
+            ("site", c_uint64 * 4),
             ("ocall_site", c_uint64 * 3),
             ("exception_tcs", c_uint64),
             ("calls", c_uint64 * 2 * MOST_CALLS),

@@ -22,6 +22,7 @@ from ...stacks.languages.helper import Languages
 from ...stacks.languages.reading import GARBAGE
 from . import exceptions
 from .elf_files import ElfFile
+from .host_stacks import HostStacks
 from .memory import INSIDE, MOST_CALLS, NEW_PAGE, OCALL, TRAP, CallMemory, CallSlotRecord
 from .runtime import DebugEnclave, DebugEnclaveList, FrameRegisters, ProbedRuntime
 from .tick_weights import TickWeights
@@ -78,6 +79,7 @@ class CallStackSampler:
         self.ticks_asked = 0  # This sums the weights of the ticks that found a thread inside.
         self._memory = memory
         self._runtime = runtime
+        self._host_stacks = HostStacks(self.unwinder)
         self._on_stack = on_stack
         self._finds_stack_peaks = finds_stack_peaks
         self._lists_by_pid: dict[int, DebugEnclaveList] = {}
@@ -203,20 +205,10 @@ class CallStackSampler:
 
     def _walk(self, slot: CallSlotRecord, inside: FrameRegisters | None) -> bytes:
         """Return the locations on a held thread's stack, in the enclave first and then outside."""
-        pid = slot.pid
         locations = b""
         if inside:
-            locations = self.unwinder.walk(pid, inside.pc, inside.sp, inside.fp, True)
-        return_address, sp, fp = slot.site
-        if not return_address:
-            return locations
-        # One byte before the return address lies within the instruction that made the ECALL.
-        outside = self.unwinder.walk(pid, return_address - 1, sp, fp, False)
-        if not outside:
-            # The caller may be in a file that was loaded after the last scan.
-            self.unwinder.find_code(pid)
-            outside = self.unwinder.walk(pid, return_address - 1, sp, fp, False)
-        return locations + outside
+            locations = self.unwinder.walk(slot.pid, inside.pc, inside.sp, inside.fp, True)
+        return locations + self._host_stacks.up_to_ecall(slot)
 
     def _count_stack(
         self,
@@ -255,11 +247,11 @@ class CallStackSampler:
         if call_id in (TRAP, NEW_PAGE):
             self._answer_exception(slot_index, slot)
             return
-        call = self._memory.calls[call_id]
+        call = self._memory.shared.calls[call_id]
         enclaves = self._debug_enclaves(pid)
         inside = None
         if call.kind == OCALL:
-            path = self._memory.enclaves[call.enclave].path
+            path = self._memory.shared.enclaves[call.enclave].path
             for enclave in enclaves:
                 if enclave.path == path and not inside:
                     inside = enclave.ocall_caller(slot)

@@ -11,7 +11,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....core.probed import StackPeak
@@ -82,6 +82,7 @@ class SdkDebugEnclave(DebugEnclave):
     range_start: int
     first_thread: int
     peak_heap_address: int
+    entries_by_tid: dict[int, int] = field(default_factory=dict)
 
     def peak_heap_bytes(self) -> int | None:
         if not self.peak_heap_address:
@@ -116,20 +117,31 @@ class SdkDebugEnclave(DebugEnclave):
                 peaks[tcs - self.base] = self._stack_peak(tcs, deadline_s)
         return peaks
 
+    def _tcs_in_ocall(self, tid: int) -> int | None:
+        """Return the TCS from which a thread has made an OCALL, or None if it is in none."""
+        # A thread mostly keeps its TCS, so the search begins where it last ended.
+        for start in (self.entries_by_tid.get(tid, 0), self.first_thread):
+            entry = start
+            for _ in range(_MOST_ENTRIES):
+                if not entry:
+                    break
+                next_entry, tcs, ocall_frame, entry_tid = self.memory.fields(entry, _THREAD_ENTRY)
+                if ocall_frame and entry_tid == tid:
+                    self.entries_by_tid[tid] = entry
+                    return tcs
+                entry = next_entry
+        return None
+
     def ocall_caller(self, slot: CallSlotRecord) -> FrameRegisters | None:
         """Return the registers of the code that made a thread's OCALL, or None if it is in none."""
-        entry = self.first_thread
-        for _ in range(_MOST_ENTRIES):
-            if not entry:
-                break
-            entry, tcs, ocall_frame, entry_tid = self.memory.fields(entry, _THREAD_ENTRY)
-            if ocall_frame and entry_tid == slot.base.tid:
-                context = self.memory.word(self._thread_data(tcs) + _DATA_OCALL_CONTEXT)
-                frame = self.memory.word(context + _CONTEXT_FRAME_POINTER)
-                callers_fp, return_address = self.memory.fields(frame, _FRAME)
-                # One byte before the return address lies within the call instruction.
-                return FrameRegisters(pc=return_address - 1, sp=frame + _FRAME_BYTES, fp=callers_fp)
-        return None
+        tcs = self._tcs_in_ocall(slot.base.tid)
+        if not tcs:
+            return None
+        context = self.memory.word(self._thread_data(tcs) + _DATA_OCALL_CONTEXT)
+        frame = self.memory.word(context + _CONTEXT_FRAME_POINTER)
+        callers_fp, return_address = self.memory.fields(frame, _FRAME)
+        # One byte before the return address lies within the call instruction.
+        return FrameRegisters(pc=return_address - 1, sp=frame + _FRAME_BYTES, fp=callers_fp)
 
     def saved_by_aex(self, *, tcs: int) -> FrameRegisters:
         """Return the registers that the CPU saved when an interrupt took a thread out."""
@@ -171,13 +183,14 @@ class SdkEnclaveList(DebugEnclaveList):
         data_address, _, data_bytes = Binary(os.fsdecode(self._runtime_path)).sections[".data"]
         start = int(match[1], 16) + data_address
         # The variables that start as zero follow those in `.data`.
-        for address in range(start - start % 8, start + data_bytes + _BSS_BYTES, 8):
+        for page in range(start - start % PAGE_BYTES, start + data_bytes + _BSS_BYTES, PAGE_BYTES):
             try:
-                pointer = self._memory.word(address)
+                words = memoryview(self._memory.read(page, PAGE_BYTES)).cast("Q")
             except OSError:
                 break
-            if self._is_enclave_entry(pointer):
-                return address
+            for index, pointer in enumerate(words):
+                if self._is_enclave_entry(pointer):
+                    return page + 8 * index
         return None
 
     def enclaves(self) -> Iterator[DebugEnclave]:
