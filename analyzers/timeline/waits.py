@@ -8,6 +8,7 @@ Periods are on the clock of the run whose stacks were sampled.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
@@ -164,7 +165,8 @@ def _shares_with_a_core(timeline: AlignedTimeline, waiting: list[Track]) -> dict
 def _from_states(timeline: AlignedTimeline, period: tuple[float, float]) -> list[Wait]:
     """Tell waits from idleness without stacks.
 
-    A worker's blocked time counts if the worker also ran at about that time, or if no thread did.
+    A worker's blocked time counts if the worker also ran at about that time, or if no thread ran or
+    was ready to.
     """
     import numpy as np
 
@@ -173,18 +175,40 @@ def _from_states(timeline: AlignedTimeline, period: tuple[float, float]) -> list
     edges = timeline.edges(0, stored.seconds, cell_s=_CELL_S)
     start_s, end_s = period
     edges_in_period = np.clip(edges, start_s, end_s)
-    nothing_ran = timeline.amounts(edges, *RUNNING) == 0
+    all_were_blocked = timeline.amounts(edges, *RUNNING, "runnable") == 0
+
+    def by_cell(thread: int, names: Collection[str], edges: Amounts) -> Amounts:
+        tracks = (track for track in stored.named(*names) if track.thread == thread)
+        return stored.summed(tracks, edges)
+
+    ran = {thread: by_cell(thread, RUNNING, edges) > 0 for thread in timeline.workers}
+    shares_at_locks = _shares_in_turn(
+        {thread: float(by_cell(thread, ["lock"], edges)[ran[thread]].sum()) for thread in ran}
+    )
     seconds = dict.fromkeys(_WAIT_KINDS, 0.0)
     if timeline.is_attached:
         # Its load may be light, and a pool's thread that waits for work looks like one at a lock.
         del seconds["lock"]
     for thread in timeline.workers:
-        tracks = [track for track in stored.tracks if track.thread == thread]
-        ran = stored.summed((track for track in tracks if track.name in RUNNING), edges) > 0
         for kind in seconds:
-            blocked = stored.summed((t for t in tracks if t.name == kind), edges_in_period)
-            seconds[kind] += float(blocked[ran | nothing_ran].sum())
+            blocked = by_cell(thread, [kind], edges_in_period)
+            share = shares_at_locks[thread] if kind == "lock" else 1
+            seconds[kind] += float(share * blocked[ran[thread]].sum())
+            seconds[kind] += float(blocked[all_were_blocked].sum())
     return [Wait(kind=kind, seconds=seconds[kind], culprits=[]) for kind in seconds]
+
+
+def _shares_in_turn(waited_s: dict[int, float]) -> dict[int, float]:
+    """Return, by thread, the share of its waits for other threads that may be for a lock.
+
+    Without stacks, a wait for a thread's end or for its result looks the same. But threads take turns
+    at a lock. So one thread's waits count only as far as all the others together waited too.
+    """
+    total_s = sum(waited_s.values())
+    return {
+        thread: min((total_s - own_s) / own_s, 1) if own_s else 1
+        for thread, own_s in waited_s.items()
+    }
 
 
 def concurrency(
@@ -206,7 +230,11 @@ def concurrency(
         return None
     threads_by_cell = timeline.threads_at_once(edges)
     is_serial = (threads_by_cell < _SERIAL_THREADS) & (cpu_by_cell > 0)
-    long_waits = {wait.kind: wait for wait in waits if wait.seconds >= _CONTENDED_SHARE * cpu_s}
+    # A lock's owner that has no core makes the waits for that lock longer. While the waits for a core
+    # are longer still, threads that got past the lock would only join them.
+    without_core_s = sum(wait.seconds for wait in waits if wait.kind == "cpu")
+    least_s = max(_CONTENDED_SHARE * cpu_s, without_core_s)
+    long_waits = {wait.kind: wait for wait in waits if wait.seconds >= least_s}
 
     held_back_by: Literal["lock", "gil", "serial", "cores"] | None = None
     blamed: list[Culprit] = []
