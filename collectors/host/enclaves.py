@@ -58,4 +58,5 @@ class EnclaveDetector(Instrument):
     def finish(self, result: RunResult) -> None:
         result.in_enclave = result.in_enclave or self._largest is not None
         result.runtime = self._largest.runtime if self._largest else None
+        result.is_simulated = self._largest is not None and self._largest.is_simulated
         result.enclave_bytes = self._largest.size_bytes if self._largest else None

@@ -63,6 +63,7 @@ class RunResult:
     # The enclave's size and its runtime, where they were seen in the run and not known before.
     enclave_bytes: int | None = None
     runtime: str | None = None
+    is_simulated: bool = False  # That runtime was seen in its simulation mode.
     # The standard error and the log, without debug lines, which may hold the program's data.
     log_text: str = ""
     last_output: str = ""  # the end of the program's or the load's output, which is never stored

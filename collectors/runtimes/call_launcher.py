@@ -7,8 +7,10 @@ sees each call into and out of the enclave. Where it cannot, the host's evidence
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
+from ...core.facts import Facts
 from ..host.passes import NATIVE, SYSCALLS, TIMING, timers
 from ..probing.calls.memory import limit_problem
 from ..probing.calls.runtime import ProbedRuntime
@@ -64,8 +66,12 @@ STACKS = Pass(
 )
 
 
+@dataclass(frozen=True)
 class CallLauncher(Launcher):
     """A subclass says which commands are its runtime's, in `recognise`."""
+
+    # The program's files or its first run have shown that it is in simulation mode, without SGX.
+    is_simulated: bool = False
 
     runtime_name: ClassVar[str]
     probed: ClassVar[ProbedRuntime]
@@ -98,6 +104,9 @@ class CallLauncher(Launcher):
         if PROBE.name in plan.passes and STACKS.name in plan.passes:
             others = [name for name in plan.passes if name not in (PROBE.name, STACKS.name)]
             plan.passes = [STACKS.name, *others]
+
+    def describe(self, facts: Facts) -> None:
+        facts.simulated = self.is_simulated
 
     def adjust_plan(self, plan: Plan, first: RunResult) -> list[str]:
         plan.probe_problem = plan.probe_problem or first.blind

@@ -74,7 +74,7 @@ class Unknown(Plain):
             return super().adjust_plan(plan, first)
         keep_only_counts(first)
         first_pass = plan.offered[first.run.pass_name]
-        plan.target = launcher(self.command, launcher.runtime_name)
+        plan.target = launcher(self.command, launcher.runtime_name, is_simulated=first.is_simulated)
         plan.assumed_manifest = None
         plan.offered = {pass_.name: pass_ for pass_ in plan.target.passes(plan.options)}
         plan.passes = [name for name, pass_ in plan.offered.items() if plan.wants(pass_)]

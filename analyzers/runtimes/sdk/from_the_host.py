@@ -67,6 +67,10 @@ class SdkFromHostModel(RuntimeModel):
         command = "link it to libsgx_urts.so, and start it with `sgxprof record -- CMD`"
         if self._was_running:
             command = "start it with `sgxprof record -- CMD`"
+        if self.is_simulated:
+            # No other option would help, since what the host sees of a simulation sizes no cause.
+            command = "link it to libsgx_urts_sim.so, and start it with `sgxprof record -- CMD`"
+            return {cause.id: Unjudged(id=cause.id, command=command) for cause in self.causes}
         hints = {}
         syscalls = next((run.syscalls for run in self.span.runs if run.syscalls), {})
         if self.span.in_load and (calls := sum(syscalls.values())):

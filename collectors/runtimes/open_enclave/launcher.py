@@ -6,10 +6,6 @@ EGo runs Go programs on Edgeless RT, which extends Open Enclave. `ego run` start
 from __future__ import annotations
 
 import contextlib
-import os
-import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,57 +13,23 @@ import psutil
 
 from ....manifests.open_enclave import RUNTIME
 from ...host import enclaves
-from ...running.command_line import only_wraps
 from ...running.enclave import RunningEnclave
 from ...running.execution import Instrument, Job
 from ...running.passes import RunContext
-from ...stacks.languages.reading import GARBAGE, Binary
+from ...stacks.languages.reading import Binary
+from .. import host_programs
 from ..call_launcher import CallLauncher
 from .runtime import OpenEnclaveRuntime
 
 # The runtime's messages have this function's name, so even a stripped host contains it.
 _FUNCTION = "oe_create_enclave"
 _EGO_VERBS = ("run", "marblerun")
-# A program behind more words of wrappers than this shows only in the first run.
-_MOST_WRAPPER_WORDS = 16
-
-# Each process of a run or a machine is asked about, so a file is searched only once. The keys are
-# its device, its inode and the time of its last change.
-_searched_files: dict[tuple[int, int, int], bool] = {}
-
-
-def _search_for_runtime(path: str) -> bool:
-    with contextlib.suppress(*GARBAGE):
-        binary = Binary(path)
-        has_name = binary.find(".rodata", f"{_FUNCTION}\0".encode()) >= 0
-        return has_name and binary.find(".rodata", b"OE_OUT_OF_THREADS\0") >= 0
-    return False
 
 
 def _has_runtime(path: str) -> bool:
     """Tell whether Open Enclave's host runtime is linked into this very file."""
-    try:
-        status = Path(path).stat()
-    except OSError:
-        return False
-    key = (status.st_dev, status.st_ino, status.st_mtime_ns)
-    if key not in _searched_files:
-        _searched_files[key] = _search_for_runtime(path)
-    return _searched_files[key]
-
-
-def _libraries(program: str) -> list[str]:
-    with contextlib.suppress(*GARBAGE):
-        if ".interp" in Binary(program).sections and shutil.which("ldd"):
-            listed = subprocess.run(["ldd", program], capture_output=True).stdout
-            return re.findall(r"=> (/.*) \(0x", os.fsdecode(listed))
-    return []
-
-
-def _file_with_runtime(program: str) -> str | None:
-    if _has_runtime(program):
-        return program
-    return next(filter(_has_runtime, _libraries(program)), None)
+    texts = (f"{_FUNCTION}\0".encode(), b"OE_OUT_OF_THREADS\0")
+    return all(host_programs.has_constant(path, text) for text in texts)
 
 
 @dataclass(frozen=True)
@@ -86,15 +48,11 @@ class OpenEnclaveLauncher(CallLauncher):
     @classmethod
     def recognise(cls, command: list[str]) -> OpenEnclaveLauncher | None:
         """Behind a script, the runtime shows only in the first run."""
-        for position, word in enumerate(command[:_MOST_WRAPPER_WORDS]):
-            program = shutil.which(word)
-            if not program or not only_wraps(command[:position]):
-                continue
-            verb = "".join(command[position + 1 : position + 2])
-            if Path(word).name == "ego" and verb in _EGO_VERBS:
-                return cls(command, RUNTIME, wrapper=command[:position])
-            if host_file := _file_with_runtime(program):
-                return cls(command, RUNTIME, wrapper=command[:position], host_file=host_file)
+        for wrapper, program, arguments in host_programs.programs_in(command):
+            if Path(program).name == "ego" and "".join(arguments[:1]) in _EGO_VERBS:
+                return cls(command, RUNTIME, wrapper=wrapper)
+            if host_file := host_programs.first_file(program, _has_runtime):
+                return cls(command, RUNTIME, wrapper=wrapper, host_file=host_file)
         return None
 
     @staticmethod
