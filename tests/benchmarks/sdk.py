@@ -1,11 +1,13 @@
 """`make sdk`: what recording a program of Intel's SDK costs, and how well its causes are sized.
 
-usage: python -m tests.benchmarks.sdk [each_call] [ten_million] [switchless_sample] [planted]
+usage: python -m tests.benchmarks.sdk [each_call] [each_call_of_open_enclave] [shared_lock]
+                                      [ten_million] [switchless_sample] [planted]
                                       [round_trip] [each_crossing] [published_join]
 """
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import time
@@ -14,10 +16,12 @@ from sgxprof.core import Recording
 
 from .. import rig, sdk_rig
 from ..arms import interleave
+from ..open_enclave import rig as open_enclave_rig
 from .sdk_hardware import each_crossing, planted, published_join, round_trip
 from .targets import main_without_gramine, report
 
 CALLS = 1_000_000
+ROUNDS = 7
 
 
 def run(folder, *argv):
@@ -50,18 +54,47 @@ def record(folder, output, passes, *command):
     return Recording.load(output).facts.runs[0].wall_s
 
 
-def each_call(scratch):
-    folder, times = sdk_rig.mixed(scratch / "mixed"), {"timing": [], "probe": [], "stacks": []}
-    for number, passes in enumerate(interleave(list(times), 7)):
-        times[passes].append(
-            record(folder, scratch / f"r{number}", passes, "./app", "calls", CALLS)
-        )
-    bare_s = statistics.median(times["timing"])
-    added_us = (statistics.median(times["probe"]) - bare_s) / CALLS * 1e6
-    report("A simulated ECALL", f"{bare_s / CALLS * 1e6:.2f} µs")
+def median_times(folder, *command):
+    """Returns the median seconds of a run under each of the passes timing, probe and stacks."""
+    times = {"timing": [], "probe": [], "stacks": []}
+    for passes in interleave(list(times), ROUNDS):
+        output = folder / "recording"
+        times[passes].append(record(folder, output, passes, *command))
+        shutil.rmtree(output)
+    return {passes: statistics.median(seconds) for passes, seconds in times.items()}
+
+
+def report_empty_calls(runtime, times, *, calls):
+    bare_s = times["timing"]
+    added_us = (times["probe"] - bare_s) / calls * 1e6
+    report(f"A simulated call of {runtime}", f"{bare_s / calls * 1e6:.2f} µs")
     report("`probe` adds to a call", f"{added_us:.2f} µs", "under 0.2 µs", added_us < 0.2)
-    slower = statistics.median(times["stacks"]) / bare_s - 1
+    slower = times["stacks"] / bare_s - 1
     report("`stacks` adds to the run", f"{slower:+.1%}", "under 10%", slower < 0.1)
+
+
+def each_call(scratch):
+    times = median_times(sdk_rig.mixed(scratch / "mixed"), "./app", "calls", CALLS)
+    report_empty_calls("the SDK", times, calls=CALLS)
+
+
+def each_call_of_open_enclave(scratch):
+    """The host makes one ECALL and two OCALLs for each of its count."""
+    if not open_enclave_rig.OESIGN.is_file():
+        report("Open Enclave", "not installed")
+        return
+    folder = open_enclave_rig.mixed(scratch / "open_enclave")
+    times = median_times(folder, "./host", "enclave.signed", "calls", 150_000)
+    report_empty_calls("Open Enclave", times, calls=450_000)
+
+
+def shared_lock(scratch):
+    folder = sdk_rig.mixed(scratch / "lock")
+    for turns in (1000, 20_000):
+        times = median_times(folder, "./app", "share", turns)
+        slower = times["stacks"] / times["timing"] - 1
+        what = f"`stacks` adds to four threads at a lock, in a run of {times['timing']:.2f} s"
+        report(what, f"{slower:+.1%}", "under 10%", slower < 0.1)
 
 
 def ten_million(scratch):
@@ -86,4 +119,7 @@ def switchless_sample(scratch):
 
 if __name__ == "__main__":
     on_hardware = (round_trip, planted, each_crossing, published_join)
-    main_without_gramine(sdk_rig.missing(), each_call, ten_million, switchless_sample, *on_hardware)
+    overheads = (each_call, each_call_of_open_enclave, shared_lock)
+    main_without_gramine(
+        sdk_rig.missing(), *overheads, ten_million, switchless_sample, *on_hardware
+    )

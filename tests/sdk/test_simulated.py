@@ -148,6 +148,18 @@ def test_a_contended_mutex_is_traced_to_its_function(record, mixed):
     assert calls["contend"]["self_s"] < calls["doze"]["self_s"], "its OCALLs are not its own time"
 
 
+def test_threads_that_share_a_budget_for_stacks_still_name_the_right_caller(record, mixed):
+    result = record(mixed, "./app", "share", "2000")
+    assert (counts(result)["note"], callers(result)["note"]) == (4 * 2000, "often")
+
+
+@pytest.mark.parametrize("wrapper", [(), ("env", "A=1")])
+def test_a_simulation_without_the_probe_is_not_taken_for_hardware(record, mixed, wrapper):
+    options = ("--passes=timing", "--repeat=1")
+    result = record(mixed, *wrapper, "./app", "calls", "10", options=options)
+    assert (result["runtime"], result["wall_s"]["sgx"], result["causes"]) == ("sgx-sdk", None, [])
+
+
 def test_running_out_of_tcss(record, mixed):
     result = record(mixed, "./app", "crowd")
     assert result["output"].split()[0] == "2"

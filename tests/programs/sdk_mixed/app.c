@@ -1,4 +1,4 @@
-/* usage: app nested | contend | crowd | private | switchless | production | calls N */
+/* usage: app nested | contend | crowd | private | switchless | production | share N | calls N */
 #include <pthread.h>
 #include <sgx_urts.h>
 #include <sgx_uswitchless.h>
@@ -11,11 +11,12 @@
 
 static sgx_enclave_id_t first, second;
 static sgx_uswitchless_worker_stats_t reported[2];
-static int doze_us = 1000, refused;
+static int doze_us = 1000, refused, turns;
 
 void come_back(void) { refused += inner(first) == SGX_ERROR_OUT_OF_TCS; }
 void doze(void) { usleep(doze_us); }
 void quick_out(void) {}
+void note(void) {}
 
 static void on_exit_of(sgx_uswitchless_worker_type_t type, sgx_uswitchless_worker_event_t event,
                        const sgx_uswitchless_worker_stats_t *statistics)
@@ -26,6 +27,7 @@ static void on_exit_of(sgx_uswitchless_worker_type_t type, sgx_uswitchless_worke
 
 static void *nest(void *unused) { return outer(first, 500), unused; }
 static void *collide(void *unused) { return contend(first, 100), unused; }
+static void *take_turns(void *unused) { return share(first, turns), unused; }
 
 static void *stay(void *unused)
 {
@@ -65,6 +67,9 @@ int main(int argc, char **argv)
     } else if (!strcmp(argv[1], "private")) {
         for (int i = 0; i < 3; i++)
             inner(first);
+    } else if (!strcmp(argv[1], "share")) {
+        turns = atoi(argv[2]);
+        in_threads(4, take_turns);
     } else if (argc > 2) {
         for (long i = atol(argv[2]); i--;)
             nothing(first);

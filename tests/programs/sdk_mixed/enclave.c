@@ -37,3 +37,30 @@ void contend(int times)
     while (times--)
         update_shared();
 }
+
+__attribute__((noinline)) static void often(void)
+{
+    note();
+    held = often;
+}
+
+__attribute__((noinline)) static void seldom(void)
+{
+    note();
+    held = seldom;
+}
+
+/* Each turn works for some microseconds and makes an OCALL, all while it owns the mutex. */
+void share(int times)
+{
+    while (times--) {
+        sgx_thread_mutex_lock(&mutex);
+        for (volatile int round = 0; round < 5000; round++)
+            continue;
+        if (times % 16)
+            often();
+        else
+            seldom();
+        sgx_thread_mutex_unlock(&mutex);
+    }
+}

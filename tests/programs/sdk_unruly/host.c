@@ -24,6 +24,7 @@ static const char *chosen;
 void come_back(void) {}
 void doze(void) {}
 void quick_out(void) {}
+void note(void) {}
 
 static void create(const char *file)
 {
