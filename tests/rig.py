@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from sgxprof.collectors.runtimes.gramine import emulator
+from sgxprof.collectors.host import emulator
 from sgxprof.core import Recording
 
 ROOT = Path(__file__).resolve().parent.parent
