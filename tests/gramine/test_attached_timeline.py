@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from sgxprof.core.units import MIB
+
 from ..enclaves import DELAYS
 from ..rig import SGXPROF
 
@@ -49,8 +51,9 @@ int main(void)
 def observed(release, folder):
     environment = release.environment(DELAYS)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    # Nobody reads the program's output, and a pipe of the usual size would be full before its end.
     with subprocess.Popen(
-        ["gramine-sgx", "two_jobs"], cwd=folder, env=environment, bufsize=0, **pipes
+        ["gramine-sgx", "two_jobs"], cwd=folder, env=environment, bufsize=0, pipesize=MIB, **pipes
     ) as enclave:
         enclave.stdout.readline()
         argv = [SGXPROF, "record", "--pid", str(enclave.pid), "--duration", "3"]

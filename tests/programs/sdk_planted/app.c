@@ -42,9 +42,13 @@ static char *fresh_pages(size_t size)
     return bytes;
 }
 
+/* The runtime refuses a thread when another has just taken the TCS that it added for it. */
 static void *join_meeting(void *unused)
 {
-    require(!meet(enclave, amount), "meet");
+    sgx_status_t status;
+    while ((status = meet(enclave, amount)) == SGX_ERROR_OUT_OF_TCS)
+        usleep(1000);
+    require(!status, "meet");
     return unused;
 }
 
