@@ -79,8 +79,9 @@ def repairing_example(machine):
     return folder
 
 
-WAITS_THEN_WORKS = """#include <sched.h>
-#include <stdio.h>
-__attribute__((noinline)) void pester(void) { sched_yield(); for (volatile int i = 0; i < 20000; i++); }
+# The work takes under a second, and its output fits into a pipe that nobody reads.
+WAITS_THEN_WORKS = """#include <stdio.h>
+#include <unistd.h>
+__attribute__((noinline)) void pester(void) { if (write(1, "x", 1) == 1) for (volatile int i = 0; i < 5000; i++); }
 int main(void) { puts("ready"), fflush(stdout), getchar(); for (int i = 0; i < 30000; i++) pester(); getchar(); }
 """

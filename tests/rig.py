@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from sgxprof.collectors.host import emulator
@@ -207,12 +206,20 @@ class Rig:
             enclave.stdout.readline()
             argv = [SGXPROF, "record", "--pid", str(enclave.pid), "--duration", "5"]
             with subprocess.Popen(argv, cwd=folder, env=environment, stderr=subprocess.PIPE) as own:
-                own.stderr.readline()
-                time.sleep(1)
+                wait_until_observing(own)
                 enclave.stdin.write(b"x")
                 said = own.stderr.read()
             assert own.returncode == 0, said
         return self.explain(folder)
+
+
+def wait_until_observing(recorder):
+    """Reads the standard error of `record --pid` up to the line that says that it is counting."""
+    said = b""
+    while b"Observing" not in said:
+        line = recorder.stderr.readline()
+        assert line, said
+        said += line
 
 
 def read_ledger(path):

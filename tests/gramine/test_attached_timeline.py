@@ -9,7 +9,7 @@ import pytest
 from sgxprof.core.units import MIB
 
 from ..enclaves import DELAYS
-from ..rig import SGXPROF
+from ..rig import SGXPROF, wait_until_observing
 
 # After a byte of input it computes, then makes OCALLs, and then waits for input again.
 SOURCE = r"""
@@ -58,8 +58,7 @@ def observed(release, folder):
         enclave.stdout.readline()
         argv = [SGXPROF, "record", "--pid", str(enclave.pid), "--duration", "3"]
         with subprocess.Popen(argv, cwd=folder, env=environment, stderr=subprocess.PIPE) as own:
-            while (line := own.stderr.readline()) and b"Observing" not in line:
-                pass
+            wait_until_observing(own)
             time.sleep(0.5)
             enclave.stdin.write(b"x")
             said = own.stderr.read()

@@ -210,18 +210,14 @@ def test_the_apploader_is_followed_to_gramine_direct(production):
 def observe(release, container, pid, folder):
     """Keeps the program busy for a part of a recording. Returns that, and the number of bytes."""
     argv = [SGXPROF, "record", "--pid", str(pid), "--duration", "4"]
-    with subprocess.Popen(argv, cwd=folder, stderr=subprocess.PIPE, text=True) as recorder:
-        said = ""
-        while "Observing" not in said:
-            line = recorder.stderr.readline()
-            assert line, said
-            said += line
+    with subprocess.Popen(argv, cwd=folder, stderr=subprocess.PIPE) as recorder:
+        rig.wait_until_observing(recorder)
         sent, until_s = 0, time.monotonic() + 1.5
         while time.monotonic() < until_s:
             sent += container.stdin.write(b"xx")
             assert [container.stdout.readline() for _ in range(2)] == [b"done\n"] * 2
         assert recorder.poll() is None
-        said += recorder.stderr.read()
+        said = recorder.stderr.read()
     assert recorder.returncode == 0, said
     return enclaves.newest(folder).facts, sent
 

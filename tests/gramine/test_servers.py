@@ -198,7 +198,9 @@ def test_a_release_build_alone_agrees_with_the_debug_tier(release, example, argu
     assert from_host == pytest.approx(exact, rel=0.1)
 
 
-HANGS = """#include <pthread.h>
+# Its OCALLs must be over before the timeout, so they are of a kind that keeps the core.
+HANGS = """#define _GNU_SOURCE
+#include <pthread.h>
 #include <sched.h>
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static volatile int ready;
@@ -206,7 +208,9 @@ __attribute__((noinline)) static void *take_lock(void *unused) { pthread_mutex_l
 __attribute__((noinline)) static void await_ready(void) { while (!ready); }
 int main(void) {
     pthread_t thread;
-    for (int i = 0; i < 3000; i++) sched_yield();
+    cpu_set_t cpus;
+    sched_getaffinity(0, sizeof(cpus), &cpus);
+    for (int i = 0; i < 3000; i++) sched_setaffinity(0, sizeof(cpus), &cpus);
     pthread_mutex_lock(&lock);
     pthread_create(&thread, 0, take_lock, 0);
     await_ready();
@@ -236,8 +240,9 @@ def test_a_hang(release, passes):
         }
         assert stuck == {("running", "await_ready"), ("blocked", "take_lock")}
     # Both were still in the memory of processes that had to be killed.
-    assert {"kind": "sched_yield", "count": pytest.approx(3000, abs=5)} in result["ocalls_by_kind"]
-    straced = [run.syscalls["sched_yield"] >= 3000 for run in newest(folder).runs_of("syscalls")]
+    kind = "sched_setaffinity"
+    assert {"kind": kind, "count": pytest.approx(3000, abs=5)} in result["ocalls_by_kind"]
+    straced = [run.syscalls[kind] >= 3000 for run in newest(folder).runs_of("syscalls")]
     assert straced == ([True] if "syscalls" in passes else [])
     assert (loaders(folder), list(folder.glob("sgx-perf*"))) == ([], [])
 
@@ -258,7 +263,8 @@ def test_stack_copies_are_rescued_once_each(debug):
         ],
         folder,
     )
-    assert under(folded(debug, folder, "--view", "ocalls"), "libos_syscall_sched_yield") == 9000
+    paths = folded(debug, folder, "--view", "ocalls")
+    assert under(paths, "libos_syscall_sched_setaffinity") == 9000
 
 
 def test_a_crash(release):

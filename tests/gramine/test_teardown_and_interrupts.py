@@ -42,7 +42,8 @@ def test_only_the_parents_teardown_is_waited_for(release, tmp_path):
 def test_other_interrupts_are_counted_without_the_page_faults(release, tmp_path):
     folder = release.example("big_table", changes={"sgx.enclave_size": "256M"})
     knobs = {"PLANT_INTERRUPT_HZ": 20_000, "FIRST_TOUCH": 1, "LEDGER": tmp_path / "ledger"}
-    release.record(folder, "--once", "--", "gramine-sgx", "big_table", "16", "4000", knobs=knobs)
+    # The loader's own 550 page faults are taken off too, so the interrupts must far outnumber those.
+    release.record(folder, "--once", "--", "gramine-sgx", "big_table", "16", "12000", knobs=knobs)
     (truth,) = ledger_causes(knobs["LEDGER"])
     evidence = cause(release.explain(folder), "interrupts")["evidence"][0]
     assert "other interrupts" in evidence

@@ -43,6 +43,8 @@ def count(*_):
     received += 1
 signal.signal(signal.SIGRTMIN, count)
 print("ready", flush=True)
+while not os.path.exists("stopped"):
+    pass
 for _ in range(50_000):
     signal.raise_signal(signal.SIGRTMIN)
 print(received)

@@ -62,10 +62,11 @@ def test_a_program_that_ignores_the_request_is_killed():
 
 
 def test_the_time_for_which_sgxprof_was_suspended_is_not_the_programs():
-    script = "echo $$ > pid.new; mv pid.new pid; sleep 0.5"
+    script = "echo $$ > pid.new; mv pid.new pid; until [ -e stopped ]; do sleep 0.02; done"
     with subprocess.Popen([rig.SGXPROF, "record", "--once", "--", "sh", "-c", script]) as profiler:
         wait_for(Path("pid").exists)
         profiler.send_signal(signal.SIGSTOP)
+        Path("stopped").touch()
         wait_for(has_ended)
         time.sleep(0.5)
         profiler.send_signal(signal.SIGCONT)

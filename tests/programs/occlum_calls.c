@@ -13,7 +13,7 @@
 
 #define THREADS 4
 
-static long count;
+static long count, spinning;
 static char block[4096];
 
 static void require(int condition, const char *what)
@@ -72,6 +72,7 @@ static void send_to_itself(void)
 
 static void *spin(void *unused)
 {
+    __atomic_fetch_add(&spinning, 1, __ATOMIC_RELAXED);
     for (volatile unsigned long rounds = 0;; rounds++)
         continue;
     return unused;
@@ -83,7 +84,8 @@ static void leave_threads_spinning(void)
     pthread_t thread;
     for (long i = 0; i < count; i++)
         require(!pthread_create(&thread, NULL, spin, NULL), "pthread_create");
-    usleep(100000);
+    while (__atomic_load_n(&spinning, __ATOMIC_RELAXED) < count)
+        usleep(1000);
 }
 
 int main(int argc, char **argv)
