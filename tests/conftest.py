@@ -1,3 +1,4 @@
+import fcntl
 import json
 import shutil
 import signal
@@ -99,6 +100,14 @@ def debug(tmp_path_factory):
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     return rig.Rig("release", tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def example_ports():
+    """The examples' servers have fixed ports, so the tests of all workers take turns with them."""
+    with (rig.ROOT / "examples/Makefile").open() as any_common_file:
+        fcntl.flock(any_common_file, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -2,13 +2,13 @@
 
 import functools
 import shlex
-import socket
 import subprocess
 from dataclasses import dataclass
 
 from sgxprof.analyzers import explain
 
 from .builders import PROGRAMS
+from .commands import free_port
 from .enclaves import DELAYS, newest
 from .rig import ROOT, SGXPROF
 
@@ -22,11 +22,6 @@ STALLS = {
     "fsync": ("io", "checkpoint"),
     "fork": ("fork", "snapshot"),
 }
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 @functools.cache

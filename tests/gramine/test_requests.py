@@ -6,12 +6,13 @@ import pytest
 
 from sgxprof.analyzers import explain
 
+from ..commands import free_port
 from ..enclaves import DELAYS, newest
-from ..request_loads import SERVERS, STALLS, free_port, record_stalls
+from ..request_loads import SERVERS, STALLS, record_stalls
 
 
 @pytest.mark.packages("lighttpd")
-def test_the_count_is_exact_and_no_request_outlasts_its_client(release):
+def test_the_count_is_exact_and_no_request_outlasts_its_client(release, example_ports):
     server = SERVERS["lighttpd"]
     requests, output = server.record(release, server.load(release, 600, connections=4))
     client_p50_s, client_p99_s = map(float, output.split())
@@ -43,7 +44,7 @@ def test_a_connection_is_followed_into_a_thread_or_a_child(release, model):
 
 
 @pytest.mark.packages("lighttpd", "nghttp2-client")
-def test_streams_of_http2_are_not_timed_even_without_a_count(release):
+def test_streams_of_http2_are_not_timed_even_without_a_count(release, example_ports):
     server = SERVERS["lighttpd"]
     load = f"h2load -n 200 -m 8 http://127.0.0.1:{server.port}/page.txt"
     # The load's output goes to a file, so sgxprof does not learn its count.
@@ -54,7 +55,7 @@ def test_streams_of_http2_are_not_timed_even_without_a_count(release):
 
 
 @pytest.mark.packages("redis-server")
-def test_batches_without_a_count_are_not_called_requests(release):
+def test_batches_without_a_count_are_not_called_requests(release, example_ports):
     server = SERVERS["Redis"]
     load = f"redis-benchmark -p {server.port} -q -t get -c 1 -n 1600 -P 8"
     requests, _ = server.record(release, load)

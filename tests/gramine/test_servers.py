@@ -55,7 +55,7 @@ def redis_ledger(machine, folder, requests):
 
 
 @pytest.mark.packages("redis-server")
-def test_redis(release):
+def test_redis(release, example_ports):
     folder = release.example("redis")
     truth = (redis_ledger(release, folder, 11_000) - redis_ledger(release, folder, 1000)) / 20_000
     release.record(
@@ -79,7 +79,7 @@ def test_redis(release):
 
 
 @pytest.mark.packages("lighttpd", "apache2-utils")
-def test_lighttpd_rehashes_what_it_serves(release):
+def test_lighttpd_rehashes_what_it_serves(release, example_ports):
     folder = release.example("lighttpd")
     # The calls have to cost well over a quarter of a second, or no advice mentions them.
     load = ("--port", "18080", "--load", "ab -q -k -n 16000 -c 4 http://127.0.0.1:18080/page.txt")
@@ -102,7 +102,7 @@ def test_lighttpd_rehashes_what_it_serves(release):
 
 
 @pytest.mark.packages("memcached")
-def test_memcached_with_four_threads(release):
+def test_memcached_with_four_threads(release, example_ports):
     folder = release.example("memcached")
     load = ("--port", "11311", "--load", "python3 load.py 11311 8000", "--requests", "8000")
     native = "memcached -u nobody -l 127.0.0.1 -p 11311 -t 4 -c 256"
@@ -133,7 +133,7 @@ int main(void) {
 
 
 @pytest.mark.packages("apache2-utils")
-def test_a_prefork_server_that_swallows_sigterm(release):
+def test_a_prefork_server_that_swallows_sigterm(release, example_ports):
     folder = release.example("prefork", source=PREFORK)
     load = ("--port", "18081", "--load", "ab -q -n 500 -c 4 http://127.0.0.1:18081/")
     release.record(folder, "--repeat", "1", *load, "--", "gramine-sgx", "prefork")
@@ -145,7 +145,7 @@ def test_a_prefork_server_that_swallows_sigterm(release):
 
 
 @pytest.mark.packages("redis-server")
-def test_observing_a_production_enclave(release):
+def test_observing_a_production_enclave(release, example_ports):
     folder = release.example("redis")
     with started(release, ["gramine-sgx", "redis"], folder, DELAYS) as server:
         wait_for(redis_answers)
