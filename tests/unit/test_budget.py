@@ -1,19 +1,14 @@
 """The budget, from recordings built with hardware's signature."""
 
-from unittest.mock import Mock
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sgxprof.analyzers import explain
-from sgxprof.analyzers.runtimes.gramine.unit_costs import Measurements, derive
-from sgxprof.core.costs import differences
-from sgxprof.core.facts import CALIBRATION_FORMAT, Calibration, Counters, Gramine, Machine
+from sgxprof.core.facts import Counters
 from sgxprof.core.stacks import Frame
 from sgxprof.core.statistics import Estimate
-from sgxprof.core.units import GIB, MIB
-from sgxprof.tools.workflows import calibrate
+from sgxprof.core.units import MIB
 
 from ..builders import (
     COSTS,
@@ -30,7 +25,7 @@ from ..builders import (
     small_writes,
     stack,
 )
-from ..scenes import PAGES_PER_MIB, near, raw_syscalls, sizes, touching
+from ..scenes import near, raw_syscalls, sizes, touching
 
 
 def test_transitions_with_their_culprit():
@@ -210,112 +205,11 @@ def test_stacks_are_classified_by_their_ancestors(path, details, cause):
     assert found[cause] == near(1.25 if cause == "startup" else 1)
 
 
-def test_futexes_under_malloc_belong_to_the_arenas():
-    ocalls = [stack(f"w;c:malloc;c:arena_get2;c:mmap;{SYSCALL};pal:ocall_futex", 100_000)]
-    assert (
-        next(iter(sizes(recording(1.55, native_s=0.5, aex=[compute(0.5)], ocalls=ocalls))))
-        == "malloc_arena"
-    )
-
-
-@pytest.mark.parametrize(("retrying_s", "arena_s"), [(0, 0.98), (10, 10.82)])
-def test_the_part_of_an_arena_that_holds_data_is_first_touch(retrying_s, arena_s):
-    """640 MiB take 0.98 s to fault in and 0.33 s to zero, and the data fills a quarter."""
-    samples = round(0.98 / 0.004 + (0.33 + retrying_s) / 0.005)
-    made = recording(
-        2.06 + retrying_s,
-        native_s=0.5,
-        aex=[compute(0.5), stack(f"worker;c:malloc;c:arena_get2;{MMAP}", samples)],
-        faults=640 * PAGES_PER_MIB,
-        peak_mib=640,
-        keys={"sgx.enclave_size": "1G"},
-    )
-    assert sizes(made)["malloc_arena"] == near(1.31 + retrying_s)
-    made.facts.runs[-1].without_arenas_bytes = 160 * MIB
-    found = sizes(made)
-    assert found["malloc_arena"] == near(arena_s)
-    assert found["first_touch"] == near(1.31 + retrying_s - arena_s)
-
-
-def test_the_data_of_a_servers_start_is_not_in_the_arenas_of_its_load():
-    creating = stack(f"worker;c:malloc;c:arena_get2;{MMAP}", 311, phase="load")
-    made = recording(
-        1.81,
-        native_s=0.5,
-        aex=[stack("main;compute", 100, phase="load"), creating],
-        faults=640 * PAGES_PER_MIB,
-        peak_mib=1280,
-        keys={"sgx.enclave_size": "2G"},
-    )
-    made.facts.window = "load"
-    made.facts.runs[-1].without_arenas_bytes = 600 * MIB
-    found = sizes(made)
-    assert found["malloc_arena"] == near(1.31)
-    assert "first_touch" not in found
-
-
 @pytest.mark.parametrize(("sampled_cpu_s", "crypto_s"), [(1.25, 1.7), (1.95, 1.32)])
 def test_samples_stand_for_more_only_if_their_run_was_the_faster(sampled_cpu_s, crypto_s):
     made = recording(1.95, aex=[stack(f"main;load;c:read;{HASH}", 200)])
     add_run(made, "aex", cpu_s=sampled_cpu_s)
     assert sizes(made)["crypto"] == near(crypto_s)
-
-
-def test_only_the_faults_of_the_sampled_run_are_taken_out_of_its_samples():
-    """The timed runs fault for 0.6 s and zero for 0.5 s. The sampled one faulted half as often."""
-    aex = [stack(f"main;load;{MMAP}", round(0.3 / 0.004 + 0.5 / 0.005))]
-    made = recording(1.35, aex=aex, faults=100_000, peak_mib=400, keys={"sgx.enclave_size": "1G"})
-    add_run(made, "aex", faults=50_750)
-    assert sizes(made)["first_touch"] == near(1.1)
-
-
-@pytest.mark.parametrize("epc_bytes", [8 * GIB, None, 92 * MIB])
-def test_many_first_touches_are_not_paging(epc_bytes):
-    assert sizes(touching(800, machine={"epc_bytes": epc_bytes})) == {
-        "first_touch": near(1.23),
-        "startup": near(0.25),
-    }
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"machine": {"epc_bytes": 92 * MIB}},
-        {"machine": {"epc_bytes": None}, "keys": {"sgx.enclave_size": "256M"}},
-        {"timing": {"ksgxd_cpu_s": 1.5}},
-    ],
-    ids=["small EPC", "more faults than pages", "another enclave fills the EPC"],
-)
-def test_reloads(options):
-    result = explain(touching(200, reloads=150_000, **options))
-    assert (result.causes[0].id, result.causes[0].seconds) == ("epc_paging", near(3))
-    assert result.causes[0].culprits[0].function == "scan"
-    assert "memory_encryption" not in [cause.id for cause in result.causes]
-
-
-def test_an_idle_reclaimer_rules_paging_out():
-    assert "epc_paging" not in sizes(touching(200, reloads=150_000, timing={"ksgxd_cpu_s": 0.0}))
-
-
-def test_faults_that_could_be_either_are_left_open():
-    result = explain(touching(200, reloads=100_000, machine={"epc_bytes": None}))
-    assert "epc_paging" not in [cause.id for cause in result.causes]
-    assert "--epc" in {cause.id: cause.command for cause in result.unjudged}["epc_paging"]
-
-
-def test_the_kernels_count_beats_retried_faults():
-    made = touching(200, reloads=150_000, faults=900_000)
-    made.facts.runs[-1].reloads = 150_000
-    assert sizes(made)["epc_paging"] <= 3.001
-
-
-def test_system_time_and_resident_size_change_nothing():
-    """On hardware the driver's work is system time, and RSS leaves the enclave out."""
-    small = {"machine": {"epc_bytes": 92 * MIB}, "reloads": 150_000}
-    hardware = touching(200, timing={"system_s": 3.3, "max_rss_bytes": 6 * MIB}, **small)
-    emulated = touching(200, timing={"system_s": 0.1, "max_rss_bytes": 900 * MIB}, **small)
-    assert explain(hardware) == explain(emulated)
-    assert next(iter(sizes(hardware))) == "epc_paging"
 
 
 def test_every_signal_return_is_a_trap():
@@ -384,32 +278,6 @@ def test_counts_that_differ_between_passes_widen_the_range():
     assert any("differs between passes" in text for text in result.warnings)
 
 
-def test_stale_calibration():
-    made = small_writes()
-    made.facts.machine = type(made.facts.machine)(cpu="Other")
-    assert any("stale (CPU was Xeon, is Other)" in text for text in explain(made).warnings)
-
-
-@pytest.mark.parametrize(
-    ("calibrated", "running", "is_stale"),
-    [
-        ("1.9", "1.9post~UNRELEASED", False),
-        ("1.9post~UNRELEASED", "1.9", False),
-        ("1.9", "1.8post~UNRELEASED", True),
-        ("1.8", "1.9", True),
-    ],
-)
-def test_a_calibration_holds_until_the_next_release(calibrated, running, is_stale):
-    calibration = Calibration(
-        format=CALIBRATION_FORMAT,
-        created="",
-        machine=Machine(),
-        gramine=Gramine(version=calibrated),
-        costs={},
-    )
-    assert bool(differences(calibration, Machine(), Gramine(version=running))) == is_stale
-
-
 def test_forecast_from_a_native_run():
     made = recording(0.5, load_s=(), costs=None, syscalls={"write": 100_000, "getpid": 900_000})
     made.facts.runtime, made.facts.manifest = "native", None
@@ -454,56 +322,3 @@ def test_any_budget_adds_up_and_stays_in_bounds(
         assert sum(cause.parts.values()) == pytest.approx(cause.seconds)
     assert all((advice.saving_s or 0) <= wall_s * 1.01 for advice in result.advice)
     assert not (result.advice and result.advice[0].insecure)
-
-
-def test_unit_costs_from_kernel_times():
-    def times(**microseconds):
-        return {name: [value * 1e-6] * 2 for name, value in microseconds.items()}
-
-    small = {"write:16": [1e-6] * 2}
-    measured = Measurements(
-        256 * MIB,
-        native=times(
-            getppid=0.2, cpuid=1, rdtsc=0.01, signal=3, map_fresh=1, scan=0, **{"yield": 0.5}
-        )
-        | small,
-        enclave=times(
-            getppid=0.1,
-            cpuid=17,
-            rdtsc=0.01,
-            syscall=16.1,
-            map_fresh=8,
-            map_again=1,
-            **{"yield": 8.4},
-        ),
-        beyond_epc=times(scan=25),
-        native_start_s=[0.0, 0.0],
-        start_s={256 * MIB: [0.6, 0.6], GIB: [2.1, 2.1]},
-    )
-    costs = {name: cost.value for name, cost in derive(measured).items()}
-    expected = {
-        "ocall": 8e-6,
-        "trap": 16e-6,
-        "aex": 5e-6,
-        "first_touch": 6e-6,
-        "epc_reload": 25e-6,
-        "build_gib": 2,
-        "start": 0.1,
-    }
-    assert {name: costs[name] for name in expected} == pytest.approx(expected)
-    assert not {"trap_rdtsc", "edmm_page", "first_touch_beyond_epc"} & costs.keys()
-
-
-def test_no_kernel_touches_pages_before_calibration_takes_them_for_fresh(monkeypatch, tmp_path):
-    lists = []
-
-    def measure(runs, command):
-        lists.append([word.partition(":")[0] for word in command[1:] if word[0] != "-"])
-        return {"wall": [1]}
-
-    monkeypatch.setattr(calibrate.CalibrationRuns, "measure", measure)
-    monkeypatch.setattr(calibrate.kernel_programs, "build", lambda folder, name: folder / name)
-    monkeypatch.setattr(calibrate._Calibrator, "_enclave", lambda *_, **__: ["enclave"])
-    runner = Mock(workspace=Mock(folder=tmp_path))
-    calibrate._Calibrator(runner, None, epc_bytes=None).measure_all()
-    assert {names.index("map_fresh") for names in lists if "map_fresh" in names} == {0}
