@@ -3,6 +3,7 @@
 import pytest
 
 from sgxprof.analyzers import explain
+from sgxprof.analyzers.result import Cause
 from sgxprof.core.facts import Contention, Facts, Machine
 from sgxprof.core.recording import Recording
 from sgxprof.core.trace import Image, Trace, TracedCall, TracedProcess
@@ -23,6 +24,19 @@ from .builders import (
 )
 
 PAGES_PER_MIB = 256
+
+
+def measured_cause(name, seconds):
+    return Cause(
+        id=name,
+        seconds=seconds,
+        low_s=seconds,
+        high_s=seconds,
+        basis="measured",
+        evidence=[],
+        parts={},
+        culprits=[],
+    )
 
 
 def sizes(made):

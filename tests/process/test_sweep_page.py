@@ -5,26 +5,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from sgxprof.analyzers.result import Cause, Served
+from sgxprof.analyzers.result import Served
 from sgxprof.analyzers.sweep.result import Knee, PrintedFigure, Sweep, SweepPoint
 from sgxprof.tools.reports import sweep_html
 
 from ..browsing import DESK, sizes
+from ..scenes import measured_cause
 
 MARKUP = "</svg></title><img src=x onerror=alert(1)>{{7*7}}"
-
-
-def cause(name, seconds):
-    return Cause(
-        id=name,
-        seconds=seconds,
-        low_s=seconds,
-        high_s=seconds,
-        basis="measured",
-        evidence=[],
-        parts={},
-        culprits=[],
-    )
 
 
 def point(wall_s, paging_s=0, *, more=None, **parameters):
@@ -37,7 +25,7 @@ def point(wall_s, paging_s=0, *, more=None, **parameters):
         native_s=1,
         baseline="native",
         slowdown=wall_s,
-        causes=[cause("startup", 0.5), cause("epc_paging", paging_s)],
+        causes=[measured_cause("startup", 0.5), measured_cause("epc_paging", paging_s)],
         unexplained_s=wall_s - 1.5 - paging_s,
         runs=5,
         **(more or {}),

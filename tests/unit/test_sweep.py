@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from sgxprof.analyzers.result import Cause, Served
+from sgxprof.analyzers.result import Served
 from sgxprof.analyzers.sweep.points import MeasuredPoint, not_started
 from sgxprof.analyzers.sweep.result import SweepPoint
 from sgxprof.analyzers.sweep.summary import summarise
@@ -18,24 +18,14 @@ from sgxprof.tools.reports import sweep_csv, sweep_text
 from sgxprof.tools.workflows.sweep import grid, placeholders, printed_figures
 from sgxprof.tools.workflows.sweep.grid import SweptParameter
 
+from ..scenes import measured_cause
+
 DOUBLINGS = [1, 2, 4, 8, 16, 32]
 STEPS = [1, 2, 3, 4, 5, 6, 7, 8]
 
 
 def measured(runs_s, causes=None, **fields):
-    listed = [
-        Cause(
-            id=name,
-            seconds=seconds,
-            low_s=seconds,
-            high_s=seconds,
-            basis="measured",
-            evidence=[],
-            parts={},
-            culprits=[],
-        )
-        for name, seconds in (causes or {}).items()
-    ]
+    listed = [measured_cause(name, seconds) for name, seconds in (causes or {}).items()]
     wall_s = sum(runs_s) / len(runs_s)
     point = SweepPoint(parameters={}, status=0, wall_s=wall_s, causes=listed, **fields)
     return MeasuredPoint(point=point, runs_s=runs_s)
