@@ -1,7 +1,8 @@
 """Finds the settings with which a program reserves less of its enclave, and does the same work.
 
 An *economy* is such a setting. It is only a proposal: a run of a copy must show that it is enough.
-None of them lowers a limit on the program's own data, such as the JVM's -Xmx.
+None of them lowers a limit on the program's own data, such as the JVM's -Xmx. They are for a
+run that has failed for want of memory. For one that succeeded, rules/unused_memory.py has advice.
 """
 
 from __future__ import annotations
@@ -14,22 +15,18 @@ from ....core.units import KIB, manifest_size, power_of_two_above
 from ....manifests.manifest import Manifest
 from ...memory import reservations
 from ...result import Memory, MemoryOwner
-from .rules.languages import ADVISED_CLASS_SPACE_BYTES, ADVISED_CODE_CACHE_BYTES
+from .rules.languages import AMPLE_JVM_BYTES, advised_jvm_bytes
 
 # A smaller share of the memory is seldom what decides between two powers of two.
 _MIN_SHARE = 0.1
 # These are Gramine's defaults of sys.stack.size and sys.brk.max_size.
 _DEFAULT_STACK_BYTES = 256 * KIB
 _DEFAULT_BRK_BYTES = 256 * KIB
-# A smaller reservation keeps this many times what was touched, since another input may need more.
+# A smaller stack keeps this many times what was touched, since another input may need more.
 _SPARE = 4
 _SHARE_FOR_STACKS = 1 / 16  # of the enclave, before it is rounded up to a power of two
 # The JVM reads both. With either, its command line still has the last word.
 _JAVA_VARIABLES = ("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS")
-_AMPLE_JVM_BYTES = {
-    "jvm_class_space": ADVISED_CLASS_SPACE_BYTES,
-    "jvm_code_cache": ADVISED_CODE_CACHE_BYTES,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +44,7 @@ def only_sizes_the_jvm(key: str, value: object) -> bool:
     """Says whether a setting passes the JVM nothing but the sizes that an economy gives it."""
     if key.removeprefix("loader.env.") not in _JAVA_VARIABLES or not isinstance(value, str):
         return False
-    flags = [reservations.table()[name].flag for name in _AMPLE_JVM_BYTES]
+    flags = [reservations.table()[name].flag for name in AMPLE_JVM_BYTES]
     return all(word.partition("=")[0] in flags for word in value.split())
 
 
@@ -87,8 +84,8 @@ def proposed(
                 price="OpenBLAS then computes on one thread.",
             )
         )
-    if large & _AMPLE_JVM_BYTES.keys():
-        areas = [owners[name] for name in _AMPLE_JVM_BYTES if name in owners]
+    if large & AMPLE_JVM_BYTES.keys():
+        areas = [owners[name] for name in AMPLE_JVM_BYTES if name in owners]
         found += _smaller_jvm(areas, manifest, host_variables=host_variables)
     return [*found, *_smaller_brk(manifest)]
 
@@ -139,8 +136,7 @@ def _smaller_jvm(
         return
     flags, names = [], []
     for area in areas:
-        needed_bytes = power_of_two_above(_SPARE * (area.touched_bytes or 0))
-        size_bytes = max(needed_bytes, _AMPLE_JVM_BYTES[area.id or ""])
+        size_bytes = advised_jvm_bytes(area.id or "", used_bytes=area.touched_bytes or 0)
         if size_bytes < area.bytes:
             flags.append(f"{area.flag}={manifest_size(size_bytes)}")
             names.append(area.name.removeprefix("the JVM's "))

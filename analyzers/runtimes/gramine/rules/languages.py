@@ -21,8 +21,10 @@ _HEAP_FLAG = "-Xmx"
 _CLASS_SPACE_FLAG = "-XX:CompressedClassSpaceSize="
 _CODE_CACHE_FLAG = "-XX:ReservedCodeCacheSize="
 # These sizes are ample, as a class takes about 1 KiB, and a compiled method some 10 KiB.
-ADVISED_CLASS_SPACE_BYTES = 64 * MIB
-ADVISED_CODE_CACHE_BYTES = 64 * MIB
+# The keys are the ids of those areas in reservations.toml.
+AMPLE_JVM_BYTES = {"jvm_class_space": 64 * MIB, "jvm_code_cache": 64 * MIB}
+# An area is advised to hold this many times what was seen in use, since another run may need more.
+_JVM_MARGIN = 4
 # By default HotSpot reserves 1 GiB of class space, with the JDK's archive of classes in front of it.
 _DEFAULT_CLASS_SPACE_BYTES = range(GIB + 1, GIB + 128 * MIB)
 _DEFAULT_CODE_CACHE_BYTES = 240 * MIB
@@ -33,6 +35,11 @@ _MAX_CORES_FOR_TWO_COMPILERS = 3
 # V8 lets a semi-space grow to 16 MiB by itself. Its young generation takes three times that.
 _ADVISED_SEMI_SPACE_MIB = 4 * 16
 _ADVISED_YOUNG_GENERATION_BYTES = 3 * _ADVISED_SEMI_SPACE_MIB * MIB
+
+
+def advised_jvm_bytes(area_id: str, *, used_bytes: int) -> int:
+    """Returns the size for one of the areas of AMPLE_JVM_BYTES, of which so much was used."""
+    return max(power_of_two_above(_JVM_MARGIN * used_bytes), AMPLE_JVM_BYTES[area_id])
 
 
 def _under_functions(seconds_by_stack: Weighted, *prefixes: str) -> Weighted:
@@ -122,8 +129,8 @@ def jvm_reservations(context: GramineAdviceContext) -> Iterator[Advice]:
     advised_bytes = {}
     if peak_heap_bytes and not observations.program.unfinished:
         advised_bytes[_HEAP_FLAG] = power_of_two_above(peak_heap_bytes)
-    advised_bytes[_CLASS_SPACE_FLAG] = ADVISED_CLASS_SPACE_BYTES
-    advised_bytes[_CODE_CACHE_FLAG] = ADVISED_CODE_CACHE_BYTES
+    advised_bytes[_CLASS_SPACE_FLAG] = AMPLE_JVM_BYTES["jvm_class_space"]
+    advised_bytes[_CODE_CACHE_FLAG] = AMPLE_JVM_BYTES["jvm_code_cache"]
 
     saving_s = 0.0
     reserved_bytes: dict[str, float] = {}

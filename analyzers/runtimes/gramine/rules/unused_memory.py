@@ -16,13 +16,13 @@ from ....budget.culprits import describe
 from ....causes import malloc_arena
 from ....result import Advice, MemoryOwner
 from .context import GramineAdviceContext
-from .languages import ADVISED_CLASS_SPACE_BYTES, ADVISED_CODE_CACHE_BYTES
+from .languages import AMPLE_JVM_BYTES, advised_jvm_bytes
 from .memory import enclave_bytes_for
 
 # A change must free both this much and this share of the peak, to be worth the user's trouble.
 _MIN_FREED_BYTES = 32 * MIB
 _MIN_FREED_SHARE = 0.1
-# An advised size leaves room for this many times what was seen in use.
+# A reservation counts as too large if it is this many times what was seen in use.
 _MARGIN = 4
 
 
@@ -150,14 +150,10 @@ def _jvm(context: GramineAdviceContext) -> Iterator[_Cut]:
         advised_bytes["jvm_heap"] = power_of_two_above(
             max(committed_bytes, *map(_used_bytes, heaps))
         )
-    least_sizes = {
-        "jvm_class_space": ADVISED_CLASS_SPACE_BYTES,
-        "jvm_code_cache": ADVISED_CODE_CACHE_BYTES,
-    }
-    for owner_id, least_bytes in least_sizes.items():
+    for owner_id in AMPLE_JVM_BYTES:
         if owners := _owners(context, owner_id):
-            wanted_bytes = power_of_two_above(_MARGIN * max(map(_used_bytes, owners)))
-            advised_bytes[owner_id] = max(wanted_bytes, least_bytes)
+            used_bytes = max(map(_used_bytes, owners))
+            advised_bytes[owner_id] = advised_jvm_bytes(owner_id, used_bytes=used_bytes)
 
     halved = [
         (owner, size_bytes)
