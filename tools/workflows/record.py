@@ -9,40 +9,35 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import shlex
 import signal
-import time
 from collections.abc import Generator
 from pathlib import Path
 
 from ...analyzers import failed_runs
 from ...analyzers.observations import outcome
-from ...collectors.host import free_memory, perf_stat
+from ...collectors.host import perf_stat
 from ...collectors.host.passes import SSBD, TRACED_CALL_S
 from ...collectors.running.execution import RunResult
 from ...collectors.running.passes import Pass, Problem
 from ...collectors.running.process import Workspace
-from ...collectors.runtimes.gramine import refusals
 from ...core.errors import RunError, SgxprofError
 from ...core.facts import Run, Skipped
-from ...core.notes import failed_run
-from ...core.recording import RUNS_FOLDER, require_unused
-from . import diagnosis, repeats, run_checks, ssbd_trial
+from ...core.recording import RUNS_FOLDER, Recording, require_unused
+from . import repeats, run_checks, ssbd_trial
 from .engine.experiment import Arm, Experiment, Measurement
 from .engine.runner import Runner
 from .plan import Options, Plan, choose_passes, make_plan, out_of_proportion
 from .plan_text import describe
+from .program_failure import ProgramFailure
 from .progress import say, step
 from .prove import Prover
 from .recording_writer import RecordingWriter
 from .refused_runs import RefusedRuns
+from .run_lengths import RunLengths, duration_s, hang_s
 
 TIMEOUT_STATUS = 124  # as timeout(1) has it
 FAILED_STATUS = 1  # for a run that failed, though the program's own status does not say so
-# An instrumented run is taken to hang after this many times its expected length, and so long more.
-_HANG_RATIO = 10
-_HANG_S = 120
 # A run that was watched with strace gives no time if that may have added more than both of these.
 _WATCHING_SHARE = 0.05
 _WATCHING_S = 0.025
@@ -67,28 +62,24 @@ def record(options: Options, output: Path | None) -> int:
     return status
 
 
-def _duration_s(run: Run) -> float:
-    """Returns how long a run took. A server's wall time is its load's, so its start is added."""
-    start_s = run.load.ready_s if run.load else None
-    return (run.wall_s or 0) + (start_s or 0)
-
-
 class Recorder:
     def __init__(self, plan: Plan, runner: Runner, output: Path | None) -> None:
         self._plan = plan
         self._runner = runner
         self._output = output
         self._writer = RecordingWriter(plan)
-        self.recording = self._writer.recording
         self.interrupted = False
         self._experiment = Experiment(deadline=plan.options.deadline)
         self._arms: dict[str, Arm] = {}  # by the name of their pass
         self._refused_runs = RefusedRuns(plan, guard=runner.guard, writer=self._writer)
         self._reference: Run | None = None
         self._runs_begun = 0
-        self._kills_before = free_memory.kill_count()
-        self._was_killed_for_memory = False
-        self._did_not_fit = False  # The enclave was too small for Gramine to load the program.
+        self._lengths = RunLengths(plan, self._writer)
+        self._failure = ProgramFailure(plan, self._writer)
+
+    @property
+    def recording(self) -> Recording:
+        return self._writer.recording
 
     def record(self) -> int:
         """Makes all the runs, and returns the status to exit with."""
@@ -100,7 +91,7 @@ class Recorder:
         assert self._reference
         if self._reference.stopped:
             return TIMEOUT_STATUS
-        return self._reference.status or (FAILED_STATUS if self._has_failed() else 0)
+        return self._reference.status or (FAILED_STATUS if self._failure.has_happened else 0)
 
     def rounds(self) -> Generator[None, None, None]:
         """Makes all the runs, and pauses after each round of the timed ones."""
@@ -115,7 +106,7 @@ class Recorder:
                 self._run_pass(plan.opening)
                 refused = self._refused_runs.among(plan.passes)
                 plan.passes = [name for name in plan.passes if name not in refused]
-            if not self._cannot_get_further() and (first := self._run_first_pass()):
+            if not self._failure.leaves_nothing_to_measure and (first := self._run_first_pass()):
                 self._schedule_after(first)
                 self._cancel_refused_runs()
                 if self._experiment.next_round not in (None, 1):  # The first run was a whole round.
@@ -123,14 +114,14 @@ class Recorder:
             yield from self._experiment.rounds(
                 is_settled=self._times_are_settled, before_each_run=self._cancel_refused_runs
             )
-            profiles = (
-                [] if self._has_failed() else ssbd_trial.missing_profiles(plan, self.recording)
-            )
-            self._experiment.schedule_once([self._arm(name) for name in profiles])
+            if not self._failure.has_happened:
+                profiles = ssbd_trial.missing_profiles(plan, self.recording)
+                self._experiment.schedule_once([self._arm(name) for name in profiles])
             self._experiment.run(before_each_run=self._cancel_refused_runs)
-            self._diagnose_failure()
+            if post_mortem := self._failure.diagnose(self._runner):
+                self._keep(plan.offered[post_mortem.run.pass_name], post_mortem)
             self.recording.facts.is_unfinished = False
-            if plan.options.prove and not self._has_failed():
+            if plan.options.prove and not self._failure.has_happened:
                 self._prove()
         except KeyboardInterrupt:
             self._note_interruption()
@@ -145,77 +136,28 @@ class Recorder:
         # The recording is whole without the delayed runs, whatever becomes of those.
         with contextlib.suppress(OSError):
             self.recording.save()
+        plain_run_s = self._lengths.plain_run_s
         prover = Prover(
             self._plan,
             runner=self._runner,
             writer=self._writer,
             reference=self._reference,
-            run_s=self._plain_run_s,
-            timeout_s=self._plan.options.timeout_s or _HANG_S + _HANG_RATIO * self._plain_run_s,
+            run_s=plain_run_s,
+            timeout_s=self._plan.options.timeout_s or hang_s(plain_run_s),
         )
         prover.prove()
 
-    def _has_failed(self) -> bool:
-        """Says whether the runs so far show that the program does not do its job."""
-        facts = self.recording.facts
-        expected = outcome.Expectation.of(facts)
-        return any(outcome.of_run(run, expected) for run in outcome.own_runs(facts))
-
-    def _cannot_get_further(self) -> bool:
-        """Says whether the first run ended so early that no other pass would have work to measure."""
-        first = self._reference
-        if not first or not self._has_failed():
-            return False
-        if self._was_killed_for_memory or self._did_not_fit:
-            return True
-        if outcome.has_unfinished_load(
-            first
-        ):  # Unless it has said why, stacks show where it hangs.
-            return outcome.shows_shortage(first)
-        return first.server_failure is not None or first.status in refusals.NOT_STARTED
-
     def _cancel_runs_of_failed_program(self) -> None:
         """Its time is of no use. One native run shows if it fails there too, and stacks show where."""
-        if not self._has_failed():
+        if not self._failure.has_happened:
             return
         pending = [self._plan.offered[name] for name in dict.fromkeys(self._pending_names)]
         awaits_native = not self.recording.runs_as("native") and any(
             pass_.role == "native" for pass_ in pending
         )
         for pass_ in pending:
-            if self._cannot_get_further() or (pass_.is_timed and not awaits_native):
+            if self._failure.leaves_nothing_to_measure or (pass_.is_timed and not awaits_native):
                 self._experiment.cancel(self._arm(pass_.name))
-
-    def _diagnose_failure(self) -> None:
-        facts, first = self.recording.facts, self._reference
-        if not first or not self._has_failed():
-            return
-        # A load may only be slow or endless, and no mend would then let a copy finish.
-        if outcome.has_unfinished_load(first) and not outcome.shows_shortage(first):
-            return
-        expected = outcome.Expectation.of(facts)
-        if first.status and not first.server_failure and not expected.allows(first.status):
-            self.recording.warn(failed_run(first.status, self._plan.target.failure_hint))
-        if self._was_killed_for_memory:
-            facts.diagnosis = diagnosis.host_killed_it(in_enclave=self._plan.target.needs_sgx)
-            return
-        findings = diagnosis.find_cause(
-            self._plan, self._runner, expected=expected, run_s=_duration_s(first)
-        )
-        facts.diagnosis = findings.diagnosis
-        if result := findings.post_mortem:
-            self._keep(self._plan.offered[result.run.pass_name], result)
-        elif findings.diagnosis and not findings.diagnosis.shortage:
-            self._forget_harmless_refusals()
-
-    def _forget_harmless_refusals(self) -> None:
-        """--memory takes any refusal in a failed run for its cause. The diagnosis knows better."""
-        profile, run_index = self.recording.memory_profile(), self.recording.facts.memory
-        if not profile or run_index is None:
-            return
-        for process in profile.processes:
-            process.refused = None
-        self.recording.add_memory_profile(profile, run_index)
 
     def _arm(self, name: str) -> Arm:
         if name not in self._arms:
@@ -254,7 +196,7 @@ class Recorder:
             rounds = sure_rounds = plan.options.repeat
         else:
             has_time = first.wall_s is not None and not first.stopped
-            rounds = repeats.most_rounds(_duration_s(first)) if has_time else 1
+            rounds = repeats.most_rounds(duration_s(first)) if has_time else 1
             sure_rounds = min(rounds, repeats.FIRST_ROUND_THAT_MAY_BE_LAST)
         timed = [self._arm(pass_.name) for pass_ in plan.chosen if pass_.is_timed]
         others = [self._arm(pass_.name) for pass_ in plan.chosen if not pass_.is_timed]
@@ -303,45 +245,11 @@ class Recorder:
                 self.recording.facts.skipped.append(skip)
         say("Interrupted.")
 
-    @property
-    def _plain_run_s(self) -> float:
-        runs = self.recording.runs_as("timed") or self.recording.facts.runs
-        return _duration_s(runs[0]) if runs else 0
-
-    @property
-    def _ocalls(self) -> int:
-        """The number of calls out of the enclave in one run, or 0 while it is not known."""
-        if self._reference and self._reference.probe:
-            return self._reference.probe.whole.ocalls
-        profiles = map(self.recording.profile, self.recording.names_of("call_kinds"))
-        return next((profile.samples for profile in profiles if profile), 0)
-
-    def _expected_s(self, name: str) -> float:
-        if earlier := self.recording.runs_of(name):
-            return _duration_s(earlier[-1])
-        overhead = self._plan.offered[name].overhead
-        running_s = overhead.expected_s(plain_run_s=self._plain_run_s, ocalls=self._ocalls)
-        return overhead.setup_s + running_s
-
-    def _has_estimate(self, name: str) -> bool:
-        """Says whether a pass's length can be told from the runs so far."""
-        return self._plan.offered[name].overhead.is_known or bool(self.recording.runs_of(name))
-
-    def _timeout_s(self, pass_: Pass) -> float:
-        options = self._plan.options
-        if options.timeout_s:
-            limit_s = options.timeout_s
-        elif pass_.is_timed or not self._reference or self._plan.was_named(pass_.name):
-            limit_s = math.inf
-        else:
-            limit_s = _HANG_S + _HANG_RATIO * self._expected_s(pass_.name)
-        return min(limit_s, options.deadline - time.monotonic())
-
     def _run_pass(self, pass_: Pass) -> Run | None:
         """Makes one run of a pass, and returns it if it went into the recording."""
         plan = self._plan
         if skip := out_of_proportion(
-            plan, pass_.name, plain_run_s=self._plain_run_s, ocalls=self._ocalls
+            plan, pass_.name, plain_run_s=self._lengths.plain_run_s, ocalls=self._lengths.ocalls
         ):
             self._give_up(pass_, (skip.reason, skip.remedy))
             return None
@@ -370,9 +278,9 @@ class Recorder:
         title, expected_s, later_s = f"[1] {pass_.name}", None, 0.0
         if not is_first:
             title = f"[{self._runs_begun}/{self._runs_begun + len(pending)}] {pass_.name}"
-            if all(map(self._has_estimate, [pass_.name, *pending])):
-                expected_s = self._expected_s(pass_.name)
-                later_s = sum(map(self._expected_s, pending))
+            if all(map(self._lengths.is_known, [pass_.name, *pending])):
+                expected_s = self._lengths.expected_s(pass_.name)
+                later_s = sum(map(self._lengths.expected_s, pending))
         later_passes = [plan.offered[name] for name in pending]
         watches_effects = self._runner.guard.needs_watching(plan, pass_, later_passes=later_passes)
         with step(
@@ -381,7 +289,7 @@ class Recorder:
             return self._runner.run_pass(
                 plan,
                 pass_,
-                timeout_s=self._timeout_s(pass_),
+                timeout_s=self._lengths.timeout_s(pass_),
                 is_first=is_first,
                 show_status=show_status,
                 watches_effects=watches_effects,
@@ -400,11 +308,8 @@ class Recorder:
         plan, writer, run = self._plan, self._writer, result.run
         run_checks.require_started(result, plan)
         self._reference = run
-        self._did_not_fit = refusals.may_be_too_small(result.log_text)
-        status = run.server_failure.status if run.server_failure else run.status
-        self._was_killed_for_memory = (
-            status == 128 + signal.SIGKILL and free_memory.kill_count() > self._kills_before
-        )
+        self._lengths.note_first_run(run)
+        self._failure.note_first_run(result)
         if run.role != "instrumented":
             writer.say_if_busy([run])
         for warning in self.recording.facts.warnings:

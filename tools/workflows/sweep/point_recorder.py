@@ -43,7 +43,6 @@ class PointRecorder(Recorder):
         self.first_errors = ""  # what the first run wrote to its standard error; never stored
         if earlier := folder.recording_of(number):
             self._writer.go_on_with(earlier)
-            self.recording = earlier
         else:  # A sweep that was killed may have left a part of the point's first run.
             shutil.rmtree(folder.path_of(number), ignore_errors=True)
         self._earlier_runs = list(self.recording.facts.runs)
@@ -71,7 +70,7 @@ class PointRecorder(Recorder):
             result = self._runner.run_pass(
                 self._plan,
                 pass_,
-                timeout_s=self._timeout_s(pass_),
+                timeout_s=self._lengths.timeout_s(pass_),
                 is_first=is_first,
                 stdout=file.fileno() if reads_output else subprocess.DEVNULL,
             )
