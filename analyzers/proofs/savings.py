@@ -7,6 +7,7 @@ all, so each saving comes with the reasons why the line may end sooner.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -68,6 +69,20 @@ def _room_s(series: DelaySeries, *, each_s: float) -> float:
     return max(median(rooms_s), 0)
 
 
+def _least_room_s(series: DelaySeries, *, each_s: float) -> float:
+    """Returns the room if a thread without events cannot overlap the other work of the one with most.
+
+    That is so where one starts the other late, or goes on after it has ended.
+    """
+    rooms_s = []
+    for plain, *_ in series.rounds:
+        beside_s = max((thread.cpu_s for thread in plain.threads if not thread.events), default=0)
+        with_most = max(plain.threads, key=lambda thread: thread.events, default=None)
+        kept_s = max(with_most.cpu_s - with_most.events * each_s, 0) if with_most else 0
+        rooms_s.append(plain.wall_s - plain.fixed_s - beside_s - kept_s if beside_s else math.inf)
+    return max(median(rooms_s), 0)
+
+
 def _prove(
     priced: PricedRecording, series: DelaySeries, *, overhead: Estimate | None
 ) -> Proof | None:
@@ -100,7 +115,10 @@ def _prove(
             f"limit after {format_time(room_s)} at most, unless it only spins while it waits."
         )
         saving = Estimate(0, min(saving.value, room_s), saving.high)
-    saving = Estimate(min(saving.low, room_s), min(saving.value, room_s), saving.high)
+    least_room_s = min(_least_room_s(series, each_s=price.cpu.value), room_s)
+    if least_room_s < (1 - _NOTABLE_LIMIT) * min(saving.low, room_s):
+        notes.append(f"Another thread may become the limit after {format_time(least_room_s)}.")
+    saving = Estimate(min(saving.low, least_room_s), min(saving.value, room_s), saving.high)
 
     if overhead:
         most = overhead.clipped()

@@ -9,7 +9,7 @@ import pytest
 
 from sgxprof.analyzers import explanation
 from sgxprof.analyzers.priced import price
-from sgxprof.analyzers.proofs import slope, targets
+from sgxprof.analyzers.proofs import savings, slope, targets
 from sgxprof.core import Recording
 from sgxprof.core.delays import LEVELS, DelayedRun, DelaySeries, DelayTarget, ThreadWork
 from sgxprof.core.statistics import trimmed_mean
@@ -64,7 +64,8 @@ def test_a_cost_on_the_critical_path_is_saved_whole():
     (saving,), (details,) = result.experiments, result.experiment_details
     assert saving.saving_s == pytest.approx(EVENTS * details.each_s, rel=0.01)
     assert saving.low_s < saving.saving_s < saving.high_s
-    assert (saving.cause, details.notes) == ("transitions", [])
+    (note,) = details.notes  # The stored recording has neither stacks nor a calibration.
+    assert (saving.cause, "cost of one event" in note) == ("transitions", True)
     assert batching(result).measured_saving_s == pytest.approx(saving.saving_s, rel=0.1)
 
 
@@ -88,6 +89,15 @@ def test_the_saving_ends_where_another_thread_becomes_the_limit():
     assert result.experiments[0].saving_s == pytest.approx(0.1, abs=0.005)
     assert result.experiments[0].high_s > 0.3
     assert "another thread would become the limit" in result.experiment_details[0].notes[0]
+
+
+def test_the_range_allows_for_a_thread_that_cannot_start_before_the_others_own_work_is_done():
+    threads = [ThreadWork(cpu_s=2, events=EVENTS), ThreadWork(cpu_s=0.3, events=0)]
+    recording = Recording.load(FORMAT_2 / "probe_c")
+    recording.facts.delays = [series(lambda spent_s: 2 + spent_s, threads=threads)]
+    (proof,) = savings.of_recording(price(recording), overhead=None)
+    assert proof.saving.low_s == pytest.approx(proof.saving.saving_s - 0.3, abs=0.01)
+    assert "Another thread may become the limit" in proof.details.notes[0]
 
 
 def test_no_saving_exceeds_the_overhead():
