@@ -344,9 +344,7 @@ def _diagnose_failure(priced: PricedRecording) -> Verdict | None:
         if model.span.in_load:  # A server is meant to be stopped.
             return None
         return failure_diagnosis.of_stopped_runs(model.timed_runs, wall=priced.observations.wall)
-    shortage = shortage_verdicts.judge(
-        model.facts, logged=model.logged, is_gramine=model.is_gramine
-    )
+    shortage = shortage_verdicts.judge(model)
     return shortage or failure_diagnosis.judge(priced.observations, was_watched=was_watched)
 
 

@@ -22,6 +22,7 @@ class SettingsFile:
 
     name: str  # What users call the file. Advice on it has this name as its `file`.
     runtime: str  # The name of the runtime in a recording.
+    framework: str | None = None  # The file is that of this framework on top of the runtime.
     checked_for: str  # The runtime and the version whose rules `lint` applies, in words.
     # This says whether a text, which may have other output too, contains such a file.
     is_recognised: Callable[[str], bool]

@@ -50,6 +50,7 @@ from ..observations.uses import Use, by_count
 from ..result import Advice, Call, Check, Counts, Forecast, Memory, Runtime, Unjudged
 from . import host, next_step, ssbd_runs
 from .aligned_timeline import AlignedTimeline
+from .shortage_remedies import OF_ANY_RUNTIME, ShortageRemedies
 from .span import Span
 from .split import Split
 
@@ -458,6 +459,10 @@ class RuntimeModel:
     def settings(self) -> dict[str, Any] | None:
         """Return the runtime's configuration by dotted keys, so that two can be compared."""
         return None
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        """Return the settings to raise for a program that ran out of memory or of threads."""
+        return OF_ANY_RUNTIME
 
     def failed_calls(self) -> Iterator[str]:
         """Yield a warning on calls that failed, whatever the program's exit status was."""

@@ -7,78 +7,27 @@ the remedy is a piece of advice, with the manifest's line. For other runtimes it
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import PurePath
-from typing import NamedTuple
 
-from ...core.facts import Facts
 from ..result import Verdict
+from ..runtimes.model import RuntimeModel
+from ..runtimes.shortage_remedies import ShortageRemedies
+
+_GRAMINE = ShortageRemedies(memory_setting="sgx.enclave_size", more_threads="")
 
 
-class _Remedies(NamedTuple):
-    memory_setting: str  # The setting that gives the program memory, with its file.
-    more_threads: str
-    # By the kind of message, these replace the advice to raise `memory_setting`.
-    particular: dict[str, str] = {}  # noqa: RUF012
-    warning: str = ""  # This follows any of the remedies.
-
-
-_GRAMINE = _Remedies(memory_setting="sgx.enclave_size", more_threads="")
-_UNKNOWN = _Remedies(
-    memory_setting="the enclave's size in the runtime's settings",
-    more_threads="Raise the number of threads in the runtime's settings.",
-)
-_REMEDIES_BY_RUNTIME = {
-    "sgx-sdk": _Remedies(
-        memory_setting="HeapMaxSize in Enclave.config.xml (and HeapInitSize, unless MiscSelect is 1)",
-        more_threads="Raise TCSNum in Enclave.config.xml, and sign the enclave again.",
-    ),
-    "occlum": _Remedies(
-        memory_setting="resource_limits.user_space_size in Occlum.json (and user_space_max_size, "
-        "if that is set)",
-        more_threads="Raise resource_limits.max_num_of_threads in Occlum.json.",
-        warning="Save the instance's files before `occlum build`, which deletes run/.",
-        particular={
-            "full_libos_heap": "It is Occlum's own heap that is full. Raise "
-            "resource_limits.kernel_space_heap_size in Occlum.json (and kernel_space_heap_max_size, "
-            "if that is set).",
-            "refused_to_rust": "If the program is written in Rust, raise "
-            "resource_limits.user_space_size in Occlum.json. Otherwise the message is Occlum's "
-            "own: raise resource_limits.kernel_space_heap_size.",
-        },
-    ),
-    "open-enclave": _Remedies(
-        memory_setting="NumHeapPages in the enclave's .conf",
-        more_threads="Raise NumTCS in the enclave's .conf, and sign the enclave again.",
-    ),
-    "ego": _Remedies(
-        memory_setting="heapSize in enclave.json",
-        more_threads="`ego sign` allows 32: lower GOMAXPROCS or EGOMAXTHREADS, or sign the enclave "
-        "with a .conf that has a larger NumTCS.",
-    ),
-}
-
-
-def _remedies(facts: Facts, *, is_gramine: bool) -> _Remedies:
-    if is_gramine:
-        return _GRAMINE
-    runs_ego = any(PurePath(word).name == "ego" for word in facts.command[:1])
-    name = "ego" if runs_ego else facts.framework or facts.runtime
-    return _REMEDIES_BY_RUNTIME.get(name, _UNKNOWN)
-
-
-def judge(facts: Facts, *, logged: Callable[[str], int], is_gramine: bool) -> Verdict | None:
-    """Return the verdict, if the log shows a shortage. `logged` counts its messages of a kind."""
-    remedies = _remedies(facts, is_gramine=is_gramine)
+def judge(model: RuntimeModel) -> Verdict | None:
+    """Return the verdict, if the log shows a shortage."""
+    remedies = _GRAMINE if model.is_gramine else model.shortage_remedies()
     # A program that ran without an enclave has no runtime's settings to raise.
-    has_remedy_in_text = not is_gramine and facts.runtime != "native"
-    verdict = _judge(logged, remedies, has_remedy_in_text=has_remedy_in_text)
+    has_remedy_in_text = not model.is_gramine and model.facts.runtime != "native"
+    verdict = _judge(model.logged, remedies, has_remedy_in_text=has_remedy_in_text)
     if verdict and remedies.warning and verdict.state != "out_of_descriptors":
         return Verdict(state=verdict.state, text=f"{verdict.text} {remedies.warning}")
     return verdict
 
 
 def _judge(
-    logged: Callable[[str], int], remedies: _Remedies, *, has_remedy_in_text: bool
+    logged: Callable[[str], int], remedies: ShortageRemedies, *, has_remedy_in_text: bool
 ) -> Verdict | None:
     if logged("enclave_not_built"):
         text = (

@@ -17,7 +17,7 @@ from ...core.secrets import REDACTED, public_title
 from ...core.stacks import GRAMINE_OWNERS, Profile
 from ..running import shortages
 from ..runtimes.gramine import refusals
-from ..runtimes.launchers import Unknown
+from ..runtimes.launchers import SHORTAGES, Unknown
 from . import endings, occlum_log, readers, runtime_signs, start_failures
 from .pastes import Paste, PasteSection
 from .prompts import PastedCommand
@@ -204,7 +204,7 @@ def _read_section(
     if command and command.runs_elsewhere:
         run.cpu_s = None
         run.faults = None
-    shortage_kinds = section.shortages.union(shortages.kinds_in(text))
+    shortage_kinds = section.shortages.union(SHORTAGES.kinds_in(text))
     if section.trace_end.is_out_of_memory:
         shortage_kinds.add("refused_memory")
     if shortage_kinds:

@@ -19,9 +19,9 @@ from typing import Protocol
 from ...core.errors import SgxprofError
 from ...core.units import MIB, format_size
 from ..host import strace, vtune_report
-from ..running import shortages
 from ..running.lines import LONGEST_LINE
 from ..runtimes.gramine import gramine_log
+from ..runtimes.launchers import SHORTAGES
 from . import hyperfine_table, marks, occlum_log, paste_lines, prompts
 from .prompts import PastedCommand
 from .side_labels import Side, side_named
@@ -141,7 +141,7 @@ class Paste:
         """Counts the log lines in a chunk that has no commands or figures, and keeps none."""
         section = self._current_section()
         section.count_log_lines(text)
-        section.shortages.update(shortages.kinds_in(text))
+        section.shortages.update(SHORTAGES.kinds_in(text))
         self.line_count += text.count("\n")
         if len(text) > LONGEST_LINE:
             self.overlong_line_count += 1

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...core.costs import SDK
 from ...core.errors import SgxprofError
 from . import runtime_signs
 from .pasted_runs import PastedRun
-from .runtime_signs import EGO, GRAMINE, OPEN_ENCLAVE, UNKNOWN
-
-# For a runtime, this has the one that is built on top of it.
-_BUILT_ON = {SDK: "occlum", OPEN_ENCLAVE: EGO}
+from .runtime_signs import BUILT_ON, GRAMINE, UNKNOWN
 
 
 def started_by(runs: list[PastedRun]) -> set[str]:
@@ -55,5 +51,4 @@ class RuntimeEvidence:
         if not signs:
             return UNKNOWN if any(pasted.command for pasted in runs) else None
         # A runtime shows the signs of the one below it too: `occlum build` prints the SDK's settings.
-        built_on_it = _BUILT_ON.get(signs[0])
-        return built_on_it if built_on_it in signs else signs[0]
+        return next((sign for sign in signs if BUILT_ON.get(sign) == signs[0]), signs[0])

@@ -26,13 +26,13 @@ from ...core.stacks import Profile
 from ...core.timeline import Timeline
 from ...core.trace import Trace
 from ...core.units import MIB
-from . import shortages
 from .contention import ContentionMeter
 from .effects import Effects
 from .last_output import LastOutput
 from .lines import ParsedLog, lines_between, read_plain
 from .process import ProcessTree, Workspace
 from .server_output import ServerOutput
+from .shortages import ShortageSearch
 from .stderr_log import StderrLog
 from .suspension import Suspension
 
@@ -170,6 +170,7 @@ class Job:
     log_file: Path | None = None  # where the runtime's log goes, besides the standard error
     # Parses the standard error and the log. It may go over the lines twice.
     read_log: Callable[[Iterable[str]], ParsedLog] = read_plain
+    shortages: ShortageSearch = field(default_factory=ShortageSearch)  # for a server that fails
     unset: Sequence[str] = ()  # environment variables that the command must not get
     copy: ProgramCopy | None = None  # is set if the command runs a copy of the user's program
     # Prepares the run's files. It is given the function that runs the user's --prepare command.
@@ -361,7 +362,7 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
             cleanup.callback(output.close)
         stdout, server_output = output.fd if output else job.stdout, None
         if job.driver and _relays_output(job):
-            server_output = ServerOutput(workspace.folder / "server-output")
+            server_output = ServerOutput(workspace.folder / "server-output", job.shortages)
             cleanup.callback(server_output.close)
             stdout = server_output.fd
         with (
@@ -416,7 +417,7 @@ def execute(job: Job, workspace: Workspace) -> RunResult:
         monitor.show_output()
         if run.server_failure:  # A server that did its job got over whatever it reported.
             reported = server_output.shortages if server_output else set()
-            for kind in sorted(reported.union(shortages.kinds_in(log.text))):
+            for kind in sorted(reported.union(job.shortages.kinds_in(log.text))):
                 run.log.messages.setdefault(kind, 1)
         result.last_output = result.last_output or (output.text if output else "")
         if len(monitor.window_offsets) == 2:

@@ -30,7 +30,9 @@ from .lines import ParsedLog, read_plain
 from .options import Options
 from .outside_counters import OpenedEnclave
 from .process import Workspace
+from .runtime_messages import RuntimeMessages
 from .server import ServerDriver
+from .shortages import ShortageSearch
 
 # Why something cannot be done, and a sentence that tells the user what would allow it.
 Problem = tuple[str, str]
@@ -133,6 +135,8 @@ class Launcher:
     all_passes: ClassVar[Sequence[Pass]] = ()
     # Maps each word that betrays this runtime in a pasted command to the runtime's name.
     mentions: ClassVar[Mapping[str, str]] = {}
+    # What the runtime prints. A framework that is built on it comes first.
+    messages: ClassVar[Sequence[RuntimeMessages]] = ()
     # Maps the file names of the runtime's own binaries to the part of it that each is.
     modules: ClassVar[Mapping[str, Owner]] = {}
     # These environment variables would change how the runtime starts, so runs do not get them.
@@ -330,6 +334,7 @@ class RunContext:
             stdout=None if shows_output else self.stdout,
             keeps_last_output=self.pass_.on_failure.keeps_last_output and not shows_output,
             read_log=self.plan.target.read_log,
+            shortages=ShortageSearch(self.plan.target.messages),
             unset=self.plan.target.unset,
             timeout_s=self.timeout_s,
             in_enclave=in_enclave,

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from ...core.units import KIB, MIB
-from . import shortages
+from .shortages import ShortageSearch
 
 _PIECE_BYTES = MIB
 # A message may be split between two pieces, so this much of the earlier one is searched again.
@@ -23,7 +23,8 @@ _OVERLAP_BYTES = KIB
 class ServerOutput:
     """`fd` is the descriptor to give the server."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, search: ShortageSearch) -> None:
+        self._search = search
         self.fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC, 0o600)
         self.shortages: set[str] = set()
         self._shown_bytes = self._freed_bytes = 0
@@ -38,7 +39,7 @@ class ServerOutput:
                 break
             self._shown_bytes += len(piece)
             searched = self._overlap + piece
-            self.shortages.update(shortages.kinds_in(searched.decode(errors="replace")))
+            self.shortages.update(self._search.kinds_in(searched.decode(errors="replace")))
             self._overlap = searched[-_OVERLAP_BYTES:]
             with contextlib.suppress(OSError):  # Whatever read the output may have ended.
                 sys.stdout.buffer.write(piece)

@@ -1,23 +1,23 @@
-"""Recognises the errors that a program prints when it runs out of memory, threads or descriptors."""
+"""Recognises the errors that a program prints when it runs out of memory, threads or descriptors.
+
+This module has the messages of languages and libraries. A runtime for enclaves adds its own.
+"""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import re2
 
+from .runtime_messages import RuntimeMessages
+
 # The name of an error code counts after one of these, and not where it stands in source code.
-_REPORTED = (
+REPORTED = (
     r"""(?:\w=|\d \(|[:\]] ?|(?i:failed|error|returned|returns|with|status|get|got) [`"']?)"""
 )
-_NO_MEMORY_CODE = r"(?:SGX_ERROR|OE)_OUT_OF_MEMORY\b"
 _NO_MEMORY = r"(?:Cannot allocate|Out of) memory"  # These are glibc's and musl's words for ENOMEM.
 _TRY_AGAIN = r"Resource temporarily unavailable"
-_RUST_ALLOCATION = r"memory allocation of \d+ bytes failed"
-# Occlum is written in Rust. Unlike a program, it panics if its own heap is full.
-_FULL_LIBOS_HEAP = (
-    rf"panicked at '{_RUST_ALLOCATION}",
-    r"SGX protected file I/O error: .*Cannot allocate memory",
-)
+RUST_ALLOCATION = r"memory allocation of \d+ bytes failed"
 
 # Each pattern matches only the real messages of a runtime or a library. The bare words "out of
 # memory" do not count, since the author of a bug report may have been guessing. Nor does the
@@ -45,7 +45,7 @@ _REFUSED_MEMORY = (
     # Go, Rust and WebAssembly.
     r"runtime: (?:out of memory|cannot allocate memory)|fatal error: out of memory",
     r"failed to reserve page summary memory|runtime: cannot (?:reserve arena|map pages in arena)",
-    _RUST_ALLOCATION,
+    RUST_ALLOCATION,
     r"Os \{ code: 12, kind: ",
     r"Insufficient resources: .*(?:memory|mmap)|mmap failed to (?:allocate|reserve) 0x",
     r"WebAssembly\.\w+\(\): (?:Out of memory|could not allocate memory)",
@@ -65,13 +65,6 @@ _REFUSED_MEMORY = (
     r"ERROR: (?:LoadError: )?OutOfMemoryError\(\)|Cannot (?:re)?allocate \d+ bytes of memory",
     r"(?:ERROR|FATAL): +out of memory|Out of memory \(Needed \d|Error: out of memory\r?$",
     r"Cannot allocate memory for the buffer pool",
-    # Occlum gives ENOMEM for a bad address too, so only some of its reasons count.
-    r"occlum-pal: .*\bENOMEM\b",
-    r"ENOMEM \(#12, Out of memory\): (?:not enough memory|run out of|failed to (?:create|alloc)"
-    r"|[Cc]an't (?:allocate|find a free))",
-    *_FULL_LIBOS_HEAP,
-    # Intel's SDK and Open Enclave.
-    rf"{_REPORTED}{_NO_MEMORY_CODE}|(?:Error|error code 0x3): Out of memory\.",
 )
 _REFUSED_THREAD = (
     r"Error: can't start new thread|failed to create new OS thread|pthread_create failed",
@@ -81,28 +74,14 @@ _REFUSED_THREAD = (
     r"OMP: Error #34: |ThreadPoolBuildError \{ kind: IOError",
     r"creation via pthread_create\(\) failed|Can't create a new thread \(errno",
     r"Assertion .*uv_thread_create.* failed|Assertion failed: .*uv_thread_create",
-    # Occlum, Intel's SDK and Open Enclave. A TCS is the slot that a thread needs in an enclave.
-    r"occlum-pal: .*Out of TCS|(?i:error code(?: is)?:? 0x1003)\b",
-    r"execute a LibOS thread \(host tid = \d+\): Unknown SGX error",
-    rf"{_REPORTED}(?:SGX_ERROR_OUT_OF_TCS|OE_OUT_OF_THREADS)\b",
-    r"atexit functions failed, please increase the NumTCS",
 )
-_PATTERNS_BY_KIND = {
+_PATTERNS_BY_KIND: dict[str, tuple[str, ...]] = {
     "refused_memory": _REFUSED_MEMORY,
     # These two say more of a refusal of memory: who was refused, or who may have been.
-    "full_libos_heap": _FULL_LIBOS_HEAP,
-    "refused_to_rust": (_RUST_ALLOCATION,),
+    "full_libos_heap": (),
+    "refused_to_rust": (RUST_ALLOCATION,),
     # Here the host lacks the memory, so a larger enclave would not help.
-    "enclave_not_built": (
-        rf"{_REPORTED}SGX_ERROR_OUT_OF_EPC\b|: Out of EPC memory",
-        r"Failed to create enclave.*: Out of memory",
-        r"Error: Out of memory\.\r?\nEnter a character before exit",  # The SDK's samples print this.
-        rf"sgx_create_\w*enclave.*{_REPORTED}{_NO_MEMORY_CODE}",
-        # These are Open Enclave's, on hardware and in simulation. Its OE_OUT_OF_MEMORY at creation
-        # comes from the first call into an enclave whose heap is too small.
-        r"enclave_(?:load_data|create with \w+ type) failed \(.*err=0x[ab]\)",
-        r"mmap failed mmap_size=\d+ mflags=",
-    ),
+    "enclave_not_built": (),
     "full_heap": (
         r"JavaScript heap out of memory|Fatal [Jj]ava[Ss]cript (?:OOM|out of memory)",
         r"OutOfMemoryError: (?:Java heap space|GC overhead limit exceeded|Metaspace|Direct buffer)",
@@ -116,19 +95,38 @@ KINDS = frozenset(_PATTERNS_BY_KIND)
 
 
 @functools.cache
-def _pattern_for(*kinds: str) -> Any:
+def _compiled(alternatives: tuple[str, ...]) -> Any:
     """Uses RE2, since Python's `re` could not try so many alternatives at the speed of the disk."""
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1
     options.log_errors = False
-    alternatives = (pattern for kind in kinds for pattern in _PATTERNS_BY_KIND[kind])
     return re2.compile(f"(?m){'|'.join(alternatives)}".encode(), options)
 
 
-def kinds_in(text: str) -> list[str]:
-    """Returns the kinds of shortage that a text has a message of."""
-    data = text.encode(errors="replace")
-    # Most texts have none of the messages, which one scan shows.
-    if not _pattern_for(*_PATTERNS_BY_KIND).search(data):
-        return []
-    return [kind for kind in _PATTERNS_BY_KIND if _pattern_for(kind).search(data)]
+class ShortageSearch:
+    """Looks for the messages of any language, and for those of some runtimes and their bases."""
+
+    def __init__(self, runtimes: Iterable[RuntimeMessages] = ()) -> None:
+        self._patterns_by_kind = dict(_PATTERNS_BY_KIND)
+        for runtime in runtimes:
+            self._add(runtime)
+        every_pattern = (each for patterns in self._patterns_by_kind.values() for each in patterns)
+        self._of_any_kind = tuple(dict.fromkeys(every_pattern))
+
+    def _add(self, runtime: RuntimeMessages) -> None:
+        for kind, patterns in runtime.shortages.items():
+            self._patterns_by_kind[kind] += tuple(patterns)
+        if runtime.built_on:
+            self._add(runtime.built_on)
+
+    def kinds_in(self, text: str) -> list[str]:
+        """Returns the kinds of shortage that a text has a message of."""
+        data = text.encode(errors="replace")
+        # Most texts have none of the messages, which one scan shows.
+        if not _compiled(self._of_any_kind).search(data):
+            return []
+        return [
+            kind
+            for kind, patterns in self._patterns_by_kind.items()
+            if patterns and _compiled(patterns).search(data)
+        ]

@@ -18,6 +18,7 @@ from ..running.execution import RunResult
 from ..running.lines import ParsedLog, read_plain
 from ..running.outside_counters import OpenedEnclave
 from ..running.passes import Launcher, Pass, Plan
+from ..running.shortages import ShortageSearch
 from .call_launcher import CallLauncher
 from .gramine.launcher import GramineLauncher
 from .occlum.launcher import OcclumLauncher
@@ -25,13 +26,16 @@ from .open_enclave.launcher import OpenEnclaveLauncher
 from .plain import STARTS_GRAMINE, Plain, keep_only_counts
 from .sdk.launcher import SdkLauncher
 
-# A command belongs to the first of these that recognises it.
+# A command belongs to the first of these that recognises it. A runtime comes before one whose
+# libraries it loads, or whose messages it prints too.
 LAUNCHERS: tuple[type[Launcher], ...] = (
     GramineLauncher,
     OcclumLauncher,
-    SdkLauncher,
     OpenEnclaveLauncher,
+    SdkLauncher,
 )
+MESSAGES = tuple(messages for launcher in LAUNCHERS for messages in launcher.messages)
+SHORTAGES = ShortageSearch(MESSAGES)
 _CALL_LAUNCHERS = {
     launcher.runtime_name: launcher for launcher in LAUNCHERS if issubclass(launcher, CallLauncher)
 }
@@ -47,6 +51,7 @@ class Unknown(Plain):
     modules = {  # noqa: RUF012
         name: owner for launcher in LAUNCHERS for name, owner in launcher.modules.items()
     }
+    messages = MESSAGES
     unset = tuple(name for launcher in LAUNCHERS for name in launcher.unset)
 
     @staticmethod

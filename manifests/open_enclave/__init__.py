@@ -8,6 +8,7 @@ from ..settings_file import SettingsFile, as_json_member
 from . import conf, ego
 
 RUNTIME = "open-enclave"
+EGO = "ego"  # This is its name as a recording's framework.
 
 CONF = SettingsFile(
     name=conf.NAME,
@@ -21,6 +22,7 @@ CONF = SettingsFile(
 EGO_JSON = SettingsFile(
     name=ego.NAME,
     runtime=RUNTIME,
+    framework=EGO,
     checked_for="EGo 1.9",
     is_recognised=ego.is_recognised,
     parse=ego.parse,

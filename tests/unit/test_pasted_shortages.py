@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sgxprof.collectors.imports.trace_end import TraceEnd
-from sgxprof.collectors.running import shortages
+from sgxprof.collectors.runtimes.launchers import SHORTAGES
 
 from .test_pastes import pasted, times  # noqa: F401
 
@@ -62,7 +62,7 @@ Allocator (cpu) ran out of memory trying to allocate 2GiB with freed_by_count=0.
     ],
 )
 def test_messages(line, kinds):
-    assert shortages.kinds_in(f"starting\n{line}\ndone\n") == kinds
+    assert SHORTAGES.kinds_in(f"starting\n{line}\ndone\n") == kinds
 
 
 GO = "fatal error: failed to reserve page summary memory"

@@ -35,7 +35,6 @@ from ...core.stacks import GRAMINE_OWNERS, Profile
 from ...core.text_files import read_chunks
 from ...core.units import MIB, counted, printable
 from ...manifests import line_filter, other_runtimes, template
-from ...manifests.open_enclave import EGO_JSON
 from ...manifests.settings_file import EXCERPT
 from .progress import say
 
@@ -123,7 +122,7 @@ class _Importer:
         text = "\n".join([text, *paste.other_setting_lines])
         for found in other_runtimes.read_public(text, path, warn=self.recording.warn):
             self._settings_files.append(found)
-            runtime = runtime_signs.EGO if found.file is EGO_JSON else found.file.runtime
+            runtime = found.file.framework or found.file.runtime
             self._runtime_evidence.configured.append(runtime)
             is_excerpt = EXCERPT in found.settings
             formats.append(f"a part of {found.file.name}" if is_excerpt else found.file.name)

@@ -77,7 +77,7 @@ class RecordingWriter:
         self._describe_target()  # The first run may have shown another runtime than was thought.
         fingerprints.add_to_facts(facts, "command", plan.target.command, stored=facts.command)
         facts.enclave_bytes = first.enclave_bytes
-        # Whether a program of the SDK or of Open Enclave needs SGX shows only when it runs.
+        # Whether a host program needs SGX shows only when it runs.
         has_hardware_enclave = any(each.created and not each.simulated for each in run.enclaves)
         if facts.forecast:
             self.recording.warn(Note(kind="emulator"))

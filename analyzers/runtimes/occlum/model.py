@@ -31,6 +31,7 @@ from ..calls import enclaves, named_calls
 from ..calls.named_calls import NamedCall
 from ..model import RuntimeModel
 from ..sdk.terms import TERMS
+from ..shortage_remedies import ShortageRemedies
 from . import call_rules, rules, sizes
 
 # The part of the overhead that is due to the signals with which Occlum interrupts its threads.
@@ -45,6 +46,20 @@ _SOMETIMES_OCALLS = frozenset(
     {"read", "write", "readv", "writev", "pread64", "pwrite64", "fsync", "fdatasync", "futex"}
     | {"clock_gettime", "gettimeofday", "time"}
     | {"poll", "ppoll", "select", "epoll_wait", "epoll_pwait"}
+)
+_SHORTAGE_REMEDIES = ShortageRemedies(
+    memory_setting="resource_limits.user_space_size in Occlum.json (and user_space_max_size, "
+    "if that is set)",
+    more_threads="Raise resource_limits.max_num_of_threads in Occlum.json.",
+    warning="Save the instance's files before `occlum build`, which deletes run/.",
+    particular={
+        "full_libos_heap": "It is Occlum's own heap that is full. Raise "
+        "resource_limits.kernel_space_heap_size in Occlum.json (and kernel_space_heap_max_size, "
+        "if that is set).",
+        "refused_to_rust": "If the program is written in Rust, raise "
+        "resource_limits.user_space_size in Occlum.json. Otherwise the message is Occlum's "
+        "own: raise resource_limits.kernel_space_heap_size.",
+    },
 )
 
 
@@ -247,3 +262,6 @@ class OcclumModel(RuntimeModel):
 
     def settings(self) -> dict[str, Any] | None:
         return self.facts.settings
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        return _SHORTAGE_REMEDIES

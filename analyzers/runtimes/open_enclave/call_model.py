@@ -21,7 +21,8 @@ from ...observations.uses import Use
 from ...result import Advice, Call, Counts, Unjudged
 from ..calls.model import CallModel
 from ..calls.named_calls import NamedCall, call_table, of_run
-from . import runtime_call_rules
+from ..shortage_remedies import ShortageRemedies
+from . import runtime_call_rules, shortages
 from .runtime_call_rules import function_of, is_runtimes_own
 from .terms import TERMS
 
@@ -124,3 +125,6 @@ class OpenEnclaveCallModel(CallModel):
                 "If this is a program of EGo, its Go functions are in no stack, so each OCALL is "
                 "known only by its name. `sgxprof lint enclave.json` advises on its size."
             )
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        return shortages.remedies(self.facts)

@@ -20,7 +20,8 @@ from ...causes import transitions
 from ...observations.observed import EnclaveFacts, Tally
 from ...result import Advice, Unjudged
 from ..model import RuntimeModel
-from . import config_rules
+from ..shortage_remedies import ShortageRemedies
+from . import config_rules, shortages
 from .terms import TERMS
 
 _EDGELESS_PROGRAMS = ("ego", "ego-host", "erthost")
@@ -83,3 +84,6 @@ class OpenEnclaveModel(RuntimeModel):
 
     def settings(self) -> dict[str, Any] | None:
         return findings.values_in(self.facts.settings) if self.facts.settings else None
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        return shortages.remedies(self.facts)

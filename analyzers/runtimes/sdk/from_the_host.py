@@ -31,6 +31,8 @@ from ...observations.observed import Tally
 from ...observations.runs import mean_of
 from ...result import Unjudged
 from ..model import RuntimeModel
+from ..shortage_remedies import ShortageRemedies
+from .terms import SHORTAGE_REMEDIES
 
 _UNSEEN_CAUSES = (transitions.ID, emulation.ID, edmm.ID, first_touch.ID, memory_encryption.ID)
 
@@ -86,3 +88,6 @@ class SdkFromHostModel(RuntimeModel):
     def about_costs(self, published: bool) -> Iterator[str]:
         if self.is_simulated:
             yield "It ran in simulation mode, without SGX."
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        return SHORTAGE_REMEDIES

@@ -20,7 +20,9 @@ from ...observations import evidence
 from ...observations.observed import EnclaveFacts, Tally
 from ...result import Advice, Unjudged
 from ..model import RuntimeModel
+from ..shortage_remedies import ShortageRemedies
 from . import config_errors, config_rules, peak_rules
+from .terms import SHORTAGE_REMEDIES
 
 
 class ImportedSdkModel(RuntimeModel):
@@ -70,3 +72,6 @@ class ImportedSdkModel(RuntimeModel):
 
     def settings(self) -> dict[str, Any] | None:
         return self.facts.settings
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        return SHORTAGE_REMEDIES

@@ -24,9 +24,10 @@ from ...observations import samples
 from ...observations.observed import Observations, Tally
 from ...result import Advice
 from ..calls.model import CallModel
+from ..shortage_remedies import ShortageRemedies
 from . import hardware_rules
 from .page_faults import FIRST_TOUCH_CAUSE, PageFaults
-from .terms import TERMS
+from .terms import SHORTAGE_REMEDIES, TERMS
 
 # These take the place of those that cannot be sized without the events on hardware.
 _CAUSES_ON_HARDWARE = (
@@ -126,3 +127,6 @@ class SdkModel(CallModel):
                     f"For the peak of its heap, {enclave.name} must export g_peak_heap_used in its "
                     "version script."
                 )
+
+    def shortage_remedies(self) -> ShortageRemedies:
+        return SHORTAGE_REMEDIES

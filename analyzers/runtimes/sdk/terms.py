@@ -1,6 +1,7 @@
 """The names that Intel's SGX SDK has for its own calls and for the settings of an enclave."""
 
 from ..calls.terms import RuntimeTerms, SizeSetting
+from ..shortage_remedies import ShortageRemedies
 
 _ADDING_A_WORKER = "create the enclave with one worker for it"
 
@@ -37,4 +38,8 @@ TERMS = RuntimeTerms(
     },
     out_of_memory_code=0x3,
     running_on_hardware="build it with SGX_MODE=HW, and record it on a machine with SGX",
+)
+SHORTAGE_REMEDIES = ShortageRemedies(
+    memory_setting="HeapMaxSize in Enclave.config.xml (and HeapInitSize, unless MiscSelect is 1)",
+    more_threads="Raise TCSNum in Enclave.config.xml, and sign the enclave again.",
 )

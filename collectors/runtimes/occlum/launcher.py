@@ -20,6 +20,7 @@ from ...running.command_line import only_wraps, require_program
 from ...running.execution import Instrument, Job
 from ...running.passes import RunContext
 from ..call_launcher import PROBE, CallLauncher
+from .messages import OCCLUM_MESSAGES
 from .runtime import OcclumRuntime
 
 # `occlum build` writes HW into this file of the instance, or else the mode that it was given.
@@ -49,6 +50,7 @@ def _passes_into_enclave(variable: str) -> bool:
 class OcclumLauncher(CallLauncher):
     runtime_name = "occlum"
     probed = OcclumRuntime()
+    messages = (OCCLUM_MESSAGES,)
     probe_remedy = (
         "The host's system calls show most OCALLs, in a run with `--passes timing,syscalls`."
     )

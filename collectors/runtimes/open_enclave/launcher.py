@@ -19,6 +19,7 @@ from ...running.passes import RunContext
 from ...stacks.languages.reading import Binary
 from .. import host_programs
 from ..call_launcher import CallLauncher
+from .messages import EGO_MESSAGES, OPEN_ENCLAVE_MESSAGES
 from .runtime import OpenEnclaveRuntime
 
 # The runtime's messages have this function's name, so even a stripped host contains it.
@@ -39,6 +40,7 @@ class OpenEnclaveLauncher(CallLauncher):
 
     runtime_name = RUNTIME
     probed = OpenEnclaveRuntime()
+    messages = (EGO_MESSAGES, OPEN_ENCLAVE_MESSAGES)
     probe_remedy = (
         "Record a host that is linked with Open Enclave 0.19, as it was before `strip`. The enclave "
         "can stay as it is."

@@ -16,6 +16,7 @@ from ...running.enclave import RunningEnclave
 from .. import host_programs
 from ..call_launcher import CallLauncher
 from . import linking
+from .messages import SDK_MESSAGES
 from .runtime import LIBRARY, SdkRuntime
 
 RUNTIME = "sgx-sdk"
@@ -28,6 +29,7 @@ class SdkLauncher(CallLauncher):
 
     runtime_name = RUNTIME
     probed = SdkRuntime()
+    messages = (SDK_MESSAGES,)
     probe_remedy = "Link it to libsgx_urts.so, or for simulation to libsgx_urts_sim.so."
 
     @classmethod
