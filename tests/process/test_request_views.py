@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from sgxprof.analyzers import explain
-from sgxprof.analyzers.result import Culprit, RequestTimes, SlowestRequests, SlowRequest
+from sgxprof.analyzers.result import Culprit, RequestTimes, SlowestRequests, SlowRequest, Stall
 from sgxprof.analyzers.runtimes.aligned_timeline import AlignedTimeline
 from sgxprof.analyzers.timeline import picture
 from sgxprof.core import Recording
@@ -112,6 +112,21 @@ def test_requests_that_overlap_are_on_separate_tracks_of_the_trace(server):
     assert [span["args"] for span in second] == [
         {"thread": result.threads[0].name, "function": MARKUP}
     ]
+
+
+def test_stalls_that_follow_closely_do_not_overlap_in_the_trace(server):
+    result, drawing = server
+    stall = Stall(
+        function="compact",
+        place="compact",
+        count=3,
+        length_s=0.02,
+        period_s=None,
+        starts_s=[0.1, 0.11, 0.2],
+    )
+    trace = json.loads(timeline_trace.render(replace(result, stalls=[stall]), drawing, False))
+    spans = [event for event in trace["traceEvents"] if event["name"] == "compact"]
+    assert [span["dur"] for span in spans] == [10_000, 20_000, 20_000]
 
 
 def test_the_chart_for_a_terminal_marks_them(server):

@@ -7,20 +7,19 @@ counter's value.
 """
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from ...analyzers.memory import curves
-from ...analyzers.result import Explanation, MemoryOfProcess, SlowRequest
-from ...analyzers.timeline.picture import Picture
+from ...analyzers.result import Explanation, MemoryOfProcess, SlowRequest, Stall
+from ...analyzers.timeline.picture import Picture, ThreadRow
 from ...core.secrets import command_text
 from . import memory_wording, slow_request_wording, time_wording
 
 Event = dict[str, Any]
-
-_PHASE_TRACK = 1
 
 
 def render(result: Explanation, picture: Picture | None, _to_terminal: bool) -> bytes:
@@ -35,10 +34,19 @@ def _microseconds(seconds: float) -> int:
     return round(seconds * 1e6)
 
 
-def _span(track: int, name: str, *, start_s: float, end_s: float) -> Event:
+def _span(name: str, *, start_s: float, end_s: float) -> Event:
     start_us = _microseconds(start_s)
-    duration_us = _microseconds(end_s) - start_us
-    return {"ph": "X", "tid": track, "name": name, "ts": start_us, "dur": duration_us}
+    return {"ph": "X", "name": name, "ts": start_us, "dur": _microseconds(end_s) - start_us}
+
+
+def _counter(name: str, value: float, *, unit: str, start_s: float) -> Event:
+    return {"ph": "C", "name": name, "ts": _microseconds(start_s), "args": {unit: round(value)}}
+
+
+def _stall_spans(stall: Stall) -> Iterator[Event]:
+    """Only the typical length is known, so a span is cut short where the next one begins."""
+    for start_s, next_s in itertools.pairwise([*sorted(stall.starts_s), math.inf]):
+        yield _span(stall.function, start_s=start_s, end_s=min(start_s + stall.length_s, next_s))
 
 
 def _without_overlaps(requests: list[SlowRequest]) -> list[list[SlowRequest]]:
@@ -54,9 +62,9 @@ def _without_overlaps(requests: list[SlowRequest]) -> list[list[SlowRequest]]:
     return rows
 
 
-def _request_span(track: int, request: SlowRequest, picture: Picture) -> Event:
+def _request_span(request: SlowRequest, picture: Picture) -> Event:
     name = slow_request_wording.what_it_did(request) or "request"
-    span = _span(track, name, start_s=request.start_s, end_s=request.start_s + request.duration_s)
+    span = _span(name, start_s=request.start_s, end_s=request.start_s + request.duration_s)
     details = {
         "thread": slow_request_wording.thread_name(request, picture),
         "cause": request.cause,
@@ -65,47 +73,39 @@ def _request_span(track: int, request: SlowRequest, picture: Picture) -> Event:
     return span | {"args": {key: value for key, value in details.items() if value}}
 
 
+def _state_spans(thread: ThreadRow, edges_s: list[float]) -> Iterator[Event]:
+    start = 0
+    for state, cells in itertools.groupby(thread.cells):
+        end = start + len(list(cells))
+        if state:
+            name = time_wording.THREAD_STATES[state]
+            yield _span(name, start_s=edges_s[start], end_s=edges_s[end])
+        start = end
+
+
+def _tracks(result: Explanation, picture: Picture) -> Iterator[tuple[str, Iterable[Event]]]:
+    """Yields the name and the spans of each track, from the top down."""
+    phases = [
+        _span(phase.name, start_s=phase.start_s, end_s=phase.end_s) for phase in result.phases
+    ]
+    yield "phases", phases
+    for stall in result.stalls:
+        yield f"stall: {stall.function}", _stall_spans(stall)
+    for row in _without_overlaps(result.requests.slow):
+        yield slow_request_wording.TITLE, [_request_span(request, picture) for request in row]
+    for thread in picture.lanes:
+        yield thread.name, _state_spans(thread, picture.edges_s)
+
+
 def _events(result: Explanation, picture: Picture) -> Iterator[Event]:
-    track_names = ["phases"]
-    track_names += [f"stall: {stall.function}" for stall in result.stalls]
-    request_rows = _without_overlaps(result.requests.slow)
-    track_names += [slow_request_wording.TITLE for _ in request_rows]
-    track_names += [thread.name for thread in picture.lanes]
     yield {"ph": "M", "name": "process_name", "args": {"name": command_text(result.command)}}
-    for track, name in enumerate(track_names, _PHASE_TRACK):
+    for track, (name, spans) in enumerate(_tracks(result, picture), 1):
         yield {"ph": "M", "tid": track, "name": "thread_name", "args": {"name": name}}
-
-    for phase in result.phases:
-        yield _span(_PHASE_TRACK, phase.name, start_s=phase.start_s, end_s=phase.end_s)
-
-    first_stall_track = _PHASE_TRACK + 1
-    for track, stall in enumerate(result.stalls, first_stall_track):
-        for start_s in stall.starts_s:
-            yield _span(track, stall.function, start_s=start_s, end_s=start_s + stall.length_s)
-
-    first_request_track = first_stall_track + len(result.stalls)
-    for track, requests in enumerate(request_rows, first_request_track):
-        for request in requests:
-            yield _request_span(track, request, picture)
-
-    edges_s = picture.edges_s
-    for track, thread in enumerate(picture.lanes, first_request_track + len(request_rows)):
-        start = 0
-        for state, cells in itertools.groupby(thread.cells):
-            end = start + len(list(cells))
-            if state:
-                name = time_wording.THREAD_STATES[state]
-                yield _span(track, name, start_s=edges_s[start], end_s=edges_s[end])
-            start = end
-
+        for span in spans:
+            yield span | {"tid": track}
     for rate in picture.rates:
-        for start_s, value in zip(edges_s, rate.values, strict=False):
-            yield {
-                "ph": "C",
-                "name": rate.name,
-                "ts": _microseconds(start_s),
-                "args": {rate.unit: round(value)},
-            }
+        for start_s, value in zip(picture.edges_s[:-1], rate.values, strict=True):
+            yield _counter(rate.name, value, unit=rate.unit, start_s=start_s)
 
 
 def _memory_events(process: MemoryOfProcess) -> Iterator[Event]:
@@ -120,9 +120,4 @@ def _memory_events(process: MemoryOfProcess) -> Iterator[Event]:
         sizes = {curves.RESERVED: point.total_bytes, curves.ALLOCATED: point.malloc_bytes}
         for curve, size_bytes in sizes.items():
             if size_bytes is not None:
-                yield {
-                    "ph": "C",
-                    "name": curve,
-                    "ts": _microseconds(start_s),
-                    "args": {"B": size_bytes},
-                }
+                yield _counter(curve, size_bytes, unit="B", start_s=start_s)
