@@ -12,16 +12,19 @@ from ..runtimes import needs
 pytestmark = pytest.mark.optional
 SMALL = {"loader.env.MALLOC_ARENA_MAX": "1", "sgx.enclave_size": "1G"}
 SMALL_JVM = "-Xmx96m -XX:CompressedClassSpaceSize=32m -XX:ReservedCodeCacheSize=32m"
-LOAD = ("--port", "18391", "--load", "ab -q -k -n 1500 -c 2 http://127.0.0.1:18391/")
+# After about 100,000 entries, JDK 17 would compile `main` anew, and take riskScore's code for its own.
+MAIN_STAYS_INTERPRETED = "-XX:-UseOnStackReplacement"
+LOAD = ("--port", "18391", "--load", "ab -q -k -n 3000 -c 2 http://127.0.0.1:18391/")
 
 
+# These languages' stacks are slow to read, so few ticks get one. So the runs must not be short.
 @pytest.mark.parametrize(
     ("example", "arguments", "changes", "planted", "file", "hot"),
     [
-        ("python_scoring", "score.py 10000", {}, "audit_log", "audit.log", "featurize"),
+        ("python_scoring", "score.py 20000", {}, "audit_log", "audit.log", "featurize"),
         pytest.param(
             "java_ledger",
-            f"{SMALL_JVM} -cp classes Ledger 100000",
+            f"{SMALL_JVM} {MAIN_STAYS_INTERPRETED} -cp classes Ledger 250000",
             SMALL,
             "Ledger.appendJournal",
             "journal.csv",
@@ -30,7 +33,7 @@ LOAD = ("--port", "18391", "--load", "ab -q -k -n 1500 -c 2 http://127.0.0.1:183
         ),
         pytest.param(
             "node_etl",
-            "etl.js 20000",
+            "etl.js 50000",
             SMALL | {"sgx.enclave_size": "2G"},
             "appendAudit",
             "audit.log",

@@ -16,8 +16,9 @@ def record_stacks(machine, folder, name):
     return machine.record(folder, "--passes=stacks", "--repeat=1", "--", "gramine-sgx", name)
 
 
-# It works for 24 s by any machine's speed, in turns of about 1 ms. That gives 6,000 ticks, with
-# which chance alone moves a share of 25% by 2 points once in 3,000 runs.
+# It works for 36 s by any machine's speed, in turns of about 1 ms. That gives 9,000 ticks. On a busy
+# machine not all get a stack, and beside two busy programs they are worth about 5,500. With that
+# many, chance alone moves a share of 25% by 2 points once in 1,500 runs, and with all once in 80,000.
 SLEEPS = """#include <time.h>
 #include <unistd.h>
 #define OWN __attribute__((noinline))
@@ -30,7 +31,7 @@ int main(void) {
     double quickest = 1;
     for (int i = 0; i < 100; i++) { double from = now(); spin(); double took = now() - from; if (took < quickest) quickest = took; }
     spins = spins * 0.00025 / quickest;
-    for (int i = 0; i < 24000; i++) once(), thrice(), usleep(900);
+    for (int i = 0; i < 36000; i++) once(), thrice(), usleep(900);
 }
 """
 
