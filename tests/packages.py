@@ -48,6 +48,7 @@ IS_INSTALLED = {
     "libtcmalloc-minimal4": lambda: "libtcmalloc_minimal.so.4" in libraries.installed(),
     "lighttpd": lambda: _has_program("lighttpd"),
     "memcached": lambda: _has_program("memcached"),
+    "nghttp2-client": lambda: _has_program("h2load"),
     "prometheus": lambda: _has_program("prometheus") and _has_program("promtool"),
     "prometheus-node-exporter": lambda: _has_program("prometheus-node-exporter"),
     "redis-server": lambda: _has_program("redis-server") and _has_program("redis-benchmark"),

@@ -68,22 +68,25 @@ static bool is_unasked_settings(const struct probe_connection *connection, uint6
 }
 
 /* Tells whether this is one frame by itself, or in a record of TLS that an alert may follow. */
-static bool is_lone_frame(const struct probe_connection *connection, uint64_t frame_bytes)
+static bool is_lone_frame(const struct probe_connection *connection, uint64_t bytes,
+                          uint64_t frame_bytes)
 {
-    if (connection->bytes_in == frame_bytes)
+    if (bytes == frame_bytes)
         return true;
     /* In TLS 1.3 an acknowledgement is as long as an alert of TLS 1.2. */
-    if (!connection->has_hello || connection->bytes_in == ALERT_BYTES + TLS_1_2_RECORD_BYTES)
+    if (!connection->has_hello || bytes == ALERT_BYTES + TLS_1_2_RECORD_BYTES)
         return false;
-    uint64_t added_bytes = connection->bytes_in - frame_bytes;
+    uint64_t added_bytes = bytes - frame_bytes;
     return added_bytes == TLS_1_3_RECORD_BYTES || added_bytes == TLS_1_2_RECORD_BYTES ||
            added_bytes == 2 * TLS_1_3_RECORD_BYTES + ALERT_BYTES ||
            added_bytes == 2 * TLS_1_2_RECORD_BYTES + ALERT_BYTES;
 }
 
-/* The client's acknowledgement gets no answer, and unlike an alert it is followed by more. */
 void http2_note_read(struct probe_connection *connection, uint64_t bytes)
 {
+    if (!connection->ends_with_alert)
+        connection->ends_with_goaways = false;
+    /* The client's acknowledgement gets no answer, and unlike an alert it is followed by more. */
     uint64_t number = connection->request.number;
     if (!connection->has_hello || number <= 2 || number > OPENING_EXCHANGES)
         return;
@@ -95,6 +98,10 @@ void http2_note_read(struct probe_connection *connection, uint64_t bytes)
 
 void http2_note_write(struct probe_connection *connection, uint64_t bytes)
 {
+    if (!connection->ends_with_alert)
+        connection->ends_with_goaways =
+            is_lone_frame(connection, connection->bytes_in, GOAWAY_BYTES) &&
+            is_lone_frame(connection, connection->bytes_out, GOAWAY_BYTES);
     uint64_t earlier_bytes = connection->written_bytes;
     connection->written_bytes = bytes;
     if (++connection->writes > OPENING_WRITES)
@@ -107,16 +114,18 @@ void http2_note_write(struct probe_connection *connection, uint64_t bytes)
         note_strong_sign(connection);
 }
 
-/* A client's last words may be a GOAWAY, or on a short connection its acknowledgement. Neither gets
- * an answer, apart from an alert. */
+/* A client's last words may be a GOAWAY, or on a short connection its acknowledgement. The server
+ * answers with nothing, an alert, or as lighttpd does with a GOAWAY of its own. */
 void http2_note_close(struct probe_connection *connection)
 {
+    if (connection->ends_with_goaways)
+        note_weak_sign(connection);
     bool has_only_alert =
         connection->ends_with_alert && connection->bytes_out == connection->written_bytes;
     if (connection->bytes_out && !has_only_alert)
         return;
     bool is_early = connection->request.number <= OPENING_EXCHANGES;
-    if (is_lone_frame(connection, GOAWAY_BYTES) ||
-        (is_early && is_lone_frame(connection, ACKNOWLEDGEMENT_BYTES)))
+    if (is_lone_frame(connection, connection->bytes_in, GOAWAY_BYTES) ||
+        (is_early && is_lone_frame(connection, connection->bytes_in, ACKNOWLEDGEMENT_BYTES)))
         note_weak_sign(connection);
 }

@@ -57,7 +57,7 @@ struct probe_connection {
     uint8_t is_http2, may_be_http2; /* It has shown a strong sign of HTTP/2, or a weak one. */
     uint8_t is_in_read, has_tried_to_read;
     uint8_t has_hello, reads_headers_apart, was_header, has_finished, has_just_finished;
-    uint8_t is_tls_1_3, ends_with_alert;
+    uint8_t is_tls_1_3, ends_with_alert, ends_with_goaways;
 };
 
 /* A slice ends with an OCALL that waits in one of these ways. */

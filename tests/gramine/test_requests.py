@@ -46,7 +46,9 @@ def test_a_connection_is_followed_into_a_thread_or_a_child(release, model):
 @pytest.mark.packages("lighttpd", "nghttp2-client")
 def test_streams_of_http2_are_not_timed_even_without_a_count(release, example_ports):
     server = SERVERS["lighttpd"]
-    load = f"h2load -n 200 -m 8 http://127.0.0.1:{server.port}/page.txt"
+    streams = f"h2load -n 200 -m 8 http://127.0.0.1:{server.port}/page.txt"
+    # By the time that a further request is answered, the server has read h2load's last bytes.
+    load = f"({streams} && {server.load(release, 1, connections=1)})"
     # The load's output goes to a file, so sgxprof does not learn its count.
     requests, output = server.record(release, load)
     assert "200 succeeded" in output

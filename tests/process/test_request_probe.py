@@ -133,12 +133,14 @@ def in_turn(sizes):
     )
 
 
-# These are the sizes that nginx and Go read and wrote for h2load and curl, with fewer requests.
+# These are the sizes that nginx, lighttpd and Go read and wrote for h2load and curl, with fewer requests.
 HTTP2 = {
     "a GOAWAY": "r230 w160 w110 w111 w110 r153 w111 w110 r17",
     "a GOAWAY and an alert": "r517 w739 r64 w255 w255 r252 w182 w132 r351 w243 w243 r63",
     "the same in TLS 1.2": "r517 w598 r93 w258 r259 w194 w139 w255 r414 w255 w255 r46 r31",
     "a GOAWAY that an alert answers": "r517 w880 r190 w61 w108 r43 w54 r40 w54 r63 w24",
+    "a GOAWAY each way": "r262 w1193 r185 w1072 r176 w1072 r17 w17",
+    "the same, and an alert": "r517 w595 r93 w189 r145 w106 r47 w61 r46 w46 r31",
     "a last acknowledgement": "r109 w160 w110 r9",
     "unasked settings": "r517 w946 r64 w61 r453 w345 r378 w227",
     "unasked settings after tickets": "r517 w752 r64 w255 w255 w62 r135 w147 w132 r40 w248",
@@ -154,6 +156,7 @@ def test_a_weak_sign_of_http2_covers_all_exchanges_of_its_connection(parts, case
 
 NOT_HTTP2 = {
     "a last request of a GOAWAY's size that is answered": "r30 w5 r17 w5",
+    "sizes of GOAWAYs before the end": "r17 w17 r30 w5",
     "a short ticket": "r517 w752 r80 w79 w79 r99 w40 r24",
     "TLS 1.2 with ChaCha20": "r517 w598 r85 w43 r99 w40 r23",
     "TLS 1.2 with CBC": "r517 w598 r118 w75 r99 w69",
