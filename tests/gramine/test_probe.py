@@ -68,7 +68,9 @@ def test_the_users_enclave_gives_files_bytes_and_times_and_no_data(release):
 
 
 def test_once_takes_stacks_of_a_debug_enclave(release):
-    folder = release.example("small_writes", changes={"sgx.debug": True})
+    # The enclave is small, so that the advice to shrink it cannot come first.
+    changes = {"sgx.debug": True, "sgx.enclave_size": "32M"}
+    folder = release.example("small_writes", changes=changes)
     release.record(folder, "--once", "--", "gramine-sgx", "small_writes", "20000", knobs=DELAYS)
     assert len(newest(folder).facts.runs) == 1
     assert "append_log" in release.explain(folder)["advice"][0]["text"]
