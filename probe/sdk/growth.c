@@ -80,6 +80,14 @@ EXPORTED void *enclave_create_ex(void *base, size_t size, size_t committed, uint
  * an unrelated one of the same name, so every register is passed on in full. */
 typedef uint64_t change(uint64_t address, uint64_t size, uint64_t, uint64_t, uint64_t, uint64_t);
 
+/* Changes are timed by this clock, since a wait for a core during one is no cost of EDMM. */
+static uint64_t thread_cpu_ns(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * NS_PER_S + used.tv_nsec;
+}
+
 /* Counts a change that has been made, and returns the events of its enclave, if they are kept. */
 static struct hardware_events *count_change(uint64_t address, uint32_t error, uint64_t start_ns)
 {
@@ -88,7 +96,7 @@ static struct hardware_events *count_change(uint64_t address, uint32_t error, ui
     struct hardware_events *events = error ? NULL : growth_events_at(address);
     if (events) {
         ADD(events->memory_calls, 1);
-        ADD(events->memory_calls_ns, now_ns() - start_ns);
+        ADD(events->memory_calls_ns, thread_cpu_ns() - start_ns);
     }
     return events;
 }
@@ -99,7 +107,7 @@ EXPORTED uint64_t enclave_alloc(uint64_t address, uint64_t size, uint64_t proper
     change *next = loaded_next_function("enclave_alloc");
     if (!next)
         return NOT_SUPPORTED;
-    uint64_t start_ns = now_ns();
+    uint64_t start_ns = thread_cpu_ns();
     uint64_t error = next(address, size, properties, flags, error_ret, unused);
     struct hardware_events *events = count_change(address, error, start_ns);
     if (events && flags & COMMIT_NOW)
@@ -113,7 +121,7 @@ EXPORTED uint64_t enclave_modify(uint64_t address, uint64_t size, uint64_t from,
     change *next = loaded_next_function("enclave_modify");
     if (!next)
         return NOT_SUPPORTED;
-    uint64_t start_ns = now_ns();
+    uint64_t start_ns = thread_cpu_ns();
     uint64_t error = next(address, size, from, to, error_ret, unused);
     struct hardware_events *events = count_change(address, error, start_ns);
     /* A page is removed in two calls, of which only the first changes its type. */
