@@ -183,7 +183,7 @@ class HardwareEvents(Struct, kw_only=True, omit_defaults=True):
     allocated_pages: int = 0
     removed_pages: int = 0
     added_threads: int = 0  # This many thread slots were added.
-    # The runtime made this many OCALLs of its own to change pages, and the host took this long.
+    # The runtime made this many OCALLs of its own to change pages, which took this CPU time.
     memory_calls: int = 0
     memory_calls_ns: int = 0
 
