@@ -5,8 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 # Why an enclave's own counters cannot be read: it is still being built, its process's memory may
-# not be read, this build of its runtime is not understood, or its runtime keeps no counters.
-Unreadable = Literal["starting", "permission", "build", "runtime"]
+# not be read, this build of its runtime is not understood, its runtime keeps no counters, or its
+# threads end too soon.
+Unreadable = Literal["starting", "permission", "build", "runtime", "short_threads"]
 
 
 class EventTotals(Struct, kw_only=True, frozen=True):
@@ -20,7 +21,7 @@ class EventTotals(Struct, kw_only=True, frozen=True):
     aexs: int = 0
     traps: int = 0
     # Threads used this much CPU time after they were last read, and then ended. The runtime's
-    # counts lack whatever happened in that time.
+    # counts have at best an estimate of what happened in that time.
     uncounted_cpu_s: float = 0
 
 

@@ -63,7 +63,7 @@ groups:
           description: "It needs CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH, and AppArmor or SELinux must let it use them."
 
       - alert: SgxprofCannotReadEnclave
-        expr: sgxprof_enclave_counters_readable{reason=~"permission|build"} == 0
+        expr: sgxprof_enclave_counters_readable{reason=~"permission|build|short_threads"} == 0
         for: 10m
         labels:
           severity: info

@@ -69,6 +69,8 @@ tests:
         values: _x4 1+0x26
       - series: sgxprof_enclave_counters_readable{instance="a",pid="4",reason="runtime"}
         values: 0+0x30
+      - series: sgxprof_enclave_counters_readable{instance="a",pid="5",reason="short_threads"}
+        values: 0+0x30
     alert_rule_test:
       - eval_time: 3m
         alertname: EnclaveStillStarting
@@ -86,6 +88,10 @@ tests:
             exp_annotations:
               summary: sgxprof on a has no counts for process 1.
               description: The reason is `permission`. See docs/monitoring.md.
+          - exp_labels: {severity: info, instance: a, pid: "5", reason: short_threads}
+            exp_annotations:
+              summary: sgxprof on a has no counts for process 5.
+              description: The reason is `short_threads`. See docs/monitoring.md.
 
   - name: the exporter's own troubles, beside a healthy one
     interval: 1m

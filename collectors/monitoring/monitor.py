@@ -2,7 +2,8 @@
 
 A thread's counters vanish when it ends, so what it did since it was last read is lost. To keep that
 small, the monitor can also read between one `read` and the next: often for an enclave that has lost
-something lately, and seldom for the others.
+something lately, and seldom for the others. The little that is then still lost is estimated. An
+enclave that keeps losing much is reported without counts.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import time
 
 import psutil
 
-from ...core.monitoring import MachineReading, MonitoredEnclave
+from ...core.monitoring import MachineReading, MonitoredEnclave, Unreadable
 from ..host import epc
 from ..probing.background import RepeatingTask
 from ..running import proc_files, usage
@@ -21,7 +22,7 @@ from .discovery import ProcessScanner, SeenProcess
 from .odometer import Odometer
 
 _SELDOM_S = 1.0
-_OFTEN_S = 0.01
+_OFTEN_S = 0.005
 # An enclave is read often for this long after it has lost something.
 _WARY_S = 300
 # A loss counts from this much CPU time on. Gramine's own short-lived threads use less.
@@ -119,6 +120,11 @@ class EnclaveMonitor:
         except OSError:
             self._scanner.forget(pid)
             return None
+        unreadable: Unreadable | None = None
+        if isinstance(enclave.counters, str):
+            unreadable = enclave.counters
+        elif odometer.coverage.stays_poor:
+            unreadable = "short_threads"
         return MonitoredEnclave(
             pid=pid,
             program=enclave.program,
@@ -127,7 +133,7 @@ class EnclaveMonitor:
             started_s=self._boot_s + used.started_s,
             size_bytes=enclave.size_bytes,
             threads=used.threads,
-            unreadable=enclave.counters if isinstance(enclave.counters, str) else None,
+            unreadable=unreadable,
             totals=odometer.read(),
         )
 
@@ -140,10 +146,12 @@ class EnclaveMonitor:
             self._schedules.pop(pid, None)
             return
         cpu_ns_by_tid = _cpu_ns_by_tid(pid, known_tids=set(odometer.last_cpu_ns_by_tid))
+        now_s = time.monotonic()
         # This comes last because it fails once the process has ended, even if another has its pid.
-        odometer.note_threads(process.counters.read())
+        odometer.note_threads(process.counters.read(), now_s=now_s)
         odometer.note_cpu(cpu_ns)
         odometer.note_cpu_of_threads(cpu_ns_by_tid)
+        odometer.note_coverage(now_s=now_s)
         schedule = self._schedules.setdefault(pid, _Schedule())
         schedule.note_reading(lost_ns=odometer.uncounted_cpu_ns)
 

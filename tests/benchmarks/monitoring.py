@@ -1,12 +1,17 @@
 """`make monitoring`: how right the metrics of `sgxprof serve` are, and what they cost.
 
-usage: python -m tests.benchmarks.monitoring [rates] [share] [fifty] [slowdown] [after_loss] [memory]
+usage: python -m tests.benchmarks.monitoring [CASE]...
+
+The cases are rates, short_threads, busy_threads, share, fifty, slowdown, after_loss and memory.
 """
 
 import contextlib
 import statistics
 import subprocess
+import tempfile
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy
 import psutil
@@ -30,22 +35,23 @@ from ..monitoring import (
 from .targets import main, report
 
 WORK_S = 30
-# For each case, this has how many milliseconds each thread lives, and the number of children.
-PACED = {
-    "one thread": (1000 * WORK_S, 0),
-    "a parent and two children": (1000 * WORK_S, 2),
-    "a new thread each second": (1000, 0),
-    "a new thread each 0.1 s": (100, 0),
-}
 SCRAPES = 100_000
 
 
-def start_paced(machine, folder, *, thread_ms, children, ledger):
+class Pace(NamedTuple):
+    """The arguments of tests/programs/paced.c."""
+
+    thread_ms: int = 1000 * WORK_S
+    children: int = 0
+    manner: str = "sleeping"
+
+
+def start_paced(machine, folder, pace, *, ledger):
     """Returns the program once all its processes work, with the Unix time of that."""
-    argv = ["gramine-sgx", "paced", str(WORK_S), str(thread_ms), str(children)]
+    argv = ["gramine-sgx", "paced", str(WORK_S), *map(str, pace)]
     variables = machine.environment({"LEDGER": ledger})
     program = subprocess.Popen(argv, cwd=folder, env=variables, stdout=subprocess.PIPE)
-    for _ in range(1 + children):
+    for _ in range(1 + pace.children):
         assert program.stdout.readline()
     return program, time.time()
 
@@ -59,25 +65,28 @@ def report_rate(prometheus, case, *, ledger, began_s):
         query = f"sum(rate(sgxprof_{name}{series}[{WORK_S - 10}s]))"
         return prometheus.value(query, at_s=began_s + WORK_S - 3)
 
-    error = rate("ocalls_total") / (sum(ocalls.values()) / WORK_S) - 1
+    what = f"`rate()` of OCALLs against the ledger: {case}"
     uncounted = rate("uncounted_cpu_seconds_total") / rate("cpu_seconds_total")
-    figure = f"{error:+.1%}, with {uncounted:.1%} of the CPU time uncounted"
-    report(f"`rate()` of OCALLs against the ledger: {case}", figure, "within 2%", abs(error) < 0.02)
+    remark = f"with {uncounted:.1%} of the CPU time uncounted"
+    if prometheus.value(f"sum(sgxprof_ocalls_total{series})", at_s=began_s + WORK_S - 3) is None:
+        report(what, f"no counts, {remark}", "within 2%", met=False)
+        return
+    error = rate("ocalls_total") / (sum(ocalls.values()) / WORK_S) - 1
+    report(what, f"{error:+.1%}, {remark}", "within 2%", abs(error) < 0.02)
 
 
-def rates(machine, scratch):
+def report_rates(machine, scratch, paces):
     """The cases overlap, so each is measured while others start, fork or end."""
     source = (rig.ROOT / "tests/programs/paced.c").read_text()
     folder = machine.example("paced", source=source, changes={"sgx.enclave_size": "64M"})
+    scratch = Path(tempfile.mkdtemp(dir=scratch))
     with contextlib.ExitStack() as cleanup:
         server = cleanup.enter_context(serving.serve())
         prometheus = cleanup.enter_context(real_prometheus(server, scratch, interval="1s"))
         runs = {}
-        for case, (thread_ms, children) in PACED.items():
+        for case, pace in paces.items():
             ledger = scratch / f"{case}.jsonl"
-            program, began_s = start_paced(
-                machine, folder, thread_ms=thread_ms, children=children, ledger=ledger
-            )
+            program, began_s = start_paced(machine, folder, pace, ledger=ledger)
             runs[case] = (cleanup.enter_context(program), ledger, began_s)
             time.sleep(3)
         for case, (program, ledger, began_s) in runs.items():
@@ -88,6 +97,28 @@ def rates(machine, scratch):
         report("Counters that went down", f"{resets:.0f}", "none", resets == 0)
         failed = prometheus.value("count_over_time(up[2m]) - sum_over_time(up[2m])")
         report("Scrapes that failed", f"{failed:.0f}", "none", failed == 0)
+
+
+def rates(machine, scratch):
+    paces = {
+        "one thread": Pace(),
+        "a parent and two children": Pace(children=2),
+        "a new thread each second": Pace(thread_ms=1000),
+        "a new thread each 0.1 s": Pace(thread_ms=100),
+    }
+    report_rates(machine, scratch, paces)
+
+
+def short_threads(machine, scratch):
+    paces = {f"a new thread each {ms} ms": Pace(thread_ms=ms) for ms in (20, 2)}
+    report_rates(machine, scratch, paces)
+
+
+def busy_threads(machine, scratch):
+    """Each of these fills a core, so they run one after the other."""
+    for case, manner in (("never sleeps", "computing"), ("makes all its OCALLs last", "late")):
+        pace = Pace(thread_ms=100, manner=manner)
+        report_rates(machine, scratch, {f"a new thread each 0.1 s, which {case}": pace})
 
 
 def share(machine, scratch):
@@ -228,4 +259,4 @@ def memory(machine, scratch):
 
 
 if __name__ == "__main__":
-    main("release", rates, share, fifty, slowdown, after_loss, memory)
+    main("release", rates, short_threads, busy_threads, share, fifty, slowdown, after_loss, memory)

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from sgxprof.collectors.monitoring import ended_threads
 from sgxprof.collectors.monitoring.monitor import EnclaveMonitor
 from sgxprof.collectors.runtimes.gramine import layout, outside_counters
 from sgxprof.core.units import MIB
@@ -144,6 +145,20 @@ def test_the_time_of_a_thread_that_was_never_read_is_reported(release, folder, s
     assert gain("uncounted_cpu_seconds_total", before, between, pid=program.pid) < 0.05
     assert gain("ocalls_total", between, after, pid=program.pid) < 1000
     assert gain("uncounted_cpu_seconds_total", between, after, pid=program.pid) > 0.15
+
+
+def test_an_enclave_whose_threads_keep_ending_unread_gets_no_counts(
+    release, folder, scrape, monkeypatch
+):
+    monkeypatch.setattr(ended_threads, "_PERIOD_S", 0)
+    with monitored(release, folder, knobs={"ROUND_TRIP_NS": 5000}) as program:
+        before = scrape()
+        for _ in range(4):
+            take_steps(program, "s")
+            after = scrape()
+    assert "ocalls_total" in before.names_of(program.pid)
+    assert after.value("enclave_counters_readable", pid=program.pid, reason="short_threads") == 0
+    assert not after.names_of(program.pid) & {"ocalls_total", "overhead_seconds_total"}
 
 
 def test_a_new_server_counts_from_zero(release, folder):

@@ -49,33 +49,56 @@ def test_only_metrics_that_exist_are_named(name):
     assert named <= set(METRIC_NAMES)
 
 
-@pytest.mark.packages("prometheus")
-def test_each_query_of_the_dashboard_gives_one_series_for_one_enclave():
+def check_dashboard(panels, *, series_count, changes):
+    """Runs the panels' queries on the metrics of one enclave. `changes` replaces some of those."""
     labels = {
         "sgxprof_enclave_info": 'pid="7",program="redis"',
         "sgxprof_overhead_seconds_total": 'pid="7",cause="transitions",basis="published"',
     }
-    series = [
-        {
-            "series": f'{name}{{instance="a",{labels.get(name, "pid=`7`")}}}',
-            "values": "0+6x10" if name.endswith("_total") else "1+0x10",
-        }
-        for name in METRIC_NAMES
+    series = {}
+    for name in METRIC_NAMES:
+        values = "0+6x10" if name.endswith("_total") else "1+0x10"
+        series[name, labels.get(name, 'pid="7"')] = values
+    series["sgxprof_uncounted_cpu_seconds_total", 'pid="7"'] = "0+0.1x10"
+    inputs = [
+        {"series": f'{name}{{instance="a",{own_labels}}}', "values": values}
+        for (name, own_labels), values in (series | changes).items()
     ]
     cases = []
-    for target in (target for panel in PANELS for target in panel["targets"]):
+    for target in (target for panel in panels for target in panel["targets"]):
         query = target["expr"].replace("$__rate_interval", "5m")
         query = query.replace("$instance", ".*").replace("$program", ".*")
         in_legend = re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))
         # The series is counted only if it has each label that its legend shows.
         for label in in_legend:
             query = f'({query}) unless on ({label}) label_replace(vector(1), "{label}", "", "", "")'
-        expected = [{"labels": "{}", "value": 1}]
-        cases.append({"expr": f"count({query})", "eval_time": "10m", "exp_samples": expected})
-    test = {"interval": "1m", "input_series": series, "promql_expr_test": cases}
+        query = f"count({query}) or vector(0)"
+        expected = [{"labels": "{}", "value": series_count}]
+        cases.append({"expr": query, "eval_time": "10m", "exp_samples": expected})
+    test = {"interval": "1m", "input_series": inputs, "promql_expr_test": cases}
     Path("queries.yml").write_text(yaml.safe_dump({"tests": [test]}))
-    assert len(cases) >= len(PANELS) > 0
+    assert len(cases) >= len(panels) > 0
     check("promtool", "test", "rules", "queries.yml")
+
+
+@pytest.mark.packages("prometheus")
+def test_each_query_of_the_dashboard_gives_one_series_for_one_enclave():
+    check_dashboard(PANELS, series_count=1, changes={})
+
+
+@pytest.mark.packages("prometheus")
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {("sgxprof_uncounted_cpu_seconds_total", 'pid="7"'): "0+3x10"},
+        {("sgxprof_enclave_counters_readable", 'pid="7",reason="short_threads"'): "0+0x7 stale"},
+    ],
+    ids=["half the time went unread", "the counts have just come back"],
+)
+def test_the_dashboard_leaves_out_counts_that_are_too_low(changes):
+    counted = re.compile("sgxprof_(overhead_seconds|ocalls|traps|aex)_total")
+    panels = [panel for panel in PANELS if counted.search(panel["targets"][0]["expr"])]
+    check_dashboard(panels, series_count=0, changes=changes)
 
 
 @pytest.mark.packages("systemd")

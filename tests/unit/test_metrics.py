@@ -1,5 +1,6 @@
 """Totals that never go down, their prices, and the metrics that are made of them."""
 
+import random
 import re
 
 import pytest
@@ -38,9 +39,59 @@ def thread(slot, tid, ocalls):
 )
 def test_an_odometer_adds_what_each_thread_gained(readings, ocalls):
     odometer = Odometer(started_s=1)
-    for reading in readings:
-        odometer.note_threads(thread(slot, tid, count) for slot, tid, count in reading)
+    for second, reading in enumerate(readings):
+        odometer.note_threads([thread(*fields) for fields in reading], now_s=second)
     assert odometer.read().ocalls == ocalls
+
+
+def follow_relay(*, life_us, ocalls_at_age, seconds=20, odometer=None):
+    """Reads a process about every 5 ms, in which busy threads follow one another in one slot."""
+    odometer = odometer or Odometer(started_s=1)
+    start_us = odometer.last_of_process.get("cpu_ns", 0) // 1000
+    chance = random.Random(0)
+    time_us = start_us
+    while time_us < start_us + seconds * 10**6:
+        time_us += chance.randrange(4000, 6000)
+        tid, age_us = divmod(time_us - start_us, life_us)
+        tid += start_us
+        odometer.note_cpu(time_us * 1000)
+        odometer.note_threads([thread(1, tid, ocalls_at_age(age_us))], now_s=time_us / 1e6)
+        odometer.note_cpu_of_threads({tid: age_us * 1000})
+        odometer.note_coverage(now_s=time_us / 1e6)
+    return odometer
+
+
+def evenly(age_us):
+    return age_us // 100
+
+
+def test_the_last_moments_of_threads_are_estimated():
+    odometer = follow_relay(life_us=50_000, ocalls_at_age=evenly)
+    assert odometer.totals["ocalls"] < 0.96 * 200_000
+    assert odometer.read().ocalls == pytest.approx(200_000, rel=0.005)
+    assert not odometer.coverage.stays_poor
+
+
+@pytest.mark.parametrize(
+    ("life_us", "ocalls_at_age"),
+    [
+        pytest.param(1000, evenly, id="most threads are never read"),
+        pytest.param(1000, lambda _: 0, id="no OCALL is ever read"),
+        pytest.param(100_000, lambda age_us: max(age_us - 98_000, 0), id="the OCALLs come last"),
+    ],
+)
+def test_counts_that_would_be_far_too_low_are_given_up_until_that_is_over(life_us, ocalls_at_age):
+    odometer = follow_relay(life_us=life_us, ocalls_at_age=ocalls_at_age)
+    assert odometer.coverage.stays_poor
+    follow_relay(life_us=10**9, ocalls_at_age=evenly, seconds=61, odometer=odometer)
+    assert not odometer.coverage.stays_poor
+
+
+def test_one_burst_of_short_threads_does_not_end_the_counts():
+    odometer = follow_relay(life_us=1000, ocalls_at_age=evenly, seconds=3)
+    follow_relay(life_us=10**9, ocalls_at_age=evenly, seconds=6, odometer=odometer)
+    assert odometer.read().uncounted_cpu_s > 2
+    assert not odometer.coverage.stays_poor
 
 
 def test_a_new_process_with_the_same_pid_adds_to_the_totals():
@@ -48,7 +99,7 @@ def test_a_new_process_with_the_same_pid_adds_to_the_totals():
     for started_s, amount in ((1, 100), (2, 30), (3, 500)):
         odometer.note_process(started_s=started_s, faults=amount)
         odometer.note_cpu(amount * 10**9)
-        odometer.note_threads([thread(1, 7, amount)])
+        odometer.note_threads([thread(1, 7, amount)], now_s=started_s)
         odometer.note_cpu_of_threads({7: amount * 10**9})
     assert odometer.read() == EventTotals(cpu_s=630, faults=630, ocalls=630)
 
@@ -66,7 +117,7 @@ def test_zeroing_keeps_only_the_kernels_totals():
     odometer.note_process(started_s=1, faults=40)
     for ocalls in (10, 13):
         odometer.note_cpu(9 * 10**9)
-        odometer.note_threads([thread(1, 7, ocalls)])
+        odometer.note_threads([thread(1, 7, ocalls)], now_s=ocalls)
         odometer.note_cpu_of_threads({7: 10**9})
         if ocalls == 10:
             odometer.zero()
@@ -183,6 +234,13 @@ def test_what_is_unknown_has_no_sample():
     assert last.value("enclave_counters_readable", reason="runtime") == 0
     assert last.value("epc_size_bytes") is None
     assert last.value("ksgxd_cpu_seconds_total") is None
+
+
+def test_an_enclave_with_short_threads_has_no_counts_but_shows_how_much_went_unread():
+    last = scrape_of(unreadable="short_threads")
+    assert last.value("enclave_counters_readable", reason="short_threads") == 0
+    assert not last.names_of(7) & {"ocalls_total", "aex_total", "overhead_seconds_total"}
+    assert {"uncounted_cpu_seconds_total", "cpu_seconds_total"} <= last.names_of(7)
 
 
 @pytest.mark.packages("prometheus")

@@ -37,7 +37,7 @@ _HELP = {
     "ocalls_total": "Calls out of the enclave, without exitless ones.",
     "traps_total": "Exceptions that the enclave handled, such as those of CPUID and raw system calls.",
     "aex_total": "Asynchronous exits from the enclave: traps, page faults and interrupts.",
-    "uncounted_cpu_seconds_total": "CPU time of threads that ended unread. The counts lack its events.",
+    "uncounted_cpu_seconds_total": "CPU time of threads after their last reading, before they ended.",
     "overhead_seconds_total": "CPU time that the counted events cost: counts times unit costs.",
     "overpriced_seconds_total": "Overhead that was cut off because it exceeded the CPU time.",
 }
@@ -82,6 +82,7 @@ def _enclave_samples(enclave: MonitoredEnclave) -> Iterator[_Sample]:
         yield _Sample("ocalls_total", totals.ocalls)
         yield _Sample("traps_total", totals.traps)
         yield _Sample("aex_total", totals.aexs)
+    if is_readable or enclave.unreadable == "short_threads":
         yield _Sample("uncounted_cpu_seconds_total", totals.uncounted_cpu_s)
 
 

@@ -8,6 +8,7 @@ has it. Each thread also has a control block (TCB), in which the loader counts i
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import struct
 from typing import NamedTuple
@@ -119,7 +120,10 @@ class RunningLoader:
     def _listed_tids(self) -> dict[int, int]:
         """Return the loader's id for each thread, by the index of its TCS."""
         data = self._read(INFO_ADDRESS + self._offsets["info_tids"], 4 * INFO_THREADS)
-        return {index: tid for index, tid in enumerate(memoryview(data).cast("i").tolist()) if tid}
+        # Most of the list is never used, and monitoring reads it hundreds of times a second.
+        used_count = math.ceil(len(data.rstrip(b"\0")) / 4)
+        tids = memoryview(data).cast("i")[:used_count].tolist()
+        return {index: tid for index, tid in enumerate(tids) if tid}
 
     def _listed_tcss(self, count: int) -> list[int]:
         """Return the addresses of the first `count` TCSs, with 0 for those that do not exist."""
