@@ -63,8 +63,8 @@ class Coverage(NamedTuple):
     ocalls: int
     estimated_ocalls: int
 
-    def since(self, earlier: Coverage) -> Coverage:
-        return Coverage(*(now - then for now, then in zip(self, earlier, strict=True)))
+    def minus(self, other: Coverage) -> Coverage:
+        return Coverage(*(own - less for own, less in zip(self, other, strict=True)))
 
     @property
     def is_poor(self) -> bool:
@@ -92,8 +92,13 @@ class CoverageHistory(Struct, kw_only=True):
 
     @property
     def stays_poor(self) -> bool:
-        """Tells whether the coverage was poor in several periods, and in all of them together."""
-        periods = (end.since(start) for start, end in itertools.pairwise(self.totals))
+        """Tells whether the coverage was poor in several periods, and in all of them together.
+
+        The worst period is left out of that sum. It is usually the one in which the losses began,
+        when the enclave was still read seldom.
+        """
+        periods = [end.minus(start) for start, end in itertools.pairwise(self.totals)]
         if sum(period.is_poor for period in periods) < _FEWEST_POOR_PERIODS:
             return False
-        return self.totals[-1].since(self.totals[0]).is_poor
+        worst = max(periods, key=lambda period: period.unread_cpu_ns)
+        return self.totals[-1].minus(self.totals[0]).minus(worst).is_poor

@@ -1,9 +1,7 @@
 """Times one program bare and under each of several passes, in interleaved runs."""
 
 import re
-import socket
 import statistics
-import subprocess
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +15,6 @@ from .accuracy import SETTINGS
 from .targets import report
 
 DELAYS = SETTINGS["middle"]
-LOAD_OUTPUT = "load.txt"
 
 
 @dataclass(frozen=True)
@@ -48,21 +45,21 @@ class Program:
 
     def seconds(self, machine, way):
         if way.passes:
-            self._record(machine, way)
+            self.record(machine, way)
             return newest(self.folder).facts.runs[0].wall_s
         started = time.monotonic()
         self._run_bare(machine)
         return time.monotonic() - started
 
     @property
-    def _command(self):
+    def command(self):
         return ["gramine-sgx", *self.arguments]
 
     def _run_bare(self, machine):
-        return machine.run(self._command, self.folder, knobs=self.knobs, check=True)
+        return machine.run(self.command, self.folder, knobs=self.knobs, check=True)
 
-    def _record(self, machine, way, *options):
-        argv = [f"--passes={way.passes}", "--repeat=1", *options, "--", *self._command]
+    def record(self, machine, way, *options):
+        argv = [f"--passes={way.passes}", "--repeat=1", *options, "--", *self.command]
         knobs = self.knobs | {"WORD_READ_NS": way.word_ns}
         return machine.record(self.folder, *argv, knobs=knobs)
 
@@ -72,57 +69,8 @@ class Loop(Program):
     which a spell of the machine does not move."""
 
     def seconds(self, machine, way):
-        done = self._record(machine, way) if way.passes else self._run_bare(machine)
+        done = self.record(machine, way) if way.passes else self._run_bare(machine)
         return statistics.median(map(float, re.findall(r"block (\S+)", done.stdout)))
-
-
-def _pinning(cpu):
-    return [] if cpu is None else ["taskset", "-c", str(cpu)]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Server(Program):
-    """Its load comes in blocks, and its figure is the time of a request in the median block."""
-
-    port: int
-    block: str  # This shell command makes one block of requests.
-    blocks: int
-    rate_pattern: str  # This finds the requests a second in what that command prints.
-    # Left to itself, Linux keeps a server and its client on one core in some runs and on two in
-    # others, which changes the time by more than any pass does. These fix their places.
-    server_cpu: int | None = None
-    client_cpu: int | None = None
-
-    @property
-    def _command(self):
-        return [*_pinning(self.server_cpu), *super()._command]
-
-    def seconds(self, machine, way):
-        block = " ".join([*_pinning(self.client_cpu), self.block])
-        load = f"for _ in $(seq {self.blocks}); do {block}; done > {LOAD_OUTPUT}"
-        if way.passes:
-            self._record(machine, way, "--port", str(self.port), "--load", load)
-        else:
-            self._serve_bare(machine, load)
-        rates = re.findall(self.rate_pattern, (self.folder / LOAD_OUTPUT).read_text())
-        return 1 / statistics.median(map(float, rates))
-
-    def _serve_bare(self, machine, load):
-        argv = self._command
-        environment = machine.environment(self.knobs)
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen(argv, cwd=self.folder, env=environment, **quiet) as server:
-            try:
-                while not self._is_listening():
-                    assert server.poll() is None, f"{self.title} ended before it listened"
-                    time.sleep(0.05)
-                subprocess.run(load, shell=True, cwd=self.folder, check=True, timeout=600)
-            finally:
-                server.kill()
-
-    def _is_listening(self):
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 def measure(machine, program, ways, *, rounds):

@@ -15,9 +15,9 @@ from sgxprof.core import Recording
 
 from .. import rig
 from ..builders import PROGRAMS
-from ..commands import free_port
+from .bursts import Service, compare_in_bursts
 from .languages import SMALL_JVM
-from .overhead import DELAYS, Loop, Program, Server, Way, compare, measure
+from .overhead import DELAYS, Loop, Program, Way, compare, measure
 from .targets import main, report
 
 STACKS = Way("stacks", most=0.1)
@@ -64,22 +64,22 @@ def each_ocall(machine, _):
 
 
 def server(machine, _):
-    port = free_port()
-    argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    def program_at(port):
+        argv = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        folder = machine.example("redis", changes={"loader.argv": argv})
+        return Program(title="Redis", folder=folder, arguments=["redis"])
+
     server_cpu, client_cpu, *_ = sorted(os.sched_getaffinity(0))
-    redis = Server(
-        title="Redis",
-        folder=machine.example("redis", changes={"loader.argv": argv}),
-        arguments=["redis"],
-        port=port,
-        block=f"redis-benchmark -h 127.0.0.1 -p {port} -t set -n 5000 --csv",
-        blocks=9,
-        rate_pattern=r'"SET","([\d.]+)"',
-        server_cpu=server_cpu,
-        client_cpu=client_cpu,
+    redis = Service(
+        program_at=program_at,
+        request=b"SET key value\r\n",
+        reply_start=b"+OK",
+        connections=50,
+        requests_in_burst=500,
+        server_cpus=[server_cpu],
+        client_cpus=[client_cpu],
     )
-    # `timing` runs the same perf stat and the same watch on the run, without the probe.
-    compare(machine, redis, [Way("timing"), Way("probe", most=0.01)], rounds=9)
+    compare_in_bursts(machine, redis, Way("probe", most=0.01), sets=8, rounds=90)
 
 
 def c(machine, _):
@@ -108,17 +108,18 @@ def node(machine, _):
 
 
 def go(machine, _):
-    port = free_port()
-    quotes = Server(
-        title="Go",
-        folder=machine.example("go_quotes"),
-        arguments=["go_quotes", str(port)],
-        port=port,
-        block=f"ab -q -k -n 500 -c 2 http://127.0.0.1:{port}/",
-        blocks=7,
-        rate_pattern=r"Requests per second: +(\S+)",
+    folder = machine.example("go_quotes")
+    quotes = Service(
+        program_at=lambda port: Program(
+            title="Go", folder=folder, arguments=["go_quotes", str(port)]
+        ),
+        request=b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        reply_start=b"HTTP/1.1 200",
+        connections=2,
+        # A thread that has been idle gets more stacks at first, so these bursts are long.
+        requests_in_burst=1500,
     )
-    compare(machine, quotes, [STACKS], rounds=5)
+    compare_in_bursts(machine, quotes, STACKS, sets=3, rounds=6)
 
 
 @functools.cache
