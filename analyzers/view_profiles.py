@@ -30,7 +30,7 @@ NO_WAITS_IN_A_FORECAST = (
 
 
 def is_made_without_sgx(facts: Facts) -> bool:
-    """Tell whether the recording is a forecast from a run that was emulated, direct or native."""
+    """Tell whether the recording is a forecast for Gramine: emulated, direct or native."""
     return facts.forecast or facts.runtime in ("native", "gramine-direct")
 
 

@@ -1,5 +1,4 @@
 /* EREPORT and EGETKEY. Every key derives from the public constant below, so nothing is secret. */
-#include <fcntl.h>
 #include <string.h>
 
 #include "softsgx.h"
@@ -66,17 +65,9 @@ void ereport(const struct enclave *enclave, const struct targetinfo *target, con
     *out = report;
 }
 
-static void refuse_seal_key(void)
-{
-    sys(open, knobs.seal_refusal, O_CREAT | O_WRONLY, 0600);
-    fatal("the enclave asked for a seal key, which it may not have in this run");
-}
-
 /* Returns 0 or an SGX error code. */
 unsigned egetkey(const struct enclave *enclave, const struct keyrequest *request, uint8_t key[16])
 {
-    if (request->name != REPORT_KEY && knobs.seal_refusal)
-        refuse_seal_key();
     if (request->name == REPORT_KEY)
         report_key(enclave->mrenclave, enclave->secs.attributes, request->keyid, key);
     else if (request->name != SEAL_KEY)

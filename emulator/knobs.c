@@ -28,7 +28,6 @@ static uint64_t number(const char *name, uint64_t fallback, uint64_t max)
 void knobs_init(void)
 {
     const char *ledger = getenv("SOFTSGX_LEDGER");
-    const char *seal_refusal = getenv("SOFTSGX_SEAL_REFUSAL");
     knobs = (struct knobs){
         .round_trip_ns = number("SOFTSGX_ROUND_TRIP_NS", 0, SECOND),
         .aex_ns = number("SOFTSGX_AEX_NS", 0, SECOND),
@@ -46,6 +45,5 @@ void knobs_init(void)
         .vdso = number("SOFTSGX_VDSO", 1, 1),
         .edmm = number("SOFTSGX_EDMM", 1, 1),
         .ledger = ledger && *ledger ? ledger : NULL,
-        .seal_refusal = seal_refusal && *seal_refusal ? seal_refusal : NULL,
     };
 }

@@ -47,7 +47,6 @@ extern struct knobs {
     uint64_t timer_hz, epc_mib, first_touch, trap_cpuid, trap_rdtsc, ssbd;
     uint64_t vdso, edmm; /* only for a host program */
     const char *ledger;
-    const char *seal_refusal; /* If it is set, no seal key is given, and this file says so. */
 } knobs;
 
 void knobs_init(void);

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from sgxprof.collectors.host import emulator
+from sgxprof.collectors.runtimes.gramine import emulator
 from sgxprof.core import Recording
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from sgxprof.collectors.host import emulator
+from sgxprof.collectors.runtimes.gramine import emulator
 
 from .rig import ROOT
 

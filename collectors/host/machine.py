@@ -68,11 +68,6 @@ def epc_bytes(nodes: Path = _NUMA_NODES) -> int | None:
     return None
 
 
-def sgx_device() -> str | None:
-    """Returns the path of this machine's SGX device, if it has one."""
-    return next(filter(os.path.exists, DEVICES), None)
-
-
 def describe(epc_override_bytes: int | None = None) -> Machine:
     """Returns the facts about this machine. The user may override the size of the EPC."""
     first_cpu = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
@@ -86,7 +81,7 @@ def describe(epc_override_bytes: int | None = None) -> Machine:
         cpu_flags=[flag for flag in _FLAGS if flag in cpu.get("flags", "").split()],
         tick_s=time.clock_getres(_CLOCK_MONOTONIC_COARSE),
         sgx_level=sgx_level(),
-        sgx_device=sgx_device(),
+        sgx_device=next(filter(os.path.exists, DEVICES), None),
         epc_bytes=epc_override_bytes or epc_bytes(),
         ram_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         cpu_setup=cpu_setup.describe(os.sched_getaffinity(0)),

@@ -7,12 +7,10 @@ sees each call into and out of the enclave. Where it cannot, the host's evidence
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
-from ...core.errors import SgxprofError, UsageError
 from ...core.facts import Facts
-from ..host import emulator, machine
 from ..host.passes import NATIVE, SYSCALLS, TIMING, timers
 from ..probing.calls.memory import limit_problem
 from ..probing.calls.runtime import ProbedRuntime
@@ -20,7 +18,6 @@ from ..probing.calls.session import CallSession
 from ..probing.instrument import SessionInstrument, new_link_path
 from ..running import shared_memory
 from ..running.execution import Instrument, Job, RunResult
-from ..running.options import Options
 from ..running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
 
 
@@ -31,21 +28,14 @@ def _launcher_of(plan: Plan) -> CallLauncher:
 
 def _job(context: RunContext, with_stacks: bool) -> Job:
     launcher = _launcher_of(context.plan)
-    options = context.plan.options
     session = CallSession(
         launcher.probed,
         link=new_link_path(context.workspace),
         takes_stacks=with_stacks,
-        keeps_timeline=(context.is_first or with_stacks) and not options.emulate,
-        finds_stack_peaks=options.memory,
-        is_emulated=options.emulate,
+        keeps_timeline=context.is_first or with_stacks,
+        finds_stack_peaks=context.plan.options.memory,
     )
-    instruments = [*timers(context), SessionInstrument(session)]
-    if options.emulate:
-        instruments.append(
-            emulator.HostProgramEmulator(context.workspace, epc_bytes=options.epc_bytes)
-        )
-    return launcher.job(context, instruments)
+    return launcher.job(context, [*timers(context), SessionInstrument(session)])
 
 
 def _lacks_probe(plan: Plan) -> Problem | None:
@@ -64,12 +54,6 @@ PROBE = Pass(
     subject="original",
     selection=Selection(obstacle=_lacks_probe),
 )
-EMULATED = replace(
-    PROBE,
-    name="emulated",
-    purpose="each ECALL and OCALL by its name, on the emulator",
-    role="emulated",
-)
 STACKS = Pass(
     name="stacks",
     purpose="who makes each call, and where the time in a debug enclave goes",
@@ -80,7 +64,6 @@ STACKS = Pass(
     selection=Selection(obstacle=_lacks_probe),
     on_failure=FailureHandling(keeps_last_output=True),
 )
-_BASELINE = NATIVE.selected(is_default=lambda plan: bool(plan.native))
 
 
 @dataclass(frozen=True)
@@ -98,7 +81,7 @@ class CallLauncher(Launcher):
     all_passes: ClassVar[Sequence[Pass]] = (
         PROBE,
         TIMING.selected(is_default=lambda plan: bool(plan.probe_problem)),
-        _BASELINE,
+        NATIVE.selected(is_default=lambda plan: bool(plan.native)),
         STACKS,
         SYSCALLS.selected(is_default=lambda plan: bool(plan.probe_problem)),
     )
@@ -112,32 +95,14 @@ class CallLauncher(Launcher):
         """The program may be built for simulation mode, which needs no SGX."""
         return False
 
-    @property
-    def can_be_emulated(self) -> bool:
-        """Says whether the emulator is known to run this program's runtime."""
-        return True
-
-    def passes(self, options: Options) -> Sequence[Pass]:
-        if options.emulate and self.can_be_emulated:
-            return (EMULATED, _BASELINE, STACKS)
-        return self.all_passes
-
     def check(self, plan: Plan) -> None:
         plan.probe_problem = self.probe_problem() or limit_problem()
-        if EMULATED.name not in plan.offered:
-            return
-        # The program runs on its real files, and here those may have been sealed by the CPU.
-        if machine.sgx_device():
-            raise UsageError("This machine has SGX, so the program can run on it. Drop --emulate.")
-        if problem := emulator.problem():
-            raise SgxprofError(f"Cannot emulate: {problem}. Record it in simulation mode instead.")
 
     def arrange_first_run(self, plan: Plan) -> None:
         """The probe cannot see what the host program leaves behind, so the first run is the only
         one. It takes the stacks too."""
-        counting = EMULATED if plan.options.emulate else PROBE
-        if counting.name in plan.passes and STACKS.name in plan.passes:
-            others = [name for name in plan.passes if name not in (counting.name, STACKS.name)]
+        if PROBE.name in plan.passes and STACKS.name in plan.passes:
+            others = [name for name in plan.passes if name not in (PROBE.name, STACKS.name)]
             plan.passes = [STACKS.name, *others]
 
     def describe(self, facts: Facts) -> None:

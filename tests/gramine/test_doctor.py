@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sgxprof.collectors.host import emulator
-from sgxprof.collectors.runtimes.gramine import emulator_trial
+from sgxprof.collectors.runtimes.gramine import emulator, emulator_trial
 from sgxprof.manifests.install import Install
 
 from .. import rig

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from sgxprof.collectors import _native
-from sgxprof.collectors.host import emulator, perf_stat
+from sgxprof.collectors.host import perf_stat
+from sgxprof.collectors.runtimes.gramine import emulator
 from sgxprof.manifests.install import Install
 
 from .. import rig

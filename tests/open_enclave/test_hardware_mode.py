@@ -37,11 +37,3 @@ def test_traps_are_counted_by_their_ecalls(on_hardware, through_vdso):
     result, ledger = on_hardware("cpuid", "2000", VDSO=through_vdso)
     assert result["counts"]["traps"] == ledger["trap_cpuid"] >= 2000
     assert result["counts"]["ecalls"] == ledger["ecall"] + ledger["runtime_ecall"]
-
-
-def test_emulate_forecasts_the_traps_that_a_simulation_cannot_show(record, mixed):
-    environment = sdk_rig.ENVIRONMENT | {"ON_HARDWARE": "1"}
-    command = ("./host", "enclave.signed", "cpuid", "2000")
-    result = record(mixed, *command, options=["--emulate"], environment=environment)
-    assert (result["kind"], result["runtime"]) == ("forecast", "open-enclave")
-    assert (result["counts"]["traps"], result["wall_s"]["sgx"]) == (2000, None)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sgxprof.collectors.host import emulator
+from sgxprof.collectors.runtimes.gramine import emulator
 from sgxprof.manifests.install import Install
 
 from ..commands import finding

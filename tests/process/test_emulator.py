@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from sgxprof.collectors.host import emulator
 from sgxprof.collectors.running.process import Workspace
+from sgxprof.collectors.runtimes.gramine import emulator
 from sgxprof.core import SgxprofError
 
 from .. import rig

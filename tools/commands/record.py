@@ -100,7 +100,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     forecasts.add_argument(
         "--emulate",
         action="store_true",
-        help="run the enclave on an emulator, which protects nothing, for counts and stacks",
+        help="run gramine-sgx on an emulator, which protects nothing, for counts and stacks",
     )
     forecasts.add_argument(
         "--manifest",

@@ -152,9 +152,8 @@ def _check(plan: Plan) -> None:
         raise UsageError(f"Cannot use --prove: {problem[0]}. {problem[1]}")
     if options.emulate and not any(pass_.role == "emulated" for pass_ in plan.offered.values()):
         raise UsageError(
-            "--emulate runs `gramine-sgx APP` or a host program that creates its own enclaves, but "
-            "no script, Occlum or EGo. A plain command, or one in simulation mode, gives a forecast "
-            "without it."
+            "--emulate runs `gramine-sgx APP`. A plain command gives a forecast without it, and so "
+            "does a program of another runtime that is built for simulation mode."
         )
     if options.manifest and not plan.target.is_plain:
         raise UsageError("--manifest is for a plain command. Gramine's has its own. Drop it.")

@@ -2,8 +2,8 @@
 
 Such a program runs partly on the host. It enters its enclaves by ECALLs, and they call out by OCALLs.
 A switchless call is handed to a worker thread on the other side, and falls back to crossing the
-boundary if none is free. A program in simulation mode or under --emulate runs without SGX, so its
-counts are priced as a forecast. `RuntimeModel` says what each overridden method is for.
+boundary if none is free. A program in simulation mode runs without SGX, so
+its counts are priced as a forecast. `RuntimeModel` says what each overridden method is for.
 """
 
 from __future__ import annotations
@@ -74,14 +74,9 @@ class CallModel(RuntimeModel):
         super().__init__(recording, costs, beyond_load=beyond_load)
         self.symbols = CallSymbols(self.terms)
         self.is_simulated = any(enclave.simulated for enclave in self.enclaves)
-        self.is_forecast = self.is_simulated or self.facts.forecast
+        self.is_forecast = self.is_simulated
         if self.is_forecast and not costs.is_fixed:
             self.costs = self.costs.at_any_clock()
-
-    @property
-    def _main_runs(self) -> list[Run]:
-        """The timed runs, or those that take their place under --emulate."""
-        return self.timed_runs or self.span.runs_as("emulated")
 
     @cached_property
     def _described_run(self) -> Run | None:
@@ -92,7 +87,7 @@ class CallModel(RuntimeModel):
     @cached_property
     def _counted_run(self) -> Run | None:
         """The run whose counts are used. Taking stacks changes how often threads collide."""
-        return next((run for run in self._main_runs if run.enclaves), self._described_run)
+        return next((run for run in self.timed_runs if run.enclaves), self._described_run)
 
     @cached_property
     def enclaves(self) -> list[CountedEnclave]:
@@ -231,7 +226,7 @@ class CallModel(RuntimeModel):
         """Return, by a cause's id, what would size it, or None if nothing more is needed."""
         command = "compare with the same work outside: what no cause explains holds them"
         if self.is_forecast:
-            command = self._on_hardware
+            command = self.terms.running_on_hardware
         look_for_traps = (
             "look for cpuid and rdtsc in `objdump -d` of the enclave: their traps raise no signal"
         )
@@ -242,13 +237,6 @@ class CallModel(RuntimeModel):
             memory_encryption.ID: Unjudged(id=memory_encryption.ID, command=command),
             epc_paging.ID: self._paging_verdict(command),
         }
-
-    @property
-    def _on_hardware(self) -> str:
-        """This says how to measure what has been forecast."""
-        if self.is_simulated:
-            return self.terms.running_on_hardware
-        return "record it on a machine with SGX, without --emulate"
 
     def _paging_verdict(self, command: str) -> Unjudged | None:
         if self._reloads:
@@ -275,7 +263,7 @@ class CallModel(RuntimeModel):
             for call in self.named_calls
             if call.kind == "ecall" and not call.is_worker_loop
         )
-        cpu = mean_of(self._main_runs, "cpu_s")
+        cpu = mean_of(self.timed_runs, "cpu_s")
         observations = super().observe()
         cpu_use = dataclasses.replace(
             observations.cpu_use,
@@ -287,8 +275,8 @@ class CallModel(RuntimeModel):
 
     def _parallelism(self) -> Estimate:
         """Return how many threads share the cost of the calls, whatever else runs beside them."""
-        wall = mean_of(self._main_runs, "wall_s")
-        cpu = mean_of(self._main_runs, "cpu_s")
+        wall = mean_of(self.timed_runs, "wall_s")
+        cpu = mean_of(self.timed_runs, "cpu_s")
         workers = sum(call.calls.count for call in self.named_calls if call.is_worker_loop)
         calling_threads = max((self.threads or 1) - workers, 1)
         running_threads = cpu.value / wall.value if wall and cpu and wall.value else 1
@@ -339,14 +327,7 @@ class CallModel(RuntimeModel):
             yield f"{'; '.join(clauses)}. The figures lack the work that those calls did not do."
 
     def about_costs(self, published: bool) -> Iterator[str]:
-        if self.facts.forecast:
-            text = (
-                "The counts are exact, and the seconds are those counts at the costs of hardware."
-            )
-            if not self.native_runs:
-                text += " For the total time, add --native 'CMD' with the same work outside."
-            yield text
-        elif self.is_forecast:
+        if self.is_forecast:
             text = (
                 "It ran in simulation mode. The counts are exact, and the seconds are those counts at "
                 "the costs of hardware."

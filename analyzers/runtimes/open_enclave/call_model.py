@@ -69,7 +69,7 @@ class OpenEnclaveCallModel(CallModel):
     @property
     def _traps(self) -> int | None:
         """In simulation mode CPUID and RDTSC run natively, so the traps of hardware are unknown."""
-        return None if self.is_simulated else self._count_of(_EXCEPTION_ECALL)
+        return None if self.is_forecast else self._count_of(_EXCEPTION_ECALL)
 
     def counts(self) -> Counts:
         """The runtime does not count OCALLs that fall back, but they have a switchless one's name."""
@@ -91,7 +91,7 @@ class OpenEnclaveCallModel(CallModel):
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
         on_hardware = Unjudged(id=emulation.ID, command=TERMS.running_on_hardware)
-        return {**super().verdicts(), emulation.ID: on_hardware if self.is_simulated else None}
+        return {**super().verdicts(), emulation.ID: on_hardware if self.is_forecast else None}
 
     def advise(self, context: AdviceContext) -> Iterator[Advice]:
         yield from super().advise(context)

@@ -7,7 +7,6 @@ the probe also counts page faults, exceptions and the enclave's growth, which th
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -84,30 +83,15 @@ class SdkModel(CallModel):
         observations = super().observe()
         if not self._watched:
             return observations
-        faults = PageFaults(self._with_the_runs_epc(observations), self._watched)
-        verdicts = {**faults.verdicts(), emulation.ID: None}
-        if self._had_unlimited_epc:
-            command = self.record_command({"--epc": "SIZE"})
-            verdicts[epc_paging.ID] = self._paging_verdict(command)
+        faults = PageFaults(observations, self._watched)
         findings = observations.findings
         calls = [use for use in findings.uses if use.account != epc_paging.RELOADS]
         findings = dataclasses.replace(
             findings,
             uses=[*calls, *faults.uses()],
-            verdicts={**findings.verdicts, **verdicts},
+            verdicts={**findings.verdicts, **faults.verdicts(), emulation.ID: None},
         )
         return dataclasses.replace(observations, findings=findings)
-
-    @property
-    def _had_unlimited_epc(self) -> bool:
-        """The emulator limits the EPC, the memory that holds enclaves, only if --epc is given."""
-        return self.facts.forecast and not any(run.epc_bytes for run in self.span.runs)
-
-    def _with_the_runs_epc(self, observations: Observations) -> Observations:
-        if not self._had_unlimited_epc:
-            return observations
-        machine = replace(observations.machine, epc_bytes=sys.maxsize)
-        return dataclasses.replace(observations, machine=machine)
 
     def advise_on_period(
         self, context: AdviceContext, share_of_call: Callable[[str, str], float]

@@ -38,10 +38,6 @@ class DebugEnclave(ABC):
     def saved_by_aex(self, *, tcs: int) -> FrameRegisters:
         """Return the registers that the CPU saved when an interrupt took a thread out."""
 
-    def for_unwinding(self, registers: FrameRegisters) -> FrameRegisters:
-        """Make up for any of the runtime's code whose unwind rules are wrong."""
-        return registers
-
     def peak_heap_bytes(self) -> int | None:
         """Return the most that the heap has held, if the runtime keeps that figure."""
         return None

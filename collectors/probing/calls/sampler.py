@@ -57,14 +57,6 @@ def _containing(enclaves: list[DebugEnclave], address: int) -> DebugEnclave | No
     return max(below, key=lambda enclave: enclave.base, default=None)
 
 
-def _with_code_at(enclaves: list[DebugEnclave], address: int) -> DebugEnclave | None:
-    """Return the enclave whose file is loaded at an address."""
-    enclave = _containing(enclaves, address)
-    if enclave and address - enclave.base < ElfFile.at(enclave.path).image_bytes:
-        return enclave
-    return None
-
-
 class CallStackSampler:
     """Reads stacks on a thread of its own, from `start` until `stop`.
 
@@ -79,7 +71,6 @@ class CallStackSampler:
         *,
         on_stack: Callable[[SampledStack], None] | None,
         finds_stack_peaks: bool = False,
-        is_emulated: bool = False,
     ) -> None:
         self.unwinder = Unwinder((), Languages())
         self.peak_heap_bytes: dict[bytes, int] = {}  # The key is the path of the enclave's file.
@@ -91,7 +82,6 @@ class CallStackSampler:
         self._host_stacks = HostStacks(self.unwinder)
         self._on_stack = on_stack
         self._finds_stack_peaks = finds_stack_peaks
-        self._is_emulated = is_emulated
         self._lists_by_pid: dict[int, DebugEnclaveList] = {}
         self._enclaves_by_pid: dict[int, list[DebugEnclave]] = {}
         self._created_at_last_scan = 0
@@ -315,9 +305,7 @@ class CallStackSampler:
         locations = b""
         pc, sp, fp, rax, rbx, _ = self.unwinder.stop_thread(pid, tid)
         try:
-            # Under --emulate, the time outside the enclave's code is the emulator's own.
-            is_in_emulator = self._is_emulated and not _with_code_at(enclaves, pc)
-            if slot.place == INSIDE and not is_in_emulator:
+            if slot.place == INSIDE:
                 self.ticks_asked += weight
                 inside = self._registers_inside(
                     enclaves,
@@ -341,10 +329,15 @@ class CallStackSampler:
         """Return the registers that a stopped thread had in its enclave, or None.
 
         Hardware hides them, and shows only the TCS, the enclave's structure for the thread. In
-        simulation mode and under --emulate, the registers of the stopped thread are the enclave's own.
+        simulation mode, the registers of the stopped thread are the enclave's own.
         """
-        if self._is_emulated or self._memory.enclaves[0].is_simulated:
-            enclave = _with_code_at(enclaves, stopped.pc)
-            return enclave.for_unwinding(stopped) if enclave else None
-        enclave = _containing(enclaves, tcs)
-        return enclave.saved_by_aex(tcs=tcs) if enclave else None
+        is_simulated = self._memory.enclaves[0].is_simulated
+        address = stopped.pc if is_simulated else tcs
+        enclave = _containing(enclaves, address)
+        if not enclave:
+            return None
+        if not is_simulated:
+            return enclave.saved_by_aex(tcs=tcs)
+        if stopped.pc - enclave.base < ElfFile.at(enclave.path).image_bytes:
+            return stopped
+        return None

@@ -25,11 +25,6 @@ from .runtime import ProbedRuntime
 from .sampler import PERIOD_S, TICK, CallStackSampler
 from .timeline import CallTimelineRecorder
 
-_FOR_THE_EMULATOR = (
-    "If it could not create one, check that Intel's packages libsgx-enclave-common and libsgx-urts "
-    "are installed: the emulator stands in only for the CPU and its driver."
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Totals:
@@ -77,23 +72,16 @@ class CallSession(LaunchedSession):
         takes_stacks: bool = False,
         keeps_timeline: bool = False,
         finds_stack_peaks: bool = False,
-        is_emulated: bool = False,
     ) -> None:
-        """`is_emulated` says that sgxprof itself puts the program on its emulator of SGX."""
         super().__init__(library_name=runtime.library_name, link=link)
         self._runtime = runtime
-        self._is_emulated = is_emulated
         self._memory = CallMemory(takes_stacks=takes_stacks)
         self._timeline = CallTimelineRecorder(self._memory) if keeps_timeline else None
         self._sampler: CallStackSampler | None = None
         if takes_stacks:
             on_stack = self._timeline.note_stack if self._timeline else None
             self._sampler = CallStackSampler(
-                self._memory,
-                runtime,
-                on_stack=on_stack,
-                finds_stack_peaks=finds_stack_peaks,
-                is_emulated=is_emulated,
+                self._memory, runtime, on_stack=on_stack, finds_stack_peaks=finds_stack_peaks
             )
         self._at_load_start: _Totals | None = None
         self._at_load_end: _Totals | None = None
@@ -188,8 +176,6 @@ class CallSession(LaunchedSession):
         enclaves = [record for record in self._memory.enclaves if record.created]
         if not enclaves:
             result.blind = self._runtime.why_no_enclave(trouble=self._memory.shared.trouble)
-            if self._is_emulated:  # The run's time is then all that is left, and means nothing.
-                result.problem = (result.blind, _FOR_THE_EMULATOR)
             return
         totals = self._totals_to_store()
         calls_by_id = totals.over_all_slots()

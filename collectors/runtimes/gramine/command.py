@@ -20,7 +20,6 @@ from ....manifests import mounts
 from ....manifests.install import BUILD_GUIDE, Install
 from ....manifests.keys import version_tuple
 from ....manifests.manifest import Manifest
-from ...host import emulator
 from ...host.enclaves import EnclaveDetector
 from ...host.epc import Reclaimer
 from ...running.command_line import only_wraps, require_program
@@ -28,11 +27,10 @@ from ...running.confinement import Confinement, landlock_version
 from ...running.execution import Instrument, Job, Prepare, RunResult
 from ...running.options import Options
 from ...running.passes import Launcher, Pass, Plan, Problem, RunContext
-from . import languages
+from . import emulator, languages
 from .copies import Copy, RealPaths, WrittenCopies
 from .fault_counter import FaultCounter
 from .layout import Layout
-from .loader_memory import LocationLookupSilencer
 from .probing.effects import EffectsBesideTheEnclave
 from .probing.instrument import GramineProbe
 from .probing.memory import OTHER_LAYOUT, limit_problem
@@ -386,7 +384,6 @@ class GramineCommand(Launcher):
             instruments.append(
                 emulator.Emulator(context.workspace, ticks=not context.pass_.on_failure.tool, **cpu)
             )
-            instruments.append(LocationLookupSilencer())
         argv = self.running(install.launcher, copy.prefix) if copy else self.command
         return self._job(context, argv, instruments, copy, in_enclave=not in_doubt)
 

@@ -8,11 +8,10 @@ from ....manifests import signing
 from ....manifests.install import Install
 from ....manifests.keys import version_tuple
 from ....manifests.manifest import Manifest
-from ...host import emulator
 from ...running.execution import Job, execute
 from ...running.outputs import digest
 from ...running.process import Workspace
-from . import copies, gramine_log
+from . import copies, emulator, gramine_log
 
 # Gramine's own C library is the program, so nothing is compiled: run by its dynamic linker, it
 # prints its version. On the way the linker asks CPUID for the layout of XSAVE.

@@ -92,10 +92,6 @@ class OcclumLauncher(CallLauncher):
     def needs_sgx(self) -> bool:
         return not _is_simulated()
 
-    @property
-    def can_be_emulated(self) -> bool:
-        return False
-
     def probe_problem(self) -> str | None:
         for variable in _PROBES_VARIABLES:
             if _passes_into_enclave(variable):

@@ -68,11 +68,6 @@ class OpenEnclaveLauncher(CallLauncher):
                 )
         return None
 
-    @property
-    def can_be_emulated(self) -> bool:
-        """That is not known of EGo, whose host is not found before a run."""
-        return self.host_file is not None
-
     def probe_problem(self) -> str | None:
         if not self.host_file:
             return None

@@ -146,10 +146,7 @@ class SdkDebugEnclave(DebugEnclave):
     def saved_by_aex(self, *, tcs: int) -> FrameRegisters:
         """Return the registers that the CPU saved when an interrupt took a thread out."""
         saved = self.memory.word(self._thread_data(tcs) + _DATA_SAVED_REGISTERS)
-        return self.for_unwinding(FrameRegisters(*self.memory.fields(saved, _SAVED_REGISTERS)))
-
-    def for_unwinding(self, registers: FrameRegisters) -> FrameRegisters:
-        pc, sp, fp = registers
+        pc, sp, fp = self.memory.fields(saved, _SAVED_REGISTERS)
         code_before = self.memory.read(pc - _ENCLU_WRAPPER_BYTES, _ENCLU_WRAPPER_BYTES)
         if _ENCLU_WRAPPER.search(code_before):
             sp += _ENCLU_WRAPPER_PUSHES_BYTES

@@ -98,9 +98,6 @@ static void work(const char *name)
         fault_between_calls();
     } else if (!strcmp(name, "host_buffer")) {
         require(!fill_hosts_buffer(enclave, fresh_pages(amount * MIB), amount * MIB), name);
-    } else if (!strcmp(name, "seal")) {
-        require(!get_seal_key(enclave, &is_done) && is_done, name);
-        require(fopen("sealed", "w") != NULL, "writing the sealed file");
     } else if (!strcmp(name, "until_eof")) {
         puts("ready");
         fflush(stdout);

@@ -1,6 +1,5 @@
 /* Each ECALL has one of the costs that only hardware has, apart from `compute`, which has none. */
 #include <sgx_trts_exception.h>
-#include <sgx_utils.h>
 #include <stdlib.h>
 
 #include "planted_t.h"
@@ -100,11 +99,3 @@ void meet(long threads)
 }
 
 void fill_hosts_buffer(char *buffer, size_t size) { touch_pages(buffer, size); }
-
-int get_seal_key(void)
-{
-    sgx_key_request_t request = {.key_name = SGX_KEYSELECT_SEAL,
-                                 .key_policy = SGX_KEYPOLICY_MRSIGNER};
-    sgx_key_128bit_t key;
-    return sgx_get_key(&request, &key) == SGX_SUCCESS;
-}

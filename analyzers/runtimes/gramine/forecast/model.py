@@ -18,7 +18,6 @@ from .....core.costs import Costs, platforms
 from .....core.facts import FORK_BUFFER_BYTES, Facts, Machine, Run
 from .....core.memory import MemoryProfile
 from .....core.recording import Recording
-from .....core.runtimes import RUNTIMES
 from .....core.statistics import Estimate
 from .....core.trace import Trace, TracedProcess
 from .....core.units import MIB, format_size, manifest_size
@@ -61,8 +60,7 @@ class ForecastModel(GramineModel):
 
     @staticmethod
     def recognises(facts: Facts) -> bool:
-        is_emulated_gramine = facts.forecast and facts.runtime not in RUNTIMES
-        return is_emulated_gramine or facts.runtime in ("native", "gramine-direct")
+        return facts.forecast or facts.runtime in ("native", "gramine-direct")
 
     @cached_property
     def span(self) -> Span:
