@@ -273,6 +273,7 @@ class Period:
             ecalls=self._count(whole.ecalls, progress.of_ecalls),
             switchless=self._count(whole.switchless, progress.of_switchless_calls),
             fallbacks=self._count(whole.fallbacks, progress.of_switchless_calls),
+            lower_bound=whole.lower_bound,
         )
 
     def _share_of_call(self, kind: str, name: str) -> float:

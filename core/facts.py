@@ -176,6 +176,14 @@ class HardwareCounts(Struct, kw_only=True, omit_defaults=True):
     tlb_misses: int | None = None  # These are loads that missed the TLB for data.
 
 
+class UnreadWork(Struct, kw_only=True, frozen=True):
+    """The CPU time of threads between the last reading of their counters and their end."""
+
+    cpu_s: float
+    cpu_share: float  # This is its share of all the CPU time, from 0 to 1.
+    is_much: bool  # The counts may be far too low.
+
+
 class Run(Struct, kw_only=True, omit_defaults=True):
     """The measurements of one execution of the program."""
 
@@ -219,6 +227,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     hardware: HardwareCounts | None = None
     server_failure: ServerFailure | None = None
     exchanges: Exchanges | None = None  # The times of the requests, if the program is a server.
+    unread: UnreadWork | None = None  # Only `--pid` has it, and only if threads ended meanwhile.
 
 
 class Source(Struct, kw_only=True, frozen=True):

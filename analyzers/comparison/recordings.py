@@ -27,6 +27,7 @@ from ..explanation import explain
 from ..observations import outcome, same_work
 from ..observations.runs import values
 from ..priced import price
+from ..result import LowerBound
 from ..runtimes import models, span
 from . import percentiles, servers, stacks, verdicts
 from .result import CHANGED, Change, Comparison, Gate, KeyChange
@@ -88,13 +89,23 @@ class _Side:
     def requests(self) -> Requests | None:
         return next(map(outcome.requests_of, outcome.own_runs(self._recording.facts)), None)
 
+    @property
+    def _far_off(self) -> LowerBound | None:
+        """Says which counts may be far too low to compare, if any."""
+        bound = self.result.counts.lower_bound
+        return bound if bound and bound.is_far_off else None
+
     def count(self, name: str) -> Estimate | None:
         number, tally = getattr(self.result.counts, name), self.seen.tally
         if number is None or self.seen.program.unfinished:
             return None
+        if self._far_off and name in self._far_off.of:
+            return None
         found = Estimate.exact(number)
         if name == "ocalls" and tally.ocalls:
-            if self.model.span.profile("calls") and self.model.span.profile("call_kinds"):
+            span = self.model.span
+            was_counted_twice = span.profile("calls") and span.profile("call_kinds")
+            if was_counted_twice or tally.ocalls_are_from_host:
                 found = tally.ocalls
             elif self.seen.program.threads != 1:  # no repeat says how much contention varies
                 varying = sum(tally.by_kind.get(kind, 0) for kind in _CONTENDED_KINDS)
@@ -104,7 +115,8 @@ class _Side:
     def cause(self, name: str) -> Estimate | None:
         """Returns a cause's seconds, even if `explain` leaves it out as too small."""
         budget, listed = self._budget, {cause.id for cause in self.result.causes}
-        if name not in listed and name in {cause.id for cause in self.result.unjudged}:
+        is_unjudged = name in {cause.id for cause in self.result.unjudged}
+        if is_unjudged and (name not in listed or self._far_off):
             return None
         found = total(
             budget.wall(charge) for charge in budget.charges if charge.account.cause == name

@@ -44,6 +44,8 @@ class Tally:
     # saw, or an estimate from the application's system calls.
     source: Literal["runtime", "host", "application"] | None = None
     ocalls: Estimate | None = None
+    # The runtime's count lacked threads that had ended, so the host's system calls stand in for it.
+    ocalls_are_from_host: bool = False
     # The number of OCALLs by their name, such as "pwrite".
     by_kind: dict[str, int] = field(default_factory=dict)
     aex: int | None = None

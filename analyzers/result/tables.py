@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ...core.facts import HardwareCounts
 from .budget import (
@@ -30,6 +30,21 @@ class Interval(Struct, frozen=True, kw_only=True):
     high_s: float | None
 
 
+class LowerBound(Struct, frozen=True, kw_only=True):
+    """Why counts are too low: threads ended under `record --pid`, and their counters with them."""
+
+    # These counts are lower bounds. The OCALLs are not among them if they were estimated from the
+    # host's system calls instead.
+    of: list[Literal["ocalls", "aex", "traps"]]
+    # The CPU time whose events were not read, and its share of all, in the whole observation.
+    unread_cpu_s: float
+    unread_cpu_share: float
+    # So much went unread that the counts, and the times of their causes, may be far too low.
+    is_far_off: bool
+    # This command counts every thread.
+    command: str
+
+
 class Counts(Struct, frozen=True, kw_only=True):
     """The numbers of events."""
 
@@ -42,6 +57,8 @@ class Counts(Struct, frozen=True, kw_only=True):
     switchless: int | None = None
     # Switchless calls that found no free worker, and crossed the boundary after all.
     fallbacks: int | None = None
+    # It is absent unless the counts are known to lack some events.
+    lower_bound: LowerBound | UnsetType = UNSET
 
 
 class OcallKind(Struct, frozen=True, kw_only=True):

@@ -17,9 +17,9 @@ import psutil
 from ...core.monitoring import MachineReading, MonitoredEnclave, Unreadable
 from ..host import epc
 from ..probing.background import RepeatingTask
-from ..running import proc_files, usage
+from ..probing.odometer import Odometer
+from ..running import usage
 from .discovery import ProcessScanner, SeenProcess
-from .odometer import Odometer
 
 _SELDOM_S = 1.0
 _OFTEN_S = 0.005
@@ -29,12 +29,6 @@ _WARY_S = 300
 _LOSS_NS = 10_000_000
 # Reading in the background may use this share of one CPU.
 _BACKGROUND_CPU_SHARE = 0.05
-
-
-def _cpu_ns_by_tid(pid: int, *, known_tids: set[int]) -> dict[int, int]:
-    """The kernel's list can skip a thread while another ends, so known ones are asked for too."""
-    tids = known_tids | set(proc_files.thread_ids(pid))
-    return {tid: cpu_ns for tid in tids if (cpu_ns := usage.scheduled_ns(pid, tid)[0])}
 
 
 class _Schedule:
@@ -145,7 +139,7 @@ class EnclaveMonitor:
             odometer.note_cpu(cpu_ns)
             self._schedules.pop(pid, None)
             return
-        cpu_ns_by_tid = _cpu_ns_by_tid(pid, known_tids=set(odometer.last_cpu_ns_by_tid))
+        cpu_ns_by_tid = usage.cpu_ns_by_tid(pid, known_tids=set(odometer.last_cpu_ns_by_tid))
         now_s = time.monotonic()
         # This comes last because it fails once the process has ended, even if another has its pid.
         odometer.note_threads(process.counters.read(), now_s=now_s)

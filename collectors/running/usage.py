@@ -85,6 +85,15 @@ def scheduled_ns(pid: int, tid: int) -> tuple[int, int]:
     return 0, 0
 
 
+def cpu_ns_by_tid(pid: int, *, known_tids: set[int]) -> dict[int, int]:
+    """Returns the CPU time of each living thread.
+
+    The kernel's list can skip a thread while another ends, so known ones are asked for too.
+    """
+    tids = known_tids | set(proc_files.thread_ids(pid))
+    return {tid: cpu_ns for tid in tids if (cpu_ns := scheduled_ns(pid, tid)[0])}
+
+
 def since(before: dict[int, Usage], after: dict[int, Usage]) -> Usage:
     """Returns the sum of what the processes in `after` used between the two readings."""
     pairs = [(now, before.get(pid, Usage())) for pid, now in after.items()]

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sgxprof.collectors.monitoring import ended_threads
 from sgxprof.collectors.monitoring.monitor import EnclaveMonitor
+from sgxprof.collectors.probing import ended_threads
 from sgxprof.collectors.runtimes.gramine import layout, outside_counters
 from sgxprof.core.units import MIB
 from sgxprof.tools.workflows import metrics

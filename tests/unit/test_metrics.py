@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sgxprof.analyzers.live_overhead import LiveOverhead, PricedReading
 from sgxprof.collectors.monitoring.discovery import container_id
-from sgxprof.collectors.monitoring.odometer import Odometer
+from sgxprof.collectors.probing.odometer import Odometer
 from sgxprof.collectors.running.outside_counters import ThreadReading
 from sgxprof.core.costs import Costs
 from sgxprof.core.monitoring import EventTotals, MachineReading, MonitoredEnclave

@@ -19,6 +19,7 @@ from . import (
     request_wording,
     start_wording,
     time_wording,
+    unread_wording,
 )
 
 # These limits only keep the reports short. They change no figure.
@@ -166,15 +167,19 @@ def _run_times(result: Explanation) -> list[str]:
 
 def _counts(result: Explanation) -> list[str]:
     counts = result.counts
-    by_noun = {
-        "ECALL": counts.ecalls,
-        "OCALL": counts.ocalls,
-        "switchless call": counts.switchless,
-        "fallback": counts.fallbacks,
-        "AEX": counts.aex,
-        "trap": counts.traps,
+    nouns = {
+        "ecalls": "ECALL",
+        "ocalls": "OCALL",
+        "switchless": "switchless call",
+        "fallbacks": "fallback",
+        "aex": "AEX",
+        "traps": "trap",
     }
-    texts = [counted(count, noun) for noun, count in by_noun.items() if count is not None]
+    texts = []
+    for name, noun in nouns.items():
+        count = getattr(counts, name)
+        if count is not None:
+            texts.append(unread_wording.qualifier(counts, name) + counted(count, noun))
     if counts.processes is not None:
         texts.append(counted(counts.processes, "process", plural="processes"))
     return texts
@@ -200,7 +205,8 @@ def _per_request(result: Explanation) -> list[str]:
     figures = result.per_request or {}
     texts = []
     if "ocalls" in figures:
-        texts.append(f"{figures['ocalls']:.2f} OCALLs")
+        qualifier = unread_wording.qualifier(result.counts, "ocalls")
+        texts.append(f"{qualifier}{figures['ocalls']:.2f} OCALLs")
     if "cpu_us" in figures:
         texts.append(f"{figures['cpu_us']:,.1f} µs of CPU")
     if "overhead_us" in figures:

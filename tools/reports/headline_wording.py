@@ -8,7 +8,7 @@ from ...analyzers.observations import same_work
 from ...analyzers.result import Explanation
 from ...core.secrets import command_text
 from ...core.units import counted, format_time
-from . import forecast_wording
+from . import forecast_wording, unread_wording
 
 _MAX_COMMAND_CHARACTERS = 60  # A longer command would push the figures off the first line.
 
@@ -16,12 +16,16 @@ _MAX_COMMAND_CHARACTERS = 60  # A longer command would push the figures off the 
 def alarms(result: Explanation) -> list[str]:
     """Returns the warnings that stand above the headline, because they put its figures in doubt.
 
-    They say that the program had not ended, that it failed, or that the machine was busy.
+    They say that the program had not ended, that it failed, that much of it went uncounted, or that
+    the machine was busy.
     """
     texts = []
     if result.verdict:
         texts.append(result.verdict.text)
     texts += result.warnings.of_kind("failure")
+    bound = result.counts.lower_bound
+    if bound and bound.is_far_off:
+        texts.append(unread_wording.explanation(bound))
     if result.forecast:
         texts += forecast_wording.obstacles(result.forecast)
     if result.disturbance:
@@ -36,7 +40,11 @@ def failed_checks(result: Explanation) -> list[str]:
 
 def notes(result: Explanation) -> list[str]:
     """Returns the warnings that are neither alarms nor failed checks."""
-    return result.warnings.of_kind("other")
+    texts = result.warnings.of_kind("other")
+    bound = result.counts.lower_bound
+    if bound and not bound.is_far_off:
+        return [unread_wording.explanation(bound), *texts]
+    return texts
 
 
 def headline(result: Explanation) -> str:
@@ -113,7 +121,11 @@ def _run_time(result: Explanation, command: str, sgx_s: float) -> str:
         subject = f"This part of the run of {command}"
     elif all(served.ready_s is None for served in result.load.values()):
         # The enclave was running already, so the time is only how long the user chose to look.
-        return f"{command} was observed for {format_time(sgx_s)}"
+        text = f"{command} was observed for {format_time(sgx_s)}"
+        bound = result.counts.lower_bound
+        if bound and bound.is_far_off:
+            text += ", and the overhead found is only a lower bound"
+        return text
     else:
         subject = f"The load on {command}"
     was_stopped = bool(result.verdict or result.stuck)

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from ...analyzers.live_overhead import LiveOverhead, PricedReading
 from ...collectors.monitoring.monitor import EnclaveMonitor
-from ...collectors.monitoring.odometer import Odometer
+from ...collectors.probing.odometer import Odometer
 from ...core import storage
 from ...core.errors import SgxprofError, UsageError
 from .metrics import Pricing, PricingMonitor

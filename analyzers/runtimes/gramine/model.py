@@ -14,8 +14,10 @@ from pathlib import PurePosixPath
 from statistics import median
 from typing import Any
 
+from msgspec.structs import replace
+
 from ....core.costs import Costs, differences
-from ....core.facts import Facts
+from ....core.facts import Facts, UnreadWork
 from ....core.probed import FileUse
 from ....core.recording import Recording
 from ....core.statistics import ZERO, Estimate
@@ -32,10 +34,10 @@ from ...observations.runs import values
 from ...observations.samples import Samples
 from ...observations.tags import Tag
 from ...observations.uses import Use
-from ...result import Advice, Runtime, Unjudged
+from ...result import Advice, Counts, Runtime, Unjudged
 from .. import next_step
 from ..model import RuntimeModel
-from . import hints, rules, tally
+from . import hints, rules, tally, unread_threads
 from .figures import FIRM, boot, generation
 from .rules.context import VERBOSE_LEVELS, GramineAdviceContext
 from .symbols import SYMBOLS
@@ -191,7 +193,23 @@ class GramineModel(RuntimeModel):
             # A piece of a trace gives no totals. It can show only that the program forks.
             has_forked = (counts.processes or 0) > 1
             return Tally(processes=counts.processes if has_forked else None)
+        syscalls = next((run.syscalls for run in self.span.runs if run.syscalls), None)
+        # The system calls of exitless workers are no exits from the enclave.
+        if self._unread and self._unread.is_much and syscalls and not self.manifest.rpc_threads:
+            return unread_threads.with_ocalls_from_host(counts, syscalls)
         return counts
+
+    @property
+    def _unread(self) -> UnreadWork | None:
+        return next((run.unread for run in self.span.runs if run.unread), None)
+
+    def counts(self) -> Counts:
+        if not self._unread:
+            return super().counts()
+        bound = unread_threads.lower_bound(
+            self._unread, self.tally, command=self.record_command({})
+        )
+        return replace(super().counts(), lower_bound=bound)
 
     @cached_property
     def _is_excerpt(self) -> bool:
@@ -288,6 +306,9 @@ class GramineModel(RuntimeModel):
 
     def verdicts(self) -> Mapping[str, Unjudged | None]:
         """Return the causes that cannot be sized although they have a count."""
+        bound = self.counts().lower_bound
+        if bound and bound.is_far_off:
+            return unread_threads.unjudged(bound)
         if self._lacks_only_teardown:
             command = next_step.again(self.facts, {})
             return {teardown.ID: Unjudged(id=teardown.ID, command=command)}

@@ -180,7 +180,9 @@ def python_bytecode(context: GramineAdviceContext) -> Iterator[Advice]:
     """Advises .pyc files that ignore file times, or Python compiles its modules at each start."""
     seconds = context.seconds(startup.RECOMPILING)
     is_python = "python" in context.manifest.get("libos.entrypoint", "")
-    if seconds or (is_python and not context.has_time_samples):
+    # A server has imported its modules before its load begins.
+    may_import = is_python and not context.observations.program.in_load
+    if seconds or (may_import and not context.has_time_samples):
         yield Advice(
             id="python_pyc",
             cause="startup",

@@ -25,6 +25,7 @@ from .....manifests.manifest import Manifest
 from ...._native import Unwinder
 from ....probing.session import ProbeSession
 from ....probing.snapshot import LiveCounts
+from ....probing.unread_work import UnreadWorkMeter
 from ....running import namespaces, usage
 from ....running.execution import RunResult
 from ..layout import Layout
@@ -42,10 +43,6 @@ _LONGEST_PAUSE_S = 0.1
 _PAUSE_PER_STOP = 20
 # Listing child processes reads all of /proc, so it is done only this often.
 _LISTING_S = 0.25
-_ENDED_THREADS = (
-    "Threads ended while the enclave was observed. The counts lack their last few "
-    "milliseconds, and any thread that lived for less."
-)
 
 
 def process_family(process: psutil.Process) -> list[psutil.Process]:
@@ -95,6 +92,7 @@ class AttachedSession(ProbeSession):
         self._gains: dict[int, Counter[int]] = defaultdict(Counter)
         self._is_counting = False
         self._has_lost_threads = False
+        self._unread_work = UnreadWorkMeter()
         # The unwinder checks a process's mappings again whenever this number changes.
         self._listings = 0
         self._stacks_asked = Counter[tuple[int, int]]()  # The key is a pid and TICK.
@@ -113,6 +111,7 @@ class AttachedSession(ProbeSession):
             self._find_children()
             # This first reading gives the values that the counts start from.
             self._read_counters()
+            self._unread_work.zero()
             self._is_counting = True
         if self._timeline:
             self._timeline.start()
@@ -137,6 +136,7 @@ class AttachedSession(ProbeSession):
         living = set()
         for pid, loader in list(self._loaders.items()):
             try:
+                self._unread_work.read_cpu(pid)
                 threads = loader.threads()
             except OSError:
                 self._loaders.pop(pid).close()
@@ -266,8 +266,10 @@ class AttachedSession(ProbeSession):
             )
             for pid, gains in self._gains.items()
         ]
-        if self._has_lost_threads:
-            result.warnings.append(_ENDED_THREADS)
+        unread = self._unread_work.read()
+        # Threads can also come and go without ever being seen.
+        if self._has_lost_threads or unread.is_much:
+            run.unread = unread
         stack_indexes: dict[int, int] = {}
         if self._unwinder:
             run.peak_bytes = {pid: peak for pid, peak, _ in self._unwinder.peaks() if peak}

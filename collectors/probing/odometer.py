@@ -101,7 +101,8 @@ class Odometer(Struct, kw_only=True):
         Those of the process stay, since the kernel keeps them whole for any later reader.
         """
         cpu_ns = self.totals["cpu_ns"]
-        self.totals = {"faults": self.totals["faults"], "cpu_ns": cpu_ns, "threads_cpu_ns": cpu_ns}
+        faults = self.totals.get("faults", 0)
+        self.totals = {"faults": faults, "cpu_ns": cpu_ns, "threads_cpu_ns": cpu_ns}
         self.uncounted_cpu_ns = 0
         self.last_moments = LastMoments()
         self.coverage = CoverageHistory()
