@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..core import statistics
-from ..core.facts import HardwareCounts, Role, Run
+from ..core.facts import HardwareCounts, Load, Role, Run
 from ..core.recording import Recording
 from ..core.stacks import STANDARD, Profile, Stack, effective_share
 from ..core.statistics import Estimate, average
@@ -169,14 +169,24 @@ def served(recording: Recording) -> dict[str, Served]:
     for role, side in side_of_role.items():
         loads = [(run.load, run.wall_s) for run in settled(recording.runs_as(role)) if run.load]
         if loads:
-            rates = ((load.requests or 0) / wall_s for load, wall_s in loads if wall_s)
-            table[side] = Served(
-                ready_s=_mean_of_known(load.ready_s for load, _ in loads),
-                requests=_mean_of_known(load.requests for load, _ in loads),
-                requests_per_s=_mean_of_known(rates),
-                latency_s=_mean_of_known(load.latency_s for load, _ in loads),
-            )
+            table[side] = _served_in(loads)
     return table
+
+
+def _served_in(loads: list[tuple[Load, float | None]]) -> Served:
+    """Return the figures of several runs together, given each one's load and its seconds."""
+    counted = [(load.requests, wall_s) for load, wall_s in loads if load.requests and wall_s]
+    # A mean of the rates would favour the quick runs, and disagree with the mean time.
+    all_requests = sum(requests for requests, _ in counted)
+    all_s = sum(wall_s for _, wall_s in counted)
+    return Served(
+        ready_s=_mean_of_known(load.ready_s for load, _ in loads),
+        requests=_mean_of_known(load.requests for load, _ in loads),
+        requests_per_s=all_requests / all_s if counted else None,
+        latency_s=_mean_of_known(load.latency_s for load, _ in loads),
+        runs=len(loads),
+        requests_per_s_by_run=[requests / wall_s for requests, wall_s in counted],
+    )
 
 
 def _mean_of_known(figures: Iterable[float | None]) -> float | None:

@@ -6,6 +6,7 @@ calls across the enclave's boundary, and under Gramine also files and ticks of C
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -25,10 +26,10 @@ INHERITED_SOCKET = "[inherited socket]"
 _Record = TypeVar("_Record", bound=Struct)
 
 
-def bin_s(number: int) -> float:
-    """Return the duration in the middle of a histogram's bin."""
+def bin_s(number: int, *, position: float = 0.5) -> float:
+    """Return the duration in the middle of a histogram's bin, or at another share of its width."""
     doublings, part = divmod(number, _BINS_PER_DOUBLING)
-    return (1 << doublings) * (1 + (part + 0.5) / _BINS_PER_DOUBLING) * 1e-9
+    return (1 << doublings) * (1 + (part + position) / _BINS_PER_DOUBLING) * 1e-9
 
 
 class Calls(Struct, kw_only=True, omit_defaults=True):
@@ -59,10 +60,18 @@ class Calls(Struct, kw_only=True, omit_defaults=True):
 
     def quantile_s(self, share: float) -> float | None:
         """Return the duration that this share of the calls stayed within, to the nearest 13%."""
-        remaining = share * sum(self.bins.values())
+        timed = sum(self.bins.values())
+        if timed == self.count == 1 and self.host_s:
+            return self.host_s
+        rank = max(math.ceil(share * timed), 1)
+        passed = 0
         for number in sorted(self.bins):
-            remaining -= self.bins[number]
-            if remaining <= 0:
+            passed += self.bins[number]
+            if passed >= rank:
+                # The calls from this rank on took at least as long each, and must fit into the total.
+                longest_s = self.host_s / (timed - rank + 1)
+                if bin_s(number, position=0) <= longest_s < bin_s(number):
+                    return longest_s
                 return bin_s(number)
         return None
 

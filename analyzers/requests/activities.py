@@ -52,6 +52,8 @@ _WAIT_TITLES = {
     "client": "waiting for a client",
     "unseen": "waiting for another thread",
 }
+# Only a stack tells a sleep from any other wait that has a time limit.
+_TIMED_WAIT_TITLE = "a timed wait (a sleep, or a lock such as Python's GIL)"
 _WORK_TITLES = {
     APPLICATION: "computing",
     transitions.ID: "many OCALLs",
@@ -295,6 +297,8 @@ def _kind_of(pause: Pause, row: Samples | None, *, meets_fork: bool) -> tuple[st
         return "io", _WAIT_TITLES[pause.state]
     if pause.state == "unseen":
         return "lock", _WAIT_TITLES["unseen"]
+    if pause.state == "sleep" and not row:
+        return "sleep", _TIMED_WAIT_TITLE
     kind = (waits.kind_of(row) or "lock") if row else pause.state
     return kind, _WAIT_TITLES.get(kind, _WAIT_TITLES["lock"])
 

@@ -132,12 +132,18 @@ class ProcessRow(Struct, frozen=True, kw_only=True):
 
 
 class Served(Struct, frozen=True, kw_only=True):
-    """How a server coped with its load: under SGX, natively or under gramine-direct."""
+    """How a server coped with its load: under SGX, natively or under gramine-direct.
+
+    The rate is all the runs' requests over all their time. The other figures are their means.
+    """
 
     ready_s: float | None
     requests: float | None
     requests_per_s: float | None
     latency_s: float | None
+    runs: int = 1
+    # The rate of each run whose requests were counted.
+    requests_per_s_by_run: list[float] = []
 
 
 class ServerStart(Struct, frozen=True, kw_only=True):

@@ -87,7 +87,7 @@ def find(
 ) -> list[Wait]:
     """Return the waits in the period, in seconds of all threads together, with the longest first."""
     if timeline.has_stacks("calls") and observations.stacks.calls:
-        waits = _from_stacks(timeline, observations.stacks.calls, period)
+        waits = _from_stacks(timeline, observations, period)
     else:
         waits = _from_states(timeline, period)
     without_core_s = sum(
@@ -117,12 +117,14 @@ def find(
 
 
 def _from_stacks(
-    timeline: AlignedTimeline, rows: list[Samples], period: tuple[float, float]
+    timeline: AlignedTimeline, observations: Observations, period: tuple[float, float]
 ) -> list[Wait]:
     stacks_by_kind: dict[WaitKind, list[tuple[Samples, float]]] = defaultdict(list)
-    tracks_by_row = {row: tracks_of_workers(timeline, row) for row in rows}
+    tracks_by_row = {row: tracks_of_workers(timeline, row) for row in observations.stacks.calls}
     all_tracks = [track for tracks in tracks_by_row.values() for track in tracks]
-    shares = _shares_with_a_core(timeline, all_tracks)
+    # Where the host's side of an OCALL is the program's own code, running it is work and no wait.
+    working = RUNNING if observations.program.has_host_code else ("inside",)
+    shares = _shares_with_a_core(timeline, all_tracks, working=working)
     for row, tracks in tracks_by_row.items():
         if tracks and (kind := kind_of(row)):
             seconds = sum(
@@ -140,12 +142,14 @@ def _from_stacks(
     ]
 
 
-def _shares_with_a_core(timeline: AlignedTimeline, waiting: list[Track]) -> dict[int, float]:
+def _shares_with_a_core(
+    timeline: AlignedTimeline, waiting: list[Track], *, working: Collection[str]
+) -> dict[int, float]:
     """Return, by thread, the share of its time in these OCALLs that is not a wait for a core.
 
     An OCALL lasts on while its thread has no core, and that time must not be listed twice. So a
-    thread's waits get at most the time that it was neither inside nor waiting for a core. The share is
-    that of all the work, so that the waits of a run's parts add up to those of the run.
+    thread's waits get at most the time that it was neither in a `working` state nor waiting for a core.
+    The share is that of all the work, so that the waits of a run's parts add up to those of the run.
     """
     period = timeline.work
     start_s, end_s = period
@@ -153,7 +157,7 @@ def _shares_with_a_core(timeline: AlignedTimeline, waiting: list[Track]) -> dict
     for track in waiting:
         waited_s[track.thread] += timeline.amount_within(track, period)
     left_s = dict.fromkeys(waited_s, end_s - start_s)
-    for track in timeline.stored.named("inside", "runnable"):
+    for track in timeline.stored.named(*working, "runnable"):
         if track.thread in left_s:
             left_s[track.thread] -= timeline.amount_within(track, period)
     return {

@@ -19,6 +19,7 @@ from ..probing.instrument import SessionInstrument, new_link_path
 from ..running import shared_memory
 from ..running.execution import Instrument, Job, RunResult
 from ..running.passes import FailureHandling, Launcher, Pass, Plan, Problem, RunContext, Selection
+from . import failed_creation
 
 
 def _launcher_of(plan: Plan) -> CallLauncher:
@@ -35,7 +36,8 @@ def _job(context: RunContext, with_stacks: bool) -> Job:
         keeps_timeline=context.is_first or with_stacks,
         finds_stack_peaks=context.plan.options.memory,
     )
-    return launcher.job(context, [*timers(context), SessionInstrument(session)])
+    sgx_check = failed_creation.MissingSgxCheck(simulating=launcher.probed.simulating)
+    return launcher.job(context, [*timers(context), SessionInstrument(session), sgx_check])
 
 
 def _lacks_probe(plan: Plan) -> Problem | None:
@@ -43,7 +45,9 @@ def _lacks_probe(plan: Plan) -> Problem | None:
         return None
     if shared_memory.is_limit(plan.probe_problem):
         return plan.probe_problem, shared_memory.LIMIT_REMEDY
-    return plan.probe_problem, _launcher_of(plan).probe_remedy
+    launcher = _launcher_of(plan)
+    remedies = failed_creation.remedies(simulating=launcher.probed.simulating)
+    return plan.probe_problem, remedies.get(plan.probe_problem, launcher.probe_remedy)
 
 
 PROBE = Pass(

@@ -17,6 +17,7 @@ from sgxprof.collectors.runtimes.open_enclave.files import OpenEnclaveFile
 from sgxprof.collectors.runtimes.open_enclave.runtime import runtime_sources
 from sgxprof.core.probed import Calls
 from sgxprof.core.recording import Recording
+from sgxprof.core.timeline import NONE, Tracks
 from sgxprof.core.units import KIB, MIB
 from sgxprof.tools.reports import render
 
@@ -162,3 +163,55 @@ def test_an_enclaves_settings_are_read_from_its_file():
     assert OpenEnclaveFile("e").properties == (4 * MIB, 64 * KIB, 5, True)
     assert OpenEnclaveFile("/bin/true").properties is None
     assert OpenEnclaveFile("absent").ecall_name(0x1000) is None
+
+
+def words_of(result):
+    return " ".join(render("text", result, False).decode().split())
+
+
+def test_the_report_shows_every_term_of_the_transitions():
+    added = {"ecall put": 200_000, "switchless ecall get": 900_000}
+    result = explain(with_calls(added, switchless_ecalls=(900_000, 0)))
+    words = words_of(result)
+    assert f"{result.counts.ecalls:,} ECALLs x" in words
+    assert f"{result.counts.ocalls:,} OCALLs x" in words
+    assert "900,000 switchless calls x" in words
+
+
+def test_a_single_call_has_its_exact_time_and_no_percentiles():
+    result = explain(with_calls({"ecall once": 1}))
+    [call] = [call for call in result.calls if call.name == "once"]
+    assert call.self_s == call.p50_s == call.p99_s == 6e-6
+    assert "ECALL once x 1: 6.0 µs " in words_of(replace(result, calls=[call]))
+    assert "median" not in words_of(replace(result, calls=[call]))
+
+
+def test_a_median_fits_into_the_total():
+    # The bin is from 6,144 to 7,168 ns.
+    calls = Calls(count=2, host_s=2 * 6.2e-6, bins={ABOUT_6_US: 2})
+    assert calls.quantile_s(0.5) == pytest.approx(6.2e-6)
+
+
+def io_wait_s(ocall, *, state):
+    """Returns the wait for I/O of a thread that is in this OCALL and this state for half of a run."""
+    recording = Recording.load(RECORDING)
+    profile = recording.profile(recording.names_of("calls")[0])
+    leaves = [profile.frames[stack.frames[-1]].function for stack in profile.stacks]
+    stack = leaves.index("ocall take_block")
+    leaf = profile.stacks[stack].frames[-1]
+    profile.frames[leaf] = replace(profile.frames[leaf], function=f"ocall {ocall}")
+    timeline = recording.timeline_of(recording.facts.timelines[0])
+    timeline.seconds, timeline.builds = 2, []
+    tracks = Tracks()
+    tracks.add(("inside", 0, NONE), 0, 1, 1)
+    tracks.add((state, 0, NONE), 1, 2, 1)
+    tracks.add(("waiting", 0, stack), 1, 2, 1)
+    timeline.tracks = tracks.build()
+    return sum(wait.seconds for wait in explain(recording).waits if wait.kind == "io")
+
+
+def test_only_an_ocall_of_the_programs_that_blocks_is_a_wait_for_io():
+    assert io_wait_s("take_block", state="io") == pytest.approx(1, rel=0.01)
+    assert io_wait_s("take_block", state="host") == 0
+    assert io_wait_s("oe_sgx_wake_switchless_worker_ocall", state="lock") == 0
+    assert io_wait_s("OE_OCALL_THREAD_WAKE", state="lock") == 0

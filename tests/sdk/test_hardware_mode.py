@@ -104,6 +104,22 @@ def test_calibrate_without_a_device_says_so(cli, monkeypatch):
     assert not list(Path().rglob("*.json"))
 
 
+@pytest.mark.skipif(HAS_SGX, reason="needs a machine without SGX")
+def test_record_without_a_device_suggests_simulation(mixed, tmp_path):
+    done = subprocess.run(
+        [rig.SGXPROF, "record", "-o", tmp_path / "run", "--", "./app", "switchless"],
+        cwd=mixed,
+        env=os.environ | sdk_rig.ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode != 0
+    assert "Nothing was recorded: the enclave could not be created" in done.stderr
+    assert "SGX_MODE=SIM" in done.stderr
+    assert "statically" not in done.stderr
+
+
 def test_bench_runs_the_calls_and_says_that_the_hardware_is_emulated():
     report = on_the_emulator(rig.SGXPROF, "bench", "crossing", "--runner=sdk", "-o", "out", *FAST)
     assert ("Made on emulated hardware" in report) != HAS_SGX

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from sgxprof.core.requests import (
     StackShare,
     bin_of,
 )
+from sgxprof.tools.reports import render
 
 from ..goldens import FORMAT_2
 
@@ -235,3 +237,53 @@ def test_a_damaged_histogram_is_refused(cli, tmp_path):
     outcome = cli("explain", tmp_path)
     assert outcome.status
     assert "recording.json is damaged" in outcome.err
+
+
+def test_without_a_stack_a_timed_wait_is_not_called_a_sleep(scene):
+    scene.slowest(pauses=[Pause(state="sleep", seconds=0.02, ocall="futex")])
+    [cause] = explain(scene.recording).requests.slowest.causes
+    assert cause.evidence[0].startswith("a timed wait (a sleep, or a lock such as Python's GIL)")
+
+
+def with_timed_runs(*request_times_s):
+    """Explains runs in each of which 2,500 requests of one length came one after the other."""
+    recording = Recording.load(STORED)
+    runs = recording.facts.runs
+    first, *others = recording.runs_as("timed")
+    for run in others:
+        run.role = "instrumented"
+    timed = [
+        replace(
+            first,
+            wall_s=2500 * seconds,
+            load=replace(first.load, requests=2500, latency_s=seconds),
+            exchanges=Exchanges(ordinary=alike(2500, seconds)),
+        )
+        for seconds in request_times_s
+    ]
+    runs[runs.index(first)] = timed[0]
+    runs += timed[1:]
+    return explain(recording)
+
+
+def words_of(result, form):
+    report = render(form, result, {"time": "It has no stacks."} if form == "html" else False)
+    return " ".join(report.decode().replace("\\", "").split())
+
+
+def test_the_rate_of_several_runs_agrees_with_their_mean_time():
+    result = with_timed_runs(0.007, 0.001)
+    assert result.wall_s.sgx == pytest.approx(10)
+    assert result.load["sgx"].requests_per_s == pytest.approx(2500 / 10)
+    assert "(over 2 runs, of 143 to 1,000 requests/s)" in words_of(result, "text")
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_the_percentiles_say_which_run_they_are_of_and_show_runs_that_disagree(form):
+    words = words_of(with_timed_runs(0.007, 0.001), form)
+    assert "one of 2 runs, the one with the lower 99th percentile" in words
+    assert re.search(r"The runs disagree: .*? 99th percentiles 1(\.0+)? ms to 7(\.0+)? ms", words)
+    words = words_of(with_timed_runs(0.001, 0.0011, 0.0012), form)
+    assert "one of 3 runs, the one with the middle 99th percentile" in words
+    assert "disagree" not in words
+    assert "That is one of" not in words_of(with_timed_runs(0.001), form)

@@ -6,7 +6,7 @@ an exit that an interrupt or a fault forces. A hotspot is a function with many o
 
 from ...analyzers.budget.culprits import describe, share_with_interval
 from ...analyzers.budget.files import short_path
-from ...analyzers.result import Call, Explanation, File, Hotspot, ProcessRow
+from ...analyzers.result import Call, Explanation, File, Hotspot, ProcessRow, Served
 from ...core.facts import CpuSetup
 from ...core.runtimes import names_calls
 from ...core.stacks import short_name
@@ -197,8 +197,18 @@ def _server_figures(result: Explanation) -> list[str]:
         if served.ready_s:
             figures.append(f"ready after {format_time(served.ready_s)}")
         if figures:
-            lines.append(f"{side}: {', '.join(figures)}")
+            lines.append(f"{side}: {', '.join(figures)}{_runs_of(served)}")
     return lines
+
+
+def _runs_of(served: Served) -> str:
+    """Says that a server's figures are those of several runs, and how far those disagree."""
+    if served.runs == 1:
+        return ""
+    rates = served.requests_per_s_by_run
+    if request_wording.disagree(rates):
+        return f" (over {served.runs} runs, of {min(rates):,.0f} to {max(rates):,.0f} requests/s)"
+    return f" (over {served.runs} runs)"
 
 
 def _per_request(result: Explanation) -> list[str]:
@@ -244,7 +254,9 @@ def _call_line(call: Call) -> str:
     text = f"{call.kind.upper()} {call.name} x {call.count:,}"
     if call.switchless:
         text += f" ({call.switchless:,} switchless)"
-    if call.self_s is not None and call.p50_s and call.p99_s:
+    if call.self_s is not None and call.count == 1:
+        text += f": {format_time(call.self_s)}"
+    elif call.self_s is not None and call.p50_s and call.p99_s:
         text += (
             f": {format_time(call.self_s)} in all, median {format_time(call.p50_s)}, "
             f"99% under {format_time(call.p99_s)}"

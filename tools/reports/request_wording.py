@@ -6,6 +6,8 @@ from ...core.units import counted, format_latency
 
 # This limit only keeps the reports short. It changes no figure.
 _MAX_CAUSES = 2
+# Runs disagree if a figure of one is this many times that of another. No one figure then stands for all.
+_DISAGREEING_FACTOR = 2
 
 
 def unit(requests: RequestTimes) -> str:
@@ -30,7 +32,32 @@ def figures(requests: RequestTimes) -> list[str]:
             f": median {format_latency(requests.p50_s)}, 99% within "
             f"{format_latency(requests.p99_s)}, longest {format_latency(requests.max_s)}"
         )
-    return [text, *requests.notes]
+    return [text, *about_the_runs(requests), *requests.notes]
+
+
+def disagree(figures_by_run: list[float]) -> bool:
+    return bool(figures_by_run) and max(figures_by_run) > _DISAGREEING_FACTOR * min(figures_by_run)
+
+
+def about_the_runs(requests: RequestTimes) -> list[str]:
+    """Says which of several runs the percentiles are of, and how far the runs disagree."""
+    runs = requests.runs
+    if len(runs) < 2:
+        return []
+    rank = "lower" if len(runs) == 2 else "middle"
+    sentences = [f"That is one of {len(runs)} runs, the one with the {rank} 99th percentile."]
+    medians_s = [run.p50_s for run in runs]
+    tails_s = [run.p99_s for run in runs]
+    if disagree(medians_s) or disagree(tails_s):
+        sentences.append(
+            f"The runs disagree: their medians are {_span(medians_s)}, and their 99th percentiles "
+            f"{_span(tails_s)}."
+        )
+    return sentences
+
+
+def _span(times_s: list[float]) -> str:
+    return f"{format_latency(min(times_s))} to {format_latency(max(times_s))}"
 
 
 def slowest(requests: RequestTimes) -> list[str]:

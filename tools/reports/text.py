@@ -27,7 +27,6 @@ from .terminal import capture, grid, plain, titled_table
 
 _BAR_CHARACTERS = 12
 # These limits keep the report to one screen.
-_MAX_EVIDENCE_LINES = 2
 _MAX_PROCESSES = 10
 _MAX_ITEMS = 4
 _MAX_ADVICE = 5
@@ -107,7 +106,7 @@ def _budget_table(result: Explanation) -> Table:
 
 
 def _evidence_lines(cause: Cause, *, is_brief: bool) -> list[Text]:
-    lines = [plain(text) for text in cause.evidence[:_MAX_EVIDENCE_LINES]]
+    lines = [plain(text) for text in cause.evidence]
     culprits = [plain(text, "bold") for text in budget_wording.main_culprits(cause)]
     lines = (culprits or lines)[:1] if is_brief else lines + culprits
     lines.append(plain(f"range {budget_wording.format_range(cause.low_s, cause.high_s)}", "dim"))

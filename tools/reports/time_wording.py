@@ -20,7 +20,7 @@ THREAD_STATES = {
 _WAIT_KINDS = {
     "lock": "for locks",
     "gil": "for Python's GIL",
-    "sleep": "asleep",
+    "sleep": "in sleeps or other timed waits",
     "io": "for I/O",
     "cpu": "for a core",
 }
@@ -82,7 +82,10 @@ def waits(result: Explanation) -> list[str]:
     for wait in result.waits:
         if wait.seconds < _MIN_SHOWN_SHARE * (result.wall_s.sgx or 0):
             continue
-        text = f"{format_time(wait.seconds)} {_WAIT_KINDS[wait.kind]}"
+        # Only a stack tells a sleep from any other wait that has a time limit.
+        is_known_sleep = wait.kind == "sleep" and wait.culprits
+        kind = "asleep" if is_known_sleep else _WAIT_KINDS[wait.kind]
+        text = f"{format_time(wait.seconds)} {kind}"
         if wait.culprits:
             text += f", {describe_share(wait.culprits[0])} in {describe(wait.culprits[0])}"
         texts.append(text)

@@ -26,10 +26,14 @@ class CallSymbols(Symbols):
     def ocall(self, frame: Frame) -> str | None:
         """Returns the name of the call that a made-up frame stands for, and None for any other.
 
-        A wait is named "futex", after the host's system call, as it is under other runtimes.
+        A call with which the runtime puts a thread to sleep or wakes one is named "futex", after the
+        host's system call, as it is under other runtimes.
         """
         # The made-up frames have the owner that Gramine's layer next to the host has.
         if frame.owner != "pal":
             return None
-        is_wait = frame.function.endswith((self._terms.wait_ocall, self._terms.wake_and_wait_ocall))
-        return "futex" if is_wait else frame.function
+        # An enclave's name and a colon may stand before the call's own name.
+        name = frame.function.rpartition(" ")[2].rpartition(":")[2]
+        if name.startswith(self._terms.lock_ocall_prefixes) or name in self._terms.worker_ocalls:
+            return "futex"
+        return frame.function

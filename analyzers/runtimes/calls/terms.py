@@ -34,6 +34,8 @@ class RuntimeTerms:
     exception_handlers: tuple[str, ...] = ()
     # These ECALLs set up or run a switchless worker.
     worker_ecalls: tuple[str, ...]
+    # With these OCALLs a switchless worker goes to sleep, or is woken.
+    worker_ocalls: tuple[str, ...] = ()
     # Whether the probe counts a switchless ECALL that falls back as an ordinary one of that name.
     counts_fallbacks_apart: bool = False
     # For "ecall" and for "ocall", this says how to get a worker that serves such calls.

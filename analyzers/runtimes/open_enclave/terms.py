@@ -19,6 +19,7 @@ TERMS = RuntimeTerms(
         "oe_sgx_init_context_switchless_ecall",
         "oe_sgx_switchless_enclave_worker_thread_ecall",
     ),
+    worker_ocalls=("oe_sgx_sleep_switchless_worker_ocall", "oe_sgx_wake_switchless_worker_ocall"),
     counts_fallbacks_apart=True,
     adding_a_worker={
         "ecall": f"add one to NumTCS and to max_enclave_workers {_SWITCHLESS_SETTING}",

@@ -81,6 +81,7 @@ class ProbedRuntime(ABC):
     """A runtime for which there is a probe."""
 
     library_name: str  # This is the probe's name in setup.py.
+    simulating: str  # This tells the user how to put a program into simulation mode.
     code: RuntimeCode
 
     @abstractmethod

@@ -25,6 +25,9 @@ from .runtime import ProbedRuntime
 from .sampler import PERIOD_S, TICK, CallStackSampler
 from .timeline import CallTimelineRecorder
 
+NOT_CREATED = "the program tried to create a simulated enclave, and did not succeed"
+NOT_CREATED_ON_HARDWARE = "the program tried to create an enclave, and did not succeed"
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Totals:
@@ -175,7 +178,7 @@ class CallSession(LaunchedSession):
             return
         enclaves = [record for record in self._memory.enclaves if record.created]
         if not enclaves:
-            result.blind = self._runtime.why_no_enclave(trouble=self._memory.shared.trouble)
+            result.blind = self._why_no_enclave()
             return
         totals = self._totals_to_store()
         calls_by_id = totals.over_all_slots()
@@ -202,6 +205,16 @@ class CallSession(LaunchedSession):
             result.timeline = self._timeline.build(
                 call_names=names.by_id, stack_indexes=stack_indexes
             )
+
+    def _why_no_enclave(self) -> str:
+        # The probe makes an enclave's record before the runtime tries to create it.
+        attempts = self._memory.enclaves
+        trouble = self._memory.shared.trouble
+        if trouble or not attempts:
+            return self._runtime.why_no_enclave(trouble=trouble)
+        if any(record.is_simulated for record in attempts):
+            return NOT_CREATED
+        return NOT_CREATED_ON_HARDWARE
 
     def _warnings(self, names: CallNames) -> list[str]:
         warnings = []

@@ -15,6 +15,7 @@ class OcclumRuntime(SdkRuntime):
     """Occlum's enclave and its PAL, the library on the host, are built with Intel's SDK."""
 
     library_name = "_occlum_probe"
+    simulating = "run `occlum build --sgx-mode SIM`"
 
     def why_no_enclave(self, *, trouble: int) -> str:
         if trouble == _UNKNOWN_LAYOUT:

@@ -45,6 +45,10 @@ def runtime_sources(files: set[str]) -> set[str]:
 
 class OpenEnclaveRuntime(ProbedRuntime):
     library_name = "_open_enclave_probe"
+    simulating = (
+        "create the enclave with OE_ENCLAVE_FLAG_SIMULATE, as the samples do for --simulate and "
+        "EGo for OE_SIMULATION=1"
+    )
     code = RuntimeCode(
         function_prefixes=("oe_", "_oe_", "__oe_"),
         ecall_bridge_prefix="ecall_",

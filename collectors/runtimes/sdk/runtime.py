@@ -33,6 +33,7 @@ _C_LIBRARY = (
 
 class SdkRuntime(ProbedRuntime):
     library_name = "_sdk_probe"
+    simulating = "build the host and the enclave with SGX_MODE=SIM"
     code = RuntimeCode(
         function_prefixes=_RUNTIME_FUNCTIONS,
         library_prefixes=(LIBRARY,),
