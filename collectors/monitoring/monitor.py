@@ -3,7 +3,7 @@
 A thread's counters vanish when it ends, so what it did since it was last read is lost. To keep that
 small, the monitor can also read between one `read` and the next: often for an enclave that has lost
 something lately, and seldom for the others. The little that is then still lost is estimated. An
-enclave that keeps losing much is reported without counts.
+enclave that has lately lost much is reported without counts.
 """
 
 from __future__ import annotations
@@ -117,7 +117,7 @@ class EnclaveMonitor:
         unreadable: Unreadable | None = None
         if isinstance(enclave.counters, str):
             unreadable = enclave.counters
-        elif odometer.coverage.stays_poor:
+        elif odometer.lacks_much:
             unreadable = "short_threads"
         return MonitoredEnclave(
             pid=pid,

@@ -20,8 +20,12 @@ _MOST_UNREAD_SHARE = 0.1
 _PERIOD_S = 2
 _PERIOD_CPU_NS = 10_000_000
 _KEPT_PERIODS = 30
-# One loss, such as that which makes the monitor read often, is no reason to give up the counts.
+# Small losses are a reason to give up the counts only if they go on.
 _FEWEST_POOR_PERIODS = 3
+# A burst shows for this long, which is Prometheus's default interval between scrapes.
+_BURST_SHOWS_S = 60
+# A burst counts from this much unread CPU time on, so that an idle enclave can lose a little.
+_BURST_CPU_NS = 250_000_000
 
 
 class LastMoments(Struct, kw_only=True):
@@ -102,3 +106,33 @@ class CoverageHistory(Struct, kw_only=True):
             return False
         worst = max(periods, key=lambda period: period.unread_cpu_ns)
         return self.totals[-1].minus(self.totals[0]).minus(worst).is_poor
+
+
+class RecentCoverage(Struct, kw_only=True):
+    """An enclave's totals over about the last minute, which show a burst of losses at once."""
+
+    # These are a period apart, and each has its monotonic time.
+    marks: list[tuple[float, Coverage]] = []
+    latest: Coverage | None = None
+    first_read_s: float | None = None
+
+    def note(self, totals: Coverage, *, now_s: float) -> None:
+        if self.first_read_s is None:
+            self.first_read_s = now_s
+        # The first period is left out. An enclave whose threads always come and go loses much in
+        # it, until the monitor has learnt to read it often.
+        latest_mark_s = self.marks[-1][0] if self.marks else self.first_read_s
+        if now_s - latest_mark_s >= _PERIOD_S:
+            self.marks.append((now_s, totals))
+        while len(self.marks) > 1 and now_s - self.marks[1][0] >= _BURST_SHOWS_S:
+            del self.marks[0]
+        self.latest = totals
+
+    @property
+    def has_burst(self) -> bool:
+        """Tells whether much went unread, both in itself and as a share of the recent work."""
+        if not self.marks or not self.latest:
+            return False
+        _, earliest = self.marks[0]
+        recent = self.latest.minus(earliest)
+        return recent.unread_cpu_ns >= _BURST_CPU_NS and recent.is_poor

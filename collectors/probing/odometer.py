@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from ...core.monitoring import EventTotals
 from ..running.outside_counters import ThreadReading
-from .ended_threads import Coverage, CoverageHistory, LastMoments
+from .ended_threads import Coverage, CoverageHistory, LastMoments, RecentCoverage
 
 
 class Odometer(Struct, kw_only=True):
@@ -29,6 +29,7 @@ class Odometer(Struct, kw_only=True):
     last_cpu_ns_by_tid: dict[int, int] = {}
     last_moments: LastMoments = field(default_factory=LastMoments)
     coverage: CoverageHistory = field(default_factory=CoverageHistory)
+    recent_coverage: RecentCoverage = field(default_factory=RecentCoverage)
 
     def _add_gains(self, now: Mapping[str, int], before: Mapping[str, int]) -> dict[str, int]:
         gains = {}
@@ -49,6 +50,7 @@ class Odometer(Struct, kw_only=True):
             self.last_by_slot = {}
             self.last_cpu_ns_by_tid = {}
             self.coverage = CoverageHistory()
+            self.recent_coverage = RecentCoverage()
         self._note_of_process("faults", faults)
 
     def note_cpu(self, cpu_ns: int) -> None:
@@ -94,6 +96,12 @@ class Odometer(Struct, kw_only=True):
             estimated_ocalls=self.last_moments.count("ocalls"),
         )
         self.coverage.note(totals, now_s=now_s)
+        self.recent_coverage.note(totals, now_s=now_s)
+
+    @property
+    def lacks_much(self) -> bool:
+        """Tells whether the counts have lately missed too much to be of use."""
+        return self.coverage.stays_poor or self.recent_coverage.has_burst
 
     def zero(self) -> None:
         """Makes the totals of the threads count from their last readings on.
@@ -106,6 +114,7 @@ class Odometer(Struct, kw_only=True):
         self.uncounted_cpu_ns = 0
         self.last_moments = LastMoments()
         self.coverage = CoverageHistory()
+        self.recent_coverage = RecentCoverage()
 
     def _count(self, name: str) -> int:
         return self.totals.get(name, 0) + self.last_moments.count(name)

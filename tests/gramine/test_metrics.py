@@ -133,7 +133,9 @@ def test_a_thread_that_ends_keeps_its_counts(release, folder, scrape):
     assert gain("ocalls_total", during, after, pid=program.pid) >= 1000
 
 
-def test_the_time_of_a_thread_that_was_never_read_is_reported(release, folder, scrape):
+def test_the_time_of_a_thread_that_was_never_read_is_reported(release, folder, scrape, monkeypatch):
+    # The loss would otherwise be about as large as a burst, after which there are no counts.
+    monkeypatch.setattr(ended_threads, "_BURST_CPU_NS", 10**12)
     with monitored(release, folder, knobs={"ROUND_TRIP_NS": 10_000}) as program:
         before = scrape()
         take_steps(program, "o" * 20)
@@ -159,6 +161,16 @@ def test_an_enclave_whose_threads_keep_ending_unread_gets_no_counts(
     assert "ocalls_total" in before.names_of(program.pid)
     assert after.value("enclave_counters_readable", pid=program.pid, reason="short_threads") == 0
     assert not after.names_of(program.pid) & {"ocalls_total", "overhead_seconds_total"}
+
+
+def test_one_burst_shows_at_the_next_scrape(release, folder, scrape, monkeypatch):
+    monkeypatch.setattr(ended_threads, "_PERIOD_S", 0)
+    with monitored(release, folder, knobs={"ROUND_TRIP_NS": 10_000}) as program:
+        before = scrape()
+        take_steps(program, "s" * 5)  # Each of these threads takes at least 0.2 s.
+        after = scrape()
+    assert before.value("enclave_counters_readable", pid=program.pid, reason="") == 1
+    assert after.value("enclave_counters_readable", pid=program.pid, reason="short_threads") == 0
 
 
 def test_a_new_server_counts_from_zero(release, folder):

@@ -87,7 +87,52 @@ def test_counts_that_would_be_far_too_low_are_given_up_until_that_is_over(life_u
     assert not odometer.coverage.stays_poor
 
 
-def test_one_burst_of_short_threads_does_not_end_the_counts():
+def stay_idle(odometer, *, seconds):
+    """Reads the odometer each second, while the enclave does nothing."""
+    start_s = odometer.last_moments.read_s
+    for second in range(1, seconds + 1):
+        odometer.note_threads([], now_s=start_s + second)
+        odometer.note_coverage(now_s=start_s + second)
+
+
+def lose(odometer, *, cpu_s):
+    """Makes a reading that finds this much CPU time of threads that have come and gone."""
+    odometer.note_cpu(odometer.totals["cpu_ns"] + round(cpu_s * 10**9))
+    odometer.note_cpu_of_threads(odometer.last_cpu_ns_by_tid)
+    stay_idle(odometer, seconds=1)
+
+
+def test_a_burst_shows_at_the_next_reading_and_for_a_minute():
+    odometer = follow_relay(life_us=10**9, ocalls_at_age=evenly, seconds=3)
+    stay_idle(odometer, seconds=100)
+    assert not odometer.lacks_much
+    lose(odometer, cpu_s=0.5)
+    for _ in range(58):
+        assert odometer.lacks_much
+        stay_idle(odometer, seconds=1)
+    stay_idle(odometer, seconds=5)
+    assert not odometer.lacks_much
+
+
+@pytest.mark.parametrize(
+    ("busy_s", "idle_s", "lost_s"),
+    [
+        pytest.param(30, 0, 1, id="a busy enclave loses a thread's last second"),
+        pytest.param(1, 100, 0.1, id="an idle enclave loses a little"),
+        pytest.param(0.1, 0, 0.9, id="the monitor has only just met the enclave"),
+    ],
+)
+def test_a_healthy_enclave_keeps_its_counts_after_a_loss(busy_s, idle_s, lost_s):
+    odometer = follow_relay(life_us=10**9, ocalls_at_age=evenly, seconds=busy_s)
+    stay_idle(odometer, seconds=idle_s)
+    lose(odometer, cpu_s=lost_s)
+    assert odometer.read().uncounted_cpu_s == pytest.approx(lost_s)
+    for _ in range(10):
+        assert not odometer.lacks_much
+        stay_idle(odometer, seconds=1)
+
+
+def test_one_burst_of_short_threads_is_no_lasting_loss():
     odometer = follow_relay(life_us=1000, ocalls_at_age=evenly, seconds=3)
     follow_relay(life_us=10**9, ocalls_at_age=evenly, seconds=6, odometer=odometer)
     assert odometer.read().uncounted_cpu_s > 2
