@@ -26,9 +26,46 @@ def test_phases_a_stall_and_a_wait(release):
     assert futex["p50_s"] <= futex["p99_s"] >= 0.08
 
 
+# On a busy machine each thread that is woken waits for a core, and long turns make that rare. The
+# barrier keeps all the threads at the lock until the end, however slowly they were started.
+LONG_TURNS = r"""
+#include <pthread.h>
+enum { THREADS = 8, ROUNDS = 4 };
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t round_begins;
+static volatile unsigned long stats;
+__attribute__((noinline)) void update_stats(void)
+{
+    pthread_mutex_lock(&lock);
+    unsigned long hash = stats;
+    for (long i = 0; i < 25000000; i++)
+        hash = (hash ^ hash >> 13) * 6364136223846793005ul + i;
+    stats = hash;
+    pthread_mutex_unlock(&lock);
+}
+static void *worker(void *unused)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        pthread_barrier_wait(&round_begins);
+        update_stats();
+    }
+    return unused;
+}
+int main(void)
+{
+    pthread_t threads[THREADS];
+    pthread_barrier_init(&round_begins, 0, THREADS);
+    for (int i = 0; i < THREADS; i++)
+        pthread_create(&threads[i], 0, worker, 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], 0);
+}
+"""
+
+
 def test_a_lock_that_serialises_threads_comes_first(release):
-    folder = release.example("scaling")
-    release.record(folder, "--repeat=1", "--", "gramine-sgx", "scaling", "8", knobs=DELAYS)
+    folder = release.example("long_turns", source=LONG_TURNS)
+    release.record(folder, "--repeat=1", "--", "gramine-sgx", "long_turns", knobs=DELAYS)
     result = release.explain(folder)
     assert (result["advice"][0]["id"], result["advice"][0]["function"]) == (
         "contended_lock",
