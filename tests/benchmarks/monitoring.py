@@ -68,8 +68,13 @@ def report_rate(prometheus, case, *, ledger, began_s):
     what = f"`rate()` of OCALLs against the ledger: {case}"
     uncounted = rate("uncounted_cpu_seconds_total") / rate("cpu_seconds_total")
     remark = f"with {uncounted:.1%} of the CPU time uncounted"
-    if prometheus.value(f"sum(sgxprof_ocalls_total{series})", at_s=began_s + WORK_S - 3) is None:
-        report(what, f"no counts, {remark}", "within 2%", met=False)
+    # Each reason is a series of its own, so the scrapes are added up over all of them.
+    readable = f"sgxprof_enclave_counters_readable{series}[{WORK_S - 10}s]"
+    query = f"1 - sum(sum_over_time({readable})) / sum(count_over_time({readable}))"
+    if withheld := prometheus.value(query, at_s=began_s + WORK_S - 3):
+        report(
+            what, f"no counts in {withheld:.0%} of the scrapes, {remark}", "within 2%", met=False
+        )
         return
     error = rate("ocalls_total") / (sum(ocalls.values()) / WORK_S) - 1
     report(what, f"{error:+.1%}, {remark}", "within 2%", abs(error) < 0.02)
