@@ -11,7 +11,7 @@ from sgxprof.collectors.runtimes.gramine.probing.attached_session import attach
 from sgxprof.manifests import install
 
 from .. import rig
-from ..enclaves import WAITS_THEN_WORKS, folded, newest, under
+from ..enclaves import TRAPS_UNDER_RELEASE, WAITS_THEN_WORKS, folded, newest, under
 
 WRITES = ("--", "gramine-sgx", "small_writes", "5000")
 
@@ -119,6 +119,7 @@ def stripped_launcher(release, tmp_path_factory):
     return launcher
 
 
+@TRAPS_UNDER_RELEASE
 @pytest.mark.parametrize("is_debug_enclave", [False, True])
 def test_a_debug_build_gives_the_stacks_of_a_stripped_one(
     release, debug, stripped_launcher, is_debug_enclave
