@@ -59,16 +59,15 @@ def of_run(run: Run) -> CountedRequests | None:
     is_confirmed = False
     if sent:
         is_confirmed = _agrees(count, sent) or _agrees(count + exchanges.unclear, sent)
+    notes = _tls_notes(tls_ports, left_out=every.count - count) + _left_out_notes(exchanges)
+    if not is_confirmed:
+        notes.insert(0, _round_trip_note(sent))
     return CountedRequests(
         durations=durations,
         tls_ports=tls_ports,
         problem=_problem(run, exchanges, count=count, sent=sent),
         is_confirmed=is_confirmed,
-        notes=[
-            *([] if is_confirmed else [_round_trip_note(sent)]),
-            *_tls_notes(tls_ports, left_out=every.count - count),
-            *_left_out_notes(exchanges),
-        ],
+        notes=notes,
     )
 
 

@@ -51,7 +51,7 @@ class OpenEnclaveLauncher(CallLauncher):
     def recognise(cls, command: list[str]) -> OpenEnclaveLauncher | None:
         """Behind a script, the runtime shows only in the first run."""
         for wrapper, program, arguments in host_programs.programs_in(command):
-            if Path(program).name == "ego" and "".join(arguments[:1]) in _EGO_VERBS:
+            if Path(program).name == "ego" and arguments and arguments[0] in _EGO_VERBS:
                 return cls(command, RUNTIME, wrapper=wrapper)
             if host_file := host_programs.first_file(program, _has_runtime):
                 return cls(command, RUNTIME, wrapper=wrapper, host_file=host_file)

@@ -54,9 +54,8 @@ class Turns:
             item: Arm(name=item.point.title, measure=functools.partial(self._take_turn, item))
             for item in points
         }
-        self._turns = (
-            0  # in all. A point that ends early takes the count past those that it spares.
-        )
+        # The total stays the same. When a point ends early, the counter skips its remaining turns.
+        self._all_turns = 0
         self._notes: set[str] = set()  # Most notes hold for every point, and are shown once.
 
     def run(self, *, rounds: int) -> None:
@@ -65,7 +64,7 @@ class Turns:
             # A point that was interrupted needs a last turn, however many rounds it has had.
             for _ in range(min(item.recorder.earlier_rounds, rounds - 1)):
                 self._experiment.cancel_next_run(arm)
-        self._turns = len(self._experiment.pending)
+        self._all_turns = len(self._experiment.pending)
         with contextlib.ExitStack() as stack:
             for item in self._arms:
                 stack.callback(item.rounds.close)
@@ -86,7 +85,7 @@ class Turns:
     def _take_turn(self, item: PointInTurn) -> Measurement:
         arm, pending = self._arms[item], self._experiment.pending
         expected_s = self._expected_s()
-        title = f"[{self._turns - len(pending)}/{self._turns}] {arm.name}"
+        title = f"[{self._all_turns - len(pending)}/{self._all_turns}] {arm.name}"
         later_s = sum(expected_s.get(other, 0) for other in pending)
         started = time.monotonic()
         self._planner.turn_to(item.plan)
