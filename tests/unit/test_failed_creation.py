@@ -6,19 +6,20 @@ from sgxprof.collectors.host import machine
 from sgxprof.collectors.probing.calls.session import NOT_CREATED, NOT_CREATED_ON_HARDWARE
 from sgxprof.collectors.running.execution import RunResult
 from sgxprof.collectors.runtimes.failed_creation import MissingSgxCheck
+from sgxprof.collectors.runtimes.occlum.runtime import OcclumRuntime
 from sgxprof.core.facts import Run
 
 
 @pytest.fixture
 def checked(monkeypatch, tmp_path):
-    def check(blind, *, sgx_level=0, has_device=False, status=1):
+    def check(blind, *, sgx_level=0, has_device=False, status=1, simulating="pass --simulate"):
         device = tmp_path / "sgx_enclave"
         if has_device:
             device.touch()
         monkeypatch.setattr(machine, "DEVICES", (str(device),))
         monkeypatch.setattr(machine, "sgx_level", lambda: sgx_level)
         result = RunResult(Run(pass_name="stacks", status=status), blind=blind)
-        MissingSgxCheck(simulating="pass --simulate").finish(result)
+        MissingSgxCheck(simulating=simulating).finish(result)
         return result
 
     return check
@@ -48,3 +49,8 @@ def test_a_program_that_goes_on_without_its_enclave_is_recorded(checked):
     result = checked(NOT_CREATED_ON_HARDWARE, status=0)
     assert result.problem is None
     assert "has no SGX" in result.blind
+
+
+def test_occlum_is_to_be_built_again_only_in_a_copy(checked):
+    _, remedy = checked(NOT_CREATED_ON_HARDWARE, simulating=OcclumRuntime.simulating).problem
+    assert "in a copy of the instance, since that deletes the files in its run/" in remedy

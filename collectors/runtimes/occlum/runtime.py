@@ -15,7 +15,10 @@ class OcclumRuntime(SdkRuntime):
     """Occlum's enclave and its PAL, the library on the host, are built with Intel's SDK."""
 
     library_name = "_occlum_probe"
-    simulating = "run `occlum build --sgx-mode SIM`"
+    simulating = (
+        "run `occlum build --sgx-mode SIM` in a copy of the instance, since that deletes the files "
+        "in its run/"
+    )
 
     def why_no_enclave(self, *, trouble: int) -> str:
         if trouble == _UNKNOWN_LAYOUT:
