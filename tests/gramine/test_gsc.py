@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -34,7 +33,7 @@ __attribute__((noinline)) int append_entry(int fd) { return write(fd, "entry\\n"
 __attribute__((noinline)) void WORK(void) { sched_yield(); for (volatile int i = 0; i < 100000; i++); }
 int main(int argc, char **argv) {
     if (argc > 1) {
-        int fd = open("/data/journal", O_WRONLY | O_CREAT | O_APPEND, 0644);
+        int fd = open("/journals/journal", O_WRONLY | O_CREAT | O_APPEND, 0644);
         for (int i = atoi(argv[1]); i; i--) if (append_entry(fd)) return 1;
         return !getenv("PYTHONPATH");
     }
@@ -57,7 +56,7 @@ fs.mounts = []
 sgx.debug = {is_debug}
 sgx.enclave_size = "128M"
 sgx.max_threads = 4
-sgx.allowed_files = ["file:/data/"]
+sgx.allowed_files = ["file:/journals/"]
 sgx.trusted_files = ["file:/gramine/app_files/program", "file:{libraries}/runtime/glibc/"]
 """
 SIGN = """cd /gramine/app_files
@@ -125,8 +124,8 @@ class Image:
         mounts = {
             "/gramine": self.folder / "gramine",
             self.app: self.folder / "inner_app",
-            "/data": self.data,
-            "/work": self.work,
+            "/journals": self.data,
+            self.work: self.work,
         }
         if HAS_DEBUG_FOLDER:
             mounts["/usr/lib/debug"] = self.folder / "debug"
@@ -137,7 +136,8 @@ class Image:
             *(word for path in above for word in ("--dir", path)),
             *(word for path in sorted(tools) for word in ("--ro-bind", path, path)),
             *own_folders,
-            *shlex.split(f"--chdir /work --setenv PATH {PREFIX}/bin:/usr/bin:/bin"),
+            *("--chdir", self.work),
+            *("--setenv", "PATH", f"{PREFIX}/bin:/usr/bin:/bin"),
             "--unsetenv",
             "PYTHONPATH",
             *words,
