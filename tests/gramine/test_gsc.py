@@ -54,7 +54,7 @@ loader.insecure__use_cmdline_argv = true
 fs.root.uri = "file:/"
 fs.mounts = []
 sgx.debug = {is_debug}
-sgx.enclave_size = "128M"
+sgx.enclave_size = "{enclave_size}"
 sgx.max_threads = 4
 sgx.allowed_files = ["file:/journals/"]
 sgx.trusted_files = ["file:/gramine/app_files/program", "file:{libraries}/runtime/glibc/"]
@@ -85,7 +85,7 @@ def split_off_symbols(program, *, debug_folder):
 class Image:
     """The host has no /gramine. In `app`, where the program really is, it has another program."""
 
-    def __init__(self, release, folder, *, is_debug):
+    def __init__(self, release, folder, *, is_debug, enclave_size):
         self.release, self.folder = release, folder
         self.app, self.data, self.work = (folder / name for name in ("app", "data", "work"))
         self.files = folder / "gramine/app_files"
@@ -102,7 +102,9 @@ class Image:
         (self.files / "apploader.sh").write_text(script)
         libraries = Install.at(release.prefix / "bin/gramine-sgx").loader.parent.parent
         manifest = MANIFEST.format(
-            libraries=PREFIX / libraries.relative_to(release.prefix), is_debug=str(is_debug).lower()
+            libraries=PREFIX / libraries.relative_to(release.prefix),
+            is_debug=str(is_debug).lower(),
+            enclave_size=enclave_size,
         )
         (self.files / "entrypoint.template").write_text(manifest)
         packages = release.env["PYTHONPATH"].replace(str(release.prefix), PREFIX)
@@ -162,12 +164,13 @@ class Image:
 
 @pytest.fixture(scope="module")
 def production(release, tmp_path_factory):
-    return Image(release, tmp_path_factory.mktemp("image"), is_debug=False)
+    # The enclave is so much too large that a smaller one is clearly worth advising.
+    return Image(release, tmp_path_factory.mktemp("image"), is_debug=False, enclave_size="1G")
 
 
 @pytest.fixture(scope="module")
 def debuggable(release, tmp_path_factory):
-    return Image(release, tmp_path_factory.mktemp("image"), is_debug=True)
+    return Image(release, tmp_path_factory.mktemp("image"), is_debug=True, enclave_size="128M")
 
 
 @containers.needs_bubblewrap
@@ -175,18 +178,19 @@ def test_recording_the_apploader_gives_the_whole_answer(release, production):
     journal = production.data / "journal"
     journal.write_text("before\n")
     before = enclaves.contents(production.files)
-    production.record("--", *APPLOADER, "30000")
+    production.record("--", *APPLOADER, "150000")
 
-    assert journal.read_text() == "before\n" + "entry\n" * 30000
+    assert journal.read_text() == "before\n" + "entry\n" * 150000
     assert enclaves.contents(production.files) == before
     facts = enclaves.newest(production.work).facts
     assert facts.gramine.version == VERSION
     assert {run.pass_name for run in facts.runs} == {"probe", "stacks"}
-    assert facts.runs[0].probe.whole.calls["pwrite"].count == 30000
+    assert facts.runs[0].probe.whole.calls["pwrite"].count == 150000
     result = release.explain(production.work)
     assert result["causes"][0]["id"] == "transitions"
     assert result["causes"][0]["culprits"][0]["function"] == "append_entry"
-    assert "sgx." in json.dumps(result["advice"])
+    settings = {advice["id"]: advice["set"] for advice in result["advice"]}
+    assert settings["enclave_size"] == {"sgx.enclave_size": "32M"}
 
 
 @containers.needs_bubblewrap
