@@ -7,6 +7,7 @@ stands in front of the SDK's untrusted runtime and sees each call into and out o
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass
 
 import psutil
@@ -21,6 +22,11 @@ from .runtime import LIBRARY, SdkRuntime
 
 RUNTIME = "sgx-sdk"
 _STATIC = "the SDK's runtime is linked statically, so no library can stand in front of it"
+# This is the line of /proc/PID/maps with the runtime's code. Debuggers and profilers map the same
+# file to read its symbols, but not as executable.
+_LOADED_RUNTIME = re.compile(
+    rb"^\S+ ..x. .*/(?P<file_name>%s[^/\n]*)$" % LIBRARY.encode(), re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -49,9 +55,8 @@ class SdkLauncher(CallLauncher):
     @staticmethod
     def inspect(process: psutil.Process) -> RunningEnclave | None:
         with contextlib.suppress(psutil.Error, OSError):
-            maps = proc_files.read(process.pid, "maps")
-            if f"/{LIBRARY}".encode() in maps:
-                is_simulated = f"/{linking.SIMULATION_LIBRARY}".encode() in maps
+            if loaded := _LOADED_RUNTIME.search(proc_files.read(process.pid, "maps")):
+                is_simulated = loaded["file_name"].startswith(linking.SIMULATION_LIBRARY.encode())
             elif linked := linking.built_into(f"/proc/{process.pid}/exe"):
                 is_simulated = linked.is_simulated
             else:
