@@ -15,8 +15,10 @@ def test_helloworld_is_counted_as_the_runtime_logs_it(record, tmp_path):
     result = record(folder, *command, environment={"OE_LOG_LEVEL": "VERBOSE"})
     assert (result["runtime"], result["kind"]) == ("open-enclave", "forecast")
 
+    # The enclave's greeting bypasses the host's buffer, so it can land within a word of the log.
+    log = result["stdout"].replace("Hello world from the enclave\n", "")
     logged = Counter()
-    for origin, kind, name in re.findall(r"(EDL|OE)_(ECALL|OCALL): (\w+)", result["stdout"]):
+    for origin, kind, name in re.findall(r"(EDL|OE)_(ECALL|OCALL): (\w+)", log):
         logged[kind if origin == "EDL" else f"OE_{kind}_{name}"] += 1
     counted = Counter()
     for call in result["calls"]:
