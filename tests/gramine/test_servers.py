@@ -193,6 +193,8 @@ def test_a_release_build_alone_agrees_with_the_debug_tier(release, example, argu
         release.record(folder, "--passes", passes, *command, knobs=knobs)
         results.append(release.explain(folder))
     exact, from_host = (result["counts"]["ocalls"] for result in results)
+    # An OCALL for CPUID makes no system call, so the host cannot see it.
+    exact -= next(row["count"] for row in results[0]["ocalls_by_kind"] if row["kind"] == "cpuid")
     print(example, exact, from_host)
     assert [result["causes"][0]["id"] for result in results] == [cause, cause]
     assert from_host == pytest.approx(exact, rel=0.1)
