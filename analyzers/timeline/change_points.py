@@ -18,17 +18,20 @@ _MOST_CHANGES = 7
 # A trial split needs only this part of the difference that a change must have in the end.
 _TRIAL_DIFFERENCE = 0.25
 # Sums are raised to this before they divide, so that an empty cell gives a share of 0.
+# It also makes up for the rounding in a sum of fractions.
 _TINY = 1e-9
 
 
 def find(
-    amounts: Amounts, *, totals: Amounts, fewest_cells: int, least_difference: float
+    amounts: Amounts, *, totals: Amounts, fewest_cells: Amounts, least_difference: float
 ) -> list[int]:
     """Return the index of each segment's first cell, and then the number of cells.
 
-    `totals` has each cell's whole time, and a cell without any is ignored. A segment between two that
-    are alike differs little from both together. So splits are first made freely, and those between
-    segments that are alike are then undone.
+    `totals` has each cell's whole time, and a cell without any is ignored. `fewest_cells` says for
+    each cell how many of its kind it takes to make a segment.
+
+    A segment between two that are alike differs little from both together. So splits are first made
+    freely, and those between segments that are alike are then undone.
     """
     shares = amounts / np.maximum(totals, _TINY)[:, None]
     weights = (totals > 0).astype(np.float64)
@@ -40,7 +43,7 @@ def find(
             gain, offset = _best_split(
                 shares[first:last],
                 weights=weights[first:last],
-                fewest_cells=fewest_cells,
+                fewest_cells=fewest_cells[first:last],
                 least_difference=_TRIAL_DIFFERENCE * least_difference,
             )
             candidates.append((gain, first + offset))
@@ -62,13 +65,16 @@ def find(
 
 
 def _best_split(
-    shares: Amounts, *, weights: Amounts, fewest_cells: int, least_difference: float
+    shares: Amounts, *, weights: Amounts, fewest_cells: Amounts, least_difference: float
 ) -> tuple[float, int]:
     """Return how much the best split lowers the squared error, and the first cell after it.
 
     Both are 0 if the two sides would be too short, or would differ too little.
     """
-    if len(shares) < 2 * fewest_cells:
+    # These lengths are in units of the shortest segment.
+    lengths = (weights / fewest_cells).cumsum()
+    is_long_enough = np.minimum(lengths[:-1], lengths[-1] - lengths[:-1]) >= 1 - _TINY
+    if not is_long_enough.any():
         return 0, 0
     sums = (shares * weights[:, None]).cumsum(axis=0)
     cells = weights.cumsum()
@@ -79,7 +85,7 @@ def _best_split(
     differences = left_means - right_means
 
     gains = (differences**2).sum(axis=1) * left_cells * right_cells / max(cells[-1], _TINY)
-    gains[np.minimum(left_cells, right_cells) < fewest_cells] = 0
+    gains[~is_long_enough] = 0
     best = int(gains.argmax())
     if abs(differences[best]).max() < least_difference:
         return 0, 0

@@ -43,6 +43,7 @@ _MOST_FUNCTIONS = 60
 _SHORTEST_WORK_S = 0.1
 _SMALLEST_SHARE = 0.04
 # It also has this many samples, since the shares among fewer vary too much by chance.
+# Idleness is known without samples, so a phase of waiting needs none.
 _FEWEST_SAMPLES = 20
 # A phase of the start-up that is shorter than this is joined to the next.
 _SHORTEST_S = 1e-3
@@ -138,13 +139,13 @@ def _split_work(
     amounts = np.column_stack([amounts, idle])
     totals = totals + idle
 
-    shortest_s = max(
-        _SHORTEST_WORK_S, _SMALLEST_SHARE * (end_s - start_s), _FEWEST_SAMPLES * activity.sample_s
-    )
+    shortest_idle_s = max(_SHORTEST_WORK_S, _SMALLEST_SHARE * (end_s - start_s))
+    shortest_busy_s = max(shortest_idle_s, _FEWEST_SAMPLES * activity.sample_s)
+    shortest_s = np.where(idle > 0, shortest_idle_s, shortest_busy_s)
     cuts = change_points.find(
         amounts,
         totals=totals,
-        fewest_cells=int(shortest_s / (edges[1] - edges[0])) + 1,
+        fewest_cells=np.floor(shortest_s / (edges[1] - edges[0])) + 1,
         least_difference=_FUNCTION_DIFFERENCE if has_functions else _STATE_DIFFERENCE,
     )
     periods: list[NamedPeriod] = []

@@ -11,7 +11,8 @@ from sgxprof.core.units import MIB
 from ..enclaves import DELAYS
 from ..rig import SGXPROF, wait_until_observing
 
-# After a byte of input it computes, then makes OCALLs, and then waits for input again.
+# After a byte of input it computes, then makes OCALLs, and then waits for input again. Each job
+# lasts long enough to get a phase's 20 stacks on a busy machine, where they are read seldom.
 SOURCE = r"""
 #include <stdio.h>
 #include <time.h>
@@ -25,13 +26,13 @@ static double now(void)
 }
 __attribute__((noinline)) void crunch(void)
 {
-    for (double end = now() + 0.8; now() < end;)
+    for (double end = now() + 1.6; now() < end;)
         for (long i = 0; i < 2000000; i++)
             sink += i;
 }
 __attribute__((noinline)) void chatter(void)
 {
-    for (double end = now() + 0.8; now() < end;)
+    for (double end = now() + 1.6; now() < end;)
         for (int i = 0; i < 100; i++)
             sink += write(2, "x", 1);
 }
@@ -56,7 +57,7 @@ def observed(release, folder):
         ["gramine-sgx", "two_jobs"], cwd=folder, env=environment, bufsize=0, pipesize=MIB, **pipes
     ) as enclave:
         enclave.stdout.readline()
-        argv = [SGXPROF, "record", "--pid", str(enclave.pid), "--duration", "3"]
+        argv = [SGXPROF, "record", "--pid", str(enclave.pid), "--duration", "5"]
         with subprocess.Popen(argv, cwd=folder, env=environment, stderr=subprocess.PIPE) as own:
             wait_until_observing(own)
             time.sleep(0.5)
@@ -72,13 +73,13 @@ def test_a_production_enclave_gets_phases_from_its_counters(release):
     phases = result["phases"]
     names = [phase["name"] for phase in phases]
     assert names == ["waiting", "computing", "making OCALLs", "waiting"]
-    assert phases[2]["end_s"] - phases[2]["start_s"] == pytest.approx(0.8, abs=0.2)
+    assert phases[2]["end_s"] - phases[2]["start_s"] == pytest.approx(1.6, abs=0.2)
     assert phases[2]["counts"]["ocalls"] > 0.8 * result["counts"]["ocalls"]
     assert sum(phase["counts"]["ocalls"] for phase in phases) == result["counts"]["ocalls"]
 
     main = result["threads"][0]
-    assert main["inside_s"] + main["host_s"] + main["runnable_s"] == pytest.approx(1.6, abs=0.3)
-    assert main["blocked_s"] == pytest.approx(1.4, abs=0.3)
+    assert main["inside_s"] + main["host_s"] + main["runnable_s"] == pytest.approx(3.2, abs=0.3)
+    assert main["blocked_s"] == pytest.approx(1.8, abs=0.3)
     assert result["requests"]["not_timed"] is None
 
     trace = release.run([SGXPROF, "timeline", "--format=trace"], folder, check=True)
