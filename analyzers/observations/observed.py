@@ -74,6 +74,8 @@ class EnclaveFacts:
     peaks: Sequence[int] = ()
     # The same without the buffer for a fork, which is touched, but shrinks to fit the enclave.
     needs: Sequence[int] = ()
+    # The need of a process that has forked is only sampled. This is the most that it can have been.
+    most_after_fork_bytes: int = 0
     # The name of each process's command, or "", in the order of their start. Empty if unknown.
     commands: Sequence[str] = ()
     # Whether pages are added while the enclave runs (EDMM), instead of all when it is built.
@@ -95,6 +97,11 @@ class EnclaveFacts:
     def peak_bytes(self) -> int | None:
         """The most memory that any one process needed."""
         return max(self.needs or self.peaks, default=None)
+
+    @property
+    def peak_limit_bytes(self) -> int:
+        """The same, but never too low: no peak that the samples have missed is above it."""
+        return max(self.peak_bytes or 0, self.most_after_fork_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)

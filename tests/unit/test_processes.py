@@ -9,6 +9,7 @@ from sgxprof.core.probed import INHERITED_SOCKET, Calls, FileUse, Probed, Thread
 from sgxprof.core.units import MIB
 
 from ..builders import add_profile, add_run, profile, recording, saved, stack
+from ..memory_builders import process, region, with_memory
 
 
 def rows(made):
@@ -58,11 +59,12 @@ def test_workers_that_shared_the_work_in_another_way_are_not_paired():
     assert [row.cpu_share for row in explain(made).processes] == [None] * 3
 
 
-def script(*commands):
+def script(*commands, enclave_size="256M"):
     """The first command forks the others. Gramine's buffer for that is in its peak."""
     pids = range(1, len(commands) + 1)
     aex = [stack("main", 10 * pid, pid=pid) for pid in pids]
-    made = recording(4, native_s=0.5, load_s=(0.5,) * len(pids), peak_mib=None, aex=aex)
+    keys = {"sgx.enclave_size": enclave_size}
+    made = recording(4, native_s=0.5, load_s=(0.5,) * len(pids), peak_mib=None, aex=aex, keys=keys)
     add_run(
         made,
         "aex",
@@ -102,9 +104,31 @@ def test_a_script_gets_advice_that_its_author_can_follow():
     result = explain(script("dash", "sort", "cat", "dash"))
     advice = {piece.id: piece for piece in result.advice}
     assert "avoid_fork" not in advice
-    assert result.advice[0].set == {"sgx.enclave_size": "64M"}
+    assert result.advice[0].id == "enclave_size"
     assert advice["shell_builtins"].saving_s == pytest.approx(result.processes[2].causes["fork"])
     assert advice["fewer_commands"].text.endswith("It starts sort, cat, a subshell.")
+
+
+def advice_on_size(made):
+    return next(piece for piece in explain(made).advice if piece.id == "enclave_size")
+
+
+@pytest.mark.parametrize(
+    ("enclave_size", "changes"), [("256M", {}), ("1G", {"sgx.enclave_size": "512M"})]
+)
+def test_a_size_has_room_for_any_peak_that_a_fork_can_hide(enclave_size, changes):
+    advice = advice_on_size(script("dash", "sort", enclave_size=enclave_size))
+    assert advice.set == changes
+    assert "Only 13 MiB was seen in use outside forks" in advice.text
+    assert "record --memory" in advice.text
+
+
+@pytest.mark.parametrize(("exact_mib", "size"), [(13, "64M"), (30, "128M")])
+def test_a_memory_profile_settles_the_peak_after_a_fork(exact_mib, size):
+    processes = [process(region("mapping", exact_mib)), process(region("mapping", 12), pid=2)]
+    advice = advice_on_size(with_memory(script("dash", "sort"), *processes, enclave=256))
+    assert advice.set == {"sgx.enclave_size": size}
+    assert advice.text == f"Shrink the enclave: at most {exact_mib} MiB of its 256 MiB was in use."
 
 
 def test_without_stacks_the_manifest_shows_that_it_is_a_script():

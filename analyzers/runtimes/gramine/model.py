@@ -96,6 +96,19 @@ class GramineModel(RuntimeModel):
         needs = _of_largest_run(run.peak_bytes | run.needed_bytes for run in self.span.runs)
         return needs or self._profiled_peaks()
 
+    def _most_after_fork_bytes(self) -> int:
+        """The most memory that a process which has forked can have needed, or 0 if none has.
+
+        The buffer for a fork raises the LibOS's high-water mark, which then hides any lower peak.
+        Only a memory profile follows every mapping, and so knows the peak without that buffer.
+        """
+        marks = [run.peak_bytes[pid] for run in self.span.runs for pid in run.needed_bytes]
+        profile = self.recording.memory_profile()
+        if marks and profile and all(process.peak for process in profile.processes):
+            exact = [process.peak.total_bytes for process in profile.processes if process.peak]
+            marks = exact or marks
+        return max(marks, default=0)
+
     def _profiled_peaks(self) -> list[int]:
         """The peaks in an enclave's memory profile, for a recording without the stacks pass."""
         profile = self.recording.memory_profile()
@@ -137,6 +150,7 @@ class GramineModel(RuntimeModel):
             size_bytes=self.size_bytes,
             peaks=self.peaks,
             needs=self.needs,
+            most_after_fork_bytes=self._most_after_fork_bytes(),
             commands=self.commands,
             edmm=self.manifest.edmm,
             preheated=self.manifest.get("sgx.preheat_enclave", False),

@@ -54,7 +54,7 @@ _MAX_EDMM_TO_SHRINKING_SAVING = 0.99
 
 def _needed_enclave_bytes(context: GramineAdviceContext) -> int | None:
     """Returns the enclave size that the measured peak of memory calls for, if that can be told."""
-    peak_bytes = context.observations.enclave.peak_bytes
+    peak_bytes = context.observations.enclave.peak_limit_bytes
     # A program that was stopped, or that found no room for its arenas, has not shown its need.
     if not peak_bytes or context.observations.program.unfinished:
         return None
@@ -126,16 +126,37 @@ def _shrink_enclave(
     context: GramineAdviceContext, *, size_bytes: int, peak_bytes: int
 ) -> Iterator[Advice]:
     needed_bytes = _needed_enclave_bytes(context)
-    if not needed_bytes or needed_bytes >= size_bytes:
+    if not needed_bytes:
         return
+    # A fork can hide a peak, so the size that is set may be larger than this one.
+    likely_bytes = needed_bytes
+    if context.memory.peak_bytes is None:
+        likely_bytes = enclave_bytes_for(context, peak_bytes)
+    if likely_bytes >= size_bytes:
+        return
+
+    size = format_size(size_bytes)
+    if needed_bytes < size_bytes:
+        limit_bytes = context.observations.enclave.peak_limit_bytes
+        text = f"Shrink the enclave: at most {format_size(limit_bytes)} of its {size} was in use."
+        changes = {"sgx.enclave_size": manifest_size(needed_bytes)}
+        smaller_bytes = needed_bytes
+    else:
+        text = f"Check that the program needs an enclave of {size}."
+        changes = {}
+        smaller_bytes = likely_bytes
+    if likely_bytes < needed_bytes:
+        text += (
+            f" Only {format_size(peak_bytes)} was seen in use outside forks, which can hide a "
+            "short peak. `sgxprof record --memory` measures it exactly."
+        )
     largest = max((startup.BUILDING, fork.BUILDING, teardown.REMOVING), key=context.seconds)
     yield Advice(
         id="enclave_size",
         cause=largest.cause,
-        text=f"Shrink the enclave: at most {format_size(peak_bytes)} of its "
-        f"{format_size(size_bytes)} was in use.",
-        set={"sgx.enclave_size": manifest_size(needed_bytes)},
-        saving_s=_size_dependent_s(context) * (1 - needed_bytes / size_bytes),
+        text=text,
+        set=changes,
+        saving_s=_size_dependent_s(context) * (1 - smaller_bytes / size_bytes),
         evidence=_evidence_of_size(context),
         price="a larger input may run out of memory.",
     )
