@@ -15,7 +15,7 @@ from . import rig, sdk_rig
 
 pytest_plugins = [
     f"tests.{name}"
-    for name in ("enclave_count", "goldens", "enclaves", "commands", "scenes", "packages")
+    for name in ("alone", "enclave_count", "goldens", "enclaves", "commands", "scenes", "packages")
 ]
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)

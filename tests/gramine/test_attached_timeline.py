@@ -89,6 +89,7 @@ def test_a_production_enclave_gets_phases_from_its_counters(release):
     assert '<section id="timeline">' in page.stdout
 
 
+@pytest.mark.alone
 def test_a_debug_enclave_gets_phases_that_are_named_after_functions(release):
     folder = release.example("two_jobs", source=SOURCE, changes={"sgx.debug": True})
     result = observed(release, folder)

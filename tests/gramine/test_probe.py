@@ -209,6 +209,7 @@ def test_a_running_enclave_gives_exact_counts_and_if_it_is_a_debug_one_stacks(re
         assert newest(folder).facts.profiles == {}
 
 
+@pytest.mark.alone
 def test_the_self_test_passes_and_writes_its_file(release):
     done = release.run(
         [rig.SGXPROF, "doctor", "--self-test", "-o", "t.json"], Path(), emulated=False

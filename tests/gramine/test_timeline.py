@@ -9,6 +9,7 @@ from ..enclaves import DELAYS, folded, under
 from ..rig import SGXPROF
 
 
+@pytest.mark.alone
 def test_phases_a_stall_and_a_wait(release):
     folder = release.example("phases")
     release.record(folder, "--repeat=1", "--", "gramine-sgx", "phases", knobs=DELAYS)

@@ -47,6 +47,7 @@ def test_the_runtimes_own_ocalls_are_traced_through_its_c_library(record, mixed)
     assert {counts(result)[name] for name in expected} == {500}
 
 
+@pytest.mark.alone
 def test_time_in_the_enclave_goes_to_its_functions(cli, record, mixed):
     result = record(mixed, *HOST, "compute", "1500")
     assert result["hotspots"][0]["function"] == "spin"

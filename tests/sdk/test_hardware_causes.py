@@ -69,6 +69,7 @@ def test_traps_are_counted_and_named(run, instruction, function, advice):
     assert function in outcome.advice[advice]["text"]
 
 
+@pytest.mark.alone
 def test_a_heap_that_grows_is_found_and_its_advice_ends_that(plants, run):
     outcome = run("regrow 4 12", enclave="growing")
     assert outcome.ids[0] == "edmm"
