@@ -87,7 +87,7 @@ def record(machine, case, folder, *options):
 def judge(machine, case, calibration):
     folder = machine.example(case.example, changes=case.changes)
     native = ["--native", case.native] if case.native else []
-    record(machine, case, folder, "--repeat=1", *native)
+    record(machine, case, folder, "--repeat=1", *native, *case.options)
     pieces = machine.explain(folder, "--calibration", calibration)["advice"][:3]
     cases = [
         case,

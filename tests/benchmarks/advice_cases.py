@@ -23,6 +23,7 @@ class Case:
     load: str = ""
     requests: int = 0  # for a load that does not say how many it made
     native: str = ""  # for a cause that is found only beside a native run
+    options: tuple = ()  # further options of `record`, for the run that gives the advice
     # As `mended`, where following the advice takes other values for the fields above.
     rewritten: dict = field(default_factory=dict)
 
@@ -39,7 +40,7 @@ CASES = {
     "raw_syscalls": fixed("raw_syscalls", "50000", "libc_syscalls"),
     "openmp": Case("openmp", "20000"),
     "forking": fixed("forking", "5", "avoid_fork"),
-    "pipeline": fixed("pipeline", "job.sh", "shell_builtins"),
+    "pipeline": fixed("pipeline", "job.sh", "shell_builtins", options=("--memory",)),
     "trusted_reads": fixed("trusted_reads", "10000", "lookup_record"),
     "encrypted_file": fixed("encrypted_io", "3000 file", "encrypted_files"),
     "pipe": fixed("encrypted_io", "3000 pipe", "pipes"),
