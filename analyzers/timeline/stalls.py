@@ -89,15 +89,16 @@ class _TimeWithoutCore:
     def between(self, start_s: float, end_s: float) -> float:
         return self._gain(self._lost_so_far, start_s=start_s, end_s=end_s)
 
+    def denied_between(self, start_s: float, end_s: float) -> float:
+        """Also count the cells in which the program had a core for only a part of the time."""
+        return self._gain(self._denied_so_far, start_s=start_s, end_s=end_s)
+
     def crowds_out(self, episodes: list[Episode]) -> bool:
         """Tell whether the program waited for a core during most of these episodes.
 
         A crowded machine runs steady work in slices, which would pass for the episodes of a stall.
         """
-        denied_s = sum(
-            self._gain(self._denied_so_far, start_s=episode.start_s, end_s=episode.end_s)
-            for episode in episodes
-        )
+        denied_s = sum(self.denied_between(episode.start_s, episode.end_s) for episode in episodes)
         return denied_s > _HELD_SHARE * sum(episode.length_s for episode in episodes)
 
     def _gain(self, so_far: Amounts, *, start_s: float, end_s: float) -> float:
@@ -129,8 +130,9 @@ def find(activity: FunctionActivity, work: tuple[float, float]) -> list[Stalling
     """
     start_s, end_s = work
     timeline = activity.timeline
-    work_s = end_s - start_s - float(timeline.idle_seconds(timeline.edges(start_s, end_s)).sum())
     without_core = _TimeWithoutCore(timeline)
+    idle_s = float(timeline.idle_seconds(timeline.edges(start_s, end_s)).sum())
+    work_s = end_s - start_s - idle_s - without_core.denied_between(start_s, end_s)
     seconds = {name: total_s(tracks) for name, tracks in activity.functions.items()}
 
     stalls: dict[str, StallingFunction] = {}

@@ -74,6 +74,15 @@ def test_steady_work_that_a_crowded_machine_runs_in_slices_is_no_stall():
     assert explain(story.recording()).stalls == []
 
 
+def test_time_without_a_core_does_not_make_half_of_the_work_a_stall():
+    story = Story()
+    for _ in range(5):
+        story.compute(0.1, "main;parse")
+        story.compute(0.1, "main;render")
+        story.lose_the_core(0.2)
+    assert explain(story.recording()).stalls == []
+
+
 def test_a_wait_has_its_caller_and_is_no_overhead(phased):
     (wait,) = phased.waits
     assert (wait.kind, wait.culprits[0].function) == ("sleep", "renew_lease")
