@@ -125,27 +125,33 @@ def _grow_enclave(size_bytes: int | None) -> Advice:
 def _shrink_enclave(
     context: GramineAdviceContext, *, size_bytes: int, peak_bytes: int
 ) -> Iterator[Advice]:
-    needed_bytes = _needed_enclave_bytes(context)
-    if not needed_bytes:
+    """Advises a smaller enclave, of a size that is safe even if the samples have missed a peak.
+
+    `peak_bytes` is the peak that was seen. A fork can hide a higher one, unless memory was recorded.
+    Where only that doubt prevents a smaller size, the advice is to measure the peak exactly.
+    """
+    safe_size_bytes = _needed_enclave_bytes(context)
+    if not safe_size_bytes:
         return
-    # A fork can hide a peak, so the size that is set may be larger than this one.
-    likely_bytes = needed_bytes
-    if context.memory.peak_bytes is None:
-        likely_bytes = enclave_bytes_for(context, peak_bytes)
-    if likely_bytes >= size_bytes:
+    was_memory_recorded = context.memory.peak_bytes is not None
+    if was_memory_recorded:
+        size_for_seen_peak_bytes = safe_size_bytes
+    else:
+        size_for_seen_peak_bytes = enclave_bytes_for(context, peak_bytes)
+    if size_for_seen_peak_bytes >= size_bytes:
         return
 
     size = format_size(size_bytes)
-    if needed_bytes < size_bytes:
+    if safe_size_bytes < size_bytes:
         limit_bytes = context.observations.enclave.peak_limit_bytes
         text = f"Shrink the enclave: at most {format_size(limit_bytes)} of its {size} was in use."
-        changes = {"sgx.enclave_size": manifest_size(needed_bytes)}
-        smaller_bytes = needed_bytes
+        changes = {"sgx.enclave_size": manifest_size(safe_size_bytes)}
+        new_size_bytes = safe_size_bytes
     else:
         text = f"Check that the program needs an enclave of {size}."
         changes = {}
-        smaller_bytes = likely_bytes
-    if likely_bytes < needed_bytes:
+        new_size_bytes = size_for_seen_peak_bytes
+    if size_for_seen_peak_bytes < safe_size_bytes:
         text += (
             f" Only {format_size(peak_bytes)} was seen in use outside forks, which can hide a "
             "short peak. `sgxprof record --memory` measures it exactly."
@@ -156,7 +162,7 @@ def _shrink_enclave(
         cause=largest.cause,
         text=text,
         set=changes,
-        saving_s=_size_dependent_s(context) * (1 - smaller_bytes / size_bytes),
+        saving_s=_size_dependent_s(context) * (1 - new_size_bytes / size_bytes),
         evidence=_evidence_of_size(context),
         price="a larger input may run out of memory.",
     )
